@@ -1,0 +1,1 @@
+"""The bytewax dataflow. Wiring only, and the one package that imports bytewax."""

@@ -1,0 +1,103 @@
+"""Events as column batches: one NumPy record array for each kind.
+
+Times are epoch milliseconds. Devices and APs are ids (see `mobstream.names`). An unknown number
+is NaN. These layouts are what the journal stores, so they are part of the data format.
+"""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+SECOND_MS = 1000
+MINUTE_MS = 60 * SECOND_MS
+DAY_MS = 24 * 60 * MINUTE_MS
+MAX_DURATION_MS = 14 * DAY_MS
+
+# What an association event says. Events of one device at one instant apply in this order.
+LEAVE, SEEN, JOIN, WHOLE_STAY = range(4)
+
+_WHEN_WHO = [("ts", "<i8"), ("device", "<i8")]
+ASSOC = np.dtype(
+    [*_WHEN_WHO, ("action", "i1"), ("duration_ms", "<i4"), ("ap", "<i8"), ("rssi_dbm", "<f4")]
+)
+# One row a reading. The readings that share a time and a device are one scan.
+SCAN = np.dtype([*_WHEN_WHO, ("radio", "<i8"), ("rssi_dbm", "<f4"), ("heading_deg", "<f4")])
+GPS = np.dtype([*_WHEN_WHO, *((name, "<f8") for name in ("accuracy_m", "lat", "lon", "x", "y"))])
+# `device` is the smaller id of the two, so that both ends report the same event.
+CONTACT = np.dtype([*_WHEN_WHO, ("peer", "<i8"), ("duration_ms", "<i4")])
+
+KINDS: dict[str, np.dtype[Any]] = {"assoc": ASSOC, "scan": SCAN, "gps": GPS, "contact": CONTACT}
+
+Events: TypeAlias = dict[str, Array]
+"""Rows by kind. A kind with no rows may be left out."""
+
+
+def ends(rows: Array) -> Array:
+    """When each event is over: its time, plus its duration if it has one."""
+    lasting = "duration_ms" in (rows.dtype.names or ())
+    return np.asarray(rows["ts"] + rows["duration_ms"] if lasting else rows["ts"])
+
+
+def run_starts(*columns: Array) -> Array:
+    """Mark each row that differs from the one before it in any of the columns."""
+    starts = np.zeros(len(columns[0]), bool)
+    starts[:1] = True
+    for column in columns:
+        starts[1:] |= column[1:] != column[:-1]
+    return starts
+
+
+def count_events(kind: str, rows: Array) -> int:
+    """The number of events in rows where the readings of a scan lie together."""
+    return int(run_starts(rows["ts"], rows["device"]).sum()) if kind == "scan" else len(rows)
+
+
+def select(rows: Array, mask: Array) -> Array:
+    """`rows[mask]`, which NumPy copies field by field, as a copy of whole rows or none at all."""
+    return rows if mask.all() else rows.compress(mask)
+
+
+def concatenate(parts: list[Array], dtype: np.dtype[Any]) -> Array:
+    """Join record arrays by their bytes, which is several times faster than field by field."""
+    return np.frombuffer(bytearray().join(part.view(np.uint8).data for part in parts), dtype)
+
+
+@dataclass(frozen=True)
+class Scans:
+    """Scans in compressed rows: scan `i` is the readings `offsets[i]:offsets[i + 1]`.
+
+    Within a scan, radios ascend and none repeats.
+    """
+
+    offsets: Array
+    radio: Array
+    rssi_dbm: Array
+    heading_deg: Array
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+
+def gather_scans(readings: Array) -> tuple[Array, Scans]:
+    """Group `SCAN` rows by device and time; return one row of each scan, and the scans.
+
+    A repeated reading counts once. Different readings of one radio in one scan are averaged.
+    """
+    order = ("heading_deg", "rssi_dbm", "radio", "ts", "device")
+    rows = readings.take(np.lexsort([readings[name] for name in order]))
+    rows = select(rows, run_starts(rows["device"], rows["ts"], rows["radio"], rows["rssi_dbm"]))
+    new_radio = run_starts(rows["device"], rows["ts"], rows["radio"])
+    group = np.cumsum(new_radio) - 1
+    mean_dbm = np.bincount(group, rows["rssi_dbm"]) / np.bincount(group)
+    rows = select(rows, new_radio)
+    firsts = np.flatnonzero(run_starts(rows["device"], rows["ts"]))
+    heads = rows.take(firsts)
+    offsets = np.append(firsts, len(rows))
+    scans = Scans(
+        offsets, rows["radio"].copy(), mean_dbm.astype(np.float32), heads["heading_deg"].copy()
+    )
+    return heads, scans

@@ -1,0 +1,1 @@
+"""From bytes to journal: decode, validate, pseudonymise, commit."""

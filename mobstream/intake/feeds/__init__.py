@@ -1,0 +1,1 @@
+"""Pure decoders: bytes in; events and counted rejects out."""

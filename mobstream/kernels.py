@@ -1,0 +1,31 @@
+"""How numeric loops are compiled and spread over cores."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+THREADS = min(CORES, 8)
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first call, cache on disk, and release the GIL while running."""
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def in_blocks(work: Callable[[int, int], Result], count: int, block: int) -> list[Result]:
+    """Call `work(first, stop)` on consecutive blocks of `range(count)`, on several threads.
+
+    The blocks do not depend on the number of cores, so neither does the result.
+    """
+    firsts = range(0, count, block)
+    if len(firsts) <= 1:
+        return [work(0, count)]
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(lambda first: work(first, min(first + block, count)), firsts))

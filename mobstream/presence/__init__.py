@@ -1,0 +1,1 @@
+"""Who was where, and with whom: windows, stays and the contact graph."""

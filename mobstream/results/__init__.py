@@ -1,0 +1,1 @@
+"""Results at rest and on their way out: store, outbox and export."""

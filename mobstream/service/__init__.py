@@ -1,0 +1,1 @@
+"""A running site: its intake, its closing worker and its outbox."""
