@@ -1,0 +1,50 @@
+"""What one window hands to the next: each device's latest vector."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mobstream.events import DAY_MS, Array
+
+DIMENSIONS = 50
+KEEP_MS = 120 * DAY_MS
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """The vector of each device from the last window in which it had a contact.
+
+    The fields are a stored format: `np.savez(path, **vars(embedding))` writes it and
+    `Embedding(**np.load(path))` reads it.
+    """
+
+    devices: Array  # int64 ids, ascending
+    vectors: Array  # float32, one row a device
+    active_ms: Array  # int64: the time of the window that made the row
+
+    @classmethod
+    def empty(cls) -> "Embedding":
+        """The state before the first window."""
+        return cls(
+            np.empty(0, np.int64), np.empty((0, DIMENSIONS), np.float32), np.empty(0, np.int64)
+        )
+
+    def vectors_of(self, devices: Array) -> Array:
+        """A copy of these devices' vectors, with a row of NaN for each that has none."""
+        vectors = np.full((len(devices), self.vectors.shape[1]), np.nan, np.float32)
+        if len(self.devices):
+            rows = np.searchsorted(self.devices, devices).clip(max=len(self.devices) - 1)
+            found = self.devices[rows] == devices
+            vectors[found] = self.vectors[rows[found]]
+        return vectors
+
+    def advanced(self, devices: Array, vectors: Array, now_ms: int) -> "Embedding":
+        """The state with these vectors put in, less the devices idle for `KEEP_MS` or longer."""
+        kept = (now_ms - self.active_ms < KEEP_MS) & ~np.isin(self.devices, devices)
+        ids = np.concatenate([self.devices[kept], devices], dtype=np.int64)
+        order = np.argsort(ids)
+        return Embedding(
+            ids[order],
+            np.concatenate([self.vectors[kept], vectors], dtype=np.float32)[order],
+            np.concatenate([self.active_ms[kept], np.full(len(devices), now_ms, np.int64)])[order],
+        )
