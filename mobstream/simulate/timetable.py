@@ -1,0 +1,165 @@
+"""Where everyone means to be in each slot of a day, and when they get there."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from mobstream.simulate.campus import COMMONS, TEACHING, Campus
+from mobstream.simulate.clock import HOUR_S, MINUTE_S, Array
+from mobstream.simulate.population import OFF_CAMPUS, Population
+
+
+class Activity(Enum):
+    SLEEP = auto()
+    CLASS = auto()
+    LUNCH = auto()
+    LEISURE = auto()
+
+
+@dataclass(frozen=True)
+class Slot:
+    """People arrive up to `spread_min` either side of `hour`. A class period is two slots."""
+
+    hour: float
+    spread_min: int
+    activity: Activity
+    period: int = 0
+
+
+# With the spreads at their worst, every slot is still longer than the longest walk.
+SLOTS = (
+    Slot(0.0, 0, Activity.SLEEP),
+    Slot(7.75, 30, Activity.LEISURE),
+    Slot(9.0, 6, Activity.CLASS, 0),
+    Slot(9.75, 6, Activity.CLASS, 0),
+    Slot(10.75, 6, Activity.CLASS, 1),
+    Slot(11.5, 6, Activity.CLASS, 1),
+    Slot(12.5, 20, Activity.LUNCH),
+    Slot(13.75, 6, Activity.CLASS, 2),
+    Slot(14.5, 6, Activity.CLASS, 2),
+    Slot(15.5, 6, Activity.CLASS, 3),
+    Slot(16.25, 6, Activity.CLASS, 3),
+    Slot(17.25, 20, Activity.LEISURE),
+    Slot(19.0, 30, Activity.LEISURE),
+    Slot(21.5, 50, Activity.SLEEP),
+)
+WEEKDAYS, PERIODS = 5, 4
+NO_CLASS = -1
+COHORTS_A_LECTURE = 4
+ELECTIVE_DAYS = 3
+
+ATTENDANCE = 0.93
+COMMUTER_WEEKDAY_SHARE = 0.97
+COMMUTER_WEEKEND_SHARE = 0.4
+# The chance that a circle meets in a slot, and that a member then comes along.
+LUNCH_SHARE, OUTING_SHARE, JOINING_SHARE = 0.85, 0.2, 0.9
+# The chance that a circle meets anywhere on campus instead of at its usual table.
+ELSEWHERE_SHARE = 0.1
+
+
+class Timetable:
+    """The classes of each cohort, which repeat weekly, and the rounds of the hubs.
+
+    `rooms[weekday, period, cohort]` is an AP or `NO_CLASS`. A day has a lecture with cohorts of
+    the same quarter, a seminar and a free period, and some days an elective with cohorts from
+    anywhere.
+    """
+
+    def __init__(self, campus: Campus, population: Population, rng: np.random.Generator) -> None:
+        self._population = population
+        self._tables = campus.aps_of(COMMONS).ravel()
+        self.rooms = _book_rooms(campus, population.cohort_quarter, rng)
+        # A hub, like a tutor, joins the same people in the same slot each day. Its contacts are
+        # then wide but steady, and it is not taken for a mover.
+        self._hosts = rng.choice(
+            np.flatnonzero(~population.hubs), (population.hubs.sum(), len(SLOTS))
+        )
+
+    def plan(
+        self, weekday: int, membership: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """By device and slot: the AP or `OFF_CAMPUS`, and the time of day of arrival in seconds."""
+        home, devices = membership["home"], len(membership)
+        working = weekday < WEEKDAYS
+        comes = rng.random(devices) < (
+            COMMUTER_WEEKDAY_SHARE if working else COMMUTER_WEEKEND_SHARE
+        )
+        present = (home != OFF_CAMPUS) | comes
+        # Between engagements residents go home, and commuters wait at their circle's table.
+        idle = np.where(home != OFF_CAMPUS, home, self._usual_table(membership))
+        attends = rng.random((PERIODS, devices)) < ATTENDANCE
+        breaks = [self._meet(membership, OUTING_SHARE, idle, rng) for _ in range(PERIODS)]
+
+        places = np.empty((devices, len(SLOTS)), np.int32)
+        for index, slot in enumerate(SLOTS):
+            if slot.activity is Activity.SLEEP:
+                place = home
+            elif slot.activity is Activity.LEISURE:
+                place = self._meet(membership, OUTING_SHARE, home, rng)
+            elif slot.activity is Activity.LUNCH:
+                place = self._meet(membership, LUNCH_SHARE, idle, rng)
+            elif working:
+                room = self.rooms[weekday, slot.period, membership["group"]]
+                in_class = (room != NO_CLASS) & attends[slot.period]
+                place = np.where(in_class, room, breaks[slot.period])
+            else:
+                place = breaks[slot.period]
+            places[:, index] = np.where(present, place, OFF_CAMPUS)
+        if working:
+            self._send_hubs_round(places, membership)
+
+        hours, spread_min = np.array([(slot.hour, slot.spread_min) for slot in SLOTS]).T
+        return places, hours * HOUR_S + rng.uniform(-1, 1, places.shape) * spread_min * MINUTE_S
+
+    def _usual_table(self, membership: Array) -> Array:
+        return np.asarray(self._population.circle_table[membership["circle"]])
+
+    def _meet(
+        self, membership: Array, share: float, otherwise: Array, rng: np.random.Generator
+    ) -> Array:
+        """Send a share of the circles to the commons, each to one table."""
+        usual, circle = self._population.circle_table, membership["circle"]
+        elsewhere = rng.random(len(usual)) < ELSEWHERE_SHARE
+        table = np.where(elsewhere, rng.choice(self._tables, len(usual)), usual)
+        meets = rng.random(len(usual)) < share
+        joins = meets[circle] & (rng.random(len(circle)) < JOINING_SHARE)
+        return np.where(joins, table[circle], otherwise)
+
+    def _send_hubs_round(self, places: Array, membership: Array) -> None:
+        """Put each hub with its hosts, or at the table of a host that is at home or away."""
+        hosts = membership[self._hosts]
+        place = places[self._hosts, np.arange(len(SLOTS))]
+        private = (place == hosts["home"]) | (place == OFF_CAMPUS)
+        place = np.where(private, self._usual_table(hosts), place)
+        hubs = self._population.hubs
+        awake = np.array([slot.activity is not Activity.SLEEP for slot in SLOTS])
+        places[hubs] = np.where(awake, place, places[hubs])
+
+
+def _book_rooms(campus: Campus, quarter: Array, rng: np.random.Generator) -> Array:
+    cohorts = len(quarter)
+    # Nobody is taught at the door, where everyone passes.
+    halls = rng.permuted(campus.aps_of(TEACHING)[:, 1:], axis=1)
+    rank = np.arange(cohorts) - np.searchsorted(quarter, quarter)
+    together = int(np.clip(cohorts // 6, 2, COHORTS_A_LECTURE))
+    lecture = halls[quarter, rank // together % halls.shape[1]]
+    # With more cohorts than APs, neighbouring seminar rooms share one.
+    seminar = halls[quarter, rank % halls.shape[1]]
+    daily = np.stack([lecture, seminar, np.full(cohorts, NO_CLASS)])
+
+    course = rng.permutation(cohorts) // together
+    elective = np.resize(rng.permutation(halls.ravel()), cohorts)[course]
+    held = rng.random((WEEKDAYS, cohorts)).argsort(axis=0)[:, course] < ELECTIVE_DAYS
+
+    rooms = np.empty((WEEKDAYS, PERIODS, cohorts), np.int32)
+    for weekday in range(WEEKDAYS):
+        # A quarter orders its own classes. Electives span quarters, so all share their period.
+        order = rng.random((len(daily), campus.quarters)).argsort(axis=0)[:, quarter]
+        rooms[weekday] = np.insert(
+            np.take_along_axis(daily, order, axis=0),
+            rng.integers(PERIODS),
+            np.where(held[weekday], elective, NO_CLASS),
+            axis=0,
+        )
+    return rooms
