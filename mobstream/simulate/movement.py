@@ -18,7 +18,7 @@ LONG_VISIT_S = 20 * MINUTE_S
 MIDNIGHT_SPREAD_S = 5 * MINUTE_S
 
 # A stay covers [start, end) at one spot. One that spans midnight is a row in each day, marked
-# `carried_out` in the first and `carried_in` in the second.
+# `carried_out` in the first and `carried_in` in the second, each with its own spot.
 STAY = np.dtype(
     [
         ("device", "i4"),

@@ -35,7 +35,7 @@ class Scenario:
     """The size, dates and faults of a simulation. A bad value raises `UserError`.
 
     `events_per_device` is the mean number of distinct association events on a weekday. It sets
-    the keep-alive interval, which is an hour at most, so it cannot bring the mean below about 50.
+    the keep-alive interval, which is an hour at most, so it cannot bring the mean below about 45.
     `gps_share`, `scan_share` and `mover_share` are shares of the devices, rounded up.
     `lost_leave_share` is the chance that a leave is never sent, and `repeat_share` the chance
     that an event is sent twice.

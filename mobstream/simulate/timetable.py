@@ -106,8 +106,7 @@ class Timetable:
             else:
                 place = breaks[slot.period]
             places[:, index] = np.where(present, place, OFF_CAMPUS)
-        if working:
-            self._send_hubs_round(places, membership)
+        self._send_hubs_round(places, membership)
 
         hours, spread_min = np.array([(slot.hour, slot.spread_min) for slot in SLOTS]).T
         return places, hours * HOUR_S + rng.uniform(-1, 1, places.shape) * spread_min * MINUTE_S
