@@ -1,14 +1,88 @@
-"""The `affinity` embedding of one contact graph."""
+"""The `affinity` embedding of one contact graph, before it is aligned to any other.
+
+With A the contact times clipped at `weight_cap`, r its row sums and r̄ their mean,
+
+    Yᵢⱼ = Aᵢⱼ / √((rᵢ + r̄/2)(rⱼ + r̄/2))
+
+A node's direction is that of its row in V·max(Λ, 0)^p, where V and Λ approximate the leading
+eigenvectors and eigenvalues of Y. Its length is √(rᵢ / r̄).
+
+This departs from the alternating least squares of dynamic node2vec in three ways.
+
+- The factors come from a fixed number of products with Y, starting from vectors that depend only
+  on the device ids. The result is a function of the graph, so a repeated graph cannot look like
+  movement, as it does under a warm start that is still converging.
+- The products stop well short of convergence. A campus has far more than 50 groups. Exact
+  eigenvectors would describe 50 of them, a different 50 each day, where a few products leave a
+  stable random mixture of them all.
+- The length is set outright. The norm of a row of the factors says mostly how well the node's group
+  fitted into 50 dimensions. What the paper wants of it is how often random walks visit the node,
+  and that is proportional to rᵢ.
+"""
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from mobstream.embedding.state import DIMENSIONS
 from mobstream.events import Array
+from mobstream.kernels import in_blocks, kernel
+
+# So many edges a node keep the full weight. A night at one AP must not drown the rest of the day.
+FULL_EDGES_PER_NODE = 3
+# In a dense graph this share of the edges does, or a few long contacts would hide all the others.
+FULL_EDGE_SHARE = 0.25
+# The share of r̄ added to each row sum, so that a lone pair does not rank with a lecture hall.
+DAMPING = 0.5
+# Y's eigenvalues lie between −1 and 1. Products with Y + SHIFT·I favour the positive ones.
+SHIFT = 0.4
+PRODUCTS = 5
+EIGENVALUE_POWER = 0.85
+# Where a graph has few groups the other dimensions hold noise, at about the level of the least
+# eigenvalue found. This share of it is taken off all of them.
+FLOOR_SHARE = 0.8
+
+_ENTRIES_PER_BLOCK = 250_000
+
+
+def embed(devices: Array, adjacency: csr_array) -> tuple[Array, Array]:
+    """The unit direction and the length of each node's vector. Both are 0 for an isolated node."""
+    cap = weight_cap(adjacency)
+    strength = _clipped_row_sums(adjacency.indptr, adjacency.data, cap)
+    active = strength > 0
+    if not active.any():
+        return np.zeros((len(devices), DIMENSIONS), np.float32), strength
+    mean = strength[active].mean()
+    scale = ((strength + DAMPING * mean) ** -0.5).astype(np.float32)
+
+    block = seed_vectors(devices) * active[:, None]
+    for _ in range(PRODUCTS):
+        block = shifted_product(adjacency, cap, scale, block)
+    basis = _orthonormal(block)
+    image = shifted_product(adjacency, cap, scale, basis)
+
+    # Rayleigh-Ritz: the eigenpairs of Y + SHIFT·I within the span of the basis.
+    shifted, rotation = np.linalg.eigh(basis.T @ image)
+    values = np.maximum(shifted - SHIFT, 0)
+    gain = (values - FLOOR_SHARE * values[0]) ** EIGENVALUE_POWER / np.maximum(shifted, SHIFT)
+    return unit_rows(image @ (rotation * gain)), np.sqrt(strength / mean)
+
+
+def weight_cap(adjacency: csr_array) -> float:
+    """The weight that `FULL_EDGES_PER_NODE` edges a node reach; the least, if there are fewer."""
+    weights = adjacency.data[adjacency.data > 0]
+    if not len(weights):
+        return 0.0
+    entries = 2 * FULL_EDGES_PER_NODE * int(np.count_nonzero(np.diff(adjacency.indptr)))
+    rank = max(len(weights) - max(entries, int(FULL_EDGE_SHARE * len(weights))), 0)
+    weights.partition(rank)
+    return float(weights[rank])
 
 
 def seed_vectors(devices: Array) -> Array:
-    """A pseudo-random vector for each device that depends on its id alone (SplitMix64)."""
+    """For each device a vector, uniform in [−1, 1), that depends on its id alone.
+
+    The bits are SplitMix64's, which unlike a NumPy generator's can be had for all ids at once.
+    """
     steps = np.arange(1, DIMENSIONS + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     bits = devices.astype(np.uint64)[:, None] + steps
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -17,13 +91,67 @@ def seed_vectors(devices: Array) -> Array:
     return (bits.view(np.int64) >> 40).astype(np.float32) / np.float32(2**23)
 
 
-def embed(devices: Array, adjacency: csr_array) -> Array:
-    """Vectors for one graph, by a few steps of power iteration from the seed vectors."""
-    weights = np.log1p(adjacency.data / np.float32(60_000), dtype=np.float32)
-    matrix = csr_array((weights, adjacency.indices, adjacency.indptr), shape=adjacency.shape)
-    strength = matrix.sum(axis=1)
-    scale = (strength + strength.mean())[:, None] ** np.float32(-0.5)
-    vectors = seed_vectors(devices)
-    for _ in range(4):
-        vectors = scale * (matrix @ (scale * vectors)) + np.float32(0.2) * vectors
-    return np.asarray(vectors)
+def shifted_product(adjacency: csr_array, cap: float, scale: Array, block: Array) -> Array:
+    """(Y + SHIFT·I) @ block, for Yᵢⱼ = scaleᵢ · min(Aᵢⱼ, cap) · scaleⱼ, which is never stored."""
+    n = len(block)
+    matrix = adjacency.indptr, adjacency.indices, adjacency.data, np.float32(cap), scale
+    result = np.float32(SHIFT) * block
+    in_blocks(
+        lambda first, stop: _add_product(*matrix, block, result, first, stop),
+        n,
+        max(1, n * _ENTRIES_PER_BLOCK // max(adjacency.nnz, 1)),
+    )
+    return result
+
+
+def unit_rows(vectors: Array) -> Array:
+    """The rows scaled to length 1. A row of zeros stays as it is."""
+    norm = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+    return np.asarray(vectors / np.where(norm > 0, norm, 1).astype(vectors.dtype)[:, None])
+
+
+def _orthonormal(block: Array) -> Array:
+    """Orthonormal columns with the same span, and columns of zeros where the rank falls short."""
+    precise = block.astype(np.float64)
+    power, axes = np.linalg.eigh(precise.T @ precise)
+    # Weaker directions than this hold little but float32 rounding.
+    real = power > 1e-10 * power[-1]
+    return np.asarray(precise @ (axes / np.sqrt(np.where(real, power, np.inf))), np.float32)
+
+
+@kernel
+def _clipped_row_sums(indptr: Array, weights: Array, cap: float) -> Array:
+    """rᵢ = Σⱼ min(Aᵢⱼ, cap). Whole milliseconds add exactly, so equal nodes tie in any order."""
+    sums = np.empty(len(indptr) - 1)
+    for i in range(len(sums)):
+        total = 0.0
+        for entry in range(indptr[i], indptr[i + 1]):
+            total += min(weights[entry], cap)
+        sums[i] = total
+    return sums
+
+
+@kernel
+def _add_product(
+    indptr: Array,
+    indices: Array,
+    weights: Array,
+    cap: np.float32,
+    scale: Array,
+    block: Array,
+    result: Array,
+    first: int,
+    stop: int,
+) -> None:
+    """resultᵢ += scaleᵢ · Σⱼ min(Aᵢⱼ, cap) · scaleⱼ · blockⱼ, for the rows first ≤ i < stop."""
+    total = np.empty(DIMENSIONS, np.float32)
+    for i in range(first, stop):
+        for d in range(DIMENSIONS):
+            total[d] = 0
+        for entry in range(indptr[i], indptr[i + 1]):
+            j = indices[entry]
+            weight = min(np.float32(weights[entry]), cap) * scale[j]
+            for d in range(DIMENSIONS):
+                total[d] += weight * block[j, d]
+        for d in range(DIMENSIONS):
+            result[i, d] += scale[i] * total[d]
