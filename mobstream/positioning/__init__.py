@@ -1,0 +1,26 @@
+"""Positions from Wi-Fi scans, by their nearest neighbours in a survey."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from mobstream.positioning.survey import Level, Survey
+
+if TYPE_CHECKING:
+    from mobstream.positioning.radio_map import Located, RadioMap
+    from mobstream.positioning.validation import Validation, cross_validate
+else:
+    # Importing numba takes longer than most commands that only read or store a survey.
+    _COMPILED = {
+        "Located": "radio_map",
+        "RadioMap": "radio_map",
+        "Validation": "validation",
+        "cross_validate": "validation",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _COMPILED:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_COMPILED[name]}"), name)
+
+
+__all__ = ["Level", "Located", "RadioMap", "Survey", "Validation", "cross_validate"]

@@ -1,0 +1,99 @@
+"""Scans taken at known places, and the bytes they are stored as."""
+
+import json
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from mobstream.events import Array, Scans, run_starts
+
+Level: TypeAlias = tuple[str | None, str | None]
+"""A building and a floor. Either is None where the survey does not name it."""
+
+# Stored as this line, a line of JSON, the columns in this order, and a CRC-32 of all that.
+_FORMAT = b"mobstream survey 1\n"
+_SCAN_COLUMNS = {"readings": "<i4", "x": "<f8", "y": "<f8", "level": "<i4", "heading_deg": "<f4"}
+_READING_COLUMNS = {"radio": "<i8", "rssi_dbm": "<f4"}
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """Scan `i` was taken at `x[i]`, `y[i]` (in metres) on `levels[level[i]]`.
+
+    There is at least one scan, and every scan has a reading.
+    """
+
+    scans: Scans
+    x: Array
+    y: Array
+    level: Array
+    levels: list[Level]
+
+    def __post_init__(self) -> None:
+        if not len(self) or not (np.diff(self.scans.offsets) > 0).all():
+            raise ValueError("a survey needs a scan, and a reading in every scan")
+        if not len(self) == len(self.x) == len(self.y) == len(self.level):
+            raise ValueError("a survey needs one x, y and level for each scan")
+        if not all(np.isfinite(column).all() for column in (self.x, self.y, self.scans.rssi_dbm)):
+            raise ValueError("a survey's coordinates and readings must be finite")
+        if self.level.min() < 0 or self.level.max() >= len(self.levels):
+            raise ValueError("a survey's level must be an index into its levels")
+
+    def __len__(self) -> int:
+        return len(self.scans)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Survey) and self.to_bytes() == other.to_bytes()
+
+    @cached_property
+    def position(self) -> Array:
+        """Each scan's position: a number from 0 that scans with one level, x and y share."""
+        order = np.lexsort((self.y, self.x, self.level))
+        position = np.empty(len(self), np.int64)
+        position[order] = np.cumsum(run_starts(self.level[order], self.x[order], self.y[order])) - 1
+        return position
+
+    def to_bytes(self) -> bytes:
+        """The stored form. Equal surveys give equal bytes on every machine."""
+        scans = self.scans
+        columns = {
+            "readings": np.diff(scans.offsets),
+            # Adding zero turns −0.0 into 0.0. NaN too has more than one bit pattern.
+            "x": self.x + 0.0,
+            "y": self.y + 0.0,
+            "level": self.level,
+            "heading_deg": np.where(np.isnan(scans.heading_deg), np.nan, scans.heading_deg + 0.0),
+            "radio": scans.radio,
+            "rssi_dbm": scans.rssi_dbm,
+        }
+        header = {"scans": len(self), "readings": len(scans.radio), "levels": self.levels}
+        layout = _SCAN_COLUMNS | _READING_COLUMNS
+        parts = [columns[name].astype(dtype).tobytes() for name, dtype in layout.items()]
+        stored = b"".join([_FORMAT, json.dumps(header).encode(), b"\n", *parts])
+        return stored + _checksum(stored)
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> "Survey":
+        """Read what `to_bytes` wrote. Anything else is a `ValueError`."""
+        if not stored.startswith(_FORMAT):
+            raise ValueError("not a survey in a format that this version stores")
+        if _checksum(stored[:-4]) != stored[-4:]:
+            raise ValueError("the stored survey is damaged")
+        at = stored.index(b"\n", len(_FORMAT)) + 1
+        header = json.loads(stored[len(_FORMAT) : at])
+        columns = {}
+        for name, dtype in (_SCAN_COLUMNS | _READING_COLUMNS).items():
+            count = header["scans" if name in _SCAN_COLUMNS else "readings"]
+            columns[name] = np.frombuffer(stored, dtype, count, at).copy()
+            at += columns[name].nbytes
+        offsets = np.append(0, np.cumsum(columns["readings"], dtype=np.int64))
+        scans = Scans(offsets, columns["radio"], columns["rssi_dbm"], columns["heading_deg"])
+        levels = [(building, floor) for building, floor in header["levels"]]
+        return cls(scans, columns["x"], columns["y"], columns["level"], levels)
+
+
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(4, "little")
