@@ -4,8 +4,8 @@ With A the contact times clipped at `weight_cap`, r its row sums and r̄ their m
 
     Yᵢⱼ = Aᵢⱼ / √((rᵢ + r̄/2)(rⱼ + r̄/2))
 
-A node's direction is that of its row in V·max(Λ, 0)^p, where V and Λ approximate the leading
-eigenvectors and eigenvalues of Y. Its length is √(rᵢ / r̄).
+A node's direction is that of its row in VΛ, where V and Λ approximate the leading eigenvectors and
+the positive eigenvalues of Y, less a noise floor. Its length is √(rᵢ / r̄).
 
 This departs from the alternating least squares of dynamic node2vec in three ways.
 
@@ -28,15 +28,14 @@ from mobstream.events import Array
 from mobstream.kernels import in_blocks, kernel
 
 # So many edges a node keep the full weight. A night at one AP must not drown the rest of the day.
-FULL_EDGES_PER_NODE = 3
+FULL_EDGES_PER_NODE = 4
 # In a dense graph this share of the edges does, or a few long contacts would hide all the others.
 FULL_EDGE_SHARE = 0.25
 # The share of r̄ added to each row sum, so that a lone pair does not rank with a lecture hall.
 DAMPING = 0.5
 # Y's eigenvalues lie between −1 and 1. Products with Y + SHIFT·I favour the positive ones.
-SHIFT = 0.4
-PRODUCTS = 5
-EIGENVALUE_POWER = 0.85
+SHIFT = 0.3
+PRODUCTS = 7
 # Where a graph has few groups the other dimensions hold noise, at about the level of the least
 # eigenvalue found. This share of it is taken off all of them.
 FLOOR_SHARE = 0.8
@@ -63,12 +62,12 @@ def embed(devices: Array, adjacency: csr_array) -> tuple[Array, Array]:
     # Rayleigh-Ritz: the eigenpairs of Y + SHIFT·I within the span of the basis.
     shifted, rotation = np.linalg.eigh(basis.T @ image)
     values = np.maximum(shifted - SHIFT, 0)
-    gain = (values - FLOOR_SHARE * values[0]) ** EIGENVALUE_POWER / np.maximum(shifted, SHIFT)
+    gain = (values - FLOOR_SHARE * values[0]) / np.maximum(shifted, SHIFT)
     return unit_rows(image @ (rotation * gain)), np.sqrt(strength / mean)
 
 
 def weight_cap(adjacency: csr_array) -> float:
-    """The weight that `FULL_EDGES_PER_NODE` edges a node reach; the least, if there are fewer."""
+    """The least weight among the edges that count in full. In a sparse graph all of them do."""
     weights = adjacency.data[adjacency.data > 0]
     if not len(weights):
         return 0.0

@@ -11,8 +11,8 @@ import numpy as np
 from mobstream.embedding.affinity import unit_rows
 from mobstream.events import Array
 
-# A distance between unit vectors; as a cosine distance it is SLACK² / 2, or 0.02.
-SLACK = 0.2
+# A distance between unit vectors; as a cosine distance it is SLACK² / 2, about 0.03.
+SLACK = 0.25
 
 
 def align(directions: Array, previous: Array) -> Array:

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mobstream.embedding import DIMENSIONS, affinity
+from tests.embedding.planted import graph, heavy_tails
+
+
+@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@given(st.integers(1, 40), st.integers(0, 300), st.integers(0, 2**32))
+def test_the_product_kernel_matches_dense_algebra(n, edges, seed):
+    rng = np.random.default_rng(seed)
+    adjacency = graph(n, *rng.integers(n, size=(2, edges)), rng.integers(1, 100, edges))
+    scale = rng.random(n, np.float32) / 10
+    block = rng.standard_normal((n, DIMENSIONS), np.float32)
+    matrix = np.minimum(adjacency.toarray(), 60) * np.outer(scale, scale)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(affinity, "_ENTRIES_PER_BLOCK", 50)
+        product = affinity.shifted_product(adjacency, 60.0, scale, block)
+    np.testing.assert_allclose(product, matrix @ block + affinity.SHIFT * block, atol=1e-5)
+
+
+@pytest.mark.parametrize("n", [12, 30, 48])
+def test_a_small_graph_gets_its_exact_eigendecomposition(n):
+    adjacency = heavy_tails(np.arange(n) % 2, np.random.default_rng(n))
+    clipped = np.minimum(adjacency.toarray(), affinity.weight_cap(adjacency))
+    strength = clipped.sum(axis=1)
+    damped = strength + affinity.DAMPING * strength.mean()
+    values, vectors = np.linalg.eigh(clipped / np.sqrt(np.outer(damped, damped)))
+    expected = affinity.unit_rows(vectors * values.clip(min=0))
+
+    directions, length = affinity.embed(np.arange(n), adjacency)
+    np.testing.assert_allclose(directions @ directions.T, expected @ expected.T, atol=0.02)
+    np.testing.assert_allclose(length, np.sqrt(strength / strength.mean()))
+
+
+@pytest.mark.parametrize(("n", "full_edges"), [(5, 10), (20, 4 * 20), (41, 820 // 4)])
+def test_all_edges_or_four_a_node_or_a_quarter_count_in_full(n, full_edges):
+    a, b = np.triu_indices(n, 1)
+    weights = np.arange(len(a)) + 1
+    assert (weights >= affinity.weight_cap(graph(n, a, b, weights))).sum() == full_edges
+
+
+def test_a_seed_vector_depends_on_the_id_alone():
+    together = affinity.seed_vectors(np.array([2**63 - 1, 0, 17]))
+    assert np.array_equal(together[2], affinity.seed_vectors(np.array([17]))[0])
+
+
+def test_seed_vectors_of_consecutive_ids_look_independent():
+    seeds = affinity.seed_vectors(np.arange(20_000))
+    neighbours = np.hstack([seeds[:-1], seeds[1:]])
+    np.testing.assert_allclose(3 * neighbours.T @ neighbours / len(seeds), np.eye(100), atol=0.04)
