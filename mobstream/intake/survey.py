@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mobstream.errors import UserError
-from mobstream.events import SCAN, Array, concatenate, gather_scans
+from mobstream.events import KINDS, SCAN, Array, concatenate, gather_scans
 from mobstream.files import as_text, open_input
 from mobstream.intake.feeds.readings import is_reading
 from mobstream.intake.feeds.records import Record, csv_batches, is_json, json_batches
@@ -29,19 +29,21 @@ _SPELLINGS = {
     "floor": ("floor", "floorid", "level", "storey"),
     "building": ("building", "buildingid"),
     "heading": ("heading", "headingdeg", "orientation"),
-    "ap": ("ap", "bssid", "mac"),
-    "rssi": ("rssi", "rssidbm", "rss", "signal"),
-    "scan": ("scan", "scanid", "sample", "sampleid"),
+    "ap": ("ap", "bssid", "accesspoint", "apname", "apid", "mac"),
+    "rssi": ("rssi", "rssidbm", "rss", "dbm", "signal", "signaldbm", "signalstrength"),
+    "scan": ("scan", "scanid"),
     "ts": ("ts", "timestamp", "time"),
     "device": ("device", "deviceid", "phoneid"),
     "type": ("type",),
 }
 _KNOWN = frozenset(itertools.chain.from_iterable(_SPELLINGS.values()))
 _NOT_AN_AP = re.compile(
-    r"|id|index|unnamed\d+|date|notes?|zm?|posz|alt|altitude|height|(user|space|scene|point)(id)?"
-    r"|relativeposition|sampletimes|noise(dbm)?|yaw|pitch|roll|azimuth|(mag|acc|gyro)[a-z]*[xyz]"
+    r"|id|index|unnamed\d+|date|notes?|comments?|(user|space|scene|point|sample)(id)?|sampletimes"
+    r"|relativeposition|zm?|posz|alt|altitude|height|noise(dbm)?|yaw|pitch|roll|azimuth"
+    r"|(mag|acc|accel|gyro)[xyz]"
 )
 _DECIMAL = re.compile(r"[+\-−]?\d+([.,]\d+)?")
+_OTHER_KINDS = KINDS.keys() - {"scan"}
 _UNHEARD = (0, 100, 127)
 _HEAD_BYTES = 1 << 16
 _CHUNK_CELLS = 1 << 19
@@ -60,6 +62,15 @@ class _Spot(NamedTuple):
     x: float
     y: float
     heading_deg: float | None
+
+
+class _Row(NamedTuple):
+    """One reading of a long file."""
+
+    ts: str
+    spot: _Spot
+    radio: int
+    rssi_dbm: float
 
 
 class _Draft:
@@ -120,12 +131,13 @@ def _read_file(path: Path, draft: _Draft) -> None:
         for field, index in fields.items():
             if names.count(names[index]) > 1:
                 raise UserError(f"{path} has more than one column for {field}")
-        if "rssi" not in fields:
-            _read_wide(sheet, draft)
-        elif "ap" in fields:
+        if ("ap" in fields) != ("rssi" in fields):
+            has, lacks = ("ap", "rssi") if "ap" in fields else ("rssi", "ap")
+            raise UserError(f"{path} has a column for {has} but none named {lacks}")
+        if "ap" in fields:
             _read_records(_sheet_records(sheet, draft.rejects), draft)
         else:
-            raise UserError(f"{path} has a column for rssi but none for ap")
+            _read_wide(sheet, draft)
 
 
 def _squeeze(name: str) -> str:
@@ -162,11 +174,11 @@ def _sheet_records(sheet: Sheet, rejects: Counter[str]) -> Iterator[Record]:
 def _read_records(records: Iterable[Record], draft: _Draft) -> None:
     """Read records that hold a whole scan, or one reading."""
     scans: list[tuple[_Spot, list[tuple[int, float]]]] = []
-    visits: dict[tuple[_Spot, str, str], list[tuple[str, int, float]]] = defaultdict(list)
+    visits: dict[tuple[object, str, str], list[_Row]] = defaultdict(list)
     radio_of = lru_cache(maxsize=None)(radio_id)
     for record in records:
         try:
-            if str(record.get("type") or "scan").strip().lower() != "scan" and "ap" not in record:
+            if _text(record.get("type")).lower() in _OTHER_KINDS:
                 raise ValueError("event is not a scan")
             spot, rssi = _spot(record), record.get("rssi")
             if isinstance(rssi, dict):
@@ -177,11 +189,14 @@ def _read_records(records: Iterable[Record], draft: _Draft) -> None:
         except ValueError as error:
             draft.rejects[str(error)] += 1
             continue
-        device, scan, ts = (str(record.get(key, "")).strip() for key in ("device", "scan", "ts"))
+        device, scan, ts = (_text(record.get(field)) for field in ("device", "scan", "ts"))
+        place = (_text(spot.building).casefold(), _text(spot.floor).casefold(), spot.x, spot.y)
+        visit = visits[place, device, scan]
         for reading in _readings({ap: rssi}, radio_of, draft.rejects):
-            visits[spot, device, scan].append((ts, *reading))
-    for (spot, _, scan), rows in visits.items():
-        scans += [(spot, part) for part in _split_visit(rows, numbered=bool(scan))]
+            visit.append(_Row(ts, spot, *reading))
+    for (_, _, scan), rows in visits.items():
+        for part in [rows] if scan and rows else _split_visit(rows):
+            scans.append((part[0].spot, [(row.radio, row.rssi_dbm) for row in part]))
     readings = np.array(
         [(index, *reading) for index, (_, part) in enumerate(scans) for reading in part], "i8,i8,f8"
     )
@@ -198,22 +213,27 @@ def _readings(
             rejects[f"ap {error}"] += 1
 
 
-def _split_visit(
-    rows: list[tuple[str, int, float]], numbered: bool
-) -> Iterable[list[tuple[int, float]]]:
-    """Form scans from the (time, radio, strength) rows of one spot, device and scan id.
+def _split_visit(rows: list[_Row]) -> Iterable[list[_Row]]:
+    """Form scans from the rows of one place and device that have no scan id.
 
-    Some loggers stamp each reading, and a scan of one reading locates badly. So times count only
-    where rows share them. Otherwise each AP's n-th row goes to the n-th scan, which holds whether
-    the file is sorted by time or by AP.
+    Some loggers stamp each reading with its own time and heading, and scans of one reading make a
+    poor fingerprint. So those count only where rows share them. Failing times, each AP's n-th row
+    goes to the n-th scan, which holds whether the file is sorted by time or by AP.
     """
-    times = {ts for ts, _, _ in rows}
+    times, headings = {row.ts for row in rows}, {row.spot.heading_deg for row in rows}
     by_time = "" not in times and 3 * len(times) <= 2 * len(rows)
-    turns: dict[int, Iterator[int]] = defaultdict(itertools.count)
+    by_heading = 3 * len(headings) <= 2 * len(rows)
+    turns: dict[object, Iterator[int]] = defaultdict(itertools.count)
     scans = defaultdict(list)
-    for ts, radio, rssi_dbm in rows:
-        scans[0 if numbered else ts if by_time else next(turns[radio])].append((radio, rssi_dbm))
+    for row in rows:
+        heading_deg = row.spot.heading_deg if by_heading else None
+        when = row.ts if by_time else next(turns[heading_deg, row.radio])
+        scans[heading_deg, when].append(row)
     return scans.values()
+
+
+def _text(value: object) -> str:
+    return "" if value is None else str(value).strip()
 
 
 def _read_wide(sheet: Sheet, draft: _Draft) -> None:

@@ -47,7 +47,7 @@ class Places:
         self.building = building[self.level]
 
     def blend(self, neighbours: Neighbours, weights: Weights) -> Blend:
-        """Each scan's place, or NaN and `NO_LEVEL`. A row must have more than k neighbours."""
+        """Each scan's place, or NaN and `NO_LEVEL`. `neighbours` needs over k columns."""
         count = len(neighbours.position)
         found = Blend(np.empty(count), np.empty(count), np.empty(count, np.int64), np.empty(count))
         places = (self.x, self.y, self.level, self.building)

@@ -33,32 +33,40 @@ class Neighbours(NamedTuple):
 
 
 class Fingerprints:
-    """One fingerprint for each surveyed position: the mean of its scans.
+    """The fingerprints of each surveyed position, which is as near as the nearest of them.
 
-    For the Euclidean distance that is the paper's mean over the scans that heard the radio.
-    Otherwise it is over all scans, so that a radio that is seldom heard counts for little.
+    By Sørensen distance, each scan is a fingerprint, so that phones and headings stay apart. By
+    Euclidean distance, a position has one: the paper's mean over the scans that heard each radio.
+    Where under half of them did, the mean fades, or one stray reading would count in full.
     """
 
     def __init__(self, survey: Survey, euclidean: bool) -> None:
         scans_at = np.bincount(survey.position)
+        if euclidean:
+            of_scan, self._firsts = survey.position, np.arange(len(scans_at) + 1)
+        else:
+            of_scan = np.argsort(np.argsort(survey.position, kind="stable"))
+            self._firsts = np.append(0, np.cumsum(scans_at))
+        count = self._firsts[-1]
         radios, radio = np.unique(survey.scans.radio, return_inverse=True)
-        taken_at = np.repeat(survey.position, np.diff(survey.scans.offsets))
-        cells, cell = np.unique(radio * len(scans_at) + taken_at, return_inverse=True)
-        radio, position = np.divmod(cells, len(scans_at))
+        of_reading = np.repeat(of_scan, np.diff(survey.scans.offsets))
+        cells, cell = np.unique(radio * count + of_reading, return_inverse=True)
+        radio, fingerprint = np.divmod(cells, count)
         strengths, strength = np.unique(survey.scans.rssi_dbm, return_inverse=True)
         signals = np.array([_signal(float(rssi_dbm), euclidean) for rssi_dbm in strengths])
-        total = np.bincount(cell, signals[strength])
+        shares = np.maximum(np.bincount(cell), np.bincount(of_scan)[fingerprint] / 2)
 
+        self.positions = len(scans_at)
         self._euclidean = euclidean
-        # `_radios[r]` has `_signal[i]` at `_position[i]`, for i in `_starts[r]:_starts[r + 1]`.
+        # Position p has the fingerprints `_firsts[p]:_firsts[p + 1]`. `_radios[r]` has
+        # `_signal[i]` in `_fingerprint[i]`, for i in `_starts[r]:_starts[r + 1]`. Unsigned indices
+        # spare the kernel a check for negative ones.
+        self._firsts = self._firsts.astype(np.uint64)
         self._radios = radios.astype(np.int64)
         self._starts = np.searchsorted(radio, np.arange(len(radios) + 1)).astype(np.uint64)
-        self._position = position.astype(np.uint32)
-        self._signal = total / (np.bincount(cell) if euclidean else scans_at[position])
-        self._size = np.bincount(position, self._signal**2 if euclidean else self._signal)
-
-    def __len__(self) -> int:
-        return len(self._size)
+        self._fingerprint = fingerprint.astype(np.uint32)
+        self._signal = np.bincount(cell, signals[strength]) / shares
+        self._size = np.bincount(fingerprint, self._signal**2 if euclidean else self._signal)
 
     def nearest(self, scans: Scans, k: int, hidden: Array | None = None) -> Neighbours:
         """The `k` nearest positions to each scan `i`, leaving out position `hidden[i]`.
@@ -74,9 +82,9 @@ class Fingerprints:
             np.where(known, slot, -1),
             scans.rssi_dbm.astype(np.float64),
             np.full(len(scans), NO_POSITION) if hidden is None else hidden,
-            (self._starts, self._position, self._signal, self._size),
+            (self._starts, self._fingerprint, self._signal, self._size, self._firsts),
             self._euclidean,
-            np.zeros(len(self)),
+            np.zeros(len(self._size)),
             *found,
         )
         return found
@@ -97,14 +105,14 @@ def _search(
     radio: Array,
     rssi_dbm: Array,
     hidden: Array,
-    index: tuple[Array, Array, Array, Array],
+    index: tuple[Array, Array, Array, Array, Array],
     euclidean: bool,
     shared: Array,
     nearest: Array,
     distance: Array,
 ) -> None:
     """Fill `nearest` and `distance`. `shared` is Σ q f or Σ min(q, f), and 0 between scans."""
-    starts, position, signal, size = index
+    starts, fingerprint, signal, size, firsts = index
     last = nearest.shape[1] - 1
     for scan in range(len(nearest)):
         own_size = 0.0
@@ -114,25 +122,31 @@ def _search(
             q = _compiled_signal(rssi_dbm[reading], euclidean)
             own_size += q * q if euclidean else q
             for i in range(starts[radio[reading]], starts[radio[reading] + 1]):
-                shared[position[i]] += q * signal[i] if euclidean else min(q, signal[i])
+                shared[fingerprint[i]] += q * signal[i] if euclidean else min(q, signal[i])
 
         for rank in range(last + 1):
             nearest[scan, rank], distance[scan, rank] = NO_POSITION, math.inf
         farthest, overlaps = math.inf, False
-        for candidate in range(len(size)):
-            common, shared[candidate] = shared[candidate], 0.0
-            if (common == 0 and not euclidean) or candidate == hidden[scan]:
+        for position in range(len(firsts) - 1):
+            d, overlap = math.inf, False
+            for f in range(firsts[position], firsts[position + 1]):
+                common, shared[f] = shared[f], 0.0
+                both = own_size + size[f]
+                overlap |= common > 0
+                if euclidean:
+                    d = min(d, math.sqrt(max(both - 2 * common, 0.0)))
+                elif common > 0:
+                    d = min(d, 1 - 2 * common / both)
+            if position == hidden[scan]:
                 continue
-            overlaps |= common > 0
-            both = own_size + size[candidate]
-            d = math.sqrt(max(both - 2 * common, 0.0)) if euclidean else 1 - 2 * common / both
+            overlaps |= overlap
             if d < farthest:
                 rank = last
                 while rank > 0 and d < distance[scan, rank - 1]:
                     nearest[scan, rank] = nearest[scan, rank - 1]
                     distance[scan, rank] = distance[scan, rank - 1]
                     rank -= 1
-                nearest[scan, rank], distance[scan, rank] = candidate, d
+                nearest[scan, rank], distance[scan, rank] = position, d
                 farthest = distance[scan, last]
         if not overlaps:
             for rank in range(last + 1):

@@ -8,14 +8,14 @@ from mobstream.errors import UserError
 from mobstream.events import Array, Scans
 from mobstream.kernels import in_blocks
 from mobstream.positioning.blending import Blend, Places, Weights
-from mobstream.positioning.fingerprints import Fingerprints, Neighbours
+from mobstream.positioning.fingerprints import Fingerprints
 from mobstream.positioning.survey import Survey
 from mobstream.positioning.uncertainty import ErrorModel
 
 ESTIMATORS = ("auto", "knn")
 AUTO_K = 7
 MAX_CHOSEN_K = 20
-_TRIAL_SCANS = 2000
+_TRIAL_SCANS = 1000
 _BLOCK_SCANS = 4096
 
 
@@ -57,7 +57,7 @@ class RadioMap:
 
         if k is None and auto and weighted:
             k = AUTO_K
-        choices = [min(k, len(self._fingerprints))] if k else range(1, MAX_CHOSEN_K + 1)
+        choices = [min(k, self._fingerprints.positions)] if k else range(1, MAX_CHOSEN_K + 1)
         power = (2 if auto else 1) if weighted else 0
         self._weights, self._error = self._fit(
             [Weights(choice, power, tapered=auto and weighted) for choice in choices]
@@ -93,7 +93,7 @@ class RadioMap:
         """Try the choices on a sample of held-out scans; keep the best and learn its errors."""
         survey = self._survey
         trial = _spread_out(survey.position, _TRIAL_SCANS)
-        neighbours: Neighbours = self._fingerprints.nearest(
+        neighbours = self._fingerprints.nearest(
             _take(survey.scans, trial), choices[-1].k + 1, survey.position[trial]
         )
 

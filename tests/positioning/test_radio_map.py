@@ -1,0 +1,236 @@
+import math
+from collections import defaultdict
+from dataclasses import astuple, replace
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from mobstream.errors import UserError
+from mobstream.events import Scans
+from mobstream.intake.survey import read_survey
+from mobstream.positioning import RadioMap, Survey, cross_validate
+
+A, B, C, NEW = 1, 2, 3, 999
+P, Q = {A: -50, B: -60, C: -90}, {A: -70, B: -75, C: -40}
+both_estimators = pytest.mark.parametrize("estimator", ["auto", "knn"])
+
+
+def scans_of(*scans):
+    readings = [reading for scan in scans for reading in sorted(scan.items())]
+    return Scans(
+        np.cumsum([0, *map(len, scans)]),
+        np.array([radio for radio, _ in readings], np.int64),
+        np.array([rssi_dbm for _, rssi_dbm in readings], np.float32),
+        np.full(len(scans), np.nan, np.float32),
+    )
+
+
+def survey_of(*rows):
+    """Each row is (x, y, scan) or (x, y, scan, building, floor)."""
+    placed = [row[3:] or (None, None) for row in rows]
+    levels = list(dict.fromkeys(placed))
+    x, y = np.array([row[:2] for row in rows], float).T
+    level = np.array([levels.index(place) for place in placed])
+    return Survey(scans_of(*(row[2] for row in rows)), x, y, level, levels)
+
+
+def campus(seed, points, repeats=1):
+    """Scans under log-distance path loss in two buildings of two floors, 40 m by 20 m."""
+    corner, top = (0, 0, 0, 0), (40, 20, 2, 2)
+    aps = np.random.default_rng(0).integers(corner, top, (40, 4))
+    rng = np.random.default_rng(seed)
+    rows = []
+    for x, y, building, floor in rng.integers(corner, top, (points, 4)).tolist():
+        range_m = np.hypot(aps[:, 0] - x + 50 * (aps[:, 2] - building), aps[:, 1] - y)
+        mean_dbm = -35 - 30 * np.log10(range_m + 1) - 12 * abs(aps[:, 3] - floor)
+        for rssi_dbm in rng.normal(mean_dbm, 4, (repeats, len(aps))).astype(np.float32).tolist():
+            scan = {radio: value for radio, value in enumerate(rssi_dbm) if value > -80}
+            rows.append((x + 50 * building, y, scan, str(building), str(floor)))
+    return rows
+
+
+def slow_distance(scan, surveyed, known, estimator):
+    if estimator == "knn":
+        mean = defaultdict(float)
+        for radio in known:
+            heard = [other[radio] + 105 for other in surveyed if radio in other]
+            mean[radio] = sum(heard) / max(len(heard), len(surveyed) / 2)
+        return math.dist([scan.get(r, -105) + 105 for r in known], [mean[r] for r in known])
+
+    def powered(readings):
+        return np.array([((readings.get(r, -105) + 105) / 105) ** math.e for r in known])
+
+    q = powered(scan)
+    sharing = [powered(other) for other in surveyed if other.keys() & scan.keys()]
+    return min((abs(q - f).sum() / (q + f).sum() for f in sharing), default=math.inf)
+
+
+def slow_locate(rows, scan, estimator, k, weighted):
+    known = sorted({radio for row in rows for radio in row[2]})
+    surveyed = defaultdict(list)
+    for x, y, readings, *level in rows:
+        surveyed[x, y, tuple(level)].append(readings)
+    ranked = sorted((slow_distance(scan, s, known, estimator), at) for at, s in surveyed.items())
+
+    def weight(d):
+        return 1 if not weighted else 1 / d if estimator == "knn" else d**-2 - ranked[k][0] ** -2
+
+    votes = [(weight(d), *at) for d, at in ranked[:k] if d < math.inf]
+
+    def support(level):
+        in_building = sum(w for w, _, _, other in votes if other[0] == level[0])
+        return in_building, sum(w for w, _, _, other in votes if other == level)
+
+    level = max((vote[3] for vote in votes), key=support)
+    weights, x, y = np.array([vote[:3] for vote in votes if vote[3] == level]).T
+    return np.average(x, weights=weights), np.average(y, weights=weights), level
+
+
+@both_estimators
+@pytest.mark.parametrize(("k", "weighted"), [(1, True), (7, True), (5, False)])
+def test_answers_match_the_slow_twin(estimator, k, weighted):
+    rows = campus(1, 40, repeats=3)
+    np.random.default_rng(2).shuffle(rows)
+    scans = [{**row[2], NEW: -40} for row in campus(3, 25)]
+    radio_map = RadioMap(survey_of(*rows), estimator, k, weighted)
+    found = radio_map.locate(scans_of(*scans))
+    for i, scan in enumerate(scans):
+        x, y, level = slow_locate(rows, scan, estimator, k, weighted)
+        assert (found.x[i], found.y[i]) == pytest.approx((x, y), abs=1e-6)
+        assert radio_map.levels[found.level[i]] == level
+
+
+@both_estimators
+@pytest.mark.parametrize("weighted", [True, False])
+def test_a_scan_that_misses_a_weak_ap_is_still_near_its_point(estimator, weighted):
+    radio_map = RadioMap(survey_of((0, 0, P), (20, 0, Q)), estimator, weighted=weighted)
+    found = radio_map.locate(scans_of({A: -51, B: -61}))
+    assert found.x[0] < 0.5
+    assert 0 < found.error_m[0] < 20
+
+
+@both_estimators
+def test_a_scan_with_no_known_ap_has_no_position(estimator):
+    found = RadioMap(survey_of((0, 0, P), (20, 0, Q)), estimator).locate(
+        scans_of({NEW: -40}, {}, Q)
+    )
+    assert found.level.tolist() == [-1, -1, 0]
+    assert np.isnan([found.x[:2], found.y[:2], found.error_m[:2]]).all()
+
+
+def test_an_ap_at_the_noise_floor_is_still_known():
+    radio_map = RadioMap(survey_of((0, 0, {A: -110}), (20, 0, {B: -50})))
+    assert radio_map.locate(scans_of({A: -115})).x.tolist() == [0]
+
+
+@pytest.mark.parametrize(("estimator", "repeats"), [("auto", 3), ("knn", 1)])
+def test_a_surveyed_scan_gives_its_point_exactly(estimator, repeats):
+    survey = survey_of(*campus(4, 20, repeats))
+    survey = replace(survey, y=survey.y + 4_864_920.7782)
+    found = RadioMap(survey, estimator, k=5).locate(survey.scans)
+    np.testing.assert_array_equal(
+        [found.x, found.y, found.level], [survey.x, survey.y, survey.level]
+    )
+
+
+@pytest.mark.parametrize("elsewhere", [("heron", "2"), ("stork", "1")])
+def test_other_floors_and_buildings_are_not_averaged_in(elsewhere):
+    survey = survey_of((0, 0, {A: -50}, "heron", "1"), (90, 0, {A: -55}, *elsewhere))
+    found = RadioMap(survey).locate(scans_of({A: -52}))
+    assert (found.x[0], found.level[0]) == (0, 0)
+
+
+def test_floors_pool_their_votes_for_the_building():
+    survey = survey_of(
+        (0, 0, {A: -50}, "heron", "1"),
+        (60, 0, {A: -53}, "stork", "1"),
+        (70, 0, {A: -54}, "stork", "2"),
+    )
+    found = RadioMap(survey, k=3, weighted=False).locate(scans_of({A: -51}))
+    assert (found.x[0], survey.levels[found.level[0]]) == (60, ("stork", "1"))
+
+
+def test_neighbours_that_all_tie_share_the_weight():
+    survey = survey_of(*((x, 0, {A: -50}) for x in range(12)))
+    found = RadioMap(survey, k=3).locate(scans_of({A: -60}, {A: -50}))
+    assert found.x.tolist() == pytest.approx([1, 1])
+    assert np.isfinite(found.error_m).all()
+
+
+@both_estimators
+def test_an_answer_is_the_same_in_any_batch(estimator):
+    radio_map = RadioMap(survey_of(*campus(5, 100, repeats=2)), estimator)
+    scans = [row[2] for row in campus(6, 50)] + [{NEW: -50}]
+    singly = np.hstack([astuple(radio_map.locate(scans_of(scan))) for scan in scans])
+    picks = np.random.default_rng(7).integers(len(scans), size=9000)
+    together = astuple(radio_map.locate(scans_of(*(scans[pick] for pick in picks))))
+    np.testing.assert_array_equal(together, singly[:, picks])
+
+
+def test_no_scans_give_empty_columns():
+    found = RadioMap(survey_of((0, 0, P))).locate(scans_of())
+    assert [len(column) for column in astuple(found)] == [0] * 4
+
+
+def test_the_error_radius_covers_most_scans_and_rises_with_the_error():
+    test = survey_of(*campus(9, 1500))
+    found = RadioMap(survey_of(*campus(8, 400, repeats=2))).locate(test.scans)
+    miss_m = np.hypot(found.x - test.x, found.y - test.y)
+    assert 0.62 < np.mean(miss_m <= found.error_m) < 0.78
+    thirds = np.array_split(miss_m[np.argsort(found.error_m)], 3)
+    assert all(lower.mean() < higher.mean() for lower, higher in pairwise(thirds))
+
+
+@both_estimators
+def test_a_single_position_is_the_answer_with_an_unknown_error(estimator):
+    survey = survey_of((3, 4, P), (3, 4, Q))
+    found = RadioMap(survey, estimator).locate(scans_of({A: -80}))
+    assert (found.x[0], found.y[0]) == (3, 4)
+    assert np.isnan(found.error_m[0])
+    checked = cross_validate(survey, estimator)
+    assert (checked.positions, checked.scans, checked.radios, checked.unplaced) == (1, 2, 3, 2)
+    assert checked.mean_m is checked.median_m is checked.p90_m is checked.floor_hit_share is None
+
+
+def test_cross_validation_leaves_out_every_scan_of_a_position():
+    rows = [(0, 0, {A: -40}), (10, 0, {A: -45}), (30, 0, {A: -70})]
+    checked = cross_validate(survey_of(*rows * 4), "auto", 1, True)
+    assert (checked.positions, checked.scans, checked.floor_hit_share) == (3, 12, None)
+    assert (checked.mean_m, checked.median_m, checked.p90_m) == pytest.approx((40 / 3, 10, 20))
+
+
+def test_cross_validation_counts_wrong_floors():
+    floors = {-40: "1", -42: "1", -44.5: "2", -70: "2"}
+    survey = survey_of(*((dbm, 0, {A: dbm}, None, floor) for dbm, floor in floors.items()))
+    assert cross_validate(survey, "knn", 1, True).floor_hit_share == 0.75
+
+
+def test_knn_chooses_the_k_with_the_least_held_out_error():
+    survey = survey_of(*campus(10, 150))
+    errors_m = [cross_validate(survey, "knn", k).mean_m for k in range(1, 21)]
+    assert RadioMap(survey, "knn").k == 1 + np.argmin(errors_m)
+
+
+def test_k_is_at_most_the_number_of_positions():
+    radio_map = RadioMap(survey_of((0, 0, P), (20, 0, Q)), "knn", k=10**9, weighted=False)
+    assert radio_map.locate(scans_of(P)).x.tolist() == [10]
+
+
+@pytest.mark.parametrize("setting", [{"estimator": "best"}, {"k": 0}])
+def test_a_bad_setting_is_named(setting):
+    with pytest.raises(UserError, match=f"positioning.{next(iter(setting))}"):
+        RadioMap(survey_of((0, 0, P)), **setting)
+
+
+def test_ujiindoorloc_is_located_better_than_by_plain_knn(shared_data):
+    folder = shared_data / "positioning" / "ujiindoorloc"
+    train, _ = read_survey([folder / "trainingData.csv.gz"])
+    test, _ = read_survey([folder / "validationData.csv.gz"])
+    found = RadioMap(train).locate(test.scans)
+    miss_m = np.hypot(found.x - test.x, found.y - test.y)
+    assert train.levels == test.levels
+    # scikit-learn's tuned kNN is about 9 units off, with 90% of floors right.
+    assert miss_m.mean() < 7.5
+    assert np.mean(found.level == test.level) > 0.93
+    assert 0.6 < np.mean(miss_m <= found.error_m) < 0.85
