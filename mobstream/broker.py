@@ -1,0 +1,155 @@
+"""Reaching an MQTT broker, and publishing to it with confirmation."""
+
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import paho.mqtt.client as mqtt
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.reasoncodes import ReasonCode
+
+from mobstream.config import Settings
+from mobstream.errors import UserError
+
+KEEPALIVE_S = 30
+MAX_RETRY_S = 5
+_PORTS = {"mqtt": 1883, "mqtts": 8883}
+_IN_FLIGHT = 20  # Brokers drop a client that exceeds their Receive Maximum, which is often 20.
+_REFUSED_LOGIN = ("Bad user name or password", "Not authorized", "Banned")
+
+
+@dataclass(frozen=True)
+class Broker:
+    host: str
+    port: int
+    protocol: str = "auto"
+    tls: ssl.SSLContext | None = None
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def from_settings(cls, settings: Settings) -> "Broker":
+        if not settings.broker:
+            raise UserError("name the broker with --broker mqtt://host:port")
+        try:
+            url = urlsplit(
+                settings.broker if "://" in settings.broker else f"mqtt://{settings.broker}"
+            )
+            host, port = url.hostname, url.port or _PORTS[url.scheme]
+            if not host or url.scheme not in _PORTS or url.path.strip("/"):
+                raise ValueError
+            host.encode("idna")
+        except (ValueError, KeyError):
+            # The address is not repeated, since it may hold a password.
+            raise UserError("the broker must be mqtt://host:port or mqtts://host:port") from None
+        try:
+            tls = (
+                ssl.create_default_context(cafile=settings.ca_file)
+                if url.scheme == "mqtts"
+                else None
+            )
+        except OSError as error:
+            raise UserError(
+                f"cannot use mqtt.ca_file {settings.ca_file}: {error.strerror}"
+            ) from None
+        username = unquote(url.username) if url.username else settings.username
+        password = unquote(url.password) if url.password else settings.password
+        return cls(host, port, settings.protocol, tls, username, password)
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'mqtts' if self.tls else 'mqtt'}://{host}:{self.port}"
+
+    def client(self, client_id: str, *, v5: bool, persistent: bool = False) -> mqtt.Client:
+        client = mqtt.Client(
+            CallbackAPIVersion.VERSION2,
+            client_id,
+            clean_session=None if v5 else not persistent,
+            protocol=mqtt.MQTTv5 if v5 else mqtt.MQTTv311,
+            manual_ack=persistent,
+        )
+        if self.tls:
+            client.tls_set_context(self.tls)
+        if self.username:
+            client.username_pw_set(self.username, self.password)
+        client.on_socket_open = _send_at_once
+        return client
+
+    def refusal(self, reason: ReasonCode) -> UserError | None:
+        """The error for an answer that trying again will not change."""
+        if str(reason) in _REFUSED_LOGIN:
+            return UserError(
+                f"{self} refused the login ({reason}); see mqtt.username and .password"
+            )
+        return None
+
+
+def _send_at_once(_client: mqtt.Client, _data: Any, sock: Any) -> None:
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+class Publisher:
+    """Publishes at QoS 1, in order, and reconnects and resends by itself."""
+
+    def __init__(self, broker: Broker, client_id: str) -> None:
+        self._broker = broker
+        self._changed = threading.Condition()
+        self._unconfirmed = 0
+        self._refusal: UserError | None = None
+        self._client = broker.client(client_id, v5=broker.protocol == "5")
+        self._client.on_connect, self._client.on_publish = self._on_connect, self._on_publish
+        self._client.reconnect_delay_set(1, MAX_RETRY_S)
+
+    def connect(self, *, retry: bool) -> None:
+        """Without `retry`, a broker that is not there now is an error."""
+        connect = self._client.connect_async if retry else self._client.connect
+        try:
+            connect(self._broker.host, self._broker.port, KEEPALIVE_S)
+        except OSError as error:
+            raise UserError(f"cannot reach {self._broker}: {error.strerror or error}") from None
+        self._client.loop_start()
+
+    def send(
+        self, messages: Iterable[tuple[str, bytes]], give_up: Callable[[], bool] = lambda: False
+    ) -> bool:
+        """True once the broker has confirmed every message; False if `give_up` came first."""
+        for topic, payload in messages:
+            if not self._wait(_IN_FLIGHT - 1, give_up):
+                return False
+            with self._changed:
+                self._unconfirmed += 1
+            self._client.publish(topic, payload, qos=1)
+        return self._wait(0, give_up)
+
+    def close(self) -> None:
+        self._client.disconnect()
+        self._client.loop_stop()
+
+    def _wait(self, unconfirmed: int, give_up: Callable[[], bool]) -> bool:
+        with self._changed:
+            while self._unconfirmed > unconfirmed or not self._client.is_connected():
+                if self._refusal:
+                    raise self._refusal
+                if give_up():
+                    return False
+                self._changed.wait(0.2)
+        return True
+
+    def _on_connect(
+        self, _client: Any, _data: Any, _flags: Any, reason: ReasonCode, _: Any
+    ) -> None:
+        with self._changed:
+            self._refusal = self._broker.refusal(reason)
+            self._changed.notify_all()
+
+    def _on_publish(self, _client: Any, _data: Any, _mid: int, reason: ReasonCode, _: Any) -> None:
+        with self._changed:
+            if reason.is_failure:
+                self._refusal = UserError(f"{self._broker} refused a message: {reason}")
+            else:
+                self._unconfirmed -= 1
+            self._changed.notify_all()

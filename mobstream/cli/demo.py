@@ -1,0 +1,75 @@
+"""`mobstream demo`: a simulated campus, an embedded broker and the real service."""
+
+import logging
+import shlex
+import tempfile
+import threading
+from argparse import Namespace
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+
+from mobstream.cli.options import given
+from mobstream.cli.survey import install
+from mobstream.datadir import DataDir
+from mobstream.dataflow import running
+from mobstream.demo.broker import embedded_broker
+from mobstream.demo.campus import Campus
+from mobstream.demo.viewer import Viewer
+from mobstream.errors import UserError
+from mobstream.intake.mqtt import MqttIntake
+from mobstream.intake.survey import read_survey
+from mobstream.service.site import Site
+from mobstream.simulate import Scenario, Simulation, write_inventory, write_survey
+
+log = logging.getLogger(__name__)
+
+_SEED = 1
+_LAST_MESSAGES_S = 10
+
+
+def main(options: Namespace) -> None:
+    values = given(options)
+    with ExitStack() as stack:
+        path = options.data or Path(
+            stack.enter_context(tempfile.TemporaryDirectory("", "mobstream-"))
+        )
+        if DataDir(path).stamp_file.exists():
+            raise UserError(f"{path} already holds data; give the demo a new directory")
+        data = DataDir.create(path)
+        settings = replace(data.settings(values), inventory=str(data.path / "inventory.csv"))
+        simulation = Simulation(
+            Scenario(options.devices, options.days, _SEED, timezone=settings.zone)
+        )
+        write_inventory(simulation, data.path / "inventory.csv")
+        write_survey(simulation, data.path / "survey.jsonl")
+        install(data, read_survey([data.path / "survey.jsonl"])[0])
+
+        broker = stack.enter_context(embedded_broker())
+        viewer = stack.enter_context(closing(Viewer(broker, settings.site)))
+        print(
+            f"Simulating {options.devices:,} devices for {options.days} days, through {broker}.\n"
+            "Mobility is how far a device's contacts have changed since the day before (0 to 2);\n"
+            "importance is how much contact it has (1 is average). A first start compiles for a\n"
+            "few seconds.\n",
+            flush=True,
+        )
+        intake = MqttIntake(broker, settings, data.instance)
+        campus = Campus(simulation, broker, settings.site, intake, linger=not options.exit)
+        site = Site(data, settings, campus, broker)
+        export = f"mobstream export nodes --data {shlex.quote(str(path))}"
+        if not options.exit:
+            threading.Thread(
+                target=_invite, args=(viewer, options.days, export), daemon=True
+            ).start()
+        running.run(site, lambda _window: None)
+        if not site.stopping.is_set():
+            viewer.wait_for(len(site.store.windows()), _LAST_MESSAGES_S)
+        print(f"Done. Try: {export}" if options.data else "Done. --data DIR keeps the results.")
+
+
+def _invite(viewer: Viewer, windows: int, export: str) -> None:
+    viewer.wait_for(windows, threading.TIMEOUT_MAX)
+    print(
+        f"The simulation has ended. In another terminal, try:\n  {export}\nCtrl-C stops the service."
+    )

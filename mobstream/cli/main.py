@@ -1,0 +1,128 @@
+"""The commands and their options. Each command is the `main` of the module of its name."""
+
+import argparse
+import importlib
+import logging
+import os
+import sqlite3
+import sys
+from datetime import date
+from pathlib import Path
+from typing import Any, NoReturn
+
+from mobstream import __version__
+from mobstream.errors import UserError
+
+INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"mobstream: {message}; see `{self.prog} --help`\n")
+
+
+class _Stderr(logging.Handler):
+    """Looks `sys.stderr` up for each line, so that a progress bar can redirect it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"mobstream: {self.format(record)}", file=sys.stderr, flush=True)
+
+
+def _date(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a date such as 2025-01-06") from None
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(
+        prog="mobstream",
+        description="Contact graphs, mobility, importance and positions from Wi-Fi and GPS events.",
+    )
+    top.add_argument("--version", action="version", version=f"mobstream {__version__}")
+    commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str) -> Any:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        add = sub.add_argument_group("every command").add_argument
+        add("--data", type=Path, metavar="DIR", help="the data directory (./mobstream-data)")
+        add("--config", type=Path, metavar="FILE", help="settings in TOML")
+        add("--set", action="append", default=[], metavar="KEY=VALUE", help="one setting")
+        return sub.add_argument
+
+    def broker(add: Any, purpose: str) -> None:
+        add("--broker", metavar="URL", help=f"mqtt://host:port or mqtts://host:port {purpose}")
+
+    def publishing(add: Any) -> None:
+        add("--publish", action="store_true", help="also publish the results on MQTT")
+        broker(add, "for --publish")
+
+    add = command("demo", "run a simulated campus through an embedded broker and the real service")
+    add("--exit", action="store_true", help="end when the simulation does")
+    add("--devices", type=int, default=200, metavar="N", help="(%(default)s)")
+    add("--days", type=int, default=14, metavar="D", help="(%(default)s)")
+
+    broker(command("run", "run the service"), "to listen on")
+
+    add = command("replay", "take events from files, in any order, through the same dataflow")
+    add(
+        "files", nargs="+", type=Path, metavar="FILE", help="JSON or CSV, maybe gzipped; - is stdin"
+    )
+    add("--feed", choices=["events"], default="events", help="what the files hold")
+    add("--leave-open", action="store_true", help="keep the last window open, for `run` to go on")
+    publishing(add)
+
+    publishing(command("rebuild", "compute the closed windows again, late events included"))
+
+    add = command("survey", "build the radio map, and print its cross-validated error")
+    add("files", nargs="+", type=Path, metavar="FILE", help="scans at known positions")
+
+    add = command("export", "write one table to stdout")
+    add(
+        "table",
+        metavar="TABLE",
+        help="windows, nodes, edges, stays, embeddings, positions, rejects",
+    )
+    add("--format", choices=["csv", "jsonl", "parquet"], default="csv", type=str.lower)
+    add("--window", metavar="DATE", help="only this local date, or the window that holds this time")
+
+    add = command("simulate", "write the events of a synthetic campus to stdout or a broker")
+    add("--devices", type=int, default=200, metavar="N", help="(%(default)s)")
+    add("--days", type=int, default=7, metavar="D", help="(%(default)s)")
+    add("--seed", type=int, default=1, metavar="S", help="(%(default)s)")
+    add("--start", type=_date, default="2025-01-06", metavar="DATE", help="(%(default)s)")
+    add("--events-per-device", type=int, default=100, metavar="N", help="a weekday (%(default)s)")
+    add("--assoc-only", action="store_true", help="no GPS fixes or scans")
+    add("--clean", action="store_true", help="no lost leaves or repeats")
+    add("--truth", type=Path, metavar="DIR", help="write ground truth, inventory and survey here")
+    broker(add, "to publish to")
+    return top
+
+
+def show_messages() -> None:
+    log = logging.getLogger("mobstream")
+    log.handlers[:] = [_Stderr()]
+    log.setLevel(logging.INFO)
+
+
+def main() -> NoReturn:
+    options = parser().parse_args(sys.argv[1:] or ["--help"])
+    show_messages()
+    status: int | str | None
+    try:
+        status = importlib.import_module(f"mobstream.cli.{options.command}").main(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os._exit(_BROKEN_PIPE)  # Exiting in the usual way would flush into the same pipe.
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    except UserError as error:
+        status = f"mobstream: {error}"
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        status = f"mobstream: {where}{error.strerror or error}"
+    except sqlite3.DatabaseError as error:
+        status = f"mobstream: cannot use the data directory: {error}"
+    sys.exit(status)

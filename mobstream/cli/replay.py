@@ -1,0 +1,120 @@
+"""`mobstream replay`: files through the dataflow, with a progress bar and a summary."""
+
+import logging
+import shlex
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from mobstream.broker import Broker
+from mobstream.cli.main import INTERRUPTED
+from mobstream.cli.options import site_data
+from mobstream.cli.wording import counted, reason_lines, window_line, window_name
+from mobstream.dataflow import running
+from mobstream.errors import UserError
+from mobstream.intake.replay import STDIN, Replay
+from mobstream.journal import Journal
+from mobstream.results.store import StoredWindow
+from mobstream.service.site import Site
+
+log = logging.getLogger(__name__)
+
+_WINDOWS_LISTED = 7
+
+
+def main(options: Namespace) -> int:
+    began = time.monotonic()
+    total_bytes = sum(map(_size, options.files))
+    if options.broker and not options.publish:
+        raise UserError("--broker is used only with --publish")
+    data, settings = site_data(options, create=True)
+    broker = Broker.from_settings(settings) if options.publish else None
+    replay = Replay(options.files, settings, data.path, options.leave_open)
+    site = Site(data, settings, replay, broker)
+    closed: dict[int, StoredWindow] = {}
+    with _progress_bar(replay, total_bytes, closed):
+        running.run(site, lambda window: closed.update({window.start: window}))
+    if site.aborted:
+        log.warning("interrupted; replay the same files again to finish")
+        return INTERRUPTED
+    tally = replay.tally
+    for fault in tally.faults:
+        log.error("%s", fault)
+    if tally.events.total():
+        _summarise(site, replay, list(closed.values()), time.monotonic() - began)
+        where = f" --data {shlex.quote(str(options.data))}" if options.data else ""
+        print(f"Next: mobstream export nodes{where}")
+    elif reasons := (+tally.rejects).most_common(3):
+        raise UserError("no event was accepted: " + "; ".join(f"{r} ({n:,})" for r, n in reasons))
+    return 1 if tally.faults else 0
+
+
+def _size(path: Path) -> int:
+    if path.is_dir():
+        raise UserError(f"{path} is a directory; name the files in it")
+    return 0 if path == STDIN else path.stat().st_size
+
+
+@contextmanager
+def _progress_bar(
+    replay: Replay, total_bytes: int, closed: dict[int, StoredWindow]
+) -> Iterator[None]:
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich import progress
+    from rich.console import Console, RenderableType
+
+    class Bar(progress.Progress):
+        def get_renderables(self) -> Iterator[RenderableType]:
+            """Reads the counters when it draws, so that the work never waits for it."""
+            if len(self.task_ids) == 2:
+                reading, closes = self.task_ids
+                tally = replay.tally
+                events = counted(tally.events.total(), "event")
+                self.update(reading, completed=tally.bytes_read, note=events)
+                windows = len(tally.windows) if tally.windows else None
+                note = counted(len(closed), "window")
+                self.update(closes, total=windows, completed=len(closed), note=note)
+            yield self.make_tasks_table(self.tasks)
+
+    bar = Bar(
+        "{task.description}",
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        "{task.fields[note]}",
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=5,
+    )
+    bar.add_task("Reading", total=total_bytes or None, note="")
+    bar.add_task("Closing", total=None, note="")
+    with bar:
+        yield
+
+
+def _summarise(site: Site, replay: Replay, closed: list[StoredWindow], took_s: float) -> None:
+    tally = replay.tally
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in (+tally.events).most_common())
+    print(f"Read {counted(tally.events.total(), 'event')} ({kinds}) in {took_s:.1f} s.")
+    if tally.rejects.total():
+        print(f"Rejected {tally.rejects.total():,}:", *reason_lines(tally.rejects), sep="\n")
+    summaries = [window.manifest for window in closed]
+    print(
+        f"Closed {counted(len(closed), 'window')} in {site.calendar.zone}{':' if closed else '.'}"
+    )
+    if earlier := summaries[:-_WINDOWS_LISTED]:
+        print(f"  {len(earlier):,} from {window_name(earlier[0]['window'], site.calendar)}, then")
+    for summary in summaries[-_WINDOWS_LISTED:]:
+        print(f"  {window_line(summary, site.calendar)}")
+    if still_open := sorted((tally.windows or set()) - {window.start for window in closed}):
+        print(f"Left open from {window_name(still_open[0], site.calendar)}.")
+    if unknown := [summary["unknown_aps"] for summary in summaries if summary["unknown_aps"]]:
+        names = dict.fromkeys(name for listed in unknown for name in listed.split(", "))
+        print(f"APs not in the inventory, used as they are named: {', '.join(list(names)[:50])}")
+    with closing(Journal(site.data.journal_file)) as journal:
+        if tally.events["scan"] and not journal.latest("survey"):
+            print("Scans have no positions: run `mobstream survey` first, then replay them again.")

@@ -1,0 +1,94 @@
+"""What is computed from each window's graph. To add an analysis, add it to `ANALYSES`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mobstream import embedding
+from mobstream.config import Settings
+from mobstream.events import SECOND_MS, Array
+from mobstream.presence.graph import Graph
+from mobstream.results.store import StoredWindow
+from mobstream.results.tables import table, text
+from mobstream.windows import Window
+
+State: TypeAlias = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A window as analyses see it. Arrays have a row for each of `ids`."""
+
+    window: Window
+    settings: Settings
+    ids: Array
+    labels: pa.Array
+    present: Array
+    """The window's nodes. The other devices are only remembered from earlier windows."""
+    graph: Graph
+    previous: StoredWindow | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    tables: dict[str, pa.Table]
+    state: State
+    """Handed to the same analysis at the next window."""
+    summary: dict[str, object] = field(default_factory=dict)
+    """Columns of the `windows` table."""
+
+
+def embed(scene: Scene, state: State) -> Outcome:
+    """Vectors aligned to the previous window's, and the scores of each node."""
+    before = embedding.Embedding(**state) if state else embedding.Embedding.empty()
+    adjacency = scene.graph.adjacency
+    change = embedding.contact_change(adjacency, *_previous_edges(scene))
+    update = embedding.update(scene.ids, adjacency, before, scene.window.start)
+    nodes = np.flatnonzero(scene.present)
+    placed = nodes[~np.isnan(update.vectors[nodes, 0])]
+    connected = scene.graph.degree > 0
+    tables = {
+        "nodes": table(
+            "nodes",
+            window=scene.window.start,
+            device=text(nodes, scene.labels),
+            mobility=update.mobility[nodes],
+            importance=update.importance[nodes],
+            importance_pct=update.importance_pct[nodes],
+            contact_change=change[nodes],
+            degree=scene.graph.degree[nodes],
+        ),
+        "embeddings": table(
+            "embeddings",
+            window=scene.window.start,
+            device=text(placed, scene.labels),
+            vector=update.vectors[placed],
+        ),
+    }
+    new_share = round(float(update.new[connected].mean()), 4) if connected.any() else None
+    return Outcome(tables, vars(update.embedding), {"new_share": new_share})
+
+
+def _previous_edges(scene: Scene) -> list[Array]:
+    """Ends as numbers in this window, or -1, and weights in milliseconds."""
+    count = scene.previous.manifest["edges"] if scene.previous else 0
+    columns = [np.empty(count, np.int32) for _ in range(3)]
+    filled = 0
+    names = numbers = None
+    for part in scene.previous.parts("edges") if scene.previous else ():
+        rows = slice(filled, filled := filled + len(part))
+        for column, end in zip(columns, (part["a"].chunk(0), part["b"].chunk(0)), strict=False):
+            if names is None or not names.equals(end.dictionary):
+                names = end.dictionary
+                numbers = pc.index_in(names, scene.labels).fill_null(-1).to_numpy()
+            column[rows] = np.take(numbers, end.indices.to_numpy())
+        columns[2][rows] = np.rint(part["seconds"].to_numpy() * SECOND_MS)
+    return columns
+
+
+ANALYSES: dict[str, Callable[[Scene, State], Outcome]] = {"embedding": embed}
+"""In the order in which they run."""

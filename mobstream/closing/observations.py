@@ -1,0 +1,99 @@
+"""A window's distinct events in their one order, with its devices and APs numbered and named."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from mobstream.events import SECOND_MS, Array, Events, count_events, ends, select
+from mobstream.inventory import AccessPoint, Inventory
+from mobstream.journal import Journal
+from mobstream.names import pseudonym
+from mobstream.presence.identity import Roll, distinct, in_order
+from mobstream.presence.stays import NOWHERE, no_carry
+from mobstream.windows import Window
+
+_SILENCES_A_WINDOW = 12
+
+
+@dataclass(frozen=True)
+class Observations:
+    window: Window
+    roll: Roll
+    """Devices in the order of their labels, so that tables come out sorted."""
+    labels: list[str]
+    events: Events
+    """With the fixes and scans from before the window that may still hold in it."""
+    devices: Events
+    """The number of each event's device."""
+    carry: Array
+    """One row for each device on the roll."""
+    radios: Array
+    ap_of_radio: Array
+    aps: list[AccessPoint]
+
+    def count(self) -> int:
+        """The events that start in the window."""
+        starting = {kind: rows["ts"] >= self.window.start for kind, rows in self.events.items()}
+        scans = count_events("scan", select(self.events["scan"], starting.pop("scan")))
+        return scans + sum(int(mask.sum()) for mask in starting.values())
+
+    def coverage(self) -> float:
+        """The share of the window outside silences of more than a twelfth of it."""
+        start, end = self.window
+        seconds = (end - start) // SECOND_MS
+        heard = np.zeros(seconds + 1, bool)
+        for rows in self.events.values():
+            heard[((rows["ts"] - start) // SECOND_MS).clip(0, seconds)] = True
+            if "duration_ms" in (rows.dtype.names or ()):
+                lasting = rows[np.flatnonzero(rows["duration_ms"])]
+                heard[((ends(lasting) - start) // SECOND_MS).clip(0, seconds)] = True
+        heard[[0, -1]] = True
+        silences = np.diff(np.flatnonzero(heard))
+        too_long = silences > max(seconds / _SILENCES_A_WINDOW, 1)
+        return round(1 - int(silences[too_long].sum()) / seconds, 4)
+
+    def digest(self, *context: bytes) -> str:
+        """Equal for equal events in an equal context."""
+        digest = hashlib.sha256()
+        for part in (*(rows.view("u1").data for rows in self.events.values()), *context):
+            digest.update(len(part).to_bytes(8))
+            digest.update(part)
+        return digest.hexdigest()
+
+
+def observe(
+    journal: Journal, window: Window, seq: int, hold_ms: int, inventory: Inventory, carried: Array
+) -> Observations:
+    events = journal.between(window.start - hold_ms, window.end, seq)
+    for kind in ("assoc", "contact"):
+        rows = events[kind]
+        events[kind] = select(rows, (rows["ts"] >= window.start) | (ends(rows) > window.start))
+    del rows
+    columns = [rows["device"] for rows in (*events.values(), carried)] + [events["contact"]["peer"]]
+    ids = distinct(np.concatenate([distinct(column) for column in columns]))
+    del columns
+    names = journal.names(ids.tolist())
+    labels = [names.get(device) or pseudonym(device) for device in ids.tolist()]
+    order = sorted(range(len(ids)), key=labels.__getitem__)
+    roll = Roll(ids[order])
+    devices = {}
+    for kind in events:
+        events[kind], devices[kind] = in_order(events[kind], roll)
+    carry = no_carry(roll.ids)
+    carry[roll.numbers(carried["device"])] = carried
+    radios = distinct(np.append(distinct(events["assoc"]["ap"]), carried["radio"]))
+    radios = radios[radios != NOWHERE]
+    ap_of_radio, aps = _access_points(radios, journal.names(radios.tolist()), inventory)
+    labels.sort()
+    return Observations(window, roll, labels, events, devices, carry, radios, ap_of_radio, aps)
+
+
+def _access_points(
+    radios: Array, names: dict[int, str], inventory: Inventory
+) -> tuple[Array, list[AccessPoint]]:
+    """The AP of each name. A name that the inventory lacks is an AP of its own."""
+    found = [inventory.find(names[radio]) or AccessPoint(names[radio]) for radio in radios.tolist()]
+    aps = sorted(set(found), key=lambda ap: ap.name)
+    numbers = {ap: number for number, ap in enumerate(aps)}
+    return np.array([numbers[ap] for ap in found], np.int64), aps

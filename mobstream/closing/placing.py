@@ -1,0 +1,105 @@
+"""From a window's observations to where each device was: stays, tracks and stated meetings."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mobstream.closing.conditions import Conditions
+from mobstream.closing.observations import Observations
+from mobstream.events import Array, ends, gather_scans, run_starts
+from mobstream.presence import timeline
+from mobstream.presence.graph import MEETING, Presence
+from mobstream.presence.stays import find_stays
+from mobstream.presence.timeline import Track
+
+
+@dataclass(frozen=True)
+class Placed:
+    presence: Presence
+    present: Array
+    """Which devices of the roll are nodes of this window."""
+    carry: Array
+
+
+def place(seen: Observations, conditions: Conditions) -> Placed:
+    settings, (start, end) = conditions.settings, seen.window
+    offsets = seen.devices["assoc"].searchsorted(np.arange(len(seen.roll) + 1, dtype=np.int32))
+    stays, carry = find_stays(
+        seen.events["assoc"],
+        offsets,
+        seen.carry,
+        seen.radios,
+        seen.ap_of_radio,
+        seen.window,
+        settings.timeout_ms,
+    )
+    gps = _outdoor_track(seen, settings.radius_m, settings.hold_ms)
+    meetings = _meetings(seen)
+    present = np.zeros(len(seen.roll), bool)
+    for devices in (
+        stays["device"],
+        gps.spans["device"],
+        seen.devices["gps"][seen.events["gps"]["ts"] >= start],
+        meetings["a"],
+        meetings["b"],
+    ):
+        present[devices] = True
+    scanned, ts = seen.devices["scan"], seen.events["scan"]["ts"]
+    # An address that is heard once and never associates is a passer-by or a random MAC.
+    trusted = present | (np.bincount(scanned[run_starts(scanned, ts)], minlength=len(present)) > 1)
+    indoor = _indoor_track(seen, conditions, trusted)
+    present[indoor.spans["device"]] = True
+    present[scanned[trusted[scanned] & (ts >= start)]] = True
+    lasting = meetings[meetings["end"] > meetings["start"]]
+    presence = Presence(seen.roll.ids, end - start, stays, gps, indoor, _anchors(seen), lasting)
+    return Placed(presence, present, carry)
+
+
+def _track(seen: Observations, devices: Array, ts: Array, usable: Array, hold_ms: int) -> Array:
+    start, end = seen.window
+    return timeline.held(devices, ts - start, usable, hold_ms, end - start)
+
+
+def _outdoor_track(seen: Observations, radius_m: float, hold_ms: int) -> Track:
+    used = timeline.sampled(seen.devices["gps"], seen.events["gps"]["ts"], hold_ms)
+    fixes = seen.events["gps"].take(used)
+    accurate = ~(fixes["accuracy_m"] > radius_m)
+    spans = _track(seen, seen.devices["gps"][used], fixes["ts"], accurate, hold_ms)
+    return Track(spans, timeline.outdoors(fixes))
+
+
+def _indoor_track(seen: Observations, conditions: Conditions, trusted: Array) -> Track:
+    readings, devices, hold_ms = (
+        seen.events["scan"],
+        seen.devices["scan"],
+        conditions.settings.hold_ms,
+    )
+    radio_map = conditions.radio_map() if len(readings) else None
+    if radio_map is None:
+        return Track(np.empty(0, timeline.SPAN), np.empty(0, timeline.POINT))
+    scan_of_reading = run_starts(devices, readings["ts"]).cumsum() - 1
+    used = np.zeros(scan_of_reading[-1] + 1, bool)
+    used[scan_of_reading[timeline.sampled(devices, readings["ts"], hold_ms)]] = True
+    kept = used[scan_of_reading] & trusted[devices]
+    readings = readings.compress(kept)
+    readings["device"] = devices[kept]
+    heads, scans = gather_scans(readings)
+    found = radio_map.locate(scans)
+    spans = _track(seen, heads["device"], heads["ts"], found.level >= 0, hold_ms)
+    return Track(spans, timeline.points(found.level, found.x, found.y))
+
+
+def _anchors(seen: Observations) -> Array:
+    """Each AP's point on the globe and on the plan."""
+    rows = [(ap.lat, ap.lon, ap.x, ap.y) for ap in seen.aps]
+    lat, lon, x, y = np.array(rows, float).reshape(-1, 4).T
+    return np.stack([timeline.on_globe(lat, lon), timeline.points(timeline.PLAN, x, y)])
+
+
+def _meetings(seen: Observations) -> Array:
+    rows, (start, end) = seen.events["contact"], seen.window
+    meetings = np.empty(len(rows), MEETING)
+    meetings["a"], meetings["b"] = seen.devices["contact"], seen.roll.numbers(rows["peer"])
+    meetings["start"] = rows["ts"].clip(start, end) - start
+    meetings["end"] = ends(rows).clip(start, end) - start
+    return meetings

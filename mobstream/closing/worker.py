@@ -1,0 +1,53 @@
+"""The process that closes windows, so that seconds of computing never stall the intake.
+
+It reads one JSON job a line, and answers each with a line: null, or why it failed.
+"""
+
+import json
+import logging
+import os
+import queue
+import sqlite3
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+
+def _listen(jobs: "queue.SimpleQueue[dict[str, Any]]") -> None:
+    for line in sys.stdin:
+        jobs.put(json.loads(line))
+    # The service is gone, and its successor must not find this process still writing.
+    os._exit(0)
+
+
+def main(data_path: Path) -> None:
+    jobs: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
+    logging.basicConfig(format="mobstream: %(message)s")
+
+    from mobstream.closing.window import close_window
+    from mobstream.datadir import DataDir
+    from mobstream.journal import Journal
+    from mobstream.results.positions import Positions
+    from mobstream.results.progress import Progress
+    from mobstream.results.store import Store
+    from mobstream.windows import Window
+
+    data = DataDir(data_path)
+    journal, store = Journal(data.journal_file), Store(data.windows)
+    positions = Positions(data.positions, Progress(data.progress_file), journal)
+    store.sweep()
+    while True:
+        job, failure = jobs.get(), None
+        try:
+            if "seq" in job:
+                close_window(journal, store, Window(job["start"], job["end"]), job["seq"])
+            positions.fold(before=job["end"])
+        except (OSError, sqlite3.Error, MemoryError) as error:
+            failure = str(error) or "out of memory"
+        print(json.dumps(failure), flush=True)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

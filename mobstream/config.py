@@ -1,0 +1,225 @@
+"""Typed settings, and the places that they come from.
+
+A later source wins: defaults, what the data directory remembers, the TOML file, `MOBSTREAM_*`
+variables, `--set`.
+"""
+
+import difflib
+import math
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+from zoneinfo import available_timezones
+
+from mobstream.errors import UserError
+
+_UNITS_MS = {"ms": 1, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|min|[smhd])\s*")
+_DAY_MS = _UNITS_MS["d"]
+_LONGEST_MS = 14 * _DAY_MS
+_ANALYSES = ("groups", "signals", "routing", "alerts")
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def duration_ms(value: object) -> int:
+    """Read a duration.
+
+    >>> duration_ms("1h30m"), duration_ms("0.5s")
+    (5400000, 500)
+    """
+    text = str(value).strip().lower()
+    if text != "0" and (not text or _DURATION_PART.sub("", text)):
+        raise ValueError("a duration with its unit, such as 90s, 15m, 2h or 1d")
+    total = sum(float(count) * _UNITS_MS[unit] for count, unit in _DURATION_PART.findall(text))
+    if total > _LONGEST_MS:
+        raise ValueError("at most 14d")
+    return round(total)
+
+
+def _span_ms(value: object) -> int:
+    if (length := duration_ms(value)) < 1000:
+        raise ValueError("at least 1s")
+    return length
+
+
+def _window_length_ms(value: object) -> int:
+    length = _span_ms(value)
+    if length % 1000 or (_DAY_MS % length and length % _DAY_MS):
+        raise ValueError("a number of seconds that divides a day, or a whole number of days")
+    return length
+
+
+def _number(value: object) -> float:
+    try:
+        return float(str(value))
+    except ValueError:
+        return math.nan
+
+
+def _metres(value: object) -> float:
+    if not 0 < _number(value) <= 100_000:
+        raise ValueError("a number of metres above 0 and up to 100000")
+    return _number(value)
+
+
+def _count(value: object) -> int:
+    if not (1 <= _number(value) < 2**31 and _number(value).is_integer()):
+        raise ValueError("a whole number from 1")
+    return int(_number(value))
+
+
+def _flag(value: object) -> bool:
+    if (flag := _FLAGS.get(str(value).lower())) is None:
+        raise ValueError("true or false")
+    return flag
+
+
+def _one_of(*choices: str) -> Callable[[object], str]:
+    def choose(value: object) -> str:
+        if str(value).lower() not in choices:
+            raise ValueError(" or ".join(choices))
+        return str(value).lower()
+
+    return choose
+
+
+def _site(value: object) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", str(value)):
+        raise ValueError("up to 64 letters, digits, dots, dashes or underscores")
+    return str(value)
+
+
+def _zone(value: object) -> str:
+    zones = {name.lower(): name for name in available_timezones()}
+    if (zone := zones.get(str(value).lower())) is None:
+        raise ValueError("an IANA time zone such as Europe/Berlin")
+    return zone
+
+
+def _path(value: object) -> str | None:
+    return str(Path(str(value)).expanduser().absolute()) if value else None
+
+
+def _analyses(value: object) -> tuple[str, ...]:
+    names = tuple(re.findall(r"[\w-]+", str(value)))
+    if not set(names) <= set(_ANALYSES):
+        raise ValueError(f"a list drawn from {', '.join(_ANALYSES)}")
+    return names
+
+
+def _port(value: object) -> int:
+    if not (str(value).isdecimal() and int(str(value)) < 2**16):
+        raise ValueError("a port number")
+    return int(str(value))
+
+
+def _setting(key: str, default: object, parse: Callable[[object], object]) -> Any:
+    value = None if default is None else parse(default)
+    return field(default=value, metadata={"key": key, "parse": parse}, repr="password" not in key)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Every setting. docs/settings.md says what each one does."""
+
+    site: str = _setting("site", "campus", _site)
+    timezone: str | None = _setting("timezone", None, _zone)
+    """Unset, windows follow UTC and a time without an offset is refused."""
+    window_ms: int = _setting("window.length", "24h", _window_length_ms)
+    grace_ms: int = _setting("window.grace", "15m", duration_ms)
+    inventory: str | None = _setting("inventory", None, _path)
+    timeout_ms: int = _setting("stays.timeout", "2h", _span_ms)
+    radius_m: float = _setting("contacts.radius_m", 100, _metres)
+    indoor_radius_m: float = _setting("contacts.indoor_radius_m", 10, _metres)
+    hold_ms: int = _setting("contacts.hold", "30m", _span_ms)
+    min_duration_ms: int = _setting("contacts.min_duration", "60s", duration_ms)
+    max_neighbours: int = _setting("contacts.max_neighbours", 500, _count)
+    method: str = _setting("embedding.method", "affinity", _one_of("affinity"))
+    estimator: str = _setting("positioning.estimator", "auto", _one_of("auto", "knn"))
+    k: int | None = _setting("positioning.k", None, _count)
+    weighted: bool = _setting("positioning.weighted", True, _flag)
+    analyses: tuple[str, ...] = _setting("analyses", _ANALYSES, _analyses)
+    pseudonymise: bool = _setting("privacy.pseudonymise", True, _flag)
+    key_file: str | None = _setting("privacy.key_file", None, _path)
+    http_host: str = _setting("http.host", "127.0.0.1", str)
+    http_port: int = _setting("http.port", 8750, _port)
+    broker: str | None = _setting("mqtt.broker", None, str)
+    protocol: str = _setting("mqtt.protocol", "auto", _one_of("auto", "5", "3.1.1"))
+    username: str | None = _setting("mqtt.username", None, str)
+    password: str | None = _setting("mqtt.password", None, str)
+    ca_file: str | None = _setting("mqtt.ca_file", None, _path)
+
+    @property
+    def zone(self) -> str:
+        return self.timezone or "UTC"
+
+    def for_journal(self) -> dict[str, Any]:
+        """The settings that results depend on: no paths, addresses or secrets."""
+        outside = ("mqtt.", "http.", "privacy.key_file", "inventory")
+        return {
+            name: value for name, value in vars(self).items() if not KEYS[name].startswith(outside)
+        }
+
+
+_FIELDS = {entry.metadata["key"]: entry for entry in fields(Settings)}
+KEYS: dict[str, str] = {entry.name: key for key, entry in _FIELDS.items()}
+"""The user's key for each field of `Settings`."""
+
+
+def variable(key: str) -> str:
+    """The environment variable of a setting.
+
+    >>> variable("window.length")
+    'MOBSTREAM_WINDOW_LENGTH'
+    """
+    return "MOBSTREAM_" + key.upper().replace(".", "_")
+
+
+def given_settings(
+    file: Path | None, assignments: Sequence[str], environment: Mapping[str, str]
+) -> dict[str, Any]:
+    """What the user has set, checked, by field name."""
+    values = dict(_from_file(file)) if file else {}
+    values |= {key: environment[variable(key)] for key in _FIELDS if environment.get(variable(key))}
+    for assignment in assignments:
+        key, equals, value = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise UserError(f"--set takes key=value, not {assignment!r}")
+        quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+        values[key] = value[1:-1] if quoted else value
+    return dict(_checked(key, value) for key, value in values.items())
+
+
+def _checked(key: str, value: object) -> tuple[str, object]:
+    if key not in _FIELDS:
+        near = difflib.get_close_matches(key, _FIELDS, n=1) or [
+            known for known in _FIELDS if known.endswith(f".{key}")
+        ]
+        raise UserError(f"unknown setting {key!r}" + (f"; did you mean {near[0]}?" if near else ""))
+    try:
+        return _FIELDS[key].name, _FIELDS[key].metadata["parse"](value)
+    except ValueError as expected:
+        raise UserError(f"{key} must be {expected}, not {value!r}") from None
+
+
+def _from_file(file: Path) -> Iterator[tuple[str, object]]:
+    try:
+        document = tomllib.loads(file.read_text("utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"cannot read {file}: {error.strerror}") from None
+    except ValueError as error:
+        raise UserError(f"{file} is not valid TOML: {error}") from None
+    for key, value in _flatten(document):
+        is_path = key in _FIELDS and _FIELDS[key].metadata["parse"] is _path
+        yield key, file.parent / Path(str(value)).expanduser() if is_path and value else value
+
+
+def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

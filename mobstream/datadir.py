@@ -1,0 +1,141 @@
+"""A site's data directory: its layout, format version, remembered settings, key and lock."""
+
+import fcntl
+import json
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+from mobstream.config import KEYS, Settings
+from mobstream.errors import UserError
+from mobstream.files import replacing
+from mobstream.journal import Journal
+
+FORMAT = 1
+_FIXED_BY_EVENTS = ("timezone", "window_ms", "method", "pseudonymise")
+_REMEMBERED = (*_FIXED_BY_EVENTS, "site", "key_file")
+_MIN_KEY_BYTES = 16
+
+
+class InUse(UserError):
+    """Another process owns the directory."""
+
+
+class DataDir:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.stamp_file = self.path / "mobstream.json"
+        self.journal_file = self.path / "journal.db"
+        self.progress_file = self.path / "progress.db"
+        self.windows = self.path / "windows"
+        self.positions = self.path / "positions"
+        self.recovery = self.path / "recovery"
+
+    @classmethod
+    def open(cls, path: Path) -> "DataDir":
+        """An existing data directory of a format that this release knows."""
+        data = cls(path)
+        if not data.stamp_file.is_file():
+            raise UserError(f"{path} holds no mobstream data; name the directory with --data")
+        if (found := data._stamp().get("format")) != FORMAT:
+            raise UserError(
+                f"{path} has data format {found}, and this release reads format {FORMAT};"
+                " upgrade mobstream"
+            )
+        return data
+
+    @classmethod
+    def create(cls, path: Path) -> "DataDir":
+        """As `open`, making the directory first if need be."""
+        data = cls(path)
+        if path.exists() and not path.is_dir():
+            raise UserError(f"{path} is a file; --data takes a directory")
+        if not data.stamp_file.exists():
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for folder in (data.windows, data.positions):
+                folder.mkdir(mode=0o700, exist_ok=True)
+            data.journal_file.touch(mode=0o600)
+            data.progress_file.touch(mode=0o600)
+            data._write({"format": FORMAT, "instance": secrets.token_hex(4), "settings": {}})
+        return cls.open(path)
+
+    @property
+    def instance(self) -> str:
+        """Tells this directory's MQTT session and message ids from those of any other."""
+        return str(self._stamp()["instance"])
+
+    @contextmanager
+    def owned(self) -> Iterator[None]:
+        """Be the one process that takes in events and closes windows here."""
+        with (self.path / "lock").open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InUse(f"another mobstream is running on {self.path}") from None
+            yield
+
+    def settings(self, given: Mapping[str, Any]) -> Settings:
+        """The given settings over the remembered ones, unless that would change what data means."""
+        remembered = self._stamp()["settings"]
+        before, after = Settings(**remembered), Settings(**(remembered | dict(given)))
+        for name in _FIXED_BY_EVENTS:
+            old, new = (getattr(s, "zone" if name == "timezone" else name) for s in (before, after))
+            if old != new and self._has_events():
+                shown = f"{old / 3_600_000:g}h" if name == "window_ms" else json.dumps(old)
+                raise UserError(
+                    f"{self.path} holds events stored with {KEYS[name]} = {shown};"
+                    " keep that, or use another --data directory"
+                )
+        return after
+
+    def remember(self, settings: Settings) -> bytes:
+        """Store what later commands need. Returns the pseudonym key, empty if they are off."""
+        stamp = self._stamp()
+        key = b""
+        if settings.pseudonymise:
+            in_use = stamp.get("key_fingerprint") if self._has_events() else None
+            key = self._key(settings, in_use)
+            stamp["key_fingerprint"] = _fingerprint(key)
+        self._write(stamp | {"settings": {name: getattr(settings, name) for name in _REMEMBERED}})
+        return key
+
+    def _key(self, settings: Settings, fingerprint: str | None) -> bytes:
+        file = Path(settings.key_file or self.path / "pseudonym.key")
+        if not file.exists():
+            if fingerprint:
+                raise UserError(
+                    f"the pseudonym key {file} is missing, and a new one would rename every"
+                    " device; restore it, or name it with privacy.key_file"
+                )
+            with replacing(file) as draft:
+                os.close(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600))
+                draft.write_text(secrets.token_hex(32) + "\n")
+        secret = file.read_bytes().strip()
+        if len(secret) < _MIN_KEY_BYTES:
+            raise UserError(f"the pseudonym key {file} is shorter than {_MIN_KEY_BYTES} bytes")
+        key = blake2b(secret, digest_size=32).digest()
+        if fingerprint and _fingerprint(key) != fingerprint:
+            raise UserError(f"{file} is not the pseudonym key that {self.path} was written with")
+        return key
+
+    def _has_events(self) -> bool:
+        with closing(Journal(self.journal_file)) as journal:
+            return journal.last_end() is not None
+
+    def _stamp(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.stamp_file.read_bytes()))
+        except (ValueError, TypeError):
+            raise UserError(f"{self.stamp_file} is damaged; restore it from a backup") from None
+
+    def _write(self, stamp: dict[str, Any]) -> None:
+        with replacing(self.stamp_file) as draft:
+            draft.write_text(json.dumps(stamp, indent=2) + "\n")
+
+
+def _fingerprint(key: bytes) -> str:
+    return blake2b(key, digest_size=8, person=b"fingerprint").hexdigest()

@@ -1,0 +1,46 @@
+"""The keyed steps. They may run on any worker, so they never open a site's files."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from bytewax.operators import StatefulBatchLogic
+
+from mobstream.journal import Record
+from mobstream.presence.watermark import Close, Late, Watermark
+from mobstream.results.progress import Located
+from mobstream.service.locator import Locator
+
+END = Record(seq=0, kind="end", arrived=0, clock=None, body=b"")
+"""Follows the last record of a run. It is never stored."""
+
+
+class Drained(NamedTuple):
+    """Every close that this run will ask for has been asked for."""
+
+
+class Windowing(StatefulBatchLogic[Record, Close | Late | Drained, dict[str, Any]]):
+    def __init__(self, snapshot: dict[str, Any] | None) -> None:
+        self._watermark = Watermark(**snapshot or {})
+
+    def on_batch(self, values: list[Record]) -> tuple[Iterable[Close | Late | Drained], bool]:
+        found: list[Close | Late | Drained] = []
+        for record in values:
+            found += [Drained()] if record.kind == END.kind else self._watermark.apply(record)
+        return found, self.RETAIN
+
+    def snapshot(self) -> dict[str, Any]:
+        return asdict(self._watermark)
+
+
+class Locating(StatefulBatchLogic[Record, Located, None]):
+    """Snapshots nothing: the source repeats the settings and survey in force when it resumes."""
+
+    def __init__(self, _snapshot: None) -> None:
+        self._locator = Locator()
+
+    def on_batch(self, values: list[Record]) -> tuple[Iterable[Located], bool]:
+        return [found for record in values if (found := self._locator.apply(record))], self.RETAIN
+
+    def snapshot(self) -> None:
+        return None

@@ -1,0 +1,1 @@
+"""The demo: an embedded broker, a simulated campus that publishes to it, and a subscriber."""

@@ -1,0 +1,122 @@
+"""Checked columns from a batch of records, with no Python code run per record on clean input."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mobstream.events import Array
+from mobstream.tabular import parse_number
+
+_MAX_REMEMBERED = 500_000
+_NOT_TEXT = object()
+
+
+class Codes(dict[object, int]):
+    """Remembers what `convert` makes of each value: a code from 0, or a reason for refusing it.
+
+    Reason `i` has the code `-1 - i`.
+    """
+
+    def __init__(self, convert: Callable[[object], int]) -> None:
+        self._convert = convert
+        self.reasons: list[str] = []
+
+    def __missing__(self, value: object) -> int:
+        if type(value) is int:
+            # Only text is remembered, because 1 and true are one key to a dict.
+            return self[str(value)]
+        try:
+            code = self._convert(value)
+        except ValueError as error:
+            if str(error) not in self.reasons:
+                self.reasons.append(str(error))
+            code = -1 - self.reasons.index(str(error))
+        if value is None or (type(value) is str and len(value) <= 64):
+            if len(self) >= _MAX_REMEMBERED:
+                self.clear()
+            self[value] = code
+        return code
+
+    def of(self, values: Sequence[object]) -> Array:
+        try:
+            return np.fromiter(map(self.__getitem__, values), np.int64, len(values))
+        except TypeError:
+            return self.of([_NOT_TEXT if isinstance(v, list | dict) else v for v in values])
+
+
+def numbers(values: Sequence[Any]) -> tuple[Array, dict[int, str]]:
+    """Floats, NaN for a blank or a fault, and what is wrong at each faulty position.
+
+    >>> numbers([1, "2.5", None, "x"])
+    (array([1. , 2.5, nan, nan]), {3: 'is not a number'})
+    """
+    if set(map(type, values)) <= {int, float, str, type(None)}:
+        try:
+            floats = np.array(
+                [None if v == "" else v for v in values] if "" in values else values, float
+            )
+        except (ValueError, OverflowError):
+            pass
+        else:
+            if not np.isinf(floats).any():
+                return floats, {}
+    floats, faults = np.full(len(values), np.nan), {}
+    for index, value in enumerate(values):
+        try:
+            floats[index] = parse_number(value)
+        except ValueError as error:
+            faults[index] = str(error)
+    return floats, faults
+
+
+class Columns:
+    """Records that are read a column at a time. Each is rejected for its first fault only."""
+
+    def __init__(
+        self, records: list[dict[str, Any]], keys: set[str], rejects: Counter[str]
+    ) -> None:
+        self.records, self.keys, self.rejects = records, keys, rejects
+        self.ok = np.ones(len(records), bool)
+
+    def subset(self, mask: Array) -> "Columns":
+        records = self.records if mask.all() else list(itertools.compress(self.records, mask.data))
+        return Columns(records, self.keys, self.rejects)
+
+    def values(self, key: str) -> list[Any]:
+        if key not in self.keys:
+            return [None] * len(self.records)
+        return list(map(dict.get, self.records, itertools.repeat(key)))
+
+    def reject(self, mask: Array, reason: str) -> None:
+        if count := int(np.count_nonzero(mask & self.ok)):
+            self.rejects[reason] += count
+            self.ok &= ~mask
+
+    def reject_faults(self, key: str, faults: dict[int, str]) -> None:
+        self.rejects.update(f"{key} {fault}" for index, fault in faults.items() if self.ok[index])
+        self.ok[list(faults)] = False
+
+    def codes(self, key: str, codes: Codes) -> Array:
+        column = codes.of(self.values(key))
+        if len(column) and column.min() < 0:
+            for index, reason in enumerate(codes.reasons):
+                self.reject(column == -1 - index, f"{key} {reason}")
+        return column
+
+    def numbers(self, key: str) -> Array:
+        """NaN where the column is blank. A record with anything but a number is rejected."""
+        if key not in self.keys:
+            return np.full(len(self.records), np.nan)
+        column, faults = numbers(self.values(key))
+        self.reject_faults(key, faults)
+        return column
+
+    def rows(self, dtype: np.dtype[Any], **columns: Array) -> Array:
+        """The records that have passed, as a record array."""
+        rows = np.empty(np.count_nonzero(self.ok), dtype)
+        for name, column in columns.items():
+            rows[name] = column if len(rows) == len(column) else column[self.ok]
+        return rows

@@ -1,0 +1,114 @@
+"""Reading `ts`: epoch seconds or milliseconds, ISO 8601, and dates as spreadsheets rewrite them."""
+
+import math
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from typing import Any
+
+import numpy as np
+from dateutil import parser
+
+from mobstream.events import Array
+from mobstream.tabular import parse_number
+
+_SECONDS_BELOW = 1e11  # The year 5138 in seconds, and 1973 in milliseconds.
+_ROUNDED = re.compile(r"\d[.,]\d{1,8}e\+?\d+", re.IGNORECASE)
+_YEAR_LAST = re.compile(r"\b(\d\d?)([-/.])(\d\d?)\2\d{2,4}\b")
+_DEFAULTS = (datetime(1904, 1, 1), datetime(1908, 3, 3))  # noqa: DTZ001
+_UNREADABLE = "is not epoch seconds, milliseconds or ISO 8601"
+
+
+def epoch_ms(values: Sequence[Any], zone: tzinfo | None) -> tuple[Array, dict[int, str]]:
+    """Whole milliseconds as floats, and what is wrong at each position that has none.
+
+    >>> epoch_ms([1791190800, "2026-10-05T11:00:00+02:00", None], None)
+    (array([1.7911908e+12, 1.7911908e+12,           nan]), {2: 'is missing'})
+    """
+    faults: dict[int, str] = {}
+    times = _plain_numbers(values)
+    if times is None:
+        times = np.full(len(values), np.nan)
+        last: tuple[object, float] = (faults, math.nan)
+        for index, value in enumerate(values):
+            try:
+                if value != last[0]:
+                    last = value, _read(value, zone)
+                times[index] = last[1]
+            except ValueError as error:
+                faults[index] = str(error)
+    return np.rint(np.where(times < _SECONDS_BELOW, times * 1000, times)), faults
+
+
+def _plain_numbers(values: Sequence[Any]) -> Array | None:
+    types = set(map(type, values))
+    if types <= {int, float} or (types == {str} and "e" not in "".join(values).lower()):
+        try:
+            times = np.array(values, float)
+        except (ValueError, OverflowError):
+            return None
+        return times if np.isfinite(times).all() else None
+    return None
+
+
+def _read(value: object, zone: tzinfo | None) -> float:
+    """Epoch seconds or milliseconds."""
+    if isinstance(value, str) and (":" in value or value.count("-") > 1 or "T" in value):
+        return _moment(value.strip(), zone)
+    if isinstance(value, str) and _ROUNDED.fullmatch(value.strip()):
+        raise ValueError("was rounded by a spreadsheet; save the column as whole numbers")
+    try:
+        number = parse_number(value)
+    except ValueError:
+        if isinstance(value, str):
+            return _moment(value.strip(), zone)
+        raise ValueError(_UNREADABLE) from None
+    if math.isnan(number):
+        raise ValueError("is missing")
+    return number
+
+
+def _moment(text: str, zone: tzinfo | None) -> float:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        moment = _other_spelling(text)
+    if moment.tzinfo is None:
+        if zone is None:
+            raise ValueError("has no UTC offset, and the timezone setting is not set")
+        moment = moment.replace(tzinfo=zone)
+        if moment.utcoffset() != moment.replace(fold=1).utcoffset():
+            raise ValueError("has no UTC offset, in an hour that daylight saving repeats or skips")
+    # Years from 5138 would be taken for milliseconds.
+    return min(moment.timestamp(), _SECONDS_BELOW - 1)
+
+
+def _other_spelling(text: str) -> datetime:
+    date = _YEAR_LAST.search(text)
+    day_first = date is not None and date[2] == "."
+    if date and not day_first:
+        first, second = int(date[1]), int(date[3])
+        if first != second and max(first, second) <= 12:
+            raise ValueError("may be day/month or month/day; write it as 2026-10-05")
+    if len(text) > 64:
+        raise ValueError(_UNREADABLE)
+    # dateutil reads "GMT+2" as POSIX does, two hours behind UTC; people mean two hours ahead.
+    text = re.sub(r"(?:GMT|UTC)(?=[+-])", "", text)
+    try:
+        one, other = (
+            parser.parse(text, default=default, dayfirst=day_first, tzinfos=_offset)
+            for default in _DEFAULTS
+        )
+    except (ValueError, ArithmeticError):
+        raise ValueError(_UNREADABLE) from None
+    if one != other:
+        raise ValueError("has no full date")
+    return one
+
+
+def _offset(name: str | None, offset_s: int | None) -> tzinfo | None:
+    if offset_s is not None:
+        return timezone(timedelta(seconds=offset_s)) if offset_s else UTC
+    if name:
+        raise ValueError("an abbreviation such as CST names several zones")
+    return None

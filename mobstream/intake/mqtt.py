@@ -1,0 +1,190 @@
+"""MQTT as a source. A message is acknowledged only after its events are on disk."""
+
+import logging
+import sqlite3
+import ssl
+import threading
+import time
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import paho.mqtt.client as mqtt
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+
+from mobstream.broker import KEEPALIVE_S, MAX_RETRY_S, Broker
+from mobstream.config import Settings
+from mobstream.errors import UserError
+from mobstream.intake.feeds.native import Decoder
+from mobstream.intake.messages import decode_messages
+from mobstream.intake.pseudonyms import Ids
+from mobstream.intake.ticks import Ticks
+from mobstream.journal import Commit, Journal, now_ms
+from mobstream.windows import Calendar
+
+log = logging.getLogger(__name__)
+
+_SESSION_EXPIRY_S = 30 * 86400
+_RECEIVE_MAXIMUM = 65535
+_IDLE_WAIT_S = 0.25
+# A commit waits briefly for company, unless enough is waiting that the broker may be holding back.
+_LINGER_S, _ENOUGH_MESSAGES = 0.01, 10
+_MAX_GROUP_S, _MAX_GROUP_BYTES = 0.05, 4 << 20
+_NOTICE_S = 60
+
+
+class MqttIntake:
+    endless = True
+
+    def __init__(self, broker: Broker, settings: Settings, instance: str) -> None:
+        self._broker, self._settings = broker, settings
+        self._client_id = f"mobstream-{instance}"
+        self._topic = f"mobstream/{settings.site}"
+        self._zone = ZoneInfo(settings.timezone) if settings.timezone else None
+        self._group: list[mqtt.MQTTMessage] = []
+        self._group_bytes, self._group_since = 0, 0.0
+        self._answer: ReasonCode | None = None
+        self._said_at: dict[str, float] = {}
+        self.subscribed = threading.Event()
+        self.messages = 0
+        """How many have been committed."""
+
+    def run(self, journal: Journal, ids: Ids, stop: threading.Event) -> None:
+        self._journal, self._ids, self._stop = journal, ids, stop
+        calendar = Calendar(self._settings.zone, self._settings.window_ms)
+        self._ticks = Ticks(calendar, self._settings.grace_ms, journal.clock())
+        automatic = self._broker.protocol == "auto"
+        v5, retry_s = self._broker.protocol != "3.1.1", 0.1
+        while not stop.is_set():
+            self._answer = None
+            try:
+                self._session(v5)
+            except ssl.SSLCertVerificationError as error:
+                raise UserError(f"{self._broker} is not trusted: {error.verify_message}") from None
+            except OSError as error:
+                self._say(f"cannot reach {self._broker} ({error.strerror or error}); retrying")
+            else:
+                if self.subscribed.is_set():
+                    self.subscribed.clear()
+                    retry_s = 0.1
+                    if not stop.is_set():
+                        log.warning("lost the connection to %s; reconnecting", self._broker)
+                elif self._answer and (refusal := self._broker.refusal(self._answer)):
+                    raise refusal
+                elif not stop.is_set():
+                    if not (automatic and v5):
+                        why = self._answer or "it closed the connection"
+                        self._say(f"{self._broker} did not accept us ({why}); retrying")
+                    # A broker that speaks only 3.1.1 may hang up without saying so.
+                    v5 = not v5 if automatic else v5
+            stop.wait(retry_s)
+            retry_s = min(retry_s * 2, MAX_RETRY_S)
+
+    def _session(self, v5: bool) -> None:
+        """One connection, with a client of its own so that no ack outlives it."""
+        client = self._broker.client(self._client_id, v5=v5, persistent=True)
+        client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
+        client.on_message = self._on_message
+        client.will_set(f"{self._topic}/status", "offline", qos=1, retain=True)
+        session: dict[str, Any] = {}
+        if v5:
+            properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+            properties.SessionExpiryInterval = _SESSION_EXPIRY_S
+            properties.ReceiveMaximum = _RECEIVE_MAXIMUM
+            session = {"clean_start": False, "properties": properties}
+        client.connect(self._broker.host, self._broker.port, KEEPALIVE_S, **session)
+        try:
+            while not self._stop.is_set() and self._step(client):
+                pass
+        finally:
+            self._commit_group(client)
+        if client.is_connected():
+            self._sign_off(client)
+
+    def _step(self, client: mqtt.Client) -> bool:
+        waiting, began = len(self._group), time.monotonic()
+        timeout_s = 0 if waiting >= _ENOUGH_MESSAGES else _LINGER_S / 2 if waiting else _IDLE_WAIT_S
+        if client.loop(timeout_s) != mqtt.MQTT_ERR_SUCCESS:
+            return False
+        now = time.monotonic()
+        if self._group:
+            age_s = now - self._group_since
+            lull = len(self._group) == waiting and (
+                waiting >= _ENOUGH_MESSAGES or age_s > _LINGER_S
+            )
+            if lull or age_s > _MAX_GROUP_S or self._group_bytes > _MAX_GROUP_BYTES:
+                self._commit_group(client)
+        elif self.subscribed.is_set():
+            # A stopped process has not been idle: messages may have been waiting all the while.
+            idle_ms = min(now - began, 2 * _IDLE_WAIT_S) * 1000
+            if (clock := self._ticks.idled(idle_ms, now_ms())) is not None:
+                self._commit(Commit(clock=clock))
+        return True
+
+    def _commit_group(self, client: mqtt.Client) -> None:
+        group, self._group, self._group_bytes = self._group, [], 0
+        if not group:
+            return
+        live = [message.payload for message in group if not message.retain]
+        retained = [message.payload for message in group if message.retain]
+        decoder = Decoder(self._ids, self._zone, now_ms())
+        commit = decode_messages(live, retained, decoder, self._settings.hold_ms)
+        commit.names = self._ids.take_names()
+        if self._commit(commit) and client.is_connected():
+            for message in group:
+                client.ack(message.mid, message.qos)
+        self._ticks.heard(commit.clock)
+        self.messages += len(group)
+        for reason in +commit.rejects:
+            self._say(f"rejected: {reason}; `mobstream export rejects` has the counts")
+
+    def _commit(self, commit: Commit) -> bool:
+        """Keeps trying, and so stops reading and acknowledging, while the disk is full."""
+        while True:
+            try:
+                self._journal.commit(commit)
+            except sqlite3.OperationalError as error:
+                self._say(f"cannot write the journal ({error}); events wait at the broker")
+                if self._stop.wait(1):
+                    return False
+            else:
+                return True
+
+    def _sign_off(self, client: mqtt.Client) -> None:
+        farewell = client.publish(f"{self._topic}/status", "offline", qos=1, retain=True)
+        deadline = time.monotonic() + 2
+        while farewell.rc == mqtt.MQTT_ERR_SUCCESS and not farewell.is_published():
+            if time.monotonic() > deadline or client.loop(0.05) != mqtt.MQTT_ERR_SUCCESS:
+                return  # The last will says it instead.
+        self._commit_group(client)
+        client.disconnect()
+
+    def _on_connect(
+        self, client: mqtt.Client, _: Any, __: Any, reason: ReasonCode, ___: Any
+    ) -> None:
+        self._answer = reason
+        if not reason.is_failure:
+            client.subscribe(f"{self._topic}/in/#", qos=1)
+
+    def _on_subscribe(
+        self, client: mqtt.Client, _: Any, __: int, reasons: list[ReasonCode], ___: Any
+    ) -> None:
+        if reasons[0].is_failure:
+            raise UserError(f"{self._broker} refused the subscription to {self._topic}/in/#")
+        client.publish(f"{self._topic}/status", "online", qos=1, retain=True)
+        self.subscribed.set()
+        self._said_at.clear()
+        log.info("listening on %s/in/# at %s", self._topic, self._broker)
+
+    def _on_message(self, _client: mqtt.Client, _: Any, message: mqtt.MQTTMessage) -> None:
+        if not self._group:
+            self._group_since = time.monotonic()
+        self._group.append(message)
+        self._group_bytes += len(message.payload)
+
+    def _say(self, warning: str) -> None:
+        """Repeat a warning once a minute at most."""
+        if time.monotonic() >= self._said_at.get(warning, -_NOTICE_S) + _NOTICE_S:
+            self._said_at[warning] = time.monotonic()
+            log.warning("%s", warning)

@@ -1,0 +1,138 @@
+"""Files as a source: all sorted together by time, then journalled as if they were live."""
+
+import json
+import sys
+import tempfile
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from io import BufferedReader
+from pathlib import Path
+from typing import cast
+from zoneinfo import ZoneInfo
+
+from mobstream.config import Settings
+from mobstream.errors import UserError
+from mobstream.events import KINDS, count_events
+from mobstream.files import GZIP_ERRORS, inflate
+from mobstream.intake.feeds.native import Decoder, NotEvents, read_records
+from mobstream.intake.pseudonyms import Ids
+from mobstream.intake.sorter import Sorter
+from mobstream.journal import FOR_EVER, Commit, Journal, now_ms
+from mobstream.windows import Calendar
+
+STDIN = Path("-")
+
+
+@dataclass
+class Tally:
+    """How a replay is going. Other threads read it."""
+
+    bytes_read: int = 0
+    events: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(KINDS, 0)))
+    rejects: Counter[str] = field(default_factory=Counter)
+    faults: list[str] = field(default_factory=list)
+    """Files that could not be read to the end."""
+    windows: set[int] | None = None
+    """The starts of the windows that will close, known once everything is journalled."""
+
+
+@dataclass
+class Replay:
+    paths: list[Path]
+    settings: Settings
+    scratch: Path
+    leave_open: bool = False
+    tally: Tally = field(default_factory=Tally)
+    endless = False
+
+    def run(self, journal: Journal, ids: Ids, stop: threading.Event) -> None:
+        with tempfile.TemporaryFile(dir=self.scratch) as spill:
+            sorter = Sorter(spill)
+            for path in self.paths:
+                self._read(path, ids, sorter, stop)
+            if not stop.is_set():
+                journal.commit(Commit(names=ids.take_names(), rejects=self.tally.rejects))
+                self._journal(sorter, journal, stop)
+
+    def _read(self, path: Path, ids: Ids, sorter: Sorter, stop: threading.Event) -> None:
+        tally, before = self.tally, self.tally.bytes_read
+        zone = ZoneInfo(self.settings.timezone) if self.settings.timezone else None
+        found = tally.events.total() + tally.rejects.total()
+        try:
+            with _opened(path) as raw:
+                for records in read_records(inflate(raw), tally.rejects):
+                    if stop.is_set():
+                        return
+                    events = Decoder(ids, zone, now_ms()).decode(records, tally.rejects)
+                    sorter.add(events)
+                    tally.events.update({k: count_events(k, rows) for k, rows in events.items()})
+                    tally.bytes_read = before + (raw.tell() if raw.seekable() else 0)
+        except NotEvents as error:
+            tally.faults.append(f"{path} is {error}")
+        except GZIP_ERRORS as error:
+            tally.faults.append(f"{path} is a damaged gzip file, read up to the damage: {error}")
+        else:
+            if found == tally.events.total() + tally.rejects.total():
+                tally.faults.append(f"{path} holds no events")
+
+    def _journal(self, sorter: Sorter, journal: Journal, stop: threading.Event) -> None:
+        calendar = Calendar(self.settings.zone, self.settings.window_ms)
+        windows: set[int] | None = None
+        for events in sorter.in_order():
+            if stop.is_set():
+                return
+            if windows is None:
+                earliest = min(int(rows["ts"][0]) for rows in events.values())
+                windows = reopen(journal, calendar, earliest)
+            windows.update(w.start for rows in events.values() for w in calendar.touched(rows))
+            newest = max(int(rows["ts"][-1]) for rows in events.values())
+            journal.commit(Commit(events, clock=min(newest, now_ms())))
+        if windows is not None:
+            settle(journal, flush=not self.leave_open)
+            self.tally.windows = windows
+
+
+@dataclass
+class Rebuild:
+    """Closes again every closed window, with all the events that are stored now."""
+
+    settings: Settings
+    endless = False
+
+    def run(self, journal: Journal, ids: Ids, stop: threading.Event) -> None:
+        reopen(journal, Calendar(self.settings.zone, self.settings.window_ms), 0)
+        settle(journal, flush=False)
+
+
+def reopen(journal: Journal, calendar: Calendar, ts: int) -> set[int]:
+    """Open again the windows from the one at `ts`, since each depends on those before it."""
+    start = calendar.window_at(ts).start
+    windows = {
+        window
+        for _, rows in journal.batches(start, FOR_EVER, FOR_EVER)
+        for window in calendar.touched(rows)
+        if window.start >= start
+    }
+    journal.note("rewind", json.dumps({"start": start, "windows": sorted(windows)}).encode())
+    return {window.start for window in windows}
+
+
+def settle(journal: Journal, *, flush: bool) -> None:
+    """Close the windows that were reopened; with `flush`, also those that never were closed."""
+    journal.note("settle", json.dumps({"flush": flush}).encode())
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BufferedReader]:
+    if path == STDIN:
+        yield cast(BufferedReader, sys.stdin.buffer)
+        return
+    try:
+        raw = path.open("rb")
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    with raw:
+        yield raw

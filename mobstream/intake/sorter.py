@@ -1,0 +1,83 @@
+"""Sorting more events than fit in memory by time."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+
+from mobstream.events import DAY_MS, KINDS, MINUTE_MS, Array, Events, concatenate, run_starts
+
+RUN_ROWS = 1 << 19
+SLICE_ROWS = 1 << 17
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Sorted rows in the spill file. `minutes[i]` starts at row `rows[i]`."""
+
+    kind: str
+    offset: int
+    minutes: Array
+    rows: Array
+
+
+class Sorter:
+    """Takes batches in any order. Rows with equal times keep their order."""
+
+    def __init__(self, spill: IO[bytes]) -> None:
+        self._spill = spill
+        self._runs: list[_Run] = []
+        self._waiting: dict[str, list[Array]] = {kind: [] for kind in KINDS}
+        self._waiting_rows = 0
+
+    def add(self, events: Events) -> None:
+        for kind, rows in events.items():
+            self._waiting[kind].append(rows)
+            self._waiting_rows += len(rows)
+        if self._waiting_rows >= RUN_ROWS:
+            self._write_runs()
+
+    def in_order(self) -> Iterator[Events]:
+        """Consecutive stretches of time, each sorted and within one UTC day."""
+        self._write_runs()
+        self._spill.flush()
+        if not self._runs:
+            return
+        minutes, which = np.unique(
+            np.concatenate([run.minutes for run in self._runs]), return_inverse=True
+        )
+        sizes = np.bincount(which, np.concatenate([np.diff(run.rows) for run in self._runs]))
+        firsts = run_starts(minutes * MINUTE_MS // DAY_MS, (sizes.cumsum() - sizes) // SLICE_ROWS)
+        cuts = np.append(minutes[firsts], minutes[-1] + 1)
+        edges = np.array([run.rows[run.minutes.searchsorted(cuts)] for run in self._runs])
+        for begins, stops in zip(edges.T, edges.T[1:], strict=False):
+            parts: dict[str, list[Array]] = {}
+            for index in np.flatnonzero(stops > begins):
+                run = self._runs[index]
+                parts.setdefault(run.kind, []).append(self._read(run, begins[index], stops[index]))
+            yield {kind: _sorted(parts[kind]) for kind in KINDS if kind in parts}
+
+    def _write_runs(self) -> None:
+        for kind, parts in self._waiting.items():
+            if parts:
+                rows = _sorted(parts)
+                minutes = rows["ts"] // MINUTE_MS
+                firsts = np.flatnonzero(run_starts(minutes))
+                index = np.append(firsts, len(rows))
+                self._runs.append(_Run(kind, self._spill.tell(), minutes[firsts], index))
+                self._spill.write(rows.view("u1").data)
+                parts.clear()
+        self._waiting_rows = 0
+
+    def _read(self, run: _Run, begin: int, stop: int) -> Array:
+        dtype = KINDS[run.kind]
+        size, offset = (stop - begin) * dtype.itemsize, run.offset + begin * dtype.itemsize
+        return np.frombuffer(os.pread(self._spill.fileno(), size, offset), dtype)
+
+
+def _sorted(parts: list[Array]) -> Array:
+    rows = concatenate(parts, parts[0].dtype) if len(parts) > 1 else parts[0]
+    ts = rows["ts"]
+    return rows if (ts[1:] >= ts[:-1]).all() else rows.take(ts.argsort(kind="stable"))

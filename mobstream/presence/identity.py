@@ -1,0 +1,52 @@
+"""One order for a set of events, whatever order and how many times they arrived."""
+
+import numpy as np
+
+from mobstream.events import Array, run_starts
+
+_TIME_BITS = 33  # 99 days: a window, and the longest event that can reach into it.
+
+
+def distinct(values: Array) -> Array:
+    """The distinct values, ascending. Sorting beats the hash table of `np.unique` on ids."""
+    ordered = np.sort(values)
+    return np.asarray(ordered[run_starts(ordered)])
+
+
+class Roll:
+    """Numbers the devices of a window from 0, in a given order."""
+
+    def __init__(self, ids: Array) -> None:
+        self.ids = ids
+        self._order = ids.argsort().astype(np.int32)
+        self._ascending = ids[self._order]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def numbers(self, ids: Array) -> Array:
+        """The number of each id. All must be on the roll."""
+        return self._order[self._ascending.searchsorted(ids)]
+
+
+def in_order(rows: Array, roll: Roll) -> tuple[Array, Array]:
+    """Distinct events by device, time and then their other fields; and their devices' numbers."""
+    if not len(rows):
+        return rows, np.empty(0, np.int32)
+    key = roll.numbers(rows["device"]).astype(np.int64)
+    key <<= _TIME_BITS
+    key += rows["ts"]
+    key -= rows["ts"].min()
+    order = key.argsort()
+    key = key[order]
+    tied = ~run_starts(key)
+    tied[:-1] |= tied[1:]
+    if len(ties := np.flatnonzero(tied)):
+        twins = rows.take(order[ties])
+        others = [twins[name] for name in reversed((rows.dtype.names or ())[2:])]
+        order[ties] = order[ties[np.lexsort([*others, key[ties]])]]
+        kept = np.ones(len(rows), bool)
+        kept[ties] = run_starts(rows.take(order[ties]).view(f"V{rows.itemsize}"))
+        order, key = order[kept], key[kept]
+    key >>= _TIME_BITS
+    return rows.take(order), key.astype(np.int32)

@@ -1,0 +1,82 @@
+"""Deciding when each window closes, from the journal's records alone."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from mobstream.events import DAY_MS, KINDS, count_events, ends
+from mobstream.journal import FOR_EVER, Record
+from mobstream.windows import Calendar
+
+
+class Close(NamedTuple):
+    """Close a window with the events that the journal holds up to position `seq`."""
+
+    start: int
+    end: int
+    seq: int
+    publish: bool
+
+
+class Late(NamedTuple):
+    """Events that lie wholly in closed windows."""
+
+    events: int
+
+
+@dataclass
+class Watermark:
+    """The fields are snapshotted as they are, so they are part of the data format."""
+
+    zone: str = "UTC"
+    window_ms: int = DAY_MS
+    grace_ms: int = 0
+    publish: bool = False
+    closed_until: int = 0
+    reopened_until: int = 0
+    """How far windows had closed before a rewind."""
+    waiting: set[tuple[int, int]] = field(default_factory=set)
+    """Open windows that have events. A gap has none, so it makes no window."""
+
+    def apply(self, record: Record) -> Iterator[Close | Late]:
+        if record.kind in KINDS:
+            yield from self._take_events(record)
+        elif record.kind == "settings":
+            settings = json.loads(record.body)
+            self.zone, self.window_ms = settings["timezone"] or "UTC", settings["window_ms"]
+            self.grace_ms, self.publish = settings["grace_ms"], settings["publish"]
+        elif record.kind == "rewind":
+            rewind = json.loads(record.body)
+            self.reopened_until = max(self.reopened_until, self.closed_until)
+            self.closed_until = min(self.closed_until, rewind["start"])
+            self.waiting.update((start, end) for start, end in rewind["windows"])
+        elif record.kind == "settle":
+            everything = json.loads(record.body)["flush"]
+            yield from self._close(FOR_EVER if everything else self.reopened_until, record.seq)
+            self.closed_until = max(self.closed_until, self.reopened_until)
+        if record.clock is not None:
+            reached = self._calendar.window_at(record.clock - self.grace_ms).start
+            yield from self._close(reached, record.seq)
+            self.closed_until = max(self.closed_until, reached)
+
+    @property
+    def _calendar(self) -> Calendar:
+        return Calendar(self.zone, self.window_ms)
+
+    def _take_events(self, record: Record) -> Iterator[Late]:
+        rows = record.rows
+        self.waiting.update(
+            (start, end) for start, end in self._calendar.touched(rows) if end > self.closed_until
+        )
+        late = (rows["ts"] < self.closed_until) & (ends(rows) <= self.closed_until)
+        if np.any(late):
+            yield Late(count_events(record.kind, rows[late]))
+
+    def _close(self, until: int, seq: int) -> Iterator[Close]:
+        for start, end in sorted(window for window in self.waiting if window[1] <= until):
+            self.waiting.remove((start, end))
+            self.closed_until = max(self.closed_until, end)
+            yield Close(start, end, seq, self.publish)

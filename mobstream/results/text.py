@@ -1,0 +1,86 @@
+"""Tables as CSV and JSON, built a column at a time."""
+
+import json
+import re
+from collections.abc import Callable
+from datetime import timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mobstream.events import MINUTE_MS
+from mobstream.windows import Calendar
+
+_FORMULA = re.compile(r"[=+\-@\t\r]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+_OFFSET_STEP_MS = 15 * MINUTE_MS  # Zones change their offset only at such instants.
+
+
+def csv_header(schema: pa.Schema) -> bytes:
+    return ",".join(schema.names).encode() + b"\n"
+
+
+def csv_lines(table: pa.Table, calendar: Calendar) -> pa.Buffer:
+    """Null is an empty cell. Text that a spreadsheet would run starts with an apostrophe."""
+    pieces: list[pa.Array | str] = []
+    for column in table.columns:
+        cells = _cells(column.combine_chunks(), calendar, _csv_text).fill_null("")
+        pieces += ['"', cells, '",'] if pa.types.is_list(column.type) else [cells, ","]
+    pieces[-1] = pieces[-1][:-1] + "\n"
+    return _joined(pieces)
+
+
+def json_objects(table: pa.Table, calendar: Calendar, after_each: str) -> pa.Buffer:
+    pieces: list[pa.Array | str] = []
+    glue = "{"
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        cells = _cells(column.combine_chunks(), calendar, _json_text).fill_null("null")
+        quote = '"' if pa.types.is_timestamp(column.type) else ""
+        pieces += [f'{glue}"{name}":{quote}', cells]
+        glue = quote + ","
+    return _joined([*pieces, glue[:-1] + "}" + after_each])
+
+
+def _csv_text(value: str) -> str:
+    if _FORMULA.match(value) and not _NUMBER.fullmatch(value):
+        value = "'" + value
+    return '"' + value.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', value) else value
+
+
+def _json_text(value: str) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _cells(column: pa.Array, calendar: Calendar, spell: Callable[[str], str]) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        used = column.indices.dictionary_encode()
+        words = column.dictionary.take(used.dictionary).to_pylist()
+        return pa.array(map(spell, words), pa.string()).take(used.indices)
+    if pa.types.is_timestamp(column.type):
+        instants = column.cast(pa.int64()).dictionary_encode()
+        return _iso(instants.dictionary, calendar).take(instants.indices)
+    if pa.types.is_list(column.type):
+        numbers = pc.binary_join(column.cast(pa.list_(pa.string())), ",")
+        return pc.binary_join_element_wise("[", numbers, "]", "")
+    return column.cast(pa.string())
+
+
+def _iso(instants: pa.Array, calendar: Calendar) -> pa.Array:
+    """ISO 8601 with the site's offset, and milliseconds only where there are any."""
+    ts = instants.to_numpy()
+    steps, step = np.unique(ts // _OFFSET_STEP_MS, return_inverse=True)
+    moments = [calendar.local(int(s) * _OFFSET_STEP_MS) for s in steps]
+    offsets_ms = np.array(
+        [(m.utcoffset() or timedelta()) // timedelta(milliseconds=1) for m in moments]
+    )
+    local = pa.array(ts + offsets_ms[step]).cast(pa.timestamp("ms")).cast(pa.string())
+    local = pc.replace_substring(pc.binary_replace_slice(local, 10, 11, "T"), ".000", "")
+    suffixes = pa.array([moment.isoformat()[19:] for moment in moments]).take(step)
+    return pc.binary_join_element_wise(local, suffixes, "")
+
+
+def _joined(pieces: list[pa.Array | str]) -> pa.Buffer:
+    """The rows lie end to end in Arrow's buffer, which is therefore the text of them all."""
+    rows = pc.binary_join_element_wise(*pieces, "")
+    return rows.buffers()[2][: np.frombuffer(rows.buffers()[1], np.int32)[len(rows)]]

@@ -1,0 +1,52 @@
+"""The service's handle on the process that closes windows."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+
+from mobstream.datadir import DataDir
+
+
+class Worker:
+    """Starts at once, so that its libraries load while the first events come in."""
+
+    def __init__(self, data: DataDir) -> None:
+        self._data = data
+        self._process = self._spawn()
+
+    def run(self, job: dict[str, int]) -> str | None:
+        """Wait for a job, and return why it failed, if it did."""
+        if self._process.poll() is not None:
+            self.close()
+            self._process = self._spawn()
+        process = self._process
+        assert process.stdin and process.stdout
+        with contextlib.suppress(BrokenPipeError):
+            process.stdin.write(json.dumps(job).encode() + b"\n")
+        if answer := process.stdout.readline():
+            failure: str | None = json.loads(answer)
+            return failure
+        status = process.wait()
+        return f"the worker was killed by signal {-status}" if status < 0 else "the worker crashed"
+
+    def interrupt(self) -> None:
+        """Abandon the job in hand. A window is committed whole or not at all."""
+        self._process.kill()
+
+    def close(self) -> None:
+        with self._process:
+            self._process.kill()
+
+    def _spawn(self) -> "subprocess.Popen[bytes]":
+        # The kernels use every core themselves, and a threaded BLAS would vary the last digits.
+        one_thread = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1")
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "mobstream.closing.worker", self._data.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            env=os.environ | one_thread,
+            start_new_session=True,  # Ctrl-C is for the service, which then drains.
+        )
