@@ -31,6 +31,7 @@ CREATE TABLE IF NOT EXISTS rejects (
 _INSERT = (
     "INSERT INTO records (kind, arrived, first_ts, last_end, clock, body) VALUES (?,?,?,?,?,?)"
 )
+_SELECT = "SELECT seq, kind, arrived, clock, body FROM records"
 _READ_BYTES = 4 << 20
 _READ_RECORDS = 500
 FOR_EVER = 2**62
@@ -98,7 +99,7 @@ class Journal:
     def latest(self, kind: Control, upto: int = FOR_EVER) -> Record | None:
         """The control record of a kind that is in force at position `upto`."""
         rows = self._db.execute(
-            "SELECT seq, kind, arrived, clock, body FROM records INDEXED BY controls"
+            f"{_SELECT} INDEXED BY controls"
             " WHERE last_end IS NULL AND kind = ? AND seq <= ? ORDER BY seq DESC LIMIT 1",
             (kind, upto),
         ).fetchall()
@@ -108,7 +109,7 @@ class Journal:
         """The next few records."""
         records, size = [], 0
         cursor = self._db.execute(
-            "SELECT seq, kind, arrived, clock, body FROM records WHERE seq > ? ORDER BY seq LIMIT ?",
+            f"{_SELECT} WHERE seq > ? ORDER BY seq LIMIT ?",
             (seq, _READ_RECORDS),
         )
         for row in cursor:

@@ -19,6 +19,15 @@ def kernel(function: Function) -> Function:
     return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
+def inner(function: Function) -> Function:
+    """A kernel that allocates nothing, and so need not count references to its arrays.
+
+    Counting is atomic, and makes threads that share an array wait for each other at every call.
+    """
+    options = {"cache": True, "nogil": True, "error_model": "numpy", "forceinline": True}
+    return cast(Function, numba.njit(_nrt=False, **options)(function))
+
+
 def in_blocks(work: Callable[[int, int], Result], count: int, block: int) -> list[Result]:
     """Call `work(first, stop)` on consecutive blocks of `range(count)`, on several threads.
 

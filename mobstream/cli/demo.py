@@ -70,6 +70,5 @@ def main(options: Namespace) -> None:
 
 def _invite(viewer: Viewer, windows: int, export: str) -> None:
     viewer.wait_for(windows, threading.TIMEOUT_MAX)
-    print(
-        f"The simulation has ended. In another terminal, try:\n  {export}\nCtrl-C stops the service."
-    )
+    print(f"The simulation has ended. In another terminal, try:\n  {export}")
+    print("Ctrl-C stops the service.", flush=True)

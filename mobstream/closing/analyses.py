@@ -78,7 +78,7 @@ def _previous_edges(scene: Scene) -> list[Array]:
     count = scene.previous.manifest["edges"] if scene.previous else 0
     columns = [np.empty(count, np.int32) for _ in range(3)]
     filled = 0
-    names = numbers = None
+    names, numbers = None, np.empty(0, np.int32)
     for part in scene.previous.parts("edges") if scene.previous else ():
         rows = slice(filled, filled := filled + len(part))
         for column, end in zip(columns, (part["a"].chunk(0), part["b"].chunk(0)), strict=False):

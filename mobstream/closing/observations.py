@@ -56,7 +56,8 @@ class Observations:
     def digest(self, *context: bytes) -> str:
         """Equal for equal events in an equal context."""
         digest = hashlib.sha256()
-        for part in (*(rows.view("u1").data for rows in self.events.values()), *context):
+        parts: list[bytes | memoryview] = [rows.view("u1").data for rows in self.events.values()]
+        for part in [*parts, *context]:
             digest.update(len(part).to_bytes(8))
             digest.update(part)
         return digest.hexdigest()

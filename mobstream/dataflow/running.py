@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from datetime import timedelta
 
 from bytewax.recovery import RecoveryConfig, init_db_dir
-from bytewax.run import cli_main  # type: ignore[attr-defined]
+from bytewax.run import cli_main
 
 from mobstream.dataflow.flow import Streams, build
 from mobstream.results.store import StoredWindow
@@ -21,7 +21,7 @@ SNAPSHOT_INTERVAL = timedelta(seconds=5)
 def run(site: Site, announce: Callable[[StoredWindow], None]) -> None:
     with site:
         _drain_on_signals(site)
-        cli_main(
+        cli_main(  # type: ignore[no-untyped-call]
             build(site, announce).flow,
             epoch_interval=SNAPSHOT_INTERVAL,
             recovery_config=_recovery(site),

@@ -31,6 +31,7 @@ _IDLE_WAIT_S = 0.25
 # A commit waits briefly for company, unless enough is waiting that the broker may be holding back.
 _LINGER_S, _ENOUGH_MESSAGES = 0.01, 10
 _MAX_GROUP_S, _MAX_GROUP_BYTES = 0.05, 4 << 20
+_ANSWER_S = 3
 _NOTICE_S = 60
 
 
@@ -76,7 +77,7 @@ class MqttIntake:
                     if not (automatic and v5):
                         why = self._answer or "it closed the connection"
                         self._say(f"{self._broker} did not accept us ({why}); retrying")
-                    # A broker that speaks only 3.1.1 may hang up without saying so.
+                    # A broker that speaks only 3.1.1 may just hang up, or stay silent.
                     v5 = not v5 if automatic else v5
             stop.wait(retry_s)
             retry_s = min(retry_s * 2, MAX_RETRY_S)
@@ -94,13 +95,18 @@ class MqttIntake:
             properties.ReceiveMaximum = _RECEIVE_MAXIMUM
             session = {"clean_start": False, "properties": properties}
         client.connect(self._broker.host, self._broker.port, KEEPALIVE_S, **session)
+        patience_s = _ANSWER_S if v5 and self._broker.protocol == "auto" else KEEPALIVE_S
+        deadline = time.monotonic() + patience_s
         try:
             while not self._stop.is_set() and self._step(client):
-                pass
+                if self._answer is None and time.monotonic() > deadline:
+                    break
         finally:
             self._commit_group(client)
         if client.is_connected():
             self._sign_off(client)
+        if connection := client.socket():
+            connection.close()
 
     def _step(self, client: mqtt.Client) -> bool:
         waiting, began = len(self._group), time.monotonic()
@@ -126,8 +132,8 @@ class MqttIntake:
         group, self._group, self._group_bytes = self._group, [], 0
         if not group:
             return
-        live = [message.payload for message in group if not message.retain]
-        retained = [message.payload for message in group if message.retain]
+        live = [bytes(message.payload) for message in group if not message.retain]
+        retained = [bytes(message.payload) for message in group if message.retain]
         decoder = Decoder(self._ids, self._zone, now_ms())
         commit = decode_messages(live, retained, decoder, self._settings.hold_ms)
         commit.names = self._ids.take_names()

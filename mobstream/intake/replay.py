@@ -69,7 +69,8 @@ class Replay:
                     events = Decoder(ids, zone, now_ms()).decode(records, tally.rejects)
                     sorter.add(events)
                     tally.events.update({k: count_events(k, rows) for k, rows in events.items()})
-                    tally.bytes_read = before + (raw.tell() if raw.seekable() else 0)
+                    if not raw.closed and raw.seekable():
+                        tally.bytes_read = before + raw.tell()
         except NotEvents as error:
             tally.faults.append(f"{path} is {error}")
         except GZIP_ERRORS as error:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from mobstream.events import Array, run_starts
-from mobstream.kernels import in_blocks, kernel
+from mobstream.kernels import in_blocks, inner, kernel
 from mobstream.presence.nearness import (
     Search,
     Whereabouts,
@@ -189,14 +189,15 @@ def _strongest(
     return used
 
 
-@kernel
+@inner
 def _add_same_ap(stays: Array, at_aps: Overlaps, contact_ms: Array, met: Array) -> int:
     """Add the overlap of one device's stays with all at the same APs. New devices go in `met`."""
     count = 0
     for stay in stays:
         start, end = stay.start, stay.end
         for starting in range(2):
-            found = candidates(at_aps, stay.ap, start, end, starting)
+            low, high = candidates(at_aps, stay.ap, start, end, starting)
+            found = at_aps.entries[low:high]
             for entry in range(len(found)):
                 # Written without branches: about half of all candidates overlap.
                 overlap_ms = max(min(end, found[entry, 2]) - max(start, found[entry, 1]), 0)
@@ -206,14 +207,14 @@ def _add_same_ap(stays: Array, at_aps: Overlaps, contact_ms: Array, met: Array) 
     return count
 
 
-@kernel
+@inner
 def _rank(contact_ms: int, one_id: int, other_id: int) -> int:
     """Orders pairs by time, and ties by a hash of the pair, so that low ids do not become hubs."""
     mixed = (one_id ^ other_id) * 0x2545F4914F6CDD1D
     return (contact_ms << 32) | ((mixed >> 32) & 0xFFFFFFFF)
 
 
-@kernel
+@inner
 def _kth_largest(values: Array, k: int) -> int:
     """Quickselect, which reorders `values`. It compiles in a fraction of `np.partition`'s time."""
     low, high = 0, len(values)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mobstream.events import Array
-from mobstream.kernels import kernel
+from mobstream.kernels import inner, kernel
 from mobstream.presence.overlaps import Overlaps, candidates, cell_budget, index_spans, slot_count
 from mobstream.presence.timeline import GLOBE, PLAN, Track, segments
 
@@ -31,7 +31,7 @@ class Search(NamedTuple):
     """A grid of cells one radius wide, wrapped round so that any area fits in a small table."""
 
     side: int
-    index: Overlaps
+    spans: Overlaps
     queries: Array
     """Rows of (segment, way, cell), by segment."""
     offsets: Array
@@ -126,13 +126,13 @@ def _cells(points: Array, plane: Array | None, width_m: float, side: int) -> Arr
     return np.asarray(column % side * side + row % side, np.int32)
 
 
-@kernel
+@inner
 def _near(one: Any, other: Any, radius_m: float) -> bool:
     squared = (one.x - other.x) ** 2 + (one.y - other.y) ** 2 + (one.z - other.z) ** 2
     return bool(one.frame == other.frame and squared <= radius_m**2)
 
 
-@kernel
+@inner
 def _way(
     mine: Any, theirs: Any, fixes: Array, spots: Array, anchors: Array, radii_m: tuple[float, float]
 ) -> int:
@@ -154,7 +154,7 @@ def _way(
     return APART
 
 
-@kernel
+@inner
 def add_nearby(
     where: Whereabouts, search: Search, device: int, contact_ms: Array, met: Array, count: int
 ) -> int:
@@ -166,7 +166,8 @@ def add_nearby(
         layer, column, row = cell // side**2, cell // side % side, cell % side
         for step in range(18):
             around = (column + step // 6 - 1) % side * side + (row + step // 2 % 3 - 1) % side
-            found = candidates(index, layer * side**2 + around, mine.start, mine.end, step % 2)
+            low, high = candidates(index, layer * side**2 + around, mine.start, mine.end, step % 2)
+            found = index.entries[low:high]
             for entry in range(len(found)):
                 overlap_ms = min(mine.end, found[entry, 2]) - max(mine.start, found[entry, 1])
                 if overlap_ms <= 0:
@@ -198,7 +199,7 @@ def inferred_ms(where: Whereabouts, a: Array, b: Array, start: Array, end: Array
     return total_ms
 
 
-@kernel
+@inner
 def _first_after(cut: Array, low: int, high: int, instant: int) -> int:
     while low < high:
         middle = (low + high) // 2

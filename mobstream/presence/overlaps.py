@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mobstream.events import Array
-from mobstream.kernels import kernel
+from mobstream.kernels import inner, kernel
 
 _MIN_CELLS = 1 << 16
 
@@ -39,37 +39,35 @@ def index_spans(
 ) -> Overlaps:
     slots = max(1, min(slot_count(start, end, length_ms), cell_budget(len(start)) // places))
     slot_ms = -(-length_ms // slots)
-    columns = [np.ascontiguousarray(column, np.int32) for column in (place, item, start, end)]
+    spans = tuple(np.ascontiguousarray(column, np.int32) for column in (place, item, start, end))
     offsets = np.zeros(2 * places * slots + 2, np.int64)
     entries = np.empty((0, 3), np.int32)
-    _scatter(*columns, slot_ms, slots, offsets[2:], entries)
+    _scatter(spans, slot_ms, slots, offsets[2:], entries)
     offsets.cumsum(out=offsets)
     entries = np.empty((offsets[-1], 3), np.int32)
-    _scatter(*columns, slot_ms, slots, offsets[1:], entries)
+    _scatter(spans, slot_ms, slots, offsets[1:], entries)
     return Overlaps(slot_ms, slots, offsets, entries)
 
 
-@kernel
-def candidates(index: Overlaps, place: int, start: int, end: int, starting: int) -> Array:
-    """The entries under way (`starting` is 0) or starting (1) in the slots of a span."""
+@inner
+def candidates(index: Overlaps, place: int, start: int, end: int, starting: int) -> tuple[int, int]:
+    """The range of entries under way (`starting` is 0) or starting (1) in a span's slots."""
     base = (2 * place + starting) * index.slots
     first = start // index.slot_ms
     last = (end - 1) // index.slot_ms if starting else first
-    return index.entries[index.offsets[base + first] : index.offsets[base + last + 1]]
+    return index.offsets[base + first], index.offsets[base + last + 1]
 
 
 @kernel
 def _scatter(
-    place: Array,
-    item: Array,
-    start: Array,
-    end: Array,
+    spans: tuple[Array, ...],
     slot_ms: int,
     slots: int,
     cursors: Array,
     entries: Array,
 ) -> None:
     """One pass of a counting sort: it only counts while `entries` is empty."""
+    place, item, start, end = spans
     for span in range(len(place)):
         first = start[span] // slot_ms
         for slot in range(first, (end[span] - 1) // slot_ms + 1):

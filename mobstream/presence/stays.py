@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mobstream.events import JOIN, LEAVE, MAX_DURATION_MS, SECOND_MS, WHOLE_STAY, Array
-from mobstream.kernels import kernel
+from mobstream.kernels import inner, kernel
 from mobstream.windows import Window
 
 ENDINGS = ("leave", "roam", "timeout", "duration", "window")
@@ -123,7 +123,7 @@ def _walk(
     return int(count)
 
 
-@kernel
+@inner
 def _expiry(stay: Any, timeout_ms: int) -> tuple[int, int]:
     """When and why a stay ends if nothing more is heard."""
     if stay.open_ended and stay.heard + timeout_ms > stay.stated_end:
@@ -131,7 +131,7 @@ def _expiry(stay: Any, timeout_ms: int) -> tuple[int, int]:
     return stay.stated_end, BY_DURATION
 
 
-@kernel
+@inner
 def _find(ascending: Array, value: int) -> int:
     low, size = 0, len(ascending)
     while size > 1:
@@ -141,7 +141,7 @@ def _find(ascending: Array, value: int) -> int:
     return low
 
 
-@kernel
+@inner
 def _emit(
     stays: Array, count: Any, device: int, ap: int, start: int, end: int, ended_by: int
 ) -> Any:

@@ -44,9 +44,11 @@ def read_table(data: DataDir, name: str, span: Window = EVERYTHING) -> Iterator[
             rows = [dict(zip(SCHEMAS[name].names, row, strict=True)) for row in journal.rejects()]
         yield pa.Table.from_pylist(rows, SCHEMAS[name])
     elif name == "positions":
-        with closing(Journal(data.journal_file)) as journal:
-            with closing(Progress(data.progress_file)) as progress:
-                yield from Positions(data.positions, progress, journal).between(*span)
+        with (
+            closing(Journal(data.journal_file)) as journal,
+            closing(Progress(data.progress_file)) as progress,
+        ):
+            yield from Positions(data.positions, progress, journal).between(*span)
     else:
         for window in Store(data.windows).windows():
             if span.start <= window.start < span.end:

@@ -1,4 +1,4 @@
-"""Publishing committed results. Each reaches the broker at least once, and repeats keep their id."""
+"""Publishing committed results. Each reaches the broker at least once; repeats keep their id."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -32,7 +32,7 @@ class Outbox:
         self._recent: tuple[set[bytes], set[bytes]] = (set(), set())
 
     def send_some(self, publisher: Publisher, give_up: Callable[[], bool]) -> bool:
-        """Send the next positions and the next window. False if there was nothing, or on giving up."""
+        """Send the next positions and the next window. False if none were sent."""
         if batches := self._progress.unsent_positions():
             messages = (message for batch in batches for message in self._positions(*batch))
             if not publisher.send(messages, give_up):

@@ -29,7 +29,7 @@ class Locator:
         heads, scans = gather_scans(readings)
         found = radio_map.locate(scans)
         rows = _blank(heads, "scan")
-        rows["x"], rows["y"], rows["error_m"] = found.x, found.y, found.error_m
+        rows["x"], rows["y"], rows["error_m"] = np.round([found.x, found.y, found.error_m], 3)
         levels = [[name_id(name) if name else -1 for name in level] for level in radio_map.levels]
         rows["building"], rows["floor"] = np.array(levels)[found.level].T
         known = np.flatnonzero(found.level >= 0)

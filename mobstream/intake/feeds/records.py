@@ -113,7 +113,7 @@ def _last_boundary(text: bytes) -> int:
     for cut in reversed(cuts[-_CUTS_TO_TRY:]):
         if _whole(text[:cut]) is not None:
             return cut
-    return cuts[-1] if cuts else 0
+    return cuts[-1] if cuts and len(text) > MAX_RECORD_BYTES else 0
 
 
 def csv_batches(sheet: Sheet, numeric: set[str], rejects: Counter[str]) -> Iterator[list[Record]]:

@@ -1,0 +1,25 @@
+from types import SimpleNamespace
+
+from mobstream.dataflow.flow import build
+from mobstream.dataflow.steps import Windowing
+
+
+def test_step_ids_are_those_of_the_stored_format():
+    steps = build(SimpleNamespace(), print).flow.substeps
+    stateful = {
+        step.step_id for step in steps if type(step).__name__ in ("input", "stateful_batch")
+    }
+    assert stateful == {f"mobstream.{name}" for name in ("journal", "locate", "window", "closed")}
+
+
+def test_the_window_steps_snapshot_is_that_of_the_stored_format():
+    stored = {
+        "zone": "UTC",
+        "window_ms": 1000,
+        "grace_ms": 0,
+        "publish": True,
+        "closed_until": 5000,
+        "reopened_until": 0,
+        "waiting": {(5000, 6000)},
+    }
+    assert Windowing(stored).snapshot() == stored

@@ -1,0 +1,165 @@
+"""Events written briefly, and a site that runs in the test's own process and thread."""
+
+import io
+import json
+import threading
+from datetime import datetime
+
+from mobstream.cli.survey import install
+from mobstream.closing.conditions import settings_record
+from mobstream.closing.window import close_window
+from mobstream.config import given_settings
+from mobstream.datadir import DataDir
+from mobstream.intake.feeds.native import Decoder
+from mobstream.intake.messages import decode_messages
+from mobstream.intake.pseudonyms import Ids
+from mobstream.intake.replay import Replay, settle
+from mobstream.intake.survey import read_survey
+from mobstream.inventory import read_inventory
+from mobstream.journal import Journal, now_ms
+from mobstream.presence.watermark import Close, Watermark
+from mobstream.results.export import EVERYTHING, export
+from mobstream.results.progress import Progress
+from mobstream.results.store import Store
+from mobstream.service.locator import Locator
+from mobstream.windows import Calendar, Window
+
+MONDAY = 1736121600  # 2025-01-06T00:00:00Z
+WINDOW_TABLES = ("windows", "stays", "edges", "nodes", "embeddings")
+
+
+def at(clock, day=0):
+    """Epoch seconds of `HH:MM[:SS]`, that many days after Monday. A number is left as it is."""
+    if not isinstance(clock, str):
+        return clock
+    parts = zip((3600, 60, 1), map(float, clock.split(":")), strict=False)
+    return MONDAY + day * 86400 + sum(unit * count for unit, count in parts)
+
+
+def _assoc(action):
+    def event(when, device, ap, **more):
+        return {
+            "type": "assoc",
+            "ts": at(when),
+            "device": device,
+            "ap": ap,
+            "event": action,
+            **more,
+        }
+
+    return event
+
+
+join, leave, seen = map(_assoc, ("join", "leave", "seen"))
+
+
+def stay(when, device, ap, duration_s):
+    return {"type": "assoc", "ts": at(when), "device": device, "ap": ap, "duration_s": duration_s}
+
+
+def fix(when, device, **where):
+    return {"type": "gps", "ts": at(when), "device": device, **where}
+
+
+def scan(when, device, rssi):
+    return {"type": "scan", "ts": at(when), "device": device, "rssi": rssi}
+
+
+def contact(when, device, peer, duration_s):
+    return {"type": "contact", "ts": at(when), "device": device, "peer": peer} | {
+        "duration_s": duration_s
+    }
+
+
+def lines(events):
+    return "".join(json.dumps(event) + "\n" for event in events).encode()
+
+
+def seconds(iso):
+    return datetime.fromisoformat(iso).timestamp()
+
+
+class Field:
+    """The product's parts in the dataflow's order. Devices keep their names unless told not to."""
+
+    def __init__(self, folder, *settings, inventory=None, survey=None):
+        self.data = DataDir.create(folder)
+        given = given_settings(None, ["privacy.pseudonymise=false", *settings], {})
+        self.settings = self.data.settings(given)
+        self.ids = Ids(self.data.remember(self.settings))
+        self.journal, self.store = Journal(self.data.journal_file), Store(self.data.windows)
+        self.progress = Progress(self.data.progress_file)
+        self.watermark, self.locator = Watermark(), Locator()
+        self.seq = self.late = 0
+        self.journal.note("settings", settings_record(self.settings, publish=False))
+        if inventory:
+            (folder / "aps.csv").write_text(inventory)
+            self.journal.note("inventory", read_inventory(folder / "aps.csv").to_bytes())
+        if survey:
+            (folder / "survey.jsonl").write_bytes(lines(survey))
+            install(self.data, read_survey([folder / "survey.jsonl"])[0])
+
+    def publish(self, *events, retained=(), now=None):
+        """One group of MQTT messages, an event each."""
+        decoder = Decoder(self.ids, None, int(now * 1000) if now else now_ms())
+        live, kept = ([lines([event]) for event in group] for group in (events, retained))
+        commit = decode_messages(live, kept, decoder, self.settings.hold_ms)
+        commit.names = self.ids.take_names()
+        self.journal.commit(commit)
+        return self.catch_up()
+
+    def replay(self, content, leave_open=False):
+        file = self.data.path / "input"
+        file.write_bytes(content if isinstance(content, bytes) else lines(content))
+        replay = Replay([file], self.settings, self.data.path, leave_open)
+        replay.run(self.journal, self.ids, threading.Event())
+        self.tally = replay.tally
+        return self.catch_up()
+
+    def flush(self):
+        settle(self.journal, flush=True)
+        return self.catch_up()
+
+    def catch_up(self):
+        while records := self.journal.after(self.seq):
+            for record in records:
+                self.seq = record.seq
+                if found := self.locator.apply(record):
+                    self.progress.add_positions([found])
+                for item in self.watermark.apply(record):
+                    if isinstance(item, Close):
+                        close_window(self.journal, self.store, Window(*item[:2]), item.seq)
+                    else:
+                        self.late += item.events
+        return self
+
+    def text(self, table, form="csv", span=EVERYTHING):
+        out = io.BytesIO()
+        calendar = Calendar(self.settings.zone, self.settings.window_ms)
+        export(self.data, table, span, form, calendar, out)
+        return out.getvalue()
+
+    def rows(self, table):
+        return [json.loads(line) for line in self.text(table, "jsonl").splitlines()]
+
+    def tables(self):
+        return {table: self.text(table) for table in WINDOW_TABLES}
+
+    def stays(self):
+        """Rows of (device, ap, HH:MM, HH:MM, ended_by)."""
+        return [
+            (row["device"], row["ap"], row["start"][11:16], row["end"][11:16], row["ended_by"])
+            for row in self.rows("stays")
+        ]
+
+    def edges(self, day=0):
+        start = at("00:00", day)
+        rows = [row for row in self.rows("edges") if seconds(row["window"]) == start]
+        return {(row["a"], row["b"]): row["seconds"] for row in rows}
+
+    def rejects(self):
+        return {reason: count for _, reason, count in self.journal.rejects()}
+
+    def close(self):
+        self.journal.close()
+        self.progress.close()
