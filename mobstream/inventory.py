@@ -84,6 +84,11 @@ def _access_point(columns: list[str], row: list[str], decimal_comma: bool) -> Ac
             raise ValueError("has more cells than the header")
         column = "aliases"
         aliases = tuple(map(clean_name, _split_aliases(cells.get("aliases", ""))))
+        levels = []
+        for column in ("building", "floor"):
+            # A spreadsheet may save floor 2 as 2.0.
+            cell = re.sub(r"^(-?\d+)[.,]0+$", r"\1", cells.get(column, ""))
+            levels.append(clean_name(cell) if cell else None)
         coordinates: list[float | None] = []
         for column, limit in _COORDINATE_LIMITS.items():
             number = parse_number(cells.get(column), decimal_comma)
@@ -97,7 +102,7 @@ def _access_point(columns: list[str], row: list[str], decimal_comma: bool) -> Ac
         raise ValueError(f"{name} has only one of a pair of coordinates")
     if lat == lon == 0:
         lat = lon = None
-    building, floor = (cells.get(level) or None for level in ("building", "floor"))
+    building, floor = levels
     return AccessPoint(name, aliases, building, floor, lat, lon, x, y)
 
 

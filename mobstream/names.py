@@ -23,6 +23,7 @@ def clean_name(value: object) -> str:
     if value is not None and type(value) not in (str, int):
         raise ValueError("is not text")
     name = unicodedata.normalize("NFC", "" if value is None else str(value).strip())
+    name = name.replace("\xa0", " ")
     if not name:
         raise ValueError("is missing")
     if len(name) > MAX_NAME_LENGTH:
