@@ -1,0 +1,273 @@
+"""The files in deploy/: the broker's run for real, and the settings that the others name."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import paho.mqtt.client as mqtt
+import pytest
+import yaml
+
+from mobstream.config import KEYS, Settings, given_settings, variable
+from mobstream.intake.messages import MAX_MESSAGE_BYTES
+from tests.conftest import ROOT, missing
+from tests.support.field import at, fix, lines, stay
+from tests.support.processes import MOBSTREAM, MOSQUITTO, Mosquitto, free_port, wait_until
+
+DEPLOY = ROOT / "deploy"
+IN, STATUS = "mobstream/campus/in/wifi", "mobstream/campus/status"
+SITE, DEVICE = "mobstream/campus/out/site/windows", "mobstream/campus/out/device/nodes"
+OTHER_SITE = "mobstream/elsewhere/in/wifi"
+DROPPED = "$SYS/broker/publish/messages/dropped"
+WRITES = {
+    "sender-campus": {IN},
+    "aggregate-reader": set(),
+    "device-reader": set(),
+    "mobstream": {SITE, DEVICE, STATUS},
+}
+READS = {
+    "sender-campus": set(),
+    "aggregate-reader": {SITE, STATUS},
+    "device-reader": {SITE, DEVICE, STATUS},
+    "mobstream": {IN, DROPPED},
+}
+
+
+def make_secrets(folder, *names):
+    if not shutil.which("openssl"):
+        missing("openssl is not installed")
+    subprocess.run([DEPLOY / "make-secrets.sh", folder, *names], check=True, capture_output=True)
+    return {file.name: file.read_text() for file in folder.rglob("*") if file.is_file()}
+
+
+class ShippedBroker(Mosquitto):
+    """deploy/mosquitto with other paths, on a free port of loopback."""
+
+    def __init__(self, folder):
+        self.port, self.folder, self.secrets = free_port(), folder, folder / "secrets"
+        make_secrets(self.secrets)
+        config = (DEPLOY / "mosquitto" / "mosquitto.conf").read_text()
+        assert re.findall(r"(?m)^(?:listener|port) .*", config) == ["listener 8883"]
+        for shipped, here in {
+            "listener 8883": f"listener {self.port} 127.0.0.1",
+            " /mosquitto/secrets/": f" {self.secrets}/broker/",
+            " /mosquitto/config/": f" {DEPLOY}/mosquitto/",
+            " /mosquitto/data/": f" {folder}/",
+        }.items():
+            assert shipped in config
+            config = config.replace(shipped, here)
+        # As root it would otherwise become a user who cannot read the test's folder.
+        (folder / "mosquitto.conf").write_text(config + "user root\n" * (os.geteuid() == 0))
+        self.start()
+
+    def password(self, user):
+        return (self.secrets / f"{user}.password").read_text().strip()
+
+    def kill_once_saved(self, payload):
+        saved = self.folder / "mosquitto.db"
+        wait_until(lambda: saved.exists() and payload in saved.read_bytes(), "an autosave", 20)
+        self.process.kill()
+        self.process.wait()
+
+
+class Client:
+    """Speaks MQTT 5, in which the broker says when it refuses a message."""
+
+    def __init__(self, broker, user, password, tls=True):
+        self.received, self._reasons, self._granted, answers = [], {}, [], []
+        self._client = client = mqtt.Client(
+            mqtt.CallbackAPIVersion.VERSION2, protocol=mqtt.MQTTv5, reconnect_on_failure=False
+        )
+        if tls:
+            client.tls_set(str(broker.secrets / "ca.crt"))
+        if user:
+            client.username_pw_set(user, password)
+        client.on_connect = lambda _c, _d, _f, reason, _p: answers.append(str(reason))
+        client.on_disconnect = lambda *_: answers.append("Disconnected")
+        client.on_publish = lambda _c, _d, mid, reason, _p: self._reasons.update({mid: reason})
+        client.on_subscribe = lambda *_: self._granted.append(True)
+        client.on_message = lambda _c, _d, message: self.received.append(message)
+        client.connect("127.0.0.1", broker.port)
+        client.loop_start()
+        self.answer = wait_until(lambda: answers, "the broker's answer")[0]
+
+    def subscribe(self, *topics):
+        """Also a barrier: what the broker had for this client before has arrived afterwards."""
+        self._granted.clear()
+        self._client.subscribe([(topic, 1) for topic in topics])
+        wait_until(lambda: self._granted, "the subscription")
+        return self
+
+    def publish(self, topic, *payloads):
+        """Whether the broker took them all."""
+        self._reasons.clear()  # Message ids are used again.
+        mids = {self._client.publish(topic, payload, qos=1).mid for payload in payloads}
+        wait_until(
+            lambda: mids <= set(self._reasons) or not self._client.is_connected(), "the answers"
+        )
+        return all(mid in self._reasons and not self._reasons[mid].is_failure for mid in mids)
+
+    def topics(self):
+        return {message.topic for message in self.received}
+
+    def rows(self, topic):
+        bodies = [json.loads(m.payload) for m in self.received if m.topic == topic]
+        return [row for body in bodies for row in body["rows"]]
+
+    def close(self):
+        self._client.disconnect()
+        self._client.loop_stop()
+
+
+@pytest.fixture
+def broker(tmp_path, cleanup):
+    if not MOSQUITTO:
+        missing("Mosquitto is not installed; on Debian, apt-get install mosquitto")
+    server = ShippedBroker(tmp_path / "broker")
+    cleanup.callback(server.stop)
+    return server
+
+
+@pytest.fixture
+def login(broker, cleanup):
+    def connect(user):
+        client = cleanup.enter_context(closing(Client(broker, user, broker.password(user))))
+        assert client.answer == "Success"
+        return client
+
+    return connect
+
+
+@pytest.fixture
+def deployed(tmp_path, broker, start):
+    """Starts the service with the environment that compose.yaml gives it."""
+    compose = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
+    service = compose["services"]["mobstream"]
+    here = {
+        f"/run/secrets/{name}": broker.folder / compose["secrets"][name]["file"]
+        for name in service["secrets"]
+    }
+    here["/etc/mobstream/mobstream.toml"] = DEPLOY / "mobstream.toml"
+    here["mqtts://mosquitto:8883"] = f"mqtts://127.0.0.1:{broker.port}"
+    environment = {name: str(here[value]) for name, value in service["environment"].items()}
+    environment["MOBSTREAM_DATA_DIR"] = str(tmp_path / "data")
+    return lambda: start(*MOBSTREAM, "run", env=os.environ | environment).wait_for("listening on")
+
+
+def test_each_role_can_do_its_part_and_no_more(login):
+    acl = (DEPLOY / "mosquitto" / "acl").read_text()
+    assert set(re.findall(r"(?m)^user (.*)", acl)) == set(WRITES)
+    clients = {user: login(user).subscribe("#", "$SYS/#") for user in WRITES}
+    topics = (IN, OTHER_SITE, SITE, DEVICE, STATUS, DROPPED, "mobstream/campus/other", "other")
+    written = {
+        user: {topic for topic in topics if client.publish(topic, user)}
+        for user, client in clients.items()
+    }
+    assert written == WRITES
+    wait_until(lambda: DROPPED in clients["mobstream"].topics(), "the count of drops")
+    assert {user: c.subscribe(STATUS).topics() for user, c in clients.items()} == READS
+
+
+def test_a_login_needs_its_own_password_and_tls(broker):
+    def answer(*arguments, **more):
+        with closing(Client(broker, *arguments, **more)) as client:
+            return client.answer
+
+    right = broker.password("mobstream")
+    assert answer("mobstream", right) == "Success"
+    for user, password in [(None, None), ("mobstream", None), ("device-reader", right)]:
+        assert answer(user, password) == "Not authorized"
+    assert answer("mobstream", right, tls=False) == "Disconnected"
+
+
+def test_the_largest_message_passes_and_a_much_larger_one_does_not(login):
+    service = login("mobstream").subscribe(IN)
+    assert not login("sender-campus").publish(IN, bytes(MAX_MESSAGE_BYTES + (2 << 20)))
+    assert login("sender-campus").publish(IN, bytes(MAX_MESSAGE_BYTES))
+    [message] = wait_until(lambda: service.received, "the message")
+    assert len(message.payload) == MAX_MESSAGE_BYTES
+
+
+def test_a_backlog_outlives_the_broker_and_its_results_reach_the_right_readers(
+    tmp_path, broker, login, deployed
+):
+    deployed().stop()
+    backlog = [lines([stay("09:00", f"d{n}", f"ap{n // 5}", 600)]) for n in range(2500)]
+    assert login("sender-campus").publish(IN, *backlog[:1200])
+    broker.kill_once_saved(backlog[1199])
+    broker.start()
+    assert login("sender-campus").publish(IN, *backlog[1200:])
+    broker.stop()
+    broker.start()
+    tuesday = fix(at("09:00", 1), "d0", lat=52.1, lon=9.2)
+    assert login("sender-campus").publish(IN, lines([tuesday]))
+
+    aggregates, devices = (
+        login(f"{kind}-reader").subscribe("#") for kind in ("aggregate", "device")
+    )
+    service = deployed()
+    [window] = wait_until(lambda: aggregates.rows(SITE), "the window")
+    assert (window["events"], window["nodes"]) == (2500, 2500)
+    wait_until(lambda: devices.rows(SITE), "the window")
+    assert len(devices.rows(DEVICE)) == 2500
+    wait_until(lambda: devices.rows("mobstream/campus/out/device/positions"), "the position")
+    service.stop()
+    heard = aggregates.subscribe(STATUS).topics()
+    assert {topic for topic in heard if "/out/site/" not in topic} == {STATUS}
+    assert broker.password("mobstream") not in service.log
+    assert not list((tmp_path / "data").rglob("pseudonym.key"))
+
+
+def test_secrets_are_random_private_and_kept(tmp_path):
+    first, other = make_secrets(tmp_path / "a", "mqtt.example.org"), make_secrets(tmp_path / "b")
+    assert len({*first.values(), *other.values()}) == len(first) + len(other)
+    assert (tmp_path / "a").stat().st_mode & 0o777 == 0o700
+    (tmp_path / "a" / "device-reader.password").unlink()
+    again = make_secrets(tmp_path / "a")
+    changed = {name for name in first if first[name] != again[name]}
+    assert changed == {"device-reader.password", "passwords"}
+
+
+def test_every_variable_that_is_named_is_a_setting():
+    files = [
+        file
+        for file in [*DEPLOY.rglob("*"), ROOT / "docs" / "deploy.md"]
+        if file.is_file() and DEPLOY / "secrets" not in file.parents
+    ]
+    named = {name for file in files for name in re.findall(r"MOBSTREAM_\w+", file.read_text())}
+    assert named - set(map(variable, KEYS.values())) == {"MOBSTREAM_CONFIG", "MOBSTREAM_DATA_DIR"}
+
+
+def test_the_site_file_is_accepted_with_its_examples_switched_on(tmp_path):
+    file = tmp_path / "mobstream.toml"
+    file.write_text(re.sub(r"(?m)^# ([\w.]+ = )", r"\1", (DEPLOY / "mobstream.toml").read_text()))
+    given = given_settings(file, [], {}).common
+    assert {"timezone", "inventory"} <= set(given)
+    assert Settings(**given).site == "campus"
+
+
+def test_the_cluster_settings_are_accepted_and_name_the_pods_and_their_files(tmp_path):
+    manifests = yaml.safe_load_all((DEPLOY / "kubernetes" / "mobstream.yaml").read_text())
+    kinds = {manifest["kind"]: manifest for manifest in manifests}
+    file = tmp_path / "mobstream.toml"
+    file.write_text(kinds["ConfigMap"]["data"]["mobstream.toml"])
+    given = given_settings(file, [], {"MOBSTREAM_CLUSTER_PROCESS": "1"})
+    north, south = (Settings(**values) for values in given.sites.values())
+    assert (north.owner, south.owner, south.process) == (0, 1, 1)
+
+    names, spec = kinds["StatefulSet"]["metadata"], kinds["StatefulSet"]["spec"]
+    [container] = spec["template"]["spec"]["containers"]
+    port = container["ports"][0]["containerPort"]
+    domain = f"{spec['serviceName']}.{names['namespace']}.svc.cluster.local"
+    pods = (f"{names['name']}-{index}.{domain}:{port}" for index in range(spec["replicas"]))
+    assert south.addresses == tuple(pods)
+    [allowed] = kinds["NetworkPolicy"]["spec"]["ingress"]
+    assert allowed["from"] == [{"podSelector": spec["selector"]}]
+    assert allowed["ports"] == [{"protocol": "TCP", "port": port}]
+    mounts = {Path(mount["mountPath"]) for mount in container["volumeMounts"]}
+    secrets = (south.password_file, south.ca_file, south.key_file)
+    assert {Path(secret).parent for secret in secrets} <= mounts
