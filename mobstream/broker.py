@@ -1,10 +1,13 @@
 """Reaching an MQTT broker, and publishing to it with confirmation."""
 
+import logging
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -14,10 +17,12 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from mobstream.config import Settings
 from mobstream.errors import UserError
+from mobstream.notices import Notices
 
 KEEPALIVE_S = 30
 MAX_RETRY_S = 5
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
+_ANSWER_S = 10
 _IN_FLIGHT = 20  # Brokers drop a client that exceeds their Receive Maximum, which is often 20.
 _REFUSED_LOGIN = ("Bad user name or password", "Not authorized", "Banned")
 
@@ -46,18 +51,15 @@ class Broker:
         except (ValueError, KeyError):
             # The address is not repeated, since it may hold a password.
             raise UserError("the broker must be mqtt://host:port or mqtts://host:port") from None
-        try:
-            tls = (
-                ssl.create_default_context(cafile=settings.ca_file)
-                if url.scheme == "mqtts"
-                else None
-            )
-        except OSError as error:
-            raise UserError(
-                f"cannot use mqtt.ca_file {settings.ca_file}: {error.strerror}"
-            ) from None
+        tls = _tls(settings) if url.scheme == "mqtts" else None
+        if not tls and (settings.ca_file or settings.cert_file):
+            raise UserError("certificates are set, but the broker is not mqtts://")
         username = unquote(url.username) if url.username else settings.username
         password = unquote(url.password) if url.password else settings.password
+        if settings.password_file:
+            password = Path(settings.password_file).read_text().rstrip("\r\n")
+        if password and not username:
+            raise UserError("a password needs mqtt.username")
         return cls(host, port, settings.protocol, tls, username, password)
 
     def __str__(self) -> str:
@@ -88,6 +90,19 @@ class Broker:
         return None
 
 
+def _tls(settings: Settings) -> ssl.SSLContext:
+    """The broker's certificate and name are always verified."""
+    using = f"mqtt.ca_file {settings.ca_file}"
+    try:
+        context = ssl.create_default_context(cafile=settings.ca_file)
+        if settings.cert_file:
+            using = f"mqtt.cert_file {settings.cert_file} with its unencrypted mqtt.key_file"
+            context.load_cert_chain(settings.cert_file, settings.cert_key_file, password="")
+    except OSError as error:
+        raise UserError(f"cannot use {using}: {error.strerror}") from None
+    return context
+
+
 def _send_at_once(_client: mqtt.Client, _data: Any, sock: Any) -> None:
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
@@ -102,6 +117,8 @@ class Publisher:
         self._refusal: UserError | None = None
         self._client = broker.client(client_id, v5=broker.protocol == "5")
         self._client.on_connect, self._client.on_publish = self._on_connect, self._on_publish
+        self._client.on_disconnect = self._on_disconnect
+        self._say = Notices(logging.getLogger(__name__))
         self._client.reconnect_delay_set(1, MAX_RETRY_S)
 
     def connect(self, *, retry: bool) -> None:
@@ -112,6 +129,9 @@ class Publisher:
         except OSError as error:
             raise UserError(f"cannot reach {self._broker}: {error.strerror or error}") from None
         self._client.loop_start()
+        deadline = time.monotonic() + _ANSWER_S
+        if not retry and not self.send([], lambda: time.monotonic() > deadline):
+            raise UserError(f"{self._broker} did not accept the connection")
 
     def send(
         self, messages: Iterable[tuple[str, bytes]], give_up: Callable[[], bool] = lambda: False
@@ -145,6 +165,15 @@ class Publisher:
         with self._changed:
             self._refusal = self._broker.refusal(reason)
             self._changed.notify_all()
+
+    def _on_disconnect(
+        self, _client: Any, _data: Any, _flags: Any, reason: ReasonCode, _: Any
+    ) -> None:
+        if reason.is_failure and self._unconfirmed:
+            self._say(
+                f"{self._broker} hung up before confirming our messages; retrying."
+                " If this repeats, check that it takes packets of 256 kB"
+            )
 
     def _on_publish(self, _client: Any, _data: Any, _mid: int, reason: ReasonCode, _: Any) -> None:
         with self._changed:

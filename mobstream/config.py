@@ -15,16 +15,18 @@ from typing import Any
 from zoneinfo import available_timezones
 
 from mobstream.errors import UserError
+from mobstream.names import clean_name
 
 _UNITS_MS = {"ms": 1, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|min|[smhd])\s*")
 _DAY_MS = _UNITS_MS["d"]
-_LONGEST_MS = 14 * _DAY_MS
+_ADDRESS = re.compile(r"[^\s/]+:\d{1,5}")
+_OF_A_SITE = re.compile(r"sites\.([^.]+)\.(.+)")
 _ANALYSES = ("groups", "signals", "routing", "alerts")
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def duration_ms(value: object) -> int:
+def duration_ms(value: object, longest_days: int = 14) -> int:
     """Read a duration.
 
     >>> duration_ms("1h30m"), duration_ms("0.5s")
@@ -34,15 +36,44 @@ def duration_ms(value: object) -> int:
     if text != "0" and (not text or _DURATION_PART.sub("", text)):
         raise ValueError("a duration with its unit, such as 90s, 15m, 2h or 1d")
     total = sum(float(count) * _UNITS_MS[unit] for count, unit in _DURATION_PART.findall(text))
-    if total > _LONGEST_MS:
-        raise ValueError("at most 14d")
+    if total > longest_days * _DAY_MS:
+        raise ValueError(f"at most {longest_days}d")
     return round(total)
 
 
-def _span_ms(value: object) -> int:
-    if (length := duration_ms(value)) < 1000:
+def _span_ms(value: object, longest_days: int = 14) -> int:
+    if (length := duration_ms(value, longest_days)) < 1000:
         raise ValueError("at least 1s")
     return length
+
+
+def _retention_ms(value: object) -> int:
+    return _span_ms(value, longest_days=36_500)
+
+
+def _names(value: object) -> tuple[str, ...]:
+    """A TOML array, or the same on a command line, where brackets and quotes are optional."""
+    if not isinstance(value, list | tuple):
+        text = str(value).strip()
+        bracketed = text.startswith("[") and text.endswith("]")
+        value = [part.strip(" '\"") for part in (text[1:-1] if bracketed else text).split(",")]
+    try:
+        return tuple(clean_name(name) for name in value if name != "")
+    except ValueError:
+        raise ValueError("a list of names") from None
+
+
+def _addresses(value: object) -> tuple[str, ...]:
+    addresses = _names(value)
+    if len(set(addresses)) < len(addresses) or not all(map(_ADDRESS.fullmatch, addresses)):
+        raise ValueError("a list of distinct host:port")
+    return addresses
+
+
+def _index(value: object) -> int:
+    if not str(value).isdecimal():
+        raise ValueError("a whole number from 0")
+    return int(str(value))
 
 
 def _window_length_ms(value: object) -> int:
@@ -87,8 +118,8 @@ def _one_of(*choices: str) -> Callable[[object], str]:
 
 
 def _site(value: object) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,63}", str(value)):
-        raise ValueError("up to 64 letters, digits, dots, dashes or underscores")
+    if not re.fullmatch(r"\w[\w-]{0,63}", str(value)):
+        raise ValueError("up to 64 letters, digits, dashes or underscores")
     return str(value)
 
 
@@ -104,7 +135,7 @@ def _path(value: object) -> str | None:
 
 
 def _analyses(value: object) -> tuple[str, ...]:
-    names = tuple(re.findall(r"[\w-]+", str(value)))
+    names = _names(value)
     if not set(names) <= set(_ANALYSES):
         raise ValueError(f"a list drawn from {', '.join(_ANALYSES)}")
     return names
@@ -144,23 +175,48 @@ class Settings:
     analyses: tuple[str, ...] = _setting("analyses", _ANALYSES, _analyses)
     pseudonymise: bool = _setting("privacy.pseudonymise", True, _flag)
     key_file: str | None = _setting("privacy.key_file", None, _path)
+    exclude_devices: tuple[str, ...] = _setting("privacy.exclude_devices", [], _names)
+    exclude_places: tuple[str, ...] = _setting("privacy.exclude_places", [], _names)
+    keep_names: tuple[str, ...] = _setting("privacy.keep_names", [], _names)
+    device_topics: bool = _setting("privacy.device_topics", True, _flag)
+    min_count: int = _setting("privacy.min_count", 5, _count)
+    events_kept_ms: int = _setting("retention.events", "14d", _retention_ms)
+    results_kept_ms: int = _setting("retention.results", "120d", _retention_ms)
+    max_new_devices: int = _setting("limits.new_devices", 200_000, _count)
+    addresses: tuple[str, ...] = _setting("cluster.addresses", [], _addresses)
+    process: int = _setting("cluster.process", 0, _index)
+    owner: int = _setting("cluster.owner", 0, _index)
     http_host: str = _setting("http.host", "127.0.0.1", str)
     http_port: int = _setting("http.port", 8750, _port)
     broker: str | None = _setting("mqtt.broker", None, str)
     protocol: str = _setting("mqtt.protocol", "auto", _one_of("auto", "5", "3.1.1"))
     username: str | None = _setting("mqtt.username", None, str)
     password: str | None = _setting("mqtt.password", None, str)
+    password_file: str | None = _setting("mqtt.password_file", None, _path)
     ca_file: str | None = _setting("mqtt.ca_file", None, _path)
+    cert_file: str | None = _setting("mqtt.cert_file", None, _path)
+    cert_key_file: str | None = _setting("mqtt.key_file", None, _path)
+
+    def __post_init__(self) -> None:
+        if self.results_kept_ms < self.events_kept_ms:
+            raise UserError("retention.results must be at least as long as retention.events")
 
     @property
     def zone(self) -> str:
         return self.timezone or "UTC"
 
+    @property
+    def reach_ms(self) -> dict[str, int]:
+        """For how long after it each kind of event can stand for a device's presence."""
+        return {"assoc": self.timeout_ms, "scan": self.hold_ms, "gps": self.hold_ms, "contact": 0}
+
     def for_journal(self) -> dict[str, Any]:
-        """The settings that results depend on: no paths, addresses or secrets."""
-        outside = ("mqtt.", "http.", "privacy.key_file", "inventory")
+        """The settings that results depend on: no paths, addresses, secrets or device names."""
+        outside = ("mqtt.", "http.", "cluster.", "retention.", "privacy.", "inventory")
         return {
-            name: value for name, value in vars(self).items() if not KEYS[name].startswith(outside)
+            name: value
+            for name, value in vars(self).items()
+            if name in ("pseudonymise", "min_count") or not KEYS[name].startswith(outside)
         }
 
 
@@ -178,19 +234,46 @@ def variable(key: str) -> str:
     return "MOBSTREAM_" + key.upper().replace(".", "_")
 
 
+@dataclass(frozen=True)
+class Given:
+    """What the user has set, checked, by field name."""
+
+    common: dict[str, Any]
+    sites: dict[str, dict[str, Any]]
+    """With several sites, all that applies to each."""
+    complete: bool
+    """With a config file, a setting that is left out has its default, not its last value."""
+
+
 def given_settings(
     file: Path | None, assignments: Sequence[str], environment: Mapping[str, str]
-) -> dict[str, Any]:
-    """What the user has set, checked, by field name."""
+) -> Given:
     values = dict(_from_file(file)) if file else {}
-    values |= {key: environment[variable(key)] for key in _FIELDS if environment.get(variable(key))}
+    for key in (*_FIELDS, "sites"):
+        if environment.get(variable(key)):
+            values[key] = environment[variable(key)]
     for assignment in assignments:
         key, equals, value = (part.strip() for part in assignment.partition("="))
         if not equals:
-            raise UserError(f"--set takes key=value, not {assignment!r}")
+            raise UserError("--set takes key=value")
         quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-        values[key] = value[1:-1] if quoted else value
-    return dict(_checked(key, value) for key, value in values.items())
+        values[key] = value[1:-1] if quoted and "," not in value else value
+    common: dict[str, Any] = {}
+    own: dict[str, dict[str, Any]] = {name: {} for name in _site_names(values.pop("sites", []))}
+    for key, setting in values.items():
+        if match := _OF_A_SITE.fullmatch(key):
+            own.setdefault(match[1], {}).update([_checked(match[2], setting)])
+        else:
+            common.update([_checked(key, setting)])
+    sites = {name: common | own[name] | dict([_checked("site", name)]) for name in sorted(own)}
+    return Given(common, sites, complete=file is not None)
+
+
+def _site_names(value: object) -> tuple[str, ...]:
+    try:
+        return _names(value)
+    except ValueError:
+        raise UserError("sites must be a list of names, or a table for each") from None
 
 
 def _checked(key: str, value: object) -> tuple[str, object]:
@@ -202,7 +285,8 @@ def _checked(key: str, value: object) -> tuple[str, object]:
     try:
         return _FIELDS[key].name, _FIELDS[key].metadata["parse"](value)
     except ValueError as expected:
-        raise UserError(f"{key} must be {expected}, not {value!r}") from None
+        shown = "" if key.startswith("privacy.") else f", not {value!r}"
+        raise UserError(f"{key} must be {expected}{shown}") from None
 
 
 def _from_file(file: Path) -> Iterator[tuple[str, object]]:
@@ -212,8 +296,11 @@ def _from_file(file: Path) -> Iterator[tuple[str, object]]:
         raise UserError(f"cannot read {file}: {error.strerror}") from None
     except ValueError as error:
         raise UserError(f"{file} is not valid TOML: {error}") from None
+    if isinstance(document.get("sites"), dict):
+        yield "sites", list(document["sites"])
     for key, value in _flatten(document):
-        is_path = key in _FIELDS and _FIELDS[key].metadata["parse"] is _path
+        entry = _FIELDS.get(_OF_A_SITE.sub(r"\2", key))
+        is_path = entry is not None and entry.metadata["parse"] is _path
         yield key, file.parent / Path(str(value)).expanduser() if is_path and value else value
 
 

@@ -6,6 +6,7 @@ import os
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,12 @@ from mobstream.config import KEYS, Settings
 from mobstream.errors import UserError
 from mobstream.files import replacing
 from mobstream.journal import Journal
+from mobstream.names import device_id, pseudonym
 
 FORMAT = 1
 _FIXED_BY_EVENTS = ("timezone", "window_ms", "method", "pseudonymise")
-_REMEMBERED = (*_FIXED_BY_EVENTS, "site", "key_file")
+_ALWAYS_REMEMBERED = (*_FIXED_BY_EVENTS, "site", "key_file")
+_NEVER_REMEMBERED = ("mqtt.", "http.", "cluster.")
 _MIN_KEY_BYTES = 16
 
 
@@ -78,17 +81,38 @@ class DataDir:
                 raise InUse(f"another mobstream is running on {self.path}") from None
             yield
 
-    def settings(self, given: Mapping[str, Any]) -> Settings:
-        """The given settings over the remembered ones, unless that would change what data means."""
-        remembered = self._stamp()["settings"]
+    @contextmanager
+    def rewriting(self) -> Iterator[None]:
+        """Take turns at the stored results: the worker for each job, `forget` and `backup`."""
+        with (self.path / "results.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
+
+    def copy_stamp(self, other: "DataDir") -> None:
+        other._write(self._stamp())
+
+    def settings(
+        self, given: Mapping[str, Any], *, complete: bool = False, rebuilding: bool = False
+    ) -> Settings:
+        """The given settings over the remembered ones, unless that would change what data means.
+
+        A `complete` set, as a config file is, leaves the rest at their defaults.
+        """
+        remembered: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in self._stamp()["settings"].items()
+            if name in _ALWAYS_REMEMBERED or not complete
+        }
         before, after = Settings(**remembered), Settings(**(remembered | dict(given)))
         for name in _FIXED_BY_EVENTS:
             old, new = (getattr(s, "zone" if name == "timezone" else name) for s in (before, after))
-            if old != new and self._has_events():
+            rebuild_can = name != "pseudonymise"
+            if old != new and not (rebuilding and rebuild_can) and self._has_events():
                 shown = f"{old / 3_600_000:g}h" if name == "window_ms" else json.dumps(old)
                 raise UserError(
                     f"{self.path} holds events stored with {KEYS[name]} = {shown};"
-                    " keep that, or use another --data directory"
+                    f" keep that, {'change it with `mobstream rebuild`, ' * rebuild_can}"
+                    "or use another --data directory"
                 )
         return after
 
@@ -100,8 +124,30 @@ class DataDir:
             in_use = stamp.get("key_fingerprint") if self._has_events() else None
             key = self._key(settings, in_use)
             stamp["key_fingerprint"] = _fingerprint(key)
-        self._write(stamp | {"settings": {name: getattr(settings, name) for name in _REMEMBERED}})
+            # Even a list of devices to leave out must not name them.
+            settings = replace(
+                settings,
+                exclude_devices=tuple(
+                    pseudonym(device_id(d, key)) for d in settings.exclude_devices
+                ),
+            )
+        defaults = Settings()
+        stamp["settings"] = {
+            name: value
+            for name, value in vars(settings).items()
+            if name in _FIXED_BY_EVENTS
+            or (value != getattr(defaults, name) and not KEYS[name].startswith(_NEVER_REMEMBERED))
+        }
+        self._write(stamp)
         return key
+
+    def key(self, settings: Settings) -> bytes:
+        """The pseudonym key in use, empty if they are off. It is never made here."""
+        if not settings.pseudonymise:
+            return b""
+        if not (fingerprint := self._stamp().get("key_fingerprint")):
+            raise UserError(f"{self.path} has no pseudonym key yet")
+        return self._key(settings, fingerprint)
 
     def _key(self, settings: Settings, fingerprint: str | None) -> bytes:
         file = Path(settings.key_file or self.path / "pseudonym.key")
@@ -124,7 +170,7 @@ class DataDir:
 
     def _has_events(self) -> bool:
         with closing(Journal(self.journal_file)) as journal:
-            return journal.last_end() is not None
+            return journal.has_events()
 
     def _stamp(self) -> dict[str, Any]:
         try:

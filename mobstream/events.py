@@ -4,6 +4,7 @@ Times are epoch milliseconds. Devices and APs are ids (see `mobstream.names`). A
 is NaN. These layouts are what the journal stores, so they are part of the data format.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -40,6 +41,28 @@ def ends(rows: Array) -> Array:
     """When each event is over: its time, plus its duration if it has one."""
     lasting = "duration_ms" in (rows.dtype.names or ())
     return np.asarray(rows["ts"] + rows["duration_ms"] if lasting else rows["ts"])
+
+
+def device_columns(rows: Array) -> list[Array]:
+    """Every column that names a device."""
+    return [rows[name] for name in ("device", "peer") if name in (rows.dtype.names or ())]
+
+
+def involving(rows: Array, devices: Array | list[int]) -> Array:
+    """Mark the rows about any of the devices, at either end of a contact."""
+    return np.asarray(np.any([np.isin(column, devices) for column in device_columns(rows)], axis=0))
+
+
+def distinct(values: Array) -> Array:
+    """The distinct values, ascending. Sorting beats the hash table of `np.unique` on ids."""
+    ordered = np.sort(values)
+    return np.asarray(ordered[run_starts(ordered)])
+
+
+def devices_in(batches: Iterable[Array]) -> Array:
+    """The distinct devices of some record arrays, ascending."""
+    found = [distinct(column) for rows in batches for column in device_columns(rows)]
+    return distinct(np.concatenate([np.empty(0, np.int64), *found]))
 
 
 def run_starts(*columns: Array) -> Array:

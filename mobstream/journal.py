@@ -4,17 +4,30 @@ A record holds a column batch of one kind of event from one UTC day, or it is a 
 """
 
 import json
+import sqlite3
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mobstream.database import Database
-from mobstream.events import DAY_MS, KINDS, MAX_DURATION_MS, Array, Events, ends, select
+from mobstream.database import Database, Patience
+from mobstream.events import (
+    DAY_MS,
+    KINDS,
+    MAX_DURATION_MS,
+    Array,
+    Events,
+    count_events,
+    devices_in,
+    ends,
+    involving,
+    select,
+)
+from mobstream.names import tombstone
 
 Control: TypeAlias = Literal["settings", "inventory", "survey", "rewind", "settle"]
 
@@ -24,7 +37,10 @@ CREATE TABLE IF NOT EXISTS records (
     first_ts INTEGER, last_end INTEGER, clock INTEGER, body BLOB NOT NULL);
 CREATE INDEX IF NOT EXISTS by_time ON records (last_end, first_ts, kind) WHERE last_end IS NOT NULL;
 CREATE INDEX IF NOT EXISTS controls ON records (kind) WHERE last_end IS NULL;
-CREATE TABLE IF NOT EXISTS names (id INTEGER PRIMARY KEY, name TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS names (id INTEGER PRIMARY KEY, name TEXT NOT NULL, used INTEGER);
+CREATE TABLE IF NOT EXISTS horizon (one INTEGER PRIMARY KEY, ts INTEGER);
+CREATE TABLE IF NOT EXISTS barred (tombstone INTEGER PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS expired (day INTEGER PRIMARY KEY, first_ts INTEGER, last_end INTEGER);
 CREATE TABLE IF NOT EXISTS rejects (
     feed TEXT, reason TEXT, count INTEGER NOT NULL, PRIMARY KEY (feed, reason));
 """
@@ -35,6 +51,7 @@ _SELECT = "SELECT seq, kind, arrived, clock, body FROM records"
 _READ_BYTES = 4 << 20
 _READ_RECORDS = 500
 FOR_EVER = 2**62
+KEPT_OUT = "device was forgotten and is kept out"
 
 
 def now_ms() -> int:
@@ -60,45 +77,34 @@ class Commit:
 
     events: Events = field(default_factory=dict)
     clock: int | None = None
+    horizon: int = 0
+    """How far time is known to have come. The clock may lag behind it."""
     names: dict[int, str] = field(default_factory=dict)
+    """Of APs and places."""
+    device_names: dict[int, str] = field(default_factory=dict)
+    """Of the devices that are not pseudonymised. These expire with the results."""
     rejects: Counter[str] = field(default_factory=Counter)
     feed: str = "events"
 
 
 class Journal:
-    def __init__(self, path: Path) -> None:
-        self._db = Database(path, _SCHEMA)
+    def __init__(self, path: Path, patience: Patience | None = None) -> None:
+        self.db = Database(path, _SCHEMA, patience)
 
     def close(self) -> None:
-        self._db.close()
+        self.db.close()
 
     def commit(self, commit: Commit) -> None:
         """Returns once everything is on disk. A clock with no events is written as a tick."""
-        arrived = now_ms()
-        records: list[list[Any]] = [
-            [kind, arrived, int(day["ts"].min()), int(ends(day).max()), None, day.view("u1").data]
-            for kind, rows in commit.events.items()
-            for day in _by_utc_day(rows)
-        ]
-        if commit.clock is not None:
-            records = records or [["tick", arrived, None, None, None, b""]]
-            records[-1][4] = commit.clock
-        with self._db.transaction() as db:
-            db.executemany(_INSERT, records)
-            db.executemany("INSERT OR IGNORE INTO names VALUES (?,?)", commit.names.items())
-            db.executemany(
-                "INSERT INTO rejects VALUES (?,?,?)"
-                " ON CONFLICT DO UPDATE SET count = count + excluded.count",
-                [(commit.feed, reason, count) for reason, count in (+commit.rejects).items()],
-            )
+        self.db.write(lambda db: _write(db, _without_barred(db, commit), now_ms()))
 
     def note(self, kind: Control, body: bytes) -> None:
         """Append a control record."""
-        self._db.execute(_INSERT, (kind, now_ms(), None, None, None, body))
+        self.db.change(_INSERT, (kind, now_ms(), None, None, None, body))
 
     def latest(self, kind: Control, upto: int = FOR_EVER) -> Record | None:
         """The control record of a kind that is in force at position `upto`."""
-        rows = self._db.execute(
+        rows = self.db.query(
             f"{_SELECT} INDEXED BY controls"
             " WHERE last_end IS NULL AND kind = ? AND seq <= ? ORDER BY seq DESC LIMIT 1",
             (kind, upto),
@@ -108,7 +114,7 @@ class Journal:
     def after(self, seq: int) -> list[Record]:
         """The next few records."""
         records, size = [], 0
-        cursor = self._db.execute(
+        cursor = self.db.query(
             f"{_SELECT} WHERE seq > ? ORDER BY seq LIMIT ?",
             (seq, _READ_RECORDS),
         )
@@ -121,7 +127,7 @@ class Journal:
 
     def batches(self, start: int, end: int, upto: int) -> Iterator[tuple[str, Array]]:
         """The events up to position `upto` that start in, or last into, `start` to `end`."""
-        for kind, body in self._db.execute(
+        for kind, body in self.db.query(
             "SELECT kind, body FROM records INDEXED BY by_time"
             " WHERE last_end >= ? AND last_end < ? AND first_ts < ? AND seq <= ?",
             (start, end + DAY_MS + MAX_DURATION_MS, end, upto),
@@ -142,25 +148,82 @@ class Journal:
 
     def last_end(self) -> int | None:
         """When the last stored event is over. None if there are no events."""
-        last: int | None = self._db.value(
+        last: int | None = self.db.value(
             "SELECT max(last_end) FROM records WHERE last_end IS NOT NULL"
         )
         return last
 
-    def clock(self) -> int | None:
-        """The event time that was last written."""
-        clock: int | None = self._db.value(
-            "SELECT clock FROM records WHERE clock IS NOT NULL ORDER BY seq DESC LIMIT 1"
-        )
-        return clock
+    def last_seq(self) -> int:
+        return int(self.db.value("SELECT seq FROM sqlite_sequence WHERE name = 'records'") or 0)
+
+    def has_events(self) -> bool:
+        """Whether it holds events, or ever did."""
+        return self.last_end() is not None or self.has_expired(0, FOR_EVER)
+
+    def has_expired(self, start: int, end: int) -> bool:
+        """Whether retention has taken events that may lie between `start` and `end`."""
+        sql = "SELECT 1 FROM expired WHERE last_end >= ? AND first_ts < ? LIMIT 1"
+        return self.db.value(sql, (start, end)) is not None
+
+    def horizon(self) -> int:
+        """The latest horizon or clock ever committed, or 0."""
+        return int(self.db.value("SELECT ts FROM horizon") or 0)
+
+    def of_kind(self, kind: str) -> Iterator[Record]:
+        sql = "SELECT seq FROM records INDEXED BY by_time WHERE last_end IS NOT NULL AND kind = ?"
+        for (seq,) in sorted(self.db.query(sql, (kind,))):
+            yield from map(
+                Record._make, self.db.query(f"{_SELECT} WHERE seq = ?", (seq,)).fetchall()
+            )
 
     def names(self, ids: Iterable[int]) -> dict[int, str]:
         """The stored names among `ids`. A pseudonymised device has none."""
         sql = "SELECT id, name FROM names WHERE id IN (SELECT value FROM json_each(?))"
-        return dict(self._db.execute(sql, (json.dumps(list(ids)),)))
+        return dict(self.db.query(sql, (json.dumps(list(ids)),)))
 
     def rejects(self) -> list[tuple[str, str, int]]:
-        return self._db.execute("SELECT * FROM rejects ORDER BY feed, reason").fetchall()
+        return self.db.query("SELECT * FROM rejects ORDER BY feed, reason").fetchall()
+
+
+def _without_barred(db: sqlite3.Connection, commit: Commit) -> Commit:
+    """Checked within the transaction, so that nothing slips in behind `forget --keep-out`."""
+    if not (tombstones := {value for (value,) in db.execute("SELECT * FROM barred")}):
+        return commit
+    devices = devices_in(commit.events.values()).tolist()
+    barred = [device for device in devices if tombstone(device) in tombstones]
+    events, rejects = {}, commit.rejects.copy()
+    for kind, rows in commit.events.items():
+        theirs = involving(rows, barred)
+        events[kind] = select(rows, ~theirs)
+        rejects[KEPT_OUT] += count_events(kind, rows[theirs])
+    names = {device: name for device, name in commit.device_names.items() if device not in barred}
+    return replace(commit, events=events, device_names=names, rejects=rejects)
+
+
+def _write(db: sqlite3.Connection, commit: Commit, arrived: int) -> None:
+    records: list[list[Any]] = [
+        [kind, arrived, int(day["ts"].min()), int(ends(day).max()), None, day.view("u1").data]
+        for kind, rows in commit.events.items()
+        for day in _by_utc_day(rows)
+    ]
+    if commit.clock is not None:
+        records = records or [["tick", arrived, None, None, None, b""]]
+        records[-1][4] = commit.clock
+    db.executemany(_INSERT, records)
+    db.execute(
+        "INSERT INTO horizon VALUES (1, ?1) ON CONFLICT DO UPDATE SET ts = ?1 WHERE ts < ?1",
+        (max(commit.horizon, commit.clock or 0),),
+    )
+    db.executemany("INSERT OR IGNORE INTO names VALUES (?,?,NULL)", commit.names.items())
+    tomorrow = (arrived // DAY_MS + 1) * DAY_MS  # Rounded, to write each name once a day.
+    db.executemany(
+        "INSERT INTO names VALUES (?,?,?3) ON CONFLICT DO UPDATE SET used = ?3 WHERE used < ?3",
+        [(device, name, tomorrow) for device, name in commit.device_names.items()],
+    )
+    db.executemany(
+        "INSERT INTO rejects VALUES (?,?,?3) ON CONFLICT DO UPDATE SET count = count + ?3",
+        [(commit.feed, reason, count) for reason, count in (+commit.rejects).items()],
+    )
 
 
 def _by_utc_day(rows: Array) -> Iterator[Array]:

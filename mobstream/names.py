@@ -71,3 +71,15 @@ def radio_id(value: object) -> int:
 def pseudonym(device: int) -> str:
     """How a device without a stored name is shown. The letter keeps it text in a spreadsheet."""
     return f"p{device:016x}"
+
+
+def device_id(text: str, key: bytes) -> int:
+    """The id of a device that an operator names, by its own name or by its pseudonym."""
+    name = device_name(text)
+    shown = key and re.fullmatch("p[0-7][0-9a-f]{15}", name)
+    return int(name[1:], 16) if shown else name_id(name, key)
+
+
+def tombstone(device: int) -> int:
+    """Stands for a forgotten device where it must be recognised but not named."""
+    return name_id(f"forgotten {device}")

@@ -11,6 +11,8 @@ import numpy as np
 
 from mobstream.events import DAY_MS, MINUTE_MS, SECOND_MS, Array, ends
 
+_MAX_REACH = 120
+
 
 class Window(NamedTuple):
     start: int
@@ -42,10 +44,15 @@ class Calendar:
         index = int(edges.searchsorted(ts, "right"))
         return Window(int(edges[index - 1]), int(edges[index]))
 
-    def touched(self, rows: Array) -> Iterator[Window]:
-        """The windows in which one of the events starts, or is stated to last."""
+    def touched(self, rows: Array, reach_ms: int = 0) -> Iterator[Window]:
+        """The windows in which one of the events starts, or is stated to last.
+
+        Windows shorter than a day may lie wholly between two events of one stay, so they are
+        also touched within `reach_ms` after an event.
+        """
+        reach_ms = min(reach_ms, _MAX_REACH * self.length_ms) if self.length_ms < DAY_MS else 0
         firsts = rows["ts"]
-        lasts = np.maximum(firsts, ends(rows) - 1)
+        lasts = np.maximum(firsts + max(reach_ms - 1, 0), ends(rows) - 1)
         earliest, latest = self.window_at(int(firsts.min())), int(lasts.max())
         if latest < earliest.end:
             yield earliest

@@ -92,3 +92,8 @@ def service(tmp_path, mosquitto, start):
         return start(*command, *options).wait_for("listening on")
 
     return run
+
+
+def pytest_make_parametrize_id(val):
+    """Gzip stamps the time into its bytes, which would give each test worker other ids."""
+    return "bytes" if isinstance(val, bytes) else None

@@ -9,7 +9,7 @@ def test_set_beats_the_environment_which_beats_the_file(tmp_path):
     file = tmp_path / "site.toml"
     file.write_text('site = "a"\ninventory = "aps.csv"\n[window]\ngrace = "1m"\nlength = "1h"\n')
     environment = {"MOBSTREAM_SITE": "b", "MOBSTREAM_WINDOW_GRACE": "2m", "MOBSTREAM_DATA": "x"}
-    settings = Settings(**given_settings(file, ["site=c"], environment))
+    settings = Settings(**given_settings(file, ["site=c"], environment).common)
     assert (settings.site, settings.grace_ms, settings.window_ms) == ("c", 120_000, 3_600_000)
     assert settings.inventory == str(tmp_path / "aps.csv")
 
@@ -35,7 +35,7 @@ def test_a_mistake_is_named(assignment, message):
 
 
 def test_secrets_stay_out_of_the_journal_and_of_logs():
-    settings = Settings(**given_settings(None, ["mqtt.password=hunter2"], {}))
+    settings = Settings(**given_settings(None, ["mqtt.password=hunter2"], {}).common)
     assert "hunter2" not in f"{settings} {settings.for_journal()}"
 
 

@@ -29,7 +29,7 @@ _LAST_MESSAGES_S = 10
 
 
 def main(options: Namespace) -> None:
-    values = given(options)
+    values = given(options).common
     with ExitStack() as stack:
         path = options.data or Path(
             stack.enter_context(tempfile.TemporaryDirectory("", "mobstream-"))
@@ -62,8 +62,8 @@ def main(options: Namespace) -> None:
             threading.Thread(
                 target=_invite, args=(viewer, options.days, export), daemon=True
             ).start()
-        running.run(site, lambda _window: None)
-        if not site.stopping.is_set():
+        running.run_site(site, lambda _window: None)
+        if not site.control.stopping.is_set():
             viewer.wait_for(len(site.store.windows()), _LAST_MESSAGES_S)
         print(f"Done. Try: {export}" if options.data else "Done. --data DIR keeps the results.")
 

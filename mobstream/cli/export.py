@@ -3,24 +3,31 @@
 import logging
 import sys
 from argparse import Namespace
+from contextlib import closing
 
-from mobstream.cli.options import site_data
+from mobstream.cli.options import named_device, site_data
 from mobstream.errors import UserError
-from mobstream.results.export import EVERYTHING, export, span_of
+from mobstream.results.archive import Archive
+from mobstream.results.export import ALL, EVERYTHING, Selection, export, span_of
 from mobstream.windows import Calendar
 
 log = logging.getLogger(__name__)
 
 
 def main(options: Namespace) -> None:
-    data, settings = site_data(options, create=False)
+    data, settings = site_data(options)
+    name = options.table.lower()
+    if name == ALL and (not options.device or options.format not in (None, "jsonl")):
+        raise UserError("`export all` takes --device, and writes JSON lines")
     if options.format == "parquet" and sys.stdout.isatty():
         raise UserError("Parquet is binary; redirect it to a file with >")
-    if options.window and options.table == "rejects":
+    if options.window and name == "rejects":
         raise UserError("rejects are not counted by window; leave out --window")
     calendar = Calendar(settings.zone, settings.window_ms)
-    span = span_of(options.window, calendar) if options.window else EVERYTHING
-    if not export(data, options.table.lower(), span, options.format, calendar, sys.stdout.buffer):
-        log.info(
-            "%s has no rows%s", options.table, f" for {options.window}" if options.window else ""
-        )
+    wanted = Selection(
+        span_of(options.window, calendar) if options.window else EVERYTHING,
+        None if options.device is None else named_device(options.device, data, settings),
+    )
+    with closing(Archive(data)) as archive:
+        if not export(archive, name, wanted, options.format or "csv", calendar, sys.stdout.buffer):
+            log.info("%s has no rows%s", name, "" if wanted == Selection() else " that match")

@@ -1,6 +1,7 @@
 """The commands and their options. Each command is the `main` of the module of its name."""
 
 import argparse
+import contextlib
 import importlib
 import logging
 import os
@@ -15,6 +16,9 @@ from mobstream.errors import UserError
 
 INTERRUPTED = 130
 _BROKEN_PIPE = 141
+_TABLES = (
+    "windows, nodes, edges, stays, embeddings, positions, building_hours, alerts, events, rejects"
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -26,7 +30,8 @@ class _Stderr(logging.Handler):
     """Looks `sys.stderr` up for each line, so that a progress bar can redirect it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(f"mobstream: {self.format(record)}", file=sys.stderr, flush=True)
+        with contextlib.suppress(OSError):  # A log on a full disk must not stop the service.
+            print(f"mobstream: {self.format(record)}", file=sys.stderr, flush=True)
 
 
 def _date(text: str) -> date:
@@ -80,13 +85,20 @@ def parser() -> argparse.ArgumentParser:
     add("files", nargs="+", type=Path, metavar="FILE", help="scans at known positions")
 
     add = command("export", "write one table to stdout")
-    add(
-        "table",
-        metavar="TABLE",
-        help="windows, nodes, edges, stays, embeddings, positions, rejects",
-    )
-    add("--format", choices=["csv", "jsonl", "parquet"], default="csv", type=str.lower)
+    add("table", metavar="TABLE", help=f"{_TABLES}; or all, with --device")
+    add("--format", choices=["csv", "jsonl", "parquet"], type=str.lower, help="(csv)")
+    add("--device", help="only rows about this device, by its id or its pseudonym")
     add("--window", metavar="DATE", help="only this local date, or the window that holds this time")
+
+    add = command("forget", "erase a device from everything stored, even while the service runs")
+    add("device", metavar="DEVICE", help="its id or its pseudonym")
+    add("--keep-out", action="store_true", help="also reject its events from now on")
+    add("--let-in", action="store_true", help="only undo --keep-out")
+
+    command("pseudonym", "print how a device appears in the tables")("device", metavar="DEVICE")
+
+    add = command("backup", "copy the data directory, without its key, even while the service runs")
+    add("target", type=Path, metavar="DIR", help="a new or empty directory")
 
     add = command("simulate", "write the events of a synthetic campus to stdout or a broker")
     add("--devices", type=int, default=200, metavar="N", help="(%(default)s)")

@@ -7,22 +7,27 @@ from mobstream.cli.main import INTERRUPTED
 from mobstream.cli.options import site_data
 from mobstream.cli.wording import counted, window_line
 from mobstream.dataflow import running
-from mobstream.intake.replay import Rebuild
 from mobstream.results.store import StoredWindow
+from mobstream.service.rebuild import Rebuild
 from mobstream.service.site import Site
 
 
 def main(options: Namespace) -> int:
-    data, settings = site_data(options, create=False)
+    data, settings = site_data(options, rebuilding=True)
     broker = Broker.from_settings(settings) if options.publish else None
-    site = Site(data, settings, Rebuild(settings), broker)
-    before = set(site.store.windows())
+    rebuild = Rebuild(settings, data)
+    site = Site(data, settings, rebuild, broker)
+    before = {window.manifest["digest"] for window in site.store.windows()}
+    shown = set(before)
 
     def announce(window: StoredWindow) -> None:
-        if window not in before:
-            print(window_line(window.manifest, site.calendar), flush=True)
+        if (summary := window.manifest)["digest"] not in shown:
+            shown.add(summary["digest"])
+            print(window_line(summary, site.calendar), flush=True)
 
-    running.run(site, announce)
-    after = set(site.store.windows())
+    running.run_site(site, announce)
+    after = {window.manifest["digest"] for window in site.store.windows()}
     print(f"{counted(len(after - before), 'window')} changed, {len(after & before):,} unchanged.")
-    return INTERRUPTED if site.aborted else 0
+    if rebuild.incomplete:
+        print(f"{rebuild.incomplete:,} of those cannot change: retention has taken their events.")
+    return INTERRUPTED if site.control.aborted else 0

@@ -36,15 +36,17 @@ def main(options: Namespace) -> int:
     site = Site(data, settings, replay, broker)
     closed: dict[int, StoredWindow] = {}
     with _progress_bar(replay, total_bytes, closed):
-        running.run(site, lambda window: closed.update({window.start: window}))
-    if site.aborted:
+        running.run_site(site, lambda window: closed.update({window.start: window}))
+    if site.control.aborted:
         log.warning("interrupted; replay the same files again to finish")
         return INTERRUPTED
     tally = replay.tally
     for fault in tally.faults:
         log.error("%s", fault)
     if tally.events.total():
-        _summarise(site, replay, list(closed.values()), time.monotonic() - began)
+        first = min(tally.windows or [0])
+        ours = [window for start, window in sorted(closed.items()) if start >= first]
+        _summarise(site, replay, ours, time.monotonic() - began)
         where = f" --data {shlex.quote(str(options.data))}" if options.data else ""
         print(f"Next: mobstream export nodes{where}")
     elif reasons := (+tally.rejects).most_common(3):
@@ -110,11 +112,16 @@ def _summarise(site: Site, replay: Replay, closed: list[StoredWindow], took_s: f
         print(f"  {len(earlier):,} from {window_name(earlier[0]['window'], site.calendar)}, then")
     for summary in summaries[-_WINDOWS_LISTED:]:
         print(f"  {window_line(summary, site.calendar)}")
-    if still_open := sorted((tally.windows or set()) - {window.start for window in closed}):
+    last = closed[-1].start if closed else 0
+    still_open = sorted(start for start in tally.windows or () if start > last)
+    if replay.leave_open and still_open:
         print(f"Left open from {window_name(still_open[0], site.calendar)}.")
     if unknown := [summary["unknown_aps"] for summary in summaries if summary["unknown_aps"]]:
         names = dict.fromkeys(name for listed in unknown for name in listed.split(", "))
         print(f"APs not in the inventory, used as they are named: {', '.join(list(names)[:50])}")
     with closing(Journal(site.data.journal_file)) as journal:
+        hold_ms = site.settings.hold_ms
+        if old := sum(journal.has_expired(s["window"] - hold_ms, s["end"]) for s in summaries):
+            print(f"{counted(old, 'window')} kept unchanged: retention has taken earlier events.")
         if tally.events["scan"] and not journal.latest("survey"):
             print("Scans have no positions: run `mobstream survey` first, then replay them again.")

@@ -2,21 +2,22 @@
 
 import logging
 from argparse import Namespace
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import Any
 
 from mobstream.broker import Broker
 from mobstream.cli.main import parser, show_messages
-from mobstream.cli.options import given, site_data
-from mobstream.cli.wording import window_line
+from mobstream.cli.options import data_path, given
+from mobstream.cli.wording import period, window_line
 from mobstream.config import Settings
+from mobstream.datadir import DataDir
 from mobstream.dataflow import running
+from mobstream.dataflow.flow import Announce, Streams
+from mobstream.errors import UserError
 from mobstream.intake.mqtt import MqttIntake
 from mobstream.results.store import StoredWindow
+from mobstream.service.deployment import Deployment
 from mobstream.service.site import Site
-
-if TYPE_CHECKING:
-    from mobstream.dataflow.flow import Streams
 
 log = logging.getLogger(__name__)
 
@@ -26,21 +27,53 @@ def main(options: Namespace) -> None:
     log.info("stopped")
 
 
-def service_streams(*arguments: str) -> "Streams":
+def service_streams(*arguments: str) -> Streams:
     """Start the service for `python -m bytewax.run`, with the options of `mobstream run`."""
     show_messages()
     return running.for_bytewax_run(*_service(parser().parse_args(["run", *arguments])))
 
 
-def _service(options: Namespace) -> tuple[Site, Callable[[StoredWindow], None]]:
-    broker = Broker.from_settings(Settings(**given(options)))
-    data, settings = site_data(options, create=True)
-    site = Site(data, settings, MqttIntake(broker, settings, data.instance), broker)
+def _service(options: Namespace) -> tuple[Deployment, Announce]:
+    values, root = given(options), data_path(options)
+    cluster = Settings(**values.common)
+    if values.sites and DataDir(root).stamp_file.exists():
+        raise UserError(
+            f"{root} holds one site; move its contents into a folder of the site's name"
+        )
+    planned = {root / name: own for name, own in values.sites.items()} or {root: values.common}
+    processes = max(len(cluster.addresses), 1)
+    owners = {path: Settings(**own).owner for path, own in planned.items()}
+    if max(cluster.process, *owners.values()) >= processes:
+        raise UserError(f"cluster.process and cluster.owner must be below {processes}")
+    if processes > 1 and not values.sites and "site" not in values.common:
+        values.common["site"] = cluster.site  # All must agree, whatever one of them remembers.
+    mine = [
+        _site(path, own, values.complete)
+        for path, own in planned.items()
+        if owners[path] == cluster.process
+    ]
+    sites = {site.name: site for site in mine}
+    names = tuple(values.sites or sites or [cluster.site])
 
-    def announce(window: StoredWindow) -> None:
-        summary = window.manifest
-        log.info("closed %s", window_line(summary, site.calendar))
+    def announce(name: str, window: StoredWindow) -> None:
+        summary, which = window.manifest, f"{name} " if values.sites else ""
+        log.info("closed %s%s", which, window_line(summary, sites[name].calendar))
         if summary["unknown_aps"]:
             log.info("APs not in the inventory: %s", summary["unknown_aps"])
 
-    return site, announce
+    return Deployment(sites, names, root / "recovery", cluster.addresses, cluster.process), announce
+
+
+def _site(path: Path, values: dict[str, Any], complete: bool) -> Site:
+    broker = Broker.from_settings(Settings(**values))
+    data = DataDir.create(path)
+    settings = data.settings(values, complete=complete)
+    intake = MqttIntake(broker, settings, data.instance)
+    site = Site(data, settings, intake, broker)
+    intake.on_drop_counter = site.note_broker_drops
+    intake.greeting = (
+        f"retention at {site.name}: events {period(settings.events_kept_ms)}, per-device results"
+        f" {period(settings.results_kept_ms)}, then only hourly building counts; device ids are"
+        f" {'pseudonymised' if settings.pseudonymise else 'stored as they come'}"
+    )
+    return site

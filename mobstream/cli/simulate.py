@@ -7,7 +7,7 @@ from argparse import Namespace
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
-from mobstream.cli.options import given
+from mobstream.cli.options import one_site
 from mobstream.cli.wording import counted
 from mobstream.config import Settings
 from mobstream.simulate import Scenario, Simulation, TruthWriter, write_inventory, write_survey
@@ -19,7 +19,7 @@ _EVENTS_A_WRITE = 50_000
 
 
 def main(options: Namespace) -> None:
-    settings = Settings(**given(options))
+    settings = Settings(**one_site(options)[1])
     scenario = Scenario(
         options.devices,
         options.days,

@@ -15,6 +15,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def period(length_ms: int) -> str:
+    """
+    >>> period(14 * DAY_MS), period(90_000)
+    ('14 days', '90 seconds')
+    """
+    units = {"day": DAY_MS, "hour": 3_600_000, "minute": 60_000, "second": 1000, "millisecond": 1}
+    return next(counted(length_ms // ms, unit) for unit, ms in units.items() if not length_ms % ms)
+
+
 def window_name(start: int, calendar: Calendar) -> str:
     return calendar.iso(start)[: 10 if calendar.length_ms >= DAY_MS else None]
 
@@ -23,6 +32,8 @@ def window_line(summary: dict[str, Any], calendar: Calendar) -> str:
     facts = [counted(summary[f"{noun}s"], noun) for noun in ("event", "node", "edge")]
     if summary["capped"]:
         facts.append(f"{summary['capped']:,} capped")
+    if summary["refused"]:
+        facts.append(f"{summary['refused']:,} new devices LEFT OUT (limits.new_devices)")
     if summary["coverage"] < 1:
         facts.append(f"{summary['coverage']:.0%} observed")
     if summary["revision"] > 1:

@@ -87,7 +87,7 @@ def _previous_edges(scene: Scene) -> list[Array]:
                 numbers = pc.index_in(names, scene.labels).fill_null(-1).to_numpy()
             column[rows] = np.take(numbers, end.indices.to_numpy())
         columns[2][rows] = np.rint(part["seconds"].to_numpy() * SECOND_MS)
-    return columns
+    return [column[:filled] for column in columns]  # Retention may have taken the table.
 
 
 ANALYSES: dict[str, Callable[[Scene, State], Outcome]] = {"embedding": embed}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from mobstream.config import Settings
 from mobstream.inventory import Inventory
 from mobstream.journal import Control, Journal, Record
+from mobstream.windows import Calendar
 
 if TYPE_CHECKING:
     from mobstream.positioning import RadioMap
@@ -16,7 +17,9 @@ KINDS: tuple[Control, ...] = ("settings", "inventory", "survey")
 
 
 def settings_record(settings: Settings, *, publish: bool) -> bytes:
-    return json.dumps(settings.for_journal() | {"publish": publish}).encode()
+    return json.dumps(
+        settings.for_journal() | {"publish": publish, "reach_ms": settings.reach_ms}
+    ).encode()
 
 
 def in_force(journal: Journal, seq: int) -> list[Record]:
@@ -29,6 +32,7 @@ class Conditions:
     publish: bool = False
     inventory: Inventory = Inventory([])  # noqa: RUF009
     survey: bytes = b""
+    _map: "RadioMap | None" = None
 
     @classmethod
     def at(cls, journal: Journal, seq: int) -> "Conditions":
@@ -38,23 +42,29 @@ class Conditions:
         return conditions
 
     def apply(self, record: Record) -> None:
+        if record.kind in KINDS:
+            self._map = None
         if record.kind == "settings":
             values = json.loads(record.body)
-            self.publish = values.pop("publish")
+            self.publish, _ = values.pop("publish"), values.pop("reach_ms")
             self.settings = Settings(**values | {"analyses": tuple(values["analyses"])})
         elif record.kind == "inventory":
             self.inventory = Inventory.from_bytes(record.body)
         elif record.kind == "survey":
             self.survey = record.body
 
+    @property
+    def calendar(self) -> Calendar:
+        return Calendar(self.settings.zone, self.settings.window_ms)
+
     def radio_map(self) -> "RadioMap | None":
-        settings = self.settings
-        if not self.survey:
-            return None
-        return _radio_map(self.survey, settings.estimator, settings.k, settings.weighted)
+        if self._map is None and self.survey:
+            settings = self.settings
+            self._map = _radio_map(self.survey, settings.estimator, settings.k, settings.weighted)
+        return self._map
 
 
-@lru_cache(1)
+@lru_cache(4)
 def _radio_map(survey: bytes, estimator: str, k: int | None, weighted: bool) -> "RadioMap":
     from mobstream.positioning import RadioMap, Survey
 

@@ -5,11 +5,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mobstream.events import SECOND_MS, Array, Events, count_events, ends, select
+from mobstream.closing.conditions import Conditions
+from mobstream.events import (
+    SECOND_MS,
+    Array,
+    Events,
+    count_events,
+    device_columns,
+    devices_in,
+    distinct,
+    ends,
+    involving,
+    select,
+)
 from mobstream.inventory import AccessPoint, Inventory
 from mobstream.journal import Journal
 from mobstream.names import pseudonym
-from mobstream.presence.identity import Roll, distinct, in_order
+from mobstream.presence.identity import Roll, in_order
 from mobstream.presence.stays import NOWHERE, no_carry
 from mobstream.windows import Window
 
@@ -31,6 +43,8 @@ class Observations:
     radios: Array
     ap_of_radio: Array
     aps: list[AccessPoint]
+    refused: int
+    """New devices beyond the limit, which are left out."""
 
     def count(self) -> int:
         """The events that start in the window."""
@@ -46,8 +60,12 @@ class Observations:
         for rows in self.events.values():
             heard[((rows["ts"] - start) // SECOND_MS).clip(0, seconds)] = True
             if "duration_ms" in (rows.dtype.names or ()):
-                lasting = rows[np.flatnonzero(rows["duration_ms"])]
-                heard[((ends(lasting) - start) // SECOND_MS).clip(0, seconds)] = True
+                lasting = rows.take(np.flatnonzero(rows["duration_ms"]))
+                begun, over = (
+                    np.bincount(((ts - start) // SECOND_MS).clip(0, seconds), minlength=seconds + 1)
+                    for ts in (lasting["ts"], ends(lasting))
+                )
+                heard |= np.cumsum(begun - over) > 0
         heard[[0, -1]] = True
         silences = np.diff(np.flatnonzero(heard))
         too_long = silences > max(seconds / _SILENCES_A_WINDOW, 1)
@@ -64,16 +82,20 @@ class Observations:
 
 
 def observe(
-    journal: Journal, window: Window, seq: int, hold_ms: int, inventory: Inventory, carried: Array
+    journal: Journal, window: Window, seq: int, conditions: Conditions, carried: Array, known: Array
 ) -> Observations:
-    events = journal.between(window.start - hold_ms, window.end, seq)
+    """`carried` and `known` are the previous window's carry and nodes."""
+    settings, inventory = conditions.settings, conditions.inventory
+    events = journal.between(window.start - settings.hold_ms, window.end, seq)
     for kind in ("assoc", "contact"):
         rows = events[kind]
         events[kind] = select(rows, (rows["ts"] >= window.start) | (ends(rows) > window.start))
     del rows
-    columns = [rows["device"] for rows in (*events.values(), carried)] + [events["contact"]["peer"]]
-    ids = distinct(np.concatenate([distinct(column) for column in columns]))
-    del columns
+    ids = devices_in([*events.values(), carried])
+    new = ids[~np.isin(ids, np.append(known, carried["device"]))]
+    if len(refused := _least_heard(events, new, len(new) - settings.max_new_devices)):
+        events = {kind: select(rows, ~involving(rows, refused)) for kind, rows in events.items()}
+        ids = devices_in([*events.values(), carried])
     names = journal.names(ids.tolist())
     labels = [names.get(device) or pseudonym(device) for device in ids.tolist()]
     order = sorted(range(len(ids)), key=labels.__getitem__)
@@ -87,7 +109,23 @@ def observe(
     radios = radios[radios != NOWHERE]
     ap_of_radio, aps = _access_points(radios, journal.names(radios.tolist()), inventory)
     labels.sort()
-    return Observations(window, roll, labels, events, devices, carry, radios, ap_of_radio, aps)
+    return Observations(
+        window, roll, labels, events, devices, carry, radios, ap_of_radio, aps, len(refused)
+    )
+
+
+def _least_heard(events: Events, devices: Array, count: int) -> Array:
+    """Of some devices, ascending, those heard at the fewest instants. Repeats do not count."""
+    if count <= 0:
+        return devices[:0]
+    heard = np.zeros(len(devices), np.int64)
+    for rows in events.values():
+        for column in device_columns(rows):
+            theirs = np.isin(column, devices)
+            number, ts = devices.searchsorted(column[theirs]), rows["ts"][theirs]
+            instants = distinct(number << 32 | ts & 0xFFFFFFFF)
+            heard += np.bincount(instants >> 32, minlength=len(devices))
+    return devices[heard.argsort(kind="stable")[:count]]
 
 
 def _access_points(

@@ -2,42 +2,57 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from mobstream.closing.analyses import ANALYSES, Scene, State
+from mobstream.closing.analyses import ANALYSES, Scene
 from mobstream.closing.conditions import Conditions
 from mobstream.closing.observations import Observations, observe
-from mobstream.closing.placing import place
+from mobstream.closing.placing import Placed, place
 from mobstream.events import SECOND_MS, Array
-from mobstream.journal import Journal
+from mobstream.inventory import AccessPoint
+from mobstream.journal import FOR_EVER, Commit, Journal, now_ms
+from mobstream.presence.counts import HOUR_MS, hourly_counts
 from mobstream.presence.graph import Graph, Rules, contact_graph
 from mobstream.presence.stays import CARRY, ENDINGS
 from mobstream.results import parquet
-from mobstream.results.store import MANIFEST, Store, StoredWindow
+from mobstream.results.parquet import write_summary
+from mobstream.results.store import Store, StoredWindow, save_state
 from mobstream.results.tables import SCHEMAS, table, text
 from mobstream.windows import Window
 
 log = logging.getLogger(__name__)
 
+TOO_MANY_DEVICES = "device left out of a window: over limits.new_devices"
 _TRIES = 2
 _ENTRIES_A_PART = 1 << 21
 _UNKNOWN_APS_LISTED = 50
 
 
 def close_window(journal: Journal, store: Store, window: Window, seq: int) -> None:
-    """Commit the window's next revision, unless the stored one was made from the same input."""
+    """Commit the window's next revision, unless the stored one was made from the same input.
+
+    A stored window also stays as it is once retention has taken some of its events.
+    """
     conditions = Conditions.at(journal, seq)
     settings = conditions.settings
     previous, current = store.before(window.start), store.at(window.start)
+    if Conditions.at(journal, FOR_EVER).calendar.window_at(window.start) != window:
+        return  # A rebuild has changed the calendar since this was queued.
+    if current and journal.has_expired(window.start - settings.hold_ms, window.end):
+        return
     carried = (previous.state("stays") if previous else {}).get("carry", np.empty(0, CARRY))
-    seen = observe(journal, window, seq, settings.hold_ms, conditions.inventory, carried)
+    known = (previous.state("nodes") if previous else {}).get("devices", np.empty(0, np.int64))
+    seen = observe(journal, window, seq, conditions, carried, known)
     digest = _digest(seen, conditions, previous)
     if current and current.manifest["digest"] == digest and not current.manifest["failed"]:
         return
+    if seen.refused:
+        journal.commit(Commit(rejects=Counter({TOO_MANY_DEVICES: seen.refused})))
     summary: dict[str, object] = dict.fromkeys(SCHEMAS["windows"].names) | {
         "window": window.start,
         "end": window.end,
@@ -46,14 +61,24 @@ def close_window(journal: Journal, store: Store, window: Window, seq: int) -> No
         "method": settings.method,
         "revision": (revision := current.revision + 1 if current else 1),
         "unknown_aps": _unknown_aps(seen, conditions),
+        "refused": seen.refused,
     }
+    # Retention counts from when the events were first seen, however often they are rebuilt.
+    unchanged = current and current.manifest["events"] == summary["events"]
+    arrived = current.manifest["arrived"] if current and unchanged else now_ms()
     placed = place(seen, conditions)
+    if not (current or summary["events"] or placed.present.any()):
+        return  # It was within reach of an event, but nobody stayed that long.
     ids, present, labels = seen.roll.ids, placed.present, pa.array(seen.labels, pa.string())
-    aps = [ap.name for ap in seen.aps]
+    aps = seen.aps
     del seen  # Events, stays and graph are each large; only one is kept at a time.
     with store.committing(window.start, revision) as folder:
-        _save(folder, "stays", {"carry": placed.carry})
-        _write(folder, "stays", _stays(placed.presence.stays, window, labels, aps))
+        save_state(folder, "stays", {"carry": placed.carry})
+        save_state(folder, "nodes", {"devices": ids[present]})
+        _write(folder, "building_hours", [_building_hours(placed, window, aps, settings.min_count)])
+        _write(
+            folder, "stays", _stays(placed.presence.stays, window, labels, [ap.name for ap in aps])
+        )
         rules = Rules(
             settings.radius_m,
             settings.indoor_radius_m,
@@ -66,8 +91,7 @@ def close_window(journal: Journal, store: Store, window: Window, seq: int) -> No
         summary |= {"nodes": int(present.sum()), "edges": graph.adjacency.nnz // 2}
         summary |= {"capped": graph.capped}
         summary |= _analyse(Scene(window, settings, ids, labels, present, graph, previous), folder)
-        _write(folder, "windows", [pa.Table.from_pylist([summary], SCHEMAS["windows"])])
-        (folder / MANIFEST).write_text(json.dumps(summary | {"digest": digest}, indent=2) + "\n")
+        write_summary(folder, summary | {"digest": digest, "arrived": arrived})
 
 
 def _digest(seen: Observations, conditions: Conditions, previous: StoredWindow | None) -> str:
@@ -110,7 +134,7 @@ def _analyse(scene: Scene, folder: Path) -> dict[str, object]:
             break
         else:
             failed.append(name)
-        _save(folder, name, state)
+        save_state(folder, name, state)
     return summary | {"failed": ", ".join(failed) or None}
 
 
@@ -125,6 +149,21 @@ def _stays(stays: Array, window: Window, labels: pa.Array, aps: list[str]) -> It
             end=part["end"].astype(np.int64) + window.start,
             ended_by=text(part["ended_by"], list(ENDINGS)),
         )
+
+
+def _building_hours(
+    placed: Placed, window: Window, aps: list[AccessPoint], min_count: int
+) -> pa.Table:
+    names = sorted({ap.building for ap in aps}, key=lambda name: name or "")
+    numbers = {name: number for number, name in enumerate(names)}
+    building_of_ap = np.array([numbers[ap.building] for ap in aps], np.int32)
+    hour, building, devices = hourly_counts(placed.presence.stays, building_of_ap)
+    return table(
+        "building_hours",
+        ts=window.start + hour * HOUR_MS,
+        building=text(building, names),
+        devices=np.where(devices < min_count, np.nan, devices),
+    )
 
 
 def _edges(graph: Graph, window: Window, labels: pa.Array) -> Iterator[pa.Table]:
@@ -150,7 +189,3 @@ def _edges(graph: Graph, window: Window, labels: pa.Array) -> Iterator[pa.Table]
 
 def _write(folder: Path, name: str, parts: Iterable[pa.Table]) -> None:
     parquet.write(folder / f"{name}.parquet", name, parts)
-
-
-def _save(folder: Path, name: str, state: State) -> None:
-    np.savez(folder / f"{name}.state.npz", allow_pickle=False, **state)

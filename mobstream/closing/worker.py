@@ -26,24 +26,27 @@ def main(data_path: Path) -> None:
     threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
     logging.basicConfig(format="mobstream: %(message)s")
 
+    from mobstream.closing.retention import Cutoffs, expire
     from mobstream.closing.window import close_window
     from mobstream.datadir import DataDir
-    from mobstream.journal import Journal
-    from mobstream.results.positions import Positions
-    from mobstream.results.progress import Progress
-    from mobstream.results.store import Store
+    from mobstream.results.archive import Archive
     from mobstream.windows import Window
 
     data = DataDir(data_path)
-    journal, store = Journal(data.journal_file), Store(data.windows)
-    positions = Positions(data.positions, Progress(data.progress_file), journal)
-    store.sweep()
+    archive = Archive(data)
+    with data.rewriting():
+        archive.store.sweep()
     while True:
         job, failure = jobs.get(), None
         try:
-            if "seq" in job:
-                close_window(journal, store, Window(job["start"], job["end"]), job["seq"])
-            positions.fold(before=job["end"])
+            with data.rewriting():
+                if "close" in job:
+                    start, end, seq = job["close"]
+                    close_window(archive.journal, archive.store, Window(start, end), seq)
+                if "fold_before" in job:
+                    archive.positions.fold(job["fold_before"])
+                if "expire" in job:
+                    expire(archive, Cutoffs(*job["expire"]))
         except (OSError, sqlite3.Error, MemoryError) as error:
             failure = str(error) or "out of memory"
         print(json.dumps(failure), flush=True)

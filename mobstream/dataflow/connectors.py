@@ -2,24 +2,28 @@
 
 import time
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from bytewax.inputs import FixedPartitionedSource, StatefulSourcePartition
 from bytewax.outputs import FixedPartitionedSink, StatefulSinkPartition
 
 from mobstream.closing.conditions import in_force
 from mobstream.dataflow.steps import END, Drained
+from mobstream.errors import UserError
 from mobstream.journal import Record
 from mobstream.presence.watermark import Close, Late
 from mobstream.results.progress import Located
 from mobstream.results.store import StoredWindow
+from mobstream.service.deployment import Deployment
 from mobstream.service.site import Site
 
 Item = TypeVar("Item")
 
 _POLL_S = (0.002, 0.1)
+_SNAPSHOTS_IN_DOUBT = 2
 
 
 class _Follower(StatefulSourcePartition[tuple[str, Item], int]):
@@ -27,7 +31,6 @@ class _Follower(StatefulSourcePartition[tuple[str, Item], int]):
 
     def __init__(self, site: Site, offset: int) -> None:
         self.site, self.offset = site, offset
-        self._key = site.data.instance  # Unlike its name, this never changes.
         self._active_at = time.monotonic()
         self._awake: datetime | None = None
 
@@ -41,7 +44,7 @@ class _Follower(StatefulSourcePartition[tuple[str, Item], int]):
             idle_s = time.monotonic() - self._active_at
             wait_s = min(max(idle_s / 20, _POLL_S[0]), _POLL_S[1])
             self._awake = datetime.now(UTC) + timedelta(seconds=wait_s)
-        return [(self._key, item) for item in items]
+        return [(self.site.name, item) for item in items]
 
     def next_awake(self) -> datetime | None:
         return self._awake
@@ -55,6 +58,13 @@ class _JournalFollower(_Follower[Record]):
         super().__init__(site, offset)
         self._first = in_force(site.journal, offset)
         self._ended = False
+        self._snapshots: deque[int] = deque([0], _SNAPSHOTS_IN_DOUBT + 1)
+        if offset > site.seq_at_start:
+            site.control.failure = UserError(
+                f"the snapshots are ahead of the journal of {site.name}, which must come from a"
+                " backup; delete the folder `recovery`"
+            )
+            site.control.abort()
 
     def read(self) -> list[Record]:
         if self._ended:
@@ -63,13 +73,20 @@ class _JournalFollower(_Follower[Record]):
             records, self._first = self._first, []
             return records
         last_round = self.site.intake_ended.is_set()
-        records = [] if self.site.aborted else self.site.journal.after(self.offset)
+        records = [] if self.site.control.aborted else self.site.journal.after(self.offset)
         if records:
             self.offset = records[-1].seq
         elif last_round:
             self._ended = True
             return [END]
         return records
+
+    def snapshot(self) -> int:
+        # A snapshot is taken before it is durable, but an older one is, with all that it led to.
+        self._snapshots.append(self.offset)
+        if self._snapshots[0] > self.site.seq_at_start:
+            self.site.closer.safe_seq = self._snapshots[0]
+        return self.offset
 
 
 class _WindowFollower(_Follower[StoredWindow]):
@@ -86,14 +103,14 @@ class _WindowFollower(_Follower[StoredWindow]):
 class _SiteSource(FixedPartitionedSource[tuple[str, Item], int]):
     follower: Callable[[Site, int], _Follower[Item]]
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, deployment: Deployment) -> None:
+        self._sites = deployment.sites
 
     def list_parts(self) -> list[str]:
-        return [self._site.data.instance]
+        return list(self._sites)
 
     def build_part(self, step_id: str, for_part: str, resume_state: int | None) -> _Follower[Item]:
-        return self.follower(self._site, resume_state or 0)
+        return self.follower(self._sites[for_part], resume_state or 0)
 
 
 class JournalRecords(_SiteSource[Record]):
@@ -104,28 +121,22 @@ class ClosedWindows(_SiteSource[StoredWindow]):
     follower = _WindowFollower
 
 
-class _SiteSink(FixedPartitionedSink[Item, None], StatefulSinkPartition[Item, None], Generic[Item]):
+class _Writer(StatefulSinkPartition[Item, None]):
     """Writes are durable when they return and harmless when repeated, so there is no snapshot."""
 
     def __init__(self, site: Site) -> None:
         self.site = site
 
-    def list_parts(self) -> list[str]:
-        return [self.site.data.instance]
-
-    def build_part(self, step_id: str, for_part: str, resume_state: Any) -> "_SiteSink[Item]":
-        return self
-
     def snapshot(self) -> None:
         return None
 
 
-class PositionStore(_SiteSink[Located]):
+class _PositionWriter(_Writer[Located]):
     def write_batch(self, values: list[Located]) -> None:
         self.site.store_positions(values)
 
 
-class WindowCloser(_SiteSink[Close | Late | Drained]):
+class _CloseWriter(_Writer[Close | Late | Drained]):
     def write_batch(self, values: list[Close | Late | Drained]) -> None:
         if closes := [value for value in values if isinstance(value, Close)]:
             self.site.queue_closes(closes)
@@ -133,3 +144,27 @@ class WindowCloser(_SiteSink[Close | Late | Drained]):
             self.site.count_late(late)
         if any(isinstance(value, Drained) for value in values):
             self.site.no_more_closes()
+
+
+class _SiteSink(FixedPartitionedSink[Item, None], Generic[Item]):
+    writer: Callable[[Site], _Writer[Item]]
+
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+
+    def list_parts(self) -> list[str]:
+        return list(self._deployment.sites)
+
+    def part_fn(self, item_key: str) -> int:
+        return self._deployment.names.index(item_key)
+
+    def build_part(self, step_id: str, for_part: str, resume_state: None) -> _Writer[Item]:
+        return self.writer(self._deployment.sites[for_part])
+
+
+class PositionStore(_SiteSink[Located]):
+    writer = _PositionWriter
+
+
+class WindowCloser(_SiteSink[Close | Late | Drained]):
+    writer = _CloseWriter

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
 
 import bytewax.operators as op
 from bytewax.dataflow import Dataflow, Stream
 
 from mobstream.dataflow.connectors import ClosedWindows, JournalRecords, PositionStore, WindowCloser
-from mobstream.dataflow.steps import Locating, Windowing
+from mobstream.dataflow.steps import Locating, Windowing, by_device, by_site
 from mobstream.results.progress import Located
 from mobstream.results.store import StoredWindow
-from mobstream.service.site import Site
+from mobstream.service.deployment import Deployment
+
+Announce: TypeAlias = Callable[[str, StoredWindow], None]
 
 
 @dataclass(frozen=True)
@@ -22,17 +26,18 @@ class Streams:
     windows: Stream[tuple[str, StoredWindow]]
 
 
-def build(site: Site, announce: Callable[[StoredWindow], None]) -> Streams:
+def build(deployment: Deployment, announce: Announce) -> Streams:
     flow = Dataflow("mobstream")
-    records = op.input("journal", flow, JournalRecords(site))
+    records = op.input("journal", flow, JournalRecords(deployment))
 
-    positions = op.stateful_batch("locate", records, Locating)
-    op.output("store_positions", positions, PositionStore(site))
+    shards = op.flat_map("by_device", records, partial(by_device, len(deployment.addresses)))
+    positions = op.map("by_site", op.stateful_batch("locate", shards, Locating), by_site)
+    op.output("store_positions", positions, PositionStore(deployment))
 
     closes = op.stateful_batch("window", records, Windowing)
-    op.output("close", closes, WindowCloser(site))
+    op.output("close", closes, WindowCloser(deployment))
 
     # The worker process closes each window, which comes back in here once it is committed.
-    windows = op.input("closed", flow, ClosedWindows(site))
-    op.inspect("announce", windows, lambda _step, item: announce(item[1]))
+    windows = op.input("closed", flow, ClosedWindows(deployment))
+    op.inspect("announce", windows, lambda _step, item: announce(*item))
     return Streams(flow, positions, windows)

@@ -1,55 +1,141 @@
 """Running the dataflow with recovery on, until its input ends or a signal asks it to drain."""
 
 import atexit
+import logging
+import os
 import shutil
 import signal
+import sqlite3
+import tempfile
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import timedelta
+from pathlib import Path
 
 from bytewax.recovery import RecoveryConfig, init_db_dir
 from bytewax.run import cli_main
 
-from mobstream.dataflow.flow import Streams, build
+from mobstream.dataflow.flow import Announce, Streams, build
+from mobstream.errors import UserError
 from mobstream.results.store import StoredWindow
+from mobstream.service.deployment import Deployment
 from mobstream.service.site import Site
 
-SNAPSHOT_INTERVAL = timedelta(seconds=5)
+log = logging.getLogger(__name__)
+
+SNAPSHOT_INTERVAL = timedelta(seconds=2)
+_WAIT_FOR_PEERS_S = 20
 
 
-def run(site: Site, announce: Callable[[StoredWindow], None]) -> None:
-    with site:
-        _drain_on_signals(site)
-        cli_main(  # type: ignore[no-untyped-call]
-            build(site, announce).flow,
-            epoch_interval=SNAPSHOT_INTERVAL,
-            recovery_config=_recovery(site),
-        )
+def run_site(site: Site, announce: Callable[[StoredWindow], None]) -> None:
+    run(Deployment.of(site), lambda _site, window: announce(window))
 
 
-def for_bytewax_run(site: Site, announce: Callable[[StoredWindow], None]) -> Streams:
-    """Start a site whose flow `python -m bytewax.run` will run."""
+def run(deployment: Deployment, announce: Announce) -> None:
+    with ExitStack() as sites:
+        _start(deployment, sites)
+        cluster = {"process_id": deployment.process, "addresses": list(deployment.addresses)}
+        while True:
+            try:
+                cli_main(  # type: ignore[no-untyped-call]
+                    build(deployment, announce).flow,
+                    epoch_interval=SNAPSHOT_INTERVAL,
+                    recovery_config=_recovery(deployment),
+                    **(cluster if deployment.clustered else {}),
+                )
+            except BaseException as error:  # A panic in bytewax is no `Exception`.
+                _wait_out(deployment, error)
+            else:
+                return
+
+
+def for_bytewax_run(deployment: Deployment, announce: Announce) -> Streams:
+    """Start the sites whose flow `python -m bytewax.run` will run."""
     until_exit = ExitStack()
-    until_exit.enter_context(site)
     atexit.register(until_exit.close)
-    _drain_on_signals(site)
-    _recovery(site)
-    return build(site, announce)
+    _start(deployment, until_exit)
+    _recovery(deployment)
+    return build(deployment, announce)
 
 
-def _drain_on_signals(site: Site) -> None:
+def _start(deployment: Deployment, stack: ExitStack) -> None:
+    """Enter the sites, and see that a signal, or the failure of one, stops them all."""
+    stopping, started = threading.Event(), threading.Event()
+    sites = deployment.sites.values()
+
+    def stop() -> None:
+        stopping.set()
+        for site in sites:
+            site.control.stop()
+        if deployment.clustered:
+            # The dataflow ends only when every process has been asked to stop.
+            started.wait()
+            time.sleep(_WAIT_FOR_PEERS_S)
+            log.warning("stopping without the other processes")
+            for site in sites:
+                site.control.abort()
+                site.intake_ended.wait(5)
+            os._exit(0)
+
     for number in (signal.SIGINT, signal.SIGTERM):
-        # On a thread, since the handler may interrupt code that holds one of the site's locks.
-        signal.signal(number, lambda *_: threading.Thread(target=site.stop).start())
+        # On a thread, since the handler may interrupt code that holds one of a site's locks.
+        signal.signal(number, lambda *_: threading.Thread(target=stop, daemon=True).start())
+    for site in sites:
+        stack.enter_context(site)
+    for site in sites:
+        site.control.on_abort.append(lambda: _once(stop, stopping))
+        if site.control.aborted:
+            _once(stop, stopping)
+    started.set()
 
 
-def _recovery(site: Site) -> RecoveryConfig:
-    folder = site.data.recovery
-    if not folder.exists():
+def _once(stop: Callable[[], None], stopping: threading.Event) -> None:
+    if not stopping.is_set():
+        stopping.set()
+        threading.Thread(target=stop, daemon=True).start()
+
+
+def _wait_out(deployment: Deployment, error: BaseException) -> None:
+    """After a full disk, wait for room to resume from the last snapshot. Raise the rest."""
+    controls = [site.control for site in deployment.sites.values()]
+    cause = error
+    while cause.__cause__:
+        cause = cause.__cause__
+    if isinstance(cause, sqlite3.Error):
+        raise cause from None
+    if deployment.clustered and "DiskFull" not in str(error):
+        raise UserError("the cluster has lost a process; restart them all") from None
+    if not any(words in str(error) for words in ("DiskFull", "SystemIoFailure")):
+        raise error
+    full = OSError("no room for a snapshot")
+    while not deployment.clustered and controls[0].wait_for_disk(full):
+        if _has_room(deployment.recovery):
+            for site in deployment.sites.values():
+                site.seq_at_start = site.journal.last_seq()
+            return
+    raise UserError(f"cannot write to {deployment.recovery}; is the disk full?") from None
+
+
+def _has_room(folder: Path) -> bool:
+    try:
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+            return probe.write(bytes(1 << 22)) == 1 << 22
+    except OSError:
+        return False
+
+
+def _recovery(deployment: Deployment) -> RecoveryConfig:
+    """Snapshots are small, so one partition, kept by the first process, holds them all."""
+    folder = deployment.recovery
+    if deployment.process:
+        folder = folder.with_name(".no-recovery")
+        folder.mkdir(parents=True, exist_ok=True)
+    elif not folder.exists():
         draft = folder.with_name(".recovery.draft")
         shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir()
+        draft.mkdir(parents=True)
         init_db_dir(draft, 1)  # type: ignore[no-untyped-call]
         draft.rename(folder)
     return RecoveryConfig(folder)  # type: ignore[no-untyped-call]

@@ -49,7 +49,7 @@ class Campus:
                         while self.intake.messages < sent and not stopped():
                             stop.wait(_CHECK_S)
                 if not stopped():
-                    settle(journal, flush=True)
+                    settle(journal, until=day.end_s * 1000)
                 while self.linger and not stopped():
                     stop.wait(_CHECK_S * 4)
             finally:

@@ -57,7 +57,7 @@ class Viewer:
         day = datetime.fromisoformat(window["window"])
         lines = [
             f"Window {day:%a %Y-%m-%d} closed: {window['events']:,} events,"
-            f" {window['nodes']:,} devices, {window['edges']:,} edges",
+            f" {len(nodes):,} devices, {window['edges'] or 0:,} edges",
             f"  most mobile     {_top(nodes, 'mobility') or 'none yet: it takes two windows'}",
             f"  most important  {_top(nodes, 'importance') or 'none: nobody met'}",
         ]

@@ -9,11 +9,13 @@ from dataclasses import replace
 from mobstream.events import KINDS, Array, concatenate
 from mobstream.files import GZIP_ERRORS, GZIP_MAGIC
 from mobstream.intake.feeds.native import Decoder, NotEvents, read_records
-from mobstream.intake.feeds.records import CHUNK_BYTES, CHUNK_ROWS, Record, json_records
+from mobstream.intake.feeds.records import CHUNK_BYTES, CHUNK_ROWS, NOT_JSON, Record, json_records
 from mobstream.journal import Commit
 
 MAX_MESSAGE_BYTES = 16 << 20
 TOO_LARGE = f"message is larger than {MAX_MESSAGE_BYTES >> 20} MiB"
+MAX_RECORDS, MAX_BROKEN = 500_000, 10_000
+GIVEN_UP = f"rest of a message with over {MAX_RECORDS:,} records or {MAX_BROKEN:,} broken ones"
 
 
 def decode_messages(
@@ -28,17 +30,22 @@ def decode_messages(
             for kind, rows in checker.decode(records, rejects).items():
                 parts.setdefault(kind, []).append(rows)
     events = {kind: concatenate(parts[kind], KINDS[kind]) for kind in parts}
-    newest = max((int(rows["ts"].max()) for rows in events.values()), default=None)
-    return Commit(events, newest and min(newest, decoder.now_ms), rejects=rejects)
+    return Commit(events, rejects=rejects)
 
 
 def _in_batches(payloads: list[bytes], rejects: Counter[str]) -> Iterator[list[Record]]:
     """Small messages are checked together, since a column costs little more than one value."""
     batch: list[Record] = []
     for payload in payloads:
+        broken, count = rejects[NOT_JSON], 0
         try:
             for records in _records(payload, rejects):
                 batch += records
+                count += len(records)
+                # Decoding must end well within a keep-alive, or the message comes back for ever.
+                if rejects[NOT_JSON] - broken > MAX_BROKEN or count > MAX_RECORDS:
+                    rejects[GIVEN_UP] += 1
+                    break
                 if len(batch) >= CHUNK_ROWS:
                     yield batch
                     batch = []

@@ -1,10 +1,10 @@
 """MQTT as a source. A message is acknowledged only after its events are on disk."""
 
 import logging
-import sqlite3
 import ssl
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -21,6 +21,7 @@ from mobstream.intake.messages import decode_messages
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.ticks import Ticks
 from mobstream.journal import Commit, Journal, now_ms
+from mobstream.notices import Notices
 from mobstream.windows import Calendar
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ _IDLE_WAIT_S = 0.25
 _LINGER_S, _ENOUGH_MESSAGES = 0.01, 10
 _MAX_GROUP_S, _MAX_GROUP_BYTES = 0.05, 4 << 20
 _ANSWER_S = 3
-_NOTICE_S = 60
+DROP_COUNTER = "$SYS/broker/publish/messages/dropped"
 
 
 class MqttIntake:
@@ -44,9 +45,12 @@ class MqttIntake:
         self._topic = f"mobstream/{settings.site}"
         self._zone = ZoneInfo(settings.timezone) if settings.timezone else None
         self._group: list[mqtt.MQTTMessage] = []
-        self._group_bytes, self._group_since = 0, 0.0
+        self._group_bytes, self._group_since, self._timed_at = 0, 0.0, time.monotonic()
         self._answer: ReasonCode | None = None
-        self._said_at: dict[str, float] = {}
+        self._say = Notices(log)
+        self.on_drop_counter: Callable[[int], None] = lambda _count: None
+        self.greeting = ""
+        """Logged at the start."""
         self.subscribed = threading.Event()
         self.messages = 0
         """How many have been committed."""
@@ -54,7 +58,9 @@ class MqttIntake:
     def run(self, journal: Journal, ids: Ids, stop: threading.Event) -> None:
         self._journal, self._ids, self._stop = journal, ids, stop
         calendar = Calendar(self._settings.zone, self._settings.window_ms)
-        self._ticks = Ticks(calendar, self._settings.grace_ms, journal.clock())
+        self._ticks = Ticks(calendar, self._settings.grace_ms, journal.horizon())
+        if self.greeting:
+            log.info("%s", self.greeting)
         automatic = self._broker.protocol == "auto"
         v5, retry_s = self._broker.protocol != "3.1.1", 0.1
         while not stop.is_set():
@@ -87,6 +93,7 @@ class MqttIntake:
         client = self._broker.client(self._client_id, v5=v5, persistent=True)
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
         client.on_message = self._on_message
+        client.message_callback_add(DROP_COUNTER, self._on_drop_counter)
         client.will_set(f"{self._topic}/status", "offline", qos=1, retain=True)
         session: dict[str, Any] = {}
         if v5:
@@ -109,7 +116,7 @@ class MqttIntake:
             connection.close()
 
     def _step(self, client: mqtt.Client) -> bool:
-        waiting, began = len(self._group), time.monotonic()
+        waiting = len(self._group)
         timeout_s = 0 if waiting >= _ENOUGH_MESSAGES else _LINGER_S / 2 if waiting else _IDLE_WAIT_S
         if client.loop(timeout_s) != mqtt.MQTT_ERR_SUCCESS:
             return False
@@ -121,11 +128,12 @@ class MqttIntake:
             )
             if lull or age_s > _MAX_GROUP_S or self._group_bytes > _MAX_GROUP_BYTES:
                 self._commit_group(client)
-        elif self.subscribed.is_set():
-            # A stopped process has not been idle: messages may have been waiting all the while.
-            idle_ms = min(now - began, 2 * _IDLE_WAIT_S) * 1000
-            if (clock := self._ticks.idled(idle_ms, now_ms())) is not None:
-                self._commit(Commit(clock=clock))
+        if self.subscribed.is_set() and not self._group:
+            # A process that was stopped has not been idle: messages may have waited all the while.
+            elapsed_ms = min(time.monotonic() - self._timed_at, 2 * _IDLE_WAIT_S) * 1000
+            self._timed_at = time.monotonic()
+            if (clock := self._ticks.passed(elapsed_ms, now_ms())) is not None:
+                self._journal.commit(Commit(clock=clock))
         return True
 
     def _commit_group(self, client: mqtt.Client) -> None:
@@ -136,26 +144,17 @@ class MqttIntake:
         retained = [bytes(message.payload) for message in group if message.retain]
         decoder = Decoder(self._ids, self._zone, now_ms())
         commit = decode_messages(live, retained, decoder, self._settings.hold_ms)
-        commit.names = self._ids.take_names()
-        if self._commit(commit) and client.is_connected():
+        self._ticks.heard(commit.events, decoder.now_ms)
+        commit.horizon = self._ticks.horizon
+        # While the disk is full this waits, so nothing more is read or acknowledged.
+        self._journal.commit(self._ids.named(commit))
+        self._ids.trim()
+        if client.is_connected():
             for message in group:
                 client.ack(message.mid, message.qos)
-        self._ticks.heard(commit.clock)
         self.messages += len(group)
         for reason in +commit.rejects:
             self._say(f"rejected: {reason}; `mobstream export rejects` has the counts")
-
-    def _commit(self, commit: Commit) -> bool:
-        """Keeps trying, and so stops reading and acknowledging, while the disk is full."""
-        while True:
-            try:
-                self._journal.commit(commit)
-            except sqlite3.OperationalError as error:
-                self._say(f"cannot write the journal ({error}); events wait at the broker")
-                if self._stop.wait(1):
-                    return False
-            else:
-                return True
 
     def _sign_off(self, client: mqtt.Client) -> None:
         farewell = client.publish(f"{self._topic}/status", "offline", qos=1, retain=True)
@@ -171,7 +170,7 @@ class MqttIntake:
     ) -> None:
         self._answer = reason
         if not reason.is_failure:
-            client.subscribe(f"{self._topic}/in/#", qos=1)
+            client.subscribe([(f"{self._topic}/in/#", 1), (DROP_COUNTER, 0)])
 
     def _on_subscribe(
         self, client: mqtt.Client, _: Any, __: int, reasons: list[ReasonCode], ___: Any
@@ -180,17 +179,15 @@ class MqttIntake:
             raise UserError(f"{self._broker} refused the subscription to {self._topic}/in/#")
         client.publish(f"{self._topic}/status", "online", qos=1, retain=True)
         self.subscribed.set()
-        self._said_at.clear()
+        self._say.reset()
         log.info("listening on %s/in/# at %s", self._topic, self._broker)
+
+    def _on_drop_counter(self, _client: mqtt.Client, _: Any, message: mqtt.MQTTMessage) -> None:
+        if message.payload.isdigit() and len(message.payload) < 19:
+            self.on_drop_counter(int(message.payload))
 
     def _on_message(self, _client: mqtt.Client, _: Any, message: mqtt.MQTTMessage) -> None:
         if not self._group:
             self._group_since = time.monotonic()
         self._group.append(message)
         self._group_bytes += len(message.payload)
-
-    def _say(self, warning: str) -> None:
-        """Repeat a warning once a minute at most."""
-        if time.monotonic() >= self._said_at.get(warning, -_NOTICE_S) + _NOTICE_S:
-            self._said_at[warning] = time.monotonic()
-            log.warning("%s", warning)

@@ -1,28 +1,81 @@
 """Turning names into ids. With a key, a device's name goes no further than this."""
 
+from collections import Counter
+from dataclasses import replace
+
+from mobstream.config import Settings
+from mobstream.events import Events, count_events, devices_in, select
+from mobstream.intake.exclusions import ExcludedPlaces, strongest_at
 from mobstream.intake.feeds.columns import Codes
-from mobstream.names import ap_name, device_name, name_id, radio_id
+from mobstream.inventory import Inventory
+from mobstream.journal import Commit
+from mobstream.names import ap_name, device_id, device_name, name_id, radio_id
+
+AT_EXCLUDED_PLACE = "position is at an excluded place"
+_MAX_DEVICE_NAMES = 500_000
 
 
 class Ids:
-    """The ids of devices, APs and radios, and the names that the journal has yet to store."""
+    """The ids of devices, APs and radios. What is excluded gets none, and is rejected."""
 
-    def __init__(self, key: bytes) -> None:
+    def __init__(
+        self, key: bytes, settings: Settings | None = None, inventory: Inventory | None = None
+    ) -> None:
+        settings = settings or Settings()
         self._key = key
-        self._unsaved: dict[int, str] = {}
-        self.devices = Codes(self._device)
-        self.aps = Codes(lambda value: self._named(ap_name(value)))
-        self.radios = Codes(radio_id)
+        self._excluded = {device_id(name, key) for name in settings.exclude_devices}
+        self._in_clear = {device_id(name, key) for name in settings.keep_names}
+        self.places = ExcludedPlaces(
+            settings.exclude_places, inventory or Inventory([]), settings.radius_m
+        )
+        self._excluded_radios: set[int] = set()
+        self._unsaved_aps: dict[int, str] = {}
+        self._device_names: dict[int, str] = {}
+        self.devices, self.aps, self.radios = map(Codes, (self._device, self._ap, self._radio))
 
-    def take_names(self) -> dict[int, str]:
-        """The names met since the last call. They must be committed with their events."""
-        names, self._unsaved = self._unsaved, {}
-        return names
+    def screen(self, events: Events, rejects: Counter[str]) -> Events:
+        """Leave out the scans and fixes that were taken at excluded places."""
+        if not self.places:
+            return events
+        for kind in {"scan", "gps"}.intersection(events):
+            rows, radios = events[kind], list(self._excluded_radios)
+            there = self.places.near(rows) if kind == "gps" else strongest_at(rows, radios)
+            rejects[AT_EXCLUDED_PLACE] += count_events(kind, rows[there])
+            events[kind] = select(rows, ~there)
+        return {kind: rows for kind, rows in events.items() if len(rows)}
+
+    def named(self, commit: Commit) -> Commit:
+        """The commit with the names that must be stored along with it."""
+        aps, self._unsaved_aps = self._unsaved_aps, {}
+        known = self._device_names
+        present = devices_in(commit.events.values()).tolist() if known else []
+        names = {device: known[device] for device in present if device in known}
+        return replace(commit, names=aps, device_names=names)
+
+    def trim(self) -> None:
+        """Bound memory. Call it only when every event decoded so far has been committed."""
+        if len(self._device_names) > _MAX_DEVICE_NAMES:
+            self._device_names.clear()
+            self.devices.clear()
 
     def _device(self, value: object) -> int:
         name = device_name(value)
-        return name_id(name, self._key) if self._key else self._named(name)
+        device = name_id(name, self._key)
+        if device in self._excluded:
+            raise ValueError("is excluded")
+        if not self._key or device in self._in_clear:
+            self._device_names[device] = name
+        return device
 
-    def _named(self, name: str) -> int:
-        self._unsaved[code := name_id(name)] = name
+    def _ap(self, value: object) -> int:
+        name = ap_name(value)
+        if self.places.has_ap(name):
+            raise ValueError("is excluded")
+        self._unsaved_aps[code := name_id(name)] = name
         return code
+
+    def _radio(self, value: object) -> int:
+        radio = radio_id(value)
+        if self.places and self.places.has_ap(ap_name(value)):
+            self._excluded_radios.add(radio)
+        return radio

@@ -21,7 +21,7 @@ from mobstream.intake.feeds.native import Decoder, NotEvents, read_records
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.sorter import Sorter
 from mobstream.journal import FOR_EVER, Commit, Journal, now_ms
-from mobstream.windows import Calendar
+from mobstream.windows import Calendar, Window
 
 STDIN = Path("-")
 
@@ -36,7 +36,7 @@ class Tally:
     faults: list[str] = field(default_factory=list)
     """Files that could not be read to the end."""
     windows: set[int] | None = None
-    """The starts of the windows that will close, known once everything is journalled."""
+    """The starts of the windows that it touches, known once everything is journalled."""
 
 
 @dataclass
@@ -54,8 +54,8 @@ class Replay:
             for path in self.paths:
                 self._read(path, ids, sorter, stop)
             if not stop.is_set():
-                journal.commit(Commit(names=ids.take_names(), rejects=self.tally.rejects))
-                self._journal(sorter, journal, stop)
+                journal.commit(ids.named(Commit(rejects=self.tally.rejects)))
+                self._journal(sorter, journal, ids, stop)
 
     def _read(self, path: Path, ids: Ids, sorter: Sorter, stop: threading.Event) -> None:
         tally, before = self.tally, self.tally.bytes_read
@@ -79,51 +79,43 @@ class Replay:
             if found == tally.events.total() + tally.rejects.total():
                 tally.faults.append(f"{path} holds no events")
 
-    def _journal(self, sorter: Sorter, journal: Journal, stop: threading.Event) -> None:
+    def _journal(self, sorter: Sorter, journal: Journal, ids: Ids, stop: threading.Event) -> None:
         calendar = Calendar(self.settings.zone, self.settings.window_ms)
-        windows: set[int] | None = None
+        reopened: set[Window] | None = None
+        windows: set[Window] = set()
         for events in sorter.in_order():
             if stop.is_set():
                 return
-            if windows is None:
+            if reopened is None:
                 earliest = min(int(rows["ts"][0]) for rows in events.values())
-                windows = reopen(journal, calendar, earliest)
-            windows.update(w.start for rows in events.values() for w in calendar.touched(rows))
+                reopened = reopen(journal, self.settings, earliest)
+            windows.update(window for rows in events.values() for window in calendar.touched(rows))
             newest = max(int(rows["ts"][-1]) for rows in events.values())
-            journal.commit(Commit(events, clock=min(newest, now_ms())))
-        if windows is not None:
-            settle(journal, flush=not self.leave_open)
-            self.tally.windows = windows
+            journal.commit(ids.named(Commit(events, clock=min(newest, now_ms()))))
+        if reopened is not None:
+            settle(journal, 0 if self.leave_open else max(windows).end)
+            self.tally.windows = {window.start for window in windows | reopened}
 
 
-@dataclass
-class Rebuild:
-    """Closes again every closed window, with all the events that are stored now."""
-
-    settings: Settings
-    endless = False
-
-    def run(self, journal: Journal, ids: Ids, stop: threading.Event) -> None:
-        reopen(journal, Calendar(self.settings.zone, self.settings.window_ms), 0)
-        settle(journal, flush=False)
-
-
-def reopen(journal: Journal, calendar: Calendar, ts: int) -> set[int]:
+def reopen(journal: Journal, settings: Settings, ts: int) -> set[Window]:
     """Open again the windows from the one at `ts`, since each depends on those before it."""
+    calendar = Calendar(settings.zone, settings.window_ms)
     start = calendar.window_at(ts).start
     windows = {
         window
-        for _, rows in journal.batches(start, FOR_EVER, FOR_EVER)
-        for window in calendar.touched(rows)
+        for kind, rows in journal.batches(
+            start - max(settings.reach_ms.values()), FOR_EVER, FOR_EVER
+        )
+        for window in calendar.touched(rows, settings.reach_ms[kind])
         if window.start >= start
     }
     journal.note("rewind", json.dumps({"start": start, "windows": sorted(windows)}).encode())
-    return {window.start for window in windows}
+    return windows
 
 
-def settle(journal: Journal, *, flush: bool) -> None:
-    """Close the windows that were reopened; with `flush`, also those that never were closed."""
-    journal.note("settle", json.dumps({"flush": flush}).encode())
+def settle(journal: Journal, until: int = 0) -> None:
+    """Close the windows that were reopened, and any others that end by `until`."""
+    journal.note("settle", json.dumps({"until": until}).encode())
 
 
 @contextmanager

@@ -7,12 +7,6 @@ from mobstream.events import Array, run_starts
 _TIME_BITS = 33  # 99 days: a window, and the longest event that can reach into it.
 
 
-def distinct(values: Array) -> Array:
-    """The distinct values, ascending. Sorting beats the hash table of `np.unique` on ids."""
-    ordered = np.sort(values)
-    return np.asarray(ordered[run_starts(ordered)])
-
-
 class Roll:
     """Numbers the devices of a window from 0, in a given order."""
 

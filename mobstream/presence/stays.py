@@ -16,6 +16,7 @@ from mobstream.windows import Window
 ENDINGS = ("leave", "roam", "timeout", "duration", "window")
 BY_LEAVE, BY_ROAM, BY_TIMEOUT, BY_DURATION, BY_WINDOW = range(len(ENDINGS))
 NOWHERE = -1
+_SAME_SESSION_MS = 5 * SECOND_MS
 
 STAY = np.dtype(
     [("device", "<i4"), ("ap", "<i4"), ("start", "<i4"), ("end", "<i4"), ("ended_by", "i1")],
@@ -107,12 +108,14 @@ def _walk(
             if here == NOWHERE:
                 here, stay.radio, stay.start, stay.heard = ap, event.ap, ts, ts
                 stay.stated_end, stay.open_ended, stay.joined = ts, 1, 0
-            if event.action == JOIN:
+            # A join and a whole stay that start together are two reports of one session.
+            same_session = abs(ts - stay.joined) <= _SAME_SESSION_MS
+            if event.action == JOIN and (stay.open_ended or not same_session):
                 stay.radio, stay.joined, stay.open_ended = event.ap, ts, 1
             elif event.action == WHOLE_STAY:
                 stay.stated_end = max(stay.stated_end, ts + event.duration_ms)
-                if stay.stated_end >= stay.heard:
-                    stay.open_ended = 0
+                if same_session or not (stay.joined and stay.open_ended):
+                    stay.joined, stay.open_ended = max(stay.joined, ts), 0
             stay.heard = max(stay.heard, ts)
         if here != NOWHERE:
             expiry, ended_by = _expiry(stay, timeout_ms)

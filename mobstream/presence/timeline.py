@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mobstream.events import MINUTE_MS, Array, run_starts
-from mobstream.presence.identity import distinct
+from mobstream.events import MINUTE_MS, Array, distinct, run_starts
 
 EARTH_RADIUS_M = 6_371_008.8
 GLOBE, PLAN = 0, 1

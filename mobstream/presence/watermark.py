@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mobstream.events import DAY_MS, KINDS, count_events, ends
-from mobstream.journal import FOR_EVER, Record
+from mobstream.journal import Record
 from mobstream.windows import Calendar
 
 
@@ -34,6 +34,7 @@ class Watermark:
     zone: str = "UTC"
     window_ms: int = DAY_MS
     grace_ms: int = 0
+    reach_ms: dict[str, int] = field(default_factory=dict)
     publish: bool = False
     closed_until: int = 0
     reopened_until: int = 0
@@ -46,17 +47,22 @@ class Watermark:
             yield from self._take_events(record)
         elif record.kind == "settings":
             settings = json.loads(record.body)
-            self.zone, self.window_ms = settings["timezone"] or "UTC", settings["window_ms"]
+            calendar = Calendar(settings["timezone"] or "UTC", settings["window_ms"])
+            if calendar != self._calendar:
+                self.waiting.clear()  # A rewind follows, with the windows of the new calendar.
+            self.zone, self.window_ms = calendar.zone, calendar.length_ms
             self.grace_ms, self.publish = settings["grace_ms"], settings["publish"]
+            self.reach_ms = settings["reach_ms"]
         elif record.kind == "rewind":
             rewind = json.loads(record.body)
             self.reopened_until = max(self.reopened_until, self.closed_until)
             self.closed_until = min(self.closed_until, rewind["start"])
             self.waiting.update((start, end) for start, end in rewind["windows"])
         elif record.kind == "settle":
-            everything = json.loads(record.body)["flush"]
-            yield from self._close(FOR_EVER if everything else self.reopened_until, record.seq)
-            self.closed_until = max(self.closed_until, self.reopened_until)
+            until = max(json.loads(record.body)["until"], self.reopened_until)
+            yield from self._close(until, record.seq)
+            reached = self.reopened_until and self._calendar.window_at(self.reopened_until).start
+            self.closed_until, self.reopened_until = max(self.closed_until, reached), 0
         if record.clock is not None:
             reached = self._calendar.window_at(record.clock - self.grace_ms).start
             yield from self._close(reached, record.seq)
@@ -68,9 +74,8 @@ class Watermark:
 
     def _take_events(self, record: Record) -> Iterator[Late]:
         rows = record.rows
-        self.waiting.update(
-            (start, end) for start, end in self._calendar.touched(rows) if end > self.closed_until
-        )
+        touched = self._calendar.touched(rows, self.reach_ms.get(record.kind, 0))
+        self.waiting.update((start, end) for start, end in touched if end > self.closed_until)
         late = (rows["ts"] < self.closed_until) & (ends(rows) <= self.closed_until)
         if np.any(late):
             yield Late(count_events(record.kind, rows[late]))

@@ -1,26 +1,35 @@
-"""Reading one table of a data directory, while a service runs or not."""
+"""Reading the tables of a data directory, while a service runs or not."""
 
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
-from typing import IO
+from typing import IO, NamedTuple
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mobstream.datadir import DataDir
 from mobstream.errors import UserError
-from mobstream.events import SECOND_MS
+from mobstream.events import SECOND_MS, WHOLE_STAY, Array, involving, select
 from mobstream.journal import FOR_EVER, Journal
+from mobstream.names import pseudonym
 from mobstream.results import text
-from mobstream.results.positions import Positions
-from mobstream.results.progress import Progress
-from mobstream.results.store import Store
-from mobstream.results.tables import SCHEMAS, TEXT, TIME
+from mobstream.results.archive import Archive
+from mobstream.results.erasure import labels_of
+from mobstream.results.positions import named
+from mobstream.results.progress import Alert
+from mobstream.results.tables import SCHEMAS, TEXT, TIME, about, device_columns, table
+from mobstream.results.tables import text as text_column
 from mobstream.windows import Calendar, Window
 
 EVERYTHING = Window(0, FOR_EVER)
+ALL = "all"
+"""In place of a table: every table that names devices, as JSON lines."""
+
+
+class Selection(NamedTuple):
+    span: Window = EVERYTHING
+    device: int | None = None
 
 
 def span_of(when: str, calendar: Calendar) -> Window:
@@ -37,46 +46,112 @@ def span_of(when: str, calendar: Calendar) -> Window:
     return Window(start.start, end.end)
 
 
-def read_table(data: DataDir, name: str, span: Window = EVERYTHING) -> Iterator[pa.Table]:
-    """A table in parts, in order of time."""
+def alerts_table(alerts: list[Alert], calendar: Calendar) -> pa.Table:
+    rows = [alert._asdict() | {"window": calendar.window_at(alert.ts).start} for alert in alerts]
+    return pa.Table.from_pylist(rows, SCHEMAS["alerts"])
+
+
+def read_table(
+    archive: Archive, name: str, calendar: Calendar, wanted: Selection
+) -> Iterator[pa.Table]:
+    """A table in parts, none of them empty."""
+    parts = filter(len, _parts(archive, name, calendar, wanted))
+    if wanted.device is None:
+        return parts
+    if not device_columns(name):
+        raise UserError(f"{name} says nothing about single devices; leave out --device")
+    labels = labels_of(archive, wanted.device)
+
+    def mentioned(part: pa.Table) -> Array:
+        found = [about(part, name, label) for label in labels]
+        if name == "alerts":
+            reasons = part["reason"].to_pylist()
+            found += [np.array([label in reason for reason in reasons]) for label in labels]
+        return np.asarray(np.any(found, axis=0))
+
+    theirs = (part.filter(mentioned(part)) for part in parts)
+    return filter(len, theirs)
+
+
+def _parts(
+    archive: Archive, name: str, calendar: Calendar, wanted: Selection
+) -> Iterator[pa.Table]:
+    start, end = wanted.span
     if name == "rejects":
-        with closing(Journal(data.journal_file)) as journal:
-            rows = [dict(zip(SCHEMAS[name].names, row, strict=True)) for row in journal.rejects()]
+        rows = [
+            dict(zip(SCHEMAS[name].names, row, strict=True)) for row in archive.journal.rejects()
+        ]
         yield pa.Table.from_pylist(rows, SCHEMAS[name])
+    elif name == "alerts":
+        yield alerts_table([a for a in archive.progress.alerts() if start <= a.ts < end], calendar)
     elif name == "positions":
-        with (
-            closing(Journal(data.journal_file)) as journal,
-            closing(Progress(data.progress_file)) as progress,
-        ):
-            yield from Positions(data.positions, progress, journal).between(*span)
+        yield from archive.positions.between(start, end)
+    elif name == "events":
+        for kind, batch in archive.journal.batches(start, end, FOR_EVER):
+            kept = (batch["ts"] >= start) & (batch["ts"] < end)
+            if wanted.device is not None:
+                kept &= involving(batch, [wanted.device])
+            if kept.any():
+                yield _events(kind, select(batch, kept), archive.journal)
     else:
-        for window in Store(data.windows).windows():
-            if span.start <= window.start < span.end:
+        for window in archive.store.windows():
+            if start <= window.start < end:
                 yield from window.parts(name)
 
 
+def _events(kind: str, rows: Array, journal: Journal) -> pa.Table:
+    """Journal rows under the names that they came in with. A scan is one row a reading."""
+    fields = rows.dtype.names or ()
+    renamed = {"rssi_dbm": "rssi", "heading_deg": "heading"}
+    columns = {renamed.get(field, field): rows[field] for field in fields}
+    for field in {"device", "peer"}.intersection(fields):
+        columns[field] = named(rows[field], journal, pseudonym)
+    for field in {"ap", "radio"}.intersection(fields):
+        columns["ap"] = named(rows[field], journal, lambda radio: f"r{radio:016x}")
+    if "duration_ms" in fields:
+        stated = rows["action"] == WHOLE_STAY if kind == "assoc" else True
+        columns["duration_s"] = np.where(stated, rows["duration_ms"] / SECOND_MS, np.nan)
+    if kind == "assoc":
+        columns["event"] = text_column(rows["action"], ["leave", "seen", "join", None])
+    return table("events", type=text_column(np.zeros(len(rows), np.int32), [kind]), **columns)
+
+
 def export(
-    data: DataDir, name: str, span: Window, form: str, calendar: Calendar, out: IO[bytes]
+    archive: Archive, name: str, wanted: Selection, form: str, calendar: Calendar, out: IO[bytes]
 ) -> int:
     """Write a table as csv, jsonl or parquet, and return the number of rows."""
+    if name == ALL:
+        return sum(
+            _write_json_lines(read_table(archive, each, calendar, wanted), each, calendar, out)
+            for each in filter(device_columns, SCHEMAS)
+        )
     if name not in SCHEMAS:
         raise UserError(f"there is no table {name!r}; the tables are {', '.join(SCHEMAS)}")
-    parts = filter(len, read_table(data, name, span))
-    count = 0
-    if form == "parquet":
-        plain = {TEXT: pa.string(), TIME: pa.timestamp("ms", calendar.zone)}
-        schema = pa.schema([(f.name, plain.get(f.type, f.type)) for f in SCHEMAS[name]])
-        with pq.ParquetWriter(out, schema) as writer:
-            for part in parts:
-                writer.write_table(part.cast(schema))
-                count += len(part)
-        return count
+    parts, count = read_table(archive, name, calendar, wanted), 0
+    if form == "jsonl":
+        return _write_json_lines(parts, None, calendar, out)
     if form == "csv":
         out.write(text.csv_header(SCHEMAS[name]))
+        for part in parts:
+            out.write(text.csv_lines(part, calendar))
+            count += len(part)
+        return count
+    plain = {TEXT: pa.string(), TIME: pa.timestamp("ms", calendar.zone)}
+    schema = pa.schema([(f.name, plain.get(f.type, f.type)) for f in SCHEMAS[name]])
+    with pq.ParquetWriter(out, schema) as writer:
+        for part in parts:
+            writer.write_table(part.cast(schema))
+            count += len(part)
+    return count
+
+
+def _write_json_lines(
+    parts: Iterable[pa.Table], tag: str | None, calendar: Calendar, out: IO[bytes]
+) -> int:
+    count = 0
     for part in parts:
-        is_csv = form == "csv"
-        out.write(
-            text.csv_lines(part, calendar) if is_csv else text.json_objects(part, calendar, "\n")
-        )
+        if tag:
+            part = part.add_column(0, "table", text_column(np.zeros(len(part), np.int32), [tag]))
+        out.write(text.json_objects(part, calendar, "\n"))
         count += len(part)
     return count

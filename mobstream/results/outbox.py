@@ -2,54 +2,66 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from mobstream.broker import Publisher
-from mobstream.datadir import DataDir
+from mobstream.config import Settings
 from mobstream.events import Array
-from mobstream.journal import Journal
+from mobstream.results.archive import Archive
+from mobstream.results.export import alerts_table
 from mobstream.results.positions import positions_table
-from mobstream.results.progress import Progress
-from mobstream.results.store import Store, StoredWindow
+from mobstream.results.progress import Located
+from mobstream.results.store import StoredWindow
+from mobstream.results.tables import SCHEMAS
 from mobstream.results.text import json_objects
 from mobstream.windows import Calendar
 
+Message: TypeAlias = tuple[str, bytes]
+
 SCHEMA_VERSION = 1
-ROWS_A_MESSAGE = 1000
-WINDOW_TOPICS = {"nodes": "device", "windows": "site"}
-"""The tables of a window that are published, in order, and whom each is about."""
+ROWS_A_MESSAGE = 500  # About 100 kB. Some hosted brokers take no more than 128.
+DEVICE_TABLES = ("nodes",)
+"""The tables of a window that go out on device topics, before its `windows` row."""
 _REMEMBERED_POSITIONS = 100_000
 
 
 class Outbox:
-    def __init__(
-        self, data: DataDir, site: str, calendar: Calendar, journal: Journal, progress: Progress
-    ) -> None:
-        self._site, self._calendar, self._instance = site, calendar, data.instance
-        self._store, self._journal, self._progress = Store(data.windows), journal, progress
+    def __init__(self, archive: Archive, settings: Settings) -> None:
+        self._archive, self._settings, self._instance = archive, settings, archive.data.instance
+        self._calendar = Calendar(settings.zone, settings.window_ms)
+        self._audiences = {"site", "device"} if settings.device_topics else {"site"}
         self._recent: tuple[set[bytes], set[bytes]] = (set(), set())
 
-    def send_some(self, publisher: Publisher, give_up: Callable[[], bool]) -> bool:
-        """Send the next positions and the next window. False if none were sent."""
-        if batches := self._progress.unsent_positions():
-            messages = (message for batch in batches for message in self._positions(*batch))
-            if not publisher.send(messages, give_up):
+    def send_some(self, send: Callable[[Iterable[Message]], bool]) -> bool:
+        """Send the next positions, alerts and window. False if none were sent."""
+        progress = self._archive.progress
+        if batches := progress.unsent_positions():
+            wanted = batches.values() if "device" in self._audiences else ()
+            if not send(message for batch in wanted for message in self._positions(batch)):
                 return False
-            self._progress.mark_positions_sent(seq for seq, _ in batches)
-        if job := self._progress.next_to_send():
-            window = self._store.at(job.start)
-            if window and not publisher.send(self._window(window), give_up):
+            progress.mark_positions_sent(batches)
+        for alert in (alerts := progress.alerts(unsent=True)):
+            message = self._message(
+                alert.about, "alerts", alert.id, alerts_table([alert], self._calendar)
+            )
+            if alert.about in self._audiences and not send([message]):
                 return False
-            self._progress.mark_sent(job)
-        return bool(batches or job)
+            progress.mark_alert_sent(alert)
+        if job := progress.next_to_send():
+            window = self._archive.store.at(job.start)
+            if window and not send(self._window(window)):
+                return False
+            progress.mark_sent(job)
+        return bool(batches or alerts or job)
 
-    def _positions(self, seq: int, rows: Array) -> Iterator[tuple[str, bytes]]:
-        for part, first in enumerate(range(0, len(rows), ROWS_A_MESSAGE), 1):
-            if len(fresh := self._not_sent_lately(rows[first : first + ROWS_A_MESSAGE])):
-                table = positions_table(fresh, self._journal)
-                yield self._message("device", "positions", f"{seq}/{part}", table)
+    def _positions(self, batch: Located) -> Iterator[Message]:
+        for number, first in enumerate(range(0, len(batch.rows), ROWS_A_MESSAGE), 1):
+            if len(fresh := self._not_sent_lately(batch.rows[first : first + ROWS_A_MESSAGE])):
+                key = f"{batch.arrived}/{batch.seq}/{batch.part}/{number}"
+                table = positions_table(fresh, self._archive.journal)
+                yield self._message("device", "positions", key, table)
 
     def _not_sent_lately(self, rows: Array) -> Array:
         """An event that a sender repeats is a new journal record, and would get a new id."""
@@ -63,22 +75,33 @@ class Outbox:
                 fresh.append(index)
         return rows.take(np.array(fresh, np.int64))
 
-    def _window(self, window: StoredWindow) -> Iterator[tuple[str, bytes]]:
-        for name, about in WINDOW_TOPICS.items():
+    def _window(self, window: StoredWindow) -> Iterator[Message]:
+        manifest = window.manifest
+        key, revision = f"{window.folder.name}/{manifest['digest'][:8]}", manifest["revision"]
+        for name in DEVICE_TABLES if "device" in self._audiences else ():
             parts = list(_split(window.parts(name)))
             for part, table in enumerate(parts, 1):
-                key = f"{window.folder.name}/{part}"
-                extra = {"revision": window.revision, "part": part, "parts": len(parts)}
-                yield self._message(about, name, key, table, **extra)
+                extra = {"revision": revision, "part": part, "parts": len(parts)}
+                yield self._message("device", name, f"{key}/{part}", table, **extra)
+        row = _without_small_counts(manifest, self._settings.min_count)
+        table = pa.Table.from_pylist([row], SCHEMAS["windows"])
+        yield self._message("site", "windows", key, table, revision=revision)
 
-    def _message(
-        self, about: str, name: str, key: str, table: pa.Table, **extra: int
-    ) -> tuple[str, bytes]:
+    def _message(self, about: str, name: str, key: str, table: pa.Table, **extra: int) -> Message:
+        site = self._settings.site
         head = {"schema": SCHEMA_VERSION, "id": f"{self._instance}/{name}/{key}"}
-        head |= {"site": self._site, "table": name, **extra}
+        head |= {"site": site, "table": name, **extra}
         rows = json_objects(table, self._calendar, ",")[:-1].to_pybytes()
-        payload = b'%b,"rows":[%b]}' % (json.dumps(head, separators=(",", ":"))[:-1].encode(), rows)
-        return f"mobstream/{self._site}/out/{about}/{name}", payload
+        opening = json.dumps(head, separators=(",", ":"))[:-1].encode()
+        return f"mobstream/{site}/out/{about}/{name}", b'%b,"rows":[%b]}' % (opening, rows)
+
+
+def _without_small_counts(summary: dict[str, Any], min_count: int) -> dict[str, Any]:
+    """A count of a few devices is about individuals, and so is what it can be worked out from."""
+    hidden = [name for name in ("nodes", "capped", "refused") if 0 < summary[name] < min_count]
+    if "nodes" in hidden:
+        hidden += ["edges", "new_share"]
+    return summary | dict.fromkeys(hidden)
 
 
 def _split(parts: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -1,7 +1,9 @@
 """Result tables as Parquet files that any reader sees as plain text, times and numbers."""
 
+import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -29,7 +31,18 @@ def write(path: Path, name: str, parts: Iterable[pa.Table]) -> None:
             writer.write_table(part)
 
 
-def read(path: Path, name: str, rows: int = BATCH_ROWS) -> Iterator[pa.Table]:
+def write_summary(folder: Path, manifest: dict[str, Any]) -> None:
+    """A window's manifest, and the row of the `windows` table that is part of it."""
+    write(
+        folder / "windows.parquet",
+        "windows",
+        [pa.Table.from_pylist([manifest], SCHEMAS["windows"])],
+    )
+    (folder / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
+
+
+def read(path: Path, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
     """Open the file now, so that it can be read even if it is replaced; then yield its parts."""
     file = pq.ParquetFile(path, read_dictionary=_columns(name, TEXT), pre_buffer=False)
-    return (pa.Table.from_batches([batch]) for batch in file.iter_batches(rows, use_threads=False))
+    batches = file.iter_batches(BATCH_ROWS, columns=columns, use_threads=False)
+    return (pa.Table.from_batches([batch]) for batch in batches)

@@ -1,6 +1,6 @@
 """The `positions` table: a Parquet file for each UTC day, plus the batches not yet folded in."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -19,16 +19,22 @@ from mobstream.results.tables import SCHEMAS, table, text
 _EPOCH = date(1970, 1, 1)
 
 
+def named(ids: Array, journal: Journal, unnamed: Callable[[int], str | None]) -> pa.Array:
+    """Ids as a text column."""
+    values, codes = np.unique(ids, return_inverse=True)
+    names = journal.names(values.tolist())
+    return text(codes, [names.get(value) or unnamed(value) for value in values.tolist()])
+
+
 def positions_table(rows: Array, journal: Journal) -> pa.Table:
     """`POSITION` rows with their names."""
-    columns = {name: rows[name] for name in ("ts", "x", "y", "lat", "lon", "error_m")}
-    for name in ("device", "floor", "building"):
-        distinct, codes = np.unique(rows[name], return_inverse=True)
-        ids = distinct.tolist()
-        names = journal.names(ids)
-        labels = [names.get(i, pseudonym(i) if name == "device" else None) for i in ids]
-        columns[name] = text(codes, labels)
-    return table("positions", source=text(rows["source"], list(SOURCES)), **columns)
+    return table(
+        "positions",
+        **{name: rows[name] for name in ("ts", "x", "y", "lat", "lon", "error_m")},
+        **{name: named(rows[name], journal, lambda _: None) for name in ("floor", "building")},
+        device=named(rows["device"], journal, pseudonym),
+        source=text(rows["source"], list(SOURCES)),
+    )
 
 
 class Positions:
@@ -39,31 +45,27 @@ class Positions:
         """Move the batches of the days that end by `before` into their files."""
         for day in self._progress.position_days():
             if (day + 1) * DAY_MS <= before:
-                seqs, rows = self._progress.positions_of(day, settled=True)
-                if seqs:
-                    with replacing(self._file(day)) as draft:
+                batches, rows = self._progress.positions_of(day, settled=True)
+                if batches:
+                    with replacing(self.file(day)) as draft:
                         parquet.write(draft, "positions", [self._merged(day, rows)])
-                    self._progress.drop_positions(seqs)
+                    self._progress.drop_positions(batches)
 
     def between(self, start: int, end: int) -> Iterator[pa.Table]:
-        # Batches are read before files, so a fold in between repeats rows and never hides them.
-        days = set(self._progress.position_days())
-        days |= {
-            (date.fromisoformat(f.stem) - _EPOCH).days for f in self._folder.glob("2*.parquet")
-        }
-        for day in sorted(days):
+        # Batches are read before their file, so a fold in between repeats rows and hides none.
+        for day in self._progress.all_position_days():
             if start // DAY_MS <= day <= (end - 1) // DAY_MS:
                 whole = self._merged(day, self._progress.positions_of(day)[1])
                 first, stop = whole["ts"].cast(pa.int64()).to_numpy().searchsorted([start, end])
                 for offset in range(first, stop, parquet.BATCH_ROWS):
                     yield whole.slice(offset, min(parquet.BATCH_ROWS, stop - offset))
 
-    def _file(self, day: int) -> Path:
+    def file(self, day: int) -> Path:
         return self._folder / f"{_EPOCH + timedelta(day)}.parquet"
 
     def _merged(self, day: int, rows: Array) -> pa.Table:
         """One row for each time, device and source, in that order. The latest to arrive wins."""
-        parts = list(parquet.read(self._file(day), "positions")) if self._file(day).exists() else []
+        parts = list(parquet.read(self.file(day), "positions")) if self.file(day).exists() else []
         if len(rows):
             parts.append(positions_table(rows, self._journal))
         whole = pa.concat_tables(parts or [SCHEMAS["positions"].empty_table()]).combine_chunks()

@@ -1,17 +1,19 @@
-"""Work in hand that must survive a crash: windows to close or publish, and recent positions.
+"""Work in hand that must survive a crash: windows to close or publish, positions and alerts.
 
-Both are keyed by journal position, so the dataflow may hand over the same item again.
+Windows and positions are keyed by journal position, so the dataflow may hand one over again.
 """
 
+import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.database import Database
-from mobstream.events import DAY_MS, MINUTE_MS, Array, concatenate
-from mobstream.journal import now_ms
+from mobstream.database import Database, Patience
+from mobstream.events import DAY_MS, MINUTE_MS, Array, concatenate, devices_in, involving, select
+from mobstream.journal import FOR_EVER, now_ms
+from mobstream.names import tombstone
 
 SOURCES = ("gps", "scan")
 POSITION = np.dtype(
@@ -25,7 +27,7 @@ POSITION = np.dtype(
         ("error_m", "<f4"),
     ]
 )
-UNSENT_POSITIONS_EXPIRE_MS = 15 * MINUTE_MS
+UNSENT_POSITIONS_EXPIRE_MS = 60 * MINUTE_MS
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS closes (
@@ -33,11 +35,20 @@ CREATE TABLE IF NOT EXISTS closes (
     unsent INTEGER, closed INTEGER DEFAULT 0, UNIQUE (seq, start));
 CREATE INDEX IF NOT EXISTS to_close ON closes (id) WHERE NOT closed;
 CREATE INDEX IF NOT EXISTS to_send ON closes (id) WHERE unsent;
-CREATE TABLE IF NOT EXISTS positions (seq INTEGER PRIMARY KEY, day INTEGER, body BLOB);
+CREATE TABLE IF NOT EXISTS positions (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, seq INTEGER, part INTEGER, arrived INTEGER, day INTEGER,
+    body BLOB, UNIQUE (seq, part));
 CREATE INDEX IF NOT EXISTS by_day ON positions (day);
-CREATE TABLE IF NOT EXISTS unsent_positions (seq INTEGER PRIMARY KEY, expires INTEGER);
+CREATE TABLE IF NOT EXISTS unsent_positions (id INTEGER PRIMARY KEY, expires INTEGER);
+CREATE TABLE IF NOT EXISTS position_days (day INTEGER PRIMARY KEY, arrived INTEGER);
+CREATE TABLE IF NOT EXISTS alerts (
+    id TEXT PRIMARY KEY, ts INTEGER, kind TEXT, subject TEXT, severity TEXT, reason TEXT,
+    about TEXT, arrived INTEGER, unsent INTEGER);
+CREATE INDEX IF NOT EXISTS alerts_to_send ON alerts (ts) WHERE unsent;
+CREATE TABLE IF NOT EXISTS forgotten (tombstone INTEGER PRIMARY KEY, upto INTEGER);
+CREATE TABLE IF NOT EXISTS counters (name TEXT PRIMARY KEY, value INTEGER);
 """
-_SETTLED = "seq NOT IN (SELECT seq FROM unsent_positions WHERE expires > ?)"
+_SETTLED = "id NOT IN (SELECT id FROM unsent_positions WHERE expires > ?)"
 
 
 class Job(NamedTuple):
@@ -48,24 +59,36 @@ class Job(NamedTuple):
 
 
 class Located(NamedTuple):
-    """The `POSITION` rows that one journal record gave."""
+    """The `POSITION` rows that one part of a journal record gave."""
 
     seq: int
-    rows: Array
+    part: int
+    arrived: int
     publish: bool
+    rows: Array
+
+
+class Alert(NamedTuple):
+    id: str
+    ts: int
+    kind: str
+    subject: str
+    severity: str
+    reason: str
+    about: str
+    """`site` or `device`: which topics may carry it."""
 
 
 class Progress:
-    def __init__(self, path: Path) -> None:
-        self._db = Database(path, _SCHEMA)
+    def __init__(self, path: Path, patience: Patience | None = None) -> None:
+        self.db = Database(path, _SCHEMA, patience)
 
     def close(self) -> None:
-        self._db.close()
+        self.db.close()
 
     def queue_closes(self, closes: Iterable[tuple[int, int, int, bool]]) -> None:
-        with self._db.transaction() as db:
-            sql = "INSERT OR IGNORE INTO closes (start, end, seq, unsent) VALUES (?,?,?,?)"
-            db.executemany(sql, closes)
+        sql = "INSERT OR IGNORE INTO closes (start, end, seq, unsent) VALUES (?,?,?,?)"
+        self.db.write(lambda db: db.executemany(sql, closes))
 
     def next_to_close(self) -> Job | None:
         return next(iter(self._jobs("NOT closed", limit=1)), None)
@@ -77,52 +100,98 @@ class Progress:
         return self._jobs(f"id > {job_id:d} AND closed", limit=100)
 
     def mark_closed(self, job: Job) -> None:
-        self._db.execute("UPDATE closes SET closed = 1 WHERE id = ?", (job.id,))
+        self.db.change("UPDATE closes SET closed = 1 WHERE id = ?", (job.id,))
 
     def mark_sent(self, job: Job) -> None:
-        self._db.execute("UPDATE closes SET unsent = 0 WHERE id = ?", (job.id,))
+        self.db.change("UPDATE closes SET unsent = 0 WHERE id = ?", (job.id,))
 
     def _jobs(self, condition: str, limit: int) -> list[Job]:
         sql = f"SELECT id, start, end, seq FROM closes WHERE {condition} ORDER BY id LIMIT ?"
-        return [Job(*row) for row in self._db.execute(sql, (limit,))]
+        return [Job(*row) for row in self.db.query(sql, (limit,))]
 
     def add_positions(self, batches: list[Located]) -> None:
-        expires = now_ms() + UNSENT_POSITIONS_EXPIRE_MS
-        with self._db.transaction() as db:
-            for seq, rows, publish in batches:
-                values = (seq, int(rows["ts"][0]) // DAY_MS, rows.view("u1").data)
-                added = db.execute(
-                    "INSERT OR IGNORE INTO positions VALUES (?,?,?)", values
-                ).rowcount
-                if added and publish:
-                    db.execute(
-                        "INSERT OR IGNORE INTO unsent_positions VALUES (?,?)", (seq, expires)
-                    )
+        self.db.write(lambda db: _add_all(db, batches))
 
-    def unsent_positions(self) -> list[tuple[int, Array]]:
-        rows = self._db.execute(
-            "SELECT seq, body FROM unsent_positions JOIN positions USING (seq)"
-            " WHERE expires > ? ORDER BY seq LIMIT 32",
+    def unsent_positions(self) -> dict[int, Located]:
+        rows = self.db.query(
+            "SELECT id, seq, part, arrived, body FROM unsent_positions JOIN positions USING (id)"
+            " WHERE expires > ? ORDER BY id LIMIT 32",
             (now_ms(),),
         )
-        return [(seq, np.frombuffer(body, POSITION)) for seq, body in rows]
+        return {
+            batch: Located(seq, part, arrived, True, np.frombuffer(body, POSITION))
+            for batch, seq, part, arrived, body in rows
+        }
 
-    def mark_positions_sent(self, seqs: Iterable[int]) -> None:
-        with self._db.transaction() as db:
-            db.executemany("DELETE FROM unsent_positions WHERE seq = ?", [(seq,) for seq in seqs])
+    def mark_positions_sent(self, batches: Iterable[int]) -> None:
+        self._delete(["unsent_positions"], batches)
 
     def position_days(self) -> list[int]:
-        """The UTC days, counted from 1970, that have positions here."""
-        return [day for (day,) in self._db.execute("SELECT DISTINCT day FROM positions ORDER BY 1")]
+        """The UTC days, counted from 1970, that have batches here."""
+        return [day for (day,) in self.db.query("SELECT DISTINCT day FROM positions ORDER BY 1")]
+
+    def all_position_days(self, arrived_before: int = FOR_EVER) -> list[int]:
+        """The days that have positions, here or in a file."""
+        sql = "SELECT day FROM position_days WHERE arrived < ? ORDER BY day"
+        return [day for (day,) in self.db.query(sql, (arrived_before,))]
 
     def positions_of(self, day: int, *, settled: bool = False) -> tuple[list[int], Array]:
         """A day's batches, in journal order; with `settled`, only those not waiting to be sent."""
-        sql = f"SELECT seq, body FROM positions WHERE day = ? AND {_SETTLED} ORDER BY seq"
-        rows = self._db.execute(sql, (day, now_ms() if settled else 2**62)).fetchall()
+        sql = f"SELECT id, body FROM positions WHERE day = ? AND {_SETTLED} ORDER BY seq, id"
+        rows = self.db.query(sql, (day, now_ms() if settled else FOR_EVER)).fetchall()
         batches = [np.frombuffer(body, POSITION) for _, body in rows]
-        return [seq for seq, _ in rows], concatenate(batches, POSITION)
+        return [batch for batch, _ in rows], concatenate(batches, POSITION)
 
-    def drop_positions(self, seqs: list[int]) -> None:
-        with self._db.transaction() as db:
-            for table in ("positions", "unsent_positions"):
-                db.executemany(f"DELETE FROM {table} WHERE seq = ?", [(seq,) for seq in seqs])
+    def drop_positions(self, batches: Iterable[int]) -> None:
+        self._delete(["positions", "unsent_positions"], batches)
+
+    def _delete(self, tables: list[str], ids: Iterable[int]) -> None:
+        rows = [(row,) for row in ids]
+        self.db.write(
+            lambda db: [db.executemany(f"DELETE FROM {t} WHERE id = ?", rows) for t in tables]
+        )
+
+    def add_alerts(self, alerts: list[Alert], *, publish: bool) -> None:
+        rows = [(*alert, now_ms(), publish) for alert in alerts]
+        sql = "INSERT OR IGNORE INTO alerts VALUES (?,?,?,?,?,?,?,?,?)"
+        self.db.write(lambda db: db.executemany(sql, rows))
+
+    def alerts(self, *, unsent: bool = False) -> list[Alert]:
+        which = "WHERE unsent" if unsent else ""
+        sql = f"SELECT {', '.join(Alert._fields)} FROM alerts {which} ORDER BY ts, id"
+        return [Alert(*row) for row in self.db.query(sql)]
+
+    def mark_alert_sent(self, alert: Alert) -> None:
+        self.db.change("UPDATE alerts SET unsent = 0 WHERE id = ?", (alert.id,))
+
+    def counter(self, name: str) -> int | None:
+        value: int | None = self.db.value("SELECT value FROM counters WHERE name = ?", (name,))
+        return value
+
+    def set_counter(self, name: str, value: int) -> None:
+        self.db.change("INSERT OR REPLACE INTO counters VALUES (?,?)", (name, value))
+
+
+def _add_all(db: sqlite3.Connection, batches: list[Located]) -> None:
+    for batch in batches:
+        _add_positions(db, batch)
+
+
+def _add_positions(db: sqlite3.Connection, batch: Located) -> None:
+    rows = batch.rows
+    # The batch may have been on its way here while one of its devices was being forgotten.
+    sql = "SELECT tombstone FROM forgotten WHERE upto >= ?"
+    if tombstones := {value for (value,) in db.execute(sql, (batch.seq,))}:
+        gone = [device for device in devices_in([rows]).tolist() if tombstone(device) in tombstones]
+        if not len(rows := select(rows, ~involving(rows, gone))):
+            return
+    day = int(rows["ts"][0]) // DAY_MS
+    values = (batch.seq, batch.part, batch.arrived, day, rows.view("u1").data)
+    added = db.execute("INSERT OR IGNORE INTO positions VALUES (NULL,?,?,?,?,?)", values)
+    if added.rowcount and batch.publish:
+        expires = batch.arrived + UNSENT_POSITIONS_EXPIRE_MS
+        db.execute("INSERT INTO unsent_positions VALUES (?,?)", (added.lastrowid, expires))
+    db.execute(
+        "INSERT INTO position_days VALUES (?,?2) ON CONFLICT DO UPDATE SET arrived = max(arrived, ?2)",
+        (day, batch.arrived),
+    )

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _STAMP = "%Y%m%dT%H%M%SZ"
 _FOLDER = re.compile(r"(\d{8}T\d{6}Z)_r(\d+)")
-MANIFEST = "manifest.json"
+STATE = ".state.npz"
 
 
 @dataclass(frozen=True, order=True)
@@ -33,17 +33,27 @@ class StoredWindow:
     @property
     def manifest(self) -> dict[str, Any]:
         """The window's row of the `windows` table, and the digest of what it was made from."""
-        return dict(json.loads((self.folder / MANIFEST).read_bytes()))
+        try:
+            return dict(json.loads((self.folder / "manifest.json").read_bytes()))
+        except FileNotFoundError:
+            if newer := self._successor():
+                return newer.manifest
+            raise
 
     def parts(self, name: str) -> Iterator["pa.Table"]:
-        """A table in parts. There are none if the analysis that makes it failed."""
+        """A table in parts. There are none if it has expired, or its analysis failed."""
         from mobstream.results import parquet
 
         try:
             return parquet.read(self.folder / f"{name}.parquet", name)
         except FileNotFoundError:
-            newer = Store(self.folder.parent).at(self.start)
-            return newer.parts(name) if newer and newer.revision > self.revision else iter(())
+            newer = self._successor()
+            return newer.parts(name) if newer else iter(())
+
+    def _successor(self) -> "StoredWindow | None":
+        """The revision that has replaced this one since it was listed."""
+        latest = Store(self.folder.parent).at(self.start)
+        return latest if latest and latest.revision > self.revision else None
 
     def rows(self, name: str) -> list[dict[str, Any]]:
         """A table as one dict a row."""
@@ -51,11 +61,16 @@ class StoredWindow:
 
     def state(self, name: str) -> dict[str, Array]:
         """What a step handed on to the next window."""
-        file = self.folder / f"{name}.state.npz"
+        file = self.folder / f"{name}{STATE}"
         if not file.exists():
             return {}
         with np.load(file) as arrays:
             return dict(arrays)
+
+
+def save_state(folder: Path, name: str, state: dict[str, Array]) -> None:
+    """Arrays that are about devices have a `device` field, or one row for each of `devices`."""
+    np.savez(folder / f"{name}{STATE}", allow_pickle=False, **state)
 
 
 class Store:

@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mobstream.events import Array
 
 TIME = pa.timestamp("ms", "UTC")
 TEXT = pa.dictionary(pa.int32(), pa.string())
+_DEVICE_COLUMNS = ("device", "a", "b", "peer", "destination", "subject")
 _COUNT, _SCORE, _REAL = pa.int64(), pa.float32(), pa.float64()
 
 SCHEMAS: dict[str, pa.Schema] = {
@@ -25,6 +27,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             "forward_slack": _REAL,
             "new_share": _REAL,
             "unknown_aps": TEXT,
+            "refused": _COUNT,
         },
         "stays": {"device": TEXT, "ap": TEXT, "start": TIME, "end": TIME, "ended_by": TEXT},
         "edges": {"window": TIME, "a": TEXT, "b": TEXT, "seconds": _REAL},
@@ -44,9 +47,41 @@ SCHEMAS: dict[str, pa.Schema] = {
             "building": TEXT,
             "error_m": _SCORE,
         },
+        "building_hours": {"ts": TIME, "building": TEXT, "devices": _COUNT},
+        "alerts": {
+            "id": TEXT,
+            "ts": TIME,
+            "window": TIME,
+            **dict.fromkeys(("kind", "subject", "severity", "reason"), TEXT),
+        },
+        "events": {
+            "type": TEXT,
+            "ts": TIME,
+            **dict.fromkeys(("device", "peer", "ap", "event"), TEXT),
+            **dict.fromkeys(("rssi", "heading"), _SCORE),
+            **dict.fromkeys(("duration_s", "lat", "lon", "x", "y", "accuracy_m"), _REAL),
+        },
         "rejects": {"feed": TEXT, "reason": TEXT, "count": _COUNT},
     }.items()
 }
+
+
+AGGREGATES = ("windows", "building_hours")
+"""The tables of a window that say nothing about single devices, and outlive retention."""
+
+
+def device_columns(name: str) -> list[str]:
+    return [column for column in SCHEMAS[name].names if column in _DEVICE_COLUMNS]
+
+
+def about(rows: pa.Table, name: str, label: str) -> Array:
+    """Mark the rows that name a device in any column."""
+    found = np.zeros(len(rows), bool)
+    for column in device_columns(name):
+        cells = rows[column].combine_chunks()
+        same = pc.equal(cells.dictionary, label).take(cells.indices).fill_null(False)
+        found |= same.to_numpy(zero_copy_only=False)
+    return found
 
 
 def text(codes: Array, labels: pa.Array | list[str | None] | list[str]) -> pa.Array:
@@ -58,12 +93,17 @@ def text(codes: Array, labels: pa.Array | list[str | None] | list[str]) -> pa.Ar
 
 
 def table(name: str, **columns: Any) -> pa.Table:
-    """A table from Arrow or NumPy columns. NaN becomes null, and a number fills its column."""
+    """A table from Arrow or NumPy columns. NaN is null; a number fills its column.
+
+    A column that is left out is null.
+    """
     length = max(len(column) for column in columns.values() if not np.isscalar(column))
     arrays = []
     for field in SCHEMAS[name]:
-        column = columns[field.name]
-        if np.isscalar(column):
+        column = columns.get(field.name)
+        if column is None:
+            column = pa.nulls(length, field.type)
+        elif np.isscalar(column):
             column = np.full(length, column)
         if isinstance(column, np.ndarray) and column.ndim == 2:
             offsets = np.arange(length + 1, dtype=np.int32) * column.shape[1]

@@ -15,12 +15,13 @@ class Locator:
     def __init__(self) -> None:
         self._conditions = Conditions()
 
-    def apply(self, record: Record) -> Located | None:
+    def apply(self, record: Record, part: int = 0) -> Located | None:
         self._conditions.apply(record)
         if record.kind not in SOURCES:
             return None
         rows = _of_fixes(record.rows) if record.kind == "gps" else self._of_scans(record.rows)
-        return Located(record.seq, rows, self._conditions.publish) if len(rows) else None
+        found = Located(record.seq, part, record.arrived, self._conditions.publish, rows)
+        return found if len(rows) else None
 
     def _of_scans(self, readings: Array) -> Array:
         radio_map = self._conditions.radio_map()

@@ -16,7 +16,7 @@ class Worker:
         self._data = data
         self._process = self._spawn()
 
-    def run(self, job: dict[str, int]) -> str | None:
+    def run(self, job: dict[str, object]) -> str | None:
         """Wait for a job, and return why it failed, if it did."""
         if self._process.poll() is not None:
             self.close()

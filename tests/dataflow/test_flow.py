@@ -1,11 +1,12 @@
-from types import SimpleNamespace
+from pathlib import Path
 
 from mobstream.dataflow.flow import build
 from mobstream.dataflow.steps import Windowing
+from mobstream.service.deployment import Deployment
 
 
 def test_step_ids_are_those_of_the_stored_format():
-    steps = build(SimpleNamespace(), print).flow.substeps
+    steps = build(Deployment({}, (), Path()), print).flow.substeps
     stateful = {
         step.step_id for step in steps if type(step).__name__ in ("input", "stateful_batch")
     }
@@ -17,6 +18,7 @@ def test_the_window_steps_snapshot_is_that_of_the_stored_format():
         "zone": "UTC",
         "window_ms": 1000,
         "grace_ms": 0,
+        "reach_ms": {"assoc": 1000},
         "publish": True,
         "closed_until": 5000,
         "reopened_until": 0,

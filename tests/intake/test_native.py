@@ -141,7 +141,8 @@ def test_a_message_that_inflates_past_the_limit_is_refused():
 def test_spellings_of_a_mac_are_one_device_and_its_name_is_not_kept():
     ids = Ids(b"key")
     codes = ids.devices.of(["02:00:5e:10:00:01", "02-00-5E-10-00-01", "0200.5e10.0001"])
-    assert (len(set(codes)), ids.take_names()) == (1, {})
+    assert len(set(codes)) == 1
+    assert ids.named(decode(lines([join("09:00", "02:00:5e:10:00:01", "A")]))).device_names == {}
     assert codes[0] != Ids(b"other key").devices["02:00:5e:10:00:01"]
 
 

@@ -97,3 +97,30 @@ def test_stays_match_the_oracle_across_windows(field, seed):
         assert {d: list(aps) for d, aps in painted.items()} == {
             d: list(a) for d, a in expected.items()
         }
+
+
+@pytest.mark.parametrize("hour", [13, 23])
+def test_a_later_join_outlasts_a_whole_stay_also_over_midnight(field, hour):
+    events = [stay(f"{hour}:00", "d1", "A", 5400), join(f"{hour}:50", "d1", "A")]
+    site = field().replay([*events, leave(f"{hour + 2}:00", "d1", "A")])
+    assert site.stays()[-1][3:] == (f"{(hour + 2) % 24:02}:00", "leave")
+
+
+def test_a_short_whole_stay_does_not_cancel_an_earlier_join(field):
+    events = [join("09:00", "d1", "A"), stay("09:05", "d1", "A", 60), leave("10:00", "d1", "A")]
+    assert field().replay(events).stays() == [("d1", "A", "09:00", "10:00", "leave")]
+
+
+@pytest.mark.parametrize("joined", ["08:59:58", "09:00", "09:00:02"])
+def test_a_join_and_a_whole_stay_that_start_together_are_one_session(field, joined):
+    site = field().replay([join(joined, "d1", "A"), stay("09:00", "d1", "A", 600)])
+    assert [row[3:] for row in site.stays()] == [("09:10", "duration")]
+
+
+def test_a_short_window_with_no_event_in_the_middle_of_a_stay_is_kept(field):
+    events = [
+        act(when, name, "A") for act, when in ((join, "09:10"), (leave, "11:05")) for name in "ab"
+    ]
+    site = field("window.length=1h").replay([*events, join("20:00", "c", "A")])
+    assert [row["seconds"] for row in site.rows("edges")] == [3000, 3600, 300]
+    assert [row["window"][11:13] for row in site.rows("windows")] == ["09", "10", "11", "20"]

@@ -1,6 +1,3 @@
-import threading
-
-from mobstream.intake.replay import Rebuild
 from tests.support.field import at, join, stay
 
 
@@ -30,8 +27,7 @@ def test_late_events_are_counted_and_rebuild_takes_them_in(field):
     site = field().publish(join("09:00", "a", "A")).publish(join(at("09:00", 2), "a", "A"))
     site.publish(join("10:00", "b", "A"), join(at("10:00", 1), "b", "A"))
     assert (closed(site), site.late) == ([("01-06", 1, 1)], 2)
-    Rebuild(site.settings).run(site.journal, site.ids, threading.Event())
-    assert closed(site.catch_up()) == [("01-06", 2, 2), ("01-07", 1, 1)]
+    assert closed(site.rebuild()) == [("01-06", 2, 2), ("01-07", 1, 1)]
     assert site.edges() == {("a", "b"): 3600}
 
 
@@ -66,3 +62,13 @@ def test_a_backfill_leaves_the_last_window_open_for_live_events(field):
 def test_coverage_is_the_share_outside_long_silences(field):
     site = field().replay([join(at("06:00") + 600 * step, "a", "A") for step in range(108)])
     assert site.rows("windows")[0]["coverage"] == 0.75
+
+
+def test_stated_durations_count_as_observed(field):
+    assert field().replay([stay("00:00", "a", "A", 86400)]).rows("windows")[0]["coverage"] == 1
+
+
+def test_replaying_an_old_file_leaves_todays_window_open(field):
+    site = field().publish(join(at("09:00", 30), "a", "A")).replay([join("09:00", "a", "A")])
+    site.publish(join(at("10:00", 30), "b", "A"))
+    assert (closed(site), site.late) == ([("01-06", 1, 1)], 0)

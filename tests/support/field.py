@@ -16,12 +16,12 @@ from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.replay import Replay, settle
 from mobstream.intake.survey import read_survey
 from mobstream.inventory import read_inventory
-from mobstream.journal import Journal, now_ms
+from mobstream.journal import now_ms
 from mobstream.presence.watermark import Close, Watermark
-from mobstream.results.export import EVERYTHING, export
-from mobstream.results.progress import Progress
-from mobstream.results.store import Store
+from mobstream.results.archive import Archive
+from mobstream.results.export import EVERYTHING, Selection, export
 from mobstream.service.locator import Locator
+from mobstream.service.rebuild import Rebuild
 from mobstream.windows import Calendar, Window
 
 MONDAY = 1736121600  # 2025-01-06T00:00:00Z
@@ -84,17 +84,20 @@ class Field:
 
     def __init__(self, folder, *settings, inventory=None, survey=None):
         self.data = DataDir.create(folder)
-        given = given_settings(None, ["privacy.pseudonymise=false", *settings], {})
+        given = given_settings(None, ["privacy.pseudonymise=false", *settings], {}).common
         self.settings = self.data.settings(given)
-        self.ids = Ids(self.data.remember(self.settings))
-        self.journal, self.store = Journal(self.data.journal_file), Store(self.data.windows)
-        self.progress = Progress(self.data.progress_file)
+        self.archive = Archive(self.data)
+        self.journal, self.store = self.archive.journal, self.archive.store
+        self.progress = self.archive.progress
         self.watermark, self.locator = Watermark(), Locator()
         self.seq = self.late = 0
         self.journal.note("settings", settings_record(self.settings, publish=False))
         if inventory:
             (folder / "aps.csv").write_text(inventory)
-            self.journal.note("inventory", read_inventory(folder / "aps.csv").to_bytes())
+            inventory = read_inventory(folder / "aps.csv")
+            self.journal.note("inventory", inventory.to_bytes())
+        self.key = self.data.remember(self.settings)
+        self.ids = Ids(self.key, self.settings, inventory)
         if survey:
             (folder / "survey.jsonl").write_bytes(lines(survey))
             install(self.data, read_survey([folder / "survey.jsonl"])[0])
@@ -104,8 +107,9 @@ class Field:
         decoder = Decoder(self.ids, None, int(now * 1000) if now else now_ms())
         live, kept = ([lines([event]) for event in group] for group in (events, retained))
         commit = decode_messages(live, kept, decoder, self.settings.hold_ms)
-        commit.names = self.ids.take_names()
-        self.journal.commit(commit)
+        starts = [int(rows["ts"].max()) for rows in commit.events.values()]
+        commit.clock = min(max(starts), decoder.now_ms) if starts else None
+        self.journal.commit(self.ids.named(commit))
         return self.catch_up()
 
     def replay(self, content, leave_open=False):
@@ -116,8 +120,15 @@ class Field:
         self.tally = replay.tally
         return self.catch_up()
 
+    def rebuild(self, *settings):
+        given = given_settings(None, settings, {}).common
+        self.settings = self.data.settings(given, rebuilding=True)
+        self.journal.note("settings", settings_record(self.settings, publish=False))
+        Rebuild(self.settings, self.data).run(self.journal, self.ids, threading.Event())
+        return self.catch_up()
+
     def flush(self):
-        settle(self.journal, flush=True)
+        settle(self.journal, self.watermark._calendar.window_at(self.journal.last_end()).end)
         return self.catch_up()
 
     def catch_up(self):
@@ -136,7 +147,7 @@ class Field:
     def text(self, table, form="csv", span=EVERYTHING):
         out = io.BytesIO()
         calendar = Calendar(self.settings.zone, self.settings.window_ms)
-        export(self.data, table, span, form, calendar, out)
+        export(self.archive, table, Selection(span), form, calendar, out)
         return out.getvalue()
 
     def rows(self, table):
@@ -161,5 +172,4 @@ class Field:
         return {reason: count for _, reason, count in self.journal.rejects()}
 
     def close(self):
-        self.journal.close()
-        self.progress.close()
+        self.archive.close()

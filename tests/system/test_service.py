@@ -25,7 +25,7 @@ def test_results_are_published_with_the_windows_message_last(
     [window] = wait_until(lambda: subscriber.rows("windows"), "the window")
     out = [message for message in subscriber.received if "/out/" in message.topic]
     topics = [message.topic.removeprefix("mobstream/campus/out/") for message in out]
-    assert topics == ["device/nodes"] * 3 + ["site/windows"]
+    assert topics == ["device/nodes"] * 5 + ["site/windows"]
     assert {(message.qos, json.loads(message.payload)["schema"]) for message in out} == {(1, 1)}
     assert (window["window"], window["edges"]) == ("2025-01-06T00:00:00+00:00", 5000)
     exported = cli("export", "nodes", "--format", "jsonl", "--data", tmp_path / "data").stdout
@@ -64,13 +64,13 @@ def test_events_sent_while_it_was_killed_are_not_lost(service, mosquitto, subscr
     running.kill()
     wait_until(lambda: subscriber.statuses()[-1:] == ["offline"], "the last will")
     mosquitto.publish(lines([event]) for event in MONDAY[1:] + TUESDAY)
-    service(NAMED)
+    service(NAMED, "privacy.min_count=1")
     [window] = wait_until(lambda: subscriber.rows("windows"), "the window")
     assert (window["events"], window["edges"]) == (3, 3)
 
 
 def test_it_reconnects_after_a_broker_restart(service, mosquitto, subscriber):
-    running = service()
+    running = service("privacy.min_count=1")
     mosquitto.publish([lines(MONDAY)])
     mosquitto.stop()
     running.wait_for("lost the connection")
@@ -80,7 +80,7 @@ def test_it_reconnects_after_a_broker_restart(service, mosquitto, subscriber):
 
 
 def test_silence_closes_a_window(service, mosquitto, subscriber):
-    service("window.grace=1s")
+    service("window.grace=1s", "privacy.min_count=1")
     mosquitto.publish([lines([join("23:59:59", name, "A") for name in "ab"])])
     assert wait_until(lambda: subscriber.rows("windows"), "the window")[0]["nodes"] == 2
 

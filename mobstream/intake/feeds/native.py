@@ -42,6 +42,9 @@ class Names(Protocol):
     aps: Codes
     radios: Codes
 
+    def screen(self, events: Events, rejects: Counter[str]) -> Events:
+        """Leave out what must not be stored."""
+
 
 def read_records(stream: io.BufferedReader, rejects: Counter[str]) -> Iterator[list[Record]]:
     """Batches of records from JSON or CSV."""
@@ -100,7 +103,7 @@ class Decoder:
                 ts = self._times(columns)
                 if len(rows := read(columns, ts, columns.codes("device", self.names.devices))):
                     events[kind] = rows
-        return events
+        return self.names.screen(events, rejects)
 
     def _times(self, columns: Columns) -> Array:
         ts, faults = epoch_ms(columns.values("ts"), self.zone)

@@ -21,6 +21,7 @@ CHUNK_ROWS = 4096
 MAX_RECORD_BYTES = 1 << 20
 
 NOT_JSON = "not valid JSON"
+TOO_DEEP = "JSON is nested too deeply"
 NOT_OBJECT = "not a JSON object"
 TOO_LONG = f"record is longer than {MAX_RECORD_BYTES >> 20} MiB"
 
@@ -78,7 +79,9 @@ def _salvage(text: bytes, rejects: Counter[str]) -> Iterator[Any]:
             try:
                 # Python's own parser takes the NaN that Python programs write for "unknown".
                 yield json.loads(piece.strip(_AROUND_OBJECTS).decode(errors="replace"))
-            except _BROKEN:
+            except RecursionError:
+                rejects[TOO_DEEP] += 1
+            except ValueError:
                 rejects[NOT_JSON] += 1
 
 

@@ -1,0 +1,27 @@
+"""`mobstream forget`: erase a device."""
+
+from argparse import Namespace
+from contextlib import closing
+
+from mobstream.cli.options import named_device, site_data
+from mobstream.errors import UserError
+from mobstream.results.archive import Archive
+from mobstream.results.erasure import forget, keep_out
+
+
+def main(options: Namespace) -> None:
+    if options.keep_out and options.let_in:
+        raise UserError("give --keep-out or --let-in, not both")
+    data, settings = site_data(options)
+    device = named_device(options.device, data, settings)
+    with closing(Archive(data)) as archive:
+        if options.keep_out or options.let_in:
+            keep_out(archive, device, barred=options.keep_out)
+        if options.let_in:
+            print("The device's events are accepted again.")
+            return
+        removed = forget(archive, device)
+    rows = ", ".join(f"{count:,} from {table}" for table, count in removed.items())
+    print(f"Removed {rows}." if removed else "Nothing is stored about that device.")
+    if options.keep_out:
+        print("Its events are rejected from now on.")

@@ -1,0 +1,97 @@
+"""Deleting what is older than its retention period, counted from when it arrived."""
+
+import sqlite3
+from typing import NamedTuple
+
+from mobstream.closing.conditions import KINDS, Conditions
+from mobstream.events import DAY_MS
+from mobstream.journal import FOR_EVER, Journal
+from mobstream.results.archive import Archive
+from mobstream.results.store import STATE
+from mobstream.results.tables import AGGREGATES
+
+_SEQS_A_TRANSACTION = 64
+
+
+class Cutoffs(NamedTuple):
+    events: int
+    """Events that arrived before this go, once their windows have closed."""
+    results: int
+    seq: int
+    """The dataflow will never read the journal up to here again."""
+
+
+def expire(archive: Archive, cutoffs: Cutoffs) -> None:
+    journal, windows = archive.journal, archive.store.windows()
+    hold_ms = Conditions.at(journal, FOR_EVER).settings.hold_ms
+    manifests = [window.manifest for window in windows]
+    if windows:
+        _expire_records(journal, cutoffs, over_by=manifests[-1]["end"] - hold_ms)
+    for window, manifest, following in zip(
+        windows, manifests, [*manifests[1:], None], strict=False
+    ):
+        if manifest["arrived"] < cutoffs.results:
+            kept = ("manifest", *AGGREGATES)
+            doomed = [file for file in window.folder.iterdir() if file.stem not in kept]
+        elif following and journal.has_expired(following["window"] - hold_ms, following["end"]):
+            # State serves only to close the next window, which can no longer be done again.
+            doomed = list(window.folder.glob(f"*{STATE}"))
+        else:
+            continue
+        for file in doomed:
+            file.unlink()
+    journal.db.change("DELETE FROM names WHERE used < ?", (cutoffs.results,))
+    _expire_progress(archive, cutoffs)
+    journal.db.wipe_log()
+    archive.progress.db.wipe_log()
+
+
+def _expire_records(journal: Journal, cutoffs: Cutoffs, over_by: int) -> None:
+    """In small transactions, so that the intake is never held up for long."""
+    seq = 0
+    old = f"seq <= {cutoffs.seq:d} AND arrived < {cutoffs.events:d}"
+    while True:
+        sql = "SELECT seq, arrived, length(body) FROM records WHERE seq > ? ORDER BY seq LIMIT 5000"
+        rows = journal.db.query(sql, (seq,)).fetchall()
+        rows = [row for row in rows if row[0] <= cutoffs.seq and row[1] < cutoffs.events]
+        if not rows:
+            break
+        large = sum(row[2] for row in rows) > 32 << 20
+        first, seq = seq, rows[:_SEQS_A_TRANSACTION][-1][0] if large else rows[-1][0]
+        span = f"seq > {first:d} AND seq <= {seq:d} AND {old}"
+        _delete_events(journal, f"{span} AND last_end < {over_by:d}")
+    # The set-up in force at the oldest kept event stays.
+    sql = "SELECT seq FROM records WHERE last_end IS NOT NULL ORDER BY seq LIMIT 1"
+    oldest = journal.db.value(sql) or FOR_EVER
+    kept = [record.seq for kind in KINDS if (record := journal.latest(kind, min(oldest, seq)))]
+    journal.db.change(
+        f"DELETE FROM records WHERE last_end IS NULL AND seq <= ? AND {old}"
+        f" AND seq NOT IN ({', '.join(map(str, kept))})",
+        (min(oldest, seq),),
+    )
+
+
+def _delete_events(journal: Journal, which: str) -> None:
+    def delete(db: sqlite3.Connection) -> None:
+        db.execute(
+            f"INSERT INTO expired SELECT first_ts / {DAY_MS}, min(first_ts), max(last_end)"
+            f" FROM records NOT INDEXED WHERE {which} GROUP BY 1 ON CONFLICT DO UPDATE SET"
+            " first_ts = min(first_ts, excluded.first_ts),"
+            " last_end = max(last_end, excluded.last_end)"
+        )
+        db.execute(f"DELETE FROM records NOT INDEXED WHERE {which}")
+
+    journal.db.write(delete)
+
+
+def _expire_progress(archive: Archive, cutoffs: Cutoffs) -> None:
+    progress = archive.progress
+    for day in progress.all_position_days(arrived_before=cutoffs.results):
+        progress.drop_positions(progress.positions_of(day)[0])
+        archive.positions.file(day).unlink(missing_ok=True)
+        progress.db.change("DELETE FROM position_days WHERE day = ?", (day,))
+    sql = "SELECT seq FROM records WHERE last_end IS NOT NULL ORDER BY seq LIMIT 1"
+    oldest = min(archive.journal.db.value(sql) or FOR_EVER, cutoffs.seq)
+    progress.db.change("DELETE FROM closes WHERE closed AND NOT unsent AND seq < ?", (oldest,))
+    progress.db.change("DELETE FROM alerts WHERE arrived < ?", (cutoffs.results,))
+    progress.db.change("DELETE FROM forgotten WHERE upto < ?", (cutoffs.seq,))

@@ -1,0 +1,56 @@
+"""Places at which nothing is recorded."""
+
+import numpy as np
+
+from mobstream.events import Array, run_starts
+from mobstream.inventory import Inventory
+from mobstream.names import ap_name
+from mobstream.presence.timeline import on_globe
+
+
+class ExcludedPlaces:
+    """APs, by any of their names, and whole buildings."""
+
+    def __init__(self, places: tuple[str, ...], inventory: Inventory, radius_m: float) -> None:
+        self._inventory, self._radius_m = inventory, radius_m
+        self._names = {ap_name(place).casefold() for place in places}
+        listed = {inventory.find(name) for name in self._names}
+        self._aps = {
+            ap
+            for ap in inventory.aps
+            if ap in listed or (ap.building or "").casefold() in self._names
+        }
+        buildings = {(ap.building or "").casefold() for ap in self._aps}
+        self.unmatched = sorted(n for n in self._names - buildings if not inventory.find(n))
+        """Names that the inventory lacks. They match only an AP of just that name."""
+        coordinates = [(ap.lat, ap.lon, ap.x, ap.y) for ap in self._aps]
+        lat, lon, self._x, self._y = np.array(coordinates, float).reshape(-1, 4).T
+        self._on_globe = on_globe(lat, lon)
+
+    def __bool__(self) -> bool:
+        return bool(self._names)
+
+    def has_ap(self, name: str) -> bool:
+        """For a name that `ap_name` has cleaned. A trailing SSID does not hide an AP."""
+        folded = name.casefold()
+        named = folded in self._names or folded.partition(":")[0] in self._names
+        return named or self._inventory.find(name) in self._aps
+
+    def near(self, fixes: Array) -> Array:
+        """Mark the fixes within the contact radius of an excluded AP."""
+        points, found = on_globe(fixes["lat"], fixes["lon"]), np.zeros(len(fixes), bool)
+        for ap, x, y in zip(self._on_globe, self._x, self._y, strict=True):
+            found |= sum((points[axis] - ap[axis]) ** 2 for axis in "xyz") <= self._radius_m**2
+            found |= np.hypot(fixes["x"] - x, fixes["y"] - y) <= self._radius_m
+        return found
+
+
+def strongest_at(readings: Array, radios: list[int]) -> Array:
+    """Mark every reading of the scans in which none is stronger than one of the radios."""
+    order = np.lexsort((readings["ts"], readings["device"]))
+    scan = np.empty(len(readings), np.int64)
+    scan[order] = run_starts(readings["device"][order], readings["ts"][order]).cumsum() - 1
+    strongest = np.full(len(readings), -np.inf)
+    np.maximum.at(strongest, scan, readings["rssi_dbm"])
+    there = np.isin(readings["radio"], radios) & (readings["rssi_dbm"] == strongest[scan])
+    return np.isin(scan, scan[there])

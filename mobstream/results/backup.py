@@ -1,0 +1,28 @@
+"""A consistent copy of a data directory, taken while the service runs or not."""
+
+import shutil
+from pathlib import Path
+
+from mobstream.datadir import DataDir
+from mobstream.errors import UserError
+from mobstream.files import sync
+from mobstream.results.archive import Archive
+
+
+def back_up(archive: Archive, target: Path) -> None:
+    """The copy lacks the pseudonym key, and the snapshots, which the journal can stand in for."""
+    data, copy = archive.data, DataDir(target)
+    if copy.path.resolve().is_relative_to(data.path.resolve()):
+        raise UserError("a backup cannot go inside the data directory")
+    target.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if any(target.iterdir()):
+        raise UserError(f"{target} is not empty")
+    with data.rewriting():
+        # In this order, the journal has everything that the rest was made from.
+        archive.progress.db.copy_to(copy.progress_file)
+        archive.journal.db.copy_to(copy.journal_file)
+        for source, folder in ((data.windows, copy.windows), (data.positions, copy.positions)):
+            shutil.copytree(source, folder, ignore=shutil.ignore_patterns(".*"))
+    for path in target.rglob("*"):
+        sync(path)
+    data.copy_stamp(copy)  # Last, since no command opens a directory that lacks it.

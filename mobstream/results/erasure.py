@@ -1,0 +1,164 @@
+"""Removing one device from everything stored. It can be run again if it is cut short."""
+
+import os
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from mobstream.events import KINDS, Array, count_events, involving, select
+from mobstream.files import replacing
+from mobstream.journal import now_ms
+from mobstream.names import pseudonym, tombstone
+from mobstream.results import parquet
+from mobstream.results.archive import Archive
+from mobstream.results.progress import POSITION
+from mobstream.results.store import STATE, StoredWindow, save_state
+from mobstream.results.tables import SCHEMAS, about, device_columns
+
+LAST_ERASURE = "last erasure"
+"""A counter that tells the outbox to drop what it has read but not yet sent."""
+
+
+def labels_of(archive: Archive, device: int) -> list[str]:
+    """Tables show a device by its pseudonym, or by its name for as long as that is kept."""
+    return [pseudonym(device), *archive.journal.names([device]).values()]
+
+
+def keep_out(archive: Archive, device: int, *, barred: bool) -> None:
+    sql = (
+        "INSERT OR IGNORE INTO barred VALUES (?)"
+        if barred
+        else "DELETE FROM barred WHERE tombstone = ?"
+    )
+    archive.journal.db.change(sql, (tombstone(device),))
+
+
+def forget(archive: Archive, device: int) -> Counter[str]:
+    """Returns the rows removed from each table."""
+    journal, progress = archive.journal, archive.progress
+    labels, removed = labels_of(archive, device), Counter[str]()
+    with archive.data.rewriting():
+        values = (tombstone(device), journal.last_seq())
+        progress.db.change("INSERT OR REPLACE INTO forgotten VALUES (?,?)", values)
+        removed["events"] = _from_journal(archive, device)
+        removed["positions"] = progress.db.write(lambda db: _from_positions(db, device))
+        archive.store.sweep()
+        for draft in archive.data.positions.glob(".*"):
+            draft.unlink()
+        for file in archive.data.positions.glob("*.parquet"):
+            if _names(file, "positions", labels):
+                with replacing(file) as draft:
+                    parquet.write(draft, "positions", _without(file, "positions", labels, removed))
+        for window in archive.store.windows():
+            _from_window(archive, window, device, labels, removed)
+        for label in labels:
+            removed["alerts"] += progress.db.change(
+                "DELETE FROM alerts WHERE about = 'device' AND (subject = ?1 OR instr(reason, ?1))",
+                (label,),
+            )
+        journal.db.change("DELETE FROM names WHERE id = ? AND used IS NOT NULL", (device,))
+        progress.set_counter(LAST_ERASURE, now_ms())
+        journal.db.wipe_log()
+        progress.db.wipe_log()
+    return +removed
+
+
+def _from_journal(archive: Archive, device: int) -> int:
+    """A transaction a record, so that the intake is never held up for long."""
+    db, count = archive.journal.db, 0
+    sql = "SELECT seq, kind FROM records WHERE last_end IS NOT NULL AND instr(body, ?)"
+    for seq, kind in db.query(sql, (device.to_bytes(8, "little"),)).fetchall():
+        rows = np.frombuffer(
+            db.value("SELECT body FROM records WHERE seq = ?", (seq,)), KINDS[kind]
+        )
+        theirs = involving(rows, [device])
+        count += count_events(kind, rows[theirs])
+        if theirs.all():
+            as_tick = "kind = 'tick', first_ts = NULL, last_end = NULL, body = x''"
+            db.change(f"UPDATE records SET {as_tick} WHERE seq = ?", (seq,))
+        else:
+            rest = select(rows, ~theirs).tobytes()
+            db.change("UPDATE records SET body = ? WHERE seq = ?", (rest, seq))
+    return count
+
+
+def _from_positions(db: sqlite3.Connection, device: int) -> int:
+    count = 0
+    sql = "SELECT id FROM positions WHERE instr(body, ?)"
+    for (batch,) in db.execute(sql, (device.to_bytes(8, "little"),)).fetchall():
+        [body] = db.execute("SELECT body FROM positions WHERE id = ?", (batch,)).fetchone()
+        rows = np.frombuffer(body, POSITION)
+        rest = select(rows, rows["device"] != device)
+        db.execute("UPDATE positions SET body = ? WHERE id = ?", (rest.tobytes(), batch))
+        count += len(rows) - len(rest)
+    return count
+
+
+def _from_window(
+    archive: Archive, window: StoredWindow, device: int, labels: list[str], removed: Counter[str]
+) -> None:
+    """Commit a revision without the device, if the window knows it."""
+    files = {file.name: file for file in window.folder.iterdir()}
+    tables = [name for name in SCHEMAS if f"{name}.parquet" in files]
+    tables = [name for name in tables if _names(files[f"{name}.parquet"], name, labels)]
+    steps = [name.removesuffix(STATE) for name in files if name.endswith(STATE)]
+    states = {step: rest for step in steps if (rest := _state_without(window.state(step), device))}
+    if not tables and not states:
+        return
+    manifest, gone = window.manifest, Counter[str]()
+    with archive.store.committing(window.start, window.revision + 1) as folder:
+        for name in tables:
+            rows = _without(files[f"{name}.parquet"], name, labels, gone)
+            parquet.write(folder / f"{name}.parquet", name, rows)
+        for step, state in states.items():
+            save_state(folder, step, state)
+        counts = {name: manifest[name] - gone[name] for name in ("nodes", "edges")}
+        # The digest changes too, so that replaying the same events again brings them back.
+        changes = {"revision": window.revision + 1, "digest": os.urandom(32).hex()}
+        parquet.write_summary(folder, manifest | counts | changes)
+        for name, file in files.items():
+            if not (folder / name).exists():
+                (folder / name).hardlink_to(file)
+    removed += gone
+
+
+def _names(file: Path, name: str, labels: list[str]) -> bool:
+    """Whether a file holds a label, even if only in a column's dictionary."""
+    return any(
+        part[column].chunk(0).dictionary.index(label).as_py() >= 0
+        for part in parquet.read(file, name, columns=device_columns(name))
+        for column in part.column_names
+        for label in labels
+    )
+
+
+def _without(file: Path, name: str, labels: list[str], gone: Counter[str]) -> Iterator[pa.Table]:
+    for part in parquet.read(file, name):
+        theirs = np.logical_or.reduce([about(part, name, label) for label in labels])
+        gone[name] += int(theirs.sum())
+        if not theirs.all():
+            part = part.filter(~theirs).combine_chunks()
+            for column in device_columns(name):
+                cells = part[column].chunk(0)
+                used = cells.indices.dictionary_encode()
+                words = cells.dictionary.take(used.dictionary)
+                index = part.column_names.index(column)
+                part = part.set_column(
+                    index, column, pa.DictionaryArray.from_arrays(used.indices, words)
+                )
+            yield part.cast(SCHEMAS[name])
+
+
+def _state_without(state: dict[str, Array], device: int) -> dict[str, Array] | None:
+    """None if the state does not hold the device."""
+    rest = {}
+    for key, array in state.items():
+        if "device" in (array.dtype.names or ()):
+            rest[key] = array[~involving(array, [device])]
+        elif "devices" in state and array.shape[:1] == state["devices"].shape:
+            rest[key] = array[state["devices"] != device]
+    return state | rest if any(len(rest[key]) < len(state[key]) for key in rest) else None

@@ -1,0 +1,88 @@
+import io
+import json
+
+import pytest
+
+from mobstream.journal import FOR_EVER, KEPT_OUT
+from mobstream.names import device_id, pseudonym
+from mobstream.results.erasure import forget, keep_out
+from mobstream.results.export import Selection, export
+from mobstream.results.progress import Alert
+from mobstream.windows import Calendar
+from tests.support.field import at, contact, fix, scan, stay
+from tests.support.searching import files_with, forms_of
+
+GONE = "the-forgotten-one"
+SURVEY = [{"type": "scan", "x": x, "y": 0, "rssi": {"A": -40 - x}} for x in range(5)]
+
+
+def day_of(day, names):
+    events = [stay(at("09:00", day), name, "A", 600) for name in names]
+    events += [fix(at("10:00", day), name, x=1, y=1) for name in names]
+    events += [scan(at("11:00", day), name, {"A": -42}) for name in names]
+    return events + [contact(at("12:00", day), names[0], name, 20) for name in names[1:]]
+
+
+@pytest.fixture(params=["true", "false"])
+def site(field, request):
+    site = field(f"privacy.pseudonymise={request.param}", survey=SURVEY)
+    site.publish(*day_of(0, ["a", GONE, "b"])).publish(fix("13:00", GONE, x=5, y=5))
+    site.archive.positions.fold(FOR_EVER)
+    site.publish(*day_of(1, ["a", "b"])).publish(*day_of(2, [GONE, "a", "b"]))
+    site.gone = device_id(GONE, site.key)
+    site.label = pseudonym(site.gone) if site.key else GONE
+    alerts = [
+        Alert("1", 1736154000000, "clone", site.label, "high", "two places at once", "device"),
+        Alert("2", 1736154000000, "swap", "x", "high", f"behaves like {site.label}", "device"),
+        Alert("3", 1736154000000, "outage", "A", "high", "silent", "site"),
+    ]
+    site.progress.add_alerts(alerts, publish=True)
+    return site
+
+
+def traces(site):
+    return files_with(site.data.path, GONE.encode(), *forms_of(pseudonym(site.gone)))
+
+
+def test_no_byte_of_the_device_is_left_and_nothing_else_is_lost(site):
+    tables = ("stays", "edges", "nodes", "embeddings", "positions", "events", "alerts")
+    before = {table: site.rows(table) for table in tables}
+    assert len(traces(site)) > 8
+    removed = forget(site.archive, site.gone)
+    assert traces(site) == []
+    for table, rows in before.items():
+        assert site.rows(table) == [row for row in rows if site.label not in str(row)], table
+    assert (removed["edges"], removed["alerts"]) == (2, 2)
+    assert [(row["nodes"], row["edges"]) for row in site.rows("windows")] == [(2, 1), (2, 1)]
+    site.flush().rebuild()
+    assert traces(site) == []
+    assert forget(site.archive, site.gone) == {}
+
+
+def test_a_position_on_its_way_is_not_stored_afterwards(site):
+    [record] = list(site.journal.of_kind("gps"))[-1:]
+    on_its_way = site.locator.apply(record, part=1)
+    forget(site.archive, site.gone)
+    site.progress.add_positions([on_its_way])
+    assert traces(site) == []
+
+
+def test_it_may_come_back_unless_it_is_kept_out(site):
+    keep_out(site.archive, site.gone, barred=True)
+    forget(site.archive, site.gone)
+    site.publish(*day_of(3, ["a", GONE])).replay(day_of(4, [GONE, "b"]))
+    assert (traces(site), site.rejects()) == ([], {KEPT_OUT: 8})
+    keep_out(site.archive, site.gone, barred=False)
+    assert site.label in site.replay(day_of(5, [GONE, "b"])).text("nodes").decode()
+
+
+def test_all_that_is_held_on_a_device_can_be_exported(site):
+    out = io.BytesIO()
+    export(
+        site.archive, "all", Selection(device=site.gone), "jsonl", Calendar("UTC", 86_400_000), out
+    )
+    rows = list(map(json.loads, out.getvalue().splitlines()))
+    for table in ("stays", "edges", "nodes", "embeddings", "positions", "events", "alerts"):
+        theirs = [{"table": table} | row for row in site.rows(table) if site.label in str(row)]
+        assert theirs
+        assert [row for row in rows if row["table"] == table] == theirs
