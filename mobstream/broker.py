@@ -1,6 +1,7 @@
 """Reaching an MQTT broker, and publishing to it with confirmation."""
 
 import logging
+import math
 import socket
 import ssl
 import threading
@@ -22,7 +23,8 @@ from mobstream.notices import Notices
 KEEPALIVE_S = 30
 MAX_RETRY_S = 5
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
-_ANSWER_S = 10
+ANSWER_S = 3
+"""How long a broker has to answer MQTT 5, before 3.1.1 is tried."""
 _IN_FLIGHT = 20  # Brokers drop a client that exceeds their Receive Maximum, which is often 20.
 _REFUSED_LOGIN = ("Bad user name or password", "Not authorized", "Banned")
 
@@ -108,18 +110,26 @@ def _send_at_once(_client: mqtt.Client, _data: Any, sock: Any) -> None:
 
 
 class Publisher:
-    """Publishes at QoS 1, in order, and reconnects and resends by itself."""
+    """Publishes at QoS 1, in order, and reconnects and resends by itself.
+
+    It prefers MQTT 5, in which a broker says when it refuses a message.
+    """
 
     def __init__(self, broker: Broker, client_id: str) -> None:
-        self._broker = broker
+        self._broker, self._client_id = broker, client_id
         self._changed = threading.Condition()
         self._unconfirmed = 0
         self._refusal: UserError | None = None
-        self._client = broker.client(client_id, v5=broker.protocol == "5")
-        self._client.on_connect, self._client.on_publish = self._on_connect, self._on_publish
-        self._client.on_disconnect = self._on_disconnect
         self._say = Notices(logging.getLogger(__name__))
-        self._client.reconnect_delay_set(1, MAX_RETRY_S)
+        self._negotiating = broker.protocol == "auto"
+        self._prepare(v5=broker.protocol != "3.1.1")
+
+    def _prepare(self, *, v5: bool) -> None:
+        self._v5, self._answer_due = v5, math.inf
+        client = self._client = self._broker.client(self._client_id, v5=v5)
+        client.on_connect, client.on_publish = self._on_connect, self._on_publish
+        client.on_socket_open, client.on_disconnect = self._on_open, self._on_disconnect
+        client.reconnect_delay_set(1, MAX_RETRY_S)
 
     def connect(self, *, retry: bool) -> None:
         """Without `retry`, a broker that is not there now is an error."""
@@ -129,7 +139,7 @@ class Publisher:
         except OSError as error:
             raise UserError(f"cannot reach {self._broker}: {error.strerror or error}") from None
         self._client.loop_start()
-        deadline = time.monotonic() + _ANSWER_S
+        deadline = time.monotonic() + 4 * ANSWER_S
         if not retry and not self.send([], lambda: time.monotonic() > deadline):
             raise UserError(f"{self._broker} did not accept the connection")
 
@@ -150,20 +160,32 @@ class Publisher:
         self._client.loop_stop()
 
     def _wait(self, unconfirmed: int, give_up: Callable[[], bool]) -> bool:
-        with self._changed:
-            while self._unconfirmed > unconfirmed or not self._client.is_connected():
-                if self._refusal:
-                    raise self._refusal
-                if give_up():
-                    return False
-                self._changed.wait(0.2)
+        def ready() -> bool:
+            return self._unconfirmed <= unconfirmed and self._client.is_connected()
+
+        while not ready():
+            if self._refusal:
+                raise self._refusal
+            if give_up():
+                return False
+            if self._negotiating and time.monotonic() > self._answer_due:
+                self.close()
+                self._prepare(v5=not self._v5)
+                self.connect(retry=True)
+            with self._changed:
+                self._changed.wait_for(ready, 0.2)
         return True
+
+    def _on_open(self, client: mqtt.Client, data: Any, sock: Any) -> None:
+        _send_at_once(client, data, sock)
+        self._answer_due = min(self._answer_due, time.monotonic() + ANSWER_S)
 
     def _on_connect(
         self, _client: Any, _data: Any, _flags: Any, reason: ReasonCode, _: Any
     ) -> None:
         with self._changed:
             self._refusal = self._broker.refusal(reason)
+            self._negotiating &= reason.is_failure
             self._changed.notify_all()
 
     def _on_disconnect(
@@ -178,7 +200,9 @@ class Publisher:
     def _on_publish(self, _client: Any, _data: Any, _mid: int, reason: ReasonCode, _: Any) -> None:
         with self._changed:
             if reason.is_failure:
-                self._refusal = UserError(f"{self._broker} refused a message: {reason}")
+                self._refusal = UserError(
+                    f"{self._broker} refused a message ({reason}); see its ACL"
+                )
             else:
                 self._unconfirmed -= 1
             self._changed.notify_all()

@@ -63,13 +63,19 @@ class DataDir:
                 folder.mkdir(mode=0o700, exist_ok=True)
             data.journal_file.touch(mode=0o600)
             data.progress_file.touch(mode=0o600)
-            data._write({"format": FORMAT, "instance": secrets.token_hex(4), "settings": {}})
+            ids = {"instance": secrets.token_hex(4), "session": secrets.token_hex(10)}
+            data._write({"format": FORMAT, **ids, "settings": {}})
         return cls.open(path)
 
     @property
     def instance(self) -> str:
-        """Tells this directory's MQTT session and message ids from those of any other."""
+        """Tells this directory's message ids from those of any other."""
         return str(self._stamp()["instance"])
+
+    @property
+    def client_id(self) -> str:
+        """Never published, since whoever knows it can take over the session at the broker."""
+        return f"ms{self._stamp()['session']}"
 
     @contextmanager
     def owned(self) -> Iterator[None]:

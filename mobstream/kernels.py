@@ -14,9 +14,17 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 THREADS = min(CORES, 8)
 
 
+def _compiled(function: Function, **options: bool) -> Function:
+    options |= {"nogil": True}
+    try:
+        return cast(Function, numba.njit(cache=True, error_model="numpy", **options)(function))
+    except RuntimeError:  # Nowhere to keep a cache, so each start compiles.
+        return cast(Function, numba.njit(error_model="numpy", **options)(function))
+
+
 def kernel(function: Function) -> Function:
     """Compile on first call, cache on disk, and release the GIL while running."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return _compiled(function)
 
 
 def inner(function: Function) -> Function:
@@ -24,8 +32,7 @@ def inner(function: Function) -> Function:
 
     Counting is atomic, and makes threads that share an array wait for each other at every call.
     """
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "forceinline": True}
-    return cast(Function, numba.njit(_nrt=False, **options)(function))
+    return _compiled(function, _nrt=False, forceinline=True)
 
 
 def in_blocks(work: Callable[[int, int], Result], count: int, block: int) -> list[Result]:

@@ -54,7 +54,7 @@ def main(options: Namespace) -> None:
             "few seconds.\n",
             flush=True,
         )
-        intake = MqttIntake(broker, settings, data.instance)
+        intake = MqttIntake(broker, settings, data.client_id)
         campus = Campus(simulation, broker, settings.site, intake, linger=not options.exit)
         site = Site(data, settings, campus, broker)
         export = f"mobstream export nodes --data {shlex.quote(str(path))}"

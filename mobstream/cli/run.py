@@ -68,7 +68,7 @@ def _site(path: Path, values: dict[str, Any], complete: bool) -> Site:
     broker = Broker.from_settings(Settings(**values))
     data = DataDir.create(path)
     settings = data.settings(values, complete=complete)
-    intake = MqttIntake(broker, settings, data.instance)
+    intake = MqttIntake(broker, settings, data.client_id)
     site = Site(data, settings, intake, broker)
     intake.on_drop_counter = site.note_broker_drops
     intake.greeting = (

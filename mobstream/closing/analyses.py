@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -12,23 +11,20 @@ from mobstream import embedding
 from mobstream.config import Settings
 from mobstream.events import SECOND_MS, Array
 from mobstream.presence.graph import Graph
+from mobstream.results.state import State
 from mobstream.results.store import StoredWindow
 from mobstream.results.tables import table, text
 from mobstream.windows import Window
 
-State: TypeAlias = dict[str, Array]
-
 
 @dataclass(frozen=True)
 class Scene:
-    """A window as analyses see it. Arrays have a row for each of `ids`."""
+    """A window as analyses see it. Its nodes are numbered in the order of `ids`."""
 
     window: Window
     settings: Settings
     ids: Array
     labels: pa.Array
-    present: Array
-    """The window's nodes. The other devices are only remembered from earlier windows."""
     graph: Graph
     previous: StoredWindow | None
 
@@ -48,19 +44,18 @@ def embed(scene: Scene, state: State) -> Outcome:
     adjacency = scene.graph.adjacency
     change = embedding.contact_change(adjacency, *_previous_edges(scene))
     update = embedding.update(scene.ids, adjacency, before, scene.window.start)
-    nodes = np.flatnonzero(scene.present)
-    placed = nodes[~np.isnan(update.vectors[nodes, 0])]
+    placed = np.flatnonzero(~np.isnan(update.vectors[:, 0]))
     connected = scene.graph.degree > 0
     tables = {
         "nodes": table(
             "nodes",
             window=scene.window.start,
-            device=text(nodes, scene.labels),
-            mobility=update.mobility[nodes],
-            importance=update.importance[nodes],
-            importance_pct=update.importance_pct[nodes],
-            contact_change=change[nodes],
-            degree=scene.graph.degree[nodes],
+            device=text(np.arange(len(scene.ids)), scene.labels),
+            mobility=update.mobility,
+            importance=update.importance,
+            importance_pct=update.importance_pct,
+            contact_change=change,
+            degree=scene.graph.degree,
         ),
         "embeddings": table(
             "embeddings",

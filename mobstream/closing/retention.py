@@ -3,11 +3,15 @@
 import sqlite3
 from typing import NamedTuple
 
+import numpy as np
+
 from mobstream.closing.conditions import KINDS, Conditions
-from mobstream.events import DAY_MS
+from mobstream.events import DAY_MS, distinct
+from mobstream.files import replacing
 from mobstream.journal import FOR_EVER, Journal
 from mobstream.results.archive import Archive
-from mobstream.results.store import STATE
+from mobstream.results.state import STATE, devices_of, without, write_state
+from mobstream.results.store import StoredWindow
 from mobstream.results.tables import AGGREGATES
 
 _SEQS_A_TRANSACTION = 64
@@ -27,23 +31,33 @@ def expire(archive: Archive, cutoffs: Cutoffs) -> None:
     manifests = [window.manifest for window in windows]
     if windows:
         _expire_records(journal, cutoffs, over_by=manifests[-1]["end"] - hold_ms)
-    for window, manifest, following in zip(
-        windows, manifests, [*manifests[1:], None], strict=False
-    ):
-        if manifest["arrived"] < cutoffs.results:
-            kept = ("manifest", *AGGREGATES)
-            doomed = [file for file in window.folder.iterdir() if file.stem not in kept]
-        elif following and journal.has_expired(following["window"] - hold_ms, following["end"]):
-            # State serves only to close the next window, which can no longer be done again.
-            doomed = list(window.folder.glob(f"*{STATE}"))
-        else:
-            continue
+    old = [w for w, m in zip(windows, manifests, strict=True) if m["arrived"] < cutoffs.results]
+    for window, following in zip(windows, manifests[1:], strict=False):
+        # State serves only to close the next window, which cannot be done once its events go.
+        if journal.has_expired(following["window"] - hold_ms, following["end"]):
+            for step in set(window.steps()) - {"nodes"}:
+                (window.folder / f"{step}{STATE}").unlink()
+    lasting = ("manifest", *AGGREGATES)
+    if doomed := [file for w in old for file in w.folder.iterdir() if file.stem not in lasting]:
+        _drop_departed(sorted(set(windows) - set(old)))
         for file in doomed:
             file.unlink()
     journal.db.change("DELETE FROM names WHERE used < ?", (cutoffs.results,))
     _expire_progress(archive, cutoffs)
     journal.db.wipe_log()
     archive.progress.db.wipe_log()
+
+
+def _drop_departed(windows: list[StoredWindow]) -> None:
+    """State remembers absent devices. It must not outlast the last window that they were in."""
+    nodes = [devices_of(window.state("nodes")) for window in windows]
+    recent = distinct(np.concatenate([np.empty(0, np.int64), *nodes]))
+    for window in windows:
+        for step in window.steps():
+            state = window.state(step)
+            if rest := without(state, np.setdiff1d(devices_of(state), recent, assume_unique=True)):
+                with replacing(window.folder / f"{step}{STATE}") as draft:
+                    write_state(draft, rest)
 
 
 def _expire_records(journal: Journal, cutoffs: Cutoffs, over_by: int) -> None:

@@ -13,7 +13,7 @@ from mobstream.closing.analyses import ANALYSES, Scene
 from mobstream.closing.conditions import Conditions
 from mobstream.closing.observations import Observations, observe
 from mobstream.closing.placing import Placed, place
-from mobstream.events import SECOND_MS, Array
+from mobstream.events import SECOND_MS
 from mobstream.inventory import AccessPoint
 from mobstream.journal import FOR_EVER, Commit, Journal, now_ms
 from mobstream.presence.counts import HOUR_MS, hourly_counts
@@ -21,7 +21,8 @@ from mobstream.presence.graph import Graph, Rules, contact_graph
 from mobstream.presence.stays import CARRY, ENDINGS
 from mobstream.results import parquet
 from mobstream.results.parquet import write_summary
-from mobstream.results.store import Store, StoredWindow, save_state
+from mobstream.results.state import save_state
+from mobstream.results.store import Store, StoredWindow
 from mobstream.results.tables import SCHEMAS, table, text
 from mobstream.windows import Window
 
@@ -69,16 +70,15 @@ def close_window(journal: Journal, store: Store, window: Window, seq: int) -> No
     placed = place(seen, conditions)
     if not (current or summary["events"] or placed.present.any()):
         return  # It was within reach of an event, but nobody stayed that long.
-    ids, present, labels = seen.roll.ids, placed.present, pa.array(seen.labels, pa.string())
+    present = placed.present
+    ids, labels = seen.roll.ids[present], pa.array(seen.labels, pa.string()).filter(present)
     aps = seen.aps
     del seen  # Events, stays and graph are each large; only one is kept at a time.
     with store.committing(window.start, revision) as folder:
         save_state(folder, "stays", {"carry": placed.carry})
-        save_state(folder, "nodes", {"devices": ids[present]})
+        save_state(folder, "nodes", {"devices": ids})
         _write(folder, "building_hours", [_building_hours(placed, window, aps, settings.min_count)])
-        _write(
-            folder, "stays", _stays(placed.presence.stays, window, labels, [ap.name for ap in aps])
-        )
+        _write(folder, "stays", _stays(placed, window, labels, [ap.name for ap in aps]))
         rules = Rules(
             settings.radius_m,
             settings.indoor_radius_m,
@@ -87,10 +87,11 @@ def close_window(journal: Journal, store: Store, window: Window, seq: int) -> No
         )
         graph = contact_graph(placed.presence, rules)
         del placed
+        graph = graph.among(present)
         _write(folder, "edges", _edges(graph, window, labels))
-        summary |= {"nodes": int(present.sum()), "edges": graph.adjacency.nnz // 2}
+        summary |= {"nodes": len(ids), "edges": graph.adjacency.nnz // 2}
         summary |= {"capped": graph.capped}
-        summary |= _analyse(Scene(window, settings, ids, labels, present, graph, previous), folder)
+        summary |= _analyse(Scene(window, settings, ids, labels, graph, previous), folder)
         write_summary(folder, summary | {"digest": digest, "arrived": arrived})
 
 
@@ -138,12 +139,13 @@ def _analyse(scene: Scene, folder: Path) -> dict[str, object]:
     return summary | {"failed": ", ".join(failed) or None}
 
 
-def _stays(stays: Array, window: Window, labels: pa.Array, aps: list[str]) -> Iterator[pa.Table]:
+def _stays(placed: Placed, window: Window, labels: pa.Array, aps: list[str]) -> Iterator[pa.Table]:
+    stays, node = placed.presence.stays, placed.present.cumsum() - 1
     for first in range(0, len(stays), _ENTRIES_A_PART // 2):
         part = stays[first : first + _ENTRIES_A_PART // 2]
         yield table(
             "stays",
-            device=text(part["device"], labels),
+            device=text(node[part["device"]], labels),
             ap=text(part["ap"], aps),
             start=part["start"].astype(np.int64) + window.start,
             end=part["end"].astype(np.int64) + window.start,

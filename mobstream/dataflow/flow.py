@@ -9,7 +9,8 @@ import bytewax.operators as op
 from bytewax.dataflow import Dataflow, Stream
 
 from mobstream.dataflow.connectors import ClosedWindows, JournalRecords, PositionStore, WindowCloser
-from mobstream.dataflow.steps import Locating, Windowing, by_device, by_site
+from mobstream.dataflow.shards import by_device, by_site, shard_keys
+from mobstream.dataflow.steps import Locating, Windowing
 from mobstream.results.progress import Located
 from mobstream.results.store import StoredWindow
 from mobstream.service.deployment import Deployment
@@ -30,7 +31,8 @@ def build(deployment: Deployment, announce: Announce) -> Streams:
     flow = Dataflow("mobstream")
     records = op.input("journal", flow, JournalRecords(deployment))
 
-    shards = op.flat_map("by_device", records, partial(by_device, len(deployment.addresses)))
+    keys = shard_keys(deployment.names, len(deployment.addresses))
+    shards = op.flat_map("by_device", records, partial(by_device, keys))
     positions = op.map("by_site", op.stateful_batch("locate", shards, Locating), by_site)
     op.output("store_positions", positions, PositionStore(deployment))
 

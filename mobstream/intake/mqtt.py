@@ -13,7 +13,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
-from mobstream.broker import KEEPALIVE_S, MAX_RETRY_S, Broker
+from mobstream.broker import ANSWER_S, KEEPALIVE_S, MAX_RETRY_S, Broker
 from mobstream.config import Settings
 from mobstream.errors import UserError
 from mobstream.intake.feeds.native import Decoder
@@ -32,16 +32,15 @@ _IDLE_WAIT_S = 0.25
 # A commit waits briefly for company, unless enough is waiting that the broker may be holding back.
 _LINGER_S, _ENOUGH_MESSAGES = 0.01, 10
 _MAX_GROUP_S, _MAX_GROUP_BYTES = 0.05, 4 << 20
-_ANSWER_S = 3
 DROP_COUNTER = "$SYS/broker/publish/messages/dropped"
 
 
 class MqttIntake:
     endless = True
 
-    def __init__(self, broker: Broker, settings: Settings, instance: str) -> None:
+    def __init__(self, broker: Broker, settings: Settings, client_id: str) -> None:
         self._broker, self._settings = broker, settings
-        self._client_id = f"mobstream-{instance}"
+        self._client_id = client_id
         self._topic = f"mobstream/{settings.site}"
         self._zone = ZoneInfo(settings.timezone) if settings.timezone else None
         self._group: list[mqtt.MQTTMessage] = []
@@ -102,7 +101,7 @@ class MqttIntake:
             properties.ReceiveMaximum = _RECEIVE_MAXIMUM
             session = {"clean_start": False, "properties": properties}
         client.connect(self._broker.host, self._broker.port, KEEPALIVE_S, **session)
-        patience_s = _ANSWER_S if v5 and self._broker.protocol == "auto" else KEEPALIVE_S
+        patience_s = ANSWER_S if v5 and self._broker.protocol == "auto" else KEEPALIVE_S
         deadline = time.monotonic() + patience_s
         try:
             while not self._stop.is_set() and self._step(client):

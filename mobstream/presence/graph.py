@@ -62,6 +62,14 @@ class Graph:
         """How many devices lost an edge to the cap."""
         return int(np.count_nonzero(np.diff(self.adjacency.indptr) < self.degree))
 
+    def among(self, present: Array) -> "Graph":
+        """Renumbered, without the other devices, which must have no edges."""
+        if present.all():
+            return self
+        number, whole = (present.cumsum() - 1).astype(np.int32), self.adjacency
+        parts = (whole.data, number[whole.indices], whole.indptr[np.append(present, True)])
+        return Graph(csr_array(parts, shape=(int(present.sum()),) * 2), self.degree[present])
+
 
 class _Evidence(NamedTuple):
     ids: Array

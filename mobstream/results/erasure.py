@@ -9,14 +9,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from mobstream.events import KINDS, Array, count_events, involving, select
+from mobstream.events import KINDS, count_events, involving, select
 from mobstream.files import replacing
 from mobstream.journal import now_ms
 from mobstream.names import pseudonym, tombstone
 from mobstream.results import parquet
 from mobstream.results.archive import Archive
 from mobstream.results.progress import POSITION
-from mobstream.results.store import STATE, StoredWindow, save_state
+from mobstream.results.state import save_state, without
+from mobstream.results.store import StoredWindow
 from mobstream.results.tables import SCHEMAS, about, device_columns
 
 LAST_ERASURE = "last erasure"
@@ -105,8 +106,9 @@ def _from_window(
     files = {file.name: file for file in window.folder.iterdir()}
     tables = [name for name in SCHEMAS if f"{name}.parquet" in files]
     tables = [name for name in tables if _names(files[f"{name}.parquet"], name, labels)]
-    steps = [name.removesuffix(STATE) for name in files if name.endswith(STATE)]
-    states = {step: rest for step in steps if (rest := _state_without(window.state(step), device))}
+    states = {
+        step: rest for step in window.steps() if (rest := without(window.state(step), [device]))
+    }
     if not tables and not states:
         return
     manifest, gone = window.manifest, Counter[str]()
@@ -151,14 +153,3 @@ def _without(file: Path, name: str, labels: list[str], gone: Counter[str]) -> It
                     index, column, pa.DictionaryArray.from_arrays(used.indices, words)
                 )
             yield part.cast(SCHEMAS[name])
-
-
-def _state_without(state: dict[str, Array], device: int) -> dict[str, Array] | None:
-    """None if the state does not hold the device."""
-    rest = {}
-    for key, array in state.items():
-        if "device" in (array.dtype.names or ()):
-            rest[key] = array[~involving(array, [device])]
-        elif "devices" in state and array.shape[:1] == state["devices"].shape:
-            rest[key] = array[state["devices"] != device]
-    return state | rest if any(len(rest[key]) < len(state[key]) for key in rest) else None

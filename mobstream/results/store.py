@@ -15,13 +15,13 @@ import numpy as np
 
 from mobstream.events import SECOND_MS, Array
 from mobstream.files import sync
+from mobstream.results.state import STATE
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _STAMP = "%Y%m%dT%H%M%SZ"
 _FOLDER = re.compile(r"(\d{8}T\d{6}Z)_r(\d+)")
-STATE = ".state.npz"
 
 
 @dataclass(frozen=True, order=True)
@@ -59,6 +59,10 @@ class StoredWindow:
         """A table as one dict a row."""
         return [row for part in self.parts(name) for row in part.to_pylist()]
 
+    def steps(self) -> list[str]:
+        """The steps whose state is still stored."""
+        return sorted(file.name.removesuffix(STATE) for file in self.folder.glob(f"[!.]*{STATE}"))
+
     def state(self, name: str) -> dict[str, Array]:
         """What a step handed on to the next window."""
         file = self.folder / f"{name}{STATE}"
@@ -66,11 +70,6 @@ class StoredWindow:
             return {}
         with np.load(file) as arrays:
             return dict(arrays)
-
-
-def save_state(folder: Path, name: str, state: dict[str, Array]) -> None:
-    """Arrays that are about devices have a `device` field, or one row for each of `devices`."""
-    np.savez(folder / f"{name}{STATE}", allow_pickle=False, **state)
 
 
 class Store:

@@ -33,7 +33,7 @@ class Sender:
             publisher = self._connect()
 
     def _connect(self) -> Publisher:
-        publisher = Publisher(self._broker, f"mobstream-{self._data.instance}-out")
+        publisher = Publisher(self._broker, f"{self._data.client_id}o")
         publisher.connect(retry=self._control.endless)
         return publisher
 

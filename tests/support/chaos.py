@@ -139,17 +139,12 @@ class Trial(ExitStack):
         """Publish the rest; then tables and messages must be those of the undisturbed run."""
         self.publish()
         expected = {t: set(map(_canonical, text.splitlines())) for t, text in self.expected.items()}
-        for table in ("windows", "nodes", "positions"):
-            wanted = expected[table]
-            if table == "windows":
-                wanted = {json.loads(row)["window"] for row in wanted}
-                wait_until(
-                    lambda: {r["window"] for r in self.subscriber.rows("windows")} == wanted, table
-                )  # noqa: B023
-            else:
-                wait_until(
-                    lambda: set(map(_canonical, self.subscriber.rows(table))) == wanted, table
-                )  # noqa: B023
+        rows = self.subscriber.rows
+        starts = {json.loads(row)["window"] for row in expected["windows"]}
+        wait_until(lambda: {row["window"] for row in rows("windows")} == starts, "every window")
+        wait_until(lambda: set(map(_canonical, rows("nodes"))) == expected["nodes"], "every node")
+        positions = expected["positions"]
+        wait_until(lambda: set(map(_canonical, rows("positions"))) == positions, "every position")
         (stop or self.service.stop)()
         for table, text in self.tables(self.data).items():
             same = text == self.expected[table]

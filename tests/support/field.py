@@ -117,7 +117,7 @@ class Field:
         file.write_bytes(content if isinstance(content, bytes) else lines(content))
         replay = Replay([file], self.settings, self.data.path, leave_open)
         replay.run(self.journal, self.ids, threading.Event())
-        self.tally = replay.tally
+        file.unlink()
         return self.catch_up()
 
     def rebuild(self, *settings):
