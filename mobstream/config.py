@@ -102,6 +102,12 @@ def _count(value: object) -> int:
     return int(_number(value))
 
 
+def _angles(value: object) -> int:
+    if str(value) not in tuple("12345678"):
+        raise ValueError("a whole number from 1 to 8")
+    return int(str(value))
+
+
 def _flag(value: object) -> bool:
     if (flag := _FLAGS.get(str(value).lower())) is None:
         raise ValueError("true or false")
@@ -172,6 +178,10 @@ class Settings:
     estimator: str = _setting("positioning.estimator", "auto", _one_of("auto", "knn"))
     k: int | None = _setting("positioning.k", None, _count)
     weighted: bool = _setting("positioning.weighted", True, _flag)
+    angles: int | None = _setting("positioning.angles", None, _angles)
+    aps: tuple[str, ...] = _setting("positioning.aps", [], _names)
+    gather_ms: int = _setting("positioning.gather", "5s", duration_ms)
+    tracking: bool = _setting("positioning.tracking", True, _flag)
     analyses: tuple[str, ...] = _setting("analyses", _ANALYSES, _analyses)
     pseudonymise: bool = _setting("privacy.pseudonymise", True, _flag)
     key_file: str | None = _setting("privacy.key_file", None, _path)
@@ -200,6 +210,12 @@ class Settings:
     def __post_init__(self) -> None:
         if self.results_kept_ms < self.events_kept_ms:
             raise UserError("retention.results must be at least as long as retention.events")
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> "Settings":
+        lists = {name: tuple(value) for name, value in values.items() if isinstance(value, list)}
+        checked: dict[str, Any] = {**values, **lists}
+        return cls(**checked)
 
     @property
     def zone(self) -> str:

@@ -105,11 +105,11 @@ class DataDir:
         A `complete` set, as a config file is, leaves the rest at their defaults.
         """
         remembered: dict[str, Any] = {
-            name: tuple(value) if isinstance(value, list) else value
+            name: value
             for name, value in self._stamp()["settings"].items()
             if name in _ALWAYS_REMEMBERED or not complete
         }
-        before, after = Settings(**remembered), Settings(**(remembered | dict(given)))
+        before, after = map(Settings.from_json, (remembered, remembered | dict(given)))
         for name in _FIXED_BY_EVENTS:
             old, new = (getattr(s, "zone" if name == "timezone" else name) for s in (before, after))
             rebuild_can = name != "pseudonymise"

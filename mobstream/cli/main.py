@@ -83,6 +83,8 @@ def parser() -> argparse.ArgumentParser:
 
     add = command("survey", "build the radio map, and print its cross-validated error")
     add("files", nargs="+", type=Path, metavar="FILE", help="scans at known positions")
+    add("--test", nargs="+", type=Path, metavar="FILE", help="also score the map on these scans")
+    add("--average", action="store_true", help="average the test scans of each position first")
 
     add = command("export", "write one table to stdout")
     add("table", metavar="TABLE", help=f"{_TABLES}; or all, with --device")

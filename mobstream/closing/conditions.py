@@ -47,7 +47,7 @@ class Conditions:
         if record.kind == "settings":
             values = json.loads(record.body)
             self.publish, _ = values.pop("publish"), values.pop("reach_ms")
-            self.settings = Settings(**values | {"analyses": tuple(values["analyses"])})
+            self.settings = Settings.from_json(values)
         elif record.kind == "inventory":
             self.inventory = Inventory.from_bytes(record.body)
         elif record.kind == "survey":
