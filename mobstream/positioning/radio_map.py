@@ -1,5 +1,6 @@
 """The radio map: a survey made ready to locate scans."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from mobstream.events import Array, Scans
 from mobstream.kernels import in_blocks
 from mobstream.positioning.blending import Blend, Places, Weights
 from mobstream.positioning.fingerprints import Fingerprints
+from mobstream.positioning.knn import PaperKnn
 from mobstream.positioning.survey import Survey
 from mobstream.positioning.uncertainty import ErrorModel
 
@@ -34,6 +36,11 @@ class Located:
     """An index into `RadioMap.levels`."""
 
 
+def prepare(survey: Survey) -> Survey:
+    """The survey as it is stored."""
+    return survey
+
+
 class RadioMap:
     """Locates scans by their `k` nearest survey positions in signal space.
 
@@ -43,7 +50,13 @@ class RadioMap:
     """
 
     def __init__(
-        self, survey: Survey, estimator: str = "auto", k: int | None = None, weighted: bool = True
+        self,
+        survey: Survey,
+        estimator: str = "auto",
+        k: int | None = None,
+        weighted: bool = True,
+        angles: int | None = None,
+        aps: Sequence[int] = (),
     ) -> None:
         if estimator not in ESTIMATORS:
             raise UserError(f"positioning.estimator must be one of {', '.join(ESTIMATORS)}")
@@ -52,7 +65,12 @@ class RadioMap:
         auto = estimator == "auto"
         self.levels = survey.levels
         self._survey = survey
-        self._fingerprints = Fingerprints(survey, euclidean=not auto)
+        self._fingerprints: Fingerprints | PaperKnn
+        if auto:
+            self._fingerprints = Fingerprints(survey, euclidean=False)
+        else:
+            self._fingerprints = PaperKnn(survey, k, weighted, angles, aps)
+            k = self._fingerprints.k
         self._places = Places(survey)
 
         if k is None and auto and weighted:
@@ -68,7 +86,9 @@ class RadioMap:
         """The number of neighbours, as given or as chosen."""
         return self._weights.k
 
-    def locate(self, scans: Scans) -> Located:
+    def locate(
+        self, scans: Scans, offsets: Array | None = None, device: Array | None = None
+    ) -> Located:
         """Each scan's answer depends on that scan alone, to the last bit."""
         return self._locate(scans, None)
 

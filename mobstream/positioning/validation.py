@@ -1,5 +1,6 @@
 """How well a survey locates its own scans."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,13 +27,18 @@ class Validation:
 
 
 def cross_validate(
-    survey: Survey, estimator: str = "auto", k: int | None = None, weighted: bool = True
+    survey: Survey,
+    estimator: str = "auto",
+    k: int | None = None,
+    weighted: bool = True,
+    angles: int | None = None,
+    aps: Sequence[int] = (),
 ) -> Validation:
     """Locate every scan with all the scans of its position left out.
 
     Leaving out the scan alone would let its near copies, taken seconds apart, give the answer away.
     """
-    radio_map = RadioMap(survey, estimator, k, weighted)
+    radio_map = RadioMap(survey, estimator, k, weighted, angles, aps)
     found = radio_map.locate_held_out()
     placed = found.level >= 0
     positions, radios = int(survey.position.max()) + 1, len(np.unique(survey.scans.radio))
