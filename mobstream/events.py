@@ -25,8 +25,11 @@ _WHEN_WHO = [("ts", "<i8"), ("device", "<i8")]
 ASSOC = np.dtype(
     [*_WHEN_WHO, ("action", "i1"), ("duration_ms", "<i4"), ("ap", "<i8"), ("rssi_dbm", "<f4")]
 )
-# One row a reading. The readings that share a time and a device are one scan.
-SCAN = np.dtype([*_WHEN_WHO, ("radio", "<i8"), ("rssi_dbm", "<f4"), ("heading_deg", "<f4")])
+# One row a reading. The readings that share a time and a device are one scan. A reading
+# that came `alone` in its event may be one AP's report of the device.
+SCAN = np.dtype(
+    [*_WHEN_WHO, ("radio", "<i8"), ("rssi_dbm", "<f4"), ("heading_deg", "<f4"), ("alone", "i1")]
+)
 GPS = np.dtype([*_WHEN_WHO, *((name, "<f8") for name in ("accuracy_m", "lat", "lon", "x", "y"))])
 # `device` is the smaller id of the two, so that both ends report the same event.
 CONTACT = np.dtype([*_WHEN_WHO, ("peer", "<i8"), ("duration_ms", "<i4")])

@@ -10,7 +10,7 @@ import msgspec
 
 from mobstream.errors import UserError
 from mobstream.files import as_text, open_input
-from mobstream.names import ap_name, clean_name
+from mobstream.names import ap_name, clean_name, name_id
 from mobstream.tabular import parse_number, read_sheet
 
 _COORDINATE_LIMITS = {"lat": 90.0, "lon": 180.0, "x": 1e8, "y": 1e8}
@@ -52,6 +52,10 @@ class Inventory:
         while name and name not in self._by_name:
             name = name.rpartition(":")[0]
         return self._by_name.get(name)
+
+    def place_names(self) -> dict[int, str]:
+        """The buildings and floors, by id."""
+        return {name_id(name): name for ap in self.aps for name in (ap.building, ap.floor) if name}
 
     def to_bytes(self) -> bytes:
         return msgspec.json.encode(self.aps)

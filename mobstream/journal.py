@@ -181,6 +181,11 @@ class Journal:
         sql = "SELECT id, name FROM names WHERE id IN (SELECT value FROM json_each(?))"
         return dict(self.db.query(sql, (json.dumps(list(ids)),)))
 
+    def all_names(self) -> Record:
+        """The names of all APs and places, as the `names` records so far would give them."""
+        names = dict(self.db.query("SELECT id, name FROM names WHERE used IS NULL"))
+        return Record(0, "names", 0, None, json.dumps(names).encode())
+
     def rejects(self) -> list[tuple[str, str, int]]:
         return self.db.query("SELECT * FROM rejects ORDER BY feed, reason").fetchall()
 
@@ -209,12 +214,16 @@ def _write(db: sqlite3.Connection, commit: Commit, arrived: int) -> None:
     if commit.clock is not None:
         records = records or [["tick", arrived, None, None, None, b""]]
         records[-1][4] = commit.clock
+    sql = "INSERT OR IGNORE INTO names VALUES (?,?,NULL)"
+    if new := {
+        code: name for code, name in commit.names.items() if db.execute(sql, (code, name)).rowcount
+    }:
+        records.insert(0, ["names", arrived, None, None, None, json.dumps(new).encode()])
     db.executemany(_INSERT, records)
     db.execute(
         "INSERT INTO horizon VALUES (1, ?1) ON CONFLICT DO UPDATE SET ts = ?1 WHERE ts < ?1",
         (max(commit.horizon, commit.clock or 0),),
     )
-    db.executemany("INSERT OR IGNORE INTO names VALUES (?,?,NULL)", commit.names.items())
     tomorrow = (arrived // DAY_MS + 1) * DAY_MS  # Rounded, to write each name once a day.
     db.executemany(
         "INSERT INTO names VALUES (?,?,?3) ON CONFLICT DO UPDATE SET used = ?3 WHERE used < ?3",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from mobstream.config import Settings
 from mobstream.inventory import Inventory
 from mobstream.journal import Control, Journal, Record
+from mobstream.names import radio_id
 from mobstream.windows import Calendar
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ class Conditions:
     publish: bool = False
     inventory: Inventory = Inventory([])  # noqa: RUF009
     survey: bytes = b""
+    map_id: int = 0
+    """Changes with the survey. It is 0 without one."""
     _map: "RadioMap | None" = None
 
     @classmethod
@@ -51,7 +54,7 @@ class Conditions:
         elif record.kind == "inventory":
             self.inventory = Inventory.from_bytes(record.body)
         elif record.kind == "survey":
-            self.survey = record.body
+            self.survey, self.map_id = record.body, record.seq
 
     @property
     def calendar(self) -> Calendar:
@@ -59,13 +62,21 @@ class Conditions:
 
     def radio_map(self) -> "RadioMap | None":
         if self._map is None and self.survey:
-            settings = self.settings
-            self._map = _radio_map(self.survey, settings.estimator, settings.k, settings.weighted)
+            s = self.settings
+            self._map = _radio_map(self.survey, s.estimator, s.k, s.weighted, s.angles, s.aps)
         return self._map
 
 
 @lru_cache(4)
-def _radio_map(survey: bytes, estimator: str, k: int | None, weighted: bool) -> "RadioMap":
+def _radio_map(
+    survey: bytes,
+    estimator: str,
+    k: int | None,
+    weighted: bool,
+    angles: int | None,
+    aps: tuple[str, ...],
+) -> "RadioMap":
     from mobstream.positioning import RadioMap, Survey
 
-    return RadioMap(Survey.from_bytes(survey), estimator, k, weighted)
+    radios = tuple(map(radio_id, aps))
+    return RadioMap(Survey.from_bytes(survey), estimator, k, weighted, angles, radios)

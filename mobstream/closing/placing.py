@@ -7,6 +7,7 @@ import numpy as np
 from mobstream.closing.conditions import Conditions
 from mobstream.closing.observations import Observations
 from mobstream.events import Array, ends, gather_scans, run_starts
+from mobstream.positioning.gathering import scan_times
 from mobstream.presence import timeline
 from mobstream.presence.graph import MEETING, Presence
 from mobstream.presence.stays import find_stays
@@ -44,12 +45,13 @@ def place(seen: Observations, conditions: Conditions) -> Placed:
         meetings["b"],
     ):
         present[devices] = True
-    scanned, ts = seen.devices["scan"], seen.events["scan"]["ts"]
+    readings, scanned = seen.events["scan"].copy(), seen.devices["scan"]
+    ts = readings["ts"] = scan_times(readings, settings.gather_ms)
     # An address that is heard once and never associates is a passer-by or a random MAC.
     trusted = present | (np.bincount(scanned[run_starts(scanned, ts)], minlength=len(present)) > 1)
-    indoor = _indoor_track(seen, conditions, trusted)
+    indoor = _indoor_track(seen, readings, conditions, trusted)
     present[indoor.spans["device"]] = True
-    present[scanned[trusted[scanned] & (ts >= start)]] = True
+    present[scanned[trusted[scanned] & (seen.events["scan"]["ts"] >= start)]] = True
     lasting = meetings[meetings["end"] > meetings["start"]]
     presence = Presence(seen.roll.ids, end - start, stays, gps, indoor, _anchors(seen), lasting)
     return Placed(presence, present, carry)
@@ -68,12 +70,11 @@ def _outdoor_track(seen: Observations, radius_m: float, hold_ms: int) -> Track:
     return Track(spans, timeline.outdoors(fixes))
 
 
-def _indoor_track(seen: Observations, conditions: Conditions, trusted: Array) -> Track:
-    readings, devices, hold_ms = (
-        seen.events["scan"],
-        seen.devices["scan"],
-        conditions.settings.hold_ms,
-    )
+def _indoor_track(
+    seen: Observations, readings: Array, conditions: Conditions, trusted: Array
+) -> Track:
+    """Each scan is placed alone, since a window must not depend on the order of arrival."""
+    devices, hold_ms = seen.devices["scan"], conditions.settings.hold_ms
     radio_map = conditions.radio_map() if len(readings) else None
     if radio_map is None:
         return Track(np.empty(0, timeline.SPAN), np.empty(0, timeline.POINT))

@@ -107,5 +107,6 @@ def _expire_progress(archive: Archive, cutoffs: Cutoffs) -> None:
     sql = "SELECT seq FROM records WHERE last_end IS NOT NULL ORDER BY seq LIMIT 1"
     oldest = min(archive.journal.db.value(sql) or FOR_EVER, cutoffs.seq)
     progress.db.change("DELETE FROM closes WHERE closed AND NOT unsent AND seq < ?", (oldest,))
+    progress.db.change("DELETE FROM memories WHERE arrived < ?", (cutoffs.events,))
     progress.db.change("DELETE FROM alerts WHERE arrived < ?", (cutoffs.results,))
     progress.db.change("DELETE FROM forgotten WHERE upto < ?", (cutoffs.seq,))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Generic, TypeVar
 
+import msgspec
 from bytewax.inputs import FixedPartitionedSource, StatefulSourcePartition
 from bytewax.outputs import FixedPartitionedSink, StatefulSinkPartition
 
@@ -56,7 +57,8 @@ class _Follower(StatefulSourcePartition[tuple[str, Item], int]):
 class _JournalFollower(_Follower[Record]):
     def __init__(self, site: Site, offset: int) -> None:
         super().__init__(site, offset)
-        self._first = in_force(site.journal, offset)
+        memory = Record(0, "memory", 0, None, msgspec.msgpack.encode(site.progress.memories()))
+        self._first = [*in_force(site.journal, offset), site.journal.all_names(), memory]
         self._ended = False
         self._snapshots: deque[int] = deque([0], _SNAPSHOTS_IN_DOUBT + 1)
         if offset > site.seq_at_start:

@@ -8,9 +8,9 @@ import numpy as np
 from bytewax.dataflow import Dataflow
 from bytewax.testing import TestingSink, TestingSource, cluster_main
 
-from mobstream.closing.conditions import KINDS as CONDITIONS
 from mobstream.journal import Record
-from mobstream.results.progress import SOURCES, Located
+from mobstream.live.locator import CONTEXT, LOCATABLE
+from mobstream.results.progress import Located
 
 _KEYS_TRIED_A_PROCESS = 20
 
@@ -49,9 +49,9 @@ def by_device(
     for shard, key in enumerate(keys[site]):
         # The part's number differs with the count of shards, since its devices do.
         part = shards * (shards - 1) // 2 + shard
-        if record.kind in CONDITIONS or (record.kind in SOURCES and shards == 1):
+        if record.kind in CONTEXT or (record.kind in LOCATABLE and shards == 1):
             yield key, (part, record)
-        elif record.kind in SOURCES:
+        elif record.kind in LOCATABLE:
             rows = np.compress(record.rows["device"] % shards == shard, record.rows)
             if len(rows):
                 yield key, (part, record._replace(body=rows.tobytes()))

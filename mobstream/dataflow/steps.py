@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from bytewax.operators import StatefulBatchLogic
 
 from mobstream.journal import Record
+from mobstream.live.locator import Locator
 from mobstream.presence.watermark import Close, Late, Watermark
 from mobstream.results.progress import Located
-from mobstream.service.locator import Locator
 
 END = Record(seq=0, kind="end", arrived=0, clock=None, body=b"")
 """Follows the last record of a run. It is never stored."""
@@ -34,7 +34,7 @@ class Windowing(StatefulBatchLogic[Record, Close | Late | Drained, dict[str, Any
 
 
 class Locating(StatefulBatchLogic[tuple[int, Record], Located, None]):
-    """Snapshots nothing: the source repeats the settings and survey in force when it resumes."""
+    """Snapshots nothing: on resuming, the source hands it the set-up and its stored memory."""
 
     def __init__(self, _snapshot: None) -> None:
         self._locator = Locator()

@@ -88,6 +88,7 @@ def _from_journal(archive: Archive, device: int) -> int:
 
 
 def _from_positions(db: sqlite3.Connection, device: int) -> int:
+    db.execute("DELETE FROM memories WHERE device = ?", (device,))
     count = 0
     sql = "SELECT id FROM positions WHERE instr(body, ?)"
     for (batch,) in db.execute(sql, (device.to_bytes(8, "little"),)).fetchall():

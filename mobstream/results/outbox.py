@@ -12,7 +12,7 @@ from mobstream.events import Array
 from mobstream.results.archive import Archive
 from mobstream.results.export import alerts_table
 from mobstream.results.positions import positions_table
-from mobstream.results.progress import Located
+from mobstream.results.progress import Batch
 from mobstream.results.store import StoredWindow
 from mobstream.results.tables import SCHEMAS
 from mobstream.results.text import json_objects
@@ -20,11 +20,14 @@ from mobstream.windows import Calendar
 
 Message: TypeAlias = tuple[str, bytes]
 
+_Key: TypeAlias = tuple[int, int]
+
 SCHEMA_VERSION = 1
 ROWS_A_MESSAGE = 500  # About 100 kB. Some hosted brokers take no more than 128.
 DEVICE_TABLES = ("nodes",)
 """The tables of a window that go out on device topics, before its `windows` row."""
 _REMEMBERED_POSITIONS = 100_000
+_LOOK_AHEAD = 2000
 
 
 class Outbox:
@@ -32,16 +35,15 @@ class Outbox:
         self._archive, self._settings, self._instance = archive, settings, archive.data.instance
         self._calendar = Calendar(settings.zone, settings.window_ms)
         self._audiences = {"site", "device"} if settings.device_topics else {"site"}
-        self._recent: tuple[set[bytes], set[bytes]] = (set(), set())
+        self._sent: tuple[set[_Key], set[_Key]] = (set(), set())
 
     def send_some(self, send: Callable[[Iterable[Message]], bool]) -> bool:
         """Send the next positions, alerts and window. False if none were sent."""
         progress = self._archive.progress
         if batches := progress.unsent_positions():
-            wanted = batches.values() if "device" in self._audiences else ()
-            if not send(message for batch in wanted for message in self._positions(batch)):
+            if "device" in self._audiences and not send(self._positions(batches)):
                 return False
-            progress.mark_positions_sent(batches)
+            progress.mark_positions_sent(batch.id for batch in batches)
         for alert in (alerts := progress.alerts(unsent=True)):
             message = self._message(
                 alert.about, "alerts", alert.id, alerts_table([alert], self._calendar)
@@ -56,24 +58,27 @@ class Outbox:
             progress.mark_sent(job)
         return bool(batches or alerts or job)
 
-    def _positions(self, batch: Located) -> Iterator[Message]:
-        for number, first in enumerate(range(0, len(batch.rows), ROWS_A_MESSAGE), 1):
-            if len(fresh := self._not_sent_lately(batch.rows[first : first + ROWS_A_MESSAGE])):
-                key = f"{batch.arrived}/{batch.seq}/{batch.part}/{number}"
-                table = positions_table(fresh, self._archive.journal)
-                yield self._message("device", "positions", key, table)
+    def _positions(self, batches: list[Batch]) -> Iterator[Message]:
+        latest: dict[_Key, Array] = {}
+        if any(batch.growing for batch in batches):
+            for batch in self._archive.progress.unsent_positions(due=False, limit=_LOOK_AHEAD):
+                latest.update(zip(_keys(batch.rows), batch.rows, strict=True))
+        for batch in batches:
+            for number, first in enumerate(range(0, len(batch.rows), ROWS_A_MESSAGE), 1):
+                rows = batch.rows[first : first + ROWS_A_MESSAGE]
+                if len(rows := self._final(rows, latest) if batch.growing else rows):
+                    table = positions_table(rows, self._archive.journal)
+                    yield self._message("device", "positions", f"{batch.key}/{number}", table)
 
-    def _not_sent_lately(self, rows: Array) -> Array:
-        """An event that a sender repeats is a new journal record, and would get a new id."""
-        if len(self._recent[0]) > _REMEMBERED_POSITIONS:
-            self._recent = (set(), self._recent[0])
-        newer, older = self._recent
-        fresh = []
-        for index, content in enumerate(rows.view(f"V{rows.itemsize}").tolist()):
-            if content not in newer and content not in older:
-                newer.add(content)
-                fresh.append(index)
-        return rows.take(np.array(fresh, np.int64))
+    def _final(self, rows: Array, latest: dict[_Key, Array]) -> Array:
+        """A scan that grew report by report is sent once, as it stands when its time is up."""
+        if len(self._sent[0]) > _REMEMBERED_POSITIONS:
+            self._sent = (set(), self._sent[0])
+        newer, older = self._sent
+        unsent = {key: latest.get(key, row) for key, row in zip(_keys(rows), rows, strict=True)}
+        unsent = {key: row for key, row in unsent.items() if key not in newer and key not in older}
+        newer.update(unsent)
+        return np.array(list(unsent.values()), rows.dtype)
 
     def _window(self, window: StoredWindow) -> Iterator[Message]:
         manifest = window.manifest
@@ -102,6 +107,10 @@ def _without_small_counts(summary: dict[str, Any], min_count: int) -> dict[str, 
     if "nodes" in hidden:
         hidden += ["edges", "new_share"]
     return summary | dict.fromkeys(hidden)
+
+
+def _keys(rows: Array) -> list[_Key]:
+    return list(zip(rows["ts"].tolist(), rows["device"].tolist(), strict=True))
 
 
 def _split(parts: Iterable[pa.Table]) -> Iterator[pa.Table]:

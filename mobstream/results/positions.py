@@ -8,15 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mobstream.events import DAY_MS, Array, run_starts
+from mobstream.events import DAY_MS, Array, involving, run_starts, select
 from mobstream.files import replacing
 from mobstream.journal import Journal
 from mobstream.names import pseudonym
 from mobstream.results import parquet
-from mobstream.results.progress import SOURCES, Progress
+from mobstream.results.progress import SOURCES, Doubtful, Progress
 from mobstream.results.tables import SCHEMAS, table, text
 
 _EPOCH = date(1970, 1, 1)
+_TIME_BITS = 42
 
 
 def named(ids: Array, journal: Journal, unnamed: Callable[[int], str | None]) -> pa.Array:
@@ -37,6 +38,11 @@ def positions_table(rows: Array, journal: Journal) -> pa.Table:
     )
 
 
+def _key(device: Array, source: Array, ts: Array) -> Array:
+    """Sorts by device, source and time. It is negative for the device -1."""
+    return np.asarray((device.astype(np.int64) * len(SOURCES) + source) << _TIME_BITS | ts)
+
+
 class Positions:
     def __init__(self, folder: Path, progress: Progress, journal: Journal) -> None:
         self._folder, self._progress, self._journal = folder, progress, journal
@@ -50,6 +56,33 @@ class Positions:
                     with replacing(self.file(day)) as draft:
                         parquet.write(draft, "positions", [self._merged(day, rows)])
                     self._progress.drop_positions(batches)
+
+    def not_stored(self, doubtful: Doubtful) -> Array:
+        """The rows that are not repeats."""
+        rows, slack_ms = doubtful
+        earliest = int((rows["ts"] - slack_ms).min())
+        parts = []
+        for day in range(earliest // DAY_MS, int(rows["ts"].max()) // DAY_MS + 1):
+            recent = self._progress.positions_since(day, earliest)
+            parts.append(
+                positions_table(select(recent, involving(recent, rows["device"])), self._journal)
+            )
+            if self.file(day).exists():
+                parts += parquet.read(self.file(day), "positions", ["ts", "device", "source"])
+        asked = positions_table(rows, self._journal)["device"].chunk(0)
+        stored = [np.array([-1])]
+        for part in filter(len, parts):
+            device, source = (part[name].chunk(0) for name in ("device", "source"))
+            number = (
+                pc.index_in(device.dictionary, asked.dictionary).fill_null(-1).take(device.indices)
+            )
+            kind = pc.index_in(source.dictionary, pa.array(SOURCES)).take(source.indices)
+            ts = part["ts"].cast(pa.int64()).to_numpy()
+            stored.append(_key(number.to_numpy(), kind.to_numpy(), ts))
+        known = np.sort(np.concatenate(stored))
+        wanted = _key(asked.indices.to_numpy(), rows["source"], rows["ts"])
+        before = known[known.searchsorted(wanted, "right") - 1]
+        return select(rows, (before < 0) | (wanted - before > slack_ms))
 
     def between(self, start: int, end: int) -> Iterator[pa.Table]:
         # Batches are read before their file, so a fold in between repeats rows and hides none.

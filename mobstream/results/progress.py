@@ -11,11 +11,20 @@ from typing import NamedTuple
 import numpy as np
 
 from mobstream.database import Database, Patience
-from mobstream.events import DAY_MS, MINUTE_MS, Array, concatenate, devices_in, involving, select
+from mobstream.events import (
+    DAY_MS,
+    MINUTE_MS,
+    Array,
+    concatenate,
+    devices_in,
+    distinct,
+    involving,
+    select,
+)
 from mobstream.journal import FOR_EVER, now_ms
 from mobstream.names import tombstone
 
-SOURCES = ("gps", "scan")
+SOURCES = ("gps", "scan", "ap")
 POSITION = np.dtype(
     [
         ("ts", "<i8"),
@@ -37,9 +46,10 @@ CREATE INDEX IF NOT EXISTS to_close ON closes (id) WHERE NOT closed;
 CREATE INDEX IF NOT EXISTS to_send ON closes (id) WHERE unsent;
 CREATE TABLE IF NOT EXISTS positions (
     id INTEGER PRIMARY KEY AUTOINCREMENT, seq INTEGER, part INTEGER, arrived INTEGER, day INTEGER,
-    body BLOB, UNIQUE (seq, part));
-CREATE INDEX IF NOT EXISTS by_day ON positions (day);
-CREATE TABLE IF NOT EXISTS unsent_positions (id INTEGER PRIMARY KEY, expires INTEGER);
+    growing INTEGER, last_ts INTEGER, body BLOB, UNIQUE (seq, part, growing, day));
+CREATE INDEX IF NOT EXISTS by_day ON positions (day, last_ts);
+CREATE TABLE IF NOT EXISTS memories (device INTEGER PRIMARY KEY, arrived INTEGER, body BLOB);
+CREATE TABLE IF NOT EXISTS unsent_positions (id INTEGER PRIMARY KEY, due INTEGER, expires INTEGER);
 CREATE TABLE IF NOT EXISTS position_days (day INTEGER PRIMARY KEY, arrived INTEGER);
 CREATE TABLE IF NOT EXISTS alerts (
     id TEXT PRIMARY KEY, ts INTEGER, kind TEXT, subject TEXT, severity TEXT, reason TEXT,
@@ -58,6 +68,14 @@ class Job(NamedTuple):
     seq: int
 
 
+class Doubtful(NamedTuple):
+    """Positions that are older than their device's latest: out of order, or repeated."""
+
+    rows: Array
+    slack_ms: Array
+    """Each is a repeat if its device has a stored position at its time, or this long before."""
+
+
 class Located(NamedTuple):
     """The `POSITION` rows that one part of a journal record gave."""
 
@@ -65,6 +83,19 @@ class Located(NamedTuple):
     part: int
     arrived: int
     publish: bool
+    rows: Array
+    growing: Array
+    """From scans that other APs' reports may join for `gather_ms`. A later row replaces each."""
+    gather_ms: int
+    doubtful: Doubtful
+    memories: dict[int, bytes]
+
+
+class Batch(NamedTuple):
+    id: int
+    key: str
+    """The same whenever these positions are computed again."""
+    growing: bool
     rows: Array
 
 
@@ -112,16 +143,33 @@ class Progress:
     def add_positions(self, batches: list[Located]) -> None:
         self.db.write(lambda db: _add_all(db, batches))
 
-    def unsent_positions(self) -> dict[int, Located]:
+    def unsent_positions(self, *, due: bool = True, limit: int = 64) -> list[Batch]:
+        """Those that are due to be sent; or else all that wait for their scans to stop growing."""
         rows = self.db.query(
-            "SELECT id, seq, part, arrived, body FROM unsent_positions JOIN positions USING (id)"
-            " WHERE expires > ? ORDER BY id LIMIT 32",
-            (now_ms(),),
+            "SELECT id, arrived || '/' || seq || '/' || part || '/' || growing || '/' || day,"
+            " growing, body"
+            " FROM unsent_positions CROSS JOIN positions USING (id)"
+            f" WHERE expires > ?1 AND {'due <= ?1' if due else 'growing'} ORDER BY id LIMIT ?2",
+            (now_ms(), limit),
         )
-        return {
-            batch: Located(seq, part, arrived, True, np.frombuffer(body, POSITION))
-            for batch, seq, part, arrived, body in rows
-        }
+        return [
+            Batch(i, key, bool(grows), np.frombuffer(body, POSITION))
+            for i, key, grows, body in rows
+        ]
+
+    def next_due_ms(self) -> int | None:
+        due: int | None = self.db.value(
+            "SELECT min(due) FROM unsent_positions WHERE expires > ?", (now_ms(),)
+        )
+        return due
+
+    def positions_since(self, day: int, ts: int) -> Array:
+        """At least the day's batched positions from `ts` on."""
+        rows = self.db.query("SELECT body FROM positions WHERE day = ? AND last_ts >= ?", (day, ts))
+        return concatenate([np.frombuffer(body, POSITION) for (body,) in rows], POSITION)
+
+    def memories(self) -> dict[int, bytes]:
+        return dict(self.db.query("SELECT device, body FROM memories"))
 
     def mark_positions_sent(self, batches: Iterable[int]) -> None:
         self._delete(["unsent_positions"], batches)
@@ -177,21 +225,40 @@ def _add_all(db: sqlite3.Connection, batches: list[Located]) -> None:
         _add_positions(db, batch)
 
 
-def _add_positions(db: sqlite3.Connection, batch: Located) -> None:
-    rows = batch.rows
+def _add_positions(db: sqlite3.Connection, found: Located) -> None:
     # The batch may have been on its way here while one of its devices was being forgotten.
     sql = "SELECT tombstone FROM forgotten WHERE upto >= ?"
-    if tombstones := {value for (value,) in db.execute(sql, (batch.seq,))}:
-        gone = [device for device in devices_in([rows]).tolist() if tombstone(device) in tombstones]
-        if not len(rows := select(rows, ~involving(rows, gone))):
-            return
-    day = int(rows["ts"][0]) // DAY_MS
-    values = (batch.seq, batch.part, batch.arrived, day, rows.view("u1").data)
-    added = db.execute("INSERT OR IGNORE INTO positions VALUES (NULL,?,?,?,?,?)", values)
-    if added.rowcount and batch.publish:
-        expires = batch.arrived + UNSENT_POSITIONS_EXPIRE_MS
-        db.execute("INSERT INTO unsent_positions VALUES (?,?)", (added.lastrowid, expires))
+    gone = []
+    if tombstones := {value for (value,) in db.execute(sql, (found.seq,))}:
+        devices = {*devices_in([found.rows, found.growing]).tolist(), *found.memories}
+        gone = [device for device in devices if tombstone(device) in tombstones]
+    db.executemany(
+        "INSERT OR REPLACE INTO memories VALUES (?,?,?)",
+        [
+            (device, found.arrived, body)
+            for device, body in found.memories.items()
+            if device not in gone
+        ],
+    )
+    for growing, batch in enumerate((found.rows, found.growing)):
+        if not len(rows := select(batch, ~involving(batch, gone)) if gone else batch):
+            continue
+        # A scan that began before midnight may grow after it, and belongs to the day before.
+        days = rows["ts"] // DAY_MS
+        for day in distinct(days).tolist():
+            _add_batch(db, found, growing, day, select(rows, days == day))
+
+
+def _add_batch(db: sqlite3.Connection, found: Located, growing: int, day: int, rows: Array) -> None:
+    where = (found.seq, found.part, found.arrived, day, growing, int(rows["ts"].max()))
+    sql = "INSERT OR IGNORE INTO positions VALUES (NULL,?,?,?,?,?,?,?)"
+    added = db.execute(sql, (*where, rows.view("u1").data))
+    if added.rowcount and found.publish:
+        due = found.arrived + found.gather_ms if growing else 0
+        values = (added.lastrowid, due, found.arrived + UNSENT_POSITIONS_EXPIRE_MS)
+        db.execute("INSERT INTO unsent_positions VALUES (?,?,?)", values)
     db.execute(
-        "INSERT INTO position_days VALUES (?,?2) ON CONFLICT DO UPDATE SET arrived = max(arrived, ?2)",
-        (day, batch.arrived),
+        "INSERT INTO position_days VALUES (?,?2)"
+        " ON CONFLICT DO UPDATE SET arrived = ?2 WHERE arrived < ?2",
+        (day, found.arrived),
     )

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from mobstream.closing.conditions import in_force
 from mobstream.config import Settings
 from mobstream.datadir import DataDir
+from mobstream.events import concatenate
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.replay import reopen, settle
 from mobstream.journal import FOR_EVER, Journal
-from mobstream.results.progress import Progress
+from mobstream.live.locator import Locator
+from mobstream.results.progress import POSITION, Progress
 from mobstream.results.store import Store
-from mobstream.service.locator import Locator
 from mobstream.windows import Calendar
 
 
@@ -60,4 +61,5 @@ class Rebuild:
                 if stop.is_set():
                     return
                 if found := locator.apply(record, part):
-                    progress.add_positions([found])
+                    rows = concatenate([found.doubtful.rows, found.rows], POSITION)
+                    progress.add_positions([found._replace(rows=rows, publish=False, memories={})])

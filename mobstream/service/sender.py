@@ -7,9 +7,11 @@ from contextlib import closing
 from mobstream.broker import Broker, Publisher
 from mobstream.config import Settings
 from mobstream.datadir import DataDir
+from mobstream.journal import now_ms
 from mobstream.service.control import Control
 
 _LAST_SEND_S = 10
+_MIN_WAIT_S = 0.1
 
 
 class Sender:
@@ -61,7 +63,9 @@ class Sender:
                 self.wake.clear()
                 last_round = self._finish_by is not None
                 if not outbox.send_some(lambda messages: publisher.send(messages, interrupted)):
-                    if last_round and not interrupted():
+                    due_ms = archive.progress.next_due_ms()
+                    if last_round and due_ms is None and not interrupted():
                         return False
-                    self.wake.wait(1)
+                    wait_s = 1.0 if due_ms is None else (due_ms - now_ms()) / 1000
+                    self.wake.wait(min(max(wait_s, _MIN_WAIT_S), 1))
         return not self._given_up()

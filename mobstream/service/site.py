@@ -16,6 +16,7 @@ from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.replay import settle
 from mobstream.inventory import Inventory, read_inventory
 from mobstream.journal import Commit, Journal
+from mobstream.live.storing import store
 from mobstream.presence.watermark import Close
 from mobstream.results.progress import Located, Progress
 from mobstream.results.store import Store
@@ -101,7 +102,7 @@ class Site:
         self.closer.wake.set()
 
     def store_positions(self, batches: list[Located]) -> None:
-        self.progress.add_positions(batches)
+        store(batches, self.progress, self.journal, self.data.positions)
         self._wake_sender()
 
     def count_late(self, events: int) -> None:
@@ -142,4 +143,5 @@ class Site:
         if inventory.to_bytes() != (last.body if last else b"[]"):
             if not inventory.aps:
                 log.warning("the inventory last used here is not given; going on without it")
+            self.journal.commit(Commit(names=inventory.place_names()))
             self.journal.note("inventory", inventory.to_bytes())

@@ -25,10 +25,10 @@ def test_tables_do_not_depend_on_batches_repeats_or_order_within_the_grace(field
     survey = list(map(json.loads, (tmp_path / "survey").read_text().splitlines()))
     files = {"inventory": (tmp_path / "aps.csv").read_text(), "survey": survey}
     events = list(map(json.loads, simulated(scenario).splitlines()))
-    expected = field("window.length=6h", **files).replay(events)
+    expected = field("window.length=6h", "positioning.tracking=false", **files).replay(events)
     events += chance.sample(events, len(events) // 3)
     events.sort(key=lambda event: event["ts"] + chance.uniform(0, 899))
-    site = field("window.length=6h", **files)
+    site = field("window.length=6h", "positioning.tracking=false", **files)
     while events:
         size = chance.choice([1, 7, 400])
         site.publish(*events[:size])

@@ -35,6 +35,8 @@ def decode(*payloads, zone=None):
 
 
 def content(commit):
+    if "scan" in commit.events:
+        commit.events["scan"]["alone"] = 0  # True of a scan with a row for each reading.
     return {kind: rows.tobytes() for kind, rows in commit.events.items()}, +commit.rejects
 
 

@@ -16,11 +16,12 @@ from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.replay import Replay, settle
 from mobstream.intake.survey import read_survey
 from mobstream.inventory import read_inventory
-from mobstream.journal import now_ms
+from mobstream.journal import Commit, now_ms
+from mobstream.live.locator import Locator
+from mobstream.live.storing import store
 from mobstream.presence.watermark import Close, Watermark
 from mobstream.results.archive import Archive
 from mobstream.results.export import EVERYTHING, Selection, export
-from mobstream.service.locator import Locator
 from mobstream.service.rebuild import Rebuild
 from mobstream.windows import Calendar, Window
 
@@ -95,6 +96,7 @@ class Field:
         if inventory:
             (folder / "aps.csv").write_text(inventory)
             inventory = read_inventory(folder / "aps.csv")
+            self.journal.commit(Commit(names=inventory.place_names()))
             self.journal.note("inventory", inventory.to_bytes())
         self.key = self.data.remember(self.settings)
         self.ids = Ids(self.key, self.settings, inventory)
@@ -136,7 +138,7 @@ class Field:
             for record in records:
                 self.seq = record.seq
                 if found := self.locator.apply(record):
-                    self.progress.add_positions([found])
+                    store([found], self.progress, self.journal, self.data.positions)
                 for item in self.watermark.apply(record):
                     if isinstance(item, Close):
                         close_window(self.journal, self.store, Window(*item[:2]), item.seq)

@@ -124,3 +124,18 @@ def test_a_step_of_ones_own_runs_under_bytewax(tmp_path, mosquitto, start):
     running = start(sys.executable, "-m", "bytewax.run", flow, cwd=ROOT).wait_for("listening on")
     cli("simulate", "--devices", 30, "--days", 3, "--broker", mosquitto.url)
     running.wait_for("2025-01-07 most mobile: p").stop()
+
+
+def test_reports_from_several_aps_are_published_as_one_position(
+    tmp_path, service, mosquitto, subscriber
+):
+    (tmp_path / "survey.csv").write_text("x,y,A,B,C\n0,0,-40,-80,-60\n30,0,-40,-50,-90\n")
+    cli("survey", tmp_path / "survey.csv", "--data", tmp_path / "data")
+    running = service("positioning.gather=3s")
+    for step, (ap, dbm) in enumerate({"A": -40, "B": -50, "C": -90}.items()):
+        mosquitto.publish([lines([scan(at("09:00") + step, "d", {ap: dbm})])])
+    wait_until(lambda: subscriber.rows("positions"), "the position")
+    running.stop()
+    assert [(row["ts"][11:19], row["x"]) for row in subscriber.rows("positions")] == [
+        ("09:00:00", 30)
+    ]

@@ -173,6 +173,7 @@ class Decoder:
             radio=radio,
             rssi_dbm=rssi_dbm,
             heading_deg=_known(heading_deg)[owner],
+            alone=sizes[owner] == 1,
         )
 
     def _gps(self, columns: Columns, ts: Array, device: Array) -> Array:
