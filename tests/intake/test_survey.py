@@ -6,6 +6,7 @@ import pytest
 
 from mobstream.errors import UserError
 from mobstream.intake.survey import NO_READING, NO_STRENGTH, OTHER_COLUMN, read_survey
+from mobstream.intake.survey.mannheim import MALFORMED, NOT_AN_AP
 from mobstream.names import radio_id
 
 EVENTS = [
@@ -212,3 +213,46 @@ def test_public_layouts_give_only_their_aps(shared_data, file, prefix, scans, le
     survey, rejects = read_survey([shared_data / "positioning" / file])
     assert (len(survey), len(survey.levels), rejects) == (scans, levels, {})
     assert set(survey.scans.radio) <= {radio_id(prefix.format(n)) for n in range(1, 521)}
+
+
+TRACE = """# minReadings=110
+t=1;id=02:00:00:00:00:01;pos=1.5,2.0,0.0;degree=359.5;a=-50,2437000000,3;c=-80,2457000000,1
+t=2;id=02:00:00:00:00:01;pos=4.0,2.0,0.0;degree=90.5;a=-50,1,3;b=-70,1,3;a=-50,1,3;a=-56,1,3
+t=3;id=02:00:00:00:00:01;pos=4.0,2.0,0.0;degree=90.5
+"""
+
+
+@pytest.mark.parametrize(
+    "content", [TRACE, "\ufeff" + TRACE.replace("\n", ";\r\n"), gzip.compress(TRACE.encode())]
+)
+def test_a_trace_gives_its_aps_and_headings_with_repeats_averaged(read, content):
+    survey, rejects = read(content)
+    assert readings(survey) == [{"a": -50}, {"a": -52, "b": -70}]
+    assert (survey.x.tolist(), survey.y.tolist()) == ([1.5, 4], [2, 2])
+    assert survey.scans.heading_deg.tolist() == [359.5, 90.5]
+    assert rejects == {NOT_AN_AP: 1, NO_READING: 1}
+
+
+def test_the_mean_at_a_spot_of_a_trace_counts_every_listing(read):
+    survey, _ = read("t=1;pos=0,0,0;a=-50,1,3;a=-52,1,3\nt=2;pos=0,0,0;a=-63,1,3")
+    first, second = survey.scans.rssi_dbm
+    assert (first + second) / 2 == (-50 - 52 - 63) / 3
+    assert first - second == -51 + 63
+
+
+def test_damage_in_a_trace_costs_only_its_own_part(read):
+    survey, rejects = read(
+        "t=1;pos=0,0,0;a=-50,1,3;a=loud,1,3;b=-6\nt=2;pos=1\nt=3;pos=1,5,2,5,0,0;a=-50,1,3"
+    )
+    assert readings(survey) == [{"a": -50}]
+    assert rejects == {
+        NO_STRENGTH: 1,
+        MALFORMED: 1,
+        "y is missing": 1,
+        "pos has more than x, y and z": 1,
+    }
+
+
+def test_a_trace_with_no_ap_is_refused(read):
+    with pytest.raises(UserError, match="ad-hoc"):
+        read("t=1;pos=0,0,0;a=-50,1,1")
