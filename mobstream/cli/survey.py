@@ -1,46 +1,147 @@
 """`mobstream survey`: replace the radio map, and say how good it is."""
 
 from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
+from difflib import get_close_matches
+
+import numpy as np
 
 from mobstream.cli.options import site_data
 from mobstream.cli.wording import counted, reason_lines
 from mobstream.datadir import DataDir, InUse
-from mobstream.intake.survey import read_survey
+from mobstream.errors import UserError
+from mobstream.intake.survey import read_survey, read_survey_with_names
 from mobstream.journal import Commit, Journal
-from mobstream.names import name_id
-from mobstream.positioning import Survey, cross_validate
+from mobstream.names import name_id, radio_id
+from mobstream.positioning import RadioMap, Survey
+from mobstream.positioning.diagnosis import WeakArea, idle_aps, weak_areas
+from mobstream.positioning.radio_map import prepare
+from mobstream.positioning.scoring import Score, averaged, score
+
+_LISTED_APS = 8
 
 
 def main(options: Namespace) -> None:
-    survey, set_aside = read_survey(options.files)
+    """Everything that can fail comes before `install`, so that a failure keeps the old map."""
+    if options.average and not options.test:
+        raise UserError("--average applies to the scans of --test, which is missing")
+    survey, set_aside, names = read_survey_with_names(options.files)
+    test = read_survey(options.test) if options.test else None
     data, settings = site_data(options, create=True)
-    check = cross_validate(survey, settings.estimator, settings.k, settings.weighted)
+    heard = {radio: names[radio] for radio in np.unique(survey.scans.radio).tolist()}
+    aps = tuple(_surveyed(name, heard) for name in settings.aps)
+    survey = prepare(survey)
+    radio_map = RadioMap(
+        survey, settings.estimator, settings.k, settings.weighted, settings.angles, aps
+    )
+    report = [
+        f"Radio map: {counted(len(survey), 'scan')}"
+        f" at {counted(int(survey.position.max()) + 1, 'position')},"
+        f" {counted(len(heard), 'AP')}, {counted(len(survey.levels), 'floor')}.",
+        *_set_aside_lines(set_aside),
+        *_validation_lines(survey, radio_map, settings.estimator),
+        *_idle_lines(survey, names, names.keys() - heard.keys()),
+    ]
+    if test:
+        report += [*_test_lines(test[0], radio_map, options.average), *_set_aside_lines(test[1])]
     with suppress(InUse), data.owned():
         data.remember(settings)
     install(data, survey)
-    print(
-        f"Radio map: {counted(check.scans, 'scan')} at {counted(check.positions, 'position')},"
-        f" {counted(check.radios, 'AP')}, {counted(len(survey.levels), 'floor')}."
-    )
-    if set_aside.total():
-        print(f"Set aside {set_aside.total():,}:", *reason_lines(set_aside), sep="\n")
-    if check.mean_m is None:
-        print("Cross-validated error: unknown, since no two positions hear the same AP.")
-        return
-    print(
-        f"Cross-validated error ({settings.estimator}, k={check.k}): mean {check.mean_m:.2f} m,"
-        f" median {check.median_m:.2f} m, 90% within {check.p90_m:.2f} m."
-    )
-    if check.floor_hit_share is not None:
-        print(f"Right building and floor: {check.floor_hit_share:.1%}.")
-    if check.unplaced:
-        print(f"Left out of that: {counted(check.unplaced, 'scan')} with no AP heard elsewhere.")
+    print(*report, sep="\n")
 
 
 def install(data: DataDir, survey: Survey) -> None:
     """A running service follows the journal, so it picks the new map up by itself."""
+    stored = prepare(survey).to_bytes()
     names = {name_id(name): name for level in survey.levels for name in level if name}
     with closing(Journal(data.journal_file)) as journal:
         journal.commit(Commit(names=names))
-        journal.note("survey", survey.to_bytes())
+        journal.note("survey", stored)
+
+
+def _surveyed(name: str, heard: dict[int, str]) -> int:
+    with suppress(ValueError):
+        if (radio := radio_id(name)) in heard:
+            return radio
+    similar = get_close_matches(name, heard.values(), 1)
+    hint = f"; the nearest name is {similar[0]}" if similar else ""
+    raise UserError(f"positioning.aps names {name}, which the survey never heard{hint}")
+
+
+def _set_aside_lines(set_aside: Counter[str]) -> list[str]:
+    return [f"Set aside {set_aside.total():,}:", *reason_lines(set_aside)] if set_aside else []
+
+
+def _validation_lines(survey: Survey, radio_map: RadioMap, estimator: str) -> Iterator[str]:
+    held_out = radio_map.locate_held_out()
+    if (check := score(held_out, radio_map.levels, survey)) is None:
+        yield "Cross-validated error: unknown, since no two positions hear the same AP."
+        return
+    yield f"Cross-validated error ({estimator}, k={radio_map.k}): {_errors(check)}."
+    if check.floor_hit_share is not None:
+        yield f"Right building and floor: {check.floor_hit_share:.1%}."
+    if unplaced := int((held_out.level < 0).sum()):
+        yield f"Left out of that: {counted(unplaced, 'scan')} with no AP heard elsewhere."
+    if areas := weak_areas(survey, held_out):
+        yield "Weakest areas (check their coordinates, then survey more points or add an AP):"
+        yield from map(_area_line, areas)
+    else:
+        yield "Weakest areas: none stands out."
+
+
+def _errors(check: Score) -> str:
+    return (
+        f"mean {check.mean_m:.2f} m, median {check.median_m:.2f} m, 90% within {check.p90_m:.2f} m"
+    )
+
+
+def _area_line(area: WeakArea) -> str:
+    named = zip(("building", "floor"), area.level, strict=True)
+    level = "".join(f"{kind} {name}, " for kind, name in named if name)
+    wrong = f", {area.wrong_floor_share:.0%} on a wrong floor" if area.wrong_floor_share else ""
+    return (
+        f"  {level}within {area.radius_m:.0f} m of x={area.x:.1f} y={area.y:.1f}:"
+        f" mean {area.mean_m:.1f} m over {counted(area.positions, 'position')}{wrong}"
+    )
+
+
+def _idle_lines(survey: Survey, names: dict[int, str], unheard: set[int]) -> Iterator[str]:
+    idle = idle_aps(survey)
+    reasons = {"never heard": [names[radio] for radio in unheard]}
+    if idle:
+        reasons["with a signal unrelated to that at the nearest positions"] = [
+            names[radio] for radio in idle.patternless
+        ]
+        reasons["with the same signal pattern as another"] = [
+            f"{names[twin]} (as {names[kept]})" for twin, kept in idle.twins.items()
+        ]
+    if any(reasons.values()):
+        yield "APs that add nothing:"
+        yield from (f"  {len(aps):,} {why}: {_listed(aps)}" for why, aps in reasons.items() if aps)
+    else:
+        yield f"APs that add nothing: {'none' if idle else 'too few positions to tell'}."
+
+
+def _listed(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    more = f" and {len(ordered) - _LISTED_APS:,} more" if len(ordered) > _LISTED_APS else ""
+    return ", ".join(ordered[:_LISTED_APS]) + more
+
+
+def _test_lines(test: Survey, radio_map: RadioMap, average: bool) -> Iterator[str]:
+    test = averaged(test) if average else test
+    found = radio_map.locate(test.scans)
+    scans = counted(len(test), "averaged scan" if average else "scan")
+    if (check := score(found, radio_map.levels, test)) is None:
+        yield f"Test error ({scans}): unknown, since they hear no AP of the map."
+        return
+    yield f"Test error ({scans}): {_errors(check)}."
+    yield f"  Sum of squared errors: {check.squared_sum_m2:.2f} square metres."
+    if check.floor_hit_share is not None:
+        yield f"  Right building and floor: {check.floor_hit_share:.1%}."
+    if check.covered_share is not None:
+        yield f"  Within error_m: {check.covered_share:.1%}."
+    if unplaced := int((found.level < 0).sum()):
+        yield f"  Left out of that: {counted(unplaced, 'scan')} with no AP of the map."

@@ -113,11 +113,13 @@ class PaperKnn:
         key = self._radios.searchsorted(stances.radio) * self.positions + position[stance]
         heights = stances.rssi_dbm - UNHEARD_DBM
         starts, ats, signals, sizes = [], [], [], []
+        stored = 0
         for chosen in views:
             cells, cell = np.unique(key[chosen[stance]], return_inverse=True)
             radio, at = np.divmod(cells, self.positions)
             signal = np.bincount(cell, heights[chosen[stance]]) / np.bincount(position, chosen)[at]
-            starts.append(radio.searchsorted(np.arange(len(self._radios) + 1)) + sum(map(len, ats)))
+            starts.append(radio.searchsorted(np.arange(len(self._radios) + 1)) + stored)
+            stored += len(cells)
             sizes.append(np.bincount(at, signal**2, self.positions).astype(np.float64))
             ats.append(at)
             signals.append(signal)

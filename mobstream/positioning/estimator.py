@@ -1,0 +1,141 @@
+"""The radio map as an estimator in scikit-learn's manner, which works without scikit-learn."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from mobstream.errors import UserError
+from mobstream.events import Array, Scans
+from mobstream.names import radio_id
+from mobstream.positioning.arrays import column_names, per_row, to_scans
+from mobstream.positioning.radio_map import Located, RadioMap
+from mobstream.positioning.survey import Survey
+
+
+class NotFittedError(ValueError, AttributeError):
+    """A prediction was asked for before `fit`."""
+
+
+@dataclass(eq=False)
+class Locator:
+    """Locates Wi-Fi scans. The parameters are the `positioning.*` settings of the same names.
+
+    `X` is an array or a data frame with a row a scan and a column an AP, in dBm, where NaN, 0, 100
+    and 127 mean unheard. It may also be a list of dicts from AP to dBm. `aps` holds names, or an
+    array's column numbers. Bad input is a `ValueError`.
+
+    >>> scans = [{"a": -40, "b": -80}, {"a": -80, "b": -40}]
+    >>> Locator("knn", k=2).fit(scans, [[0, 0], [10, 0]]).predict([{"a": -60, "b": -60}]).tolist()
+    [[5.0, 0.0]]
+    """
+
+    estimator: str = "auto"
+    k: int | None = None
+    weighted: bool = True
+    angles: int | None = None
+    aps: Sequence[str | int] = ()
+
+    def fit(
+        self, X: Any, y: Any, floor: Any = None, building: Any = None, heading: Any = None
+    ) -> Self:
+        """Learn from scans taken at `y`, rows of x and y in metres. Empty scans are left out."""
+        columns = column_names(X)
+        scans = to_scans(X, columns, heading)
+        xy = _coordinates(y, len(scans))
+        heard = np.diff(scans.offsets) > 0
+        if not heard.any():
+            raise ValueError("X has no scan that heard an AP")
+        buildings = per_row(building, len(scans), "building")[heard]
+        floors = per_row(floor, len(scans), "floor")[heard]
+        placed = list(zip(buildings, floors, strict=True))
+        labels = sorted(dict.fromkeys(placed), key=lambda pair: (str(pair[0]), str(pair[1])))
+        number = {pair: index for index, pair in enumerate(labels)}
+        survey = Survey(
+            Scans(np.unique(scans.offsets), scans.radio, scans.rssi_dbm, scans.heading_deg[heard]),
+            xy[heard, 0],
+            xy[heard, 1],
+            np.array([number[pair] for pair in placed], np.int32),
+            [(_text(building), _text(floor)) for building, floor in labels],
+        )
+        aps = tuple(radio_id(str(name)) for name in self.aps)
+        for name, known in zip(self.aps, np.isin(aps, scans.radio), strict=True):
+            if not known:
+                raise ValueError(f"aps names {name}, which X never heard")
+        try:
+            self.map_ = RadioMap(survey, self.estimator, self.k, self.weighted, self.angles, aps)
+        except UserError as error:
+            raise ValueError(str(error).replace("positioning.", "")) from None
+        self.k_ = self.map_.k
+        self._columns = columns
+        self._named = columns is None or hasattr(X, "columns")
+        self._centre = xy[heard].mean(axis=0)
+        # An unplaced scan has level -1, which picks the last row.
+        self._labels = np.array([*labels, (None, None)], object)
+        return self
+
+    def predict(self, X: Any, heading: Any = None) -> Array:
+        """A row of x and y for each scan, or of NaN if it heard no known AP."""
+        found = self._locate(X, heading)
+        return np.column_stack([found.x, found.y])
+
+    def predict_building(self, X: Any, heading: Any = None) -> Array:
+        """Each scan's building as it was given to `fit`, or None."""
+        level = self._locate(X, heading).level
+        return np.array(self._labels[level, 0].tolist())
+
+    def predict_floor(self, X: Any, heading: Any = None) -> Array:
+        """Each scan's floor as it was given to `fit`, or None."""
+        level = self._locate(X, heading).level
+        return np.array(self._labels[level, 1].tolist())
+
+    def predict_error(self, X: Any, heading: Any = None) -> Array:
+        """Each scan's `error_m`: about 70% of true positions lie within it."""
+        return self._locate(X, heading).error_m
+
+    def score(self, X: Any, y: Any, heading: Any = None) -> float:
+        """Minus the mean horizontal error in metres, so that higher is better.
+
+        An unplaced scan counts as put at the survey's centre, so that giving up never pays.
+        """
+        found = self.predict(X, heading)
+        miss = np.where(np.isnan(found), self._centre, found) - _coordinates(y, len(found))
+        return -float(np.linalg.norm(miss, axis=1).mean())
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def set_params(self, **params: Any) -> Self:
+        if unknown := params.keys() - self.get_params().keys():
+            raise ValueError(f"Locator has no parameter {', '.join(sorted(unknown))}")
+        vars(self).update(params)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        """Only scikit-learn calls this, so it is already imported."""
+        from sklearn import utils  # type: ignore[import-untyped]
+
+        return utils.Tags(
+            estimator_type="regressor",
+            target_tags=utils.TargetTags(required=True, multi_output=True, single_output=False),
+            regressor_tags=utils.RegressorTags(),
+            input_tags=utils.InputTags(allow_nan=True, dict=True, sparse=True),
+        )
+
+    def _locate(self, X: Any, heading: Any) -> Located:
+        if not hasattr(self, "map_"):
+            raise NotFittedError("call fit before predicting with this Locator")
+        columns = column_names(X) if self._named and hasattr(X, "columns") else self._columns
+        return self.map_.locate(to_scans(X, columns, heading))
+
+
+def _coordinates(y: Any, count: int) -> Array:
+    xy = np.asarray(y, np.float64)
+    if xy.shape != (count, 2) or not np.isfinite(xy).all():
+        raise ValueError(f"y needs a finite x and y for each of the {count} rows of X")
+    return xy
+
+
+def _text(label: object) -> str | None:
+    return None if label is None else str(label)
