@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mobstream.events import Array
-from mobstream.kernels import kernel
+from mobstream.kernels import inner, kernel
 from mobstream.positioning.fingerprints import NO_POSITION, Neighbours
 from mobstream.positioning.survey import Survey
 
@@ -38,7 +38,7 @@ class Places:
     """Where each surveyed position is."""
 
     def __init__(self, survey: Survey) -> None:
-        _, first = np.unique(survey.position, return_index=True)
+        first = survey.first_scan
         buildings: dict[str | None, int] = {}
         building = np.array([buildings.setdefault(b, len(buildings)) for b, _ in survey.levels])
         self.x = survey.x[first].astype(np.float64)
@@ -51,16 +51,50 @@ class Places:
         count = len(neighbours.position)
         found = Blend(np.empty(count), np.empty(count), np.empty(count, np.int64), np.empty(count))
         places = (self.x, self.y, self.level, self.building)
-        _blend(*neighbours, weights.power, weights.tapered, np.empty(weights.k), places, *found)
+        _blend(*neighbours, weights, np.empty(weights.k), places, *found)
         return found
+
+
+@inner
+def weigh(near: Array, d: Array, weights: Weights, weight: Array) -> int:
+    """Fill `weight` for the nearest k, to a sum of 1, and return how many of them there are."""
+    k, power, total = 0, float(weights.power), 0.0
+    while k < weights.k and near[k] != NO_POSITION:
+        k += 1
+    # Where the nearest ties with the first one left out, tapering would leave no weight.
+    taper = math.pow(d[k], -power) if weights.tapered and d[k] > d[0] + _ROUNDING else 0.0
+    for i in range(k):
+        if power and d[0] < _ROUNDING:
+            weight[i] = 1.0 if d[i] < _ROUNDING else 0.0
+        else:
+            weight[i] = math.pow(d[i], -power) - taper
+        total += weight[i]
+    for i in range(k):
+        weight[i] /= total
+    return k
+
+
+@inner
+def elect(voter: Array, weight: Array, level: Array, building: Array) -> int:
+    """The first voter in the building with the most weight, on its floor with the most."""
+    winner, most_building, most_floor = voter[0], 0.0, 0.0
+    for i in range(len(voter)):
+        for_building = for_floor = 0.0
+        for j in range(len(voter)):
+            for_building += weight[j] * (building[voter[j]] == building[voter[i]])
+            for_floor += weight[j] * (level[voter[j]] == level[voter[i]])
+        if for_building > most_building or (
+            for_building == most_building and for_floor > most_floor
+        ):
+            winner, most_building, most_floor = voter[i], for_building, for_floor
+    return winner  # type: ignore[no-any-return]
 
 
 @kernel
 def _blend(
     nearest: Array,
     distance: Array,
-    power: int,
-    tapered: bool,
+    weights: Weights,
     weight: Array,
     places: tuple[Array, Array, Array, Array],
     x: Array,
@@ -70,31 +104,12 @@ def _blend(
 ) -> None:
     place_x, place_y, place_level, place_building = places
     for scan in range(len(nearest)):
-        near, d = nearest[scan], distance[scan]
-        k = 0
-        while k < len(weight) and near[k] != NO_POSITION:
-            k += 1
+        near = nearest[scan]
+        k = weigh(near, distance[scan], weights, weight)
         if k == 0:
             x[scan], y[scan], level[scan], spread_m[scan] = math.nan, math.nan, NO_LEVEL, math.nan
             continue
-
-        # Where the nearest ties with the first one left out, tapering would leave no weight.
-        taper = math.pow(d[k], -power) if tapered and d[k] > d[0] + _ROUNDING else 0.0
-        for i in range(k):
-            if power and d[0] < _ROUNDING:
-                weight[i] = 1.0 if d[i] < _ROUNDING else 0.0
-            else:
-                weight[i] = math.pow(d[i], -power) - taper
-
-        # The building with the most weight wins, and then its floor with the most.
-        winner, most = near[0], (0.0, 0.0)
-        for i in range(k):
-            for_building = for_floor = 0.0
-            for j in range(k):
-                for_building += weight[j] * (place_building[near[j]] == place_building[near[i]])
-                for_floor += weight[j] * (place_level[near[j]] == place_level[near[i]])
-            if for_building > most[0] or (for_building == most[0] and for_floor > most[1]):
-                winner, most = near[i], (for_building, for_floor)
+        winner = elect(near[:k], weight, place_level, place_building)
 
         # Offsets from the winner keep large coordinates exact.
         total = east = north = square = 0.0

@@ -1,12 +1,9 @@
 """A survey's fingerprints, indexed by radio, and the search for those nearest to a scan.
 
-A fingerprint gives each radio a signal that is 0 where it was not heard. Both distances then
-need only the radios that a scan and a fingerprint share, so an inverted index finds them exactly:
+A fingerprint gives each radio a signal that is 0 where it was not heard. The Sørensen distance then
+needs only the radios that a scan and a fingerprint share, so an inverted index finds it exactly:
 
-    Sørensen    Σ|q − f| / Σ(q + f)  =  1 − 2 Σ min(q, f) / (Σq + Σf)
-    Euclidean   √Σ(q − f)²           =  √(Σq² + Σf² − 2 Σ q f)
-
-Radios that the survey never heard are left out of a scan: a new AP says nothing about the place.
+    Σ|q − f| / Σ(q + f)  =  1 − 2 Σ min(q, f) / (Σq + Σf)
 """
 
 import math
@@ -14,12 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.events import Array, Scans
-from mobstream.kernels import kernel
+from mobstream.events import Array
+from mobstream.kernels import inner
 from mobstream.positioning.survey import Survey
 
 UNHEARD_DBM = -105.0
 NO_POSITION = -1
+PER_POSITION = 8
 
 
 class Neighbours(NamedTuple):
@@ -32,122 +30,98 @@ class Neighbours(NamedTuple):
     distance: Array
 
 
-class Fingerprints:
-    """The fingerprints of each surveyed position, which is as near as the nearest of them.
+class Fingerprints(NamedTuple):
+    """Radio r has `signal[i]` in `fingerprint[i]`, for i in `starts[r]:starts[r + 1]`.
 
-    By Sørensen distance, each scan is a fingerprint, so that phones and headings stay apart. By
-    Euclidean distance, a position has one: the paper's mean over the scans that heard each radio.
-    Where under half of them did, the mean fades, or one stray reading would count in full.
+    Fingerprint f has Σf = `size[f]`, and belongs to `position[f]`. Unsigned indices spare the
+    kernel a check for negative ones.
     """
 
-    def __init__(self, survey: Survey, euclidean: bool) -> None:
-        scans_at = np.bincount(survey.position)
-        if euclidean:
-            of_scan, self._firsts = survey.position, np.arange(len(scans_at) + 1)
-        else:
-            of_scan = np.argsort(np.argsort(survey.position, kind="stable"))
-            self._firsts = np.append(0, np.cumsum(scans_at))
-        count = self._firsts[-1]
-        radios, radio = np.unique(survey.scans.radio, return_inverse=True)
-        of_reading = np.repeat(of_scan, np.diff(survey.scans.offsets))
-        cells, cell = np.unique(radio * count + of_reading, return_inverse=True)
-        radio, fingerprint = np.divmod(cells, count)
-        strengths, strength = np.unique(survey.scans.rssi_dbm, return_inverse=True)
-        signals = np.array([_signal(float(rssi_dbm), euclidean) for rssi_dbm in strengths])
-        shares = np.maximum(np.bincount(cell), np.bincount(of_scan)[fingerprint] / 2)
-
-        self.positions = len(scans_at)
-        self._euclidean = euclidean
-        # Position p has the fingerprints `_firsts[p]:_firsts[p + 1]`. `_radios[r]` has
-        # `_signal[i]` in `_fingerprint[i]`, for i in `_starts[r]:_starts[r + 1]`. Unsigned indices
-        # spare the kernel a check for negative ones.
-        self._firsts = self._firsts.astype(np.uint64)
-        self._radios = radios.astype(np.int64)
-        self._starts = np.searchsorted(radio, np.arange(len(radios) + 1)).astype(np.uint64)
-        self._fingerprint = fingerprint.astype(np.uint32)
-        self._signal = np.bincount(cell, signals[strength]) / shares
-        self._size = np.bincount(fingerprint, self._signal**2 if euclidean else self._signal)
-
-    def nearest(self, scans: Scans, k: int, hidden: Array | None = None) -> Neighbours:
-        """The `k` nearest positions to each scan `i`, leaving out position `hidden[i]`.
-
-        A scan that shares no radio with any of them has no neighbours. By Sørensen distance, a
-        position that shares none is never a neighbour. Ties go to the lower position.
-        """
-        found = Neighbours(np.empty((len(scans), k), np.int64), np.empty((len(scans), k)))
-        slot = self._radios.searchsorted(scans.radio)
-        known = self._radios.take(slot, mode="clip") == scans.radio
-        _search(
-            np.ascontiguousarray(scans.offsets, np.int64),
-            np.where(known, slot, -1),
-            scans.rssi_dbm.astype(np.float64),
-            np.full(len(scans), NO_POSITION) if hidden is None else hidden,
-            (self._starts, self._fingerprint, self._signal, self._size, self._firsts),
-            self._euclidean,
-            np.zeros(len(self._size)),
-            *found,
-        )
-        return found
+    starts: Array
+    fingerprint: Array
+    signal: Array
+    size: Array
+    position: Array
 
 
-def _signal(rssi_dbm: float, euclidean: bool) -> float:
-    """Decibels above the unheard level, or ((rssi + 105) / 105)ᵉ. A heard radio is never 0."""
-    above_db = max(rssi_dbm - UNHEARD_DBM, 1.0)
-    return above_db if euclidean else math.pow(above_db / -UNHEARD_DBM, math.e)
+def index_fingerprints(survey: Survey) -> Fingerprints:
+    """Average each position's scans in up to `PER_POSITION` runs, by heading and then as taken.
+
+    The runs keep phones and headings apart, and bound the cost of a position surveyed at length.
+    """
+    scans, scans_at = survey.scans, np.bincount(survey.position)
+    order = np.lexsort((scans.heading_deg, survey.position))
+    turn = np.argsort(order) - (np.cumsum(scans_at) - scans_at)[survey.position]
+    runs = np.minimum(scans_at, PER_POSITION)
+    run = turn * runs[survey.position] // scans_at[survey.position]
+    of_scan = (np.cumsum(runs) - runs)[survey.position] + run
+    count = runs.sum()
+    keys = survey.radios.searchsorted(scans.radio) * count + of_scan.repeat(np.diff(scans.offsets))
+    entries, entry = np.unique(keys, return_inverse=True)
+    radio, fingerprint = np.divmod(entries, count)
+    strengths, strength = np.unique(scans.rssi_dbm, return_inverse=True)
+    powered = np.array([_signal(float(rssi_dbm)) for rssi_dbm in strengths])
+    signal = np.bincount(entry, powered[strength]) / np.bincount(of_scan)[fingerprint]
+    return Fingerprints(
+        radio.searchsorted(np.arange(len(survey.radios) + 1)).astype(np.uint64),
+        fingerprint.astype(np.uint32),
+        signal,
+        np.bincount(fingerprint, signal),
+        np.arange(len(runs)).repeat(runs),
+    )
 
 
-_compiled_signal = kernel(_signal)
+def _signal(rssi_dbm: float) -> float:
+    """((rssi + 105) / 105)ᵉ. A heard radio is never 0."""
+    return math.pow(max(rssi_dbm - UNHEARD_DBM, 1.0) / -UNHEARD_DBM, math.e)
 
 
-@kernel
-def _search(
-    offsets: Array,
+_compiled_signal = inner(_signal)
+
+
+@inner
+def find_nearest(
+    index: Fingerprints,
     radio: Array,
     rssi_dbm: Array,
-    hidden: Array,
-    index: tuple[Array, Array, Array, Array, Array],
-    euclidean: bool,
-    shared: Array,
+    hidden: int,
+    scratch: tuple[Array, Array],
     nearest: Array,
     distance: Array,
 ) -> None:
-    """Fill `nearest` and `distance`. `shared` is Σ q f or Σ min(q, f), and 0 between scans."""
-    starts, fingerprint, signal, size, firsts = index
-    last = nearest.shape[1] - 1
-    for scan in range(len(nearest)):
-        own_size = 0.0
-        for reading in range(offsets[scan], offsets[scan + 1]):
-            if radio[reading] < 0:
-                continue
-            q = _compiled_signal(rssi_dbm[reading], euclidean)
-            own_size += q * q if euclidean else q
-            for i in range(starts[radio[reading]], starts[radio[reading] + 1]):
-                shared[fingerprint[i]] += q * signal[i] if euclidean else min(q, signal[i])
+    """Fill `nearest` and `distance` for one scan. A position is as near as its nearest fingerprint.
 
-        for rank in range(last + 1):
-            nearest[scan, rank], distance[scan, rank] = NO_POSITION, math.inf
-        farthest, overlaps = math.inf, False
-        for position in range(len(firsts) - 1):
-            d, overlap = math.inf, False
-            for f in range(firsts[position], firsts[position + 1]):
-                common, shared[f] = shared[f], 0.0
-                both = own_size + size[f]
-                overlap |= common > 0
-                if euclidean:
-                    d = min(d, math.sqrt(max(both - 2 * common, 0.0)))
-                elif common > 0:
-                    d = min(d, 1 - 2 * common / both)
-            if position == hidden[scan]:
-                continue
-            overlaps |= overlap
-            if d < farthest:
-                rank = last
-                while rank > 0 and d < distance[scan, rank - 1]:
-                    nearest[scan, rank] = nearest[scan, rank - 1]
-                    distance[scan, rank] = distance[scan, rank - 1]
-                    rank -= 1
-                nearest[scan, rank], distance[scan, rank] = position, d
-                farthest = distance[scan, last]
-        if not overlaps:
-            for rank in range(last + 1):
-                nearest[scan, rank], distance[scan, rank] = NO_POSITION, math.inf
+    Only positions that share a radio with the scan count, and ties go to the lower one. `shared`
+    is Σ min(q, f) for the fingerprints in `touched`, and 0 between scans.
+    """
+    shared, touched = scratch
+    own_size, count = 0.0, 0
+    for reading in range(len(radio)):
+        q = _compiled_signal(rssi_dbm[reading])
+        own_size += q
+        for i in range(index.starts[radio[reading]], index.starts[radio[reading] + 1]):
+            f = index.fingerprint[i]
+            before = shared[f]
+            shared[f] = before + min(q, index.signal[i])
+            touched[np.uint64(count)] = f
+            count += before == 0
+
+    last = len(nearest) - 1
+    for rank in range(last + 1):
+        nearest[rank], distance[rank] = NO_POSITION, math.inf
+    for i in range(count):
+        f = touched[i]
+        d, shared[f] = 1 - 2 * shared[f] / (own_size + index.size[f]), 0.0
+        if d > distance[last] or index.position[f] == hidden:
+            continue
+        position, rank = index.position[f], 0
+        while rank < last and nearest[rank] != position:
+            rank += 1
+        if d > distance[rank] or (d == distance[rank] and position > nearest[rank]):
+            continue
+        while rank > 0 and (
+            d < distance[rank - 1] or (d == distance[rank - 1] and position < nearest[rank - 1])
+        ):
+            nearest[rank], distance[rank] = nearest[rank - 1], distance[rank - 1]
+            rank -= 1
+        nearest[rank], distance[rank] = position, d

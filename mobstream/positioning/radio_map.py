@@ -8,15 +8,25 @@ import numpy as np
 from mobstream.errors import UserError
 from mobstream.events import Array, Scans
 from mobstream.kernels import in_blocks
-from mobstream.positioning.blending import Blend, Places, Weights
-from mobstream.positioning.fingerprints import Fingerprints
+from mobstream.positioning.auto import Auto, Estimate
+from mobstream.positioning.blending import Weights
+from mobstream.positioning.field import Field
 from mobstream.positioning.knn import PaperKnn
+from mobstream.positioning.paper import Paper
+from mobstream.positioning.preparation import (
+    AUTO_WEIGHTS,
+    Fitted,
+    choose_unweighted_k,
+    folds,
+    prepare,
+)
 from mobstream.positioning.survey import Survey
+from mobstream.positioning.trials import spread_out, take
 from mobstream.positioning.uncertainty import ErrorModel
 
+__all__ = ["ESTIMATORS", "Located", "RadioMap", "prepare"]
+
 ESTIMATORS = ("auto", "knn")
-AUTO_K = 7
-MAX_CHOSEN_K = 20
 _TRIAL_SCANS = 1000
 _BLOCK_SCANS = 4096
 
@@ -36,17 +46,11 @@ class Located:
     """An index into `RadioMap.levels`."""
 
 
-def prepare(survey: Survey) -> Survey:
-    """The survey as it is stored."""
-    return survey
-
-
 class RadioMap:
-    """Locates scans by their `k` nearest survey positions in signal space.
+    """Locates scans against a survey, by `auto` or by the paper's `knn`.
 
-    `auto` takes the Sørensen distance between powered signals, with tapered weights 1/d².
-    `knn` takes the Euclidean distance in decibels, with weights 1/d. Without `k`, weighted `auto`
-    takes 7, and the others take what does best on the survey with each position left out in turn.
+    In `auto`, `k` and `weighted` apply to its Sørensen neighbours, and `angles` and `aps` to the
+    paper's kNN, which has a share of the answer to a scan with a heading.
     """
 
     def __init__(
@@ -62,88 +66,96 @@ class RadioMap:
             raise UserError(f"positioning.estimator must be one of {', '.join(ESTIMATORS)}")
         if k is not None and k < 1:
             raise UserError("positioning.k must be at least 1")
-        auto = estimator == "auto"
         self.levels = survey.levels
         self._survey = survey
-        self._fingerprints: Fingerprints | PaperKnn
-        if auto:
-            self._fingerprints = Fingerprints(survey, euclidean=False)
-        else:
-            self._fingerprints = PaperKnn(survey, k, weighted, angles, aps)
-            k = self._fingerprints.k
-        self._places = Places(survey)
-
-        if k is None and auto and weighted:
-            k = AUTO_K
-        choices = [min(k, self._fingerprints.positions)] if k else range(1, MAX_CHOSEN_K + 1)
-        power = (2 if auto else 1) if weighted else 0
-        self._weights, self._error = self._fit(
-            [Weights(choice, power, tapered=auto and weighted) for choice in choices]
+        self._estimator = (_ByAuto if estimator == "auto" else _ByKnn)(
+            survey, k, weighted, angles, aps
         )
 
     @property
     def k(self) -> int:
         """The number of neighbours, as given or as chosen."""
-        return self._weights.k
+        return self._estimator.k
 
     def locate(
         self, scans: Scans, offsets: Array | None = None, device: Array | None = None
     ) -> Located:
-        """Each scan's answer depends on that scan alone, to the last bit."""
-        return self._locate(scans, None)
+        """Without `offsets`, each scan's answer depends on that scan alone, to the last bit.
+
+        With them, `auto` corrects scan `i` by the `OFFSET` row `offsets[device[i]]` and updates
+        that row in place. An answer then depends on the device's earlier scans too, which must
+        come in time order, but not on how they are cut into calls.
+        """
+        estimator = self._estimator
+        if offsets is not None and len(scans):
+            if device is None or len(device) != len(scans):
+                raise ValueError("offsets need a device for each scan")
+            if device.min() < 0 or device.max() >= len(offsets):
+                raise ValueError("a device must be an index into the offsets")
+            return self._located(estimator.place(scans, offsets, np.array(device, np.int64)))
+        if len(scans) <= _BLOCK_SCANS:
+            return self._located(estimator.place(scans))
+        blocks = in_blocks(
+            lambda first, stop: estimator.place(take(scans, np.arange(first, stop))),
+            len(scans),
+            _BLOCK_SCANS,
+        )
+        return self._located(Estimate.joined(blocks))
 
     def locate_held_out(self) -> Located:
         """Locate each scan of the survey as if its own position had not been surveyed."""
-        return self._locate(self._survey.scans, self._survey.position)
+        return self._located(self._estimator.place_held_out())
 
-    def _locate(self, scans: Scans, hidden: Array | None) -> Located:
-        def block(first: int, stop: int) -> tuple[Array, Array, Array, Array]:
-            left_out = None if hidden is None else hidden[first:stop]
-            neighbours = self._fingerprints.nearest(_cut(scans, first, stop), self.k + 1, left_out)
-            found = self._places.blend(neighbours, self._weights)
-            error_m = self._error.radius_m(found.spread_m, neighbours.distance[:, 0])
-            return found.x, found.y, error_m, found.level
-
-        blocks = in_blocks(block, len(scans), _BLOCK_SCANS)
-        if len(blocks) == 1:
-            return Located(*blocks[0])
-        return Located(*(np.concatenate(column) for column in zip(*blocks, strict=True)))
-
-    def _fit(self, choices: list[Weights]) -> tuple[Weights, ErrorModel]:
-        """Try the choices on a sample of held-out scans; keep the best and learn its errors."""
-        survey = self._survey
-        trial = _spread_out(survey.position, _TRIAL_SCANS)
-        neighbours = self._fingerprints.nearest(
-            _take(survey.scans, trial), choices[-1].k + 1, survey.position[trial]
-        )
-
-        def miss_m(found: Blend) -> Array:
-            return np.asarray(np.hypot(found.x - survey.x[trial], found.y - survey.y[trial]))
-
-        best = min(choices, key=lambda w: np.nansum(miss_m(self._places.blend(neighbours, w))))
-        found = self._places.blend(neighbours, best)
-        return best, ErrorModel.fit(found.spread_m, neighbours.distance[:, 0], miss_m(found))
+    def _located(self, found: Estimate) -> Located:
+        error_m = self._estimator.error.radius_m(found.spread_m, found.distance)
+        return Located(found.x, found.y, error_m, found.level)
 
 
-def _spread_out(position: Array, count: int) -> Array:
-    """Up to `count` scans, evenly spaced in order of position."""
-    order = np.argsort(position, kind="stable")
-    count = min(count, len(order))
-    return order[np.arange(count) * len(order) // count]
+class _ByKnn:
+    def __init__(
+        self, survey: Survey, k: int | None, weighted: bool, angles: int | None, aps: Sequence[int]
+    ) -> None:
+        knn = PaperKnn(survey, k, weighted, angles, aps)
+        self.k, self._survey, self._paper = knn.k, survey, Paper(survey, knn)
+        trial = spread_out(survey.position, _TRIAL_SCANS)
+        found = self._paper.place(take(survey.scans, trial), survey.position[trial])
+        miss_m = np.hypot(found.x - survey.x[trial], found.y - survey.y[trial])
+        self.error = ErrorModel.fit(found.spread_m, found.distance, miss_m)
+
+    def place(self, scans: Scans, *_offsets: Array) -> Estimate:
+        return self._paper.place(scans)
+
+    def place_held_out(self) -> Estimate:
+        return self._paper.place(self._survey.scans, self._survey.position)
 
 
-def _cut(scans: Scans, first: int, stop: int) -> Scans:
-    begin, end = scans.offsets[first], scans.offsets[stop]
-    return Scans(
-        scans.offsets[first : stop + 1] - begin,
-        scans.radio[begin:end],
-        scans.rssi_dbm[begin:end],
-        scans.heading_deg[first:stop],
-    )
+class _ByAuto:
+    def __init__(
+        self, survey: Survey, k: int | None, weighted: bool, angles: int | None, aps: Sequence[int]
+    ) -> None:
+        if k is None and not weighted:
+            k = choose_unweighted_k(survey)
+        self.k = min(k or AUTO_WEIGHTS.k, len(survey.first_scan))
+        self._survey, self._fitted = survey, Fitted.of(survey)
+        self.error = self._fitted.error
+        self._auto = Auto(survey, Weights(self.k, AUTO_WEIGHTS.power * weighted, bool(weighted)))
+        self._paper = None
+        if self._fitted.pull.share:
+            self._paper = Paper(survey, PaperKnn(survey, None, True, angles, aps))
 
+    def place(self, scans: Scans, *offsets: Array) -> Estimate:
+        return self._place(scans, self._fitted.field, None, *offsets)
 
-def _take(scans: Scans, which: Array) -> Scans:
-    lengths = np.diff(scans.offsets)[which]
-    offsets = np.append(0, np.cumsum(lengths))
-    readings = np.repeat(scans.offsets[which] - offsets[:-1], lengths) + np.arange(offsets[-1])
-    return Scans(offsets, scans.radio[readings], scans.rssi_dbm[readings], scans.heading_deg[which])
+    def place_held_out(self) -> Estimate:
+        survey, order, parts = self._survey, [], []
+        for held, field in folds(survey):
+            order.append(held)
+            parts.append(self._place(take(survey.scans, held), field, survey.position[held]))
+        back = np.argsort(np.concatenate(order))
+        return Estimate(*(column[back] for column in Estimate.joined(parts)))
+
+    def _place(self, scans: Scans, field: Field, hidden: Array | None, *offsets: Array) -> Estimate:
+        found = self._auto.estimate(scans, field, self._fitted.mix, hidden, *offsets)
+        if self._paper is None or not (headed := np.isfinite(scans.heading_deg)).any():
+            return found
+        return self._fitted.pull.apply(found, self._paper.place(scans, hidden), headed)

@@ -1,8 +1,9 @@
 """Scans taken at known places, and the bytes they are stored as."""
 
 import json
+import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -13,8 +14,8 @@ from mobstream.events import Array, Scans, run_starts
 Level: TypeAlias = tuple[str | None, str | None]
 """A building and a floor. Either is None where the survey does not name it."""
 
-# Stored as this line, a line of JSON, the columns in this order, and a CRC-32 of all that.
-_FORMAT = b"mobstream survey 1\n"
+# Stored as this line, a line of JSON, the columns in this order, what was fitted, and a CRC-32.
+_FORMAT = b"mobstream survey 2\n"
 _SCAN_COLUMNS = {"readings": "<i4", "x": "<f8", "y": "<f8", "level": "<i4", "heading_deg": "<f4"}
 _READING_COLUMNS = {"radio": "<i8", "rssi_dbm": "<f4"}
 
@@ -31,6 +32,8 @@ class Survey:
     y: Array
     level: Array
     levels: list[Level]
+    fitted: dict[str, Array] = field(init=False, default_factory=dict, repr=False)
+    """What `prepare` learned. `dataclasses.replace` drops it, as it would no longer fit."""
 
     def __post_init__(self) -> None:
         if not len(self) or not (np.diff(self.scans.offsets) > 0).all():
@@ -56,8 +59,24 @@ class Survey:
         position[order] = np.cumsum(run_starts(self.level[order], self.x[order], self.y[order])) - 1
         return position
 
+    @cached_property
+    def first_scan(self) -> Array:
+        """The first scan taken at each position."""
+        return np.unique(self.position, return_index=True)[1]
+
+    @cached_property
+    def radios(self) -> Array:
+        """Every radio heard, in ascending order."""
+        return np.unique(self.scans.radio).astype(np.int64)
+
+    def with_fitted(self, fitted: dict[str, Array]) -> "Survey":
+        """A copy that carries these numeric arrays."""
+        survey = replace(self)
+        survey.fitted.update(fitted)
+        return survey
+
     def to_bytes(self) -> bytes:
-        """The stored form. Equal surveys give equal bytes on every machine."""
+        """The stored form. Equal surveys give equal bytes."""
         scans = self.scans
         columns = {
             "readings": np.diff(scans.offsets),
@@ -70,8 +89,10 @@ class Survey:
             "rssi_dbm": scans.rssi_dbm,
         }
         header = {"scans": len(self), "readings": len(scans.radio), "levels": self.levels}
+        header["fitted"] = [(name, a.dtype.str, a.shape) for name, a in self.fitted.items()]
         layout = _SCAN_COLUMNS | _READING_COLUMNS
         parts = [columns[name].astype(dtype).tobytes() for name, dtype in layout.items()]
+        parts += [array.tobytes() for array in self.fitted.values()]
         stored = b"".join([_FORMAT, json.dumps(header).encode(), b"\n", *parts])
         return stored + _checksum(stored)
 
@@ -92,7 +113,12 @@ class Survey:
         offsets = np.append(0, np.cumsum(columns["readings"], dtype=np.int64))
         scans = Scans(offsets, columns["radio"], columns["rssi_dbm"], columns["heading_deg"])
         levels = [(building, floor) for building, floor in header["levels"]]
-        return cls(scans, columns["x"], columns["y"], columns["level"], levels)
+        survey = cls(scans, columns["x"], columns["y"], columns["level"], levels)
+        for name, dtype, shape in header["fitted"]:
+            array = np.frombuffer(stored, dtype, math.prod(shape), at)
+            survey.fitted[name] = array.reshape(shape).copy()
+            at += array.nbytes
+        return survey
 
 
 def _checksum(data: bytes) -> bytes:

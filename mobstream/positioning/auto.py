@@ -1,0 +1,235 @@
+"""The `auto` estimator: a scan's nearest fingerprints, and the posterior over the cells near them.
+
+Both give weighted places. They elect one level together, and each is averaged on that level alone.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from mobstream.events import Array, Scans
+from mobstream.kernels import inner, kernel
+from mobstream.positioning.blending import NO_LEVEL, Places, Weights, elect, weigh
+from mobstream.positioning.field import TILE_CELLS, Field
+from mobstream.positioning.fingerprints import (
+    NO_POSITION,
+    Fingerprints,
+    find_nearest,
+    index_fingerprints,
+)
+from mobstream.positioning.likelihood import score_tile
+from mobstream.positioning.offsets import OFFSET
+from mobstream.positioning.survey import Survey
+
+MAX_TILES = 12
+# A device's offset starts as if this many scans had shown none, and forgets beyond the second.
+_PRIOR_SCANS, _REMEMBERED_SCANS = 2.0, 50.0
+_NO_OFFSETS, _NO_ROWS = np.zeros(0, OFFSET), np.zeros(0, np.int64)
+
+
+class Mix(NamedTuple):
+    """The field's share of the answer, and its temperature over √(radios heard)."""
+
+    field_share: float
+    temperature: float
+
+
+class Estimate(NamedTuple):
+    """A place for each scan, the RMS distance of the weighted places from it, and the distance in
+    signal space to the nearest fingerprint.
+    """
+
+    x: Array
+    y: Array
+    level: Array
+    spread_m: Array
+    distance: Array
+
+    @classmethod
+    def joined(cls, parts: Iterable["Estimate"]) -> "Estimate":
+        """One after another."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Auto:
+    """A survey's fingerprints and places, ready to be combined with a field of that survey."""
+
+    def __init__(self, survey: Survey, weights: Weights) -> None:
+        places = Places(survey)
+        self._radios = survey.radios
+        self._index = index_fingerprints(survey)
+        self._places = (places.x, places.y, places.level, places.building)
+        self.weights = weights
+
+    def estimate(
+        self,
+        scans: Scans,
+        field: Field,
+        mix: Mix,
+        hidden: Array | None = None,
+        offsets: Array = _NO_OFFSETS,
+        device: Array = _NO_ROWS,
+    ) -> Estimate:
+        """Place scan `i` without position `hidden[i]`, using and updating `offsets[device[i]]`."""
+        found, level = np.empty((4, len(scans))), np.empty(len(scans), np.int64)
+        _estimate(
+            np.array(scans.offsets, np.int64),
+            self._radios.searchsorted(scans.radio),
+            np.array(scans.radio, np.int64),
+            scans.rssi_dbm.astype(np.float64),
+            self._radios,
+            self._index,
+            self._places,
+            field,
+            self.weights,
+            mix,
+            _NO_ROWS if hidden is None else hidden,
+            offsets,
+            device,
+            np.zeros(len(self._index.size)),
+            found,
+            level,
+        )
+        return Estimate(found[0], found[1], level, found[2], found[3])
+
+
+@kernel
+def _estimate(
+    starts: Array,
+    slot: Array,
+    radio_id: Array,
+    read_dbm: Array,
+    radios: Array,
+    index: Fingerprints,
+    places: tuple[Array, Array, Array, Array],
+    field: Field,
+    weights: Weights,
+    mix: Mix,
+    hidden: Array,
+    offsets: Array,
+    device: Array,
+    shared: Array,
+    found: Array,
+    level: Array,
+) -> None:
+    place_x, place_y, place_level, place_building = places
+    longest = 0
+    for scan in range(len(level)):
+        longest = max(longest, starts[scan + 1] - starts[scan])
+    radio, rssi_dbm = np.empty(longest, np.int64), np.empty(longest, np.float64)
+    searching = shared, np.empty(len(shared) + 1, np.uint32)
+    near, distance = np.empty(weights.k + 1, np.int64), np.empty(weights.k + 1, np.float64)
+    scoring = (
+        np.empty((longest, TILE_CELLS), np.float32),
+        np.empty((2, TILE_CELLS), np.float32),
+        np.empty(TILE_CELLS, np.float64),
+    )
+    tiles = np.empty(MAX_TILES, np.int64)
+    posterior = np.empty((MAX_TILES, TILE_CELLS), np.float32)
+    offset_db = np.empty((MAX_TILES, TILE_CELLS), np.float32)
+    # The neighbours vote, and after them the tiles, each by a position on its level.
+    voter = np.empty(weights.k + MAX_TILES, np.int64)
+    vote = np.empty(weights.k + MAX_TILES, np.float64)
+
+    for scan in range(len(level)):
+        # A radio that the survey never heard says nothing about the place.
+        heard, louder_db = 0, offsets[device[scan]].offset_db if len(device) else 0.0
+        for i in range(starts[scan], starts[scan + 1]):
+            if slot[i] < len(radios) and radios[slot[i]] == radio_id[i]:
+                radio[heard], rssi_dbm[heard] = slot[i], read_dbm[i] - louder_db
+                heard += 1
+        left_out = hidden[scan] if len(hidden) else NO_POSITION
+        find_nearest(index, radio[:heard], rssi_dbm[:heard], left_out, searching, near, distance)
+        k = weigh(near, distance, weights, vote)
+        if k == 0:
+            found[0, scan] = found[1, scan] = found[2, scan] = math.nan
+            found[3, scan], level[scan] = math.inf, NO_LEVEL
+            continue
+        for i in range(k):
+            voter[i] = near[i]
+
+        count = _choose_tiles(field, near[:k], tiles, voter[k:])
+        for t in range(count):
+            score_tile(
+                field,
+                tiles[t],
+                radio[:heard],
+                rssi_dbm[:heard],
+                scoring,
+                posterior[t],
+                offset_db[t],
+            )
+        _normalise(posterior, count, mix.temperature * math.sqrt(heard), vote[k:])
+        winner = elect(voter[: k + count], vote, place_level, place_building)
+
+        # Sums of 1, east, north and their squares. Offsets from the winner keep them exact.
+        floor, x, y = place_level[winner], place_x[winner], place_y[winner]
+        by_near = by_field = (0.0, 0.0, 0.0, 0.0)
+        for i in range(k):
+            if place_level[near[i]] == floor:
+                by_near = _add(by_near, vote[i], place_x[near[i]] - x, place_y[near[i]] - y)
+        left_db = 0.0
+        for t in range(count):
+            if field.level[tiles[t]] == floor:
+                for c in range(TILE_CELLS):
+                    east, north = field.x[tiles[t], c] - x, field.y[tiles[t], c] - y
+                    by_field = _add(by_field, float(posterior[t, c]), east, north)
+                    left_db += posterior[t, c] * offset_db[t, c]
+        share = 0.0 if by_field[0] == 0 else 1.0 if by_near[0] == 0 else mix.field_share
+        per_near = (1 - share) / by_near[0] if share < 1 else 0.0
+        per_field = share / by_field[0] if share > 0 else 0.0
+        east = per_near * by_near[1] + per_field * by_field[1]
+        north = per_near * by_near[2] + per_field * by_field[2]
+        square = per_near * by_near[3] + per_field * by_field[3]
+        found[0, scan], found[1, scan], level[scan] = x + east, y + north, floor
+        found[2, scan] = math.sqrt(max(square - east * east - north * north, 0.0))
+        found[3, scan] = distance[0]
+
+        if len(device) and by_field[0] > 0:
+            own = offsets[device[scan]]
+            own.scans = min(own.scans + 1.0, _REMEMBERED_SCANS)
+            own.offset_db += left_db / by_field[0] / (own.scans + _PRIOR_SCANS)
+
+
+@inner
+def _choose_tiles(field: Field, near: Array, tiles: Array, voter: Array) -> int:
+    """Take each neighbour's nearest tile, then each one's second, and so on; return how many."""
+    count = 0
+    for turn in range(field.tiles.shape[1]):
+        for i in range(len(near)):
+            tile = field.tiles[near[i], turn]
+            new = tile >= 0 and count < len(tiles)
+            for t in range(count):
+                new &= tiles[t] != tile
+            if new:
+                tiles[count], voter[count] = tile, near[i]
+                count += 1
+    return count
+
+
+@inner
+def _normalise(score: Array, count: int, temperature: float, mass: Array) -> None:
+    """Turn log L into exp(log L / T) / max, and give each tile's share of the whole in `mass`."""
+    best, total = np.float32(-math.inf), 0.0
+    for t in range(count):
+        for c in range(TILE_CELLS):
+            best = max(best, score[t, c])
+    for t in range(count):
+        mass[t] = 0.0
+        for c in range(TILE_CELLS):
+            score[t, c] = math.exp((score[t, c] - best) * np.float32(1 / temperature))
+            mass[t] += score[t, c]
+        total += mass[t]
+    for t in range(count):
+        mass[t] /= total
+
+
+@inner
+def _add(
+    sums: tuple[float, float, float, float], weight: float, east: float, north: float
+) -> tuple[float, float, float, float]:
+    total, easts, norths, squares = sums
+    square = east * east + north * north
+    return total + weight, easts + weight * east, norths + weight * north, squares + weight * square

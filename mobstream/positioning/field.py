@@ -1,0 +1,189 @@
+"""The signal field: what each radio should read in the cells of a grid over each level.
+
+Each tile of cells has its own Gaussian process over the positions nearest to it. Under the kernel
+exp(−d / 20 m), near positions screen far ones, so this loses little and takes linear time.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from mobstream.events import Array
+from mobstream.kernels import kernel
+from mobstream.positioning.survey import Survey
+
+TILE_CELLS = 32
+TILES_A_POSITION = 6
+STEPS_A_DB = 2
+STEPS_A_LOGIT = 16
+CHANCES = (0.01, 0.85)
+_RANGE_M = 20.0
+_NOISE = 0.05
+_UNHEARD_NOISE = 0.5
+_TILE_POSITIONS = 48
+_STEP_SPACINGS = 0.6
+_REACH_SPACINGS = 1.0
+_MIN_SPACING_M = 0.5
+
+
+class Field(NamedTuple):
+    """Cell c of tile t is at `x[t, c]`, `y[t, c]` on `level[t]`.
+
+    The tile knows `radio[i]` for i in `starts[t]:starts[t + 1]`, in ascending order.
+    """
+
+    x: Array
+    y: Array
+    level: Array
+    silence: Array
+    """By tile and cell, log P(nothing is heard), up to a constant; −∞ where there is no cell."""
+    starts: Array
+    radio: Array
+    loss: Array
+    """By i and cell, the expected signal in steps under 0 dBm."""
+    odds: Array
+    """By i and cell, the log odds of hearing the radio, in steps above those of an unknown one."""
+    tiles: Array
+    """By position, the nearest tiles on its level, or −1."""
+    faint_dbm: Array
+    """One number: what a radio reads where it is barely heard."""
+
+
+def fit_field(survey: Survey, used: Array) -> Field:
+    """The field of the positions where `used` is true. With none, it has no tiles."""
+    scans, first = survey.scans, survey.first_scan
+    place, level = np.column_stack([survey.x[first], survey.y[first]]), survey.level[first]
+    entry = survey.position.repeat(np.diff(scans.offsets)), survey.radios.searchsorted(scans.radio)
+    heard = csr_array((np.ones(len(scans.radio)), entry))
+    total_dbm = csr_array((scans.rssi_dbm.astype(np.float64), entry))
+    scans_at = np.bincount(survey.position)
+    faint_dbm = float(np.quantile(scans.rssi_dbm, 0.02))
+
+    tiles = np.full((len(first), TILES_A_POSITION), -1, np.int32)
+    cells: list[Array] = []
+    levels, radios, losses, odds, silences = [], [], [], [], []
+    for floor in np.unique(level[used]):
+        own = np.flatnonzero(used & (level == floor))
+        tree, begin = KDTree(place[own]), len(cells)
+        for tile in _split(_grid(tree)):
+            padded = np.resize(tile, (TILE_CELLS, 2))
+            near = own[_nearest_to_any(tree, tile)]
+            radio, times, sum_dbm = _dense(heard, total_dbm, near)
+            between = np.exp(-cdist(place[near], place[near]) / _RANGE_M)
+            towards = np.exp(-cdist(place[near], padded) / _RANGE_M)
+            share = times / scans_at[near]
+            read_dbm = np.where(times > 0, sum_dbm / np.maximum(times, 1), faint_dbm)
+            noise = np.where(times > 0, _NOISE, _UNHEARD_NOISE)
+            mean_dbm = krige(between, towards, read_dbm, noise)
+            usual = share.mean(axis=1, keepdims=True)
+            weights = np.linalg.solve(between + _NOISE * np.eye(len(near)), towards)
+            low, high = CHANCES
+            chance = low + (high - low) * (usual + (share - usual) @ weights).clip(0, 1)
+            silence = np.log((1 - chance) / (1 - low)).sum(axis=0)
+            silence[len(tile) :] = -np.inf
+            logit = np.log(chance / (1 - chance) * (1 - low) / low)
+            cells.append(padded)
+            levels.append(floor)
+            radios.append(radio)
+            silences.append(silence)
+            losses.append((-mean_dbm * STEPS_A_DB).round().clip(0, 255).astype(np.uint8))
+            odds.append((logit * STEPS_A_LOGIT).round().astype(np.uint8))
+        count = min(TILES_A_POSITION, len(cells) - begin)
+        _, closest = KDTree(np.mean(cells[begin:], axis=1)).query(
+            place[level == floor], np.arange(count) + 1
+        )
+        tiles[level == floor, :count] = begin + closest
+
+    corners, no_rows = np.reshape(cells, (-1, TILE_CELLS, 2)), np.empty((0, TILE_CELLS), np.uint8)
+    return Field(
+        corners[..., 0].copy(),
+        corners[..., 1].copy(),
+        np.array(levels, np.int64),
+        np.array(silences, np.float32).reshape(-1, TILE_CELLS),
+        np.cumsum([0, *map(len, radios)]),
+        np.concatenate([np.empty(0, np.int32), *radios]).astype(np.int32),
+        np.concatenate([no_rows, *losses]),
+        np.concatenate([no_rows, *odds]),
+        tiles,
+        np.array([faint_dbm]),
+    )
+
+
+def _grid(positions: KDTree) -> Array:
+    """The cells within reach of a position. The spacing is the usual gap to the second nearest."""
+    gaps_m = positions.query(positions.data, [min(3, positions.n)])[0]
+    spacing_m = max(float(np.median(gaps_m)), _MIN_SPACING_M)
+    step_m, origin = _STEP_SPACINGS * spacing_m, positions.data[0]
+    steps = math.ceil(_REACH_SPACINGS / _STEP_SPACINGS)
+    around = np.mgrid[-steps : steps + 1, -steps : steps + 1].reshape(2, -1).T
+    nodes = ((positions.data - origin) / step_m).round()[:, None] + around
+    distinct = np.unique(nodes[..., 0] + 1j * nodes[..., 1])
+    cells = origin + step_m * np.column_stack([distinct.real, distinct.imag])
+    return np.asarray(cells[positions.query(cells)[0] <= _REACH_SPACINGS * spacing_m])
+
+
+def _split(cells: Array) -> Iterator[Array]:
+    """Halve along the longer side until the parts are tiles, all but one of them full."""
+    if len(cells) <= TILE_CELLS:
+        yield cells
+        return
+    cells = cells[np.argsort(cells[:, np.ptp(cells, axis=0).argmax()], kind="stable")]
+    half = math.ceil(len(cells) / TILE_CELLS / 2) * TILE_CELLS
+    yield from _split(cells[:half])
+    yield from _split(cells[half:])
+
+
+def _nearest_to_any(positions: KDTree, cells: Array) -> Array:
+    """The `_TILE_POSITIONS` positions that are nearest to some cell."""
+    gap_m, near = positions.query(cells, np.arange(min(_TILE_POSITIONS, positions.n)) + 1)
+    by_gap = np.ravel(near)[np.argsort(np.ravel(gap_m), kind="stable")]
+    _, first = np.unique(by_gap, return_index=True)
+    return np.asarray(by_gap[np.sort(first)[:_TILE_POSITIONS]])
+
+
+def _dense(heard: csr_array, total_dbm: csr_array, near: Array) -> tuple[Array, Array, Array]:
+    """The radios heard at the positions `near`, and both tables by those radios and positions."""
+    rows = heard[near]
+    radio, row = np.unique(rows.indices, return_inverse=True)
+    column = np.arange(len(near)).repeat(np.diff(rows.indptr))
+    times, sum_dbm = np.zeros((2, len(radio), len(near)))
+    times[row, column], sum_dbm[row, column] = rows.data, total_dbm[near].data
+    return radio, times, sum_dbm
+
+
+def krige(between: Array, towards: Array, values: Array, noise: Array) -> Array:
+    """For each row y of `values`, the posterior mean m + (y − m)ᵀ (K + diag(noise))⁻¹ K*.
+
+    K is `between` positions, K* is from them `towards` the cells, and m is y's mean by 1 / noise.
+    """
+    prior = np.average(values, axis=1, weights=1 / noise)[:, None]
+    solved = values - prior
+    _solve(between, noise, solved, np.empty_like(between))
+    return np.asarray(prior + solved @ towards)
+
+
+@kernel
+def _solve(between: Array, noise: Array, values: Array, upper: Array) -> None:
+    """Replace each row y of `values` by (K + diag(noise))⁻¹ y, by symmetric elimination."""
+    n = len(between)
+    for row in range(len(values)):
+        y = values[row]
+        for i in range(n):
+            for j in range(n):
+                upper[i, j] = between[i, j]
+            upper[i, i] += noise[row, i]
+        for i in range(n):
+            for below in range(i + 1, n):
+                factor = upper[i, below] / upper[i, i]
+                y[below] -= factor * y[i]
+                for j in range(np.uint64(below), np.uint64(n)):
+                    upper[below, j] -= factor * upper[i, j]
+        for i in range(n - 1, -1, -1):
+            for j in range(i + 1, n):
+                y[i] -= upper[i, j] * y[j]
+            y[i] /= upper[i, i]
