@@ -10,12 +10,17 @@ from mobstream.datadir import DataDir
 from mobstream.errors import UserError
 from mobstream.intake.survey import read_survey_with_names
 from mobstream.journal import Journal
+from mobstream.positioning.radio_map import prepare
 from tests.support.processes import cli
 
 SURVEY = "x,y,floor,west,east,dead\n0,0,1,-40,-80,\n10,0,1,-60,-60,\n20,0,2,-80,-40,\n"
 NEAREST = ["--set", "positioning.estimator=knn", "--set", "positioning.k=1"]
 
-read_once = cache(read_survey_with_names)
+
+@cache
+def read_once(paths):
+    survey, *rest = read_survey_with_names(paths)
+    return prepare(survey), *rest
 
 
 @pytest.fixture

@@ -70,7 +70,7 @@ def _spot(pos: str, degree: str | None) -> Spot:
 
 def _reading(draft: Draft, name: str, value: str) -> tuple[int, float] | str:
     """A radio and its strength, or why the cell is set aside."""
-    parts = value.split(",")
+    parts = value.rstrip(", ").split(",")
     if len(parts) != 3 or not np.isfinite(mode := read_number(parts[2])):
         return MALFORMED
     if mode != _AP_MODE:
