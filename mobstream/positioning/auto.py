@@ -1,6 +1,6 @@
 """The `auto` estimator: a scan's nearest fingerprints, and the posterior over the cells near them.
 
-Both give weighted places. They elect one level together, and each is averaged on that level alone.
+Both give weighted places. They elect one level together, and only places on it enter the answer.
 """
 
 import math
@@ -19,11 +19,13 @@ from mobstream.positioning.fingerprints import (
     find_nearest,
     index_fingerprints,
 )
+from mobstream.positioning.knn import HEADINGS
 from mobstream.positioning.likelihood import score_tile
 from mobstream.positioning.offsets import OFFSET
 from mobstream.positioning.survey import Survey
 
 MAX_TILES = 12
+_WEISZFELD_STEPS = 3
 # A device's offset starts as if this many scans had shown none, and forgets beyond the second.
 _PRIOR_SCANS, _REMEMBERED_SCANS = 2.0, 50.0
 _NO_OFFSETS, _NO_ROWS = np.zeros(0, OFFSET), np.zeros(0, np.int64)
@@ -79,6 +81,7 @@ class Auto:
             self._radios.searchsorted(scans.radio),
             np.array(scans.radio, np.int64),
             scans.rssi_dbm.astype(np.float64),
+            scans.heading_deg.astype(np.float64),
             self._radios,
             self._index,
             self._places,
@@ -101,6 +104,7 @@ def _estimate(
     slot: Array,
     radio_id: Array,
     read_dbm: Array,
+    heading_deg: Array,
     radios: Array,
     index: Fingerprints,
     places: tuple[Array, Array, Array, Array],
@@ -132,6 +136,8 @@ def _estimate(
     # The neighbours vote, and after them the tiles, each by a position on its level.
     voter = np.empty(weights.k + MAX_TILES, np.int64)
     vote = np.empty(weights.k + MAX_TILES, np.float64)
+    points = np.empty((3, weights.k + MAX_TILES * TILE_CELLS), np.float64)
+    east, north, weight = points[0], points[1], points[2]
 
     for scan in range(len(level)):
         # A radio that the survey never heard says nothing about the place.
@@ -150,7 +156,10 @@ def _estimate(
         for i in range(k):
             voter[i] = near[i]
 
-        count = _choose_tiles(field, near[:k], tiles, voter[k:])
+        view = 0
+        if len(field.tiles) > 1 and math.isfinite(heading_deg[scan]):
+            view = 1 + math.floor(heading_deg[scan] % 360 * HEADINGS / 360 + 0.5) % HEADINGS
+        count = _choose_tiles(field.tiles[view], near[:k], tiles, voter[k:])
         for t in range(count):
             score_tile(
                 field,
@@ -164,42 +173,44 @@ def _estimate(
         _normalise(posterior, count, mix.temperature * math.sqrt(heard), vote[k:])
         winner = elect(voter[: k + count], vote, place_level, place_building)
 
-        # Sums of 1, east, north and their squares. Offsets from the winner keep them exact.
+        # Offsets from the winner keep large coordinates exact.
         floor, x, y = place_level[winner], place_x[winner], place_y[winner]
-        by_near = by_field = (0.0, 0.0, 0.0, 0.0)
+        n, by_near, by_field, left_db = 0, 0.0, 0.0, 0.0
         for i in range(k):
             if place_level[near[i]] == floor:
-                by_near = _add(by_near, vote[i], place_x[near[i]] - x, place_y[near[i]] - y)
-        left_db = 0.0
+                east[n], north[n], weight[n] = place_x[near[i]] - x, place_y[near[i]] - y, vote[i]
+                by_near += vote[i]
+                n += 1
+        neighbours = n
         for t in range(count):
-            if field.level[tiles[t]] == floor:
-                for c in range(TILE_CELLS):
-                    east, north = field.x[tiles[t], c] - x, field.y[tiles[t], c] - y
-                    by_field = _add(by_field, float(posterior[t, c]), east, north)
-                    left_db += posterior[t, c] * offset_db[t, c]
-        share = 0.0 if by_field[0] == 0 else 1.0 if by_near[0] == 0 else mix.field_share
-        per_near = (1 - share) / by_near[0] if share < 1 else 0.0
-        per_field = share / by_field[0] if share > 0 else 0.0
-        east = per_near * by_near[1] + per_field * by_field[1]
-        north = per_near * by_near[2] + per_field * by_field[2]
-        square = per_near * by_near[3] + per_field * by_field[3]
-        found[0, scan], found[1, scan], level[scan] = x + east, y + north, floor
-        found[2, scan] = math.sqrt(max(square - east * east - north * north, 0.0))
-        found[3, scan] = distance[0]
+            for c in range(TILE_CELLS if field.level[tiles[t]] == floor else 0):
+                east[n], north[n] = field.x[tiles[t], c] - x, field.y[tiles[t], c] - y
+                weight[n] = posterior[t, c]
+                by_field += posterior[t, c]
+                left_db += posterior[t, c] * offset_db[t, c]
+                n += posterior[t, c] > 0
+        for i in range(n):
+            if i >= neighbours:
+                weight[i] *= mix.field_share / by_field
+            elif by_near > 0:
+                weight[i] *= (1 - mix.field_share) / by_near
+        dx, dy, found[2, scan] = centre(east[:n], north[:n], weight[:n])
+        found[0, scan], found[1, scan], found[3, scan] = x + dx, y + dy, distance[0]
+        level[scan] = floor
 
-        if len(device) and by_field[0] > 0:
+        if len(device) and by_field > 0:
             own = offsets[device[scan]]
             own.scans = min(own.scans + 1.0, _REMEMBERED_SCANS)
-            own.offset_db += left_db / by_field[0] / (own.scans + _PRIOR_SCANS)
+            own.offset_db += left_db / by_field / (own.scans + _PRIOR_SCANS)
 
 
 @inner
-def _choose_tiles(field: Field, near: Array, tiles: Array, voter: Array) -> int:
+def _choose_tiles(tiles_of: Array, near: Array, tiles: Array, voter: Array) -> int:
     """Take each neighbour's nearest tile, then each one's second, and so on; return how many."""
     count = 0
-    for turn in range(field.tiles.shape[1]):
+    for turn in range(tiles_of.shape[1]):
         for i in range(len(near)):
-            tile = field.tiles[near[i], turn]
+            tile = tiles_of[near[i], turn]
             new = tile >= 0 and count < len(tiles)
             for t in range(count):
                 new &= tiles[t] != tile
@@ -227,9 +238,26 @@ def _normalise(score: Array, count: int, temperature: float, mass: Array) -> Non
 
 
 @inner
-def _add(
-    sums: tuple[float, float, float, float], weight: float, east: float, north: float
-) -> tuple[float, float, float, float]:
-    total, easts, norths, squares = sums
-    square = east * east + north * north
-    return total + weight, easts + weight * east, norths + weight * north, squares + weight * square
+def centre(east: Array, north: Array, weight: Array) -> tuple[float, float, float]:
+    """The point that minimises Σ w √(d² + s²), and s, the RMS distance from the weighted mean.
+
+    It lies between the mean and the median, so a second, lighter cluster drags it less.
+    """
+    total = x = y = square = 0.0
+    for i in range(len(weight)):
+        total += weight[i]
+        x += weight[i] * east[i]
+        y += weight[i] * north[i]
+        square += weight[i] * (east[i] * east[i] + north[i] * north[i])
+    x, y = x / total, y / total
+    variance = max(square / total - x * x - y * y, 0.0)
+    for _ in range(_WEISZFELD_STEPS if variance > 0 else 0):
+        total = next_x = next_y = 0.0
+        for i in range(len(weight)):
+            dx, dy = east[i] - x, north[i] - y
+            pull = weight[i] / math.sqrt(dx * dx + dy * dy + variance)
+            total += pull
+            next_x += pull * east[i]
+            next_y += pull * north[i]
+        x, y = next_x / total, next_y / total
+    return x, y, math.sqrt(variance)

@@ -1,7 +1,7 @@
 """The signal field: what each radio should read in the cells of a grid over each level.
 
 Each tile of cells has its own Gaussian process over the positions nearest to it. Under the kernel
-exp(−d / 20 m), near positions screen far ones, so this loses little and takes linear time.
+exp(−d / 60 m), near positions screen far ones, so this loses little and takes linear time.
 """
 
 import math
@@ -15,20 +15,24 @@ from scipy.spatial.distance import cdist
 
 from mobstream.events import Array
 from mobstream.kernels import kernel
+from mobstream.positioning.knn import HEADINGS, first_heading
 from mobstream.positioning.survey import Survey
+from mobstream.positioning.trials import take
 
 TILE_CELLS = 32
 TILES_A_POSITION = 6
 STEPS_A_DB = 2
 STEPS_A_LOGIT = 16
 CHANCES = (0.01, 0.85)
-_RANGE_M = 20.0
-_NOISE = 0.05
-_UNHEARD_NOISE = 0.5
+_RANGE_M = 60.0
+_NOISE = 0.02
+# A miss says little about strength, since phones differ in what they hear.
+_UNHEARD_NOISE = 10.0
 _TILE_POSITIONS = 48
 _STEP_SPACINGS = 0.6
 _REACH_SPACINGS = 1.0
 _MIN_SPACING_M = 0.5
+_MIN_HEADINGS_A_POSITION = 3
 
 
 class Field(NamedTuple):
@@ -49,19 +53,47 @@ class Field(NamedTuple):
     odds: Array
     """By i and cell, the log odds of hearing the radio, in steps above those of an unknown one."""
     tiles: Array
-    """By position, the nearest tiles on its level, or −1."""
+    """By view and position, the nearest tiles on its level, or −1.
+
+    View 0 is fitted to every scan. If the survey turned round at its positions, view 1 + h is
+    fitted to the scans that faced within one step of heading h · 45°.
+    """
     faint_dbm: Array
     """One number: what a radio reads where it is barely heard."""
 
 
 def fit_field(survey: Survey, used: Array) -> Field:
     """The field of the positions where `used` is true. With none, it has no tiles."""
-    scans, first = survey.scans, survey.first_scan
+    views = [_fit_view(survey, used, counted) for counted in _views(survey)]
+    first_tiles = np.cumsum([0, *(len(view.level) for view in views[:-1])], dtype=np.int32)
+    joined = Field(*map(np.concatenate, zip(*views, strict=True)))
+    return joined._replace(
+        starts=np.append(0, np.concatenate([np.diff(view.starts) for view in views]).cumsum()),
+        tiles=np.where(joined.tiles < 0, -1, joined.tiles + first_tiles[:, None, None]),
+        faint_dbm=views[0].faint_dbm,
+    )
+
+
+def _views(survey: Survey) -> Iterator[Array]:
+    """The scans that count in each view. At a position that never faced that way, all do."""
+    yield np.ones(len(survey), bool)
+    heading = first_heading(survey.scans.heading_deg)
+    known = heading < HEADINGS
+    stances = len(np.unique((survey.position * HEADINGS + heading)[known]))
+    if stances >= _MIN_HEADINGS_A_POSITION * len(survey.first_scan):
+        for middle in range(HEADINGS):
+            facing = known & ((heading - middle + 1) % HEADINGS < 3)
+            yield facing | (np.bincount(survey.position, facing) == 0)[survey.position]
+
+
+def _fit_view(survey: Survey, used: Array, counted: Array) -> Field:
+    scans, first = take(survey.scans, np.flatnonzero(counted)), survey.first_scan
+    position = survey.position[counted]
     place, level = np.column_stack([survey.x[first], survey.y[first]]), survey.level[first]
-    entry = survey.position.repeat(np.diff(scans.offsets)), survey.radios.searchsorted(scans.radio)
+    entry = position.repeat(np.diff(scans.offsets)), survey.radios.searchsorted(scans.radio)
     heard = csr_array((np.ones(len(scans.radio)), entry))
     total_dbm = csr_array((scans.rssi_dbm.astype(np.float64), entry))
-    scans_at = np.bincount(survey.position)
+    scans_at = np.bincount(position)
     faint_dbm = float(np.quantile(scans.rssi_dbm, 0.02))
 
     tiles = np.full((len(first), TILES_A_POSITION), -1, np.int32)
@@ -109,7 +141,7 @@ def fit_field(survey: Survey, used: Array) -> Field:
         np.concatenate([np.empty(0, np.int32), *radios]).astype(np.int32),
         np.concatenate([no_rows, *losses]),
         np.concatenate([no_rows, *odds]),
-        tiles,
+        tiles[None],
         np.array([faint_dbm]),
     )
 

@@ -1,4 +1,4 @@
-"""The paper's kNN as an estimator, alone or as the part of `auto` that knows about headings."""
+"""The paper's kNN as an estimator, alone or as a part of `auto`."""
 
 from typing import NamedTuple
 
@@ -34,10 +34,10 @@ class Pull(NamedTuple):
     share: float
     half_db: float
 
-    def apply(self, found: Estimate, paper: Estimate, headed: Array) -> Estimate:
-        """Move the `headed` places towards the paper's, where both are on one level."""
+    def apply(self, found: Estimate, paper: Estimate) -> Estimate:
+        """Move the places towards the paper's, where both are on one level."""
         share = self.share / (1 + np.square(np.square(paper.distance / self.half_db)))
-        moves = headed & (found.level == paper.level)
+        moves = found.level == paper.level
         return found._replace(
             x=np.where(moves, found.x + share * (paper.x - found.x), found.x),
             y=np.where(moves, found.y + share * (paper.y - found.y), found.y),

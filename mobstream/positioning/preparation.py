@@ -17,6 +17,7 @@ from mobstream.positioning.uncertainty import ErrorModel
 
 AUTO_WEIGHTS = Weights(9, 2, True)
 FOLDS = 8
+_FEW_RADIOS = 24
 MIN_FIELD_POSITIONS = 24
 """Fewer positions say too little about the space between them, so neighbours alone answer."""
 _TRIAL_SCANS_A_FOLD = 400
@@ -70,12 +71,11 @@ def prepare(survey: Survey) -> Survey:
 
     mix = min(_MIXES, key=lambda mix: np.nansum(miss_m(estimate(mix))))
     found, pull = estimate(mix), Pull(0.0, 1.0)
-    if _has_headings(survey):
+    if _suits_paper(survey):
         paper = Paper(survey, PaperKnn(survey))
-        facing = Estimate.joined(paper.place(t.scans, survey.position[t.which]) for t in trials)
-        headed = np.isfinite(survey.scans.heading_deg[which])
-        pull = min(_PULLS, key=lambda pull: np.nansum(miss_m(pull.apply(found, facing, headed))))
-        found = pull.apply(found, facing, headed)
+        by_paper = Estimate.joined(paper.place(t.scans, survey.position[t.which]) for t in trials)
+        pull = min(_PULLS, key=lambda pull: np.nansum(miss_m(pull.apply(found, by_paper))))
+        found = pull.apply(found, by_paper)
     error = ErrorModel.fit(found.spread_m, found.distance, miss_m(found))
     field = fit_field(survey, np.full(len(survey.first_scan), _has_field(survey)))
     numbers = {"mix": mix, "pull": pull, "error": error}
@@ -100,8 +100,10 @@ def _has_field(survey: Survey) -> bool:
     return len(survey.first_scan) >= MIN_FIELD_POSITIONS
 
 
-def _has_headings(survey: Survey) -> bool:
-    return _has_field(survey) and bool(np.isfinite(survey.scans.heading_deg).any())
+def _suits_paper(survey: Survey) -> bool:
+    """The paper's kNN reads every position, so it is only tried where it tends to help."""
+    headed = bool(np.isfinite(survey.scans.heading_deg).any())
+    return _has_field(survey) and (headed or len(survey.radios) <= _FEW_RADIOS)
 
 
 def folds(survey: Survey) -> Iterator[tuple[Array, Field]]:
@@ -113,14 +115,14 @@ def folds(survey: Survey) -> Iterator[tuple[Array, Field]]:
 
 
 def _trials(survey: Survey) -> Iterator[_Trial]:
-    """Held-out scans, as they were taken, aged, and averaged by heading if they have one."""
+    """Held-out scans, as they were taken, aged, and averaged as the paper's were."""
     rng, positions = np.random.default_rng(0), 0
     for held, field in folds(survey):
         which = held[spread_out(survey.position[held], _TRIAL_SCANS_A_FOLD)]
         scans = take(survey.scans, which)
         yield _Trial(which, scans, field)
         yield _Trial(which, aged(scans, rng), field)
-        if _has_headings(survey):
+        if _suits_paper(survey):
             facing = first_heading(survey.scans.heading_deg)
             yield _Trial(which, averaged(survey, which, facing), field)
         positions += len(np.unique(survey.position[which]))

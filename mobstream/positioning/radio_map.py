@@ -50,7 +50,7 @@ class RadioMap:
     """Locates scans against a survey, by `auto` or by the paper's `knn`.
 
     In `auto`, `k` and `weighted` apply to its Sørensen neighbours, and `angles` and `aps` to the
-    paper's kNN, which has a share of the answer to a scan with a heading.
+    paper's kNN, which may have a share of the answer on a survey with headings or few APs.
     """
 
     def __init__(
@@ -156,6 +156,6 @@ class _ByAuto:
 
     def _place(self, scans: Scans, field: Field, hidden: Array | None, *offsets: Array) -> Estimate:
         found = self._auto.estimate(scans, field, self._fitted.mix, hidden, *offsets)
-        if self._paper is None or not (headed := np.isfinite(scans.heading_deg)).any():
+        if self._paper is None:
             return found
-        return self._fitted.pull.apply(found, self._paper.place(scans, hidden), headed)
+        return self._fitted.pull.apply(found, self._paper.place(scans, hidden))

@@ -11,7 +11,7 @@ from mobstream.kernels import kernel
 COVERAGE = 0.7
 MIN_RADIUS_M = 0.1
 _PAD_SHARE = 0.2
-_POWERS = np.linspace(0, 1.5, 16)
+_SPREAD_POWERS, _DISTANCE_POWERS = np.linspace(0.5, 1.2, 8).tolist(), np.linspace(0, 1, 11).tolist()
 # A survey must show this many scans' worth of evidence to move the powers from the usual ones.
 _USUAL_POWERS, _PRIOR_SCANS = (0.7, 0.5), 10.0
 
@@ -49,7 +49,7 @@ class ErrorModel(NamedTuple):
             loss = pinball + _PRIOR_SCANS * math.dist((a, b), _USUAL_POWERS) ** 2
             return loss, cls(math.exp(log_scale), pad_m, a, pad, b)
 
-        return min(fitted(a, b) for a in _POWERS.tolist() for b in _POWERS.tolist())[1]
+        return min(fitted(a, b) for a in _SPREAD_POWERS for b in _DISTANCE_POWERS)[1]
 
     def radius_m(self, spread_m: Array, distance: Array) -> Array:
         """NaN for a scan with no neighbours, whose spread is NaN."""
