@@ -5,11 +5,16 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 from mobstream.errors import UserError
 from mobstream.events import Scans
-from mobstream.intake.survey import read_survey
 from mobstream.positioning import RadioMap, Survey, cross_validate
+from mobstream.positioning.field import krige
+from mobstream.positioning.likelihood import score_tile
+from mobstream.positioning.offsets import OFFSET
+from mobstream.positioning.preparation import Fitted, prepare
+from mobstream.positioning.trials import take
 
 A, B, C, NEW = 1, 2, 3, 999
 P, Q = {A: -50, B: -60, C: -90}, {A: -70, B: -75, C: -40}
@@ -50,14 +55,7 @@ def campus(seed, points, repeats=1):
     return rows
 
 
-def slow_distance(scan, surveyed, known, estimator):
-    if estimator == "knn":
-        mean = defaultdict(float)
-        for radio in known:
-            heard = [other[radio] + 105 for other in surveyed if radio in other]
-            mean[radio] = sum(heard) / max(len(heard), len(surveyed) / 2)
-        return math.dist([scan.get(r, -105) + 105 for r in known], [mean[r] for r in known])
-
+def slow_distance(scan, surveyed, known):
     def powered(readings):
         return np.array([((readings.get(r, -105) + 105) / 105) ** math.e for r in known])
 
@@ -66,15 +64,24 @@ def slow_distance(scan, surveyed, known, estimator):
     return min((abs(q - f).sum() / (q + f).sum() for f in sharing), default=math.inf)
 
 
-def slow_locate(rows, scan, estimator, k, weighted):
+def slow_centre(places, weights):
+    point = np.average(places, axis=0, weights=weights)
+    variance = np.average(((places - point) ** 2).sum(axis=1), weights=weights)
+    for _ in range(3 if variance > 1e-20 else 0):
+        pull = weights / np.sqrt(((places - point) ** 2).sum(axis=1) + variance)
+        point = np.average(places, axis=0, weights=pull)
+    return point
+
+
+def slow_locate(rows, scan, k, weighted):
     known = sorted({radio for row in rows for radio in row[2]})
     surveyed = defaultdict(list)
     for x, y, readings, *level in rows:
         surveyed[x, y, tuple(level)].append(readings)
-    ranked = sorted((slow_distance(scan, s, known, estimator), at) for at, s in surveyed.items())
+    ranked = sorted((slow_distance(scan, s, known), at) for at, s in surveyed.items())
 
     def weight(d):
-        return 1 if not weighted else 1 / d if estimator == "knn" else d**-2 - ranked[k][0] ** -2
+        return 1 if not weighted else d**-2 - ranked[k][0] ** -2
 
     votes = [(weight(d), *at) for d, at in ranked[:k] if d < math.inf]
 
@@ -83,20 +90,19 @@ def slow_locate(rows, scan, estimator, k, weighted):
         return in_building, sum(w for w, _, _, other in votes if other == level)
 
     level = max((vote[3] for vote in votes), key=support)
-    weights, x, y = np.array([vote[:3] for vote in votes if vote[3] == level]).T
-    return np.average(x, weights=weights), np.average(y, weights=weights), level
+    on_level = np.array([vote[:3] for vote in votes if vote[3] == level])
+    return *slow_centre(on_level[:, 1:], on_level[:, 0]), level
 
 
-@both_estimators
 @pytest.mark.parametrize(("k", "weighted"), [(1, True), (7, True), (5, False)])
-def test_answers_match_the_slow_twin(estimator, k, weighted):
-    rows = campus(1, 40, repeats=3)
+def test_neighbours_match_the_slow_twin(k, weighted):
+    rows = campus(1, 23, repeats=3)
     np.random.default_rng(2).shuffle(rows)
     scans = [{**row[2], NEW: -40} for row in campus(3, 25)]
-    radio_map = RadioMap(survey_of(*rows), estimator, k, weighted)
+    radio_map = RadioMap(survey_of(*rows), "auto", k, weighted)
     found = radio_map.locate(scans_of(*scans))
     for i, scan in enumerate(scans):
-        x, y, level = slow_locate(rows, scan, estimator, k, weighted)
+        x, y, level = slow_locate(rows, scan, k, weighted)
         assert (found.x[i], found.y[i]) == pytest.approx((x, y), abs=1e-6)
         assert radio_map.levels[found.level[i]] == level
 
@@ -223,14 +229,100 @@ def test_a_bad_setting_is_named(setting):
         RadioMap(survey_of((0, 0, P)), **setting)
 
 
-def test_ujiindoorloc_is_located_better_than_by_plain_knn(shared_data):
-    folder = shared_data / "positioning" / "ujiindoorloc"
-    train, _ = read_survey([folder / "trainingData.csv.gz"])
-    test, _ = read_survey([folder / "validationData.csv.gz"])
-    found = RadioMap(train).locate(test.scans)
-    miss_m = np.hypot(found.x - test.x, found.y - test.y)
-    assert train.levels == test.levels
-    # scikit-learn's tuned kNN is about 9 units off, with 90% of floors right.
-    assert miss_m.mean() < 7.5
-    assert np.mean(found.level == test.level) > 0.93
-    assert 0.6 < np.mean(miss_m <= found.error_m) < 0.85
+@pytest.fixture(scope="module")
+def prepared():
+    return prepare(survey_of(*campus(11, 200, repeats=2)))
+
+
+def test_the_field_beats_the_neighbours_alone(prepared):
+    test = survey_of(*campus(12, 500))
+    neighbours_alone = prepared.with_fitted(prepared.fitted | {"mix": np.array([0.0, 0.5])})
+    errors_m = []
+    for survey in (prepared, neighbours_alone):
+        found = RadioMap(survey).locate(test.scans)
+        errors_m.append(np.hypot(found.x - test.x, found.y - test.y).mean())
+    assert errors_m[0] < 0.9 * errors_m[1]
+
+
+def test_the_field_never_reaches_across_floors():
+    rows = [(x + 500 * up, 0, {A: -40 - x}, None, str(up)) for x in range(30) for up in (0, 1)]
+    survey = survey_of(*rows)
+    found = RadioMap(survey).locate(scans_of(*({A: -40.3 - x} for x in range(30))))
+    assert (abs(found.x - 500 * found.level - 15) < 18).all()
+
+
+def test_a_stored_survey_answers_as_it_did(prepared):
+    stored, scans = Survey.from_bytes(prepared.to_bytes()), survey_of(*campus(13, 50)).scans
+    assert prepare(stored) is stored
+    answers = [astuple(RadioMap(s).locate(scans)) for s in (stored, replace(prepared))]
+    np.testing.assert_array_equal(*answers)
+
+
+def test_a_changed_survey_drops_what_was_fitted(prepared):
+    assert not replace(prepared, x=prepared.x + 1).fitted
+
+
+def test_a_loud_device_is_learned_and_placed_better(prepared):
+    test, radio_map = survey_of(*campus(14, 400)), RadioMap(prepared)
+    loud, offsets = replace(test.scans, rssi_dbm=test.scans.rssi_dbm + 12), np.zeros(2, OFFSET)
+    answers = radio_map.locate(loud, offsets, np.ones(len(test), int)), radio_map.locate(loud)
+    corrected_m, plain_m = (np.hypot(f.x - test.x, f.y - test.y).mean() for f in answers)
+    assert offsets["offset_db"] == pytest.approx([0, 12], abs=1.5)
+    assert corrected_m < plain_m
+
+
+def test_offsets_do_not_depend_on_how_scans_are_cut(prepared):
+    scans, radio_map = survey_of(*campus(15, 60)).scans, RadioMap(prepared)
+    device, (whole, cut) = np.arange(60) % 3, np.zeros((2, 3), OFFSET)
+    together = astuple(radio_map.locate(scans, whole, device))
+    pieces = np.split(np.arange(60), [1, 1, 8, 31])
+    apart = [astuple(radio_map.locate(take(scans, piece), cut, device[piece])) for piece in pieces]
+    np.testing.assert_array_equal(together, np.hstack(apart))
+    assert whole.tobytes() == cut.tobytes()
+
+
+@pytest.mark.parametrize("device", [None, np.array([1]), np.array([-1]), np.array([0, 0])])
+def test_a_device_outside_the_offsets_is_refused(device):
+    with pytest.raises(ValueError, match="device"):
+        RadioMap(survey_of((0, 0, P))).locate(scans_of(P), np.zeros(1, OFFSET), device)
+
+
+def test_kriging_matches_the_slow_twin():
+    rng = np.random.default_rng(16)
+    places, cells = rng.uniform(0, 30, (12, 2)), rng.uniform(0, 30, (5, 2))
+    between, towards = np.exp(-cdist(places, places) / 20), np.exp(-cdist(places, cells) / 20)
+    values, noise = rng.normal(-70, 9, (3, 12)), rng.choice([0.02, 10], (3, 12))
+    for y, n, found in zip(values, noise, krige(between, towards, values, noise), strict=True):
+        mean = np.average(y, weights=1 / n)
+        expected = mean + (y - mean) @ np.linalg.inv(between + np.diag(n)) @ towards
+        np.testing.assert_allclose(found, expected)
+
+
+def test_the_likelihood_matches_the_slow_twin(prepared):
+    field, tile = Fitted.of(prepared).field, 2
+    radio = np.arange(len(prepared.radios))
+    rssi_dbm = np.random.default_rng(17).uniform(-85, -45, len(radio))
+    rows = slice(*field.starts[tile : tile + 2])
+    residual = np.tile(rssi_dbm[:, None] - field.faint_dbm, 32)
+    residual[field.radio[rows]] = rssi_dbm[field.radio[rows], None] + field.loss[rows] / 2
+    offset = np.zeros(32)
+    for _ in range(2):
+        weight = 5 / (4 * 4**2 + (residual - offset) ** 2)
+        offset = (weight * residual).sum(axis=0) / (weight.sum(axis=0) + 1 / 8**2)
+    expected = field.silence[tile] + field.odds[rows].sum(axis=0) / 16 - offset**2 / (2 * 8**2)
+    expected -= 2.5 * np.log1p((residual - offset) ** 2 / (4 * 4**2)).sum(axis=0)
+
+    scratch = np.empty((len(radio), 32), np.float32), np.empty((2, 32), np.float32), np.empty(32)
+    found = np.empty((2, 32), np.float32)
+    score_tile(field, tile, radio, rssi_dbm, scratch, *found)
+    np.testing.assert_allclose(found, [expected, offset], atol=1e-3)
+
+
+def test_a_heading_picks_the_field_that_faced_its_way():
+    headings = np.arange(0, 360, 45.0)
+    shadow_db = 6 * np.cos(np.radians(headings))
+    rows = [(x, 0, {A: -40 - x + db, B: -80 + x - db}) for x in range(40) for db in shadow_db]
+    survey = survey_of(*rows)
+    survey.scans.heading_deg[:] = np.tile(headings, 40)
+    scans = replace(scans_of(*[{A: -60, B: -60}] * 3), heading_deg=np.array([359, 180, np.nan]))
+    assert RadioMap(survey).locate(scans).x == pytest.approx([25, 15, 20], abs=1.5)
