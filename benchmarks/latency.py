@@ -5,6 +5,7 @@ python -m benchmarks.latency [SCANS_A_MESSAGE...]
 The second measurement is taken while a window of 50,000 devices closes. Needs Mosquitto.
 """
 
+import gc
 import json
 import sys
 import tempfile
@@ -83,6 +84,7 @@ def measure(folder, size):
 
 
 if __name__ == "__main__":
+    gc.disable()  # Pauses of this process would be counted against the service.
     print("| Scans a message | Median | p99 | Median, closing | p99, closing | The close took |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as name:

@@ -33,7 +33,7 @@ APS = (
 )
 
 # Exported positions are rounded to the millimetre, which can move a sum by this much.
-ROUNDING_M2 = 0.03
+ROUNDING_M2 = 0
 
 
 class Setup(NamedTuple):

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import paho.mqtt.client as mqtt
@@ -19,6 +19,8 @@ from paho.mqtt.reasoncodes import ReasonCode
 from mobstream.config import Settings
 from mobstream.errors import UserError
 from mobstream.notices import Notices
+
+Client = TypeVar("Client", bound=mqtt.Client)
 
 KEEPALIVE_S = 30
 MAX_RETRY_S = 5
@@ -68,13 +70,17 @@ class Broker:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{'mqtts' if self.tls else 'mqtt'}://{host}:{self.port}"
 
-    def client(self, client_id: str, *, v5: bool, persistent: bool = False) -> mqtt.Client:
-        client = mqtt.Client(
+    def client(self, client_id: str, *, v5: bool) -> mqtt.Client:
+        return self.client_of(mqtt.Client, client_id, v5=v5, persistent=False)
+
+    def client_of(
+        self, kind: type[Client], client_id: str, *, v5: bool, persistent: bool
+    ) -> Client:
+        client = kind(
             CallbackAPIVersion.VERSION2,
             client_id,
             clean_session=None if v5 else not persistent,
             protocol=mqtt.MQTTv5 if v5 else mqtt.MQTTv311,
-            manual_ack=persistent,
         )
         if self.tls:
             client.tls_set_context(self.tls)

@@ -102,10 +102,27 @@ def _count(value: object) -> int:
     return int(_number(value))
 
 
-def _angles(value: object) -> int:
-    if str(value) not in tuple("12345678"):
-        raise ValueError("a whole number from 1 to 8")
-    return int(str(value))
+def _up_to(most: int, least: int = 1) -> Callable[[object], int]:
+    def whole(value: object) -> int:
+        if not (least <= _number(value) <= most and _number(value).is_integer()):
+            raise ValueError(f"a whole number from {least} to {most}")
+        return int(_number(value))
+
+    return whole
+
+
+def _between(least: float, most: float) -> Callable[[object], float]:
+    def real(value: object) -> float:
+        if not least <= _number(value) <= most:
+            raise ValueError(f"a number from {least:g} to {most:g}")
+        return _number(value)
+
+    return real
+
+
+def _interval_ms(value: object) -> int:
+    """0 means never."""
+    return duration_ms(value) and _window_length_ms(value)
 
 
 def _flag(value: object) -> bool:
@@ -174,11 +191,22 @@ class Settings:
     hold_ms: int = _setting("contacts.hold", "30m", _span_ms)
     min_duration_ms: int = _setting("contacts.min_duration", "60s", duration_ms)
     max_neighbours: int = _setting("contacts.max_neighbours", 500, _count)
-    method: str = _setting("embedding.method", "affinity", _one_of("affinity"))
+    method: str = _setting("embedding.method", "affinity", _one_of("affinity", "dynamic-node2vec"))
+    walks: int = _setting("embedding.walks", 4, _up_to(100))
+    walk_length: int = _setting("embedding.walk_length", 8, _up_to(200, least=2))
+    p: float = _setting("embedding.p", 1, _between(0.01, 100))
+    q: float = _setting("embedding.q", 0.5, _between(0.01, 100))
+    context: int = _setting("embedding.context", 5, _up_to(50))
+    dimensions: int = _setting("embedding.dimensions", 50, _up_to(512))
+    lam: float = _setting("embedding.lambda", 50, _between(0, 1e6))
+    tau: float = _setting("embedding.tau", 15, _between(0, 1e6))
+    gamma: float = _setting("embedding.gamma", 100, _between(0, 1e6))
+    passes: int = _setting("embedding.passes", 5, _up_to(1000))
+    provisional_ms: int = _setting("embedding.provisional", "1h", _interval_ms)
     estimator: str = _setting("positioning.estimator", "auto", _one_of("auto", "knn"))
     k: int | None = _setting("positioning.k", None, _count)
     weighted: bool = _setting("positioning.weighted", True, _flag)
-    angles: int | None = _setting("positioning.angles", None, _angles)
+    angles: int | None = _setting("positioning.angles", None, _up_to(8))
     aps: tuple[str, ...] = _setting("positioning.aps", [], _names)
     gather_ms: int = _setting("positioning.gather", "5s", duration_ms)
     tracking: bool = _setting("positioning.tracking", True, _flag)

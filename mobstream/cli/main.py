@@ -92,6 +92,17 @@ def parser() -> argparse.ArgumentParser:
     add("--device", help="only rows about this device, by its id or its pseudonym")
     add("--window", metavar="DATE", help="only this local date, or the window that holds this time")
 
+    add = command("report", "write the analyses as one self-contained page")
+    add("--out", type=Path, required=True, metavar="FILE.html")
+
+    add = command("graph", "write a window's contact graph to stdout, as GraphML")
+    add("--window", metavar="DATE", help="(the latest)")
+
+    add = command("neighbours", "list the devices nearest to one in the embedding")
+    add("device", metavar="DEVICE", help="its id or its pseudonym")
+    add("--window", metavar="DATE", help="(the latest)")
+    add("--count", type=int, default=10, metavar="N", help="(%(default)s)")
+
     add = command("forget", "erase a device from everything stored, even while the service runs")
     add("device", metavar="DEVICE", help="its id or its pseudonym")
     add("--keep-out", action="store_true", help="also reject its events from now on")

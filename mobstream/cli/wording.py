@@ -40,6 +40,8 @@ def window_line(summary: dict[str, Any], calendar: Calendar) -> str:
         facts.append(f"revision {summary['revision']}")
     if summary["failed"]:
         facts.append(f"FAILED: {summary['failed']}")
+    if summary["note"]:
+        facts.append(f"NOTE: {summary['note']}")
     return f"{window_name(summary['window'], calendar)}: {', '.join(facts)}"
 
 

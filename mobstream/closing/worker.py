@@ -24,6 +24,7 @@ def _listen(jobs: "queue.SimpleQueue[dict[str, Any]]") -> None:
 def main(data_path: Path) -> None:
     jobs: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
+    os.nice(10)  # Live positions come first when cores are short.
     logging.basicConfig(format="mobstream: %(message)s")
 
     from mobstream.closing.retention import Cutoffs, expire

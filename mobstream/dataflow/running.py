@@ -1,6 +1,7 @@
 """Running the dataflow with recovery on, until its input ends or a signal asks it to drain."""
 
 import atexit
+import gc
 import logging
 import os
 import shutil
@@ -36,6 +37,7 @@ def run_site(site: Site, announce: Callable[[StoredWindow], None]) -> None:
 def run(deployment: Deployment, announce: Announce) -> None:
     with ExitStack() as sites:
         _start(deployment, sites)
+        gc.freeze()  # A full collection would walk every imported module, stalling positions.
         cluster = {"process_id": deployment.process, "addresses": list(deployment.addresses)}
         while True:
             try:

@@ -17,8 +17,9 @@ from mobstream.broker import ANSWER_S, KEEPALIVE_S, MAX_RETRY_S, Broker
 from mobstream.config import Settings
 from mobstream.errors import UserError
 from mobstream.intake.feeds.native import Decoder
-from mobstream.intake.messages import decode_messages
+from mobstream.intake.messages import TOO_LARGE, decode_messages
 from mobstream.intake.pseudonyms import Ids
+from mobstream.intake.receiver import Message, Receiver
 from mobstream.intake.ticks import Ticks
 from mobstream.journal import Commit, Journal, now_ms
 from mobstream.notices import Notices
@@ -30,7 +31,7 @@ _SESSION_EXPIRY_S = 30 * 86400
 _RECEIVE_MAXIMUM = 65535
 _IDLE_WAIT_S = 0.25
 # A commit waits briefly for company, unless enough is waiting that the broker may be holding back.
-_LINGER_S, _ENOUGH_MESSAGES = 0.01, 10
+_LINGER_S, _ENOUGH_MESSAGES, _ENOUGH_MESSAGES_V5 = 0.015, 10, 30
 _MAX_GROUP_S, _MAX_GROUP_BYTES = 0.05, 4 << 20
 DROP_COUNTER = "$SYS/broker/publish/messages/dropped"
 
@@ -43,7 +44,7 @@ class MqttIntake:
         self._client_id = client_id
         self._topic = f"mobstream/{settings.site}"
         self._zone = ZoneInfo(settings.timezone) if settings.timezone else None
-        self._group: list[mqtt.MQTTMessage] = []
+        self._group: list[Message] = []
         self._group_bytes, self._group_since, self._timed_at = 0, 0.0, time.monotonic()
         self._answer: ReasonCode | None = None
         self._say = Notices(log)
@@ -89,10 +90,8 @@ class MqttIntake:
 
     def _session(self, v5: bool) -> None:
         """One connection, with a client of its own so that no ack outlives it."""
-        client = self._broker.client(self._client_id, v5=v5, persistent=True)
+        client = self._broker.client_of(Receiver, self._client_id, v5=v5, persistent=True)
         client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
-        client.on_message = self._on_message
-        client.message_callback_add(DROP_COUNTER, self._on_drop_counter)
         client.will_set(f"{self._topic}/status", "offline", qos=1, retain=True)
         session: dict[str, Any] = {}
         if v5:
@@ -114,17 +113,19 @@ class MqttIntake:
         if connection := client.socket():
             connection.close()
 
-    def _step(self, client: mqtt.Client) -> bool:
+    def _step(self, client: Receiver) -> bool:
         waiting = len(self._group)
-        timeout_s = 0 if waiting >= _ENOUGH_MESSAGES else _LINGER_S / 2 if waiting else _IDLE_WAIT_S
+        enough = waiting >= (
+            _ENOUGH_MESSAGES_V5 if client.protocol == mqtt.MQTTv5 else _ENOUGH_MESSAGES
+        )
+        timeout_s = 0 if enough else _LINGER_S / 2 if waiting else _IDLE_WAIT_S
         if client.loop(timeout_s) != mqtt.MQTT_ERR_SUCCESS:
             return False
+        self._collect(client)
         now = time.monotonic()
         if self._group:
             age_s = now - self._group_since
-            lull = len(self._group) == waiting and (
-                waiting >= _ENOUGH_MESSAGES or age_s > _LINGER_S
-            )
+            lull = len(self._group) == waiting and (enough or age_s > _LINGER_S)
             if lull or age_s > _MAX_GROUP_S or self._group_bytes > _MAX_GROUP_BYTES:
                 self._commit_group(client)
         if self.subscribed.is_set() and not self._group:
@@ -135,27 +136,32 @@ class MqttIntake:
                 self._journal.commit(Commit(clock=clock))
         return True
 
-    def _commit_group(self, client: mqtt.Client) -> None:
+    def _commit_group(self, client: Receiver) -> None:
+        self._collect(client)
         group, self._group, self._group_bytes = self._group, [], 0
         if not group:
             return
-        live = [bytes(message.payload) for message in group if not message.retain]
-        retained = [bytes(message.payload) for message in group if message.retain]
+        kept = [
+            (message.payload, message.retained) for message in group if message.payload is not None
+        ]
+        live, retained = (
+            [payload for payload, old in kept if old == which] for which in (False, True)
+        )
         decoder = Decoder(self._ids, self._zone, now_ms())
         commit = decode_messages(live, retained, decoder, self._settings.hold_ms)
+        commit.rejects[TOO_LARGE] += len(group) - len(kept)
         self._ticks.heard(commit.events, decoder.now_ms)
         commit.horizon = self._ticks.horizon
         # While the disk is full this waits, so nothing more is read or acknowledged.
         self._journal.commit(self._ids.named(commit))
         self._ids.trim()
         if client.is_connected():
-            for message in group:
-                client.ack(message.mid, message.qos)
+            client.acknowledge(group)
         self.messages += len(group)
         for reason in +commit.rejects:
             self._say(f"rejected: {reason}; `mobstream export rejects` has the counts")
 
-    def _sign_off(self, client: mqtt.Client) -> None:
+    def _sign_off(self, client: Receiver) -> None:
         farewell = client.publish(f"{self._topic}/status", "offline", qos=1, retain=True)
         deadline = time.monotonic() + 2
         while farewell.rc == mqtt.MQTT_ERR_SUCCESS and not farewell.is_published():
@@ -181,12 +187,13 @@ class MqttIntake:
         self._say.reset()
         log.info("listening on %s/in/# at %s", self._topic, self._broker)
 
-    def _on_drop_counter(self, _client: mqtt.Client, _: Any, message: mqtt.MQTTMessage) -> None:
-        if message.payload.isdigit() and len(message.payload) < 19:
-            self.on_drop_counter(int(message.payload))
-
-    def _on_message(self, _client: mqtt.Client, _: Any, message: mqtt.MQTTMessage) -> None:
+    def _collect(self, client: Receiver) -> None:
         if not self._group:
             self._group_since = time.monotonic()
-        self._group.append(message)
-        self._group_bytes += len(message.payload)
+        for message in client.packets.messages:
+            if message.topic != DROP_COUNTER.encode():
+                self._group.append(message)
+                self._group_bytes += len(message.payload or b"")
+            elif message.payload and message.payload.isdigit() and len(message.payload) < 19:
+                self.on_drop_counter(int(message.payload))
+        client.packets.messages.clear()

@@ -115,7 +115,7 @@ def _locate(
         known = np.flatnonzero(found.level >= 0)
         rows = np.empty(len(known), POSITION)
         rows["source"], rows["lat"], rows["lon"] = SOURCES.index("scan"), np.nan, np.nan
-        place = np.round([found.x, found.y, found.error_m], 3)[:, known]
+        place = np.round([found.x, found.y, found.error_m], 6)[:, known]
         rows["x"], rows["y"], rows["error_m"] = place
         levels = {n: radio_map.levels[n] for n in set(found.level[known].tolist())}
         ids = np.full((len(radio_map.levels), 2), -1)

@@ -28,6 +28,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             "new_share": _REAL,
             "unknown_aps": TEXT,
             "refused": _COUNT,
+            "note": TEXT,
         },
         "stays": {"device": TEXT, "ap": TEXT, "start": TIME, "end": TIME, "ended_by": TEXT},
         "edges": {"window": TIME, "a": TEXT, "b": TEXT, "seconds": _REAL},

@@ -48,5 +48,5 @@ class Worker:
             stdout=subprocess.PIPE,
             bufsize=0,
             env=os.environ | one_thread,
-            start_new_session=True,  # Ctrl-C is for the service, which then drains.
+            process_group=0,  # Ctrl-C is for the service, which then drains.
         )

@@ -120,3 +120,16 @@ def test_a_burst_slows_the_intake_and_loses_nothing(service, mosquitto, subscrib
     mosquitto.publish([lines([join("60:00", "last", "A")])])
     running.process.send_signal(signal.SIGCONT)
     assert wait_until(lambda: subscriber.rows("windows"), "the window")[0]["events"] == 20_000
+
+
+def test_an_oversized_message_is_refused_without_being_held(service, mosquitto):
+    running = service()
+    mosquitto.publish([lines([join("09:00", "a", "A")]), b"?"])
+    running.wait_for("rejected: message is neither")
+    process, peak = psutil.Process(running.process.pid), 0
+    before = process.memory_info().rss
+    mosquitto.publish([bytes(200 << 20), lines([join("60:00", "a", "A")])])
+    while "rejected: message is larger" not in running.log:
+        peak = max(peak, process.memory_info().rss)
+    running.wait_for("closed 2025-01-06")
+    assert peak - before < 150 << 20
