@@ -218,6 +218,7 @@ def scaling() -> Iterator[str]:
         )
         yield (
             f"A floor of {points:,} points: fitted in {fit_s:.1f} s; "
+            f"{len(survey.scans.radio) / points:.0f} APs a scan; "
             f"{1e6 / singly:.0f} µs a scan one by one, {1e6 / batch:.0f} µs in a batch."
         )
 

@@ -9,7 +9,7 @@ from mobstream.errors import UserError
 from mobstream.events import Array, Scans
 from mobstream.kernels import in_blocks
 from mobstream.positioning.auto import Auto, Estimate
-from mobstream.positioning.blending import Weights
+from mobstream.positioning.blending import NO_LEVEL, Weights
 from mobstream.positioning.field import Field
 from mobstream.positioning.knn import PaperKnn
 from mobstream.positioning.paper import Paper
@@ -49,8 +49,8 @@ class Located:
 class RadioMap:
     """Locates scans against a survey, by `auto` or by the paper's `knn`.
 
-    In `auto`, `k` and `weighted` apply to its Sørensen neighbours, and `angles` and `aps` to the
-    paper's kNN, which may have a share of the answer on a survey with headings or few APs.
+    In `auto`, `k` and `weighted` apply to its Sørensen neighbours, and `angles` to its share of
+    the paper's kNN. If `aps` leaves out a surveyed radio, `auto` must prepare the survey anew.
     """
 
     def __init__(
@@ -133,6 +133,8 @@ class _ByAuto:
     def __init__(
         self, survey: Survey, k: int | None, weighted: bool, angles: int | None, aps: Sequence[int]
     ) -> None:
+        self._scans = len(survey)
+        survey, self._kept = _with_only(survey, aps)
         if k is None and not weighted:
             k = choose_unweighted_k(survey)
         self.k = min(k or AUTO_WEIGHTS.k, len(survey.first_scan))
@@ -141,7 +143,7 @@ class _ByAuto:
         self._auto = Auto(survey, Weights(self.k, AUTO_WEIGHTS.power * weighted, bool(weighted)))
         self._paper = None
         if self._fitted.pull.share:
-            self._paper = Paper(survey, PaperKnn(survey, None, True, angles, aps))
+            self._paper = Paper(survey, PaperKnn(survey, None, True, angles))
 
     def place(self, scans: Scans, *offsets: Array) -> Estimate:
         return self._place(scans, self._fitted.field, None, *offsets)
@@ -151,11 +153,28 @@ class _ByAuto:
         for held, field in folds(survey):
             order.append(held)
             parts.append(self._place(take(survey.scans, held), field, survey.position[held]))
-        back = np.argsort(np.concatenate(order))
-        return Estimate(*(column[back] for column in Estimate.joined(parts)))
+        found = Estimate(*np.full((5, self._scans), np.nan))
+        found = found._replace(level=np.full(self._scans, NO_LEVEL))
+        for column, values in zip(found, Estimate.joined(parts), strict=True):
+            column[self._kept[np.concatenate(order)]] = values
+        return found
 
     def _place(self, scans: Scans, field: Field, hidden: Array | None, *offsets: Array) -> Estimate:
         found = self._auto.estimate(scans, field, self._fitted.mix, hidden, *offsets)
         if self._paper is None:
             return found
         return self._fitted.pull.apply(found, self._paper.place(scans, hidden))
+
+
+def _with_only(survey: Survey, aps: Sequence[int]) -> tuple[Survey, Array]:
+    """The survey as the radios `aps` give it, or all if none, and which of its scans remain."""
+    scans = survey.scans
+    if not len(aps) or (chosen := np.isin(scans.radio, aps)).all():
+        return survey, np.arange(len(survey))
+    if not chosen.any():
+        raise UserError("the survey has none of the APs in positioning.aps")
+    offsets = np.append(0, chosen.cumsum())[scans.offsets]
+    scans = Scans(offsets, scans.radio[chosen], scans.rssi_dbm[chosen], scans.heading_deg)
+    kept = np.flatnonzero(np.diff(offsets))
+    places = survey.x[kept], survey.y[kept], survey.level[kept]
+    return Survey(take(scans, kept), *places, survey.levels), kept

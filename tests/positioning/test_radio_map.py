@@ -174,6 +174,17 @@ def test_an_answer_is_the_same_in_any_batch(estimator):
     np.testing.assert_array_equal(together, singly[:, picks])
 
 
+@both_estimators
+def test_only_the_chosen_aps_count(estimator):
+    survey = survey_of((9, 9, {C: -50}), (0, 0, P), (20, 0, Q))
+    radio_map = RadioMap(survey, estimator, aps=[A, B])
+    found = radio_map.locate(scans_of(P | {C: -40}, {C: -40}))
+    assert (found.x[0], found.level.tolist()) == (0, [0, -1])
+    assert radio_map.locate_held_out().level.tolist() == [-1, 0, 0]
+    with pytest.raises(UserError, match="aps"):
+        RadioMap(survey, estimator, aps=[NEW])
+
+
 def test_no_scans_give_empty_columns():
     found = RadioMap(survey_of((0, 0, P))).locate(scans_of())
     assert [len(column) for column in astuple(found)] == [0] * 4
