@@ -32,9 +32,6 @@ APS = (
     "00:14:bf:b1:97:90",
 )
 
-# Exported positions are rounded to the millimetre, which can move a sum by this much.
-ROUNDING_M2 = 0
-
 
 class Setup(NamedTuple):
     """Settings of `knn`, and the k and sum of squared errors that the paper's method gives."""
@@ -135,7 +132,7 @@ def main() -> None:
     for setup in TABLE:
         k, tested, served = run(setup.settings())
         same = (k, tested) == (setup.k, setup.squared_sum)
-        differing += not same or abs(float(served) - float(tested)) > ROUNDING_M2
+        differing += not same or served != tested
         aps = f"without `…{setup.without}`" if setup.without else "all seven"
         print(
             f"| `knn` | {aps} | {'yes' if setup.weighted else 'no'} | {setup.angles} | {k}"

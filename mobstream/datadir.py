@@ -36,6 +36,7 @@ class DataDir:
         self.progress_file = self.path / "progress.db"
         self.windows = self.path / "windows"
         self.positions = self.path / "positions"
+        self.provisional = self.path / "provisional"
         self.recovery = self.path / "recovery"
 
     @classmethod

@@ -17,7 +17,8 @@ from mobstream.errors import UserError
 INTERRUPTED = 130
 _BROKEN_PIPE = 141
 _TABLES = (
-    "windows, nodes, edges, stays, embeddings, positions, building_hours, alerts, events, rejects"
+    "windows, nodes, nodes_provisional, edges, stays, embeddings, positions, building_hours,"
+    " alerts, events, rejects"
 )
 
 

@@ -22,7 +22,8 @@ from mobstream.inventory import AccessPoint, Inventory
 from mobstream.journal import Journal
 from mobstream.names import pseudonym
 from mobstream.presence.identity import Roll, in_order
-from mobstream.presence.stays import NOWHERE, no_carry
+from mobstream.presence.stays import CARRY, NOWHERE, no_carry
+from mobstream.results.store import StoredWindow
 from mobstream.windows import Window
 
 _SILENCES_A_WINDOW = 12
@@ -79,6 +80,14 @@ class Observations:
             digest.update(len(part).to_bytes(8))
             digest.update(part)
         return digest.hexdigest()
+
+
+def carry_of(window: StoredWindow | None) -> Array:
+    return (window.state("stays") if window else {}).get("carry", np.empty(0, CARRY))
+
+
+def known_of(window: StoredWindow | None) -> Array:
+    return (window.state("nodes") if window else {}).get("devices", np.empty(0, np.int64))
 
 
 def observe(

@@ -9,7 +9,7 @@ from mobstream.closing.observations import Observations
 from mobstream.events import Array, ends, gather_scans, run_starts
 from mobstream.positioning.gathering import scan_times
 from mobstream.presence import timeline
-from mobstream.presence.graph import MEETING, Presence
+from mobstream.presence.graph import MEETING, Graph, Presence, Rules, contact_graph
 from mobstream.presence.stays import find_stays
 from mobstream.presence.timeline import Track
 
@@ -22,18 +22,29 @@ class Placed:
     carry: Array
 
 
-def place(seen: Observations, conditions: Conditions) -> Placed:
-    settings, (start, end) = conditions.settings, seen.window
+def stays_of(seen: Observations, conditions: Conditions) -> tuple[Array, Array]:
+    """The window's stays, and what it carries into the next."""
     offsets = seen.devices["assoc"].searchsorted(np.arange(len(seen.roll) + 1, dtype=np.int32))
-    stays, carry = find_stays(
+    return find_stays(
         seen.events["assoc"],
         offsets,
         seen.carry,
         seen.radios,
         seen.ap_of_radio,
         seen.window,
-        settings.timeout_ms,
+        conditions.settings.timeout_ms,
     )
+
+
+def graph_of(placed: Placed, conditions: Conditions) -> Graph:
+    s = conditions.settings
+    rules = Rules(s.radius_m, s.indoor_radius_m, s.min_duration_ms, s.max_neighbours)
+    return contact_graph(placed.presence, rules)
+
+
+def place(seen: Observations, conditions: Conditions) -> Placed:
+    settings, (start, end) = conditions.settings, seen.window
+    stays, carry = stays_of(seen, conditions)
     gps = _outdoor_track(seen, settings.radius_m, settings.hold_ms)
     meetings = _meetings(seen)
     present = np.zeros(len(seen.roll), bool)

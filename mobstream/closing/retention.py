@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mobstream.closing.conditions import KINDS, Conditions
-from mobstream.events import DAY_MS, distinct
+from mobstream.events import DAY_MS, SECOND_MS, distinct
 from mobstream.files import replacing
 from mobstream.journal import FOR_EVER, Journal
 from mobstream.results.archive import Archive
@@ -41,6 +41,9 @@ def expire(archive: Archive, cutoffs: Cutoffs) -> None:
     if doomed := [file for w in old for file in w.folder.iterdir() if file.stem not in lasting]:
         _drop_departed(sorted(set(windows) - set(old)))
         for file in doomed:
+            file.unlink()
+    for file in archive.provisional.files().values():
+        if file.stat().st_mtime * SECOND_MS < cutoffs.events:
             file.unlink()
     journal.db.change("DELETE FROM names WHERE used < ?", (cutoffs.results,))
     _expire_progress(archive, cutoffs)

@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from mobstream.closing.analyses import ANALYSES, Scene
 from mobstream.closing.conditions import Conditions
-from mobstream.closing.observations import Observations, observe
-from mobstream.closing.placing import Placed, place
+from mobstream.closing.observations import Observations, carry_of, known_of, observe
+from mobstream.closing.placing import Placed, graph_of, place
 from mobstream.events import SECOND_MS
 from mobstream.inventory import AccessPoint
 from mobstream.journal import FOR_EVER, Commit, Journal, now_ms
 from mobstream.presence.counts import HOUR_MS, hourly_counts
-from mobstream.presence.graph import Graph, Rules, contact_graph
-from mobstream.presence.stays import CARRY, ENDINGS
+from mobstream.presence.graph import Graph
+from mobstream.presence.stays import ENDINGS
 from mobstream.results import parquet
 from mobstream.results.parquet import write_summary
 from mobstream.results.state import save_state
@@ -46,9 +46,7 @@ def close_window(journal: Journal, store: Store, window: Window, seq: int) -> No
         return  # A rebuild has changed the calendar since this was queued.
     if current and journal.has_expired(window.start - settings.hold_ms, window.end):
         return
-    carried = (previous.state("stays") if previous else {}).get("carry", np.empty(0, CARRY))
-    known = (previous.state("nodes") if previous else {}).get("devices", np.empty(0, np.int64))
-    seen = observe(journal, window, seq, conditions, carried, known)
+    seen = observe(journal, window, seq, conditions, carry_of(previous), known_of(previous))
     digest = _digest(seen, conditions, previous)
     if current and current.manifest["digest"] == digest and not current.manifest["failed"]:
         return
@@ -79,13 +77,7 @@ def close_window(journal: Journal, store: Store, window: Window, seq: int) -> No
         save_state(folder, "nodes", {"devices": ids})
         _write(folder, "building_hours", [_building_hours(placed, window, aps, settings.min_count)])
         _write(folder, "stays", _stays(placed, window, labels, [ap.name for ap in aps]))
-        rules = Rules(
-            settings.radius_m,
-            settings.indoor_radius_m,
-            settings.min_duration_ms,
-            settings.max_neighbours,
-        )
-        graph = contact_graph(placed.presence, rules)
+        graph = graph_of(placed, conditions)
         del placed
         graph = graph.among(present)
         _write(folder, "edges", _edges(graph, window, labels))
@@ -97,7 +89,7 @@ def close_window(journal: Journal, store: Store, window: Window, seq: int) -> No
 
 def _digest(seen: Observations, conditions: Conditions, previous: StoredWindow | None) -> str:
     settings = conditions.settings.for_journal()
-    for name in ("site", "timezone", "grace_ms"):
+    for name in ("site", "timezone", "grace_ms", "provisional_ms", "tracking"):
         del settings[name]
     lineage = [previous.manifest["digest"], previous.manifest["failed"]] if previous else None
     return seen.digest(

@@ -27,6 +27,7 @@ def main(data_path: Path) -> None:
     os.nice(10)  # Live positions come first when cores are short.
     logging.basicConfig(format="mobstream: %(message)s")
 
+    from mobstream.closing.provisional import score_provisionally
     from mobstream.closing.retention import Cutoffs, expire
     from mobstream.closing.window import close_window
     from mobstream.datadir import DataDir
@@ -44,6 +45,9 @@ def main(data_path: Path) -> None:
                 if "close" in job:
                     start, end, seq = job["close"]
                     close_window(archive.journal, archive.store, Window(start, end), seq)
+                if "score" in job:
+                    start, end, seq = job["score"]
+                    score_provisionally(archive, Window(start, end), seq)
                 if "fold_before" in job:
                     archive.positions.fold(job["fold_before"])
                 if "expire" in job:

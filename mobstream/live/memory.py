@@ -10,7 +10,7 @@ from mobstream.events import DAY_MS, Array
 from mobstream.positioning.offsets import OFFSET
 
 TRACK = np.dtype(
-    [("ts", "<i8"), ("level", "<i8")]
+    [("ts", "<i8"), ("level", "<i8"), ("streak", "<i8")]
     + [(name, "<f8") for name in ("x", "y", "vx", "vy", "var_place", "covar", "var_speed")]
 )
 """The filter of `mobstream.positioning.tracking`. All zeros is a device with no track."""

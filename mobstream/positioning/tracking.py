@@ -11,13 +11,15 @@ from typing import Any
 from mobstream.events import SECOND_MS, Array
 from mobstream.kernels import inner, kernel
 
-SPEED_M_S = 0.9
+SPEED_M_S = 1.1
 """The spread of a walker's velocity along one axis."""
-TAU_S = 12.0
+TAU_S = 4.0
 MAX_PAUSE_S = 30.0
 _SIGMAS_IN_ERROR = 1.55  # The radius that holds 70% of a round Gaussian.
-_JUMP = 11.8  # The χ² of two degrees of freedom that is passed three times in a thousand.
-_LASTING_ERROR = 0.4
+_JUMP = 20.0  # The χ² of two degrees of freedom past which a scan is from somewhere else.
+_FREEDOM = 8.0  # Errors have the heavy tails of a Student's t, so a surprising scan counts less.
+_CONVINCING = 2  # One scan may follow another by chance, which two in a row seldom do.
+_LASTING_ERROR = 0.25
 """The share of a scan's variance that its neighbours in time share, so no filter removes it."""
 
 
@@ -35,10 +37,13 @@ def smooth(
         if follows:
             _predict(track, elapsed_s)
             follows = _correct(track, x[i], y[i], noise)
-        if follows:
+        track.streak = track.streak + 1 if follows else 0
+        if track.streak >= _CONVINCING:
             x[i], y[i] = track.x, track.y
-            error_m[i] *= math.sqrt(_LASTING_ERROR + (1 - _LASTING_ERROR) * track.var_place / noise)
-        else:
+            error_m[i] *= math.sqrt(
+                _LASTING_ERROR + (1 - _LASTING_ERROR) * min(track.var_place / noise, 1)
+            )
+        elif not follows:
             track.x, track.y, track.vx, track.vy = x[i], y[i], 0.0, 0.0
             track.var_place, track.covar, track.var_speed = noise, 0.0, SPEED_M_S**2
         track.ts, track.level = ts[i], level[i]
@@ -62,9 +67,11 @@ def _predict(track: Any, elapsed_s: float) -> None:
 @inner
 def _correct(track: Any, x: float, y: float, noise: float) -> bool:
     """Take in a measurement, unless it is a jump."""
-    east, north, spread = x - track.x, y - track.y, track.var_place + noise
-    if (east * east + north * north) / spread > _JUMP:
+    east, north = x - track.x, y - track.y
+    surprise = (east * east + north * north) / (track.var_place + noise)
+    if surprise > _JUMP:
         return False
+    spread = track.var_place + noise * (_FREEDOM + surprise) / (_FREEDOM + 2)
     for_place, for_speed = track.var_place / spread, track.covar / spread
     track.x += for_place * east
     track.y += for_place * north

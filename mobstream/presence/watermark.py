@@ -19,6 +19,8 @@ class Close(NamedTuple):
     end: int
     seq: int
     publish: bool
+    provisional: bool = False
+    """Only score the span, which trails an hour in a window that is still open."""
 
 
 class Late(NamedTuple):
@@ -36,6 +38,9 @@ class Watermark:
     grace_ms: int = 0
     reach_ms: dict[str, int] = field(default_factory=dict)
     publish: bool = False
+    provisional_ms: int = 0
+    unscored_hour: int = 0
+    last_hour: int = 0
     closed_until: int = 0
     reopened_until: int = 0
     """How far windows had closed before a rewind."""
@@ -53,6 +58,7 @@ class Watermark:
             self.zone, self.window_ms = calendar.zone, calendar.length_ms
             self.grace_ms, self.publish = settings["grace_ms"], settings["publish"]
             self.reach_ms = settings["reach_ms"]
+            self.provisional_ms = settings["provisional_ms"]
         elif record.kind == "rewind":
             rewind = json.loads(record.body)
             self.reopened_until = max(self.reopened_until, self.closed_until)
@@ -63,10 +69,18 @@ class Watermark:
             yield from self._close(until, record.seq)
             reached = self.reopened_until and self._calendar.window_at(self.reopened_until).start
             self.closed_until, self.reopened_until = max(self.closed_until, reached), 0
+            yield from self._score(record.seq)
         if record.clock is not None:
             reached = self._calendar.window_at(record.clock - self.grace_ms).start
             yield from self._close(reached, record.seq)
             self.closed_until = max(self.closed_until, reached)
+            if self.provisional_ms:
+                hours = Calendar(self.zone, self.provisional_ms)
+                if (hour := hours.window_at(record.clock - self.grace_ms).start) > self.last_hour:
+                    self.unscored_hour = self.last_hour = hour
+            # With nobody listening, as in a replay, only the last hour is worth scoring.
+            if self.publish:
+                yield from self._score(record.seq)
 
     @property
     def _calendar(self) -> Calendar:
@@ -79,6 +93,15 @@ class Watermark:
         late = (rows["ts"] < self.closed_until) & (ends(rows) <= self.closed_until)
         if np.any(late):
             yield Late(count_events(record.kind, rows[late]))
+
+    def _score(self, seq: int) -> Iterator[Close]:
+        hour, self.unscored_hour = self.unscored_hour, 0
+        if (
+            hour
+            and (window := self._calendar.window_at(hour)) in self.waiting
+            and hour > window.start
+        ):
+            yield Close(hour - self.window_ms, hour, seq, self.publish, provisional=True)
 
     def _close(self, until: int, seq: int) -> Iterator[Close]:
         for start, end in sorted(window for window in self.waiting if window[1] <= until):

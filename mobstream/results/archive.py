@@ -5,6 +5,7 @@ from mobstream.datadir import DataDir
 from mobstream.journal import Journal
 from mobstream.results.positions import Positions
 from mobstream.results.progress import Progress
+from mobstream.results.provisional import Provisional
 from mobstream.results.store import Store
 
 
@@ -14,6 +15,7 @@ class Archive:
         self.journal = Journal(data.journal_file, patience)
         self.progress = Progress(data.progress_file, patience)
         self.store = Store(data.windows)
+        self.provisional = Provisional(data.provisional)
         self.positions = Positions(data.positions, self.progress, self.journal)
 
     def close(self) -> None:

@@ -48,12 +48,16 @@ def forget(archive: Archive, device: int) -> Counter[str]:
         removed["events"] = _from_journal(archive, device)
         removed["positions"] = progress.db.write(lambda db: _from_positions(db, device))
         archive.store.sweep()
-        for draft in archive.data.positions.glob(".*"):
-            draft.unlink()
-        for file in archive.data.positions.glob("*.parquet"):
-            if _names(file, "positions", labels):
-                with replacing(file) as draft:
-                    parquet.write(draft, "positions", _without(file, "positions", labels, removed))
+        for name, folder in {
+            "positions": archive.data.positions,
+            "nodes_provisional": archive.data.provisional,
+        }.items():
+            for leftover in folder.glob(".*"):
+                leftover.unlink()
+            for file in folder.glob("*.parquet"):
+                if _names(file, name, labels):
+                    with replacing(file) as draft:
+                        parquet.write(draft, name, _without(file, name, labels, removed))
         for window in archive.store.windows():
             _from_window(archive, window, device, labels, removed)
         for label in labels:

@@ -86,6 +86,8 @@ def _parts(
         yield alerts_table([a for a in archive.progress.alerts() if start <= a.ts < end], calendar)
     elif name == "positions":
         yield from archive.positions.between(start, end)
+    elif name == "nodes_provisional":
+        yield from archive.provisional.between(start, end)
     elif name == "events":
         for kind, batch in archive.journal.batches(start, end, FOR_EVER):
             kept = (batch["ts"] >= start) & (batch["ts"] < end)

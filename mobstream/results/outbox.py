@@ -12,8 +12,7 @@ from mobstream.events import Array
 from mobstream.results.archive import Archive
 from mobstream.results.export import alerts_table
 from mobstream.results.positions import positions_table
-from mobstream.results.progress import Batch
-from mobstream.results.store import StoredWindow
+from mobstream.results.progress import Batch, Job
 from mobstream.results.tables import SCHEMAS
 from mobstream.results.text import json_objects
 from mobstream.windows import Calendar
@@ -52,8 +51,7 @@ class Outbox:
                 return False
             progress.mark_alert_sent(alert)
         if job := progress.next_to_send():
-            window = self._archive.store.at(job.start)
-            if window and not send(self._window(window)):
+            if not send(self._provisional(job) if job.provisional else self._window(job)):
                 return False
             progress.mark_sent(job)
         return bool(batches or alerts or job)
@@ -80,14 +78,26 @@ class Outbox:
         newer.update(unsent)
         return np.array(list(unsent.values()), rows.dtype)
 
-    def _window(self, window: StoredWindow) -> Iterator[Message]:
+    def _provisional(self, job: Job) -> Iterator[Message]:
+        parts = self._archive.provisional.between(job.end, job.end + 1)
+        return self._of_devices("nodes_provisional", f"{job.end}/{job.seq}", parts)
+
+    def _of_devices(
+        self, name: str, key: str, parts: Iterable[pa.Table], **extra: int
+    ) -> Iterator[Message]:
+        tables = list(_split(parts)) if "device" in self._audiences else []
+        for part, table in enumerate(tables, 1):
+            yield self._message(
+                "device", name, f"{key}/{part}", table, **extra, part=part, parts=len(tables)
+            )
+
+    def _window(self, job: Job) -> Iterator[Message]:
+        if not (window := self._archive.store.at(job.start)):
+            return
         manifest = window.manifest
         key, revision = f"{window.folder.name}/{manifest['digest'][:8]}", manifest["revision"]
-        for name in DEVICE_TABLES if "device" in self._audiences else ():
-            parts = list(_split(window.parts(name)))
-            for part, table in enumerate(parts, 1):
-                extra = {"revision": revision, "part": part, "parts": len(parts)}
-                yield self._message("device", name, f"{key}/{part}", table, **extra)
+        for name in DEVICE_TABLES:
+            yield from self._of_devices(name, key, window.parts(name), revision=revision)
         row = _without_small_counts(manifest, self._settings.min_count)
         table = pa.Table.from_pylist([row], SCHEMAS["windows"])
         yield self._message("site", "windows", key, table, revision=revision)

@@ -4,7 +4,7 @@ Windows and positions are keyed by journal position, so the dataflow may hand on
 """
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,7 +41,7 @@ UNSENT_POSITIONS_EXPIRE_MS = 60 * MINUTE_MS
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS closes (
     id INTEGER PRIMARY KEY AUTOINCREMENT, start INTEGER, end INTEGER, seq INTEGER,
-    unsent INTEGER, closed INTEGER DEFAULT 0, UNIQUE (seq, start));
+    unsent INTEGER, provisional INTEGER, closed INTEGER DEFAULT 0, UNIQUE (seq, start));
 CREATE INDEX IF NOT EXISTS to_close ON closes (id) WHERE NOT closed;
 CREATE INDEX IF NOT EXISTS to_send ON closes (id) WHERE unsent;
 CREATE TABLE IF NOT EXISTS positions (
@@ -66,6 +66,7 @@ class Job(NamedTuple):
     start: int
     end: int
     seq: int
+    provisional: bool
 
 
 class Doubtful(NamedTuple):
@@ -117,9 +118,17 @@ class Progress:
     def close(self) -> None:
         self.db.close()
 
-    def queue_closes(self, closes: Iterable[tuple[int, int, int, bool]]) -> None:
-        sql = "INSERT OR IGNORE INTO closes (start, end, seq, unsent) VALUES (?,?,?,?)"
-        self.db.write(lambda db: db.executemany(sql, closes))
+    def queue_closes(self, closes: Sequence[tuple[int, int, int, bool, bool]]) -> None:
+        """Provisional scores that are still waiting give way to anything newer."""
+
+        def queue(db: sqlite3.Connection) -> None:
+            for close in closes:
+                sql = "INSERT OR IGNORE INTO closes VALUES (NULL,?,?,?,?,?,0)"
+                if (added := db.execute(sql, close)).rowcount:
+                    sql = "UPDATE closes SET closed = 1, unsent = 0 WHERE NOT closed"
+                    db.execute(f"{sql} AND provisional AND id < ?", (added.lastrowid,))
+
+        self.db.write(queue)
 
     def next_to_close(self) -> Job | None:
         return next(iter(self._jobs("NOT closed", limit=1)), None)
@@ -128,7 +137,7 @@ class Progress:
         return next(iter(self._jobs("unsent AND closed", limit=1)), None)
 
     def closed_after(self, job_id: int) -> list[Job]:
-        return self._jobs(f"id > {job_id:d} AND closed", limit=100)
+        return self._jobs(f"id > {job_id:d} AND closed AND NOT provisional", limit=100)
 
     def mark_closed(self, job: Job) -> None:
         self.db.change("UPDATE closes SET closed = 1 WHERE id = ?", (job.id,))
@@ -137,7 +146,7 @@ class Progress:
         self.db.change("UPDATE closes SET unsent = 0 WHERE id = ?", (job.id,))
 
     def _jobs(self, condition: str, limit: int) -> list[Job]:
-        sql = f"SELECT id, start, end, seq FROM closes WHERE {condition} ORDER BY id LIMIT ?"
+        sql = f"SELECT id, start, end, seq, provisional FROM closes WHERE {condition} ORDER BY id LIMIT ?"
         return [Job(*row) for row in self.db.query(sql, (limit,))]
 
     def add_positions(self, batches: list[Located]) -> None:

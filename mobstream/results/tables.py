@@ -38,6 +38,13 @@ SCHEMAS: dict[str, pa.Schema] = {
             **dict.fromkeys(("mobility", "importance", "importance_pct", "contact_change"), _SCORE),
             "degree": _COUNT,
         },
+        "nodes_provisional": {
+            "window": TIME,
+            "ts": TIME,
+            "device": TEXT,
+            **dict.fromkeys(("mobility", "importance", "importance_pct", "contact_change"), _SCORE),
+            "degree": _COUNT,
+        },
         "embeddings": {"window": TIME, "device": TEXT, "vector": pa.list_(_SCORE)},
         "positions": {
             "ts": TIME,

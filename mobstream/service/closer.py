@@ -35,7 +35,16 @@ class Closer:
         while not self._control.aborted:
             self.wake.clear()
             last_round, safe_seq = self.all_queued, self.safe_seq
-            if job := self._progress.next_to_close():
+            job = self._progress.next_to_close()
+            if job and job.provisional:
+                # They are tried once, since a close must not wait behind them.
+                failure = self._worker.run({"score": [job.start, job.end, job.seq]})
+                if not self._control.aborted:
+                    if failure:
+                        self._control.say(f"no provisional scores: {failure}")
+                    self._progress.mark_closed(job)
+                    on_closed()
+            elif job:
                 work = {"close": [job.start, job.end, job.seq], "fold_before": job.end}
                 if self._until_done(work, f"close {self._calendar.iso(job.start)}"):
                     self._progress.mark_closed(job)

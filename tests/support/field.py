@@ -7,6 +7,7 @@ from datetime import datetime
 
 from mobstream.cli.survey import install
 from mobstream.closing.conditions import settings_record
+from mobstream.closing.provisional import score_provisionally
 from mobstream.closing.window import close_window
 from mobstream.config import given_settings
 from mobstream.datadir import DataDir
@@ -140,7 +141,9 @@ class Field:
                 if found := self.locator.apply(record):
                     store([found], self.progress, self.journal, self.data.positions)
                 for item in self.watermark.apply(record):
-                    if isinstance(item, Close):
+                    if isinstance(item, Close) and item.provisional:
+                        score_provisionally(self.archive, Window(*item[:2]), item.seq)
+                    elif isinstance(item, Close):
                         close_window(self.journal, self.store, Window(*item[:2]), item.seq)
                     else:
                         self.late += item.events

@@ -11,8 +11,11 @@ from tests.support.field import at, scan, seconds
 PLACE = np.dtype([("building", "i4"), ("floor", "i4"), ("x", "f8"), ("y", "f8")])
 
 
-def walks(folder, seed, interval_s=2, walkers=20, scans=150):
-    """The survey's rows, the scans, and the true (x, y, floor) of each by (device, ts)."""
+def walks(folder, seed, interval_s=2, walkers=20, scans=150, fading_db=0):
+    """The survey's rows, the scans, and the true (x, y, floor) of each by (device, ts).
+
+    `fading_db` is noise on top of the simulator's, which is that of a device held still.
+    """
     simulation, random = Simulation(Scenario(200, 1, seed)), np.random.default_rng(seed)
     write_survey(simulation, folder / "survey.jsonl")
     survey = list(map(json.loads, (folder / "survey.jsonl").read_text().splitlines()))
@@ -37,7 +40,15 @@ def walks(folder, seed, interval_s=2, walkers=20, scans=150):
         for step, heard in enumerate(simulation.radio.scan(places, random).tolist()):
             ts, readings = at("09:00") + step * interval_s, zip(names, heard, strict=False)
             events.append(
-                scan(ts, f"w{walker}", {ap: dbm for ap, dbm in readings if dbm != UNHEARD})
+                scan(
+                    ts,
+                    f"w{walker}",
+                    {
+                        ap: round(dbm + random.normal(0, fading_db))
+                        for ap, dbm in readings
+                        if dbm != UNHEARD
+                    },
+                )
             )
             truth[f"w{walker}", ts] = (*places[step].tolist()[2:], str(places["floor"][step]))
     return survey, sorted(events, key=lambda event: event["ts"]), truth

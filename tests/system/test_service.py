@@ -23,7 +23,9 @@ def test_results_are_published_with_the_windows_message_last(
     crowd = [stay("09:00", f"d{number}", f"ap{number // 5}", 600) for number in range(2500)]
     mosquitto.publish([lines(crowd) + b"oops\n", lines(TUESDAY)])
     [window] = wait_until(lambda: subscriber.rows("windows"), "the window")
-    out = [message for message in subscriber.received if "/out/" in message.topic]
+    out = [
+        message for message in subscriber.received if message.topic.endswith(("nodes", "windows"))
+    ]
     topics = [message.topic.removeprefix("mobstream/campus/out/") for message in out]
     assert topics == ["device/nodes"] * 5 + ["site/windows"]
     assert {(message.qos, json.loads(message.payload)["schema"]) for message in out} == {(1, 1)}
@@ -139,3 +141,13 @@ def test_reports_from_several_aps_are_published_as_one_position(
     assert [(row["ts"][11:19], row["x"]) for row in subscriber.rows("positions")] == [
         ("09:00:00", 30)
     ]
+
+
+def test_provisional_scores_are_published_each_hour(service, mosquitto, subscriber):
+    service(NAMED)
+    for count, hour in enumerate(("10", "11"), 1):
+        mosquitto.publish([lines([*MONDAY, *TUESDAY, join(at(f"{hour}:20", 1), "a", "B")])])
+        wait_until(lambda: len(subscriber.bodies("nodes_provisional")) == count, "the scores")  # noqa: B023
+    rows = subscriber.rows("nodes_provisional")
+    assert [row["ts"][11:16] for row in rows] == ["10:00"] * 3 + ["11:00"] * 3
+    assert {row["degree"] for row in rows} == {2}

@@ -51,7 +51,7 @@ def test_the_mannheim_table(setup, survey, shared_data, online_events, tmp_path,
     # A replay takes seconds. The benchmark replays every setup.
     if setup.k_given:
         served = mannheim.replayed(tmp_path / "data", online_events, setup.settings())
-        assert float(served) == pytest.approx(float(setup.squared_sum), abs=mannheim.ROUNDING_M2)
+        assert served == setup.squared_sum
 
 
 def test_a_test_file_is_scored(tmp_path):
