@@ -1,7 +1,7 @@
 """What is computed from each window's graph. To add an analysis, add it to `ANALYSES`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 import pyarrow as pa
@@ -40,10 +40,14 @@ class Outcome:
 
 def embed(scene: Scene, state: State) -> Outcome:
     """Vectors aligned to the previous window's, and the scores of each node."""
-    before = embedding.Embedding(**state) if state else embedding.Embedding.empty()
+    method, name = None, "vectors"
+    if scene.settings.method == "dynamic-node2vec":
+        chosen = {f.name: getattr(scene.settings, f.name) for f in fields(embedding.Node2Vec)}
+        method, name = embedding.Node2Vec(**chosen), "factors"
+    before = embedding.Embedding.restored(state, name)
     adjacency = scene.graph.adjacency
     change = embedding.contact_change(adjacency, *_previous_edges(scene))
-    update = embedding.update(scene.ids, adjacency, before, scene.window.start)
+    update = embedding.update(scene.ids, adjacency, before, scene.window.start, method)
     placed = np.flatnonzero(~np.isnan(update.vectors[:, 0]))
     connected = scene.graph.degree > 0
     tables = {
@@ -65,7 +69,8 @@ def embed(scene: Scene, state: State) -> Outcome:
         ),
     }
     new_share = round(float(update.new[connected].mean()), 4) if connected.any() else None
-    return Outcome(tables, vars(update.embedding), {"new_share": new_share})
+    note = {"note": update.note} if update.note else {}
+    return Outcome(tables, update.embedding.stored(name), {"new_share": new_share, **note})
 
 
 def _previous_edges(scene: Scene) -> list[Array]:

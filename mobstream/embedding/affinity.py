@@ -23,9 +23,11 @@ This departs from the alternating least squares of dynamic node2vec in three way
 import numpy as np
 from scipy.sparse import csr_array
 
+from mobstream.embedding.products import product
+from mobstream.embedding.seeds import seed_vectors
 from mobstream.embedding.state import DIMENSIONS
 from mobstream.events import Array
-from mobstream.kernels import in_blocks, kernel
+from mobstream.kernels import kernel
 
 # So many edges a node keep the full weight. A night at one AP must not drown the rest of the day.
 FULL_EDGES_PER_NODE = 4
@@ -40,8 +42,6 @@ PRODUCTS = 7
 # eigenvalue found. This share of it is taken off all of them.
 FLOOR_SHARE = 0.8
 
-_ENTRIES_PER_BLOCK = 250_000
-
 
 def embed(devices: Array, adjacency: csr_array) -> tuple[Array, Array]:
     """The unit direction and the length of each node's vector. Both are 0 for an isolated node."""
@@ -53,11 +53,11 @@ def embed(devices: Array, adjacency: csr_array) -> tuple[Array, Array]:
     mean = strength[active].mean()
     scale = ((strength + DAMPING * mean) ** -0.5).astype(np.float32)
 
-    block = seed_vectors(devices) * active[:, None]
+    block = seed_vectors(devices, DIMENSIONS) * active[:, None]
     for _ in range(PRODUCTS):
-        block = shifted_product(adjacency, cap, scale, block)
+        block = product(adjacency, block, SHIFT, cap, scale)
     basis = _orthonormal(block)
-    image = shifted_product(adjacency, cap, scale, basis)
+    image = product(adjacency, basis, SHIFT, cap, scale)
 
     # Rayleigh-Ritz: the eigenpairs of Y + SHIFT·I within the span of the basis.
     shifted, rotation = np.linalg.eigh(basis.T @ image)
@@ -75,32 +75,6 @@ def weight_cap(adjacency: csr_array) -> float:
     rank = max(len(weights) - max(entries, int(FULL_EDGE_SHARE * len(weights))), 0)
     weights.partition(rank)
     return float(weights[rank])
-
-
-def seed_vectors(devices: Array) -> Array:
-    """For each device a vector, uniform in [−1, 1), that depends on its id alone.
-
-    The bits are SplitMix64's, which unlike a NumPy generator's can be had for all ids at once.
-    """
-    steps = np.arange(1, DIMENSIONS + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    bits = devices.astype(np.uint64)[:, None] + steps
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits ^= bits >> np.uint64(shift)
-        bits *= np.uint64(factor)
-    return (bits.view(np.int64) >> 40).astype(np.float32) / np.float32(2**23)
-
-
-def shifted_product(adjacency: csr_array, cap: float, scale: Array, block: Array) -> Array:
-    """(Y + SHIFT·I) @ block, for Yᵢⱼ = scaleᵢ · min(Aᵢⱼ, cap) · scaleⱼ, which is never stored."""
-    n = len(block)
-    matrix = adjacency.indptr, adjacency.indices, adjacency.data, np.float32(cap), scale
-    result = np.float32(SHIFT) * block
-    in_blocks(
-        lambda first, stop: _add_product(*matrix, block, result, first, stop),
-        n,
-        max(1, n * _ENTRIES_PER_BLOCK // max(adjacency.nnz, 1)),
-    )
-    return result
 
 
 def unit_rows(vectors: Array) -> Array:
@@ -128,29 +102,3 @@ def _clipped_row_sums(indptr: Array, weights: Array, cap: float) -> Array:
             total += min(weights[entry], cap)
         sums[i] = total
     return sums
-
-
-@kernel
-def _add_product(
-    indptr: Array,
-    indices: Array,
-    weights: Array,
-    cap: np.float32,
-    scale: Array,
-    block: Array,
-    result: Array,
-    first: int,
-    stop: int,
-) -> None:
-    """resultᵢ += scaleᵢ · Σⱼ min(Aᵢⱼ, cap) · scaleⱼ · blockⱼ, for the rows first ≤ i < stop."""
-    total = np.empty(DIMENSIONS, np.float32)
-    for i in range(first, stop):
-        for d in range(DIMENSIONS):
-            total[d] = 0
-        for entry in range(indptr[i], indptr[i + 1]):
-            j = indices[entry]
-            weight = min(np.float32(weights[entry]), cap) * scale[j]
-            for d in range(DIMENSIONS):
-                total[d] += weight * block[j, d]
-        for d in range(DIMENSIONS):
-            result[i, d] += scale[i] * total[d]

@@ -7,9 +7,11 @@ import numpy as np
 from scipy.sparse import csr_array
 from threadpoolctl import ThreadpoolController
 
-from mobstream.embedding.affinity import embed, unit_rows
+from mobstream.embedding import affinity, node2vec
+from mobstream.embedding.affinity import unit_rows
 from mobstream.embedding.alignment import align
-from mobstream.embedding.state import Embedding
+from mobstream.embedding.node2vec import Node2Vec
+from mobstream.embedding.state import DIMENSIONS, Embedding
 from mobstream.events import Array
 
 # A vector shorter than this share of the median rests on too little contact to have a mobility.
@@ -26,14 +28,22 @@ class Update:
     importance: Array  # the vector's norm
     importance_pct: Array  # 0 to 100, among the devices that have an importance
     new: Array  # true where the device had no vector before
+    note: str | None = None  # why most scores are missing, and what to do about it
 
 
-def update(devices: Array, adjacency: csr_array, previous: Embedding, now_ms: int) -> Update:
+def update(
+    devices: Array,
+    adjacency: csr_array,
+    previous: Embedding,
+    now_ms: int,
+    method: Node2Vec | None = None,
+) -> Update:
     """Embed one window's contact graph, align it to `previous`, and score its devices.
 
     `devices` are distinct ids in any order, one for each row of `adjacency`, which is symmetric
     and holds the time in contact. No argument is changed, and the result does not depend on the
-    number of cores. A device with no contact has no scores.
+    number of cores. A device with no contact has no scores. The method is `affinity` unless the
+    parameters of dynamic node2vec are given. A state of another width counts as empty.
 
     >>> path = csr_array(np.array([[0, 60_000, 0], [60_000, 0, 60_000], [0, 60_000, 0]], np.int32))
     >>> monday = update(np.array([7, 8, 9]), path, Embedding.empty(), now_ms=0)
@@ -45,25 +55,51 @@ def update(devices: Array, adjacency: csr_array, previous: Embedding, now_ms: in
     n = len(devices)
     if adjacency.shape != (n, n):
         raise ValueError(f"{n} devices need a {n} x {n} adjacency matrix, not {adjacency.shape}")
-    vectors = previous.vectors_of(devices)
-    new = np.isnan(vectors[:, 0])
+    dimensions = method.dimensions if method else DIMENSIONS
+    width = 2 * dimensions if method else dimensions
+    if previous.vectors.shape[1] != width:
+        previous = Embedding.empty(width)
+    rows = previous.vectors_of(devices)
+    vectors, new = rows[:, :dimensions], np.isnan(rows[:, 0])
+    before = unit_rows(vectors)
 
     # BLAS rounds differently on different numbers of threads.
     with _thread_pools().limit(limits=1, user_api="blas"):
-        directions, length = embed(devices, adjacency)
-        active = length > 0
-        before = unit_rows(vectors[active])
-        after = align(directions[active], before)
-    vectors[active] = after * length[active, None].astype(np.float32)
+        if method:
+            length, note = _advance_node2vec(devices, adjacency, rows, now_ms, method)
+        else:
+            length, note = _advance_affinity(devices, adjacency, rows, before), None
+    active = length > 0
 
     mobility, importance, importance_pct = np.full((3, n), np.nan)
     if active.any():
-        mobility[active] = _cosine_distance(before, after)
+        mobility[active] = _cosine_distance(before[active], unit_rows(vectors[active]))
         mobility[length < FAINT * np.median(length[active])] = np.nan
         importance[active] = length[active]
         importance_pct[active] = percentile_ranks(length[active])
-    embedding = previous.advanced(devices[active], vectors[active], now_ms)
-    return Update(embedding, vectors, mobility, importance, importance_pct, new)
+    embedding = previous.advanced(devices[active], rows[active], now_ms)
+    vectors = np.ascontiguousarray(vectors)
+    return Update(embedding, vectors, mobility, importance, importance_pct, new, note)
+
+
+def _advance_affinity(devices: Array, adjacency: csr_array, rows: Array, before: Array) -> Array:
+    """Overwrite the rows of the devices in contact. Gives their lengths, and 0 for the rest."""
+    directions, length = affinity.embed(devices, adjacency)
+    active = length > 0
+    after = align(directions[active], before[active])
+    rows[active] = after * length[active, None].astype(np.float32)
+    return length
+
+
+def _advance_node2vec(
+    devices: Array, adjacency: csr_array, rows: Array, now_ms: int, method: Node2Vec
+) -> tuple[Array, str | None]:
+    """Overwrite the rows that λ leaves above zero. Gives their lengths in U, and 0 for the rest."""
+    matrix = node2vec.cooccurrence(devices, adjacency, now_ms, method)
+    factors, strength = node2vec.embed(devices, matrix, rows, method)
+    length = np.linalg.norm(factors[:, : method.dimensions].astype(np.float64), axis=1)
+    rows[length > 0] = factors[length > 0]
+    return length, node2vec.shrinkage_note(strength[strength > 0], method.lam)
 
 
 def percentile_ranks(values: Array) -> Array:

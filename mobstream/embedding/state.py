@@ -1,5 +1,6 @@
 """What one window hands to the next: each device's latest vector."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +15,7 @@ KEEP_MS = 120 * DAY_MS
 class Embedding:
     """The vector of each device from the last window in which it had a contact.
 
-    The fields are a stored format: `np.savez(path, **vars(embedding))` writes it and
-    `Embedding(**np.load(path))` reads it.
+    Under dynamic node2vec a row holds both factors, U and then W.
     """
 
     devices: Array  # int64 ids, ascending
@@ -23,11 +23,20 @@ class Embedding:
     active_ms: Array  # int64: the time of the window that made the row
 
     @classmethod
-    def empty(cls) -> "Embedding":
+    def empty(cls, width: int = DIMENSIONS) -> "Embedding":
         """The state before the first window."""
-        return cls(
-            np.empty(0, np.int64), np.empty((0, DIMENSIONS), np.float32), np.empty(0, np.int64)
-        )
+        return cls(np.empty(0, np.int64), np.empty((0, width), np.float32), np.empty(0, np.int64))
+
+    @classmethod
+    def restored(cls, arrays: Mapping[str, Array], name: str) -> "Embedding":
+        """What `stored(name)` gave, or the empty state if `arrays` are anything else."""
+        if name not in arrays:
+            return cls.empty()
+        return cls(arrays["devices"], arrays[name], arrays["active_ms"])
+
+    def stored(self, name: str) -> dict[str, Array]:
+        """Arrays for `np.savez`. Each method has its own `name` for the vectors."""
+        return {"devices": self.devices, name: self.vectors, "active_ms": self.active_ms}
 
     def vectors_of(self, devices: Array) -> Array:
         """A copy of these devices' vectors, with a row of NaN for each that has none."""

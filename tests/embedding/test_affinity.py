@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mobstream.embedding import DIMENSIONS, affinity
+from mobstream.embedding import DIMENSIONS, affinity, products, seeds
 from tests.embedding.planted import graph, heavy_tails
 
 
@@ -16,8 +16,8 @@ def test_the_product_kernel_matches_dense_algebra(n, edges, seed):
     block = rng.standard_normal((n, DIMENSIONS), np.float32)
     matrix = np.minimum(adjacency.toarray(), 60) * np.outer(scale, scale)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(affinity, "_ENTRIES_PER_BLOCK", 50)
-        product = affinity.shifted_product(adjacency, 60.0, scale, block)
+        patch.setattr(products, "_ENTRIES_PER_BLOCK", 50)
+        product = products.product(adjacency, block, affinity.SHIFT, 60.0, scale)
     np.testing.assert_allclose(product, matrix @ block + affinity.SHIFT * block, atol=1e-5)
 
 
@@ -43,11 +43,11 @@ def test_all_edges_or_four_a_node_or_a_quarter_count_in_full(n, full_edges):
 
 
 def test_a_seed_vector_depends_on_the_id_alone():
-    together = affinity.seed_vectors(np.array([2**63 - 1, 0, 17]))
-    assert np.array_equal(together[2], affinity.seed_vectors(np.array([17]))[0])
+    together = seeds.seed_vectors(np.array([2**63 - 1, 0, 17]), DIMENSIONS)
+    assert np.array_equal(together[2], seeds.seed_vectors(np.array([17]), DIMENSIONS)[0])
 
 
 def test_seed_vectors_of_consecutive_ids_look_independent():
-    seeds = affinity.seed_vectors(np.arange(20_000))
-    neighbours = np.hstack([seeds[:-1], seeds[1:]])
-    np.testing.assert_allclose(3 * neighbours.T @ neighbours / len(seeds), np.eye(100), atol=0.04)
+    vectors = seeds.seed_vectors(np.arange(20_000), DIMENSIONS)
+    neighbours = np.hstack([vectors[:-1], vectors[1:]])
+    np.testing.assert_allclose(3 * neighbours.T @ neighbours / len(vectors), np.eye(100), atol=0.04)
