@@ -114,7 +114,7 @@ class Locator:
 
     def __sklearn_tags__(self) -> Any:
         """Only scikit-learn calls this, so it is already imported."""
-        from sklearn import utils  # type: ignore[import-untyped]
+        from sklearn import utils
 
         return utils.Tags(
             estimator_type="regressor",

@@ -1,0 +1,75 @@
+"""What a feed is: a decoder from some system's bytes to records in mobstream's own format.
+
+A feed does no input or output. Its records are then checked and pseudonymised like any others,
+so it may pass on values as it finds them. It must leave out user names, addresses and host names.
+"""
+
+import hmac
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import tzinfo
+from io import BufferedReader
+from pathlib import Path
+from typing import Any, ClassVar
+
+from mobstream.intake.feeds.records import Record
+
+
+class NotEvents(Exception):
+    """The whole input is of another kind. The message completes "the file is ..."."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where some bytes came from."""
+
+    arrived_ms: int
+    """Now; or for a replayed file, when it was last changed. No event in it is much later."""
+    live: bool = True
+    """Whether `arrived_ms` can stand in for an event's own time."""
+    topic: str = ""
+    file: Path | None = None
+
+
+class Feed(ABC):
+    """One instance reads everything that comes to one configured feed, in order of arrival."""
+
+    options: ClassVar[Mapping[str, Any]] = {}
+    """The keys that it takes under `[feeds.NAME]`, with their defaults."""
+    topic: ClassVar[str | None] = None
+    """The MQTT filter on which its system publishes, unless configured otherwise."""
+    timeout_s: ClassVar[float | None] = None
+    """How long a stay outlasts its last event, if its system sends keep-alives.
+
+    A record's own `timeout_s` comes first.
+    """
+    record_end = b"\n"
+    """Where a file that is still being written may be cut."""
+
+    def __init__(self, settings: Mapping[str, Any], zone: tzinfo | None) -> None:
+        """`settings` has every key of `options`. Raise `ValueError` to refuse one."""
+        self.settings, self.zone = settings, zone
+
+    @abstractmethod
+    def read(
+        self, stream: BufferedReader, origin: Origin, rejects: Counter[str]
+    ) -> Iterator[list[Record]]:
+        """Batches of records from a message, a request's body or a file, already inflated.
+
+        What is broken is counted in `rejects`, under a reason that never quotes the data.
+        """
+
+    def preamble(self, head: bytes) -> bytes:
+        """The start of a file, such as a CSV header, that any later piece of it needs."""
+        return b""
+
+    def authentic(self, headers: Mapping[str, str], body: bytes, secret: str) -> bool:
+        """Whether a webhook request proves the secret. Header names are in lower case."""
+        given = headers.get("authorization", "").encode(errors="replace")
+        return hmac.compare_digest(given, f"Bearer {secret}".encode())
+
+    def greeting(self) -> str | None:
+        """The answer to a GET, for a system that checks a webhook's address first."""
+        return None

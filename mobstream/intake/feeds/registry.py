@@ -1,0 +1,38 @@
+"""Every decoder, by name. A package adds its own under the entry point group `mobstream.feeds`."""
+
+from importlib.metadata import EntryPoint, entry_points
+
+from mobstream.errors import UserError
+from mobstream.intake.feeds.feed import Feed
+
+GROUP = "mobstream.feeds"
+BUILT_IN = {
+    "events": "native:Native",
+    "mapped": "mapped:Mapped",
+    "radius": "radius:Radius",
+    "syslog": "syslog:Syslog",
+    "hostapd": "syslog:Hostapd",
+    "aruba": "syslog:Aruba",
+    "cisco": "syslog:Cisco",
+    "unifi": "syslog:Unifi",
+    "mist": "mist:Mist",
+    "meraki": "meraki:MerakiScanning",
+    "meraki-mqtt": "meraki:MerakiMqtt",
+    "owntracks": "owntracks:OwnTracks",
+    "traccar": "traccar:Traccar",
+    "espresense": "espresense:Espresense",
+}
+
+
+def decoder_named(name: str) -> type[Feed]:
+    if name in BUILT_IN:
+        point = EntryPoint(name, f"{__package__}.{BUILT_IN[name]}", GROUP)
+    elif name in (plugins := entry_points(group=GROUP)).names:
+        point = plugins[name]
+    else:
+        known = ", ".join([*BUILT_IN, *sorted(plugins.names)])
+        raise UserError(f"there is no decoder {name!r}; the decoders are {known}")
+    decoder = point.load()
+    if not (isinstance(decoder, type) and issubclass(decoder, Feed)):
+        raise UserError(f"the decoder {name!r} ({point.value}) is not a subclass of Feed")
+    return decoder
