@@ -1,224 +1,240 @@
-"""Quality and speed of the default embedding.
+"""Correctness, quality and speed of both embedding methods, beside their peers.
 
-    python -m benchmarks.embedding [planted] [traces] [speed]
+    python -m benchmarks.embedding [exact] [steady] [movers] [traces] [held-out] [speed]
 
-With no argument it runs all three parts. `traces` reads the folder named by MOBSTREAM_DATA.
+With no argument it runs every part. Real traces are read from the folder named by MOBSTREAM_DATA.
 """
 
-import os
 import sys
 import time
 import tracemalloc
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array, triu
-from scipy.stats import spearmanr
-from sklearn.metrics import roc_auc_score
+from scipy.sparse import csr_array, diags_array
+from threadpoolctl import threadpool_limits
 
-from mobstream.embedding import Embedding, Update, contact_change, update
-from mobstream.events import DAY_MS, SECOND_MS, Array
-from mobstream.kernels import THREADS
-from tests.embedding.planted import GENERATORS, days_with_movers, random_ids, shared_places
+from benchmarks import embedding_peers as peers
+from benchmarks.embedding_scoring import auc, score_series
+from benchmarks.embedding_series import TRACES, as_graph, campus_graph, read_traces
+from mobstream import kernels
+from mobstream.embedding import walks
+from mobstream.embedding.affinity import unit_rows
+from mobstream.embedding.factors import Penalties, solve_for
+from mobstream.embedding.ppmi import ppmi
+from mobstream.embedding.seeds import streams
+from mobstream.events import DAY_MS, Array
+from mobstream.simulate import Scenario, Simulation
+from tests.embedding import exact
+from tests.embedding.planted import (
+    GENERATORS,
+    days_with_movers,
+    equal_weights,
+    random_ids,
+    shared_places,
+)
 
-TRACES = Path(os.environ.get("MOBSTREAM_DATA", "../shared/data")) / "traces"
-DAY_S = 86_400
-MIN_ACTIVE = 10
-SWAPS_PER_TRACE = 120
+HOUR_S = 3600
+OURS = {"affinity": peers.AFFINITY, "dynamic": peers.DYNAMIC}
+Series = tuple[str, list[csr_array]]
 
 
-def change_between(yesterday: csr_array, today: csr_array) -> Array:
-    edges = triu(yesterday, format="coo")
-    return contact_change(today, edges.row, edges.col, edges.data)
+def show(rows: list[dict[str, object]], number: str = "{:.3f}") -> None:
+    print(pd.DataFrame(rows).to_string(index=False, float_format=number.format), flush=True)
 
 
-def report_planted() -> None:
-    """A tenth of the nodes change group, and every edge is drawn anew. Then the day repeats."""
+def steps(method: peers.Method, devices: Array, graphs: list[csr_array]) -> Iterator[peers.Step]:
+    last = None
+    for number, graph in enumerate(graphs):
+        yield (last := method(devices, graph, last, number * DAY_MS))
+
+
+def report_exact() -> None:
+    """Each step of dynamic node2vec against its definition, with the paper's parameters."""
+    rng, paper = np.random.default_rng(0), peers.PAPER
+    graph = equal_weights(np.arange(12) % 2, rng)
+    paths = walks.sample(graph, streams(np.arange(12), 0), (100_000, 8), paper.p, paper.q)
+    counts = exact.step_counts(paths, 12)
+    shares = counts / counts.sum(axis=2, keepdims=True).clip(min=1)
+    gap = abs(shares - exact.step_chances(graph.toarray() > 0, paper.p, paper.q)).max()
+    print(f"Largest gap between a step's frequency and its chance: {gap:.4f} ({len(paths)} walks)")
+
+    n = 600
+    graph, shape = equal_weights(np.arange(n) % 12, rng), (paper.walks, paper.walk_length)
+    paths = walks.sample(graph, streams(np.arange(n), 0), shape, paper.p, paper.q)
+    matrix, counted = ppmi(paths, n, paper.context), exact.counted_ppmi(paths, n, paper.context)
+    print(f"Largest gap between PPMI and a direct count: {abs(matrix - counted).max():.1e}")
+
+    penalties = Penalties(paper.lam, paper.tau, paper.gamma)
+    u, w = last_u, last_w = rng.standard_normal((2, n, paper.dimensions), np.float32)
+    costs = [exact.objective(counted, u, w, last_u, last_w, penalties)]
+    for _ in range(paper.passes):
+        w = solve_for(matrix, u, last_w, penalties)
+        u = solve_for(matrix, w, last_u, penalties)
+        costs.append(exact.objective(counted, u, w, last_u, last_w, penalties))
+    print("The objective, pass by pass:", ", ".join(f"{cost:,.0f}" for cost in costs))
+
+
+def report_steady() -> None:
+    """One graph for 87 windows. Then one in which a twentieth of the nodes is away for a week."""
     rows = []
-    for n, groups, seeds in [(40, 4, 20), (500, 25, 3), (5000, 250, 1), (50_000, 2500, 1)]:
-        for generator in GENERATORS:
-            trials = []
-            for seed in range(seeds):
-                rng = np.random.default_rng(seed)
-                devices = random_ids(n, rng)
-                (before, after), moved = days_with_movers(generator, n, groups, rng)
-                first = update(devices, before, Embedding.empty(), 0)
-                second = update(devices, after, first.embedding, DAY_MS)
-                repeat = update(devices, after, second.embedding, 2 * DAY_MS)
-                trials.append(
-                    {
-                        "mover AUC": roc_auc_score(moved, np.nan_to_num(second.mobility)),
-                        "contact_change AUC": roc_auc_score(
-                            moved, np.nan_to_num(change_between(before, after))
-                        ),
-                        "repeat: median mobility": np.nanmedian(repeat.mobility),
-                        "repeat: largest": np.nanmax(repeat.mobility),
-                    }
-                )
-            rows.append({"nodes": n, "graph": generator.__name__, **pd.DataFrame(trials).mean()})
-    print(pd.DataFrame(rows).to_string(index=False, float_format="{:.3g}".format))
+    for n, groups in [(40, 4), (1000, 20)]:
+        rng = np.random.default_rng(0)
+        devices, graph = random_ids(n, rng), shared_places(np.arange(n) % groups, rng)
+        away = rng.permutation(n) < n // 20
+        present = diags_array(~away, dtype=np.int32)
+        holiday = [graph] * 3 + [csr_array(present @ graph @ present)] * 7 + [graph]
+        for name, method in OURS.items():
+            first, *_, last = steps(method, devices, [graph] * 87)
+            if np.isnan(last.mobility).all():
+                continue
+            turn = unit_rows(first.state.vectors[:, :50]) - unit_rows(last.state.vectors[:, :50])
+            *_, back = steps(method, devices, holiday)
+            rows.append(
+                {
+                    "nodes": n,
+                    "method": name,
+                    "largest drift": (turn**2).sum(axis=1).max() / 2,
+                    "median mobility": np.nanmedian(last.mobility),
+                    "largest on return": np.nanmax(back.mobility[away]),
+                }
+            )
+    show(rows, "{:.2g}")
+
+
+def campus_with_movers(n: int) -> tuple[list[csr_array], Array]:
+    """A simulated Monday and Tuesday, and a mask of those who changed group between them."""
+    days = list(Simulation(Scenario(n, 2, seed=1, gps_share=0, scan_share=0)).days())
+    return [campus_graph(day) for day in days], np.isin(np.arange(n), days[1].movers)
+
+
+def report_movers() -> None:
+    """Some nodes change group, and every edge is drawn anew. The AUC with which they are found."""
+    rows = []
+    for n, groups in [(500, 25), (5000, 250), (50_000, 2500)]:
+        for generator in [*GENERATORS, campus_with_movers]:
+            rng = np.random.default_rng(0)
+            devices = random_ids(n, rng)
+            planted = generator in GENERATORS
+            days, moved = days_with_movers(generator, n, groups, rng) if planted else generator(n)
+            both = np.all([np.diff(day.indptr) > 0 for day in days], axis=0)
+            row = {"nodes": n, "graph": generator.__name__, "degree": days[1].nnz // n}
+            for name, method in (OURS | {"contact_change": peers.last_edges}).items():
+                *_, last = steps(method, devices, days)
+                row[name] = auc(moved[both], last.mobility[both])
+            rows.append(row)
+    show(rows)
+
+
+def compare(series: Iterable[Series], names: Iterable[str], swaps: int) -> None:
+    scores = {
+        (title, name): score_series(peers.COMPARED[name], graphs, swaps)
+        for title, graphs in series
+        for name in names
+    }
+    for measure, column in pd.DataFrame(scores).T.items():
+        table = column.unstack(sort=False)
+        table.loc["Mean"] = table.mean()
+        print(measure, table.to_string(float_format="{:.3f}".format), sep="\n", flush=True)
+
+
+def real_series(hours: int) -> Iterator[Series]:
+    for name, windows in read_traces(hours * HOUR_S):
+        yield name, [as_graph(seconds) for seconds in windows]
+
+
+def halves() -> Iterator[Series]:
+    """Each daily series among a random half of its nodes."""
+    rng = np.random.default_rng(1)
+    for name, graphs in real_series(24):
+        kept = rng.permutation(graphs[0].shape[0]) % 2 == 0
+        yield name, [graph[kept][:, kept] for graph in graphs]
+
+
+def campuses() -> Iterator[Series]:
+    for n in (60, 200, 600, 1500):
+        simulation = Simulation(Scenario(n, 10, seed=n, gps_share=0, scan_share=0))
+        yield f"{n} devices", [campus_graph(day) for day in simulation.days()]
+
+
+def has_traces() -> bool:
+    if not TRACES.is_dir():
+        print(f"Skipped the real traces: {TRACES} is missing. Set MOBSTREAM_DATA.")
+    return TRACES.is_dir()
+
+
+def report_traces() -> None:
+    """Every method on real daily graphs."""
+    if has_traces():
+        compare(real_series(24), peers.COMPARED, swaps=120)
+
+
+def report_held_out() -> None:
+    """The default against the plain recipe, on series that played no part in its constants."""
+    families = {"Simulated campuses": campuses()}
+    if has_traces():
+        families |= {f"{hours} h windows": real_series(hours) for hours in (6, 12, 48)}
+        families["Half of the nodes"] = halves()
+    for family, series in families.items():
+        print(f"\n{family}")
+        compare(series, ["affinity", "recipe"], swaps=40)
 
 
 def report_speed() -> None:
-    """The best of three runs, and the peak of memory allocated beyond the input."""
+    """Processor time of a second window, best of two, and the memory it takes with its graph."""
     rows = []
     for n, groups in [(5000, 25), (50_000, 157)]:
         rng = np.random.default_rng(0)
         devices = random_ids(n, rng)
-        (before, after), _ = days_with_movers(shared_places, n, groups, rng)
-        state = update(devices, before, Embedding.empty(), 0).embedding
-        edges = triu(before, format="coo")
-        for function, arguments in [
-            (update, (devices, after, state, DAY_MS)),
-            (contact_change, (after, edges.row, edges.col, edges.data)),
-        ]:
-            size = {"nodes": n, "entries": after.nnz, "call": function.__name__}
-            rows.append(size | cost(function, *arguments))
-    print(f"{THREADS} threads")
-    print(pd.DataFrame(rows).to_string(index=False, float_format="{:.3f}".format))
+        graphs = {"rooms": days_with_movers(shared_places, n, groups, rng)[0]}
+        graphs["campus"] = campus_with_movers(n)[0]
+        for title, (before, after) in graphs.items():
+            first, peer_s = peers.AFFINITY(devices, before, None, 0), None
+            graph_bytes = after.data.nbytes + after.indices.nbytes
+            for name, method in ({"fastnode2vec": peers.FASTNODE2VEC} | OURS).items():
+                # The peer only rotates onto the last vectors, so any will do.
+                last = method(devices, before, None, 0) if name == "dynamic" else first
+                arguments = devices, after, last, DAY_MS
+                repeats = 1 if name not in OURS and n > 5000 else 2
+                seconds = min(processor_seconds(method, *arguments) for _ in range(repeats))
+                peer_s = peer_s or seconds
+                row = {"nodes": n, "graph": title, "degree": after.nnz // n, "method": name}
+                row |= {"seconds": seconds, "times as fast": peer_s / seconds}
+                if name in OURS:
+                    row["MB"] = (graph_bytes + peak_bytes(method, *arguments)) / 1e6
+                rows.append(row)
+    show(rows, "{:.2f}")
 
 
-def cost(function: Callable[..., object], *arguments: object) -> dict[str, float]:
-    seconds = []
-    for _ in range(3):
-        start = time.perf_counter()
-        function(*arguments)
-        seconds.append(time.perf_counter() - start)
+def processor_seconds(method: peers.Method, *arguments: object) -> float:
+    start = time.process_time()
+    method(*arguments)
+    return time.process_time() - start
+
+
+def peak_bytes(method: peers.Method, *arguments: object) -> int:
     tracemalloc.start()
-    function(*arguments)
+    method(*arguments)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return {"seconds": min(seconds), "MB": round(peak / 1e6)}
+    return peak
 
 
-def report_traces() -> None:
-    """Swap and link AUC on real daily graphs, beside what the raw edges give."""
-    if not TRACES.is_dir():
-        print(f"Skipped the real traces: {TRACES} is missing. Set MOBSTREAM_DATA.")
-        return
-    table = pd.DataFrame({name: score_trace(days) for name, days in read_traces()}).T
-    table.loc["Mean"] = table.mean()
-    print(table.to_string(float_format="{:.3f}".format))
-
-
-def score_trace(seconds_by_day: list[Array]) -> "pd.Series[float]":
-    """Means over the days. Both tests look only at nodes that are active on both days.
-
-    Swap: a tenth of the nodes trade identities today, and mobility must find them.
-    Link: the dot products of yesterday's vectors must predict today's edges.
-    """
-    rng = np.random.default_rng(0)
-    n = len(seconds_by_day[0])
-    devices = random_ids(n, rng)
-    days = [(day * SECOND_MS * (1 - np.eye(n))).astype(np.int32) for day in seconds_by_day]
-    days = [day for day in days if day.any(axis=1).sum() >= MIN_ACTIVE]
-    last: Update = update(devices, csr_array(days[0]), Embedding.empty(), 0)
-    scores: list[dict[str, float]] = []
-    for number in range(1, len(days)):
-        yesterday, today, now_ms = days[number - 1], days[number], number * DAY_MS
-        both = np.flatnonzero(yesterday.any(axis=1) & today.any(axis=1))
-        if len(both) >= MIN_ACTIVE:
-            for _ in range(-(-SWAPS_PER_TRACE // len(days))):
-                chosen = rng.choice(both, max(2, round(len(both) / 10)), replace=False)
-                order = np.arange(n)
-                order[chosen] = np.roll(chosen, 1)
-                swapped, truth = csr_array(today[np.ix_(order, order)]), np.isin(both, chosen)
-                mobility = update(devices, swapped, last.embedding, now_ms).mobility[both]
-                change = change_between(csr_array(yesterday), swapped)[both]
-                scores.append({"swap": roc_auc_score(truth, np.nan_to_num(mobility))})
-                scores.append({"swap by contact_change": roc_auc_score(truth, change)})
-            a, b = both[np.array(np.triu_indices(len(both), 1))]
-            linked = today[a, b] > 0
-            if linked.any() and not linked.all():
-                dot = (last.vectors[a] * last.vectors[b]).sum(axis=1)
-                scores.append({"link": roc_auc_score(linked, dot)})
-                scores.append({"link by last edges": roc_auc_score(linked, yesterday[a, b])})
-        last = update(devices, csr_array(today), last.embedding, now_ms)
-        degree = (today > 0).sum(axis=1)
-        rho = spearmanr(last.importance[degree > 0], degree[degree > 0]).statistic
-        scores.append({"importance against degree": rho})
-    return pd.DataFrame(scores).mean()
-
-
-def daily_contacts(a: Array, b: Array, start_s: Array, end_s: Array) -> list[Array]:
-    """Seconds in contact for each pair and day, from intervals in local time."""
-    _, nodes = np.unique([a, b], return_inverse=True)
-    days = []
-    for day in range(int(start_s.min() // DAY_S), int(end_s.max() // DAY_S) + 1):
-        overlap = np.minimum(end_s, (day + 1) * DAY_S) - np.maximum(start_s, day * DAY_S)
-        seconds = np.zeros((nodes.max() + 1,) * 2)
-        np.add.at(seconds, tuple(nodes), overlap.clip(min=0))
-        days.append((seconds + seconds.T).clip(max=DAY_S))
-    return days
-
-
-def daily_proximity(fixes: pd.DataFrame, radius_m: float) -> list[Array]:
-    """Seconds within `radius_m` for each pair and day; a fix holds for half an hour."""
-    slot_s = 300
-    fixes = fixes.assign(slot=fixes.t // slot_s).groupby(["slot", "node"]).last()
-    wide = fixes[["x", "y"]].astype(float).unstack()
-    wide = wide.reindex(range(wide.index.min(), wide.index.max() + 1)).ffill(limit=5)
-    days = []
-    for _, day in wide.groupby(wide.index * slot_s // DAY_S):
-        place = day["x"].to_numpy() + 1j * day["y"].to_numpy()
-        days.append(slot_s * (abs(place[:, :, None] - place[:, None, :]) <= radius_m).sum(axis=0))
-    return days
-
-
-def read_traces() -> Iterator[tuple[str, list[Array]]]:
-    """Each public trace as one dense matrix of seconds in contact for each local day."""
-
-    def columns(path: str, sep: str = r"\s+") -> Array:
-        return pd.read_csv(TRACES / path, sep=sep, header=None).to_numpy().T
-
-    t, _, a, b, state = columns("haggle_cambridge/haggle-one-cambridge-city-students.tsv.gz")
-    order = np.lexsort([t, np.minimum(a, b), np.maximum(a, b)])
-    up, down = order[state[order] == "up"], order[state[order] == "down"]
-    t = t.astype(float) + 35_732
-    yield "Cambridge", daily_contacts(a[up], b[up], t[up], t[down] + 1)
-
-    a, b, start_ms, end_ms = columns("nccu/nccu_contacts.dat.gz")
-    start_s, end_s = (np.array([start_ms, end_ms]) - start_ms.min()) / 1000
-    yield "NCCU contacts", daily_contacts(a, b, start_s, end_s)
-
-    fixes = pd.concat(
-        pd.read_csv(path, sep=" ", skiprows=1, names=["t", "node", "x", "y"])
-        for day in range(8, 16)
-        for path in TRACES.glob(f"nccu/day{day}_*")
-    )
-    yield "NCCU positions", daily_proximity(fixes.assign(t=fixes.t - fixes.t.min()), 30)
-
-    t, a, b = columns("sp_highschool2013/High-School_data_2013.csv.gz")[:3].astype(int)
-    yield "High school 2013", daily_contacts(a, b, t, t + 20)
-
-    t, a, b = columns("sp_workplace2013/InVS13.dat.gz")
-    yield "Workplace 2013", daily_contacts(a, b, t, t + 20)
-
-    fixes = pd.concat(
-        pd.read_csv(path, index_col=False).assign(node=path.name)
-        for path in sorted(TRACES.glob("studentlife_gps/gps_*"))
-    ).query("accuracy <= 100")
-    fixes = pd.DataFrame(
-        {
-            "t": fixes.time - 4 * 3600,
-            "node": fixes.node,
-            "x": fixes.longitude * 111_195 * np.cos(np.radians(43.7)),
-            "y": fixes.latitude * 111_195,
-        }
-    )
-    yield "StudentLife", daily_proximity(fixes, 100)
-
-    a, b, start_ms, duration_ms = columns("upb_hyccups2012/full_output.txt.gz", ",")
-    start_s = start_ms / 1000 + 3 * 3600
-    yield "HYCCUPS", daily_contacts(a, b, start_s, start_s + duration_ms / 1000)
-
+PARTS = {
+    "exact": report_exact,
+    "steady": report_steady,
+    "movers": report_movers,
+    "traces": report_traces,
+    "held-out": report_held_out,
+    "speed": report_speed,
+}
 
 if __name__ == "__main__":
-    parts = {"planted": report_planted, "traces": report_traces, "speed": report_speed}
-    if not set(sys.argv[1:]) <= set(parts):
+    if not set(sys.argv[1:]) <= set(PARTS):
         sys.exit(__doc__)
-    for part in sys.argv[1:] or parts:
-        parts[part]()
-        print()
+    kernels.THREADS = 1
+    with threadpool_limits(1):
+        for part in sys.argv[1:] or PARTS:
+            PARTS[part]()
+            print()
