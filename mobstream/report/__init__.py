@@ -1,0 +1,1 @@
+"""The analyses as charts, and as one self-contained page."""

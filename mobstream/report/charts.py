@@ -1,0 +1,147 @@
+"""Charts, each a function from data to SVG."""
+
+from collections.abc import Mapping
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+from scipy.cluster import hierarchy
+
+from mobstream.report.drawing import chart
+
+WIDE_IN, HALF_IN = 9.6, 4.7
+BLUE, RED, GREY, DARK_GREY = "#2166ac", "#b2182b", "#c3c8d0", "#8a8a8a"
+NAMED_ROWS = 60
+_Z_LIMIT = 3
+_CDF_STEPS = 400
+_NAME_LENGTH = 22
+
+
+def window_labels(starts: pd.Index) -> list[str]:
+    daily = (starts.hour == 0).all() and starts.normalize().is_unique
+    return list(starts.strftime("%b %d" if daily else "%b %d %H:%M"))
+
+
+@chart("Counts in each window")
+def counts(figure: Figure, values: pd.DataFrame) -> None:
+    """A panel of bars for each column. The rows are windows."""
+    figure.set_size_inches(WIDE_IN, 2.1)
+    for axes, name in zip(
+        figure.subplots(1, values.shape[1], squeeze=False)[0], values, strict=True
+    ):
+        axes.stairs(values[name], np.arange(len(values) + 1) - 0.5, color=BLUE, fill=True)
+        axes.set(title=name, xlim=(-1, len(values)), ylim=(0, max(values[name].max(), 1) * 1.05))
+        axes.yaxis.get_major_locator().set_params(integer=True, nbins=4)
+        axes.yaxis.set_major_formatter("{x:,.0f}")
+        _mark_windows(axes.xaxis, values.index, 4)
+
+
+@chart("Cumulative distributions over the devices")
+def cdfs(figure: Figure, curves: Mapping[str, pd.DataFrame]) -> None:
+    """A panel for each label, from columns `value` and `share`."""
+    figure.set_size_inches(WIDE_IN, 2.9)
+    panels = figure.subplots(1, len(curves), squeeze=False)[0]
+    for axes, (label, curve) in zip(panels, curves.items(), strict=True):
+        axes.set(xlabel=label, ylabel="Devices at or below", ylim=(0, 1.02))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        if curve.empty:
+            axes.text(0.5, 0.5, "No device has a value", ha="center", transform=axes.transAxes)
+            axes.set_xticks([])
+            continue
+        # Thinned by share and by value, so that a long tail keeps its shape.
+        kept = [
+            curve[name].searchsorted(np.linspace(curve[name].min(), curve[name].max(), _CDF_STEPS))
+            for name in ("value", "share")
+        ]
+        steps = curve.iloc[np.unique(kept)]
+        x, y = [steps["value"].iloc[0], *steps["value"]], [0, *steps["share"]]
+        axes.step(x, y, where="post", color=BLUE, linewidth=1.8)
+        axes.grid()
+
+
+@chart("Heat map of cosine distance between pairs of windows")
+def distance_map(figure: Figure, matrix: pd.DataFrame, highest: float) -> None:
+    """Windows by windows, coloured from 0 to `highest`."""
+    figure.set_size_inches(HALF_IN, 3.8)
+    axes = figure.subplots()
+    colours = matplotlib.colormaps["RdYlBu_r"].with_extremes(bad=GREY)
+    image = axes.imshow(matrix, cmap=colours, vmin=0, vmax=highest or 1, interpolation="none")
+    figure.colorbar(image, label="Cosine distance", shrink=0.85)
+    _mark_windows(axes.xaxis, matrix.columns, 4)
+    _mark_windows(axes.yaxis, matrix.index, 8)
+
+
+@chart("Heat map of z-scored norms, with a dendrogram of the devices")
+def clustered_map(figure: Figure, zscores: pd.DataFrame, linkage: pd.DataFrame) -> None:
+    """Devices by windows, in the order of the tree. Up to `NAMED_ROWS` devices are named."""
+    named = len(zscores) <= NAMED_ROWS
+    figure.set_size_inches(WIDE_IN, 1.6 + (0.14 * len(zscores) if named else 6))
+    tree, axes = figure.subplots(1, 2, width_ratios=(1, 5))
+    order = _draw_tree(tree, linkage) if len(linkage) else list(range(len(zscores)))
+    tree.set(ylim=(len(zscores) - 0.5, -0.5), yticks=[], xlabel="1 − Pearson's r")
+    tree.spines["left"].set_visible(False)
+    rows = zscores.iloc[order]
+    colours = matplotlib.colormaps["RdBu_r"].with_extremes(bad=DARK_GREY)
+    image = axes.imshow(
+        rows, cmap=colours, vmin=-_Z_LIMIT, vmax=_Z_LIMIT, aspect="auto", interpolation="none"
+    )
+    figure.colorbar(
+        image, label="Norm, as a z-score", location="top", extend="both", shrink=0.4, pad=0.01
+    )
+    _mark_windows(axes.xaxis, rows.columns, 7)
+    axes.yaxis.tick_right()
+    axes.set_yticks(range(len(rows) * named), list(map(_short, rows.index)) * named, fontsize=7.5)
+
+
+@chart("A device's path among the other devices, by t-SNE")
+def path(figure: Figure, points: pd.DataFrame, device: str, colour: str) -> None:
+    """From columns `device`, `window`, `x` and `y`. The stops are numbered by window."""
+    figure.set_size_inches(HALF_IN, 3.8)
+    axes = figure.subplots()
+    axes.scatter(points["x"], points["y"], s=9, color=DARK_GREY, alpha=0.5, linewidths=0)
+    stops = points.assign(number=points["window"].rank(method="dense").astype(int))
+    stops = stops[stops["device"] == device]
+    axes.plot(stops["x"], stops["y"], "o-", color=colour, markersize=5, linewidth=1.2)
+    # Stops that would hide each other's number share a label.
+    reach = 0.06 * max(np.ptp(points["x"]), np.ptp(points["y"]))
+    huddles: dict[complex, list[int]] = {}
+    for row, here in enumerate(stops["x"] + 1j * stops["y"]):
+        place = next((other for other in huddles if abs(other - here) <= reach), here)
+        huddles.setdefault(place, []).append(row)
+    for huddle in (stops.iloc[rows] for rows in huddles.values()):
+        axes.annotate(
+            ", ".join(map(str, huddle["number"])),
+            (huddle["x"].mean(), huddle["y"].max()),
+            xytext=(0, 8),
+            textcoords="offset points",
+            ha="center",
+            color=colour,
+            fontweight="bold",
+            bbox={"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1},
+        )
+    axes.set(xticks=[], yticks=[])
+    axes.margins(0.1)
+    axes.spines[:].set(visible=True, color=GREY)
+
+
+def _draw_tree(axes: Axes, linkage: pd.DataFrame) -> list[int]:
+    """Draws the root on the left and leaf k at height k. Returns the rows in that order."""
+    tree = hierarchy.dendrogram(linkage.to_numpy(), no_plot=True)
+    # SciPy puts leaf k at 10k + 5.
+    heights = (np.transpose(tree["icoord"]) - 5) / 10
+    axes.plot(np.transpose(tree["dcoord"]), heights, color="#374151", linewidth=0.6)
+    axes.set_xlim(max(linkage["distance"].max(), 0.1) * 1.03, 0)
+    return list(tree["leaves"] or ())
+
+
+def _mark_windows(axis: Axis, starts: pd.Index, most: int) -> None:
+    step = -(-len(starts) // most)
+    axis.set_ticks(range(0, len(starts), step), window_labels(starts)[::step])
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _NAME_LENGTH else name[: _NAME_LENGTH - 1] + "…"

@@ -1,0 +1,87 @@
+"""What the page holds. To add a section, add it to `SECTIONS`."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from mobstream.report import correlations, importance, mobility, overview
+from mobstream.report.markup import Html
+from mobstream.study import Study
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    how_to_read: str
+    content: Callable[[Study], Iterable[Html]]
+    needs_scores: bool = True
+    """Left out when no device has scores in any window."""
+
+
+SECTIONS = [
+    Section(
+        "Overview",
+        "Each window's contact graph gives every device a vector. How far the vector turns"
+        " (cosine distance) is mobility: a change of company, not metres. Its length (norm) is"
+        " importance. A device is active in a window if it has a contact and scores there.",
+        overview.overview,
+        needs_scores=False,
+    ),
+    Section(
+        "Mobility",
+        "A device's distances are taken over all pairs of windows in which it is active: 0 is the"
+        " same company, 1 unrelated company, 2 the most possible. The curves give the share of"
+        " devices at or below each value. A coefficient of variation (CV) over 30% means that"
+        " change comes in bursts.",
+        mobility.spread,
+    ),
+    Section(
+        "All pairs of windows",
+        "Each cell is the devices' mean distance between two windows, aligned directly to each"
+        " other. Blue blocks are settled periods, a red cross is a window unlike the rest, and"
+        " stripes beside the diagonal are a routine. Grey pairs share too few devices.",
+        mobility.all_pairs,
+    ),
+    Section(
+        "Most and least mobile",
+        "The same map for single devices, on one colour scale: red where the device kept different"
+        " company in the two windows, blue where it kept the same, grey where it was not active."
+        " Devices that are seldom active are not considered.",
+        mobility.extremes,
+    ),
+    Section(
+        "Paths",
+        "t-SNE flattens the vectors of the latest windows into one map, a grey dot for each device"
+        " and window. The numbered path follows the device that moved most, or least, from one"
+        " window to the next. Near dots keep like company; the length of a long jump means little.",
+        mobility.paths,
+    ),
+    Section(
+        "Importance",
+        "The curves give the share of devices at or below each mean norm and each CV. A steep"
+        " curve on the left means that devices matter about equally; a CV over 30% means that a"
+        " device matters only at times.",
+        importance.spread,
+    ),
+    Section(
+        "Importance by window",
+        "A row is a device and a column a window: red is more important than that window's"
+        " average, blue less, and grey not active. The tree joins devices whose importance rises"
+        " and falls together; the nearer the map two branches meet, the more alike they are.",
+        importance.by_window,
+    ),
+    Section(
+        "Correlations",
+        "Pearson's r over the devices runs from −1 (one measure falls as the other rises) to +1."
+        f" Bold, shaded cells have p < {correlations.SIGNIFICANT}. With thousands of devices even a"
+        " slight correlation does, so judge by the size of r.",
+        correlations.among_measures,
+    ),
+    Section(
+        "Against centrality",
+        "The same test against each device's mean centralities and clustering coefficient in the"
+        " unweighted graphs. An r near ±1 means that the measure says little that the classic one"
+        " does not. Devices in one graph are not independent, so p is optimistic.",
+        correlations.with_centralities,
+    ),
+]
+"""In the order in which they appear."""
