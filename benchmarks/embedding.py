@@ -144,16 +144,16 @@ def real_series(hours: int) -> Iterator[Series]:
         yield name, [as_graph(seconds) for seconds in windows]
 
 
-def halves() -> Iterator[Series]:
+def halves(seed: int) -> Iterator[Series]:
     """Each daily series among a random half of its nodes."""
-    rng = np.random.default_rng(1)
+    rng = np.random.default_rng(seed)
     for name, graphs in real_series(24):
         kept = rng.permutation(graphs[0].shape[0]) % 2 == 0
         yield name, [graph[kept][:, kept] for graph in graphs]
 
 
 def campuses() -> Iterator[Series]:
-    for n in (60, 200, 600, 1500):
+    for n in (80, 250, 700, 1500):
         simulation = Simulation(Scenario(n, 10, seed=n, gps_share=0, scan_share=0))
         yield f"{n} devices", [campus_graph(day) for day in simulation.days()]
 
@@ -171,14 +171,17 @@ def report_traces() -> None:
 
 
 def report_held_out() -> None:
-    """The default against the plain recipe, on series that played no part in its constants."""
+    """The default against the plain recipe, on series that played no part in its constants.
+
+    Those were chosen on windows of 6, 12 and 24 hours, on other halves and on other campuses.
+    """
     families = {"Simulated campuses": campuses()}
     if has_traces():
-        families |= {f"{hours} h windows": real_series(hours) for hours in (6, 12, 48)}
-        families["Half of the nodes"] = halves()
+        families |= {f"{hours} h windows": real_series(hours) for hours in (4, 8, 36, 48)}
+        families["Half of the nodes"] = halves(seed=2)
     for family, series in families.items():
         print(f"\n{family}")
-        compare(series, ["affinity", "recipe"], swaps=40)
+        compare(series, ["affinity", "recipe"], swaps=60)
 
 
 def report_speed() -> None:

@@ -50,4 +50,4 @@ def score_series(method: Method, graphs: list[csr_array], swaps: int) -> "pd.Ser
         if scored.any() and np.ptp(degree[scored]) and np.ptp(last.importance[scored]):
             rho = spearmanr(last.importance[scored], degree[scored]).statistic
             scores.append({"importance against degree": rho})
-    return pd.DataFrame(scores).mean()
+    return pd.DataFrame(scores, columns=["swap", "link", "importance against degree"]).mean()

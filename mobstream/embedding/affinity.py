@@ -1,11 +1,12 @@
 """The `affinity` embedding of one contact graph, before it is aligned to any other.
 
-With A the contact times clipped at `weight_cap`, r its row sums and r̄ their mean,
+With A the contact times clipped at `weight_caps`, r its row sums and r̄ their mean,
 
     Yᵢⱼ = Aᵢⱼ / √((rᵢ + r̄/2)(rⱼ + r̄/2))
 
 A node's direction is that of its row in VΛ, where V and Λ approximate the leading eigenvectors and
-the positive eigenvalues of Y, less a noise floor. Its length is √(rᵢ / r̄).
+the positive eigenvalues of Y, less a noise floor. Its length is ⁴√(sᵢ / s̄), where s are the row
+sums under a lower cap.
 
 This departs from the alternating least squares of dynamic node2vec in three ways.
 
@@ -17,7 +18,8 @@ This departs from the alternating least squares of dynamic node2vec in three way
   stable random mixture of them all.
 - The length is set outright. The norm of a row of the factors says mostly how well the node's group
   fitted into 50 dimensions. What the paper wants of it is how often random walks visit the node,
-  and that is proportional to rᵢ.
+  and that is proportional to its row sum. Under a square root the lengths of two vectors would
+  outweigh their angle, and their dot product would say less about whether the two will meet.
 """
 
 import numpy as np
@@ -29,15 +31,16 @@ from mobstream.embedding.state import DIMENSIONS
 from mobstream.events import Array
 from mobstream.kernels import kernel
 
-# So many edges a node keep the full weight. A night at one AP must not drown the rest of the day.
-FULL_EDGES_PER_NODE = 4
-# In a dense graph this share of the edges does, or a few long contacts would hide all the others.
-FULL_EDGE_SHARE = 0.25
+# The edges that keep the full weight, so that a night at one AP does not drown the rest of the day:
+# so many a node or, in a dense graph, this share. A node's long contacts say best where it belongs,
+# and its many short ones how widely it is connected.
+FULL_FOR_DIRECTION = 3, 0.05
+FULL_FOR_LENGTH = 4, 0.25
 # The share of r̄ added to each row sum, so that a lone pair does not rank with a lecture hall.
 DAMPING = 0.5
 # Y's eigenvalues lie between −1 and 1. Products with Y + SHIFT·I favour the positive ones.
-SHIFT = 0.3
-PRODUCTS = 7
+SHIFT = 0.2
+PRODUCTS = 5
 # Where a graph has few groups the other dimensions hold noise, at about the level of the least
 # eigenvalue found. This share of it is taken off all of them.
 FLOOR_SHARE = 0.8
@@ -45,7 +48,7 @@ FLOOR_SHARE = 0.8
 
 def embed(devices: Array, adjacency: csr_array) -> tuple[Array, Array]:
     """The unit direction and the length of each node's vector. Both are 0 for an isolated node."""
-    cap = weight_cap(adjacency)
+    cap, lower_cap = weight_caps(adjacency)
     strength = _clipped_row_sums(adjacency.indptr, adjacency.data, cap)
     active = strength > 0
     if not active.any():
@@ -63,18 +66,26 @@ def embed(devices: Array, adjacency: csr_array) -> tuple[Array, Array]:
     shifted, rotation = np.linalg.eigh(basis.T @ image)
     values = np.maximum(shifted - SHIFT, 0)
     gain = (values - FLOOR_SHARE * values[0]) / np.maximum(shifted, SHIFT)
-    return unit_rows(image @ (rotation * gain)), np.sqrt(strength / mean)
+    breadth = _clipped_row_sums(adjacency.indptr, adjacency.data, lower_cap)
+    return unit_rows(image @ (rotation * gain)), (breadth / breadth[active].mean()) ** 0.25
 
 
-def weight_cap(adjacency: csr_array) -> float:
-    """The least weight among the edges that count in full. In a sparse graph all of them do."""
+def weight_caps(adjacency: csr_array) -> tuple[float, float]:
+    """The least weight that counts in full for the direction, and for the length.
+
+    In a sparse graph every edge does.
+    """
     weights = adjacency.data[adjacency.data > 0]
     if not len(weights):
-        return 0.0
-    entries = 2 * FULL_EDGES_PER_NODE * int(np.count_nonzero(np.diff(adjacency.indptr)))
-    rank = max(len(weights) - max(entries, int(FULL_EDGE_SHARE * len(weights))), 0)
-    weights.partition(rank)
-    return float(weights[rank])
+        return 0.0, 0.0
+    nodes, entries = int(np.count_nonzero(np.diff(adjacency.indptr))), len(weights)
+    caps = []
+    for per_node, share in (FULL_FOR_LENGTH, FULL_FOR_DIRECTION):
+        rank = max(len(weights) - max(2 * per_node * nodes, int(share * entries)), 0)
+        weights.partition(rank)
+        weights = weights[rank:]
+        caps.append(float(weights[0]))
+    return caps[1], caps[0]
 
 
 def unit_rows(vectors: Array) -> Array:

@@ -11,8 +11,8 @@ import numpy as np
 from mobstream.embedding.affinity import unit_rows
 from mobstream.events import Array
 
-# A distance between unit vectors; as a cosine distance it is SLACK² / 2, about 0.03.
-SLACK = 0.25
+# A distance between unit vectors; as a cosine distance it is SLACK² / 2, about 0.06.
+SLACK = 0.35
 
 
 def align(directions: Array, previous: Array) -> Array:

@@ -37,16 +37,29 @@ def _add_product(
     first: int,
     stop: int,
 ) -> None:
-    """resultᵢ += scaleᵢ · Σⱼ min(Aᵢⱼ, cap) · scaleⱼ · blockⱼ, for the rows first ≤ i < stop."""
+    """resultᵢ += scaleᵢ · Σⱼ min(Aᵢⱼ, cap) · scaleⱼ · blockⱼ, for the rows first ≤ i < stop.
+
+    Terms are added four at a time, so that four rows of `block` are fetched from memory at once.
+    """
+
+    def term(entry: int) -> tuple[np.float32, np.uint32]:
+        # An unsigned index is not checked for being negative.
+        j = np.uint32(indices[np.uint64(entry)])
+        return min(np.float32(weights[np.uint64(entry)]), cap) * scale[j], j
+
     dimensions = block.shape[1]
     total = np.empty(dimensions, np.float32)
     for i in range(first, stop):
-        for d in range(dimensions):
-            total[d] = 0
-        for entry in range(indptr[i], indptr[i + 1]):
-            j = indices[entry]
-            weight = min(np.float32(weights[entry]), cap) * scale[j]
+        total[:] = 0
+        rest = indptr[i + 1] - (indptr[i + 1] - indptr[i]) % 4
+        for entry in range(indptr[i], rest, 4):
+            (a, j), (b, k) = term(entry), term(entry + 1)
+            (c, m), (e, n) = term(entry + 2), term(entry + 3)
             for d in range(dimensions):
-                total[d] += weight * block[j, d]
+                total[d] += a * block[j, d] + b * block[k, d] + c * block[m, d] + e * block[n, d]
+        for entry in range(rest, indptr[i + 1]):
+            a, j = term(entry)
+            for d in range(dimensions):
+                total[d] += a * block[j, d]
         for d in range(dimensions):
             result[i, d] += scale[i] * total[d]

@@ -16,6 +16,8 @@ from mobstream.events import Array
 
 # A vector shorter than this share of the median rests on too little contact to have a mobility.
 FAINT = 0.05
+# The length under `affinity` is a fourth root, so this is 0.16% of the median contact time.
+FAINT_AFFINITY = 0.2
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,8 @@ def update(
     mobility, importance, importance_pct = np.full((3, n), np.nan)
     if active.any():
         mobility[active] = _cosine_distance(before[active], unit_rows(vectors[active]))
-        mobility[length < FAINT * np.median(length[active])] = np.nan
+        faint = FAINT if method else FAINT_AFFINITY
+        mobility[length < faint * np.median(length[active])] = np.nan
         importance[active] = length[active]
         importance_pct[active] = percentile_ranks(length[active])
     embedding = previous.advanced(devices[active], rows[active], now_ms)

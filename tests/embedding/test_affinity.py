@@ -24,7 +24,7 @@ def test_the_product_kernel_matches_dense_algebra(n, edges, seed):
 @pytest.mark.parametrize("n", [12, 30, 48])
 def test_a_small_graph_gets_its_exact_eigendecomposition(n):
     adjacency = heavy_tails(np.arange(n) % 2, np.random.default_rng(n))
-    clipped = np.minimum(adjacency.toarray(), affinity.weight_cap(adjacency))
+    clipped, flatter = (np.minimum(adjacency.toarray(), c) for c in affinity.weight_caps(adjacency))
     strength = clipped.sum(axis=1)
     damped = strength + affinity.DAMPING * strength.mean()
     values, vectors = np.linalg.eigh(clipped / np.sqrt(np.outer(damped, damped)))
@@ -32,14 +32,18 @@ def test_a_small_graph_gets_its_exact_eigendecomposition(n):
 
     directions, length = affinity.embed(np.arange(n), adjacency)
     np.testing.assert_allclose(directions @ directions.T, expected @ expected.T, atol=0.02)
-    np.testing.assert_allclose(length, np.sqrt(strength / strength.mean()))
+    np.testing.assert_allclose(length, (flatter.sum(axis=1) * n / flatter.sum()) ** 0.25)
 
 
-@pytest.mark.parametrize(("n", "full_edges"), [(5, 10), (20, 4 * 20), (41, 820 // 4)])
-def test_all_edges_or_four_a_node_or_a_quarter_count_in_full(n, full_edges):
+@pytest.mark.parametrize(
+    ("n", "full_edges"),
+    [(5, [10, 10]), (20, [3 * 20, 4 * 20]), (161, [12_880 // 20, 12_880 // 4])],
+)
+def test_all_edges_or_so_many_a_node_or_a_share_count_in_full(n, full_edges):
     a, b = np.triu_indices(n, 1)
     weights = np.arange(len(a)) + 1
-    assert (weights >= affinity.weight_cap(graph(n, a, b, weights))).sum() == full_edges
+    caps = affinity.weight_caps(graph(n, a, b, weights))
+    assert [(weights >= cap).sum() for cap in caps] == full_edges
 
 
 def test_a_seed_vector_depends_on_the_id_alone():

@@ -44,8 +44,8 @@ def test_a_solved_factor_is_where_the_objective_is_flat():
 
 
 def test_a_first_window_converges_on_the_eigenvalues_less_lambda():
-    matrix, method = walked(60, 4), Node2Vec(lam=5, gamma=10, passes=40)
-    factors, _ = node2vec.embed(np.arange(60), matrix, np.full((60, 100), np.nan, "f4"), method)
+    matrix, method = walked(60, 4), Node2Vec(dimensions=12, lam=5, gamma=10, passes=20)
+    factors, _ = node2vec.embed(np.arange(60), matrix, np.full((60, 24), np.nan, "f4"), method)
     u, w = np.hsplit(factors, 2)
     values, vectors = np.linalg.eigh(matrix.toarray())
     np.testing.assert_allclose(u @ w.T, vectors * (values - 5).clip(0) @ vectors.T, atol=0.01)

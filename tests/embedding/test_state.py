@@ -12,9 +12,9 @@ def with_rows(state, rows, now_ms=0):
 
 def test_the_stored_format_is_three_plain_arrays(tmp_path):
     state = with_rows(Embedding.empty(), {2**63 - 1: 1, 4: 2})
-    np.savez(tmp_path / "state.npz", **vars(state))
+    np.savez(tmp_path / "state.npz", **state.stored("vectors"))
     with np.load(tmp_path / "state.npz") as arrays:
-        loaded = Embedding(**arrays)
+        loaded = Embedding.restored(arrays, "vectors")
     np.testing.assert_equal(vars(loaded), vars(state))
     types = {name: array.dtype for name, array in vars(loaded).items()}
     assert types == {"devices": np.int64, "vectors": np.float32, "active_ms": np.int64}

@@ -177,7 +177,7 @@ def test_importance_rises_with_degree():
 
 def test_the_hub_of_a_star_ranks_first_and_its_leaves_tie():
     result = run(star(5))[0]
-    np.testing.assert_allclose(result.importance, np.sqrt(np.array([4, 1, 1, 1, 1]) / 1.6))
+    np.testing.assert_allclose(result.importance, (np.array([4, 1, 1, 1, 1]) / 1.6) ** 0.25)
     assert result.importance_pct.tolist() == [100, 37.5, 37.5, 37.5, 37.5]
 
 
