@@ -1,0 +1,222 @@
+"""A field mapping as the config gives it, checked. Each mistake is a `ValueError` of one line."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import tzinfo
+from typing import Any
+
+from mobstream.intake.feeds.mapped_times import time_reader
+from mobstream.tabular import parse_number
+
+OPTIONS: Mapping[str, Any] = {
+    "fields": {},
+    "constants": {},
+    "values": {},
+    "scale": {},
+    "only": {},
+    "columns": [],
+    "records": "",
+    "file_pattern": "",
+    "topic_pattern": "",
+    "time_format": "",
+    "time_unit": "",
+    "time_origin": "",
+}
+MEASURES = ("rssi", "duration_s", "heading", "lat", "lon", "x", "y", "accuracy_m")
+TIMES = ("ts", "end")
+FIELDS = ("type", "device", "ap", "event", "peer", *TIMES, *MEASURES)
+
+# For each type of event, the sets of fields of which a mapping must give one.
+_NEEDS: dict[str, list[tuple[str, ...]]] = {
+    "assoc": [("ap",)],
+    "scan": [("rssi",)],
+    "gps": [("lat", "lon"), ("x", "y")],
+    "contact": [("peer", "duration_s"), ("peer", "end")],
+}
+_WILDCARDS: dict[str, dict[str, str]] = {
+    "file_pattern": {"*": "[^/]*"},
+    "topic_pattern": {"*": "[^/]*", "+": "[^/]*", "/#": "(?:/.*)?"},
+}
+
+
+@dataclass(frozen=True)
+class Rules:
+    fields: dict[str, tuple[str, ...]]
+    """The column or path of each field, or several whose texts are joined by blanks."""
+    constants: dict[str, Any]
+    only: dict[str, set[str]]
+    """The words that a column must hold for its row to be read."""
+    conversions: list[tuple[str, Callable[[Any], Any]]]
+    """What is done to a field's value, in order. Each may raise `ValueError`."""
+    columns: tuple[str, ...]
+    """Names for a table that has no header."""
+    records: str
+    file_pattern: re.Pattern[str] | None
+    topic_pattern: re.Pattern[str] | None
+    given: frozenset[str]
+    """The fields that have a source of any kind."""
+
+    @property
+    def sources(self) -> list[str]:
+        """Every column or path that is read."""
+        mapped = [source for sources in self.fields.values() for source in sources]
+        return list(dict.fromkeys([*mapped, *self.only]))
+
+
+def word(value: object) -> str:
+    """A value as `values` and `only` compare it: as text, in any letter case."""
+    return str(value).strip().casefold()
+
+
+def read_rules(settings: Mapping[str, Any], zone: tzinfo | None) -> Rules:
+    fields = {
+        field: _names(source, f"fields.{field}")
+        for field, source in _by_field(settings, "fields").items()
+    }
+    constants = _by_field(settings, "constants")
+    columns = _columns(settings["columns"])
+    file_pattern, topic_pattern = (_pattern(settings, key) for key in _WILDCARDS)
+    captured = [
+        field for found in (file_pattern, topic_pattern) if found for field in found.groupindex
+    ]
+    given = [*fields, *constants, *captured]
+    if twice := [field for field in given if given.count(field) > 1]:
+        raise ValueError(f"{twice[0]} is given twice among fields, constants and patterns")
+    fields |= {name: (name,) for name in columns if name in FIELDS and name not in given}
+    known = frozenset([*given, *fields])
+    _check_complete(known, constants)
+    if not fields:
+        raise ValueError("fields is empty; name a column for a field, as in fields.ts")
+    if not isinstance(settings["records"], str):
+        raise ValueError("records must be the path of a list, such as data.clients")
+    only = {path: _words(words) for path, words in _flat(_table(settings["only"], "only")).items()}
+    return Rules(
+        fields=fields,
+        constants=constants,
+        only=only,
+        conversions=_conversions(settings, known, zone),
+        columns=columns,
+        records=settings["records"],
+        file_pattern=file_pattern,
+        topic_pattern=topic_pattern,
+        given=known,
+    )
+
+
+def _table(value: object, key: str) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ValueError(f"{key} must be a table of keys and values")
+    return dict(value)
+
+
+def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """TOML reads a key with dots as nested tables; here the dots belong to the key."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        nested = isinstance(value, Mapping)
+        flat |= _flat(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+    return flat
+
+
+def _by_field(settings: Mapping[str, Any], key: str) -> dict[str, Any]:
+    table = _table(settings[key], key)
+    for field in table:
+        _check_field(field, key)
+    return table
+
+
+def _check_field(field: str, key: str) -> None:
+    if field not in FIELDS:
+        raise ValueError(f"{key} names {field!r}, but the fields are {', '.join(FIELDS)}")
+
+
+def _names(value: object, key: str) -> tuple[str, ...]:
+    names: list[Any] = list(value) if isinstance(value, list | tuple) else [value]
+    if not names or not all(isinstance(name, str) and name.strip() for name in names):
+        raise ValueError(f"{key} must be a column's name; name unnamed ones with columns")
+    return tuple(name.strip() for name in names)
+
+
+def _listed(value: object) -> list[Any]:
+    """A list, or text with commas as `--set` gives one."""
+    if isinstance(value, str):
+        return [item.strip(" \"'") for item in value.strip("[]").split(",")]
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _columns(value: object) -> tuple[str, ...]:
+    return _names(_listed(value), "each of columns") if value else ()
+
+
+def _words(value: object) -> set[str]:
+    return set(map(word, _listed(value)))
+
+
+def _pattern(settings: Mapping[str, Any], key: str) -> re.Pattern[str] | None:
+    """`{field}` takes text from one level of a path or a topic."""
+    if not (template := str(settings[key])):
+        return None
+    wildcards = _WILDCARDS[key]
+    pieces = re.split("(" + "|".join([r"\{[^{}]*\}", *map(re.escape, wildcards)]) + ")", template)
+    fields = [piece[1:-1] for piece in pieces[1::2] if piece not in wildcards]
+    if not fields or len(set(fields)) < len(fields):
+        raise ValueError(f"{key} must name one or more fields, once each, as in {{device}}")
+    for field in fields:
+        _check_field(field, key)
+    pieces[::2] = map(re.escape, pieces[::2])
+    pieces[1::2] = [wildcards.get(piece) or f"(?P<{piece[1:-1]}>[^/]+?)" for piece in pieces[1::2]]
+    body = "".join(pieces)
+    return re.compile(rf"(?:.*/)?{body}(?:\.gz)?" if key == "file_pattern" else body)
+
+
+def _check_complete(given: frozenset[str], constants: Mapping[str, Any]) -> None:
+    if "type" not in given:
+        raise ValueError(f"the mapping gives no type; set constants.type to {' or '.join(_NEEDS)}")
+    if "device" not in given:
+        raise ValueError("the mapping gives no device; set fields.device, or use a pattern")
+    if {"end", "duration_s"} <= given:
+        raise ValueError("the mapping gives both end and duration_s; keep one")
+    if "type" in constants:
+        if (needs := _NEEDS.get(kind := word(constants["type"]))) is None:
+            raise ValueError(f"constants.type must be one of {', '.join(_NEEDS)}")
+        if not any(given.issuperset(need) for need in needs):
+            wanted = ", or ".join(" and ".join(need) for need in needs)
+            raise ValueError(f"a mapping of {kind} events must give {wanted}")
+
+
+def _conversions(
+    settings: Mapping[str, Any], given: frozenset[str], zone: tzinfo | None
+) -> list[tuple[str, Callable[[Any], Any]]]:
+    conversions = []
+    for key, make in (("values", _translation), ("scale", _scaling)):
+        for field, rule in _by_field(settings, key).items():
+            if field not in given:
+                raise ValueError(f"{key}.{field} is set, but the mapping gives no {field}")
+            conversions.append((field, make(field, rule)))
+    if read_time := time_reader(settings, zone):
+        if "ts" not in given:
+            raise ValueError("the mapping says how to read times, but gives no ts")
+        conversions += [(field, read_time) for field in TIMES if field in given]
+    return conversions
+
+
+def _translation(field: str, rule: object) -> Callable[[Any], Any]:
+    table = {word(old): new for old, new in _flat(_table(rule, f"values.{field}")).items()}
+    choices = {"type": tuple(_NEEDS), "event": ("join", "leave", "seen")}.get(field)
+    if choices and any(word(new) not in choices for new in table.values()):
+        raise ValueError(f"values.{field} must map the data's words to {', '.join(choices)}")
+    return lambda value: table.get(word(value), value)
+
+
+def _scaling(field: str, rule: object) -> Callable[[Any], Any]:
+    if field not in MEASURES:
+        raise ValueError(f"scale is for {', '.join(MEASURES)}; times take time_unit")
+    try:
+        factor = parse_number(rule)
+    except ValueError:
+        factor = math.nan
+    if not abs(factor) > 0:
+        raise ValueError(f"scale.{field} must be a number other than 0")
+    return lambda value: factor * parse_number(value)

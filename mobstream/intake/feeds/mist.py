@@ -1,0 +1,76 @@
+"""Juniper Mist's webhooks: `client-join` opens a stay, and `client-sessions` gives all of it."""
+
+import hmac
+import math
+from collections import Counter
+from collections.abc import Mapping
+from datetime import tzinfo
+from typing import Any, ClassVar
+
+from mobstream.intake.feeds.documents import Arrival, Document, JsonFeed, Unusable, objects
+from mobstream.intake.feeds.records import Record
+from mobstream.tabular import parse_number
+
+NOT_MIST = "not a Mist webhook: it has no topic and events"
+OTHER_TOPIC = "Mist topic is not client-join or client-sessions"
+NO_SPAN = "Mist session has no usable connect and disconnect times"
+
+_AP_FIELDS = ("ap", "ap_name", "bssid")
+
+
+class Mist(JsonFeed):
+    options: ClassVar[Mapping[str, Any]] = {"ap_field": "ap"}
+
+    def __init__(self, settings: Mapping[str, Any], zone: tzinfo | None) -> None:
+        super().__init__(settings, zone)
+        self._ap_field = settings["ap_field"]
+        if self._ap_field not in _AP_FIELDS:
+            raise ValueError(f"ap_field must be one of {', '.join(_AP_FIELDS)}")
+
+    def authentic(self, headers: Mapping[str, str], body: bytes, secret: str) -> bool:
+        given = headers.get("x-mist-signature-v2", "").strip().lower().encode(errors="replace")
+        expected = hmac.digest(secret.encode(), body, "sha256").hex().encode()
+        return hmac.compare_digest(given, expected)
+
+    def records(
+        self, document: Document, topic: str, arrival: Arrival, rejects: Counter[str]
+    ) -> list[Record]:
+        kind = document.get("topic")
+        if kind is None or "events" not in document:
+            raise Unusable(NOT_MIST)
+        if kind == "ping":
+            return []
+        if kind not in ("client-join", "client-sessions"):
+            raise Unusable(OTHER_TOPIC)
+        records = []
+        for event in objects(document["events"], "Mist event", rejects):
+            connect = event.get("connect_float") or event.get("connect")
+            record: Record = {
+                "type": "assoc",
+                "ts": connect,
+                "device": event.get("mac"),
+                # An AP that nobody has named has an empty name.
+                "ap": event.get(self._ap_field) or event.get("ap"),
+                "rssi": event.get("rssi"),
+            }
+            if kind == "client-join":
+                record["event"] = "join"
+                record["ts"] = connect or event.get("timestamp")
+            else:
+                record["duration_s"] = _duration_s(connect, event)
+                if math.isnan(record["duration_s"]):
+                    rejects[NO_SPAN] += 1
+                    continue
+            records.append(record)
+        return records
+
+
+def _duration_s(connect: object, event: Document) -> float:
+    """NaN if either end is unknown."""
+    try:
+        if exact := event.get("disconnect_float"):
+            return parse_number(exact) - parse_number(connect)
+        # Whole seconds at both ends, or a short session could end before it began.
+        return parse_number(event.get("disconnect")) - parse_number(event.get("connect"))
+    except ValueError:
+        return math.nan
