@@ -65,7 +65,7 @@ def spread_cells(study):
 
     def deciles(values):
         low, high = values.quantile([0.1, 0.9])
-        digits = 2 if high >= 0.02 else 4
+        digits = 2 if low >= 0.01 else 4
         return f"{low:.{digits}f} to {high:.{digits}f}", f"{high / low:.2f}" if low else "null"
 
     def high_cv(values):

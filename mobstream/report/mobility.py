@@ -12,11 +12,12 @@ from mobstream.study.distances import MIN_SHARED
 from mobstream.study.paths import LEAST, MOST
 
 TOO_FEW = note(f"This needs two windows that have at least {MIN_SHARED} active devices in common.")
+_MOST_DRAWN = 150
 _EXTREMES = {
     ("distance_mean", "highest"): "Most mobile, mean distance {:.2f}",
     ("distance_mean", "lowest"): "Least mobile, mean distance {:.2f}",
-    ("distance_cv", "highest"): "Most changeable, CV {:.0f}%",
-    ("distance_cv", "lowest"): "Steadiest, CV {:.0f}%",
+    ("distance_cv", "highest"): "Most sporadic change, CV {:.0f}%",
+    ("distance_cv", "lowest"): "Most even change, CV {:.0f}%",
 }
 
 
@@ -54,7 +55,7 @@ def extremes(study: Study) -> Iterator[Html]:
 
 
 def paths(study: Study) -> Iterator[Html]:
-    if (points := study.tsne_paths()).empty:
+    if (points := study.tsne_paths(devices=_MOST_DRAWN)).empty:
         yield TOO_FEW
         return
     colours = {MOST: charts.RED, LEAST: charts.BLUE}
@@ -69,5 +70,5 @@ def paths(study: Study) -> Iterator[Html]:
     )
     labels = charts.window_labels(pd.DatetimeIndex(points["window"].unique()).sort_values())
     yield tag("p", " · ".join(f"{n} = {label}" for n, label in enumerate(labels, 1)))
-    if (drawn := points["device"].nunique()) < study.history.population:
-        yield note(f"The map shows {drawn:,} devices, sampled from those active in these windows.")
+    if points["device"].nunique() == _MOST_DRAWN < study.history.population:
+        yield note(f"Sampled: the map has {_MOST_DRAWN} of the devices active in these windows.")

@@ -34,9 +34,8 @@ def overview(study: Study) -> Iterator[Html]:
     if len(shown) > _MOST_BARS:
         yield note(f"The bars are those of the latest {_MOST_BARS} windows.")
     yield from map(note, _limits(study))
-    yield from (
-        note(f"The service noted: {text}") for text in windows["note"].dropna().unique()[-3:]
-    )
+    for start, text in windows["note"].dropna().tail(1).items():
+        yield note(f"The service's latest note, for {start:%Y-%m-%d}: {text}")
 
 
 def _limits(study: Study) -> Iterator[str]:

@@ -17,8 +17,9 @@ def frame(name: str, parts: Iterable[pa.Table], zone: str = "UTC") -> pd.DataFra
     """A table with plain text, and times in `zone`. Without parts it still has its columns."""
     plain = {TEXT: pa.string(), TIME: pa.timestamp("ms", zone)}
     schema = pa.schema([(field.name, plain.get(field.type, field.type)) for field in SCHEMAS[name]])
-    tables = [part.cast(schema) for part in parts] or [schema.empty_table()]
-    return pa.concat_tables(tables).to_pandas()
+    tables = [part.cast(pa.schema(map(schema.field, part.column_names))) for part in parts]
+    # A file that is older than a column lacks it, and gets nulls.
+    return pa.concat_tables([schema.empty_table(), *tables], promote_options="default").to_pandas()
 
 
 def scores(window: StoredWindow) -> pd.DataFrame:

@@ -85,6 +85,13 @@ def test_windows_without_scores_are_explained(field):
     assert found.tags.count("section") == sum(not each.needs_scores for each in SECTIONS)
 
 
+def test_vectors_that_lambda_shrinks_to_nothing_are_explained(field):
+    site = field("embedding.method=dynamic-node2vec").replay(society(2))
+    text = Parsed(page(Study(site.data.path))).text
+    assert "no device has scores in them: 2." in text
+    assert site.rows("windows")[-1]["note"] in text
+
+
 def test_devices_that_never_change_have_no_correlations(field):
     pairs = ("ab", "bc", "ac")
     events = [contact(at("10:00", day), *pair, 600) for day in range(3) for pair in pairs]

@@ -56,7 +56,8 @@ def test_the_graph_has_the_windows_edges_and_isolated_nodes(site):
     assert graph.graph["window"] == "2025-01-08T00:00:00+01:00"
     found = {frozenset(ends): seconds for *ends, seconds in graph.edges(data="seconds")}
     assert found == {frozenset((row["a"], row["b"])): row["seconds"] for row in edges}
-    assert graph.nodes[ISOLATED] == {"degree": 0}
+    assert graph.nodes[ISOLATED]["degree"] == 0
+    assert "importance" not in graph.nodes[ISOLATED]
 
 
 def test_graphml_reads_back_as_the_same_graph(site):
