@@ -22,6 +22,7 @@ _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|min|[smhd])\s*")
 _DAY_MS = _UNITS_MS["d"]
 _ADDRESS = re.compile(r"[^\s/]+:\d{1,5}")
 _OF_A_SITE = re.compile(r"sites\.([^.]+)\.(.+)")
+_PATH_OF_A_FEED = re.compile(r"feeds\.[^.]+\.(follow|secret_file)")
 _ANALYSES = ("groups", "signals", "routing", "alerts")
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -51,7 +52,7 @@ def _retention_ms(value: object) -> int:
     return _span_ms(value, longest_days=36_500)
 
 
-def _names(value: object) -> tuple[str, ...]:
+def name_list(value: object) -> tuple[str, ...]:
     """A TOML array, or the same on a command line, where brackets and quotes are optional."""
     if not isinstance(value, list | tuple):
         text = str(value).strip()
@@ -64,7 +65,7 @@ def _names(value: object) -> tuple[str, ...]:
 
 
 def _addresses(value: object) -> tuple[str, ...]:
-    addresses = _names(value)
+    addresses = name_list(value)
     if len(set(addresses)) < len(addresses) or not all(map(_ADDRESS.fullmatch, addresses)):
         raise ValueError("a list of distinct host:port")
     return addresses
@@ -125,10 +126,10 @@ def _interval_ms(value: object) -> int:
     return duration_ms(value) and _window_length_ms(value)
 
 
-def _flag(value: object) -> bool:
-    if (flag := _FLAGS.get(str(value).lower())) is None:
+def flag(value: object) -> bool:
+    if (truth := _FLAGS.get(str(value).lower())) is None:
         raise ValueError("true or false")
-    return flag
+    return truth
 
 
 def _one_of(*choices: str) -> Callable[[object], str]:
@@ -146,7 +147,7 @@ def _site(value: object) -> str:
     return str(value)
 
 
-def _zone(value: object) -> str:
+def zone_name(value: object) -> str:
     zones = {name.lower(): name for name in available_timezones()}
     if (zone := zones.get(str(value).lower())) is None:
         raise ValueError("an IANA time zone such as Europe/Berlin")
@@ -157,11 +158,17 @@ def _path(value: object) -> str | None:
     return str(Path(str(value)).expanduser().absolute()) if value else None
 
 
-def _analyses(value: object) -> tuple[str, ...]:
-    names = _names(value)
-    if not set(names) <= set(_ANALYSES):
-        raise ValueError(f"a list drawn from {', '.join(_ANALYSES)}")
-    return names
+def _some_of(*choices: str) -> Callable[[object], tuple[str, ...]]:
+    def choose(value: object) -> tuple[str, ...]:
+        if not set(name_list(value)) <= set(choices):
+            raise ValueError(f"a list drawn from {', '.join(choices)}")
+        return name_list(value)
+
+    return choose
+
+
+def _feed_tables(_value: object) -> None:
+    raise ValueError("a table for each feed, such as [feeds.radius]")
 
 
 def _port(value: object) -> int:
@@ -180,7 +187,7 @@ class Settings:
     """Every setting. docs/settings.md says what each one does."""
 
     site: str = _setting("site", "campus", _site)
-    timezone: str | None = _setting("timezone", None, _zone)
+    timezone: str | None = _setting("timezone", None, zone_name)
     """Unset, windows follow UTC and a time without an offset is refused."""
     window_ms: int = _setting("window.length", "24h", _window_length_ms)
     grace_ms: int = _setting("window.grace", "15m", duration_ms)
@@ -191,6 +198,7 @@ class Settings:
     hold_ms: int = _setting("contacts.hold", "30m", _span_ms)
     min_duration_ms: int = _setting("contacts.min_duration", "60s", duration_ms)
     max_neighbours: int = _setting("contacts.max_neighbours", 500, _count)
+    leave_out: tuple[str, ...] = _setting("contacts.leave_out", [], _some_of("fixed", "passer-by"))
     method: str = _setting("embedding.method", "affinity", _one_of("affinity", "dynamic-node2vec"))
     walks: int = _setting("embedding.walks", 4, _up_to(100))
     walk_length: int = _setting("embedding.walk_length", 8, _up_to(200, least=2))
@@ -205,18 +213,18 @@ class Settings:
     provisional_ms: int = _setting("embedding.provisional", "1h", _interval_ms)
     estimator: str = _setting("positioning.estimator", "auto", _one_of("auto", "knn"))
     k: int | None = _setting("positioning.k", None, _count)
-    weighted: bool = _setting("positioning.weighted", True, _flag)
+    weighted: bool = _setting("positioning.weighted", True, flag)
     angles: int | None = _setting("positioning.angles", None, _up_to(8))
-    aps: tuple[str, ...] = _setting("positioning.aps", [], _names)
+    aps: tuple[str, ...] = _setting("positioning.aps", [], name_list)
     gather_ms: int = _setting("positioning.gather", "5s", duration_ms)
-    tracking: bool = _setting("positioning.tracking", True, _flag)
-    analyses: tuple[str, ...] = _setting("analyses", _ANALYSES, _analyses)
-    pseudonymise: bool = _setting("privacy.pseudonymise", True, _flag)
+    tracking: bool = _setting("positioning.tracking", True, flag)
+    analyses: tuple[str, ...] = _setting("analyses", _ANALYSES, _some_of(*_ANALYSES))
+    pseudonymise: bool = _setting("privacy.pseudonymise", True, flag)
     key_file: str | None = _setting("privacy.key_file", None, _path)
-    exclude_devices: tuple[str, ...] = _setting("privacy.exclude_devices", [], _names)
-    exclude_places: tuple[str, ...] = _setting("privacy.exclude_places", [], _names)
-    keep_names: tuple[str, ...] = _setting("privacy.keep_names", [], _names)
-    device_topics: bool = _setting("privacy.device_topics", True, _flag)
+    exclude_devices: tuple[str, ...] = _setting("privacy.exclude_devices", [], name_list)
+    exclude_places: tuple[str, ...] = _setting("privacy.exclude_places", [], name_list)
+    keep_names: tuple[str, ...] = _setting("privacy.keep_names", [], name_list)
+    device_topics: bool = _setting("privacy.device_topics", True, flag)
     min_count: int = _setting("privacy.min_count", 5, _count)
     events_kept_ms: int = _setting("retention.events", "14d", _retention_ms)
     results_kept_ms: int = _setting("retention.results", "120d", _retention_ms)
@@ -234,6 +242,10 @@ class Settings:
     ca_file: str | None = _setting("mqtt.ca_file", None, _path)
     cert_file: str | None = _setting("mqtt.cert_file", None, _path)
     cert_key_file: str | None = _setting("mqtt.key_file", None, _path)
+    feeds: tuple[tuple[str, Any], ...] = field(
+        default=(), metadata={"key": "feeds", "parse": _feed_tables}, repr=False
+    )
+    """Keys under `feeds.`, with their values. Each feed's decoder checks its own."""
 
     def __post_init__(self) -> None:
         if self.results_kept_ms < self.events_kept_ms:
@@ -256,7 +268,7 @@ class Settings:
 
     def for_journal(self) -> dict[str, Any]:
         """The settings that results depend on: no paths, addresses, secrets or device names."""
-        outside = ("mqtt.", "http.", "cluster.", "retention.", "privacy.", "inventory")
+        outside = ("mqtt.", "http.", "cluster.", "retention.", "privacy.", "inventory", "feeds")
         return {
             name: value
             for name, value in vars(self).items()
@@ -305,17 +317,19 @@ def given_settings(
     common: dict[str, Any] = {}
     own: dict[str, dict[str, Any]] = {name: {} for name in _site_names(values.pop("sites", []))}
     for key, setting in values.items():
-        if match := _OF_A_SITE.fullmatch(key):
-            own.setdefault(match[1], {}).update([_checked(match[2], setting)])
+        match = _OF_A_SITE.fullmatch(key)
+        table, key = (own.setdefault(match[1], {}), match[2]) if match else (common, key)
+        if key.startswith("feeds."):
+            table["feeds"] = (*table.get("feeds", ()), (key.removeprefix("feeds."), setting))
         else:
-            common.update([_checked(key, setting)])
+            table.update([_checked(key, setting)])
     sites = {name: common | own[name] | dict([_checked("site", name)]) for name in sorted(own)}
     return Given(common, sites, complete=file is not None)
 
 
 def _site_names(value: object) -> tuple[str, ...]:
     try:
-        return _names(value)
+        return name_list(value)
     except ValueError:
         raise UserError("sites must be a list of names, or a table for each") from None
 
@@ -343,14 +357,19 @@ def _from_file(file: Path) -> Iterator[tuple[str, object]]:
     if isinstance(document.get("sites"), dict):
         yield "sites", list(document["sites"])
     for key, value in _flatten(document):
-        entry = _FIELDS.get(_OF_A_SITE.sub(r"\2", key))
-        is_path = entry is not None and entry.metadata["parse"] is _path
-        yield key, file.parent / Path(str(value)).expanduser() if is_path and value else value
+        own_key = _OF_A_SITE.sub(r"\2", key)
+        is_path = own_key in _FIELDS and _FIELDS[own_key].metadata["parse"] is _path
+        if value and (is_path or _PATH_OF_A_FEED.fullmatch(own_key)):
+            paths = value if isinstance(value, list) else [value]
+            beside = [str(file.absolute().parent / Path(str(path)).expanduser()) for path in paths]
+            yield key, beside if isinstance(value, list) else beside[0]
+        elif value != {} or own_key.startswith("feeds."):
+            yield key, value
 
 
 def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
     for key, value in table.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and value:
             yield from _flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

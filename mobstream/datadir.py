@@ -20,7 +20,7 @@ from mobstream.names import device_id, pseudonym
 FORMAT = 1
 _FIXED_BY_EVENTS = ("timezone", "window_ms", "method", "pseudonymise")
 _ALWAYS_REMEMBERED = (*_FIXED_BY_EVENTS, "site", "key_file")
-_NEVER_REMEMBERED = ("mqtt.", "http.", "cluster.")
+_NEVER_REMEMBERED = ("mqtt.", "http.", "cluster.", "feeds")
 _MIN_KEY_BYTES = 16
 
 

@@ -17,13 +17,21 @@ SECOND_MS = 1000
 MINUTE_MS = 60 * SECOND_MS
 DAY_MS = 24 * 60 * MINUTE_MS
 MAX_DURATION_MS = 14 * DAY_MS
+MAX_TIMEOUT_S = 18 * 3600
 
 # What an association event says. Events of one device at one instant apply in this order.
 LEAVE, SEEN, JOIN, WHOLE_STAY = range(4)
 
 _WHEN_WHO = [("ts", "<i8"), ("device", "<i8")]
 ASSOC = np.dtype(
-    [*_WHEN_WHO, ("action", "i1"), ("duration_ms", "<i4"), ("ap", "<i8"), ("rssi_dbm", "<f4")]
+    [
+        *_WHEN_WHO,
+        ("action", "i1"),
+        ("duration_ms", "<i4"),
+        ("ap", "<i8"),
+        ("rssi_dbm", "<f4"),
+        ("timeout_s", "<u2"),  # 0 for the site's own.
+    ]
 )
 # One row a reading. The readings that share a time and a device are one scan. A reading
 # that came `alone` in its event may be one AP's report of the device.

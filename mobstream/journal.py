@@ -39,6 +39,7 @@ CREATE INDEX IF NOT EXISTS by_time ON records (last_end, first_ts, kind) WHERE l
 CREATE INDEX IF NOT EXISTS controls ON records (kind) WHERE last_end IS NULL;
 CREATE TABLE IF NOT EXISTS names (id INTEGER PRIMARY KEY, name TEXT NOT NULL, used INTEGER);
 CREATE TABLE IF NOT EXISTS horizon (one INTEGER PRIMARY KEY, ts INTEGER);
+CREATE TABLE IF NOT EXISTS bookmarks (feed TEXT PRIMARY KEY, body BLOB);
 CREATE TABLE IF NOT EXISTS barred (tombstone INTEGER PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS expired (day INTEGER PRIMARY KEY, first_ts INTEGER, last_end INTEGER);
 CREATE TABLE IF NOT EXISTS rejects (
@@ -85,6 +86,8 @@ class Commit:
     """Of the devices that are not pseudonymised. These expire with the results."""
     rejects: Counter[str] = field(default_factory=Counter)
     feed: str = "events"
+    bookmark: tuple[str, bytes] | None = None
+    """How far a feed's files are read, once this is committed."""
 
 
 class Journal:
@@ -169,6 +172,9 @@ class Journal:
         """The latest horizon or clock ever committed, or 0."""
         return int(self.db.value("SELECT ts FROM horizon") or 0)
 
+    def bookmark(self, feed: str) -> bytes:
+        return bytes(self.db.value("SELECT body FROM bookmarks WHERE feed = ?", (feed,)) or b"")
+
     def of_kind(self, kind: str) -> Iterator[Record]:
         sql = "SELECT seq FROM records INDEXED BY by_time WHERE last_end IS NOT NULL AND kind = ?"
         for (seq,) in sorted(self.db.query(sql, (kind,))):
@@ -220,6 +226,8 @@ def _write(db: sqlite3.Connection, commit: Commit, arrived: int) -> None:
     }:
         records.insert(0, ["names", arrived, None, None, None, json.dumps(new).encode()])
     db.executemany(_INSERT, records)
+    if commit.bookmark:
+        db.execute("INSERT OR REPLACE INTO bookmarks VALUES (?,?)", commit.bookmark)
     db.execute(
         "INSERT INTO horizon VALUES (1, ?1) ON CONFLICT DO UPDATE SET ts = ?1 WHERE ts < ?1",
         (max(commit.horizon, commit.clock or 0),),

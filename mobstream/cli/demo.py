@@ -17,7 +17,7 @@ from mobstream.demo.broker import embedded_broker
 from mobstream.demo.campus import Campus
 from mobstream.demo.viewer import Viewer
 from mobstream.errors import UserError
-from mobstream.intake.mqtt import MqttIntake
+from mobstream.intake.listening import Listening
 from mobstream.intake.survey import read_survey
 from mobstream.service.site import Site
 from mobstream.simulate import Scenario, Simulation, write_inventory, write_survey
@@ -54,7 +54,7 @@ def main(options: Namespace) -> None:
             "few seconds.\n",
             flush=True,
         )
-        intake = MqttIntake(broker, settings, data.client_id)
+        intake = Listening(replace(settings, feeds=()), broker)
         campus = Campus(simulation, broker, settings.site, intake, linger=not options.exit)
         site = Site(data, settings, campus, broker)
         export = f"mobstream export nodes --data {shlex.quote(str(path))}"

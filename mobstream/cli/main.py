@@ -16,6 +16,7 @@ from mobstream.errors import UserError
 
 INTERRUPTED = 130
 _BROKEN_PIPE = 141
+_FEED = "a configured feed, or a decoder such as radius, syslog or mist (our own events)"
 _TABLES = (
     "windows, nodes, nodes_provisional, edges, stays, embeddings, positions, building_hours,"
     " alerts, events, rejects"
@@ -76,9 +77,20 @@ def parser() -> argparse.ArgumentParser:
     add(
         "files", nargs="+", type=Path, metavar="FILE", help="JSON or CSV, maybe gzipped; - is stdin"
     )
-    add("--feed", choices=["events"], default="events", help="what the files hold")
+    add("--feed", metavar="NAME", help=_FEED)
     add("--leave-open", action="store_true", help="keep the last window open, for `run` to go on")
     publishing(add)
+
+    add = command("check", "show what files, or a minute of the live feeds, would give")
+    add("files", nargs="*", type=Path, metavar="FILE")
+    add("--feed", metavar="NAME", help=_FEED)
+    add("--listen", default="1m", metavar="DURATION", help="with no files (%(default)s)")
+    broker(add, "to listen on")
+
+    add = command("init", "write a commented config")
+    add(
+        "file", nargs="?", type=Path, default="mobstream.toml", metavar="FILE", help="(%(default)s)"
+    )
 
     publishing(command("rebuild", "compute the closed windows again, late events included"))
 

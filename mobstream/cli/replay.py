@@ -15,6 +15,7 @@ from mobstream.cli.options import site_data
 from mobstream.cli.wording import counted, reason_lines, window_line, window_name
 from mobstream.dataflow import running
 from mobstream.errors import UserError
+from mobstream.intake.channels import NATIVE, channel_named
 from mobstream.intake.replay import STDIN, Replay
 from mobstream.journal import Journal
 from mobstream.results.store import StoredWindow
@@ -32,7 +33,13 @@ def main(options: Namespace) -> int:
         raise UserError("--broker is used only with --publish")
     data, settings = site_data(options, create=True)
     broker = Broker.from_settings(settings) if options.publish else None
-    replay = Replay(options.files, settings, data.path, options.leave_open)
+    replay = Replay(
+        options.files,
+        channel_named(options.feed or NATIVE, settings),
+        settings,
+        data.path,
+        options.leave_open,
+    )
     site = Site(data, settings, replay, broker)
     closed: dict[int, StoredWindow] = {}
     with _progress_bar(replay, total_bytes, closed):

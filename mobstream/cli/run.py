@@ -14,7 +14,7 @@ from mobstream.datadir import DataDir
 from mobstream.dataflow import running
 from mobstream.dataflow.flow import Announce, Streams
 from mobstream.errors import UserError
-from mobstream.intake.mqtt import MqttIntake
+from mobstream.intake.listening import Listening
 from mobstream.results.store import StoredWindow
 from mobstream.service.deployment import Deployment
 from mobstream.service.site import Site
@@ -65,12 +65,14 @@ def _service(options: Namespace) -> tuple[Deployment, Announce]:
 
 
 def _site(path: Path, values: dict[str, Any], complete: bool) -> Site:
-    broker = Broker.from_settings(Settings(**values))
+    asked = Settings(**values)
+    broker = Broker.from_settings(asked) if asked.broker or not asked.feeds else None
     data = DataDir.create(path)
     settings = data.settings(values, complete=complete)
-    intake = MqttIntake(broker, settings, data.client_id)
+    intake = Listening(settings, broker)
     site = Site(data, settings, intake, broker)
-    intake.on_drop_counter = site.note_broker_drops
+    if intake.mqtt:
+        intake.mqtt.client_id, intake.mqtt.on_drop_counter = data.client_id, site.note_broker_drops
     intake.greeting = (
         f"retention at {site.name}: events {period(settings.events_kept_ms)}, per-device results"
         f" {period(settings.results_kept_ms)}, then only hourly building counts; device ids are"

@@ -11,6 +11,7 @@ from mobstream import embedding
 from mobstream.config import Settings
 from mobstream.events import SECOND_MS, Array
 from mobstream.presence.graph import Graph
+from mobstream.presence.roles import ROLES
 from mobstream.results.state import State
 from mobstream.results.store import StoredWindow
 from mobstream.results.tables import table, text
@@ -25,6 +26,7 @@ class Scene:
     settings: Settings
     ids: Array
     labels: pa.Array
+    roles: Array
     graph: Graph
     previous: StoredWindow | None
 
@@ -60,6 +62,7 @@ def embed(scene: Scene, state: State) -> Outcome:
             importance_pct=update.importance_pct,
             contact_change=change,
             degree=scene.graph.degree,
+            role=text(scene.roles, list(ROLES)),
         ),
         "embeddings": table(
             "embeddings",

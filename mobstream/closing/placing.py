@@ -1,6 +1,6 @@
 """From a window's observations to where each device was: stays, tracks and stated meetings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from mobstream.events import Array, ends, gather_scans, run_starts
 from mobstream.positioning.gathering import scan_times
 from mobstream.presence import timeline
 from mobstream.presence.graph import MEETING, Graph, Presence, Rules, contact_graph
+from mobstream.presence.roles import ROLES, roles
 from mobstream.presence.stays import find_stays
 from mobstream.presence.timeline import Track
 
@@ -19,6 +20,7 @@ class Placed:
     presence: Presence
     present: Array
     """Which devices of the roll are nodes of this window."""
+    roles: Array
     carry: Array
 
 
@@ -39,7 +41,11 @@ def stays_of(seen: Observations, conditions: Conditions) -> tuple[Array, Array]:
 def graph_of(placed: Placed, conditions: Conditions) -> Graph:
     s = conditions.settings
     rules = Rules(s.radius_m, s.indoor_radius_m, s.min_duration_ms, s.max_neighbours)
-    return contact_graph(placed.presence, rules)
+    presence = placed.presence
+    if s.leave_out:
+        kept = ~np.isin(placed.roles, [ROLES.index(role) for role in s.leave_out])
+        presence = replace(presence, stays=presence.stays[kept[presence.stays["device"]]])
+    return contact_graph(presence, rules)
 
 
 def place(seen: Observations, conditions: Conditions) -> Placed:
@@ -65,7 +71,10 @@ def place(seen: Observations, conditions: Conditions) -> Placed:
     present[scanned[trusted[scanned] & (seen.events["scan"]["ts"] >= start)]] = True
     lasting = meetings[meetings["end"] > meetings["start"]]
     presence = Presence(seen.roll.ids, end - start, stays, gps, indoor, _anchors(seen), lasting)
-    return Placed(presence, present, carry)
+    otherwise_seen = np.zeros(len(present), bool)
+    for devices in (seen.devices["gps"], scanned, meetings["a"], meetings["b"]):
+        otherwise_seen[devices] = True
+    return Placed(presence, present, roles(stays, otherwise_seen, end - start), carry)
 
 
 def _track(seen: Observations, devices: Array, ts: Array, usable: Array, hold_ms: int) -> Array:

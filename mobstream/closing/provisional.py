@@ -35,8 +35,9 @@ def score_provisionally(archive: Archive, trailing: Window, seq: int) -> None:
     )
     del seen
     graph = graph_of(placed, conditions).among(placed.present)
+    roles = placed.roles[placed.present]
     del placed
-    scene = Scene(trailing, conditions.settings, ids, labels, graph, last_closed)
+    scene = Scene(trailing, conditions.settings, ids, labels, roles, graph, last_closed)
     nodes = embed(scene, last_closed.state("embedding") if last_closed else {}).tables["nodes"]
     columns = {name: nodes[name].combine_chunks() for name in nodes.column_names}
     rows = table(TABLE, **columns | {"window": np.int64(still_open.start), "ts": trailing.end})

@@ -68,7 +68,7 @@ def close_window(journal: Journal, store: Store, window: Window, seq: int) -> No
     placed = place(seen, conditions)
     if not (current or summary["events"] or placed.present.any()):
         return  # It was within reach of an event, but nobody stayed that long.
-    present = placed.present
+    present, roles = placed.present, placed.roles[placed.present]
     ids, labels = seen.roll.ids[present], pa.array(seen.labels, pa.string()).filter(present)
     aps = seen.aps
     del seen  # Events, stays and graph are each large; only one is kept at a time.
@@ -83,7 +83,7 @@ def close_window(journal: Journal, store: Store, window: Window, seq: int) -> No
         _write(folder, "edges", _edges(graph, window, labels))
         summary |= {"nodes": len(ids), "edges": graph.adjacency.nnz // 2}
         summary |= {"capped": graph.capped}
-        summary |= _analyse(Scene(window, settings, ids, labels, graph, previous), folder)
+        summary |= _analyse(Scene(window, settings, ids, labels, roles, graph, previous), folder)
         write_summary(folder, summary | {"digest": digest, "arrived": arrived})
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from mobstream.broker import Broker, Publisher
-from mobstream.intake.mqtt import MqttIntake
+from mobstream.intake.listening import Listening
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.replay import settle
 from mobstream.journal import Journal
@@ -21,13 +21,15 @@ class Campus:
     simulation: Simulation
     broker: Broker
     site: str
-    intake: MqttIntake
+    intake: Listening
     linger: bool
     """Whether the service stays up when the simulation has ended."""
     endless = True
 
     def run(self, journal: Journal, ids: Ids, stop: threading.Event) -> None:
-        done = threading.Event()
+        done, mqtt = threading.Event(), self.intake.mqtt
+        assert mqtt
+        mqtt.client_id = "demo-service"
         with ThreadPoolExecutor(1) as pool:
             listening = pool.submit(self.intake.run, journal, ids, done)
 
@@ -35,7 +37,7 @@ class Campus:
                 return stop.is_set() or listening.done()
 
             try:
-                while not (self.intake.subscribed.wait(_CHECK_S) or stopped()):
+                while not (mqtt.subscribed.wait(_CHECK_S) or stopped()):
                     pass
                 with closing(Publisher(self.broker, "demo-campus")) as publisher:
                     publisher.connect(retry=False)
@@ -46,7 +48,7 @@ class Campus:
                         sent += len(messages)
                         if not publisher.send(messages, stopped):
                             break
-                        while self.intake.messages < sent and not stopped():
+                        while mqtt.messages < sent and not stopped():
                             stop.wait(_CHECK_S)
                 if not stopped():
                     settle(journal, until=day.end_s * 1000)

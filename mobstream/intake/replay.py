@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from io import BufferedReader
 from pathlib import Path
 from typing import cast
-from zoneinfo import ZoneInfo
 
 from mobstream.config import Settings
 from mobstream.errors import UserError
 from mobstream.events import KINDS, count_events
 from mobstream.files import GZIP_ERRORS, inflate
-from mobstream.intake.feeds.native import Decoder, NotEvents, read_records
+from mobstream.intake.channels import Channel
+from mobstream.intake.feeds.feed import NotEvents, Origin
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.sorter import Sorter
 from mobstream.journal import FOR_EVER, Commit, Journal, now_ms
@@ -42,6 +42,7 @@ class Tally:
 @dataclass
 class Replay:
     paths: list[Path]
+    channel: Channel
     settings: Settings
     scratch: Path
     leave_open: bool = False
@@ -51,22 +52,26 @@ class Replay:
     def run(self, journal: Journal, ids: Ids, stop: threading.Event) -> None:
         with tempfile.TemporaryFile(dir=self.scratch) as spill:
             sorter = Sorter(spill)
-            for path in self.paths:
+            # A feed may remember sessions, so the order must not depend on the command line.
+            for path in sorted(self.paths):
                 self._read(path, ids, sorter, stop)
             if not stop.is_set():
-                journal.commit(ids.named(Commit(rejects=self.tally.rejects)))
+                journal.commit(
+                    ids.named(Commit(rejects=self.tally.rejects, feed=self.channel.name))
+                )
                 self._journal(sorter, journal, ids, stop)
 
     def _read(self, path: Path, ids: Ids, sorter: Sorter, stop: threading.Event) -> None:
         tally, before = self.tally, self.tally.bytes_read
-        zone = ZoneInfo(self.settings.timezone) if self.settings.timezone else None
         found = tally.events.total() + tally.rejects.total()
         try:
             with _opened(path) as raw:
-                for records in read_records(inflate(raw), tally.rejects):
+                changed_ms = now_ms() if path == STDIN else int(path.stat().st_mtime * 1000)
+                origin = Origin(changed_ms, live=False, file=path)
+                for records in self.channel.feed.read(inflate(raw), origin, tally.rejects):
                     if stop.is_set():
                         return
-                    events = Decoder(ids, zone, now_ms()).decode(records, tally.rejects)
+                    events = self.channel.decoder(ids, now_ms()).decode(records, tally.rejects)
                     sorter.add(events)
                     tally.events.update({k: count_events(k, rows) for k, rows in events.items()})
                     if not raw.closed and raw.seekable():

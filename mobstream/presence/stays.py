@@ -34,6 +34,7 @@ CARRY = np.dtype(
         ("stated_end", "<i8"),
         ("parted", "<i8"),  # The last word from the stay before this one.
         ("open_ended", "<i8"),
+        ("timeout_ms", "<i8"),  # Of its last event's feed, or 0.
     ]
 )
 """What a window hands to the next about one device. It is part of the data format."""
@@ -116,7 +117,8 @@ def _walk(
                 stay.stated_end = max(stay.stated_end, ts + event.duration_ms)
                 if same_session or not (stay.joined and stay.open_ended):
                     stay.joined, stay.open_ended = max(stay.joined, ts), 0
-            stay.heard = max(stay.heard, ts)
+            if ts >= stay.heard:
+                stay.heard, stay.timeout_ms = ts, event.timeout_s * SECOND_MS
         if here != NOWHERE:
             expiry, ended_by = _expiry(stay, timeout_ms)
             if expiry > window_end:
@@ -129,6 +131,7 @@ def _walk(
 @inner
 def _expiry(stay: Any, timeout_ms: int) -> tuple[int, int]:
     """When and why a stay ends if nothing more is heard."""
+    timeout_ms = stay.timeout_ms or timeout_ms
     if stay.open_ended and stay.heard + timeout_ms > stay.stated_end:
         return stay.heard + timeout_ms, BY_TIMEOUT
     return stay.stated_end, BY_DURATION

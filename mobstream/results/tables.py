@@ -37,6 +37,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             "device": TEXT,
             **dict.fromkeys(("mobility", "importance", "importance_pct", "contact_change"), _SCORE),
             "degree": _COUNT,
+            "role": TEXT,
         },
         "nodes_provisional": {
             "window": TIME,
@@ -44,6 +45,7 @@ SCHEMAS: dict[str, pa.Schema] = {
             "device": TEXT,
             **dict.fromkeys(("mobility", "importance", "importance_pct", "contact_change"), _SCORE),
             "degree": _COUNT,
+            "role": TEXT,
         },
         "embeddings": {"window": TIME, "device": TEXT, "vector": pa.list_(_SCORE)},
         "positions": {

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mobstream.events import count_events
-from mobstream.intake.feeds.native import Decoder
-from mobstream.intake.messages import MAX_MESSAGE_BYTES, TOO_LARGE, decode_messages
+from mobstream.intake.feeds.native import Decoder, Native
+from mobstream.intake.messages import MAX_MESSAGE_BYTES, TOO_LARGE, Delivery, decode_messages
 from mobstream.intake.pseudonyms import Ids
 from tests.support.field import at, contact, fix, join, lines, scan, stay
 
@@ -31,7 +31,9 @@ contact,1736154000,d1,,,,20,,,,d2
 
 
 def decode(*payloads, zone=None):
-    return decode_messages(list(payloads), [], Decoder(Ids(b"key"), zone, NOW_MS), 1)
+    return decode_messages(
+        list(map(Delivery, payloads)), Native({}, zone), Decoder(Ids(b"key"), zone, NOW_MS), 1
+    )
 
 
 def content(commit):
@@ -163,6 +165,7 @@ KEYS = st.sampled_from([*CSV.split("\n")[0].split(","), "x", "y", "heading"])
 @given(st.sampled_from(EVENTS), st.dictionaries(KEYS, VALUES, max_size=3))
 def test_any_value_is_accepted_or_counted(event, change):
     commit = decode(lines([event | change]), lines(EVENTS))
+    assert not any("failed" in reason for reason in commit.rejects)
     assert accepted(commit) >= len(EVENTS) - 1
     assert accepted(commit) + commit.rejects.total() >= len(EVENTS)
 

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from mobstream.intake import receiver
-from mobstream.intake.receiver import Message, Packets
+from mobstream.intake.listeners import receiver
+from mobstream.intake.listeners.receiver import Message, Packets
 
 PINGRESP, SUBACK = b"\xd0\x00", b"\x90\x03\x00\x01\x01"
 

@@ -11,8 +11,8 @@ from mobstream.closing.provisional import score_provisionally
 from mobstream.closing.window import close_window
 from mobstream.config import given_settings
 from mobstream.datadir import DataDir
-from mobstream.intake.feeds.native import Decoder
-from mobstream.intake.messages import decode_messages
+from mobstream.intake.channels import NATIVE, channel_named
+from mobstream.intake.messages import Delivery, decode_messages
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.replay import Replay, settle
 from mobstream.intake.survey import read_survey
@@ -107,18 +107,22 @@ class Field:
 
     def publish(self, *events, retained=(), now=None):
         """One group of MQTT messages, an event each."""
-        decoder = Decoder(self.ids, None, int(now * 1000) if now else now_ms())
-        live, kept = ([lines([event]) for event in group] for group in (events, retained))
-        commit = decode_messages(live, kept, decoder, self.settings.hold_ms)
+        channel = channel_named(NATIVE, self.settings)
+        decoder = channel.decoder(self.ids, int(now * 1000) if now else now_ms())
+        deliveries = [Delivery(lines([event])) for event in events]
+        deliveries += [Delivery(lines([event]), retained=True) for event in retained]
+        commit = decode_messages(deliveries, channel.feed, decoder, self.settings.hold_ms)
         starts = [int(rows["ts"].max()) for rows in commit.events.values()]
         commit.clock = min(max(starts), decoder.now_ms) if starts else None
         self.journal.commit(self.ids.named(commit))
         return self.catch_up()
 
-    def replay(self, content, leave_open=False):
+    def replay(self, content, leave_open=False, feed=NATIVE):
         file = self.data.path / "input"
         file.write_bytes(content if isinstance(content, bytes) else lines(content))
-        replay = Replay([file], self.settings, self.data.path, leave_open)
+        replay = Replay(
+            [file], channel_named(feed, self.settings), self.settings, self.data.path, leave_open
+        )
         replay.run(self.journal, self.ids, threading.Event())
         file.unlink()
         return self.catch_up()

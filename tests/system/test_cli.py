@@ -63,7 +63,7 @@ def test_a_bad_file_is_named_and_the_others_are_kept(tmp_path):
     (tmp_path / "notes.txt").write_text("remember the milk\n")
     (tmp_path / "cut.gz").write_bytes(gzip.compress(lines(PAIR))[:30])
     said = cli("replay", "notes.txt", "cut.gz", "good.gz", status=1).stderr.splitlines()
-    assert [line.split()[1] for line in said] == ["notes.txt", "cut.gz"]
+    assert [line.split()[1] for line in said] == ["cut.gz", "notes.txt"]
     assert [row["seconds"] for row in exported("edges")] == [600]
 
 

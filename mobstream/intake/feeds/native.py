@@ -15,6 +15,7 @@ from mobstream import events as ev
 from mobstream.events import Array, Events
 from mobstream.files import as_text
 from mobstream.intake.feeds.columns import Codes, Columns, numbers
+from mobstream.intake.feeds.feed import Feed, NotEvents, Origin
 from mobstream.intake.feeds.readings import is_reading
 from mobstream.intake.feeds.records import Record, csv_batches, is_json, json_batches
 from mobstream.intake.feeds.times import epoch_ms
@@ -28,13 +29,20 @@ MAX_METRES = 1e8
 NO_READING = "reading set aside: rssi is not a signal strength in dBm"
 STALE = "retained message is stale or has no time"
 
-_NUMERIC = {"ts", "rssi", "duration_s", "heading", "lat", "lon", "x", "y", "accuracy_m"}
+_NUMERIC = {
+    "ts",
+    "rssi",
+    "duration_s",
+    "heading",
+    "lat",
+    "lon",
+    "x",
+    "y",
+    "accuracy_m",
+    "timeout_s",
+}
 _FIELDS = _NUMERIC | {"type", "device", "ap", "event", "peer"}
 _HEAD_BYTES = 8192
-
-
-class NotEvents(Exception):
-    """The input is neither JSON nor a table of events."""
 
 
 class Names(Protocol):
@@ -46,11 +54,29 @@ class Names(Protocol):
         """Leave out what must not be stored."""
 
 
+class Native(Feed):
+    def read(
+        self, stream: io.BufferedReader, origin: Origin, rejects: Counter[str]
+    ) -> Iterator[list[Record]]:
+        return read_records(stream, rejects)
+
+    def preamble(self, head: bytes) -> bytes:
+        lines = [] if is_json(head) else head.splitlines(keepends=True)
+        for count, line in enumerate(lines, 1):
+            if read_sheet([line.decode("utf-8-sig", "replace")], _is_header):
+                return b"".join(lines[:count])
+        return b""
+
+
+def _is_header(names: set[str]) -> bool:
+    return len(names & {"type", "ts", "device"}) > 1
+
+
 def read_records(stream: io.BufferedReader, rejects: Counter[str]) -> Iterator[list[Record]]:
     """Batches of records from JSON or CSV."""
     if is_json(stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]):
         return json_batches(stream, rejects)
-    sheet = read_sheet(as_text(stream), lambda names: len(names & {"type", "ts", "device"}) > 1)
+    sheet = read_sheet(as_text(stream), _is_header)
     if sheet is None:
         raise NotEvents("neither JSON nor UTF-8 CSV with the columns type, ts and device")
     known = [column for column in sheet.columns if column in _FIELDS]
@@ -84,6 +110,8 @@ class Decoder:
     now_ms: int
     fresh_from_ms: int | None = None
     """For retained messages: anything older is a broker's memory, not an observation."""
+    timeout_s: float | None = None
+    """Of the feed's stays, unless a record has its own."""
 
     def decode(self, records: list[Record], rejects: Counter[str]) -> Events:
         keys: set[str] = set().union(*records)
@@ -127,6 +155,7 @@ class Decoder:
         action = columns.codes("event", _ACTIONS)
         duration_ms = self._duration_ms(columns, ts)
         whole = ~np.isnan(duration_ms)
+        timeout_s = np.nan_to_num(columns.numbers("timeout_s"), nan=self.timeout_s or 0)
         rssi_dbm, faults = numbers(columns.values("rssi"))
         unusable = ~np.isnan(rssi_dbm) & ~is_reading(rssi_dbm)
         unusable[list(faults)] = True
@@ -138,6 +167,7 @@ class Decoder:
             action=np.where(whole, ev.WHOLE_STAY, action),
             duration_ms=np.where(whole, duration_ms, 0),
             ap=ap,
+            timeout_s=np.ceil(timeout_s.clip(0, ev.MAX_TIMEOUT_S)),
             rssi_dbm=np.where(is_reading(rssi_dbm), rssi_dbm, np.nan),
         )
 

@@ -1,0 +1,131 @@
+"""`mobstream check`: what files, or a minute of a live feed, would give. Nothing is kept."""
+
+import secrets
+import tempfile
+import threading
+from argparse import Namespace
+from collections import Counter
+from contextlib import closing, suppress
+from pathlib import Path
+
+from mobstream.broker import Broker
+from mobstream.cli.options import given, one_site
+from mobstream.cli.wording import counted
+from mobstream.config import Settings, duration_ms
+from mobstream.datadir import DataDir
+from mobstream.errors import UserError
+from mobstream.intake.channels import NATIVE, channel_named
+from mobstream.intake.checking import Findings, examine, lines_of_rejects
+from mobstream.intake.listening import Listening
+from mobstream.intake.pseudonyms import Ids
+from mobstream.intake.replay import STDIN, Replay
+from mobstream.inventory import Inventory, read_inventory
+from mobstream.journal import Journal, now_ms
+from mobstream.windows import Calendar
+
+_SKEW_S = 60
+_MIN_CROWD, _CROWDED_SHARE = 5, 0.9
+_APS_SHOWN = 20
+
+
+def main(options: Namespace) -> int:
+    path, values = one_site(options)
+    known = DataDir(path).stamp_file.exists()
+    complete = given(options).complete
+    settings = (
+        DataDir.open(path).settings(values, complete=complete, rebuilding=True)
+        if known
+        else Settings(**values)
+    )
+    inventory = read_inventory(Path(settings.inventory)) if settings.inventory else Inventory([])
+    ids, faults = Ids(secrets.token_bytes(32), settings, inventory), []
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Journal(Path(folder, "journal"))) as journal,
+    ):
+        if options.files:
+            channel = channel_named(options.feed or NATIVE, settings)
+            replay = Replay(options.files, channel, settings, Path(folder))
+            replay.run(journal, ids, threading.Event())
+            faults = replay.tally.faults
+        else:
+            _listen(options, settings, journal, ids)
+        found, rejects = examine(journal, inventory), journal.rejects()
+    _describe(found, Calendar(settings.zone, settings.window_ms), inventory, live=not options.files)
+    if rejects:
+        print(f"Rejected {sum(count for *_, count in rejects):,}:")
+    where = _where(options, settings, ids, Counter({reason: count for _, reason, count in rejects}))
+    for feed, reason, count in sorted(rejects, key=lambda row: -row[2]):
+        print(
+            f"  {count:>9,}  {'' if options.files else f'{feed}: '}{reason}{where.get(reason, '')}"
+        )
+    for fault in faults:
+        print(f"Unreadable: {fault}")
+    return 1 if faults or not found.events.total() else 0
+
+
+def _listen(options: Namespace, settings: Settings, journal: Journal, ids: Ids) -> None:
+    try:
+        seconds = duration_ms(options.listen) / 1000
+    except ValueError as expected:
+        raise UserError(f"--listen takes {expected}") from None
+    if not (settings.broker or settings.feeds):
+        raise UserError("name files to check, or a live feed with --broker or --config")
+    broker = Broker.from_settings(settings) if settings.broker else None
+    listening, stop = (
+        Listening(settings, broker, only=options.feed, dry_run=True),
+        threading.Event(),
+    )
+    timer = threading.Timer(seconds, stop.set)
+    timer.daemon = True
+    timer.start()
+    with suppress(KeyboardInterrupt):
+        listening.run(journal, ids, stop)
+
+
+def _where(
+    options: Namespace, settings: Settings, ids: Ids, rejects: Counter[str]
+) -> dict[str, str]:
+    places: dict[str, str] = {}
+    for file in options.files if rejects else ():
+        wanted = Counter(
+            {reason: count for reason, count in rejects.items() if reason not in places}
+        )
+        if wanted and file != STDIN:
+            with suppress(UserError):
+                channel = channel_named(options.feed or NATIVE, settings)
+                for reason, lines in lines_of_rejects(file, channel, ids, wanted).items():
+                    if lines:
+                        more = ", ..." if len(lines) < rejects[reason] else ""
+                        word = "line" if len(lines) == 1 else "lines"
+                        places[reason] = f" ({file}, {word} {', '.join(map(str, lines))}{more})"
+    return places
+
+
+def _describe(found: Findings, calendar: Calendar, inventory: Inventory, *, live: bool) -> None:
+    if not found.events.total():
+        print("Understood no events.")
+        return
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in found.events.most_common())
+    aps = f" at {counted(len(found.devices_at), 'AP')}" if found.devices_at else ""
+    events, devices = counted(found.events.total(), "event"), counted(found.devices, "device")
+    print(f"Understood {events} ({kinds}) from {devices}{aps},")
+    print(f"from {calendar.iso(found.first_ts)} to {calendar.iso(found.last_ts)}.")
+    lag_s = found.lag_ms / 1000 if live else min(now_ms() - found.last_ts, 0) / 1000
+    if live or lag_s < 0:
+        side = "behind" if lag_s >= 0 else "ahead of"
+        print(f"Clock skew: events are stamped {abs(lag_s):,.1f} s {side} this machine.")
+    if abs(lag_s) > _SKEW_S:
+        print("WARNING: check the sender's clock, and the feed's timezone.")
+    if inventory.aps and found.unknown_aps:
+        more = ", ..." if len(found.unknown_aps) > _APS_SHOWN else ""
+        names = ", ".join(found.unknown_aps[:_APS_SHOWN])
+        print(f"Unknown APs, not in the inventory ({len(found.unknown_aps):,}): {names}{more}")
+    for ap, devices in found.devices_at.most_common(1):
+        alone = devices >= _CROWDED_SHARE * found.devices_at.total()
+        if alone and devices >= _MIN_CROWD:
+            print(
+                f'WARNING: {devices:,} of {found.associated:,} clients are on one "AP", {ap}.'
+                " If that is a controller or an SSID, everyone will seem to meet everyone."
+                " Have the system send each AP's own name or MAC."
+            )

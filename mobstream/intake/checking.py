@@ -1,0 +1,110 @@
+"""What a dry run has to say about a feed."""
+
+import io
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from mobstream.events import KINDS, count_events, devices_in, distinct, ends
+from mobstream.files import open_input
+from mobstream.intake.channels import Channel
+from mobstream.intake.feeds.feed import NotEvents, Origin
+from mobstream.intake.pseudonyms import Ids
+from mobstream.inventory import Inventory
+from mobstream.journal import Journal, now_ms
+
+LINES_SHOWN = 5
+_RECORDS_A_TRIAL = 256
+_MAX_SINGLE_TRIALS = 20_000
+
+
+@dataclass
+class Findings:
+    events: Counter[str] = field(default_factory=Counter)
+    devices: int = 0
+    first_ts: int = 0
+    last_ts: int = 0
+    devices_at: Counter[str] = field(default_factory=Counter)
+    """By AP."""
+    associated: int = 0
+    unknown_aps: list[str] = field(default_factory=list)
+    lag_ms: float = 0
+    """The median of arrival less event time."""
+
+
+def examine(journal: Journal, inventory: Inventory) -> Findings:
+    found, seq = Findings(), 0
+    devices, lags, spans = [], [], []
+    pairs: set[tuple[int, int]] = set()
+    while records := journal.after(seq):
+        seq = records[-1].seq
+        for record in (record for record in records if record.kind in KINDS):
+            rows = record.rows
+            found.events[record.kind] += count_events(record.kind, rows)
+            devices.append(devices_in([rows]))
+            lags.append(record.arrived - ends(rows)[:: len(rows) // 1000 + 1])
+            spans += [int(rows["ts"].min()), int(rows["ts"].max())]
+            if record.kind == "assoc":
+                pairs.update(zip(rows["ap"].tolist(), rows["device"].tolist(), strict=True))
+    if not spans:
+        return found
+    found.devices = len(distinct(np.concatenate(devices)))
+    found.first_ts, found.last_ts = min(spans), max(spans)
+    found.lag_ms = float(np.median(np.concatenate(lags)))
+    names = journal.names({ap for ap, _ in pairs})
+    listed = {code: inventory.find(name) for code, name in names.items()}
+    known = {code: ap.name if ap else names[code] for code, ap in listed.items()}
+    found.devices_at.update(ap for ap, _ in {(known[code], device) for code, device in pairs})
+    found.associated = len({device for _, device in pairs})
+    found.unknown_aps = sorted(names[code] for code, ap in listed.items() if not ap)
+    return found
+
+
+def lines_of_rejects(
+    path: Path, channel: Channel, ids: Ids, wanted: Counter[str]
+) -> dict[str, list[int]]:
+    """The first few line numbers for each reason, found by decoding pieces of the file alone."""
+    lines: dict[str, list[int]] = {reason: [] for reason in wanted}
+    origin, trials = Origin(int(path.stat().st_mtime * 1000), live=False, file=path), 0
+
+    def reasons(piece: bytes) -> set[str]:
+        rejects: Counter[str] = Counter()
+        try:
+            for records in channel.feed.read(
+                io.BufferedReader(io.BytesIO(preamble + piece)), origin, rejects
+            ):
+                channel.decoder(ids, now_ms()).decode(records, rejects)
+        except NotEvents:
+            return set()
+        return {r for r in +rejects if r in lines and len(lines[r]) < min(LINES_SHOWN, wanted[r])}
+
+    with open_input(path) as file:
+        preamble = channel.feed.preamble(file.peek(8192)[:8192])
+        records = _numbered(file, channel.feed.record_end, skip=preamble.count(b"\n"))
+        while (some := list(islice(records, _RECORDS_A_TRIAL))) and trials < _MAX_SINGLE_TRIALS:
+            if reasons(b"".join(text for _, text in some)):
+                trials += len(some)
+                for number, text in some:
+                    for reason in reasons(text):
+                        lines[reason].append(number)
+            if all(
+                len(lines[reason]) >= min(LINES_SHOWN, count) for reason, count in wanted.items()
+            ):
+                break
+    return lines
+
+
+def _numbered(file: io.BufferedReader, record_end: bytes, skip: int) -> Iterator[tuple[int, bytes]]:
+    """Each record, with the number of its first line."""
+    first, record = 0, b""
+    for number, line in islice(enumerate(file, 1), skip, None):
+        first, record = first if record else number, record + line
+        if record.replace(b"\r", b"").endswith(record_end) or len(record) > 1 << 16:
+            yield first, record
+            record = b""
+    if record:
+        yield first, record

@@ -1,0 +1,51 @@
+"""Where all of a site's ways in meet: one at a time, deliveries become commits."""
+
+import logging
+import threading
+
+from mobstream.config import Settings
+from mobstream.intake.channels import NATIVE, Channel
+from mobstream.intake.messages import Delivery, decode_messages
+from mobstream.intake.pseudonyms import Ids
+from mobstream.intake.ticks import Ticks
+from mobstream.journal import Commit, Journal, now_ms
+from mobstream.notices import Notices
+from mobstream.windows import Calendar
+
+log = logging.getLogger(__name__)
+
+
+class Funnel:
+    def __init__(self, journal: Journal, ids: Ids, settings: Settings, *, quiet: bool) -> None:
+        self.journal, self._ids, self._hold_ms = journal, ids, settings.hold_ms
+        calendar = Calendar(settings.zone, settings.window_ms)
+        self._ticks = Ticks(calendar, settings.grace_ms, journal.horizon())
+        self._turn = threading.Lock()
+        self._say = (lambda _warning: None) if quiet else Notices(log)
+
+    def submit(
+        self,
+        channel: Channel,
+        deliveries: list[Delivery],
+        bookmark: tuple[str, bytes] | None = None,
+    ) -> None:
+        """Returns once the events and the bookmark are on disk. It waits out a full disk."""
+        with self._turn:
+            decoder = channel.decoder(self._ids, now_ms())
+            commit = decode_messages(deliveries, channel.feed, decoder, self._hold_ms)
+            self._ticks.heard(commit.events, decoder.now_ms)
+            commit.horizon, commit.feed, commit.bookmark = (
+                self._ticks.horizon,
+                channel.name,
+                bookmark,
+            )
+            self.journal.commit(self._ids.named(commit))
+            self._ids.trim()
+        which = "" if channel.name == NATIVE else f" from {channel.name}"
+        for reason in +commit.rejects:
+            self._say(f"rejected{which}: {reason}; `mobstream export rejects` has the counts")
+
+    def tick(self, elapsed_ms: float) -> None:
+        with self._turn:
+            if (clock := self._ticks.passed(elapsed_ms, now_ms())) is not None:
+                self.journal.commit(Commit(clock=clock))

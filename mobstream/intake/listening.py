@@ -1,0 +1,89 @@
+"""Running every configured way in, until the service stops or one of them fails."""
+
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from functools import partial
+
+from mobstream.broker import Broker
+from mobstream.config import Settings
+from mobstream.errors import UserError
+from mobstream.intake.channels import NATIVE, Channel, channel_named, configured_channels
+from mobstream.intake.funnel import Funnel
+from mobstream.intake.listeners.following import follow_files, follow_stdin
+from mobstream.intake.listeners.mqtt import MqttListener
+from mobstream.intake.listeners.syslog import receive_syslog, syslog_address
+from mobstream.intake.pseudonyms import Ids
+from mobstream.journal import Journal
+
+log = logging.getLogger(__name__)
+
+_TICK_MS = 250
+
+
+class Listening:
+    endless = True
+
+    def __init__(
+        self,
+        settings: Settings,
+        broker: Broker | None,
+        *,
+        only: str | None = None,
+        dry_run: bool = False,
+    ) -> None:
+        """A dry run takes only what comes from now on."""
+        self._settings, self._dry_run = settings, dry_run
+        self.greeting = ""
+        """Logged at the start."""
+        channels = configured_channels(settings)
+        if broker:
+            own = (f"mobstream/{settings.site}/in/#",)
+            native = channel_named(NATIVE, settings)
+            channels.append(Channel(NATIVE, native.feed, native.timeout_s, own))
+        if only:
+            channels = [c for c in channels if c.name == only] or [channel_named(only, settings)]
+        if (on_topics := [channel for channel in channels if channel.topics]) and not broker:
+            raise UserError(f"feeds.{on_topics[0].name} needs a broker; name it with --broker")
+        self.mqtt = MqttListener(broker, settings.site, on_topics) if broker and on_topics else None
+        self._listeners: list[Callable[[Funnel, threading.Event], None]] = []
+        for channel in channels:
+            if channel.follow:
+                self._listeners.append(partial(follow_files, channel, from_end=dry_run))
+            if channel.stdin:
+                self._listeners.append(partial(follow_stdin, channel))
+            for address in channel.syslog:
+                self._listeners.append(partial(receive_syslog, channel, syslog_address(address)))
+        if sum(channel.stdin for channel in channels) > 1:
+            raise UserError("only one feed can read stdin")
+        if hooked := {c.name: (c, c.secret()) for c in channels if c.secret}:
+            from mobstream.intake.listeners.webhooks import serve_webhooks
+
+            address_of_http = (settings.http_host, settings.http_port)
+            self._listeners.append(partial(serve_webhooks, hooked, address_of_http))
+        if self.mqtt:
+            self._listeners.append(self.mqtt.run)
+        if not self._listeners:
+            raise UserError(
+                "name the broker with --broker mqtt://host:port, or give a feed a way in"
+            )
+
+    def run(self, journal: Journal, ids: Ids, stop: threading.Event) -> None:
+        if self.greeting:
+            log.info("%s", self.greeting)
+        funnel, done = Funnel(journal, ids, self._settings, quiet=self._dry_run), threading.Event()
+        with ThreadPoolExecutor(len(self._listeners)) as pool:
+            try:
+                running = [pool.submit(listener, funnel, done) for listener in self._listeners]
+                while not stop.is_set():
+                    ended, going = wait(running, _TICK_MS / 1000, FIRST_EXCEPTION)
+                    if not going or any(future.exception() for future in ended):
+                        break
+                    # Time stands still while the broker may be holding events for us.
+                    if self.mqtt is None or self.mqtt.subscribed.is_set():
+                        funnel.tick(_TICK_MS)
+            finally:
+                done.set()
+        for future in running:
+            future.result()
