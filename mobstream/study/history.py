@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mobstream.embedding.scores import FAINT
+from mobstream.embedding.scores import FAINT, FAINT_AFFINITY
 from mobstream.events import Array
 from mobstream.results.store import StoredWindow
 from mobstream.study import reading
@@ -63,13 +63,19 @@ def read_history(
         importance = reading.active(window)["importance"]
         norms[:, column] = importance.reindex(devices)
         vectors = reading.directions(window, devices)
-        vectors[~(norms[:, column] >= FAINT * importance.median())] = np.nan
+        vectors[~(norms[:, column] >= _faint_share(window) * importance.median())] = np.nan
         if (wider := vectors.shape[1] - directions.shape[2]) > 0:
             directions = np.pad(directions, [(0, 0), (0, 0), (0, wider)])
         directions[column, :, : vectors.shape[1]] = vectors
     starts = pd.to_datetime([window.start for window in scored], unit="ms", utc=True)
     columns = starts.tz_convert(zone).rename("window")
     return History(pd.DataFrame(norms, devices, columns), directions, len(appearances))
+
+
+def _faint_share(window: StoredWindow) -> float:
+    """The share of the median norm under which the service gives no mobility either."""
+    affinity = any(row["method"] == "affinity" for row in window.rows("windows"))
+    return FAINT_AFFINITY if affinity else FAINT
 
 
 def _sample(appearances: Counter[str], count: int, seed: int) -> list[str]:

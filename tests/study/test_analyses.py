@@ -74,6 +74,13 @@ def test_an_isolated_device_is_not_active_although_it_has_a_vector(study):
     assert ISOLATED not in set(study.neighbours("g0-1", day, count=99)["device"])
 
 
+def test_a_vector_too_faint_for_a_mobility_has_no_distance(field):
+    brief = [contact(at("15:00", day), "faint", "g1-1", 1) for day in range(2)]
+    study = Study(field().replay(society(2) + brief).data.path)
+    assert study.table("nodes", device="faint")["mobility"].isna().all()
+    assert study.measures().loc["faint", ["distance_mean", "norm_mean"]].isna().tolist() == [1, 0]
+
+
 def test_means_and_cvs(study, active, slow_distances):
     found = study.measures()
     for name, values in {
