@@ -23,7 +23,7 @@ _DAY_MS = _UNITS_MS["d"]
 _ADDRESS = re.compile(r"[^\s/]+:\d{1,5}")
 _OF_A_SITE = re.compile(r"sites\.([^.]+)\.(.+)")
 _PATH_OF_A_FEED = re.compile(r"feeds\.[^.]+\.(follow|secret_file)")
-_ANALYSES = ("groups", "signals", "routing", "alerts")
+OPTIONAL_ANALYSES = ("groups", "signals", "routing", "alerts")
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -218,7 +218,9 @@ class Settings:
     aps: tuple[str, ...] = _setting("positioning.aps", [], name_list)
     gather_ms: int = _setting("positioning.gather", "5s", duration_ms)
     tracking: bool = _setting("positioning.tracking", True, flag)
-    analyses: tuple[str, ...] = _setting("analyses", _ANALYSES, _some_of(*_ANALYSES))
+    analyses: tuple[str, ...] = _setting(
+        "analyses", OPTIONAL_ANALYSES, _some_of(*OPTIONAL_ANALYSES)
+    )
     pseudonymise: bool = _setting("privacy.pseudonymise", True, flag)
     key_file: str | None = _setting("privacy.key_file", None, _path)
     exclude_devices: tuple[str, ...] = _setting("privacy.exclude_devices", [], name_list)
@@ -264,7 +266,8 @@ class Settings:
     @property
     def reach_ms(self) -> dict[str, int]:
         """For how long after it each kind of event can stand for a device's presence."""
-        return {"assoc": self.timeout_ms, "scan": self.hold_ms, "gps": self.hold_ms, "contact": 0}
+        held = dict.fromkeys(("scan", "gps"), self.hold_ms)
+        return {"assoc": self.timeout_ms, **held, "contact": 0, "spectrum": 0}
 
     def for_journal(self) -> dict[str, Any]:
         """The settings that results depend on: no paths, addresses, secrets or device names."""

@@ -42,7 +42,11 @@ GPS = np.dtype([*_WHEN_WHO, *((name, "<f8") for name in ("accuracy_m", "lat", "l
 # `device` is the smaller id of the two, so that both ends report the same event.
 CONTACT = np.dtype([*_WHEN_WHO, ("peer", "<i8"), ("duration_ms", "<i4")])
 
-KINDS: dict[str, np.dtype[Any]] = {"assoc": ASSOC, "scan": SCAN, "gps": GPS, "contact": CONTACT}
+# One row a bin. The bins of a capture lie together, in rising frequency.
+SPECTRUM = np.dtype([("ts", "<i8"), ("ap", "<i8"), ("hz", "<i8"), ("centi_dbm", "<i2")])
+
+ABOUT_DEVICES = {"assoc": ASSOC, "scan": SCAN, "gps": GPS, "contact": CONTACT}
+KINDS: dict[str, np.dtype[Any]] = {**ABOUT_DEVICES, "spectrum": SPECTRUM}
 
 Events: TypeAlias = dict[str, Array]
 """Rows by kind. A kind with no rows may be left out."""
@@ -61,7 +65,10 @@ def device_columns(rows: Array) -> list[Array]:
 
 def involving(rows: Array, devices: Array | list[int]) -> Array:
     """Mark the rows about any of the devices, at either end of a contact."""
-    return np.asarray(np.any([np.isin(column, devices) for column in device_columns(rows)], axis=0))
+    found = np.zeros(len(rows), bool)
+    for column in device_columns(rows):
+        found |= np.isin(column, devices)
+    return found
 
 
 def distinct(values: Array) -> Array:
@@ -85,8 +92,17 @@ def run_starts(*columns: Array) -> Array:
     return starts
 
 
+def capture_starts(bins: Array) -> Array:
+    """Mark the first row of each spectrum capture."""
+    starts = run_starts(bins["ts"], bins["ap"])
+    starts[1:] |= bins["hz"][1:] <= bins["hz"][:-1]
+    return starts
+
+
 def count_events(kind: str, rows: Array) -> int:
     """The number of events in rows where the readings of a scan lie together."""
+    if kind == "spectrum":
+        return int(capture_starts(rows).sum())
     return int(run_starts(rows["ts"], rows["device"]).sum()) if kind == "scan" else len(rows)
 
 

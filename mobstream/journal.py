@@ -16,6 +16,7 @@ import numpy as np
 
 from mobstream.database import Database, Patience
 from mobstream.events import (
+    ABOUT_DEVICES,
     DAY_MS,
     KINDS,
     MAX_DURATION_MS,
@@ -128,22 +129,25 @@ class Journal:
         cursor.close()
         return records
 
-    def batches(self, start: int, end: int, upto: int) -> Iterator[tuple[str, Array]]:
+    def batches(
+        self, start: int, end: int, upto: int, kinds: Iterable[str] = KINDS
+    ) -> Iterator[tuple[str, Array]]:
         """The events up to position `upto` that start in, or last into, `start` to `end`."""
         for kind, body in self.db.query(
             "SELECT kind, body FROM records INDEXED BY by_time"
-            " WHERE last_end >= ? AND last_end < ? AND first_ts < ? AND seq <= ?",
-            (start, end + DAY_MS + MAX_DURATION_MS, end, upto),
+            " WHERE last_end >= ? AND last_end < ? AND first_ts < ? AND seq <= ?"
+            " AND kind IN (SELECT value FROM json_each(?))",
+            (start, end + DAY_MS + MAX_DURATION_MS, end, upto, json.dumps(list(kinds))),
         ):
             yield kind, np.frombuffer(body, KINDS[kind])
 
     def between(self, start: int, end: int, upto: int) -> Events:
-        """As `batches`, in one array a kind, with no event that lies wholly outside."""
-        bodies = {kind: bytearray() for kind in KINDS}
-        for kind, rows in self.batches(start, end, upto):
+        """As `batches`, for devices' events: one array a kind, none wholly outside."""
+        bodies = {kind: bytearray() for kind in ABOUT_DEVICES}
+        for kind, rows in self.batches(start, end, upto, ABOUT_DEVICES):
             bodies[kind] += rows.view("u1").data
         events = {}
-        for kind, dtype in KINDS.items():
+        for kind, dtype in ABOUT_DEVICES.items():
             rows = np.frombuffer(bodies.pop(kind), dtype)
             inside = (rows["ts"] < end) & ((rows["ts"] >= start) | (ends(rows) > start))
             events[kind] = select(rows, inside)

@@ -121,11 +121,11 @@ def _describe(found: Findings, calendar: Calendar, inventory: Inventory, *, live
         more = ", ..." if len(found.unknown_aps) > _APS_SHOWN else ""
         names = ", ".join(found.unknown_aps[:_APS_SHOWN])
         print(f"Unknown APs, not in the inventory ({len(found.unknown_aps):,}): {names}{more}")
-    for ap, devices in found.devices_at.most_common(1):
-        alone = devices >= _CROWDED_SHARE * found.devices_at.total()
-        if alone and devices >= _MIN_CROWD:
+    for ap, crowd in found.devices_at.most_common(1):
+        alone = crowd >= _CROWDED_SHARE * found.devices_at.total()
+        if alone and crowd >= _MIN_CROWD:
             print(
-                f'WARNING: {devices:,} of {found.associated:,} clients are on one "AP", {ap}.'
+                f'WARNING: {crowd:,} of {found.associated:,} clients are on one "AP", {ap}.'
                 " If that is a controller or an SSID, everyone will seem to meet everyone."
                 " Have the system send each AP's own name or MAC."
             )

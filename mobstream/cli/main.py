@@ -19,7 +19,7 @@ _BROKEN_PIPE = 141
 _FEED = "a configured feed, or a decoder such as radius, syslog or mist (our own events)"
 _TABLES = (
     "windows, nodes, nodes_provisional, edges, stays, embeddings, positions, building_hours,"
-    " alerts, events, rejects"
+    " groups, group_places, signals, alerts, events, rejects"
 )
 
 
@@ -115,6 +115,17 @@ def parser() -> argparse.ArgumentParser:
     add("device", metavar="DEVICE", help="its id or its pseudonym")
     add("--window", metavar="DATE", help="(the latest)")
     add("--count", type=int, default=10, metavar="N", help="(%(default)s)")
+
+    add = command("alike", "list the devices that behave like one, or that frequent given places")
+    add("device", nargs="?", metavar="DEVICE", help="its id or its pseudonym")
+    add(
+        "--place", action="append", default=[], metavar="NAME[=WEIGHT]", help="in place of a device"
+    )
+    add("--count", type=int, default=20, metavar="N", help="(%(default)s)")
+
+    add = command("signals", "cluster a wide CSV of captures, and say what departs from the rest")
+    add("file", type=Path, metavar="FILE", help="a row for each source, and a column for each bin")
+    add("--clusters", type=int, metavar="K", help="(chosen from the data)")
 
     add = command("forget", "erase a device from everything stored, even while the service runs")
     add("device", metavar="DEVICE", help="its id or its pseudonym")

@@ -1,43 +1,18 @@
 """What is computed from each window's graph. To add an analysis, add it to `ANALYSES`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import fields
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from mobstream import embedding
-from mobstream.config import Settings
+from mobstream.closing import groups, signals
+from mobstream.closing.scene import Outcome, Scene
 from mobstream.events import SECOND_MS, Array
-from mobstream.presence.graph import Graph
 from mobstream.presence.roles import ROLES
 from mobstream.results.state import State
-from mobstream.results.store import StoredWindow
 from mobstream.results.tables import table, text
-from mobstream.windows import Window
-
-
-@dataclass(frozen=True)
-class Scene:
-    """A window as analyses see it. Its nodes are numbered in the order of `ids`."""
-
-    window: Window
-    settings: Settings
-    ids: Array
-    labels: pa.Array
-    roles: Array
-    graph: Graph
-    previous: StoredWindow | None
-
-
-@dataclass(frozen=True)
-class Outcome:
-    tables: dict[str, pa.Table]
-    state: State
-    """Handed to the same analysis at the next window."""
-    summary: dict[str, object] = field(default_factory=dict)
-    """Columns of the `windows` table."""
 
 
 def embed(scene: Scene, state: State) -> Outcome:
@@ -93,5 +68,9 @@ def _previous_edges(scene: Scene) -> list[Array]:
     return [column[:filled] for column in columns]  # Retention may have taken the table.
 
 
-ANALYSES: dict[str, Callable[[Scene, State], Outcome]] = {"embedding": embed}
-"""In the order in which they run."""
+ANALYSES: dict[str, Callable[[Scene, State], Outcome]] = {
+    "embedding": embed,
+    "groups": groups.analyse,
+    "signals": signals.analyse,
+}
+"""In the order in which they run. The `analyses` setting can turn off all but the first."""

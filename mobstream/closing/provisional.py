@@ -3,10 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
-from mobstream.closing.analyses import Scene, embed
+from mobstream.closing.analyses import embed
 from mobstream.closing.conditions import Conditions
 from mobstream.closing.observations import carry_of, known_of, observe
 from mobstream.closing.placing import graph_of, place, stays_of
+from mobstream.closing.scene import Scene
 from mobstream.results.archive import Archive
 from mobstream.results.provisional import TABLE
 from mobstream.results.tables import table

@@ -9,10 +9,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from mobstream.closing.analyses import ANALYSES, Scene
+from mobstream.closing.analyses import ANALYSES
 from mobstream.closing.conditions import Conditions
 from mobstream.closing.observations import Observations, carry_of, known_of, observe
 from mobstream.closing.placing import Placed, graph_of, place
+from mobstream.closing.reception import Spectrum, reception_of, spectra_of
+from mobstream.closing.scene import Scene
+from mobstream.closing.visits import visits_of
+from mobstream.config import OPTIONAL_ANALYSES
 from mobstream.events import SECOND_MS
 from mobstream.inventory import AccessPoint
 from mobstream.journal import FOR_EVER, Commit, Journal, now_ms
@@ -47,7 +51,8 @@ def close_window(journal: Journal, store: Store, window: Window, seq: int) -> No
     if current and journal.has_expired(window.start - settings.hold_ms, window.end):
         return
     seen = observe(journal, window, seq, conditions, carry_of(previous), known_of(previous))
-    digest = _digest(seen, conditions, previous)
+    spectra = spectra_of(journal, window, seq, conditions.inventory)
+    digest = _digest(seen, spectra, conditions, previous)
     if current and current.manifest["digest"] == digest and not current.manifest["failed"]:
         return
     if seen.refused:
@@ -55,7 +60,7 @@ def close_window(journal: Journal, store: Store, window: Window, seq: int) -> No
     summary: dict[str, object] = dict.fromkeys(SCHEMAS["windows"].names) | {
         "window": window.start,
         "end": window.end,
-        "events": seen.count(),
+        "events": seen.count() + sum(spectrum.captures for spectrum in spectra),
         "coverage": seen.coverage(),
         "method": settings.method,
         "revision": (revision := current.revision + 1 if current else 1),
@@ -70,24 +75,33 @@ def close_window(journal: Journal, store: Store, window: Window, seq: int) -> No
         return  # It was within reach of an event, but nobody stayed that long.
     present, roles = placed.present, placed.roles[placed.present]
     ids, labels = seen.roll.ids[present], pa.array(seen.labels, pa.string()).filter(present)
-    aps = seen.aps
+    aps, reception = seen.aps, reception_of(seen) if "signals" in settings.analyses else None
     del seen  # Events, stays and graph are each large; only one is kept at a time.
     with store.committing(window.start, revision) as folder:
         save_state(folder, "stays", {"carry": placed.carry})
         save_state(folder, "nodes", {"devices": ids})
         _write(folder, "building_hours", [_building_hours(placed, window, aps, settings.min_count)])
         _write(folder, "stays", _stays(placed, window, labels, [ap.name for ap in aps]))
+        visits = visits_of(placed, aps) if "groups" in settings.analyses else None
         graph = graph_of(placed, conditions)
         del placed
         graph = graph.among(present)
         _write(folder, "edges", _edges(graph, window, labels))
         summary |= {"nodes": len(ids), "edges": graph.adjacency.nnz // 2}
         summary |= {"capped": graph.capped}
-        summary |= _analyse(Scene(window, settings, ids, labels, roles, graph, previous), folder)
+        scene = Scene(
+            window, settings, ids, labels, roles, graph, previous, visits, reception, spectra
+        )
+        summary |= _analyse(scene, folder)
         write_summary(folder, summary | {"digest": digest, "arrived": arrived})
 
 
-def _digest(seen: Observations, conditions: Conditions, previous: StoredWindow | None) -> str:
+def _digest(
+    seen: Observations,
+    spectra: list[Spectrum],
+    conditions: Conditions,
+    previous: StoredWindow | None,
+) -> str:
     settings = conditions.settings.for_journal()
     for name in ("site", "timezone", "grace_ms", "provisional_ms", "tracking"):
         del settings[name]
@@ -96,6 +110,10 @@ def _digest(seen: Observations, conditions: Conditions, previous: StoredWindow |
         json.dumps([settings, seen.window, lineage]).encode(),
         conditions.inventory.to_bytes(),
         conditions.survey if len(seen.events["scan"]) else b"",
+        *(
+            f"{s.ap.name} {s.captures}".encode() + s.mhz.tobytes() + s.mean_dbm.tobytes()
+            for s in spectra
+        ),
     )
 
 
@@ -113,6 +131,8 @@ def _analyse(scene: Scene, folder: Path) -> dict[str, object]:
     summary: dict[str, object] = {}
     failed = []
     for name, analysis in ANALYSES.items():
+        if name in OPTIONAL_ANALYSES and name not in scene.settings.analyses:
+            continue
         state = scene.previous.state(name) if scene.previous else {}
         for _ in range(_TRIES):
             try:

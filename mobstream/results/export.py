@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mobstream.errors import UserError
-from mobstream.events import SECOND_MS, WHOLE_STAY, Array, involving, select
+from mobstream.events import ABOUT_DEVICES, SECOND_MS, WHOLE_STAY, Array, involving, select
 from mobstream.journal import FOR_EVER, Journal
 from mobstream.names import pseudonym
 from mobstream.results import text
@@ -89,7 +89,7 @@ def _parts(
     elif name == "nodes_provisional":
         yield from archive.provisional.between(start, end)
     elif name == "events":
-        for kind, batch in archive.journal.batches(start, end, FOR_EVER):
+        for kind, batch in archive.journal.batches(start, end, FOR_EVER, ABOUT_DEVICES):
             kept = (batch["ts"] >= start) & (batch["ts"] < end)
             if wanted.device is not None:
                 kept &= involving(batch, [wanted.device])

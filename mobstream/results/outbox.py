@@ -23,7 +23,7 @@ _Key: TypeAlias = tuple[int, int]
 
 SCHEMA_VERSION = 1
 ROWS_A_MESSAGE = 500  # About 100 kB. Some hosted brokers take no more than 128.
-DEVICE_TABLES = ("nodes",)
+DEVICE_TABLES = ("nodes", "groups")
 """The tables of a window that go out on device topics, before its `windows` row."""
 _REMEMBERED_POSITIONS = 100_000
 _LOOK_AHEAD = 2000
@@ -98,6 +98,10 @@ class Outbox:
         key, revision = f"{window.folder.name}/{manifest['digest'][:8]}", manifest["revision"]
         for name in DEVICE_TABLES:
             yield from self._of_devices(name, key, window.parts(name), revision=revision)
+        signals = list(_split(window.parts("signals")))
+        for part, table in enumerate(signals, 1):
+            extra = {"revision": revision, "part": part, "parts": len(signals)}
+            yield self._message("site", "signals", f"{key}/{part}", table, **extra)
         row = _without_small_counts(manifest, self._settings.min_count)
         table = pa.Table.from_pylist([row], SCHEMAS["windows"])
         yield self._message("site", "windows", key, table, revision=revision)

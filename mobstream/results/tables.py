@@ -57,6 +57,22 @@ SCHEMAS: dict[str, pa.Schema] = {
             "building": TEXT,
             "error_m": _SCORE,
         },
+        "groups": {"window": TIME, "device": TEXT, "group": _COUNT},
+        "group_places": {
+            "window": TIME,
+            "group": _COUNT,
+            "devices": _COUNT,
+            "rank": _COUNT,
+            "place": TEXT,
+            "weight": _SCORE,
+        },
+        "signals": {
+            "window": TIME,
+            "ap": TEXT,
+            "profile": TEXT,
+            "cluster": _COUNT,
+            "finding": TEXT,
+        },
         "building_hours": {"ts": TIME, "building": TEXT, "devices": _COUNT},
         "alerts": {
             "id": TEXT,

@@ -9,6 +9,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from mobstream.closing import analyses
+from mobstream.closing.scene import Outcome
 from mobstream.simulate import Scenario, Simulation, TruthWriter, write_inventory, write_survey
 from tests.support.field import at, seconds, stay
 
@@ -83,7 +84,7 @@ def test_an_analysis_that_fails_is_named_and_stops_no_other(field, monkeypatch):
     def count_windows(scene, state):
         if scene.window.start == at("00:00", 1) * 1000:
             raise ZeroDivisionError
-        return analyses.Outcome({}, {"count": state.get("count", 0) + np.ones(1)})
+        return Outcome({}, {"count": state.get("count", 0) + np.ones(1)})
 
     working = dict(analyses.ANALYSES)
     monkeypatch.setattr("mobstream.closing.window.ANALYSES", {"counting": count_windows} | working)

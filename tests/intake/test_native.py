@@ -93,7 +93,7 @@ def test_spellings_of_one_time(ts):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"type": "wifi"}, "type is not assoc, scan, gps or contact"),
+        ({"type": "wifi"}, "type is not assoc, scan, gps, contact or spectrum"),
         ({"type": None}, "type is missing"),
         ({"ts": None}, "ts is missing"),
         ({"ts": True}, "ts is not epoch"),

@@ -3,7 +3,7 @@
 import io
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Any, Protocol
@@ -18,6 +18,7 @@ from mobstream.intake.feeds.columns import Codes, Columns, numbers
 from mobstream.intake.feeds.feed import Feed, NotEvents, Origin
 from mobstream.intake.feeds.readings import is_reading
 from mobstream.intake.feeds.records import Record, csv_batches, is_json, json_batches
+from mobstream.intake.feeds.spectrum import spectrum_rows
 from mobstream.intake.feeds.times import epoch_ms
 from mobstream.tabular import column_name, read_sheet
 
@@ -41,7 +42,7 @@ _NUMERIC = {
     "accuracy_m",
     "timeout_s",
 }
-_FIELDS = _NUMERIC | {"type", "device", "ap", "event", "peer"}
+_FIELDS = _NUMERIC | {"type", "device", "ap", "event", "peer", "dbm"}
 _HEAD_BYTES = 8192
 
 
@@ -122,14 +123,22 @@ class Decoder:
             keys.update(respelt.values())
         batch = Columns(records, keys, rejects)
         types = batch.codes("type", _TYPES)
-        readers: list[Callable[[Columns, Array, Array], Array]]
-        readers = [self._assoc, self._scan, self._gps, self._contact]
+        readers = {
+            "assoc": self._assoc,
+            "scan": self._scan,
+            "gps": self._gps,
+            "contact": self._contact,
+        }
         events = {}
-        for code, (kind, read) in enumerate(zip(ev.KINDS, readers, strict=True)):
+        for code, kind in enumerate(ev.KINDS):
             if (mask := types == code).any():
                 columns = batch.subset(mask)
                 ts = self._times(columns)
-                if len(rows := read(columns, ts, columns.codes("device", self.names.devices))):
+                if kind in readers:
+                    rows = readers[kind](columns, ts, columns.codes("device", self.names.devices))
+                else:
+                    rows = spectrum_rows(columns, ts, columns.codes("ap", self.names.aps))
+                if len(rows):
                     events[kind] = rows
         return self.names.screen(events, rejects)
 
