@@ -8,7 +8,8 @@ With no argument it runs every part. Real traces are read from the folder named 
 import sys
 import time
 import tracemalloc
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -185,7 +186,7 @@ def report_held_out() -> None:
 
 
 def report_speed() -> None:
-    """Processor time of a second window, best of two, and the memory it takes with its graph."""
+    """The best processor time for a second window, and the memory it takes with its graph."""
     rows = []
     for n, groups in [(5000, 25), (50_000, 157)]:
         rng = np.random.default_rng(0)
@@ -193,32 +194,38 @@ def report_speed() -> None:
         graphs = {"rooms": days_with_movers(shared_places, n, groups, rng)[0]}
         graphs["campus"] = campus_with_movers(n)[0]
         for title, (before, after) in graphs.items():
-            first, peer_s = peers.AFFINITY(devices, before, None, 0), None
-            graph_bytes = after.data.nbytes + after.indices.nbytes
-            for name, method in ({"fastnode2vec": peers.FASTNODE2VEC} | OURS).items():
-                # The peer only rotates onto the last vectors, so any will do.
-                last = method(devices, before, None, 0) if name == "dynamic" else first
-                arguments = devices, after, last, DAY_MS
-                repeats = 1 if name not in OURS and n > 5000 else 2
-                seconds = min(processor_seconds(method, *arguments) for _ in range(repeats))
-                peer_s = peer_s or seconds
+            methods = {"fastnode2vec": peers.FASTNODE2VEC} | OURS
+            last = {name: method(devices, before, None, 0) for name, method in OURS.items()}
+            # The peer only rotates onto the last vectors, so any will do.
+            last["fastnode2vec"] = last["affinity"]
+            calls = {
+                name: partial(method, devices, after, last[name], DAY_MS)
+                for name, method in methods.items()
+            }
+            rounds = [
+                {name: processor_seconds(call) for name, call in calls.items()}
+                for _ in range(5 if n <= 5000 else 2)
+            ]
+            best = pd.DataFrame(rounds).min()
+            for name, seconds in best.items():
                 row = {"nodes": n, "graph": title, "degree": after.nnz // n, "method": name}
-                row |= {"seconds": seconds, "times as fast": peer_s / seconds}
+                row |= {"seconds": seconds, "times as fast": best["fastnode2vec"] / seconds}
                 if name in OURS:
-                    row["MB"] = (graph_bytes + peak_bytes(method, *arguments)) / 1e6
+                    graph_bytes = after.data.nbytes + after.indices.nbytes
+                    row["MB"] = (graph_bytes + peak_bytes(calls[name])) / 1e6
                 rows.append(row)
-    show(rows, "{:.2f}")
+    show(rows)
 
 
-def processor_seconds(method: peers.Method, *arguments: object) -> float:
+def processor_seconds(call: Callable[[], object]) -> float:
     start = time.process_time()
-    method(*arguments)
+    call()
     return time.process_time() - start
 
 
-def peak_bytes(method: peers.Method, *arguments: object) -> int:
+def peak_bytes(call: Callable[[], object]) -> int:
     tracemalloc.start()
-    method(*arguments)
+    call()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak

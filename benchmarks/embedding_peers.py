@@ -111,8 +111,8 @@ class SkipGram:
     no ids, so with `remember` a graph that comes again under other ids is not trained again.
     """
 
-    def __init__(self, walks: int, remember: bool) -> None:
-        self.walks, self.remember = walks, remember
+    def __init__(self, walks: int, remember: bool, **options: float) -> None:
+        self.walks, self.remember, self.options = walks, remember, options
         self.trained = b"", np.empty(0)
 
     def __call__(self, devices: Array, graph: csr_array, before: Array) -> Array:
@@ -129,8 +129,16 @@ class SkipGram:
         nodes.node_names = np.arange(graph.shape[0])
         # Its `seed` would restart the walks at each batch. Seeding once does not.
         np.random.seed(0)
+        fastnode2vec.node2vec.set_seed(0)
         model = fastnode2vec.Node2Vec(
-            nodes, DIMENSIONS, PAPER.walk_length, PAPER.context, PAPER.p, PAPER.q, workers=1
+            nodes,
+            DIMENSIONS,
+            PAPER.walk_length,
+            PAPER.context,
+            PAPER.p,
+            PAPER.q,
+            workers=1,
+            **self.options,
         )
         model.train(self.walks, verbose=False)
         return model.wv.vectors[[model.wv.key_to_index[node] for node in nodes.node_names]]
@@ -145,8 +153,8 @@ COMPARED: dict[str, Method] = {
     "affinity": AFFINITY,
     "recipe": RECIPE,
     "last edges": last_edges,
-    # Four short walks a node leave skip-gram undertrained on a small graph.
-    "fastnode2vec": partial(aligned, SkipGram(walks=40, remember=True)),
+    # On a small graph four walks a node are too few, and gensim would skip most nodes as frequent.
+    "fastnode2vec": partial(aligned, SkipGram(walks=20, remember=True, sample=0)),
     "dynamic": DYNAMIC,
     "dynamic, λ=5": partial(ours, Node2Vec(lam=5)),
 }
