@@ -96,6 +96,7 @@ def test_spellings_of_one_time(ts):
         ({"type": "wifi"}, "type is not assoc, scan, gps, contact or spectrum"),
         ({"type": None}, "type is missing"),
         ({"ts": None}, "ts is missing"),
+        ({"ts": {}}, "ts is not epoch"),
         ({"ts": True}, "ts is not epoch"),
         ({"ts": "soon"}, "ts is not epoch"),
         ({"ts": "2025-01-06T09:00:00"}, "timezone setting"),
@@ -179,4 +180,5 @@ def test_damaged_bytes_never_cost_the_next_message(payload, data):
     first, stop = sorted(data.draw(st.integers(0, len(payload))) for _ in range(2))
     damaged = payload[:first] + data.draw(st.binary(max_size=8)) + payload[stop:]
     commit = decode(damaged, lines([join("10:00", "next", "A")]))
+    assert not any("failed" in reason for reason in commit.rejects)
     assert commit.events["assoc"]["ts"][-1] == at("10:00") * 1000

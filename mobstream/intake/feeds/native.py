@@ -42,6 +42,7 @@ _NUMERIC = {
     "accuracy_m",
     "timeout_s",
 }
+_NUMERIC |= {"start_mhz", "step_mhz"}
 _FIELDS = _NUMERIC | {"type", "device", "ap", "event", "peer", "dbm"}
 _HEAD_BYTES = 8192
 

@@ -29,7 +29,7 @@ def epoch_ms(values: Sequence[Any], zone: tzinfo | None) -> tuple[Array, dict[in
     times = _plain_numbers(values)
     if times is None:
         times = np.full(len(values), np.nan)
-        last: tuple[object, float] = (faults, math.nan)
+        last: tuple[object, float] = (object(), math.nan)
         for index, value in enumerate(values):
             try:
                 if value != last[0]:
