@@ -75,8 +75,9 @@ def test_an_isolated_device_is_not_active_although_it_has_a_vector(study):
 
 
 def test_a_vector_too_faint_for_a_mobility_has_no_distance(field):
-    brief = [contact(at("15:00", day), "faint", "g1-1", 1) for day in range(2)]
-    study = Study(field().replay(society(2) + brief).data.path)
+    meetings = [(a, b, 3600) for a, b in combinations("abcdefghijklmn", 2)] + [("faint", "a", 1)]
+    events = [contact(at("10:00", day), *meeting) for day in range(2) for meeting in meetings]
+    study = Study(field().replay(events).data.path)
     assert study.table("nodes", device="faint")["mobility"].isna().all()
     assert study.measures().loc["faint", ["distance_mean", "norm_mean"]].isna().tolist() == [1, 0]
 
