@@ -6,8 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import IO, Any, TypeAlias, cast
 
-import msgspec
-
+from mobstream import config
 from mobstream.intake.feeds.feed import Feed, Origin
 from mobstream.intake.feeds.records import CHUNK_BYTES, Record, json_batches, json_records
 
@@ -114,9 +113,9 @@ def objects(value: object, what: str, rejects: Counter[str]) -> list[Document]:
 def flag(settings: Mapping[str, Any], key: str) -> bool:
     """An option that is true or false, perhaps given as text."""
     try:
-        return msgspec.convert(settings[key], bool, strict=False)
-    except msgspec.ValidationError:
-        raise ValueError(f"{key} must be true or false") from None
+        return config.flag(settings[key])
+    except ValueError as expected:
+        raise ValueError(f"{key} must be {expected}") from None
 
 
 def one_reading(ts: object, device: object, ap: object, rssi: object) -> Record:

@@ -134,18 +134,15 @@ class Mapped(JsonFeed):
     def _checked(
         self, batches: Iterator[list[Document]], unseen: list[str]
     ) -> Iterator[list[Document]]:
-        """Names a mapped path that is nowhere in a file. One message may well lack an optional one.
+        """Names a mapped path that is nowhere in a file, once its records have been passed on.
 
-        The last batch is held back, so a file of one batch gives the message and nothing else.
+        They are kept because a piece of a followed file may well lack an optional field.
         """
-        rules = self._rules
-        held: list[Document] = []
+        rules, empty = self._rules, True
         for documents in filter(None, batches):
-            if held:
-                yield held
-            else:
+            if empty:
                 self._check_context(documents[0])
-            held = documents
+                empty = False
             if unseen:
                 rows = [doc["payload"] if is_capture(doc) else doc for doc in documents]
                 if rules.records:
@@ -155,10 +152,10 @@ class Mapped(JsonFeed):
                     for path in unseen
                     if all(self._at(row, path, _ABSENT) is _ABSENT for row in rows)
                 ]
-        if held and unseen:
+            yield documents
+        if unseen and not empty:
             within = f" in its list {rules.records!r}" if rules.records else ""
             raise lacking(unseen, f"data{within} with no")
-        yield held
 
     def _check_context(self, first: Document) -> None:
         if is_capture(first):
@@ -198,6 +195,6 @@ class Mapped(JsonFeed):
             elif math.isnan(duration_s):
                 kept.append({"event": "join"} | record)
             else:
-                record["ts"], record["duration_s"] = times_ms[start] / 1000, duration_s
+                record["duration_s"] = duration_s
                 kept.append(record)
         return kept

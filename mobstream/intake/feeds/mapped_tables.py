@@ -113,7 +113,9 @@ def _separator(head: list[str], width: int) -> str:
             return False
         return len(cells) >= width and not _filled(cells[width:])
 
-    counts = {mark: sum(fits(line, mark) for line in head) for mark in "\t;|," + _BLANKS}
+    text = "".join(head)
+    marks = [mark for mark in "\t;|," if mark in text or width == 1] + [_BLANKS]
+    counts = {mark: sum(fits(line, mark) for line in head) for mark in marks}
     if not any(counts.values()):
         raise NotEvents(f"not a table of {width} columns, as the mapping's columns option says")
     return max(counts, key=counts.__getitem__)

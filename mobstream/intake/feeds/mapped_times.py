@@ -3,12 +3,15 @@
 import re
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, tzinfo
+from functools import lru_cache
 from typing import Any
 
+from mobstream.intake.feeds.times import epoch_ms
 from mobstream.tabular import parse_number
 
 _UNITS_S = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
-_DIGITS = {"%Y": 4, "%m": 2, "%d": 2, "%H": 2, "%M": 2, "%S": 2}
+_DIGITS = {"%Y": r"\d{4}", "%m": r"\d\d", "%d": r"\d\d", "%H": r"\d\d"}
+_DIGITS |= {"%M": r"[0-5]\d", "%S": r"[0-5]\d"}
 _EXAMPLE = datetime(2026, 10, 5, 9, 30, tzinfo=UTC)
 
 
@@ -18,7 +21,7 @@ def time_reader(settings: Mapping[str, Any], zone: tzinfo | None) -> Callable[[A
     if layout and (unit or origin):
         raise ValueError("time_format is for text, so it cannot go with time_unit or time_origin")
     if layout:
-        return _formatted(str(layout))
+        return _formatted(str(layout), zone)
     if not (unit or origin):
         return None
     if (unit_s := _UNITS_S.get(str(unit or "s"))) is None:
@@ -43,8 +46,8 @@ def _origin_s(origin: object, zone: tzinfo | None) -> float:
     return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
 
 
-def _formatted(layout: str) -> Callable[[Any], str]:
-    """Rewrites a time as ISO 8601, which leaves zones and daylight saving to validation."""
+def _formatted(layout: str, zone: tzinfo | None) -> Callable[[Any], float | str]:
+    """Gives epoch seconds, or ISO 8601 where validation must judge the zone or daylight saving."""
     try:
         dated = datetime.strptime(_EXAMPLE.strftime(layout), layout).date() == _EXAMPLE.date()  # noqa: DTZ007
     except (ValueError, re.error):
@@ -57,13 +60,22 @@ def _formatted(layout: str) -> Callable[[Any], str]:
         raise ValueError("time_format has %I, the hour from 1 to 12, but no %p for AM or PM")
     digits = _all_digits(layout)
 
-    def read(value: object) -> str:
+    @lru_cache(maxsize=1 << 14)
+    def hour_start_s(hour: tuple[str, ...]) -> float | None:
+        """None unless the hour is an ordinary one, with a single known offset."""
+        year, month, day, clock = map(int, hour)
+        start = datetime(year, month, day, clock)  # noqa: DTZ001
+        ends = [start.isoformat(), start.replace(minute=59, second=59).isoformat()]
+        (first_ms, last_ms), _ = epoch_ms(ends, zone)
+        return float(first_ms) / 1000 if last_ms - first_ms == 3_599_000 else None
+
+    def read(value: object) -> float | str:
         text = str(value).strip()
         try:
             if digits and (match := digits.fullmatch(text)):
-                iso = "%s-%s-%sT%s:%s:%s" % match.group("Y", "m", "d", "H", "M", "S")  # noqa: UP031
-                datetime.fromisoformat(iso)
-                return iso
+                start_s = hour_start_s(match.group("Y", "m", "d", "H"))
+                if start_s is not None:
+                    return start_s + 60 * int(match["M"]) + int(match["S"])
             return datetime.strptime(text, layout).isoformat()  # noqa: DTZ007
         except ValueError:
             raise ValueError("does not match time_format") from None
@@ -78,7 +90,7 @@ def _all_digits(layout: str) -> re.Pattern[str] | None:
         return None
     return re.compile(
         "".join(
-            f"(?P<{piece[1]}>[0-9]{{{_DIGITS[piece]}}})" if piece in _DIGITS else re.escape(piece)
+            f"(?P<{piece[1]}>{_DIGITS[piece]})" if piece in _DIGITS else re.escape(piece)
             for piece in pieces
         )
     )

@@ -2,11 +2,16 @@
 
 import contextlib
 import json
+import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mobstream.config import given_settings
+from mobstream.datadir import DataDir
+from mobstream.intake.channels import configured_channels
 from mobstream.intake.feeds import documents
 from mobstream.intake.feeds.feed import NotEvents
 from mobstream.intake.feeds.times import epoch_ms
@@ -123,3 +128,14 @@ def test_a_capture_gives_the_topic_and_the_time_unless_the_message_was_retained(
     (fresh, retained), _ = read(feed_named("espresense"), content, live=False)
     assert fresh["rssi"] == {"heron-lab": -74.25}
     assert (epoch_ms([fresh["ts"]], None)[0], retained["ts"]) == (NINE * 1000, None)
+
+
+@pytest.mark.parametrize("page", [name for name in NAMES if name != "meraki-mqtt"])
+def test_every_documented_config_is_accepted(page, tmp_path):
+    text = (Path(__file__).parents[3] / "docs" / "feeds" / f"{page}.md").read_text()
+    data, file, decoders = DataDir.create(tmp_path / "data"), tmp_path / "site.toml", set()
+    for block in re.findall(r"```toml\n(.*?)```", text, re.DOTALL):
+        file.write_text(block)
+        (channel,) = configured_channels(data.settings(given_settings(file, [], {}).common))
+        decoders.add(type(channel.feed))
+    assert type(feed_for(page)) in decoders

@@ -199,6 +199,29 @@ def test_times_in_other_units_and_formats(options, time):
     assert events(records, BERLIN) == events(FIXES[:1])
 
 
+def test_a_formatted_time_in_the_repeated_hour_is_not_guessed():
+    rows = [ROWS[0] | {"Time": f"27.10.2024 {hour:02}:30:15"} for hour in (1, 2, 3)]
+    records, _ = from_file(lines(rows), GPS | {"time_format": "%d.%m.%Y %H:%M:%S"}, BERLIN)
+    accepted, (reason,) = validated(records, BERLIN)
+    assert (accepted, records[2]["ts"] - records[0]["ts"]) == (2, 3 * 3600)
+    assert "daylight saving" in reason
+
+
+def test_json_that_never_has_an_optional_path_is_kept(field):
+    mapping = {"constants.type": "assoc", "decoder": "mapped", "fields.rssi": "signal"}
+    mapping |= {f"fields.{name}": name for name in ("ts", "device", "ap")}
+    site = field(*(f"feeds.log.{key}={value}" for key, value in mapping.items()))
+    site.replay([join("09:00", "d1", "A")], feed="log")
+    assert [row[:3] for row in site.stays()] == [("d1", "A", "09:00")]
+
+
+def test_microseconds_without_their_unit_are_refused_even_with_an_end():
+    fields = {"ts": "from", "end": "to", "device": "who", "ap": "where"}
+    row = {"from": NINE * 10**6, "to": (NINE + 60) * 10**6, "who": "d1", "where": "A"}
+    records, _ = from_file(lines([row]), {"constants": {"type": "assoc"}, "fields": fields})
+    assert validated(records) == (0, {"ts is in the future": 1})
+
+
 def test_a_time_that_a_spreadsheet_rounded_is_refused():
     _, rejects = from_file(CSV.replace(str(NINE), "1.73615E+09"), GPS | {"time_unit": "s"})
     assert rejects == {"ts has an exponent, so it may have been rounded; save it in full": 1}
