@@ -43,6 +43,19 @@ def write_summary(folder: Path, manifest: dict[str, Any]) -> None:
 
 def read(path: Path, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
     """Open the file now, so that it can be read even if it is replaced; then yield its parts."""
-    file = pq.ParquetFile(path, read_dictionary=_columns(name, TEXT), pre_buffer=False)
-    batches = file.iter_batches(BATCH_ROWS, columns=columns, use_threads=False)
-    return (pa.Table.from_batches([batch]) for batch in batches)
+    source = pa.OSFile(str(path))
+    stored = pq.read_metadata(source)
+    texts = [column for column in _columns(name, TEXT) if column in stored.schema.names]
+    file = pq.ParquetFile(source, metadata=stored, read_dictionary=texts, pre_buffer=False)
+    schema = pa.schema([SCHEMAS[name].field(column) for column in columns or SCHEMAS[name].names])
+    batches = file.iter_batches(BATCH_ROWS, columns=schema.names, use_threads=False)
+    return (_completed(batch, schema) for batch in batches)
+
+
+def _completed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.Table:
+    """A column that was added after the file was written is null."""
+    arrays = [
+        batch[field.name] if field.name in batch.schema.names else pa.nulls(len(batch), field.type)
+        for field in schema
+    ]
+    return pa.Table.from_arrays(arrays, schema.names)

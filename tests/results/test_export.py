@@ -65,3 +65,9 @@ def test_positions_read_the_same_before_and_after_folding_and_repeats_count_once
     assert site.rows("positions") == before
     assert [(row["device"], row["x"]) for row in before] == [("a", 3), ("b", 1), ("a", 2)]
     assert site.progress.position_days() == []
+
+
+def test_a_file_from_before_a_column_was_added_still_reads(site):
+    file = site.store.windows()[0].folder / "nodes.parquet"
+    pd.read_parquet(file).drop(columns="role").to_parquet(file)
+    assert [row["role"] for row in site.rows("nodes")][:2] == [None, None]

@@ -30,19 +30,8 @@ MAX_METRES = 1e8
 NO_READING = "reading set aside: rssi is not a signal strength in dBm"
 STALE = "retained message is stale or has no time"
 
-_NUMERIC = {
-    "ts",
-    "rssi",
-    "duration_s",
-    "heading",
-    "lat",
-    "lon",
-    "x",
-    "y",
-    "accuracy_m",
-    "timeout_s",
-}
-_NUMERIC |= {"start_mhz", "step_mhz"}
+_NUMERIC = {"ts", "rssi", "duration_s", "timeout_s", "heading", "start_mhz", "step_mhz"}
+_NUMERIC |= {"lat", "lon", "x", "y", "accuracy_m"}
 _FIELDS = _NUMERIC | {"type", "device", "ap", "event", "peer", "dbm"}
 _HEAD_BYTES = 8192
 

@@ -37,6 +37,7 @@ def epoch_ms(values: Sequence[Any], zone: tzinfo | None) -> tuple[Array, dict[in
                 times[index] = last[1]
             except ValueError as error:
                 faults[index] = str(error)
+    times = times.clip(-1e18, 1e18)
     return np.rint(np.where(times < _SECONDS_BELOW, times * 1000, times)), faults
 
 
