@@ -1,0 +1,142 @@
+"""The few attributes that matter, from FreeRADIUS's detail text or JSON. No other is kept."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from io import BufferedReader
+from operator import attrgetter
+from typing import IO, Any, TypeAlias
+
+import msgspec
+
+from mobstream.intake.feeds.feed import NotEvents
+from mobstream.intake.feeds.records import (
+    CHUNK_BYTES,
+    MAX_RECORD_BYTES,
+    TOO_LONG,
+    Record,
+    json_batches,
+    json_records,
+)
+
+Packet: TypeAlias = Sequence[Any]
+"""The values of `ATTRIBUTES` and then of the AP's attribute, as text that is empty for none.
+
+Those of `_NUMERIC` may be integers instead.
+"""
+
+ATTRIBUTES = (
+    "Acct-Status-Type",
+    "Calling-Station-Id",
+    "Acct-Session-Id",
+    "Acct-Session-Time",
+    "Acct-Delay-Time",
+    "Acct-Interim-Interval",
+    "Timestamp",
+    "Event-Timestamp",
+    "NAS-Port-Type",
+    "NAS-IP-Address",
+    "NAS-IPv6-Address",
+    "NAS-Identifier",
+)
+
+_NUMERIC = {name for name in ATTRIBUTES if re.search("Type|Time|Interval", name)}
+_OBJECT_ON_A_LINE = re.compile(rb"\{.*\}\r?\n")
+_LAST_LINE = re.compile(rb"\n[ \t]+Timestamp = \d+\r?\n")
+_HEADER = re.compile(rb"\n[^ \t]")
+
+
+class Detail:
+    """Reads detail text, in which a packet is a run of indented `Name = value` lines."""
+
+    def __init__(self, ap_attribute: str) -> None:
+        names = dict.fromkeys((*ATTRIBUTES, ap_attribute))
+        wanted = "|".join(rf'{re.escape(name)} = "?([^"\n]*)' for name in names)
+        # A group keeps its value while the repeat goes on, so one match is one whole packet.
+        self._packet = re.compile(rf"(?:\n[ \t]+(?:{wanted}|).*)+")
+        self._ap_column = list(names).index(ap_attribute)
+
+    def batches(
+        self, stream: IO[bytes], unfinished: bytearray | None, rejects: Counter[str]
+    ) -> Iterator[list[Packet]]:
+        """If the stream is a piece of a longer one, `unfinished` takes a packet across the cut."""
+        text, found = bytes(unfinished or b""), False
+        while chunk := stream.read(CHUNK_BYTES):
+            text += chunk
+            cut = _last_boundary(text)
+            if len(text) - cut > MAX_RECORD_BYTES:
+                rejects[TOO_LONG] += 1
+                text = text[:cut]
+            packets, text = self._packets(text[:cut]), text[cut:]
+            found = found or bool(packets)
+            yield packets
+        if unfinished is not None and not _LAST_LINE.search(text):
+            unfinished[:] = text
+            return
+        if unfinished:
+            unfinished.clear()
+        if packets := self._packets(text):
+            yield packets
+        elif text.strip() and not found:
+            raise NotEvents("neither a FreeRADIUS detail file nor JSON")
+
+    def _packets(self, text: bytes) -> list[Packet]:
+        packets = self._packet.findall("\n" + text.decode(errors="replace").replace("\r", ""))
+        if self._ap_column < len(ATTRIBUTES):
+            return [(*packet, packet[self._ap_column]) for packet in packets]
+        return packets
+
+
+def _last_boundary(text: bytes) -> int:
+    """Where the last packet that may be incomplete starts."""
+    after = max(text.rfind(b"\n\n"), 0)
+    return max((header.start() + 1 for header in _HEADER.finditer(text, after)), default=0)
+
+
+class Json:
+    """Reads what `json_encode` writes in its modes `object` and `object_simple`."""
+
+    def __init__(self, ap_attribute: str) -> None:
+        self._names = (*ATTRIBUTES, ap_attribute)
+        fields = {name: f"field{i}" for i, name in enumerate(dict.fromkeys(self._names))}
+        self._layouts = [self._layout(fields, wrapped) for wrapped in (False, True)]
+
+    def _layout(
+        self, fields: dict[str, str], wrapped: bool
+    ) -> tuple[msgspec.json.Decoder[Any], Callable[[Any], Packet]]:
+        """A decoder that skips unwanted attributes, which is several times as fast as dicts."""
+        specs: list[Any] = []
+        for name, field in fields.items():
+            kind: Any = str | int if name in _NUMERIC and name != self._names[-1] else str
+            if wrapped:
+                kind = msgspec.defstruct("Value", [("value", kind)], frozen=True, gc=False)
+            specs.append((field, kind, kind("") if wrapped else ""))
+        rename = {field: name for name, field in fields.items()}
+        struct = msgspec.defstruct("Packet", specs, rename=rename, gc=False)
+        paths = [fields[name] + ".value" * wrapped for name in self._names]
+        return msgspec.json.Decoder(struct), attrgetter(*paths)
+
+    def batches(self, stream: BufferedReader, rejects: Counter[str]) -> Iterator[list[Packet]]:
+        if not _OBJECT_ON_A_LINE.match(stream.peek(1)):
+            yield from map(self._packets, json_batches(stream, rejects))
+            return
+        while text := stream.read(CHUNK_BYTES) + stream.readline(MAX_RECORD_BYTES):
+            for decoder, values in self._layouts:
+                with suppress(ValueError, RecursionError):
+                    packets = list(map(values, decoder.decode_lines(text)))
+                    break
+            else:
+                packets = self._packets(json_records(text, rejects))
+            yield packets
+
+    def _packets(self, records: list[Record]) -> list[Packet]:
+        return [[_text(record.get(name)) for name in self._names] for record in records]
+
+
+def _text(value: Any) -> str:
+    if type(value) is dict:
+        value = value.get("value")
+    if type(value) is list and value:
+        value = value[-1]
+    return value if type(value) is str else str(value) if type(value) in (int, float) else ""
