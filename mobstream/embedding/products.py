@@ -17,8 +17,10 @@ def product(
     scale = np.ones(n, np.float32) if scale is None else scale
     entries = matrix.indptr, matrix.indices, matrix.data, np.float32(cap), scale
     result = np.float32(shift) * block
+    # A tuple's length is part of its type, so the kernel is compiled for this very width.
+    columns = (0,) * block.shape[1]
     in_blocks(
-        lambda first, stop: _add_product(*entries, block, result, first, stop),
+        lambda first, stop: _add_product(*entries, block, columns, result, first, stop),
         n,
         max(1, n * _ENTRIES_PER_BLOCK // max(matrix.nnz, 1)),
     )
@@ -33,6 +35,7 @@ def _add_product(
     cap: np.float32,
     scale: Array,
     block: Array,
+    columns: tuple[int, ...],
     result: Array,
     first: int,
     stop: int,
@@ -47,7 +50,7 @@ def _add_product(
         j = np.uint32(indices[np.uint64(entry)])
         return min(np.float32(weights[np.uint64(entry)]), cap) * scale[j], j
 
-    dimensions = block.shape[1]
+    dimensions = len(columns)
     total = np.empty(dimensions, np.float32)
     for i in range(first, stop):
         total[:] = 0
