@@ -135,7 +135,7 @@ def _from_window(
 
 def _names(file: Path, name: str, labels: list[str]) -> bool:
     """Whether a file holds a label, even if only in a column's dictionary."""
-    return any(
+    return bool(device_columns(name)) and any(
         part[column].chunk(0).dictionary.index(label).as_py() >= 0
         for part in parquet.read(file, name, columns=device_columns(name))
         for column in part.column_names

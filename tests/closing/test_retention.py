@@ -96,7 +96,7 @@ def test_past_retention_only_the_aggregates_grow(field, today):
         lasting = ("manifest", "windows", "building_hours")
         return sum(file.stat().st_size for file in files if file.stem not in lasting)
 
-    site = live(field(), today, range(20))
+    site = live(field(), today, range(70))
     early = sizes()
-    live(site, today, range(20, 80))
+    live(site, today, range(70, 130))
     assert sizes() <= early * 1.02
