@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from mobstream.config import duration_ms
 from mobstream.intake.feeds.feed import Feed, Origin
 from mobstream.intake.feeds.radius_packets import Detail, Json, Packet
-from mobstream.intake.feeds.radius_sessions import Report, Sessions
+from mobstream.intake.feeds.radius_sessions import Sessions
 from mobstream.intake.feeds.radius_values import called_ap, client_mac, date_s, seconds
 from mobstream.intake.feeds.recent import Recent
 from mobstream.intake.feeds.records import Record, is_json
@@ -88,7 +88,7 @@ class Radius(Feed):
         piece = origin.file and isinstance(getattr(stream, "raw", None), BytesIO)
         if origin.topic or not (origin.live or piece):
             return None
-        unfinished = self._unfinished.get(origin.file) or bytearray()
+        unfinished = self._unfinished[origin.file] or bytearray()
         self._unfinished.put(origin.file, unfinished)
         return unfinished
 
@@ -129,7 +129,7 @@ class Radius(Feed):
                 continue
             if ts < self._watching_since:
                 self._watching_since = ts
-            report = Report(ts, nas, device, id_[:253], place, elapsed_s, interval_s)
+            report = (ts, nas, device, id_[:253], place, elapsed_s, interval_s)
             if status == _INTERIM:
                 # An old session that a service meets as it starts has not lost its Start, and
                 # may have roamed since.
@@ -155,7 +155,7 @@ class Radius(Feed):
             rejects[BAD_DATE if date else NO_TIME] += 1
             return None
         ts = seconds(stamp) if stamp else origin.arrived_ms / 1000
-        if delay:
+        if delay and delay != "0":
             ts -= seconds(delay)
         if on_nas is not None and abs(on_nas - ts) > MAX_SKEW_S:
             rejects[SKEWED] += 1

@@ -42,8 +42,10 @@ ATTRIBUTES = (
 )
 
 _NUMERIC = {name for name in ATTRIBUTES if re.search("Type|Time|Interval", name)}
+_INNER, _ON_ENVELOPE = "Packet", ("Timestamp", "Event-Timestamp", "NAS-IP-Address")
 _OBJECT_ON_A_LINE = re.compile(rb"\{.*\}\r?\n")
 _LAST_LINE = re.compile(rb"\n[ \t]+Timestamp = \d+\r?\n")
+_OTHER_KIND = "neither a FreeRADIUS detail file nor JSON"
 _HEADER = re.compile(rb"\n[^ \t]")
 
 
@@ -62,24 +64,27 @@ class Detail:
     ) -> Iterator[list[Packet]]:
         """If the stream is a piece of a longer one, `unfinished` takes a packet across the cut."""
         text, found = bytes(unfinished or b""), False
+        if unfinished:
+            unfinished.clear()
         while chunk := stream.read(CHUNK_BYTES):
             text += chunk
             cut = _last_boundary(text)
             if len(text) - cut > MAX_RECORD_BYTES:
                 rejects[TOO_LONG] += 1
-                text = text[:cut]
-            packets, text = self._packets(text[:cut]), text[cut:]
-            found = found or bool(packets)
-            yield packets
+                text, found = text[:cut], True
+            if packets := self._packets(text[:cut]):
+                found = True
+                yield packets
+            elif not found and text[:cut].strip() and not self._packets(text):
+                raise NotEvents(_OTHER_KIND)
+            text = text[cut:]
         if unfinished is not None and not _LAST_LINE.search(text):
             unfinished[:] = text
             return
-        if unfinished:
-            unfinished.clear()
         if packets := self._packets(text):
             yield packets
         elif text.strip() and not found:
-            raise NotEvents("neither a FreeRADIUS detail file nor JSON")
+            raise NotEvents(_OTHER_KIND)
 
     def _packets(self, text: bytes) -> list[Packet]:
         packets = self._packet.findall("\n" + text.decode(errors="replace").replace("\r", ""))
@@ -95,27 +100,37 @@ def _last_boundary(text: bytes) -> int:
 
 
 class Json:
-    """Reads what `json_encode` writes in its modes `object` and `object_simple`."""
+    """Reads what `json_encode` writes in its modes `object` and `object_simple`.
+
+    That has no time of arrival, so deploy/freeradius/mobstream puts it in an envelope which has.
+    """
 
     def __init__(self, ap_attribute: str) -> None:
         self._names = (*ATTRIBUTES, ap_attribute)
-        fields = {name: f"field{i}" for i, name in enumerate(dict.fromkeys(self._names))}
-        self._layouts = [self._layout(fields, wrapped) for wrapped in (False, True)]
+        self._layouts = [self._layout(form) for form in ("envelope", "object_simple", "object")]
 
-    def _layout(
-        self, fields: dict[str, str], wrapped: bool
-    ) -> tuple[msgspec.json.Decoder[Any], Callable[[Any], Packet]]:
+    def _layout(self, form: str) -> tuple[msgspec.json.Decoder[Any], Callable[[Any], Packet]]:
         """A decoder that skips unwanted attributes, which is several times as fast as dicts."""
-        specs: list[Any] = []
-        for name, field in fields.items():
+        rename, paths = {"inner": _INNER}, {}
+        outer: list[Any] = []
+        inner: list[Any] = []
+        for number, name in enumerate(dict.fromkeys(self._names)):
+            field = paths[name] = f"field{number}"
+            rename[field] = name
             kind: Any = str | int if name in _NUMERIC and name != self._names[-1] else str
-            if wrapped:
-                kind = msgspec.defstruct("Value", [("value", kind)], frozen=True, gc=False)
-            specs.append((field, kind, kind("") if wrapped else ""))
-        rename = {field: name for name, field in fields.items()}
-        struct = msgspec.defstruct("Packet", specs, rename=rename, gc=False)
-        paths = [fields[name] + ".value" * wrapped for name in self._names]
-        return msgspec.json.Decoder(struct), attrgetter(*paths)
+            if form == "object":
+                value = msgspec.defstruct("Value", [("value", kind)], frozen=True, gc=False)
+                outer.append((field, value, value("")))
+                paths[name] += ".value"
+            elif form == "envelope" and name not in _ON_ENVELOPE:
+                inner.append((field, kind, ""))
+                paths[name] = f"inner.{field}"
+            else:
+                outer.append((field, kind, ""))
+        packet = msgspec.defstruct("Inner", inner, rename=rename, gc=False)
+        outer.insert(0, ("inner", packet) if inner else ("inner", None, None))
+        struct = msgspec.defstruct("Outer", outer, rename=rename, gc=False)
+        return msgspec.json.Decoder(struct), attrgetter(*map(paths.__getitem__, self._names))
 
     def batches(self, stream: BufferedReader, rejects: Counter[str]) -> Iterator[list[Packet]]:
         if not _OBJECT_ON_A_LINE.match(stream.peek(1)):
@@ -131,6 +146,9 @@ class Json:
             yield packets
 
     def _packets(self, records: list[Record]) -> list[Packet]:
+        for record in records:
+            if isinstance(record.get(_INNER), dict):
+                record.update(record[_INNER])
         return [[_text(record.get(name)) for name in self._names] for record in records]
 
 

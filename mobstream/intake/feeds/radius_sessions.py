@@ -6,7 +6,6 @@ files in any order, so no rule takes the session that was read last for the one 
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from mobstream.events import MAX_DURATION_MS, SECOND_MS
 from mobstream.intake.feeds.recent import Recent
@@ -28,17 +27,9 @@ Nas = tuple[str, str]
 """Its address and its identifier. Either may be empty."""
 
 
-class Report(NamedTuple):
-    """One Start, Interim or Stop."""
-
-    ts: float
-    nas: Nas
-    device: str
-    session_id: str
-    ap: str
-    elapsed_s: float
-    interval_s: float
-    """The stated time between Interims, or 0."""
+Report = tuple[float, Nas, str, str, str, float, float]
+"""A Start, Interim or Stop: its time, NAS, device, session id, AP, the session's age in seconds,
+and the stated seconds between Interims or 0. A named tuple would cost a tenth of the speed."""
 
 
 @dataclass(slots=True, eq=False)
@@ -49,14 +40,16 @@ class _Session:
     start: float
     heard: float
     interval_s: float = 0
-    stated_s: float = 0
+    """The time between Interims: as stated, as measured, or else that of its NAS, or 0."""
+    stated: bool = False
+    timeout_s: float = 0
     end: float | None = None
     stopped: bool = False
     """Whether its own Stop ended it, after which only a Start can use its id again."""
 
-    @property
-    def timeout_s(self) -> float:
-        return (self.stated_s or self.interval_s) * INTERVALS_TO_TIMEOUT
+    def expect(self, interval_s: float, stated: bool) -> None:
+        self.interval_s, self.stated = interval_s, stated
+        self.timeout_s = interval_s * INTERVALS_TO_TIMEOUT
 
     def lasts_until(self, ts: float) -> bool:
         if self.end is not None:
@@ -65,8 +58,8 @@ class _Session:
 
     def event(self, event: str, ts: float) -> Record:
         record = {"type": "assoc", "ts": ts, "device": self.device, "ap": self.ap, "event": event}
-        if event != "leave" and (timeout_s := self.timeout_s):
-            record["timeout_s"] = timeout_s
+        if self.timeout_s and event != "leave":
+            record["timeout_s"] = self.timeout_s
         return record
 
     def span(self, start: float, end: float) -> list[Record]:
@@ -94,7 +87,7 @@ class Sessions:
 
     def start(self, report: Report, rejects: Counter[str]) -> list[Record]:
         ts, nas, device, session_id, ap, _, _ = report
-        known = self._by_id.get((nas, device, session_id))
+        known = self._by_id[(nas, device, session_id)]
         if known and known.start <= ts < (known.heard if known.end is None else known.end):
             return []
         if not ap:
@@ -107,31 +100,34 @@ class Sessions:
     def interim(self, report: Report, rejects: Counter[str], look_back: bool) -> list[Record]:
         """Without `look_back`, an unknown session is taken up from now and not from its start."""
         ts, nas, device, session_id, ap, elapsed_s, stated_s = report
-        session = self._by_id.get(key := (nas, device, session_id))
+        session = self._by_id[nas, device, session_id]
         if session and session.end is not None and (session.stopped or ts <= session.end):
             rejects[AFTER_STOP] += 1
             return []
         if not session or session.end is not None or ts < session.start:
             start = max(ts - elapsed_s * look_back, (session and session.end) or 0)
             return self._recover(report, start, "join", rejects)
-        self._by_id.put(key, session)
-        current = self._current.get(device)
+        current = self._current[device]
         if current is not session and _supersedes(current, session.start, ts):
             rejects[SUPERSEDED] += 1
             return []
         if ts <= session.heard and (ts < session.heard or ap in ("", session.ap)):
             return []
-        self._current.put(device, session)
-        session.stated_s = stated_s or session.stated_s
+        if current is not session:
+            self._current.put(device, session)
+        if stated_s:
+            session.expect(stated_s, stated=True)
         if ap and ap != session.ap:
             session.ap, session.heard = ap, ts
             return [session.event("join", ts)]
+        gap_s = ts - session.heard
+        # The usual Interim, which comes on time, teaches nothing.
+        if gap_s <= session.interval_s and session.heard > session.start:
+            session.heard = ts
+            return [session.event("seen", ts)]
         records = session.bridge(ts) if current is session else []
-        if (gap_s := ts - session.heard) >= _SHORTEST_INTERVAL_S:
-            gap_s = min(max(gap_s, _ADVISED_INTERVAL_S), _LONGEST_INTERVAL_S)
-            # Until its first Interim, a session has only borrowed the interval of its NAS.
-            own_s = session.interval_s if session.heard > session.start else 0
-            session.interval_s = max(gap_s, own_s)
+        if gap_s >= _SHORTEST_INTERVAL_S and not session.stated:
+            session.expect(min(max(gap_s, _ADVISED_INTERVAL_S), _LONGEST_INTERVAL_S), stated=False)
             self._interval_s.put(nas, session.interval_s)
         session.heard = ts
         # After a whole stay, only a join leaves the end open again.
@@ -140,7 +136,7 @@ class Sessions:
 
     def stop(self, report: Report, rejects: Counter[str]) -> list[Record]:
         ts, nas, device, session_id, _, elapsed_s, _ = report
-        session = self._by_id.get((nas, device, session_id))
+        session = self._by_id[(nas, device, session_id)]
         if session and session.end is not None:
             if session.stopped or ts - elapsed_s < session.end:
                 rejects[AFTER_STOP] += 1
@@ -150,7 +146,7 @@ class Sessions:
             return self._recover(report, ts - elapsed_s, "leave", rejects)
         # Events of one instant apply leave first, which would keep a brief session open.
         session.end, session.stopped = max(ts, session.heard + INSTANT_S), bool(session_id)
-        current = self._current.get(device)
+        current = self._current[device]
         if current and current is not session and _supersedes(current, session.start, ts):
             # A leave would end the newer session too, if that is on any radio of the same AP.
             return session.bridge(current.start)
@@ -163,7 +159,7 @@ class Sessions:
         for session in [session for known in same for session in self._by_nas[known]]:
             if session.end is None and session.heard <= ts:
                 # A leave would revive a stay that has timed out, or end the device's next one.
-                current = self._current.get(session.device)
+                current = self._current[session.device]
                 if session.lasts_until(ts) and not _supersedes(current, session.start, ts):
                     records.append(session.event("leave", max(ts, session.start + INSTANT_S)))
                 session.end = ts
@@ -171,8 +167,9 @@ class Sessions:
 
     def _open(self, report: Report, start: float) -> _Session:
         ts, nas, device, session_id, ap, _, stated_s = report
-        session = _Session(nas, device, ap, start, ts, self._interval_s.get(nas) or 0, stated_s)
-        if replaced := self._by_id.get(key := (nas, device, session_id)):
+        session = _Session(nas, device, ap, start, ts)
+        session.expect(stated_s or self._interval_s[nas] or 0, stated=bool(stated_s))
+        if replaced := self._by_id[key := (nas, device, session_id)]:
             self._by_nas.get(nas, set()).discard(replaced)
         self._by_id.put(key, session)
         self._by_nas.setdefault(nas, set()).add(session)
@@ -184,7 +181,7 @@ class Sessions:
     def _index_open_sessions(self) -> None:
         """Drop from the index what has ended or been forgotten."""
         self._by_nas = {}
-        for session in self._by_id.values():
+        for session in self._by_id.held():
             if session.end is None:
                 self._by_nas.setdefault(session.nas, set()).add(session)
 
@@ -192,18 +189,19 @@ class Sessions:
         self, report: Report, start: float, event: str, rejects: Counter[str]
     ) -> list[Record]:
         """A session whose Start was not seen. It takes no time from the device's other session."""
-        if not report.ap:
+        ts, _, device, session_id, ap, _, _ = report
+        if not ap:
             rejects[NO_AP] += 1
             return []
-        ts, session = report.ts, self._open(report, start)
+        session = self._open(report, start)
         if event == "leave":
-            session.end, session.stopped = ts, bool(report.session_id)
-        other = self._current.get(report.device)
+            session.end, session.stopped = ts, bool(session_id)
+        other = self._current[device]
         if other and _supersedes(other, start, ts):
             return session.span(start, other.start)
         if other and other.start <= ts:
             start = max(start, other.heard if other.end is None else other.end)
-        self._current.put(report.device, session)
+        self._current.put(device, session)
         return [*session.span(start, ts), session.event(event, ts)]
 
 

@@ -19,6 +19,7 @@ _MAC_FIRST = re.compile(rf"({_MAC})(?:[:;]|\Z)")
 _NAME_FIRST = re.compile(rf"[^:]*?{_HEX}{{2}}(?::{_HEX}{{2}}){{5}}[^:]*|[^:]*")
 _HOUR = re.compile(r"([A-Z][a-z]{2}) ([ \d]\d) (\d{4}) (\d\d) ?(\S{0,6})", re.ASCII)
 _OFFSET = re.compile(r"([+-]\d\d)(\d\d)?", re.ASCII)
+_WITHIN_HOUR_S = {f"{count // 60:02}:{count % 60:02}": count for count in range(3600)}
 _LARGEST = 2**32
 
 
@@ -74,7 +75,9 @@ def date_s(text: str | int, zone: tzinfo | None) -> float:
     """
     if isinstance(text, int) or text[14:15] != ":":
         return seconds(text)
-    return _hour_s(text[:14] + text[20:27], zone) + int(text[15:17]) * 60 + int(text[18:20])
+    if (within_s := _WITHIN_HOUR_S.get(text[15:20])) is None:
+        raise ValueError("not a date")
+    return _hour_s(text[:14] + text[20:27], zone) + within_s
 
 
 @lru_cache(1024)

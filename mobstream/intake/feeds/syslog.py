@@ -66,7 +66,7 @@ class Syslog(Feed):
         if not origin.file:
             return Clock(self.zone, False, year)
         # A followed file's backlog comes in pieces, and the order of lines runs through them.
-        clock = self._file_clocks.get(origin.file) or Clock(self.zone, False, year)
+        clock = self._file_clocks[origin.file] or Clock(self.zone, False, year)
         self._file_clocks.put(origin.file, clock)
         if not year and origin.file.is_file() and stream.seekable():
             start, changed = stream.tell(), datetime.fromtimestamp(origin.arrived_ms / 1000, UTC)

@@ -24,7 +24,7 @@ class Joins:
         key, ts = (record["device"], record["ap"]), record["ts"]
         if record["event"] == "join":
             self._open.put(key, (ts, radio))
-        elif record["event"] == "leave" and (join := self._open.get(key)) and join[0] <= ts:
+        elif record["event"] == "leave" and (join := self._open[key]) and join[0] <= ts:
             joined, joined_radio = join
             if radio and joined_radio and radio != joined_radio and ts - joined <= _STALE_LEAVE_S:
                 return False

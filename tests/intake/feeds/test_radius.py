@@ -20,11 +20,19 @@ from tests.support.field import at, seconds
 D1, D2 = "02:00:5e:10:00:01", "02:00:5e:10:00:02"
 NINE = at("09:00")
 NAS2 = {"NAS_IP_Address": "192.0.2.20", "NAS_Identifier": "nas2"}
+
+
+def enveloped(one):
+    outside = {name: one[name] for name in ("Timestamp", "Event-Timestamp", "NAS-IP-Address")}
+    return outside | {"Packet": {name: one[name] for name in one.keys() - outside.keys()}}
+
+
 FORMS = {
     "detail": detail,
     "crlf": lambda packets: detail(packets).replace(b"\n", b"\r\n"),
     "simple": json_lines,
     "object": lambda packets: json_lines(packets, "object"),
+    "envelope": lambda packets: json_lines(list(map(enveloped, packets))),
     "array": lambda packets: json.dumps(packets, indent=2).encode(),
     "lists": lambda packets: json_lines([{k: [v] for k, v in p.items()} for p in packets]),
     "strings": lambda packets: json_lines([{k: str(v) for k, v in p.items()} for p in packets]),
@@ -79,8 +87,9 @@ def test_json_may_have_integers_for_enums_and_dates():
     assert (record["ts"], record["event"], rejects) == (NINE, "join", {})
 
 
-def test_a_broken_json_line_costs_only_itself():
-    content = b"{oops}\n".join(json_lines([start("09:00", device)]) for device in (D1, D2))
+@pytest.mark.parametrize("form", ["simple", "object", "envelope"])
+def test_a_broken_json_line_costs_only_itself(form):
+    content = b"{oops}\n".join(FORMS[form]([start("09:00", device)]) for device in (D1, D2))
     records, rejects = decode(feed(), content)
     assert ([record["device"] for record in records], rejects) == ([D1, D2], {NOT_JSON: 1})
 
@@ -169,9 +178,10 @@ def test_a_bad_setting_is_refused_by_name(option):
         feed(**option)
 
 
-def test_another_kind_of_file_is_refused_whole():
+@pytest.mark.parametrize("live", [True, False])
+def test_another_kind_of_file_is_refused_whole(live):
     with pytest.raises(NotEvents):
-        decode(feed(), b"type,ts,device\nassoc,1,d1\n")
+        decode(feed(), b"type,ts,device\nassoc,1,d1\n", Origin(0, live))
 
 
 def test_an_endless_packet_is_dropped():
