@@ -1,8 +1,46 @@
 """The `groups` analysis, from a window's scene to its tables."""
 
+import numpy as np
+from scipy.sparse import csr_array
+
 from mobstream.closing.scene import Outcome, Scene
+from mobstream.closing.visits import Visits
+from mobstream.events import DAY_MS
+from mobstream.groups.grouping import Grouping, update
+from mobstream.groups.history import Sighting
+from mobstream.groups.lineage import NONE
 from mobstream.results.state import State
+from mobstream.results.tables import table, text
+from mobstream.windows import Calendar
 
 
 def analyse(scene: Scene, state: State) -> Outcome:
-    return Outcome({}, state)
+    """`groups` lists the window's nodes. `group_places` also counts the members that are away."""
+    grouping, places = update(Grouping.restored(state), _sighting(scene))
+    group = grouping.group_of(scene.ids)
+    # Only names in use go into the file: another could be the home of a device in no group.
+    used, place = np.unique(places["place"], return_inverse=True)
+    tables = {
+        "groups": table(
+            "groups",
+            window=scene.window.start,
+            device=text(np.arange(len(scene.ids)), scene.labels),
+            group=np.where(group == NONE, np.nan, group),
+        ),
+        "group_places": table(
+            "group_places",
+            window=scene.window.start,
+            place=text(place, [name.decode() for name in grouping.history.places[used]]),
+            **{name: places[name] for name in ("group", "devices", "rank", "weight")},
+        ),
+    }
+    return Outcome(tables, grouping.stored())
+
+
+def _sighting(scene: Scene) -> Sighting:
+    visits = scene.visits or Visits([], csr_array((len(scene.ids), 0), dtype=np.int64))
+    calendar = Calendar(scene.settings.zone, DAY_MS)
+    start, end = calendar.window_at(scene.window.start)
+    elapsed = (scene.window.end - start) / (end - start)
+    day = calendar.local(start).toordinal()
+    return Sighting(scene.ids, visits.places, visits.time_ms, day, elapsed)

@@ -1,0 +1,115 @@
+"""Each device as a sparse unit vector, such that a dot product is `eigen.similarity`.
+
+For an association matrix A, Σᵢ wᵢ uᵢuᵢᵀ = AᵀA / ‖A‖². So Σᵢ Σⱼ wᵢ w′ⱼ (uᵢ · u′ⱼ)², taken over all
+eigen-behaviours and normalised, is the cosine between AᵀA and A′ᵀA′, and needs no decomposition.
+A profile is the upper triangle of AᵀA, with the entries off the diagonal times √2.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mobstream.events import Array, distinct
+from mobstream.groups.history import BLOCK, PLACES_A_DAY, History
+from mobstream.kernels import in_blocks, kernel
+
+MOST_PAIRS = 64
+BANDS = np.array([2, 0.2, 0.1, 0.05, 0.03, 0.02])
+"""Entries are taken band by band until there is no room. Those under the last are left out."""
+
+
+class Profiles(NamedTuple):
+    vectors: csr_array
+    """A row for each device, and a column for each pair of places."""
+    pairs: Array
+    """The two places of each column, the lesser first."""
+    norms: Array
+    """‖AᵀA‖ of each device, with nothing left out."""
+
+
+def profiles_of(history: History) -> Profiles:
+    places = len(history.places)
+
+    def work(first: int, stop: int) -> tuple[Array, ...]:
+        block, count = history.matrices[first:stop], stop - first
+        keys, values = np.empty(count * MOST_PAIRS, np.int64), np.empty(count * MOST_PAIRS)
+        ends, norms = np.zeros(count + 1, np.int64), np.empty(count)
+        most = min(places, len(history.days) * PLACES_A_DAY)
+        _profiles(
+            block["place"].astype(np.int32),
+            block["share"].copy(),
+            history.day_weights,
+            BANDS,
+            (np.full(places, -1), np.empty(most, np.int64)),
+            (np.zeros(most * most), np.empty(most * most, np.int64), np.empty(most * most)),
+            (keys, values, ends, norms),
+        )
+        return keys[: ends[-1]].copy(), values[: ends[-1]].astype(np.float32), np.diff(ends), norms
+
+    parts = in_blocks(work, len(history.matrices), BLOCK)
+    keys, values, sizes, norms = map(np.concatenate, zip(*parts, strict=True))
+    del parts
+    used = distinct(keys)
+    arrays = values, used.searchsorted(keys).astype(np.int32), np.append(0, sizes.cumsum())
+    vectors = csr_array((*arrays[:2], arrays[2].astype(np.int32)), shape=(len(sizes), len(used)))
+    return Profiles(vectors, np.stack(np.divmod(used, max(places, 1)), axis=1), norms)
+
+
+@kernel
+def _profiles(
+    place: Array,
+    share: Array,
+    day_weights: Array,
+    bands: Array,
+    numbering: tuple[Array, Array],
+    scratch: tuple[Array, Array, Array],
+    out: tuple[Array, Array, Array, Array],
+) -> None:
+    """(AᵀA)ₚq = Σ over days of aₚ a_q. A device's places get small numbers of their own."""
+    own_number, own_places = numbering
+    gram, touched, entries = scratch
+    keys, values, ends, norms = out
+    side, filled = len(own_places), 0
+    for device in range(len(place)):
+        known = pairs = 0
+        for day in range(len(day_weights)):
+            slots, total = 0, 0.0
+            while slots < PLACES_A_DAY and share[device, day, slots]:
+                total += share[device, day, slots]
+                slots += 1
+            scale = day_weights[day] * day_weights[day] / (total * total)
+            for i in range(slots):
+                if own_number[place[device, day, i]] < 0:
+                    own_number[place[device, day, i]] = known
+                    own_places[known] = place[device, day, i]
+                    known += 1
+                p = own_number[place[device, day, i]]
+                for j in range(i + 1):
+                    q = own_number[place[device, day, j]]
+                    cell = p * side + q if p < q else q * side + p
+                    if gram[cell] == 0:
+                        touched[pairs] = cell
+                        pairs += 1
+                    gram[cell] += scale * share[device, day, i] * share[device, day, j]
+        squares = kept_squares = 0.0
+        for pair in range(pairs):
+            cell = touched[pair]
+            entries[pair] = gram[cell] * (2**0.5 if cell % (side + 1) else 1.0)
+            squares += entries[pair] * entries[pair]
+            gram[cell] = 0
+        norms[device] = norm = squares**0.5
+        for band in range(1, len(bands)):
+            for pair in range(pairs):
+                in_band = bands[band] * norm <= entries[pair] < bands[band - 1] * norm
+                if in_band and filled - ends[device] < MOST_PAIRS:
+                    p, q = own_places[touched[pair] // side], own_places[touched[pair] % side]
+                    keys[filled] = p * len(own_number) + q if p < q else q * len(own_number) + p
+                    values[filled] = entries[pair]
+                    kept_squares += entries[pair] * entries[pair]
+                    filled += 1
+        ends[device + 1] = filled
+        for entry in range(ends[device], filled):
+            values[entry] /= kept_squares**0.5
+        for p in range(known):
+            own_number[own_places[p]] = -1
