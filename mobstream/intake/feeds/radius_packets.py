@@ -54,9 +54,9 @@ class Detail:
 
     def __init__(self, ap_attribute: str) -> None:
         names = dict.fromkeys((*ATTRIBUTES, ap_attribute))
-        wanted = "|".join(rf'{re.escape(name)} = "?([^"\n]*)' for name in names)
+        wanted = "|".join(rf'{re.escape(name)} = "?+([^"\n]*+)' for name in names)
         # A group keeps its value while the repeat goes on, so one match is one whole packet.
-        self._packet = re.compile(rf"(?:\n[ \t]+(?:{wanted}|).*)+")
+        self._packet = re.compile(rf"(?:\n[ \t]++(?:{wanted}|).*+)+")
         self._ap_column = list(names).index(ap_attribute)
 
     def batches(
