@@ -1,8 +1,92 @@
-"""The `signals` analysis, from a window's scene to its tables."""
+"""The `signals` analysis, from a window's scene to its table and the arrays behind the report."""
 
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from mobstream import signals
 from mobstream.closing.scene import Outcome, Scene
+from mobstream.events import DAY_MS
+from mobstream.presence.counts import HOUR_MS
 from mobstream.results.state import State
+from mobstream.results.tables import table, text
+from mobstream.windows import Calendar
+
+KEPT_CENTROIDS = 10
 
 
 def analyse(scene: Scene, state: State) -> Outcome:
-    return Outcome({}, state)
+    """Nothing is carried over from `state`. Cluster numbers run on from one fleet to the next."""
+    rows: list[tuple[str, str, float, str | None]] = []
+    kept: State = {}
+    first = diagnosed = 0
+    for fleet in _fleets(scene):
+        if (diagnosis := signals.diagnose(fleet)) is None:
+            rows += [(ap.name, fleet.profile.name, np.nan, None) for ap in fleet.sources]
+            continue
+        span = partial(_hours, scene) if fleet.profile == signals.RSSI else None
+        found = signals.findings(fleet, diagnosis, span)
+        numbers = np.where(diagnosis.clusters < 0, np.nan, diagnosis.clusters + first)
+        rows += [
+            (ap.name, fleet.profile.name, number, finding)
+            for ap, number, finding in zip(fleet.sources, numbers, found.sources, strict=True)
+        ]
+        arrays = _for_report(fleet, diagnosis, found, first)
+        kept |= {f"{diagnosed}.{key}": array for key, array in arrays.items()}
+        first, diagnosed = first + len(found.clusters), diagnosed + 1
+    rows.sort(key=lambda row: row[0])
+    each = np.arange(len(rows))
+    made = table(
+        "signals",
+        window=scene.window.start,
+        ap=text(each, [row[0] for row in rows]),
+        profile=text(each, [row[1] for row in rows]),
+        cluster=np.array([row[2] for row in rows], float),
+        finding=text(each, [row[3] for row in rows]),
+    )
+    return Outcome({"signals": made}, kept)
+
+
+def _fleets(scene: Scene) -> Iterator[signals.Fleet]:
+    """Spectra band by band, then the client RSSI of the APs that sent none."""
+    yield from signals.spectrum_fleets((s.ap, s.mhz, s.mean_dbm) for s in scene.spectra)
+    if (heard := scene.reception) is None:
+        return
+    captured = {spectrum.ap.name for spectrum in scene.spectra}
+    least = max(signals.LEAST_READINGS, scene.settings.min_count)
+    busy = np.flatnonzero(heard.readings.sum(1) >= least)
+    if rest := [row for row in busy if heard.aps[row].name not in captured]:
+        aps = [heard.aps[row] for row in rest]
+        yield signals.rssi_fleet(aps, heard.readings[rest], heard.mean_dbm[rest], least)
+
+
+def _hours(scene: Scene, first: int, stop: int) -> str:
+    """By the local clock, which on two days a year is not the count of hours since midnight."""
+    calendar = Calendar(scene.settings.zone, scene.settings.window_ms)
+    start, end = (
+        calendar.local(min(scene.window.start + hour * HOUR_MS, scene.window.end))
+        for hour in (first, stop)
+    )
+    if calendar.length_ms > DAY_MS:
+        return f"{start:%Y-%m-%d %H:%M}–{end:%Y-%m-%d %H:%M}"
+    return f"{start:%H:%M}–{end:%H:%M}".replace("–00:00", "–24:00")
+
+
+def _for_report(
+    fleet: signals.Fleet, diagnosis: signals.Diagnosis, found: signals.Findings, first: int
+) -> State:
+    choice = diagnosis.choice
+    return {
+        "profile": np.array([fleet.profile.name]),
+        "axis": fleet.axis,
+        "wcss": choice.wcss,
+        "f": choice.f,
+        "k": np.array([choice.elbow, choice.stable, choice.f_rule]),
+        "cross_table": choice.cross_table,
+        "clusters": first + np.arange(len(found.clusters)),
+        "sizes": np.bincount(diagnosis.clusters[diagnosis.clusters >= 0]),
+        "findings": np.array([finding or "" for finding in found.clusters]),
+        "centroids": diagnosis.centroids[:KEPT_CENTROIDS].astype(np.float32),
+        "centroids_db": diagnosis.centroids_db[:KEPT_CENTROIDS].astype(np.float32),
+    }

@@ -1,0 +1,69 @@
+"""`mobstream signals`: clusters and findings for a wide CSV of captures."""
+
+import sys
+from argparse import Namespace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from mobstream import signals
+from mobstream.cli.wording import counted
+from mobstream.errors import UserError
+from mobstream.events import DAY_MS, Array
+from mobstream.intake.captures import read_captures
+from mobstream.results import text
+from mobstream.windows import Calendar
+
+
+def main(options: Namespace) -> None:
+    captures = read_captures(options.file)
+    sources = captures.sources
+    if options.clusters is not None and not 1 <= options.clusters <= len(sources):
+        raise UserError(f"--clusters must be from 1 to the number of sources, {len(sources):,}")
+    fleet = signals.Fleet(signals.SPECTRUM, sources, captures.axis, captures.levels_db)
+    if (diagnosis := signals.diagnose(fleet, options.clusters)) is None:
+        raise UserError(f"{options.file}: no source has levels in two or more bins")
+    span = None if captures.in_mhz else partial(_bin_span, captures.axis)
+    found = signals.findings(fleet, diagnosis, span)
+    rows = pa.table(
+        {
+            "ap": pa.array([source.name for source in sources]).dictionary_encode(),
+            "cluster": pa.array(diagnosis.clusters, mask=diagnosis.clusters < 0),
+            "finding": pa.array(found.sources, pa.string()).dictionary_encode(),
+        }
+    )
+    sys.stdout.buffer.write(text.csv_header(rows.schema))
+    sys.stdout.buffer.write(text.csv_lines(rows, Calendar("UTC", DAY_MS)))
+    sys.stdout.flush()
+    lines = [f"{counted(len(sources), 'source')} of {counted(len(captures.axis), 'bin')}"]
+    if captures.ignored:
+        lines.append(f"columns not used: {', '.join(captures.ignored)}")
+    lines += _summary(diagnosis, found, options.clusters)
+    for line in lines:
+        print("".join(c if c.isprintable() else "�" for c in line), file=sys.stderr)
+
+
+def _summary(diagnosis: signals.Diagnosis, found: signals.Findings, asked: int | None) -> list[str]:
+    choice, clusters = diagnosis.choice, diagnosis.clusters
+    lines = [
+        f"K by the elbow: {choice.elbow}; by stable classes: {choice.stable};"
+        f" by the F rule: {choice.f_rule}",
+        "WCSS from K = 1: " + " ".join(f"{value:.6g}" for value in choice.wcss),
+        "F from K = 1: " + (" ".join(f"{value:.4g}" for value in choice.f) or "none"),
+    ]
+    for label, finding in enumerate(found.clusters):
+        size = counted(int((clusters == label).sum()), "source")
+        lines.append(f"cluster {label}, {size}: {finding or 'no shared finding'}")
+    if asked and len(found.clusters) < asked:
+        lines.append(f"k-means could not part the sources into {asked} clusters")
+    if left_out := int((clusters < 0).sum()):
+        lines.append(f"{counted(left_out, 'source')} with under two levels not clustered")
+    if np.count_nonzero(clusters >= 0) < signals.LEAST_SOURCES:
+        lines.append(f"a finding needs {signals.LEAST_SOURCES} sources to compare")
+    return lines
+
+
+def _bin_span(numbers: Array, first: int, stop: int) -> str:
+    low, high = numbers[first], numbers[stop - 1]
+    return f"bin {low:g}" if low == high else f"bins {low:g}–{high:g}"
