@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import logging
 import os
 import secrets
 from collections.abc import Iterator, Mapping
@@ -17,9 +18,15 @@ from mobstream.files import replacing
 from mobstream.journal import Journal
 from mobstream.names import device_id, pseudonym
 
+log = logging.getLogger(__name__)
+
 FORMAT = 1
 _FIXED_BY_EVENTS = ("timezone", "window_ms", "method", "pseudonymise")
-_ALWAYS_REMEMBERED = (*_FIXED_BY_EVENTS, "site", "key_file")
+_ALWAYS_REMEMBERED = (
+    *_FIXED_BY_EVENTS,
+    *("site", "key_file", "events_kept_ms", "results_kept_ms"),
+    *("exclude_devices", "exclude_places", "device_topics", "min_count"),
+)
 _NEVER_REMEMBERED = ("mqtt.", "http.", "cluster.", "feeds")
 _MIN_KEY_BYTES = 16
 
@@ -138,7 +145,14 @@ class DataDir:
                     pseudonym(device_id(d, key)) for d in settings.exclude_devices
                 ),
             )
-        defaults = Settings()
+        defaults, before = Settings(), vars(Settings.from_json(stamp["settings"]))
+        changed = [
+            KEYS[name]
+            for name, value in vars(settings).items()
+            if value != before[name] and not KEYS[name].startswith(_NEVER_REMEMBERED)
+        ]
+        if changed and self._has_events():
+            log.warning("settings differ from those last used here: %s", ", ".join(changed))
         stamp["settings"] = {
             name: value
             for name, value in vars(settings).items()

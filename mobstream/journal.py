@@ -30,7 +30,7 @@ from mobstream.events import (
 )
 from mobstream.names import tombstone
 
-Control: TypeAlias = Literal["settings", "inventory", "survey", "rewind", "settle"]
+Control: TypeAlias = Literal["settings", "inventory", "survey", "rewind", "settle", "forget"]
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS records (
@@ -38,7 +38,8 @@ CREATE TABLE IF NOT EXISTS records (
     first_ts INTEGER, last_end INTEGER, clock INTEGER, body BLOB NOT NULL);
 CREATE INDEX IF NOT EXISTS by_time ON records (last_end, first_ts, kind) WHERE last_end IS NOT NULL;
 CREATE INDEX IF NOT EXISTS controls ON records (kind) WHERE last_end IS NULL;
-CREATE TABLE IF NOT EXISTS names (id INTEGER PRIMARY KEY, name TEXT NOT NULL, used INTEGER);
+CREATE TABLE IF NOT EXISTS names (id INTEGER PRIMARY KEY, name TEXT NOT NULL, used INTEGER,
+    retired INTEGER DEFAULT 0);
 CREATE TABLE IF NOT EXISTS horizon (one INTEGER PRIMARY KEY, ts INTEGER);
 CREATE TABLE IF NOT EXISTS bookmarks (feed TEXT PRIMARY KEY, body BLOB);
 CREATE TABLE IF NOT EXISTS barred (tombstone INTEGER PRIMARY KEY);
@@ -50,6 +51,7 @@ _INSERT = (
     "INSERT INTO records (kind, arrived, first_ts, last_end, clock, body) VALUES (?,?,?,?,?,?)"
 )
 _SELECT = "SELECT seq, kind, arrived, clock, body FROM records"
+_AMONG = "IN (SELECT value FROM json_each(?))"
 _READ_BYTES = 4 << 20
 _READ_RECORDS = 500
 FOR_EVER = 2**62
@@ -186,10 +188,22 @@ class Journal:
                 Record._make, self.db.query(f"{_SELECT} WHERE seq = ?", (seq,)).fetchall()
             )
 
-    def names(self, ids: Iterable[int]) -> dict[int, str]:
+    def names(self, ids: Iterable[int], *, retired: bool = False) -> dict[int, str]:
         """The stored names among `ids`. A pseudonymised device has none."""
-        sql = "SELECT id, name FROM names WHERE id IN (SELECT value FROM json_each(?))"
-        return dict(self.db.query(sql, (json.dumps(list(ids)),)))
+        sql = f"SELECT id, name FROM names WHERE id {_AMONG} AND retired <= ?"
+        return dict(self.db.query(sql, (json.dumps(list(ids)), retired)))
+
+    def retire_names(self, kept: Iterable[int]) -> None:
+        """Show other devices by their pseudonyms. Erasure still needs the names in old tables."""
+        sql = f"UPDATE names SET retired = 1 WHERE used IS NOT NULL AND id NOT {_AMONG}"
+        self.db.change(sql, (json.dumps(list(kept)),))
+
+    def clock_at(self, seq: int) -> int:
+        """The last clock written up to a position, or 0."""
+        sql = (
+            "SELECT clock FROM records WHERE seq <= ? AND clock NOT NULL ORDER BY seq DESC LIMIT 1"
+        )
+        return int(self.db.value(sql, (seq,)) or 0)
 
     def all_names(self) -> Record:
         """The names of all APs and places, as the `names` records so far would give them."""
@@ -224,7 +238,7 @@ def _write(db: sqlite3.Connection, commit: Commit, arrived: int) -> None:
     if commit.clock is not None:
         records = records or [["tick", arrived, None, None, None, b""]]
         records[-1][4] = commit.clock
-    sql = "INSERT OR IGNORE INTO names VALUES (?,?,NULL)"
+    sql = "INSERT OR IGNORE INTO names VALUES (?,?,NULL,0)"
     if new := {
         code: name for code, name in commit.names.items() if db.execute(sql, (code, name)).rowcount
     }:
@@ -238,7 +252,8 @@ def _write(db: sqlite3.Connection, commit: Commit, arrived: int) -> None:
     )
     tomorrow = (arrived // DAY_MS + 1) * DAY_MS  # Rounded, to write each name once a day.
     db.executemany(
-        "INSERT INTO names VALUES (?,?,?3) ON CONFLICT DO UPDATE SET used = ?3 WHERE used < ?3",
+        "INSERT INTO names VALUES (?,?,?3,0)"
+        " ON CONFLICT DO UPDATE SET used = ?3, retired = 0 WHERE used < ?3 OR retired",
         [(device, name, tomorrow) for device, name in commit.device_names.items()],
     )
     db.executemany(

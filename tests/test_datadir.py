@@ -47,3 +47,10 @@ def test_a_newer_format_is_refused(used):
 def test_only_one_process_owns_it(used):
     with used.owned(), pytest.raises(UserError, match="another mobstream"), used.owned():
         pass
+
+
+def test_a_config_file_resets_what_it_leaves_out_but_never_loosens_privacy(field):
+    site = field("contacts.radius_m=5", "privacy.exclude_places=clinic", "retention.results=365d")
+    kept, reset = (site.data.settings({}, complete=complete) for complete in (False, True))
+    assert (kept.radius_m, reset.radius_m) == (5, 100)
+    assert (reset.exclude_places, reset.results_kept_ms) == (("clinic",), kept.results_kept_ms)

@@ -6,6 +6,7 @@ import threading
 from argparse import Namespace
 from collections import Counter
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 from mobstream.broker import Broker
@@ -70,7 +71,9 @@ def _listen(options: Namespace, settings: Settings, journal: Journal, ids: Ids) 
     except ValueError as expected:
         raise UserError(f"--listen takes {expected}") from None
     if not (settings.broker or settings.feeds):
-        raise UserError("name files to check, or a live feed with --broker or --config")
+        raise UserError(
+            "nothing to check: name files, a --broker, or a config with a live feed in it"
+        )
     broker = Broker.from_settings(settings) if settings.broker else None
     listening, stop = (
         Listening(settings, broker, only=options.feed, dry_run=True),
@@ -93,7 +96,7 @@ def _where(
         )
         if wanted and file != STDIN:
             with suppress(UserError):
-                channel = channel_named(options.feed or NATIVE, settings)
+                channel = partial(channel_named, options.feed or NATIVE, settings)
                 for reason, lines in lines_of_rejects(file, channel, ids, wanted).items():
                     if lines:
                         more = ", ..." if len(lines) < rejects[reason] else ""

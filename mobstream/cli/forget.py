@@ -15,11 +15,12 @@ def main(options: Namespace) -> None:
     data, settings = site_data(options)
     device = named_device(options.device, data, settings)
     with closing(Archive(data)) as archive:
-        if options.keep_out or options.let_in:
-            keep_out(archive, device, barred=options.keep_out)
         if options.let_in:
-            print("The device's events are accepted again.")
+            was_out = keep_out(archive, device, barred=False)
+            print("The device's events are accepted again." if was_out else "It was not kept out.")
             return
+        if options.keep_out:
+            keep_out(archive, device, barred=True)
         removed = forget(archive, device)
     rows = ", ".join(f"{count:,} from {table}" for table, count in removed.items())
     print(f"Removed {rows}." if removed else "Nothing is stored about that device.")

@@ -27,10 +27,13 @@ class Cutoffs(NamedTuple):
 
 def expire(archive: Archive, cutoffs: Cutoffs) -> None:
     journal, windows = archive.journal, archive.store.windows()
-    hold_ms = Conditions.at(journal, FOR_EVER).settings.hold_ms
+    conditions = Conditions.at(journal, FOR_EVER)
+    hold_ms, clock = conditions.settings.hold_ms, journal.clock_at(cutoffs.seq)
     manifests = [window.manifest for window in windows]
-    if windows:
-        _expire_records(journal, cutoffs, over_by=manifests[-1]["end"] - hold_ms)
+    # Time may have passed windows that had no events, and so were never stored.
+    passed = clock and conditions.calendar.window_at(clock - conditions.settings.grace_ms).start
+    closed_until = max([passed, *(manifest["end"] for manifest in manifests[-1:])])
+    _expire_records(journal, cutoffs, over_by=closed_until - hold_ms)
     old = [w for w, m in zip(windows, manifests, strict=True) if m["arrived"] < cutoffs.results]
     for window, following in zip(windows, manifests[1:], strict=False):
         # State serves only to close the next window, which cannot be done once its events go.
@@ -110,6 +113,7 @@ def _expire_progress(archive: Archive, cutoffs: Cutoffs) -> None:
     sql = "SELECT seq FROM records WHERE last_end IS NOT NULL ORDER BY seq LIMIT 1"
     oldest = min(archive.journal.db.value(sql) or FOR_EVER, cutoffs.seq)
     progress.db.change("DELETE FROM closes WHERE closed AND NOT unsent AND seq < ?", (oldest,))
+    progress.db.change("DELETE FROM sent_scans WHERE arrived < ?", (cutoffs.events,))
     progress.db.change("DELETE FROM memories WHERE arrived < ?", (cutoffs.events,))
     progress.db.change("DELETE FROM alerts WHERE arrived < ?", (cutoffs.results,))
     progress.db.change("DELETE FROM forgotten WHERE upto < ?", (cutoffs.seq,))

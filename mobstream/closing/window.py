@@ -68,7 +68,7 @@ def close_window(journal: Journal, store: Store, window: Window, seq: int) -> No
         "refused": seen.refused,
     }
     # Retention counts from when the events were first seen, however often they are rebuilt.
-    unchanged = current and current.manifest["events"] == summary["events"]
+    unchanged = current and current.manifest["events"] >= summary["events"]
     arrived = current.manifest["arrived"] if current and unchanged else now_ms()
     placed = place(seen, conditions)
     if not (current or summary["events"] or placed.present.any()):

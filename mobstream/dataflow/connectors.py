@@ -16,7 +16,7 @@ from mobstream.dataflow.steps import END, Drained
 from mobstream.errors import UserError
 from mobstream.journal import Record
 from mobstream.presence.watermark import Close, Late
-from mobstream.results.progress import Located
+from mobstream.results.progress import LOCATED, Located
 from mobstream.results.store import StoredWindow
 from mobstream.service.deployment import Deployment
 from mobstream.service.site import Site
@@ -57,7 +57,13 @@ class _Follower(StatefulSourcePartition[tuple[str, Item], int]):
 class _JournalFollower(_Follower[Record]):
     def __init__(self, site: Site, offset: int) -> None:
         super().__init__(site, offset)
-        memory = Record(0, "memory", 0, None, msgspec.msgpack.encode(site.progress.memories()))
+        memory = Record(
+            site.progress.counter(LOCATED) or 0,
+            "memory",
+            0,
+            None,
+            msgspec.msgpack.encode(site.progress.memories()),
+        )
         self._first = [*in_force(site.journal, offset), site.journal.all_names(), memory]
         self._ended = False
         self._snapshots: deque[int] = deque([0], _SNAPSHOTS_IN_DOUBT + 1)
@@ -79,7 +85,7 @@ class _JournalFollower(_Follower[Record]):
         if records:
             self.offset = records[-1].seq
         elif last_round:
-            self._ended = True
+            self._ended, self.site.read_upto = True, self.offset
             return [END]
         return records
 

@@ -29,6 +29,7 @@ class Channel:
     name: str
     feed: Feed
     timeout_s: float | None = None
+    """As configured, which overrides what the decoder says."""
     topics: tuple[str, ...] = ()
     follow: tuple[str, ...] = ()
     syslog: tuple[str, ...] = ()
@@ -37,7 +38,7 @@ class Channel:
     """Reads the webhook's secret, if it has a webhook."""
 
     def decoder(self, names: Names, now_ms: int) -> Decoder:
-        return Decoder(names, self.feed.zone, now_ms, timeout_s=self.timeout_s)
+        return Decoder(names, self.feed.zone, now_ms, None, self.timeout_s, self.feed.timeout_s)
 
 
 def channel_named(name: str, settings: Settings) -> Channel:
@@ -92,7 +93,7 @@ def _channel(name: str, table: dict[str, Any], settings: Settings) -> Channel:
     return Channel(
         name,
         feed,
-        decoder.timeout_s if timeout_ms is None else timeout_ms / SECOND_MS,
+        timeout_ms and timeout_ms / SECOND_MS,
         topics,
         read("follow", _one_or_more) or (),
         read("syslog", config.name_list) or (),

@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -65,13 +65,16 @@ def examine(journal: Journal, inventory: Inventory) -> Findings:
 
 
 def lines_of_rejects(
-    path: Path, channel: Channel, ids: Ids, wanted: Counter[str]
+    path: Path, new_channel: Callable[[], Channel], ids: Ids, wanted: Counter[str]
 ) -> dict[str, list[int]]:
     """The first few line numbers for each reason, found by decoding pieces of the file alone."""
     lines: dict[str, list[int]] = {reason: [] for reason in wanted}
     origin, trials = Origin(int(path.stat().st_mtime * 1000), live=False, file=path), 0
 
-    def reasons(piece: bytes) -> set[str]:
+    # A feed may remember what it has read, so no one instance reads anything twice.
+    channel, one_by_one = new_channel(), new_channel()
+
+    def reasons(channel: Channel, piece: bytes) -> set[str]:
         rejects: Counter[str] = Counter()
         try:
             for records in channel.feed.read(
@@ -83,13 +86,14 @@ def lines_of_rejects(
         return {r for r in +rejects if r in lines and len(lines[r]) < min(LINES_SHOWN, wanted[r])}
 
     with open_input(path) as file:
-        preamble = channel.feed.preamble(file.peek(8192)[:8192])
-        records = _numbered(file, channel.feed.record_end, skip=preamble.count(b"\n"))
+        head = file.peek(8192)[:8192]
+        preamble, record_end = channel.feed.preamble(head), channel.feed.record_end(head)
+        records = _numbered(file, record_end, skip=preamble.count(b"\n"))
         while (some := list(islice(records, _RECORDS_A_TRIAL))) and trials < _MAX_SINGLE_TRIALS:
-            if reasons(b"".join(text for _, text in some)):
+            if reasons(channel, b"".join(text for _, text in some)):
                 trials += len(some)
                 for number, text in some:
-                    for reason in reasons(text):
+                    for reason in reasons(one_by_one, text):
                         lines[reason].append(number)
             if all(
                 len(lines[reason]) >= min(LINES_SHOWN, count) for reason, count in wanted.items()
@@ -103,7 +107,7 @@ def _numbered(file: io.BufferedReader, record_end: bytes, skip: int) -> Iterator
     first, record = 0, b""
     for number, line in islice(enumerate(file, 1), skip, None):
         first, record = first if record else number, record + line
-        if record.replace(b"\r", b"").endswith(record_end) or len(record) > 1 << 16:
+        if record.endswith(record_end) or len(record) > 1 << 16:
             yield first, record
             record = b""
     if record:

@@ -1,11 +1,17 @@
 """Places at which nothing is recorded."""
 
+import math
+from bisect import bisect_left
+
 import numpy as np
 
 from mobstream.events import Array, run_starts
 from mobstream.inventory import Inventory
 from mobstream.names import ap_name
 from mobstream.presence.timeline import on_globe
+
+_REPORT = ["device", "ts", "rssi_dbm"]
+_MAX_DEVICES = 100_000
 
 
 class ExcludedPlaces:
@@ -54,3 +60,29 @@ def strongest_at(readings: Array, radios: list[int]) -> Array:
     np.maximum.at(strongest, scan, readings["rssi_dbm"])
     there = np.isin(readings["radio"], radios) & (readings["rssi_dbm"] == strongest[scan])
     return np.isin(scan, scan[there])
+
+
+class ReportsFromThere:
+    """Once an excluded AP has reported a device, weaker reports of that moment would place it."""
+
+    def __init__(self, gather_ms: int) -> None:
+        self._gather_ms = gather_ms
+        self._latest: dict[int, tuple[int, float]] = {}
+
+    def beside(self, readings: Array, there: Array) -> Array:
+        """Mark the reports that belong with those marked `there`, now or just before."""
+        known: dict[int, list[tuple[int, float]]] = {}
+        for device, ts, dbm in sorted(readings[there & (readings["alone"] > 0)][_REPORT].tolist()):
+            known.setdefault(device, []).append((ts, dbm))
+        found = np.zeros(len(readings), bool)
+        rows = np.flatnonzero(readings["alone"])
+        for row, (device, ts, dbm) in zip(rows, readings[rows][_REPORT].tolist(), strict=True):
+            reports = known.get(device, [])
+            first = bisect_left(reports, (ts - self._gather_ms, -math.inf))
+            stop = bisect_left(reports, (ts + self._gather_ms, math.inf))
+            near = [*reports[first:stop], self._latest.get(device, (0, 0.0))]
+            found[row] = any(abs(ts - at) <= self._gather_ms and dbm <= its for at, its in near)
+        if len(self._latest) > _MAX_DEVICES:
+            self._latest.clear()
+        self._latest |= {device: reports[-1] for device, reports in known.items()}
+        return found

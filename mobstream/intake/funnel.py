@@ -2,6 +2,8 @@
 
 import logging
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from mobstream.config import Settings
 from mobstream.intake.channels import NATIVE, Channel
@@ -21,6 +23,7 @@ class Funnel:
         calendar = Calendar(settings.zone, settings.window_ms)
         self._ticks = Ticks(calendar, settings.grace_ms, journal.horizon())
         self._turn = threading.Lock()
+        self._behind: set[object] = set()
         self._say = (lambda _warning: None) if quiet else Notices(log)
 
     def submit(
@@ -45,7 +48,16 @@ class Funnel:
         for reason in +commit.rejects:
             self._say(f"rejected{which}: {reason}; `mobstream export rejects` has the counts")
 
+    @contextmanager
+    def catching_up(self) -> Iterator[None]:
+        """Time stands still meanwhile, since older events may yet be read."""
+        self._behind.add(source := object())
+        try:
+            yield
+        finally:
+            self._behind.discard(source)
+
     def tick(self, elapsed_ms: float) -> None:
         with self._turn:
-            if (clock := self._ticks.passed(elapsed_ms, now_ms())) is not None:
+            if not self._behind and (clock := self._ticks.passed(elapsed_ms, now_ms())) is not None:
                 self.journal.commit(Commit(clock=clock))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from mobstream.config import Settings
 from mobstream.events import Events, count_events, devices_in, select
-from mobstream.intake.exclusions import ExcludedPlaces, strongest_at
+from mobstream.intake.exclusions import ExcludedPlaces, ReportsFromThere, strongest_at
 from mobstream.intake.feeds.columns import Codes
 from mobstream.inventory import Inventory
 from mobstream.journal import Commit
@@ -24,10 +24,11 @@ class Ids:
         settings = settings or Settings()
         self._key = key
         self._excluded = {device_id(name, key) for name in settings.exclude_devices}
-        self._in_clear = {device_id(name, key) for name in settings.keep_names}
+        self.in_clear = {device_id(name, key) for name in settings.keep_names}
         self.places = ExcludedPlaces(
             settings.exclude_places, inventory or Inventory([]), settings.radius_m
         )
+        self._reports = ReportsFromThere(settings.gather_ms)
         self._excluded_radios: set[int] = set()
         self._unsaved_aps: dict[int, str] = {}
         self._device_names: dict[int, str] = {}
@@ -40,6 +41,8 @@ class Ids:
         for kind in {"scan", "gps"}.intersection(events):
             rows, radios = events[kind], list(self._excluded_radios)
             there = self.places.near(rows) if kind == "gps" else strongest_at(rows, radios)
+            if kind == "scan":
+                there |= self._reports.beside(rows, there)
             rejects[AT_EXCLUDED_PLACE] += count_events(kind, rows[there])
             events[kind] = select(rows, ~there)
         return {kind: rows for kind, rows in events.items() if len(rows)}
@@ -63,7 +66,7 @@ class Ids:
         device = name_id(name, self._key)
         if device in self._excluded:
             raise ValueError("is excluded")
-        if not self._key or device in self._in_clear:
+        if not self._key or device in self.in_clear:
             self._device_names[device] = name
         return device
 

@@ -93,7 +93,7 @@ class Replay:
                 return
             if reopened is None:
                 earliest = min(int(rows["ts"][0]) for rows in events.values())
-                reopened = reopen(journal, self.settings, earliest)
+                reopened = reopen(journal, *windows_from(journal, self.settings, earliest))
             windows.update(window for rows in events.values() for window in calendar.touched(rows))
             newest = max(int(rows["ts"][-1]) for rows in events.values())
             journal.commit(ids.named(Commit(events, clock=min(newest, now_ms()))))
@@ -102,8 +102,8 @@ class Replay:
             self.tally.windows = {window.start for window in windows | reopened}
 
 
-def reopen(journal: Journal, settings: Settings, ts: int) -> set[Window]:
-    """Open again the windows from the one at `ts`, since each depends on those before it."""
+def windows_from(journal: Journal, settings: Settings, ts: int) -> tuple[int, set[Window]]:
+    """The start of the window at `ts`, and the windows from there on that have events."""
     calendar = Calendar(settings.zone, settings.window_ms)
     start = calendar.window_at(ts).start
     windows = {
@@ -114,6 +114,11 @@ def reopen(journal: Journal, settings: Settings, ts: int) -> set[Window]:
         for window in calendar.touched(rows, settings.reach_ms[kind])
         if window.start >= start
     }
+    return start, windows
+
+
+def reopen(journal: Journal, start: int, windows: set[Window]) -> set[Window]:
+    """Open again all windows from `start`, since each depends on those before it."""
     journal.note("rewind", json.dumps({"start": start, "windows": sorted(windows)}).encode())
     return windows
 

@@ -11,7 +11,7 @@ from mobstream.live.memory import Memories
 from mobstream.results.progress import POSITION, SOURCES, Doubtful, Located
 
 LOCATABLE = ("assoc", "scan", "gps")
-CONTEXT = ("settings", "inventory", "survey", "names", "memory")
+CONTEXT = ("settings", "inventory", "survey", "names", "memory", "forget")
 """The kinds of record that every locator must see."""
 _REFRESH_MS = 30 * MINUTE_MS
 _NONE = np.empty(0, POSITION)
@@ -25,6 +25,8 @@ class Locator:
         self._aps = ApPlaces(self._conditions.inventory)
         self._names: dict[int, str] = {}
         self._memories = Memories()
+        self._done_seq = 0
+        """Positions up to here are stored, though a restored journal is read from its start."""
 
     def apply(self, record: Record, part: int = 0) -> Located | None:
         if record.kind not in KINDS:
@@ -32,7 +34,7 @@ class Locator:
             return None
         surveyed, placed = bool(self._conditions.survey), len(self._aps.rows) > 0
         useful = {"gps": True, "scan": surveyed or placed, "assoc": placed and not surveyed}
-        if not useful.get(record.kind):
+        if not useful.get(record.kind) or record.seq <= self._done_seq:
             return None
         memory, reports = self._memories.recall(distinct(record.rows["device"]))
         growing, gather_ms = _NONE, self._conditions.settings.gather_ms
@@ -66,6 +68,9 @@ class Locator:
             self._names |= msgspec.json.decode(record.body, type=dict[int, str])
         elif record.kind == "memory":
             self._memories.load(msgspec.msgpack.decode(record.body))
+            self._done_seq = record.seq
+        elif record.kind == "forget" and record.seq > self._done_seq:
+            self._memories.forget(int(record.body))
 
     def _of_fixes(self, fixes: Array, memory: Array) -> tuple[Array, Array]:
         fixes, _, new = _in_turn(fixes, memory, "last_fix")

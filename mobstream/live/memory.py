@@ -7,6 +7,7 @@ snapshots: there it can be erased, and it does not depend on how devices are spr
 import numpy as np
 
 from mobstream.events import DAY_MS, Array
+from mobstream.names import tombstone
 from mobstream.positioning.offsets import OFFSET
 
 TRACK = np.dtype(
@@ -35,6 +36,10 @@ class Memories:
 
     def load(self, stored: dict[int, bytes]) -> None:
         self._stored = stored
+
+    def forget(self, gone: int) -> None:
+        """`gone` is the device's tombstone."""
+        self._stored = {d: kept for d, kept in self._stored.items() if tombstone(d) != gone}
 
     def recall(self, devices: Array) -> tuple[Array, list[bytes]]:
         """A row for each device, and its reports."""

@@ -26,7 +26,7 @@ def follow(
 
     `memory` and `reports` have an entry for each device, ascending, and are updated in place.
     """
-    if (stale := memory["map"] != conditions.map_id).any():
+    if (stale := memory["map"] < conditions.map_id).any():
         memory["map"][stale], memory["last_scan"][stale] = conditions.map_id, 0
         for name in ("track", "offset"):
             memory[name][stale] = np.zeros(1, memory.dtype[name])

@@ -26,16 +26,13 @@ LAST_ERASURE = "last erasure"
 
 def labels_of(archive: Archive, device: int) -> list[str]:
     """Tables show a device by its pseudonym, or by its name for as long as that is kept."""
-    return [pseudonym(device), *archive.journal.names([device]).values()]
+    return [pseudonym(device), *archive.journal.names([device], retired=True).values()]
 
 
-def keep_out(archive: Archive, device: int, *, barred: bool) -> None:
-    sql = (
-        "INSERT OR IGNORE INTO barred VALUES (?)"
-        if barred
-        else "DELETE FROM barred WHERE tombstone = ?"
-    )
-    archive.journal.db.change(sql, (tombstone(device),))
+def keep_out(archive: Archive, device: int, *, barred: bool) -> bool:
+    """Whether that changed anything."""
+    bar, unbar = "INSERT OR IGNORE INTO barred VALUES (?)", "DELETE FROM barred WHERE tombstone = ?"
+    return archive.journal.db.change(bar if barred else unbar, (tombstone(device),)) > 0
 
 
 def forget(archive: Archive, device: int) -> Counter[str]:
@@ -43,6 +40,7 @@ def forget(archive: Archive, device: int) -> Counter[str]:
     journal, progress = archive.journal, archive.progress
     labels, removed = labels_of(archive, device), Counter[str]()
     with archive.data.rewriting():
+        journal.note("forget", b"%d" % tombstone(device))
         values = (tombstone(device), journal.last_seq())
         progress.db.change("INSERT OR REPLACE INTO forgotten VALUES (?,?)", values)
         removed["events"] = _from_journal(archive, device)
@@ -92,7 +90,8 @@ def _from_journal(archive: Archive, device: int) -> int:
 
 
 def _from_positions(db: sqlite3.Connection, device: int) -> int:
-    db.execute("DELETE FROM memories WHERE device = ?", (device,))
+    for table in ("memories", "sent_scans"):
+        db.execute(f"DELETE FROM {table} WHERE device = ?", (device,))
     count = 0
     sql = "SELECT id FROM positions WHERE instr(body, ?)"
     for (batch,) in db.execute(sql, (device.to_bytes(8, "little"),)).fetchall():

@@ -25,7 +25,6 @@ SCHEMA_VERSION = 1
 ROWS_A_MESSAGE = 500  # About 100 kB. Some hosted brokers take no more than 128.
 DEVICE_TABLES = ("nodes", "groups")
 """The tables of a window that go out on device topics, before its `windows` row."""
-_REMEMBERED_POSITIONS = 100_000
 _LOOK_AHEAD = 2000
 
 
@@ -34,7 +33,6 @@ class Outbox:
         self._archive, self._settings, self._instance = archive, settings, archive.data.instance
         self._calendar = Calendar(settings.zone, settings.window_ms)
         self._audiences = {"site", "device"} if settings.device_topics else {"site"}
-        self._sent: tuple[set[_Key], set[_Key]] = (set(), set())
 
     def send_some(self, send: Callable[[Iterable[Message]], bool]) -> bool:
         """Send the next positions, alerts and window. False if none were sent."""
@@ -42,7 +40,7 @@ class Outbox:
         if batches := progress.unsent_positions():
             if "device" in self._audiences and not send(self._positions(batches)):
                 return False
-            progress.mark_positions_sent(batch.id for batch in batches)
+            progress.mark_positions_sent(batches)
         for alert in (alerts := progress.alerts(unsent=True)):
             message = self._message(
                 alert.about, "alerts", alert.id, alerts_table([alert], self._calendar)
@@ -58,24 +56,23 @@ class Outbox:
 
     def _positions(self, batches: list[Batch]) -> Iterator[Message]:
         latest: dict[_Key, Array] = {}
+        given: set[_Key] = set()
         if any(batch.growing for batch in batches):
             for batch in self._archive.progress.unsent_positions(due=False, limit=_LOOK_AHEAD):
                 latest.update(zip(_keys(batch.rows), batch.rows, strict=True))
         for batch in batches:
             for number, first in enumerate(range(0, len(batch.rows), ROWS_A_MESSAGE), 1):
                 rows = batch.rows[first : first + ROWS_A_MESSAGE]
-                if len(rows := self._final(rows, latest) if batch.growing else rows):
+                if len(rows := self._final(rows, latest, given) if batch.growing else rows):
                     table = positions_table(rows, self._archive.journal)
                     yield self._message("device", "positions", f"{batch.key}/{number}", table)
 
-    def _final(self, rows: Array, latest: dict[_Key, Array]) -> Array:
+    def _final(self, rows: Array, latest: dict[_Key, Array], given: set[_Key]) -> Array:
         """A scan that grew report by report is sent once, as it stands when its time is up."""
-        if len(self._sent[0]) > _REMEMBERED_POSITIONS:
-            self._sent = (set(), self._sent[0])
-        newer, older = self._sent
+        was_sent = self._archive.progress.was_sent
         unsent = {key: latest.get(key, row) for key, row in zip(_keys(rows), rows, strict=True)}
-        unsent = {key: row for key, row in unsent.items() if key not in newer and key not in older}
-        newer.update(unsent)
+        unsent = {key: row for key, row in unsent.items() if key not in given and not was_sent(key)}
+        given.update(unsent)
         return np.array(list(unsent.values()), rows.dtype)
 
     def _provisional(self, job: Job) -> Iterator[Message]:

@@ -111,4 +111,13 @@ class Positions:
                 pc.rank(column.dictionary, tiebreaker="dense").take(column.indices).to_numpy()
             )
         order = np.lexsort(keys[::-1])
-        return whole.take(order[np.roll(run_starts(*(key[order] for key in keys)), -1)])
+        order = order[np.roll(run_starts(*(key[order] for key in keys)), -1)]
+        # A coarse position gives way to one from a survey, which a rebuild may have added.
+        coarse, surveyed = (_from_source(whole, name)[order] for name in ("ap", "scan"))
+        instant = run_starts(keys[0][order], keys[1][order]).cumsum()
+        return whole.take(order[~(coarse & np.isin(instant, instant[surveyed]))])
+
+
+def _from_source(rows: pa.Table, source: str) -> Array:
+    cells = rows["source"].chunk(0)
+    return np.asarray(pc.equal(cells.dictionary, source).take(cells.indices))

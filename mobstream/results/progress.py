@@ -37,6 +37,8 @@ POSITION = np.dtype(
     ]
 )
 UNSENT_POSITIONS_EXPIRE_MS = 60 * MINUTE_MS
+LOCATED = "located up to"
+"""A counter: the journal position up to which every position is stored."""
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS closes (
@@ -50,6 +52,9 @@ CREATE TABLE IF NOT EXISTS positions (
 CREATE INDEX IF NOT EXISTS by_day ON positions (day, last_ts);
 CREATE TABLE IF NOT EXISTS memories (device INTEGER PRIMARY KEY, arrived INTEGER, body BLOB);
 CREATE TABLE IF NOT EXISTS unsent_positions (id INTEGER PRIMARY KEY, due INTEGER, expires INTEGER);
+CREATE TABLE IF NOT EXISTS sent_scans (
+    ts INTEGER, device INTEGER, arrived INTEGER, PRIMARY KEY (ts, device)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS sent_by_age ON sent_scans (arrived);
 CREATE TABLE IF NOT EXISTS position_days (day INTEGER PRIMARY KEY, arrived INTEGER);
 CREATE TABLE IF NOT EXISTS alerts (
     id TEXT PRIMARY KEY, ts INTEGER, kind TEXT, subject TEXT, severity TEXT, reason TEXT,
@@ -146,7 +151,7 @@ class Progress:
         self.db.change("UPDATE closes SET unsent = 0 WHERE id = ?", (job.id,))
 
     def _jobs(self, condition: str, limit: int) -> list[Job]:
-        sql = f"SELECT id, start, end, seq, provisional FROM closes WHERE {condition} ORDER BY id LIMIT ?"
+        sql = f"SELECT {', '.join(Job._fields)} FROM closes WHERE {condition} ORDER BY id LIMIT ?"
         return [Job(*row) for row in self.db.query(sql, (limit,))]
 
     def add_positions(self, batches: list[Located]) -> None:
@@ -180,8 +185,27 @@ class Progress:
     def memories(self) -> dict[int, bytes]:
         return dict(self.db.query("SELECT device, body FROM memories"))
 
-    def mark_positions_sent(self, batches: Iterable[int]) -> None:
-        self._delete(["unsent_positions"], batches)
+    def was_sent(self, scan: tuple[int, int]) -> bool:
+        """For the time and device of a scan that was growing."""
+        return bool(self.db.value("SELECT 1 FROM sent_scans WHERE ts = ? AND device = ?", scan))
+
+    def mark_positions_sent(self, batches: list[Batch]) -> None:
+        def mark(db: sqlite3.Connection) -> None:
+            for batch in batches:
+                db.execute("DELETE FROM unsent_positions WHERE id = ?", (batch.id,))
+                if batch.growing:
+                    arrived = int(batch.key.partition("/")[0])
+                    db.execute("DELETE FROM sent_scans WHERE arrived < ?", (arrived - MINUTE_MS,))
+                    # Read again, in case one of its devices has been forgotten meanwhile.
+                    for (body,) in db.execute(
+                        "SELECT body FROM positions WHERE id = ?", (batch.id,)
+                    ).fetchall():
+                        scans = np.frombuffer(body, POSITION)[["ts", "device"]].tolist()
+                        db.executemany(
+                            f"INSERT OR REPLACE INTO sent_scans VALUES (?,?,{arrived})", scans
+                        )
+
+        self.db.write(mark)
 
     def position_days(self) -> list[int]:
         """The UTC days, counted from 1970, that have batches here."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from mobstream.config import Settings
 from mobstream.errors import UserError
 from mobstream.journal import FOR_EVER, now_ms
-from mobstream.results.progress import Progress
+from mobstream.results.progress import LOCATED, Progress
 from mobstream.service.control import Control
 from mobstream.service.worker import Worker
 from mobstream.windows import Calendar
@@ -54,7 +54,12 @@ class Closer:
             elif safe_seq and self._control.endless and time.monotonic() >= self._retention_due:
                 self._expire(safe_seq)
             else:
+                self.note_located(safe_seq or 0)
                 self.wake.wait(1)
+
+    def note_located(self, seq: int) -> None:
+        if seq > (self._progress.counter(LOCATED) or 0):
+            self._progress.set_counter(LOCATED, seq)
 
     def fold_positions(self) -> None:
         if self._progress.position_days():

@@ -9,7 +9,7 @@ from mobstream.config import Settings
 from mobstream.datadir import DataDir
 from mobstream.events import concatenate
 from mobstream.intake.pseudonyms import Ids
-from mobstream.intake.replay import reopen, settle
+from mobstream.intake.replay import reopen, settle, windows_from
 from mobstream.journal import FOR_EVER, Journal
 from mobstream.live.locator import Locator
 from mobstream.results.progress import POSITION, Progress
@@ -34,20 +34,21 @@ class Rebuild:
         self.incomplete = len(kept)
         other = [w for w, end in stored.items() if calendar.window_at(w.start) != (w.start, end)]
         start = 0
-        if kept and set(other) - set(kept):
+        if kept and other:
             # On a new calendar, go on from the first window that has all its events.
             first = calendar.window_at(stored[kept[-1]])
             while journal.has_expired(first.start - hold_ms, first.end):
                 first = calendar.window_at(first.end)
             start = first.start
+        to_close = windows_from(journal, self.settings, start)
         for window in other:
             if window.start >= start and window not in kept:
                 store.remove(window)
-        self._locate_again(journal, stop)
-        reopen(journal, self.settings, start)
+        reopen(journal, *to_close)
         last_end = journal.last_end() or 0
         nothing_open = last_end <= max(stored.values(), default=0)
         settle(journal, calendar.window_at(last_end).end if other and nothing_open else 0)
+        self._locate_again(journal, stop)
 
     def _locate_again(self, journal: Journal, stop: threading.Event) -> None:
         """The radio map may have changed, or come, since the scans did."""

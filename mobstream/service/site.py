@@ -1,6 +1,5 @@
 """One site at work: the threads and the process that own its files."""
 
-import json
 import logging
 import threading
 from collections import Counter
@@ -10,7 +9,7 @@ from typing import Protocol
 
 from mobstream.broker import Broker
 from mobstream.closing.conditions import settings_record
-from mobstream.config import KEYS, Settings
+from mobstream.config import Settings
 from mobstream.datadir import DataDir
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.replay import settle
@@ -51,6 +50,8 @@ class Site:
         self.store = Store(data.windows)
         self.control = Control(endless=intake.endless)
         self._intake, self._broker = intake, broker
+        self.read_upto = 0
+        """Where in the journal the dataflow ended."""
 
     def __enter__(self) -> "Site":
         data, settings, control = self.data, self.settings, self.control
@@ -58,9 +59,10 @@ class Site:
         with ExitStack() as stack:
             stack.enter_context(data.owned())
             ids = Ids(data.remember(settings), settings, inventory)
-            if ids.places.unmatched and inventory.aps:
+            if unmatched := ", ".join(ids.places.unmatched):
                 log.warning(
-                    "excluded, but not in the inventory: %s", ", ".join(ids.places.unmatched)
+                    "not in the inventory, so only an AP of just that name is excluded: %s",
+                    unmatched,
                 )
             worker = stack.enter_context(closing(Worker(data)))
             self.journal = stack.enter_context(
@@ -73,6 +75,8 @@ class Site:
             self._sender = Sender(data, settings, self._broker, control) if self._broker else None
             self.seq_at_start = self.journal.last_seq()
             self._note_conditions(inventory)
+            if settings.pseudonymise:
+                self.journal.retire_names(kept=ids.in_clear)
             self._resources = stack.pop_all()
         self.intake_ended = control.start(
             lambda: self._intake.run(self.journal, ids, control.stopping)
@@ -89,6 +93,8 @@ class Site:
                 self._sender.finish()
             for ended in (self.intake_ended, self.all_closed, self._all_sent):
                 ended.wait()
+            if not self.control.aborted:
+                self.closer.note_located(self.read_upto)
             self.closer.fold_positions()
         if self.control.failure and not error_type:
             raise self.control.failure
@@ -132,10 +138,6 @@ class Site:
 
     def _note_conditions(self, inventory: Inventory) -> None:
         record = settings_record(self.settings, publish=self._broker is not None)
-        if last := self.journal.latest("settings"):
-            before, now = json.loads(last.body), json.loads(record)
-            if changed := [key for name, key in KEYS.items() if before.get(name) != now.get(name)]:
-                log.warning("settings differ from those last used here: %s", ", ".join(changed))
         # A replay that was cut short may have left windows reopened.
         settle(self.journal)
         self.journal.note("settings", record)

@@ -1,7 +1,7 @@
 import pytest
 
 from mobstream.closing.retention import Cutoffs, expire
-from mobstream.journal import FOR_EVER
+from mobstream.journal import FOR_EVER, Commit
 from mobstream.names import device_id, pseudonym
 from tests.support.field import at, fix, stay
 from tests.support.searching import files_with, forms_of
@@ -100,3 +100,10 @@ def test_past_retention_only_the_aggregates_grow(field, today):
     early = sizes()
     live(site, today, range(70, 130))
     assert sizes() <= early * 1.02
+
+
+def test_the_last_events_before_a_feed_goes_quiet_expire_too(field, today):
+    site = field().publish(stay("23:50", "a", "A", 60))
+    site.journal.commit(Commit(clock=int(at("00:15", 2)) * 1000))
+    expire(site.catch_up().archive, Cutoffs(FOR_EVER, 0, site.seq))
+    assert (site.rows("events"), len(site.rows("nodes"))) == ([], 1)

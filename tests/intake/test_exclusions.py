@@ -1,5 +1,7 @@
 import gzip
 
+import pytest
+
 from mobstream.closing.window import TOO_MANY_DEVICES
 from mobstream.intake import messages
 from mobstream.intake.feeds.records import TOO_DEEP
@@ -72,3 +74,13 @@ def test_messages_past_the_limits_are_cut_short_and_the_next_is_kept():
         commit = decode(payload, good)
         assert (commit.rejects[reason], len(commit.events["assoc"])) == (1, 1)
         assert commit.rejects.total() < 1_000_000
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_other_aps_reports_do_not_place_a_device_at_an_excluded_one(field, together):
+    site = field("privacy.exclude_places=clinic", inventory=INVENTORY)
+    heard = [(0, "clinic-1", -30), (1, "A", -70), (2, "chapel-1", -70), (60, "A", -70)]
+    events = [scan(at("09:00") + after_s, "d", {ap: dbm}) for after_s, ap, dbm in heard]
+    for group in [events] if together else [[event] for event in events]:
+        site.publish(*group)
+    assert [row["ts"][11:19] for row in site.rows("events")] == ["09:01:00"]

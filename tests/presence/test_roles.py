@@ -24,15 +24,11 @@ def test_they_can_be_left_out_of_the_graph_and_keep_their_stays(field):
     assert (site.edges(), len(site.stays())) == ({("resident", "student"): 3600}, len(DAY))
 
 
-def test_a_feed_or_a_record_may_have_its_own_timeout_also_over_midnight(field):
-    events = [
-        join("09:00", "a", "A"),
-        seen("23:55", "b", "A", timeout_s=900),
-        join("30:00", "c", "A"),
-    ]
-    ends = [
-        (device, end)
-        for device, _, _, end, why in field("feeds.events.timeout=5m").replay(events).stays()
-        if why == "timeout"
-    ]
-    assert ends == [("a", "09:05"), ("b", "00:10"), ("c", "06:05")]
+def test_a_record_may_have_its_own_timeout_also_over_midnight_unless_its_feed_has_one(field):
+    def timed_out(*settings):
+        stays = field(*settings).replay(events).stays()
+        return [(device, end) for device, _, _, end, why in stays if why == "timeout"]
+
+    events = [seen("23:55", "b", "A", timeout_s=900), join("30:00", "c", "A")]
+    assert timed_out() == [("b", "00:10"), ("c", "08:00")]
+    assert timed_out("feeds.events.timeout=7m") == [("b", "00:02"), ("c", "06:07")]

@@ -86,3 +86,10 @@ def test_all_that_is_held_on_a_device_can_be_exported(site):
         theirs = [{"table": table} | row for row in site.rows(table) if site.label in str(row)]
         assert theirs
         assert [row for row in rows if row["table"] == table] == theirs
+
+
+def test_a_scan_that_was_still_growing_does_not_come_back_with_the_device(field):
+    site = field(survey=SURVEY).publish(scan("09:00", GONE, {"A": -42}))
+    forget(site.archive, device_id(GONE, b""))
+    site.publish(scan("09:00:03", GONE, {"B": -80}))
+    assert site.rows("positions") == []

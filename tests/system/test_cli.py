@@ -129,3 +129,31 @@ def test_a_mistake_gives_one_line(tmp_path, arguments, message):
     assert (done.returncode > 0, done.stdout) == (True, "")
     assert message in line
     assert "secret" not in line
+
+
+def test_a_device_that_no_longer_keeps_its_name_gets_its_pseudonym(tmp_path):
+    for hour, names in ((9, "alice"), (33, "")):
+        (tmp_path / "events").write_bytes(lines([stay(f"{hour}:00", "alice", "A", 600)]))
+        cli("replay", "events", f"--set=privacy.keep_names={names}")
+    assert [row["device"] for row in exported("nodes")] == [
+        "alice",
+        cli("pseudonym", "alice").stdout.strip(),
+    ]
+    cli("forget", "alice")
+    assert exported("nodes") == []
+
+
+def test_a_restored_backup_keeps_the_positions_of_a_rebuild(tmp_path):
+    named = "--set=privacy.pseudonymise=false"
+    (tmp_path / "aps.csv").write_text("ap,x,y\nA,5,5\n")
+    (tmp_path / "events").write_bytes(lines([scan("09:00", "a", {"A": -50, "B": -60})]))
+    (tmp_path / "later").write_bytes(lines([join("33:00", "a", "A")]))
+    (tmp_path / "survey.csv").write_text("x,y,A,B\n1,0,-50,-60\n")
+    cli("replay", "events", named, "--set=inventory=aps.csv")
+    cli("survey", "survey.csv")
+    cli("rebuild")
+    cli("backup", "copy")
+    cli("replay", "later", "--data=copy")
+    assert [(row["source"], row["x"]) for row in exported("positions", "--data=copy")] == [
+        ("scan", 1)
+    ]

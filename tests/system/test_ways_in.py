@@ -200,3 +200,10 @@ def test_init_writes_a_config_whose_every_line_is_accepted(tmp_path):
 )
 def test_a_mistake_in_a_feed_is_named(setting, message):
     assert message in cli("run", "--set", setting, status=1).stderr
+
+
+def test_a_backlog_in_several_files_makes_none_of_them_late(tmp_path, start):
+    busy = [join(at("00:00") + n * 0.4, n % 50, "A") for n in range(700_000)]
+    (tmp_path / "a.log").write_bytes(lines(busy))
+    (tmp_path / "b.log").write_bytes(lines([join("09:00", "quiet", "B")]))
+    start(*run("feeds.events.follow=*.log")).wait_for("closed 2025-01-06: 216,001 events").stop()

@@ -45,8 +45,6 @@ class Feed(ABC):
 
     A record's own `timeout_s` comes first.
     """
-    record_end = b"\n"
-    """Where a file that is still being written may be cut."""
 
     def __init__(self, settings: Mapping[str, Any], zone: tzinfo | None) -> None:
         """`settings` has every key of `options`. Raise `ValueError` to refuse one."""
@@ -60,6 +58,10 @@ class Feed(ABC):
 
         What is broken is counted in `rejects`, under a reason that never quotes the data.
         """
+
+    def record_end(self, head: bytes) -> bytes:
+        """After which bytes a file that starts with `head`, and is still growing, may be cut."""
+        return b"\n"
 
     def preamble(self, head: bytes) -> bytes:
         """The start of a file, such as a CSV header, that any later piece of it needs."""

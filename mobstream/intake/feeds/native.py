@@ -102,7 +102,9 @@ class Decoder:
     fresh_from_ms: int | None = None
     """For retained messages: anything older is a broker's memory, not an observation."""
     timeout_s: float | None = None
-    """Of the feed's stays, unless a record has its own."""
+    """Of all the feed's stays."""
+    usual_timeout_s: float | None = None
+    """Otherwise, of those whose record has none."""
 
     def decode(self, records: list[Record], rejects: Counter[str]) -> Events:
         keys: set[str] = set().union(*records)
@@ -154,7 +156,9 @@ class Decoder:
         action = columns.codes("event", _ACTIONS)
         duration_ms = self._duration_ms(columns, ts)
         whole = ~np.isnan(duration_ms)
-        timeout_s = np.nan_to_num(columns.numbers("timeout_s"), nan=self.timeout_s or 0)
+        timeout_s = np.nan_to_num(columns.numbers("timeout_s"), nan=self.usual_timeout_s or 0)
+        if self.timeout_s:
+            timeout_s[:] = self.timeout_s
         rssi_dbm, faults = numbers(columns.values("rssi"))
         unusable = ~np.isnan(rssi_dbm) & ~is_reading(rssi_dbm)
         unusable[list(faults)] = True

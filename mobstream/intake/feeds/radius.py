@@ -5,8 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import tzinfo
-from io import BufferedReader, BytesIO
-from pathlib import Path
+from io import BufferedReader
 from typing import Any, ClassVar
 
 from mobstream.config import duration_ms
@@ -14,7 +13,6 @@ from mobstream.intake.feeds.feed import Feed, Origin
 from mobstream.intake.feeds.radius_packets import Detail, Json, Packet
 from mobstream.intake.feeds.radius_sessions import Sessions
 from mobstream.intake.feeds.radius_values import called_ap, client_mac, date_s, seconds
-from mobstream.intake.feeds.recent import Recent
 from mobstream.intake.feeds.records import Record, is_json
 
 NO_STATUS = "RADIUS packet is not a Start, Interim-Update, Stop or Accounting-On/Off"
@@ -68,7 +66,6 @@ class Radius(Feed):
         self._nas_clock = settings["clock"] == "nas"
         self._detail, self._json = Detail(self._ap_attribute), Json(self._ap_attribute)
         self._sessions = Sessions()
-        self._unfinished: Recent[Path | None, bytearray] = Recent(1024)
         self._watching_since = math.inf
 
     def read(
@@ -77,20 +74,13 @@ class Radius(Feed):
         if is_json(stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]):
             batches = self._json.batches(stream, rejects)
         else:
-            batches = self._detail.batches(stream, self._unfinished_of(stream, origin), rejects)
+            batches = self._detail.batches(stream, rejects)
         for packets in batches:
             if records := self._records(packets, origin, rejects):
                 yield records
 
-    def _unfinished_of(self, stream: BufferedReader, origin: Origin) -> bytearray | None:
-        """A followed file is cut at any line's end, since it may hold either form."""
-        # A piece of a file is handed over in memory, and a whole one as an open file.
-        piece = origin.file and isinstance(getattr(stream, "raw", None), BytesIO)
-        if origin.topic or not (origin.live or piece):
-            return None
-        unfinished = self._unfinished[origin.file] or bytearray()
-        self._unfinished.put(origin.file, unfinished)
-        return unfinished
+    def record_end(self, head: bytes) -> bytes:
+        return b"\n" if is_json(head) else b"\r\n\r\n" if b"\r\n" in head else b"\n\n"
 
     def _records(
         self, packets: list[Packet], origin: Origin, rejects: Counter[str]

@@ -44,7 +44,6 @@ ATTRIBUTES = (
 _NUMERIC = {name for name in ATTRIBUTES if re.search("Type|Time|Interval", name)}
 _INNER, _ON_ENVELOPE = "Packet", ("Timestamp", "Event-Timestamp", "NAS-IP-Address")
 _OBJECT_ON_A_LINE = re.compile(rb"\{.*\}\r?\n")
-_LAST_LINE = re.compile(rb"\n[ \t]+Timestamp = \d+\r?\n")
 _OTHER_KIND = "neither a FreeRADIUS detail file nor JSON"
 _HEADER = re.compile(rb"\n[^ \t]")
 
@@ -59,13 +58,8 @@ class Detail:
         self._packet = re.compile(rf"(?:\n[ \t]++(?:{wanted}|).*+)+")
         self._ap_column = list(names).index(ap_attribute)
 
-    def batches(
-        self, stream: IO[bytes], unfinished: bytearray | None, rejects: Counter[str]
-    ) -> Iterator[list[Packet]]:
-        """If the stream is a piece of a longer one, `unfinished` takes a packet across the cut."""
-        text, found = bytes(unfinished or b""), False
-        if unfinished:
-            unfinished.clear()
+    def batches(self, stream: IO[bytes], rejects: Counter[str]) -> Iterator[list[Packet]]:
+        text, found = b"", False
         while chunk := stream.read(CHUNK_BYTES):
             text += chunk
             cut = _last_boundary(text)
@@ -78,9 +72,6 @@ class Detail:
             elif not found and text[:cut].strip() and not self._packets(text):
                 raise NotEvents(_OTHER_KIND)
             text = text[cut:]
-        if unfinished is not None and not _LAST_LINE.search(text):
-            unfinished[:] = text
-            return
         if packets := self._packets(text):
             yield packets
         elif text.strip() and not found:

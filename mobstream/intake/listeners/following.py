@@ -49,16 +49,17 @@ def follow_files(
         else:
             marks = {s.st_ino: marks[s.st_ino] for _, s in files if s.st_ino in marks}
         looked_at, unchanged = unchanged, set()
-        for path, status in files:
-            version = (status.st_ino, status.st_size, status.st_mtime_ns)
-            try:
-                while version not in looked_at and not stop.is_set():
-                    if not _read_piece(channel, funnel, path, status, marks):
-                        break
-            except OSError as error:
-                say(f"cannot read a file of {channel.name}: {error.strerror}")
-            else:
-                unchanged.add(version)
+        with funnel.catching_up():
+            for path, status in files:
+                version = (status.st_ino, status.st_size, status.st_mtime_ns)
+                try:
+                    while version not in looked_at and not stop.is_set():
+                        if not _read_piece(channel, funnel, path, status, marks):
+                            break
+                except OSError as error:
+                    say(f"cannot read a file of {channel.name}: {error.strerror}")
+                else:
+                    unchanged.add(version)
         stop.wait(_POLL_S)
 
 
@@ -109,7 +110,7 @@ def _read_piece(
             if not _matches(channel, path):
                 return False
         file.seek(offset)
-        piece = _whole_records(file.read(_PIECE_BYTES), channel.feed.record_end)
+        piece = _whole_records(file.read(_PIECE_BYTES), channel.feed.record_end(head))
     if not piece:
         return False
     marks[now.st_ino] = (offset + len(piece), _checksum(head, offset + len(piece)))
@@ -135,6 +136,7 @@ def follow_stdin(channel: Channel, funnel: Funnel, stop: threading.Event) -> Non
             continue
         data = os.read(sys.stdin.fileno(), _PIECE_BYTES)
         waiting, ended = waiting + data, not data
-        if piece := waiting if ended else _whole_records(waiting, channel.feed.record_end):
+        record_end = channel.feed.record_end(head + waiting[:_HEAD_BYTES])
+        if piece := waiting if ended else _whole_records(waiting, record_end):
             funnel.submit(channel, [Delivery(channel.feed.preamble(head) + piece)])
             waiting, head = waiting[len(piece) :], (head + piece)[:_HEAD_BYTES]

@@ -191,10 +191,11 @@ def test_an_endless_packet_is_dropped():
 
 
 @pytest.mark.parametrize("live", [True, False])
-def test_a_followed_file_may_be_cut_at_any_line(live):
+def test_a_followed_file_may_be_cut_at_any_records_end(live):
     content = detail([start("09:00"), stop("09:10", 600)])
     following, origin = feed(), Origin(int(at("10:00") * 1000), live, file=Path("detail"))
-    pieces = [decode(following, line, origin) for line in content.splitlines(keepends=True)]
+    end = following.record_end(content)
+    pieces = [decode(following, piece + end, origin) for piece in content.split(end)[:-1]]
     assert [record for records, _ in pieces for record in records] == decode(feed(), content)[0]
     assert not any(rejects for _, rejects in pieces)
 
