@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -96,7 +97,10 @@ def _bins(sheet: Sheet) -> tuple[list[int], Array, bool]:
     found: dict[float, int] = {}
     kinds: dict[bool, str] = {}
     for column, cell in enumerate(sheet.header):
-        if not (match := _BIN.fullmatch(cell.lower())):
+        spelt = unicodedata.normalize("NFKC", cell).lower()
+        if not (match := _BIN.fullmatch(spelt)):
+            if re.match(r"[-+−]?\d", spelt):
+                raise ValueError(f"the column {cell!r} is no frequency; write one as 2400.5")
             continue
         try:
             value = parse_number(match["number"], sheet.decimal_comma)

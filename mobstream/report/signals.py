@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from mobstream.report.charts import BLUE, DARK_GREY, HALF_IN, RED, WIDE_IN
 from mobstream.report.drawing import chart
@@ -101,7 +102,7 @@ def _curve(figure: Figure, fleet: SignalClusters) -> None:
         at = wcss.get(k, wcss.iloc[-1])
         axes.plot(k, at, marker, color=colour, markersize=size, fillstyle="none", label=rule)
     axes.set(xlabel="K", ylabel="WCSS", ylim=(0, wcss.max() * 1.1 or 1))
-    axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(frameon=False, labelspacing=1.2)
     axes.grid()
 

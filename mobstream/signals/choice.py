@@ -80,8 +80,8 @@ def choose(shapes: Array, at_least: int = 1, seed: int = 0) -> tuple[Choice, lis
                 break
     wcss = np.array(sums)
     f = f_values(wcss, len(points))
-    # A curve that ends at 0 before each source is alone stays there.
-    elbow = by_elbow(np.append(wcss, 0) if not wcss[-1] and len(wcss) < len(points) else wcss)
+    # A curve that reaches 0 stays there. Past n / 2 it falls only because sources are left alone.
+    elbow = by_elbow((wcss if wcss[-1] else np.append(wcss, 0))[: len(points) // 2 + 1])
     return Choice(
         wcss, f, cross_table, elbow, by_stable_classes(cross_table), by_f_rule(f)
     ), solutions

@@ -47,7 +47,7 @@ def departures(base: Baseline, axis: Array, profile: Profile) -> list[list[Depar
         residuals, weights = (a[start : start + step] for a in (base.residuals_db, base.weights))
         suspect = _strongest_runs(residuals, weights, profile)[1] > 0
         suspect |= _tilt_z(residuals, weights, axis, profile) > 0
-        for source in start + np.flatnonzero(suspect):
+        for source in (start + np.flatnonzero(suspect)).tolist():
             found[source] = _explain(base, source, axis, profile)
     return found
 

@@ -43,7 +43,8 @@ def findings(fleet: Fleet, diagnosis: Diagnosis, span: SpanName | None = None) -
     sources: list[str | None] = [None] * len(fleet.sources)
     clusters: list[str | None] = []
     for label, shared in enumerate(diagnosis.cluster_departures):
-        faulty = [i for i in np.flatnonzero(diagnosis.clusters == label) if diagnosis.departures[i]]
+        members = np.flatnonzero(diagnosis.clusters == label).tolist()
+        faulty = [i for i in members if diagnosis.departures[i]]
         company = _company([fleet.sources[i] for i in faulty], fleet) if shared else ""
         clusters.append(f"{_what(shared, subject, name)}; {company}" if shared else None)
         for i in faulty:

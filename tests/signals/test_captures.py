@@ -35,7 +35,8 @@ def test_spellings_of_one_file(tmp_path, text):
     ("text", "cause"),
     [
         ("", "no header"),
-        ("a,-90,-80\nb,-70,-60\n", "fewer than two bins"),
+        ("a,-90,-80\nb,-70,-60\n", "'-90' is no frequency"),
+        ("ap,999,1 000,1001\na,1,2,3\n", "'1 000' is no frequency"),
         ("ap,1,2\n", "no rows"),
         ("ap,1,2,2.0\na,1,2,3\n", "more than one column"),
         ("ap,1,2\na,-90\n", "row 1 has 2 cells"),
