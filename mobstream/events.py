@@ -42,8 +42,10 @@ GPS = np.dtype([*_WHEN_WHO, *((name, "<f8") for name in ("accuracy_m", "lat", "l
 # `device` is the smaller id of the two, so that both ends report the same event.
 CONTACT = np.dtype([*_WHEN_WHO, ("peer", "<i8"), ("duration_ms", "<i4")])
 
-# One row a bin. The bins of a capture lie together, in rising frequency.
-SPECTRUM = np.dtype([("ts", "<i8"), ("ap", "<i8"), ("hz", "<i8"), ("centi_dbm", "<i2")])
+# One row a bin. The bins of a capture lie together, from the one marked `first`.
+SPECTRUM = np.dtype(
+    [("ts", "<i8"), ("ap", "<i8"), ("first", "?"), ("hz", "<i8"), ("centi_dbm", "<i2")]
+)
 
 ABOUT_DEVICES = {"assoc": ASSOC, "scan": SCAN, "gps": GPS, "contact": CONTACT}
 KINDS: dict[str, np.dtype[Any]] = {**ABOUT_DEVICES, "spectrum": SPECTRUM}
@@ -92,17 +94,10 @@ def run_starts(*columns: Array) -> Array:
     return starts
 
 
-def capture_starts(bins: Array) -> Array:
-    """Mark the first row of each spectrum capture."""
-    starts = run_starts(bins["ts"], bins["ap"])
-    starts[1:] |= bins["hz"][1:] <= bins["hz"][:-1]
-    return starts
-
-
 def count_events(kind: str, rows: Array) -> int:
     """The number of events in rows where the readings of a scan lie together."""
     if kind == "spectrum":
-        return int(capture_starts(rows).sum())
+        return int(rows["first"].sum())
     return int(run_starts(rows["ts"], rows["device"]).sum()) if kind == "scan" else len(rows)
 
 

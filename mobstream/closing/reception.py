@@ -6,7 +6,7 @@ from hashlib import blake2b
 import numpy as np
 
 from mobstream.closing.observations import Observations
-from mobstream.events import Array, capture_starts
+from mobstream.events import Array
 from mobstream.inventory import AccessPoint, Inventory
 from mobstream.journal import Journal
 from mobstream.presence.counts import HOUR_MS
@@ -50,7 +50,7 @@ def spectra_of(journal: Journal, window: Window, seq: int, inventory: Inventory)
     sums: dict[tuple[AccessPoint, bytes], tuple[Array, int]] = {}
     aps: dict[int, AccessPoint] = {}
     for _, rows in journal.batches(*window, seq, kinds=("spectrum",)):
-        for capture in np.split(rows, np.flatnonzero(capture_starts(rows))[1:]):
+        for capture in np.split(rows, np.flatnonzero(rows["first"])[1:]):
             identity = blake2b(capture.view("u1").data, digest_size=16).digest()
             if identity in taken or not window.start <= capture["ts"][0] < window.end:
                 continue

@@ -30,6 +30,7 @@ def spectrum_rows(columns: Columns, ts: Array, ap: Array) -> Array:
         rows = np.empty(len(dbm), SPECTRUM)
         rows["ts"], rows["ap"], rows["centi_dbm"] = ts[index], ap[index], np.rint(dbm * 100)
         rows["hz"] = np.rint((start_mhz[index] + step_mhz[index] * np.arange(len(dbm))) * 1e6)
+        rows["first"] = np.arange(len(dbm)) == 0
         captures.append(rows)
     return concatenate(captures, SPECTRUM)
 
