@@ -10,8 +10,10 @@ import sys
 import tempfile
 import time
 import tracemalloc
+from collections import defaultdict
 from itertools import combinations
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from scipy.cluster.hierarchy import linkage
@@ -20,12 +22,12 @@ from scipy.spatial.distance import cdist, squareform
 from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics import adjusted_rand_score
 
+from mobstream.closing import groups as closing
 from mobstream.groups import eigen
 from mobstream.groups.grouping import Grouping, update
 from mobstream.groups.history import DAYS, History, Sighting, advanced
 from mobstream.groups.sizes import power_law
 from mobstream.simulate import Scenario, Simulation
-from mobstream.study.groups import Profiles
 from tests.groups.planted import Population, grouped, labels
 from tests.support import traces
 from tests.support.field import Field
@@ -93,21 +95,33 @@ def campus():
 
 
 def studentlife():
-    events = traces.studentlife(DATA)
-    with tempfile.TemporaryDirectory() as folder:
-        site = Field(Path(folder), "timezone=America/New_York", "analyses=groups").replay(events)
-        profiles, table = Profiles(folder), site.rows("groups")
-        known = site.store.windows()[-1].state("groups")["matrices"]["device"]
-        frames = [
-            profiles.association_matrix(name)
-            for name in site.journal.names(known.tolist()).values()
-        ]
+    """On every day and cell, and then on what the service keeps of them."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.object(closing, "update", wraps=update) as spy,
+    ):
+        site = Field(Path(folder), "timezone=America/New_York", "analyses=groups")
+        site.replay(traces.studentlife(DATA))
+        kept = Grouping.restored(site.store.windows()[-1].state("groups")).history
         site.close()
-    matrices = [frame.reindex(columns=profiles.places, fill_value=0).to_numpy() for frame in frames]
+    sightings = [call.args[1] for call in spy.call_args_list]
+    places = np.unique([place for seen in sightings for place in seen.places])
+    days = defaultdict(list)
+    for seen in sightings:
+        for device, time_ms in zip(seen.devices, seen.time_ms.toarray(), strict=True):
+            if time_ms.any():
+                columns = places.searchsorted(seen.places)
+                days[device].append(np.bincount(columns, time_ms / time_ms.sum(), len(places)))
+    agreement("whole", [np.array(rows) for rows in days.values()])
+    agreement("as kept", np.split(kept.vectors(slice(None)).toarray(), len(kept.devices)))
+
+
+def agreement(title, matrices):
     every = [eigen.eigen_behaviours(matrix, 1) for matrix in matrices]
     five = np.array([behaviours.weights[:5].sum() for behaviours in every])
     print(
-        f"{len(matrices)} devices, {len(profiles.places)} cells; the top five hold a mean of"
+        f"{title}: {len(matrices)} devices, {matrices[0].shape[1]} cells;"
+        " the top five hold a mean of"
         f" {five.mean():.1%} of the power, a median of {np.median(five):.1%}, at least"
         f" {five.min():.1%}; 95% or more for {np.sum(five >= 0.95)} devices"
     )
@@ -125,8 +139,6 @@ def studentlife():
             f" {spearmanr(apart, amvd)[0]:.2f},"
             f" same nearest device {np.mean(np.equal(*nearest)):.0%}"
         )
-    last = [row["group"] for row in table if row["window"] == table[len(table) * 3 // 4]["window"]]
-    print("groups of one window:", sorted(last, key=lambda group: group or 0))
 
 
 def with_history(sightings):
@@ -159,7 +171,13 @@ def speed(devices=5000, sampled=10):
     )
 
 
-def scale(devices=50_000):
+def scale():
+    for devices in (5000, 50_000):
+        print(f"{devices:,} devices")
+        at_scale(devices)
+
+
+def at_scale(devices):
     def scattered(day):
         """No groups to find, and a library that everyone visits."""
         haunts = np.random.default_rng(0).integers(1, 3000, (devices, 8)) * (np.arange(8) > 0)
@@ -180,7 +198,7 @@ def scale(devices=50_000):
 
     week = [seen for seen, _ in simulated(devices, 7, False)]
     cases = {
-        "planted": map(Population(devices, 1000).day, range(DAYS + 1)),
+        "planted": map(Population(devices, devices // 50).day, range(DAYS + 1)),
         "a campus week by AP, repeated": (week[d % 7]._replace(day=d) for d in range(DAYS + 1)),
         "popular": map(popular, range(DAYS + 1)),
         "scattered": map(scattered, range(DAYS + 1)),
@@ -188,8 +206,9 @@ def scale(devices=50_000):
     for name, sightings in cases.items():
         grouping, seen = with_history(sightings)
         state_mb = sum(array.nbytes for array in grouping.stored().values()) / 2**20
-        tracemalloc.start()
         seconds = timed(update, grouping, seen)[1]
+        tracemalloc.start()
+        update(grouping, seen)
         peak_mb = state_mb + tracemalloc.get_traced_memory()[1] / 2**20
         tracemalloc.stop()
         print(f"{name}: {seconds:.2f} s; state {state_mb:.0f} MB; peak, with it, {peak_mb:.0f} MB")

@@ -18,9 +18,14 @@ TWINS = 0.97
 LOYALTY = 0.04
 """Added between members of one earlier group, so that a close call falls as it did before."""
 _ROUNDING = 1e-9
-_CROWD = 512
-_MOST_SLACK = 0.5
-"""As a share of the threshold."""
+_MOST_PAIRS = 1e8
+"""Pairs of leaves, counted for each column that they share, up to which the search is exact."""
+_CROWD, _MOST_INDEXED = 256, 8192
+"""The leaves in a column that make it crowded, and the most that the bounded search looks at."""
+_LIGHT = 0.25
+"""In a crowded column, the bounded search ignores entries under this share of a row's largest."""
+_SHORTLIST, _MARGIN = 8, 0.2
+"""How many of its estimates are worked out in full, if they are this near the best so far."""
 _MOST_LEADERS = 1024
 """In one column of the index. A twin that is missed for it becomes a leaf of its own."""
 
@@ -40,12 +45,14 @@ def clusters(vectors: csr_array, earlier: Array, threshold: float = THRESHOLD) -
     index = starts, starts.copy(), np.empty(vectors.nnz, np.int32), np.empty_like(vectors.data)
     leader = np.arange(count)
     scratch = np.zeros(count), np.empty(count, np.int64)
-    _follow(_arrays(vectors, np.float32), earlier, index, scratch, leader)
+    _follow(_arrays(vectors), earlier, index, scratch, leader)
     del index
     leaders, leaf, sizes = np.unique(leader, return_inverse=True, return_counts=True)
     loyal = np.flatnonzero(earlier[leaders] >= 0)
     groups, group = np.unique(earlier[leaders][loyal], return_inverse=True)
-    bonus = csr_array((sizes[loyal] * LOYALTY**0.5, (loyal, group)), (len(leaders), len(groups)))
+    where = loyal.astype(np.int32), group.astype(np.int32)
+    weights = (sizes[loyal] * LOYALTY**0.5).astype(np.float32)
+    bonus = csr_array((weights, where), (len(leaders), len(groups)))
     sums = csr_array(hstack([summed(vectors, leaf, len(leaders)), bonus], format="csr"))
     return np.asarray(average_linkage(sums, sizes, threshold)[leaf])
 
@@ -59,26 +66,44 @@ def summed(vectors: csr_array, label: Array, labels: int) -> csr_array:
 
 
 def average_linkage(sums: csr_array, sizes: Array, threshold: float) -> Array:
-    """Merge leaves for as long as the mean similarity reaches the threshold. No entry is ≤ 0."""
+    """Merge leaves for as long as the mean similarity reaches the threshold. No entry is ≤ 0.
+
+    Where too many leaves share columns, neighbours are sought by their heavier entries and the best
+    few compared in full. A merger then still reaches the threshold, but may not be the nearest.
+    """
     leaves, columns = sums.shape
-    longest = float((np.sqrt((sums**2).sum(axis=1)) / sizes).max())
-    cluster = np.arange(leaves)
+    exact = (np.bincount(sums.indices) ** 2).sum() <= _MOST_PAIRS
+    index = csr_array(sums.T) if exact else _heavy_index(sums, sizes)
+    cluster, shortlist = np.arange(leaves, dtype=np.uint32), 1 if exact else _SHORTLIST
     _merge(
-        _arrays(sums, np.float64),
-        _arrays(csr_array(sums.T), np.float64),
-        (threshold, longest),
+        _arrays(sums),
+        _arrays(index),
+        (threshold, 0.0 if exact else _LIGHT),
         (cluster, np.full(leaves, -1), sizes.astype(np.float64)),
         (np.empty(leaves, np.int64), np.ones(leaves, np.bool_)),
-        (np.zeros(columns), np.empty(columns, np.int64), np.zeros(columns, np.bool_)),
-        (np.zeros(leaves), np.empty(leaves, np.int64)),
+        (np.zeros(columns), np.empty(columns, np.int64)),
+        (np.zeros(leaves), np.empty(leaves + 1, np.uint32)),
+        (np.empty(shortlist), np.empty(shortlist, np.int64)),
     )
-    return cluster
+    return cluster.astype(np.int64)
 
 
-def _arrays(matrix: csr_array, real: type) -> Sparse:
-    """Always of the same types, so that a kernel is compiled once."""
+def _heavy_index(sums: csr_array, sizes: Array) -> csr_array:
+    """The transpose, in which a crowded column keeps only the leaves for which it counts most."""
+    heaviest, index = sums.max(axis=1).toarray().ravel(), csr_array(sums.T)
+    for column in np.flatnonzero(np.diff(index.indptr) > _CROWD):
+        span = slice(*index.indptr[column : column + 2])
+        leaves, values = index.indices[span], index.data[span]
+        values[values < _LIGHT * heaviest[leaves]] = 0
+        values[np.argsort(-values / sizes[leaves], kind="stable")[_MOST_INDEXED:]] = 0
+    index.eliminate_zeros()
+    return index
+
+
+def _arrays(matrix: csr_array) -> Sparse:
+    """Always of the same types, so that a kernel is compiled once. Unsigned indexes are faster."""
     offsets, columns = (np.asarray(part, np.int32) for part in (matrix.indptr, matrix.indices))
-    return offsets, columns, np.asarray(matrix.data, real)
+    return offsets.view(np.uint32), columns.view(np.uint32), np.asarray(matrix.data, np.float32)
 
 
 @kernel
@@ -123,24 +148,24 @@ def _merge(
     limits: tuple[float, float],
     forest: tuple[Array, Array, Array],
     search: tuple[Array, Array],
-    by_column: tuple[Array, Array, Array],
+    by_column: tuple[Array, Array],
     by_cluster: tuple[Array, Array],
+    shortlist: tuple[Array, Array],
 ) -> None:
     """Follow a chain of nearest neighbours until two are each other's, and merge those.
 
     A cluster is named by its first leaf. One with no neighbour over the threshold is finished,
     because a merger of others is never nearer to it than the nearer of the two was.
-
-    Crowded columns in which the tip is light are not looked up. They can add at most `slack` to a
-    similarity (Cauchy–Schwarz), so only the clusters that come that close are worked out in full.
     """
     offsets, columns, values = sums
     starts, indexed_leaves, indexed_values = index
-    threshold, longest = limits
+    threshold, light = limits
     cluster, next_leaf, size = forest
     chain, free = search
-    mean, own_columns, skipped = by_column
+    mean, own_columns = by_column
     dot, met = by_cluster
+    estimates, candidates = shortlist
+    floor = threshold - _MARGIN if threshold > _MARGIN else 0.0
     seed = length = 0
     while length or seed < len(cluster):
         if not length:
@@ -158,39 +183,40 @@ def _merge(
                 mean[columns[entry]] += values[entry] / size[tip]
             leaf = next_leaf[leaf]
 
-        squares, crowd = 0.0, len(cluster)
-        while crowd > _CROWD:
-            crowd //= 4
-            for entry in range(width):
-                column = own_columns[entry]
-                more = squares + (mean[column] * longest) ** 2
-                crowded = starts[column + 1] - starts[column] > crowd
-                if crowded and not skipped[column] and more < (_MOST_SLACK * threshold) ** 2:
-                    squares, skipped[column] = more, True
-        slack = squares**0.5
+        heaviest = 0.0
+        for entry in range(width):
+            if mean[own_columns[entry]] > heaviest:
+                heaviest = mean[own_columns[entry]]
         for entry in range(width):
             column = own_columns[entry]
-            if not skipped[column]:
+            if mean[column] >= light * heaviest or starts[column + 1] - starts[column] <= _CROWD:
+                weight = mean[column]
                 for at in range(starts[column], starts[column + 1]):
                     other = cluster[indexed_leaves[at]]
-                    if dot[other] == 0:
-                        met[count] = other
-                        count += 1
-                    dot[other] += mean[column] * indexed_values[at]
+                    before = dot[other]
+                    met[np.uint64(count)], dot[other] = other, before + weight * indexed_values[at]
+                    count += before == 0
 
+        for rank in range(len(candidates)):
+            estimates[rank] = floor
+        for at in range(count):
+            other, rank = met[at], len(candidates) - 1
+            if dot[other] > estimates[rank] * size[other] and free[other]:
+                estimate = dot[other] / size[other]
+                while rank and estimate > estimates[rank - 1]:
+                    estimates[rank], candidates[rank] = estimates[rank - 1], candidates[rank - 1]
+                    rank -= 1
+                estimates[rank], candidates[rank] = estimate, other
+            dot[other] = 0
         nearest = behind = chain[length - 2] if length > 1 else -1
         best = _similarity(mean, behind, sums, forest) + _ROUNDING if length > 1 else threshold
-        for at in range(count):
-            other = met[at]
-            if dot[other] > (best - slack) * size[other] and free[other]:
-                found = (
-                    _similarity(mean, other, sums, forest) if slack else dot[other] / size[other]
-                )
+        for rank in range(len(candidates)):
+            if estimates[rank] > floor and estimates[rank] > best - _MARGIN:
+                found = _similarity(mean, candidates[rank], sums, forest)
                 if found > best:
-                    best, nearest = found, other
-            dot[other] = 0
+                    best, nearest = found, candidates[rank]
         for entry in range(width):
-            mean[own_columns[entry]], skipped[own_columns[entry]] = 0, False
+            mean[own_columns[entry]] = 0
 
         if nearest < 0:
             length -= 1

@@ -60,9 +60,11 @@ def _places(rows: pd.DataFrame) -> str:
 def _fit(law: PowerLaw | None) -> str:
     if law is None:
         return "The groups are too few, or too even in size, to fit a power law."
+    # Kolmogorov's 5% limit, which is lenient to a law that was fitted to the same groups.
+    verdict = ", so these sizes do not follow one" if law.gap > 1.36 / law.groups**0.5 else ""
     return (
         f"The line is a power law with exponent {law.exponent:.2f}, fitted to the {law.groups:,}"
-        f" groups of {law.least:,} or more devices. It is off by at most {law.gap:.0%} of them."
+        f" groups of {law.least:,} or more devices. It is off by up to {law.gap:.0%} of them{verdict}."
     )
 
 

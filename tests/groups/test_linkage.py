@@ -2,8 +2,12 @@ import numpy as np
 import pytest
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.sparse import csr_array
+from sklearn.metrics import adjusted_rand_score
 
+from mobstream.groups.history import History, advanced
 from mobstream.groups.linkage import THRESHOLD, TWINS, average_linkage, clusters
+from mobstream.groups.profiles import profiles_of
+from tests.groups.planted import Population
 
 
 def partition(labels):
@@ -62,3 +66,15 @@ def test_a_close_call_falls_as_it_did_before(cosine, earlier, together):
     rows = csr_array(np.array([[1, 0], [cosine, (1 - cosine**2) ** 0.5]], np.float32))
     one, other = clusters(rows, np.array(earlier))
     assert (one == other) == together
+
+
+def test_the_bounded_search_finds_planted_groups_and_comes_close_to_the_exact_one(monkeypatch):
+    population, history = Population(3000, 12, stray=0.4), History()
+    for day in range(1, 15):
+        history = advanced(history, population.day(day))
+    planted, diffuse = profiles_of(history).vectors, csr_array(unit_rows(2500, 0))
+    exact = average_linkage(diffuse, np.ones(2500), THRESHOLD)
+    monkeypatch.setattr("mobstream.groups.linkage._MOST_PAIRS", 0)
+    found = average_linkage(planted, np.ones(3000), THRESHOLD)
+    assert adjusted_rand_score(population.group, found) >= 0.9
+    assert adjusted_rand_score(exact, average_linkage(diffuse, np.ones(2500), THRESHOLD)) >= 0.8
