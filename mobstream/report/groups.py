@@ -64,7 +64,8 @@ def _fit(law: PowerLaw | None) -> str:
     verdict = ", so these sizes do not follow one" if law.gap > 1.36 / law.groups**0.5 else ""
     return (
         f"The line is a power law with exponent {law.exponent:.2f}, fitted to the {law.groups:,}"
-        f" groups of {law.least:,} or more devices. It is off by up to {law.gap:.0%} of them{verdict}."
+        f" groups of {law.least:,} or more devices."
+        f" It is off by up to {law.gap:.0%} of them{verdict}."
     )
 
 
