@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from mobstream.report import correlations, importance, mobility, overview
+from mobstream.report import correlations, groups, importance, mobility, overview, signals
 from mobstream.report.markup import Html
 from mobstream.study import Study
 
@@ -82,6 +82,23 @@ SECTIONS = [
         " unweighted graphs. An r near ±1 means that the measure says little that the classic one"
         " does not. Devices in one graph are not independent, so p is optimistic.",
         correlations.with_centralities,
+    ),
+    Section(
+        "Behavioural groups",
+        "Devices in one group divide their days among the same places in the same way, over the"
+        " last 60 days. Each group is described by its places in order of weight. On the"
+        " logarithmic axes, sizes that follow a power law lie along the line.",
+        groups.content,
+        needs_scores=False,
+    ),
+    Section(
+        "Signal clusters",
+        "APs are clustered by the shape of their spectrum, or of their clients' RSSI through the"
+        " day, whatever its level. A coloured centroid that leaves the black one shows the band or"
+        " hours at fault. K comes from the elbow of the WCSS curve, the stable cells of the"
+        " cross-table and the F rule; clusters with the same fault are then joined.",
+        signals.content,
+        needs_scores=False,
     ),
 ]
 """In the order in which they appear."""

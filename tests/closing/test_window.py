@@ -92,3 +92,10 @@ def test_an_analysis_that_fails_is_named_and_stops_no_other(field, monkeypatch):
     assert [row["failed"] for row in site.rows("windows")] == [None, "counting", None]
     assert [w.state("counting")["count"][0] for w in site.store.windows()] == [1, 1, 2]
     assert len(site.rows("nodes")) == 6
+
+
+@pytest.mark.parametrize("bands", [(2400, 5170), (5170, 2400)])
+def test_two_bands_captured_at_once_are_two_events(field, bands):
+    capture = {"type": "spectrum", "ts": at("09:00"), "ap": "A", "step_mhz": 1, "dbm": [-90, -91]}
+    site = field().replay([capture | {"start_mhz": mhz} for mhz in bands] * 2)
+    assert (site.rows("windows")[0]["events"], len(site.rows("signals"))) == (2, 2)
