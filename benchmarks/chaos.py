@@ -23,6 +23,4 @@ if __name__ == "__main__":
         windows = len(trial.subscriber.rows("windows"))
     print(f"{KILLS} kills; those that landed where aimed: {hits}")
     print(f"All tables equal the undisturbed run's, and all {windows} windows were received.")
-    print(
-        f"{repeats} messages came again with their id; {trial.repeated_positions} rows with another."
-    )
+    print(f"{repeats} messages came again with their id; {trial.repeated_positions} under another.")

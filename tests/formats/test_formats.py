@@ -1,4 +1,4 @@
-"""Each archive is a data directory of one format, from a small simulation, with what it exported."""
+"""Each archive holds a small simulated data directory of one format, and what it exported."""
 
 import json
 import tarfile
