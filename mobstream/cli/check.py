@@ -12,7 +12,7 @@ from pathlib import Path
 from mobstream.broker import Broker
 from mobstream.cli.options import given, one_site
 from mobstream.cli.wording import counted
-from mobstream.config import Settings, duration_ms
+from mobstream.config import Settings
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
 from mobstream.intake.channels import NATIVE, channel_named
@@ -22,6 +22,7 @@ from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.replay import STDIN, Replay
 from mobstream.inventory import Inventory, read_inventory
 from mobstream.journal import Journal, now_ms
+from mobstream.kinds import duration_ms
 from mobstream.windows import Calendar
 
 _SKEW_S = 60

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
-from mobstream import config
+from mobstream import kinds
 from mobstream.config import Settings
 from mobstream.errors import UserError
 from mobstream.events import SECOND_MS
@@ -80,13 +80,13 @@ def _channel(name: str, table: dict[str, Any], settings: Settings) -> Channel:
         near = difflib.get_close_matches(key, [*_COMMON, *decoder.options], n=1)
         hint = f"; did you mean {near[0]}?" if near else ""
         raise UserError(f"unknown setting 'feeds.{name}.{key}'{hint}")
-    zone = read("timezone", config.zone_name) or settings.timezone
+    zone = read("timezone", kinds.zone_name) or settings.timezone
     options = {key: table.get(key, default) for key, default in decoder.options.items()}
     try:
         feed = decoder(options, ZoneInfo(zone) if zone else None)
     except ValueError as error:
         raise UserError(f"feeds.{name}: {error}") from None
-    timeout_ms = read("timeout", config.duration_ms)
+    timeout_ms = read("timeout", kinds.duration_ms)
     topics = read("topic", _filters) or ()
     if decoder.topic and not table.keys() & set(_WAYS_IN):
         topics = (decoder.topic,)
@@ -96,8 +96,8 @@ def _channel(name: str, table: dict[str, Any], settings: Settings) -> Channel:
         timeout_ms and timeout_ms / SECOND_MS,
         topics,
         read("follow", _one_or_more) or (),
-        read("syslog", config.name_list) or (),
-        bool(read("stdin", config.flag)),
+        read("syslog", kinds.name_list) or (),
+        bool(read("stdin", kinds.flag)),
         (lambda: _secret(name, table)) if table.keys() & {"secret_file", "secret_env"} else None,
     )
 
@@ -107,7 +107,7 @@ def _one_or_more(value: object) -> tuple[str, ...]:
 
 
 def _filters(value: object) -> tuple[str, ...]:
-    filters = config.name_list(value)
+    filters = kinds.name_list(value)
     for levels in (topic.split("/") for topic in filters):
         if "#" in levels[:-1] or any(len(level) > 1 and set(level) & set("+#") for level in levels):
             raise ValueError("an MQTT filter, where + and # stand for whole levels")

@@ -2,18 +2,8 @@ import signal
 
 import pytest
 
-from tests.conftest import missing
-from tests.support.chaos import Trial
 from tests.support.field import at, lines, stay
-from tests.support.processes import MOBSTREAM, MOSQUITTO, cli, free_port, wait_until
-
-
-@pytest.fixture
-def trial(tmp_path):
-    if not MOSQUITTO:
-        missing("Mosquitto is not installed; on Debian, apt-get install mosquitto")
-    with Trial(tmp_path) as trial:
-        yield trial
+from tests.support.processes import MOBSTREAM, cli, free_port, wait_until
 
 
 def addresses(count):

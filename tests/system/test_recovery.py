@@ -7,18 +7,8 @@ import time
 import psutil
 import pytest
 
-from tests.conftest import missing
-from tests.support.chaos import Trial
 from tests.support.field import join, lines
-from tests.support.processes import MOBSTREAM, MOSQUITTO, Subscriber, cli, wait_until
-
-
-@pytest.fixture
-def trial(tmp_path):
-    if not MOSQUITTO:
-        missing("Mosquitto is not installed; on Debian, apt-get install mosquitto")
-    with Trial(tmp_path) as trial:
-        yield trial
+from tests.support.processes import MOBSTREAM, Subscriber, cli, wait_until
 
 
 def test_kills_during_start_ingest_close_and_publishing(trial):

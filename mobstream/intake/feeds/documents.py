@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import IO, Any, TypeAlias, cast
 
-from mobstream import config
+from mobstream import kinds
 from mobstream.intake.feeds.feed import Feed, Origin
 from mobstream.intake.feeds.records import CHUNK_BYTES, Record, json_batches, json_records
 
@@ -113,7 +113,7 @@ def objects(value: object, what: str, rejects: Counter[str]) -> list[Document]:
 def flag(settings: Mapping[str, Any], key: str) -> bool:
     """An option that is true or false, perhaps given as text."""
     try:
-        return config.flag(settings[key])
+        return kinds.flag(settings[key])
     except ValueError as expected:
         raise ValueError(f"{key} must be {expected}") from None
 

@@ -8,12 +8,12 @@ from datetime import tzinfo
 from io import BufferedReader
 from typing import Any, ClassVar
 
-from mobstream.config import duration_ms
 from mobstream.intake.feeds.feed import Feed, Origin
 from mobstream.intake.feeds.radius_packets import Detail, Json, Packet
 from mobstream.intake.feeds.radius_sessions import Sessions
 from mobstream.intake.feeds.radius_values import called_ap, client_mac, date_s, seconds
 from mobstream.intake.feeds.records import Record, is_json
+from mobstream.kinds import duration_ms
 
 NO_STATUS = "RADIUS packet is not a Start, Interim-Update, Stop or Accounting-On/Off"
 NOT_WIFI = "RADIUS session is not Wi-Fi: wired or VPN"
