@@ -12,7 +12,7 @@ demo: .venv/.run
 	$(BIN)/mobstream demo --exit
 
 test: .venv/.test
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: .venv/.lint
 	$(BIN)/ruff check .

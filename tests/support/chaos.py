@@ -13,7 +13,15 @@ import psutil
 
 from mobstream.simulate import Scenario, Simulation, write_inventory, write_survey
 from tests.support.field import WINDOW_TABLES, join, lines
-from tests.support.processes import MOBSTREAM, Mosquitto, Service, Subscriber, cli, wait_until
+from tests.support.processes import (
+    MOBSTREAM,
+    Mosquitto,
+    Service,
+    Subscriber,
+    cli,
+    exported,
+    wait_until,
+)
 
 TABLES = (*WINDOW_TABLES, "positions", "building_hours")
 
@@ -80,7 +88,7 @@ class Trial(ExitStack):
         self.subscriber = self.enter_context(closing(Subscriber(self.broker.port)))
 
     def tables(self, data):
-        return {t: cli("export", t, "--format=jsonl", "--data", data).stdout for t in TABLES}
+        return {t: exported(data, t) for t in TABLES}
 
     def start(self, *more):
         self.starts += 1

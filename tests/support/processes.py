@@ -1,5 +1,6 @@
 """Real processes on loopback: the command line, the service, Mosquitto and a subscriber."""
 
+import io
 import json
 import os
 import shutil
@@ -13,6 +14,10 @@ from contextlib import closing
 import paho.mqtt.client as mqtt
 
 from mobstream.broker import Broker, Publisher
+from mobstream.datadir import DataDir
+from mobstream.results.archive import Archive
+from mobstream.results.export import Selection, export
+from mobstream.windows import Calendar
 
 MOBSTREAM = [sys.executable, "-m", "mobstream"]
 MOSQUITTO = shutil.which(
@@ -35,6 +40,15 @@ def cli(*arguments, status=0, **more):
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def exported(data, table, form="jsonl"):
+    """As `mobstream export`, without the cost of starting a process."""
+    data, out = DataDir.open(data), io.BytesIO()
+    settings = data.settings({})
+    with closing(Archive(data)) as archive:
+        export(archive, table, Selection(), form, Calendar(settings.zone, settings.window_ms), out)
+    return out.getvalue().decode()
 
 
 def free_port():

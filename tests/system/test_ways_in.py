@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +12,7 @@ from mobstream.config import Settings, given_settings
 from mobstream.intake.channels import configured_channels
 from tests.conftest import ROOT
 from tests.support.field import at, join, lines, stay
-from tests.support.processes import MOBSTREAM, cli, free_port, wait_until
+from tests.support.processes import MOBSTREAM, cli, exported, free_port, wait_until
 from tests.support.searching import files_with
 
 SECRET = "correct-horse-battery"
@@ -32,10 +33,8 @@ def run(*settings):
 
 
 def stored():
-    return [
-        json.loads(row)["device"]
-        for row in cli("export", "events", "--format=jsonl").stdout.splitlines()
-    ]
+    rows = exported(Path("mobstream-data"), "events").splitlines()
+    return [json.loads(row)["device"] for row in rows]
 
 
 def row(device):
