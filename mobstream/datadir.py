@@ -170,6 +170,13 @@ class DataDir:
             raise UserError(f"{self.path} has no pseudonym key yet")
         return self._key(settings, fingerprint)
 
+    def device(self, text: str, settings: Settings) -> int:
+        """The id of a device that a user names, by its own name or by its pseudonym."""
+        try:
+            return device_id(text, self.key(settings))
+        except ValueError as error:
+            raise UserError(f"the device {error}") from None
+
     def _key(self, settings: Settings, fingerprint: str | None) -> bytes:
         file = Path(settings.key_file or self.path / "pseudonym.key")
         if not file.exists():

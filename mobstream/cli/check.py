@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from mobstream.broker import Broker
-from mobstream.cli.options import given, one_site
+from mobstream.cli.options import one_site
 from mobstream.cli.wording import counted
 from mobstream.config import Settings
 from mobstream.datadir import DataDir
@@ -31,9 +31,8 @@ _APS_SHOWN = 20
 
 
 def main(options: Namespace) -> int:
-    path, values = one_site(options)
+    path, values, complete = one_site(options)
     known = DataDir(path).stamp_file.exists()
-    complete = given(options).complete
     settings = (
         DataDir.open(path).settings(values, complete=complete, rebuilding=True)
         if known

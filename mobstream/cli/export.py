@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 from contextlib import closing
 
-from mobstream.cli.options import named_device, site_data
+from mobstream.cli.options import site_data
 from mobstream.errors import UserError
 from mobstream.results.archive import Archive
 from mobstream.results.export import ALL, EVERYTHING, Selection, export, span_of
@@ -26,7 +26,7 @@ def main(options: Namespace) -> None:
     calendar = Calendar(settings.zone, settings.window_ms)
     wanted = Selection(
         span_of(options.window, calendar) if options.window else EVERYTHING,
-        None if options.device is None else named_device(options.device, data, settings),
+        None if options.device is None else data.device(options.device, settings),
     )
     with closing(Archive(data)) as archive:
         if not export(archive, name, wanted, options.format or "csv", calendar, sys.stdout.buffer):

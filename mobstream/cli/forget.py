@@ -3,7 +3,7 @@
 from argparse import Namespace
 from contextlib import closing
 
-from mobstream.cli.options import named_device, site_data
+from mobstream.cli.options import site_data
 from mobstream.errors import UserError
 from mobstream.results.archive import Archive
 from mobstream.results.erasure import forget, keep_out
@@ -13,7 +13,7 @@ def main(options: Namespace) -> None:
     if options.keep_out and options.let_in:
         raise UserError("give --keep-out or --let-in, not both")
     data, settings = site_data(options)
-    device = named_device(options.device, data, settings)
+    device = data.device(options.device, settings)
     with closing(Archive(data)) as archive:
         if options.let_in:
             was_out = keep_out(archive, device, barred=False)

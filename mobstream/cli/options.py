@@ -8,7 +8,6 @@ from typing import Any
 from mobstream.config import Given, Settings, given_settings
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
-from mobstream.names import device_id
 
 
 def given(options: Namespace) -> Given:
@@ -21,27 +20,20 @@ def data_path(options: Namespace) -> Path:
     return Path(options.data or os.environ.get("MOBSTREAM_DATA_DIR") or "mobstream-data")
 
 
-def one_site(options: Namespace) -> tuple[Path, dict[str, Any]]:
-    """The folder and settings of the site that a command is about."""
+def one_site(options: Namespace) -> tuple[Path, dict[str, Any], bool]:
+    """The folder and settings of a command's site, and whether the settings are complete."""
     values = given(options)
     if not values.sites:
-        return data_path(options), values.common
+        return data_path(options), values.common, values.complete
     if (name := values.common.get("site")) not in values.sites:
         raise UserError(f"choose one of {', '.join(values.sites)} with --set site=NAME")
-    return data_path(options) / name, values.sites[name]
+    return data_path(options) / name, values.sites[name], values.complete
 
 
 def site_data(
     options: Namespace, *, create: bool = False, rebuilding: bool = False
 ) -> tuple[DataDir, Settings]:
     """Settings are checked first, so that a mistake leaves no directory behind."""
-    path, values = one_site(options)
+    path, values, complete = one_site(options)
     data = DataDir.create(path) if create else DataDir.open(path)
-    return data, data.settings(values, complete=given(options).complete, rebuilding=rebuilding)
-
-
-def named_device(text: str, data: DataDir, settings: Settings) -> int:
-    try:
-        return device_id(text, data.key(settings))
-    except ValueError as error:
-        raise UserError(f"the device {error}") from None
+    return data, data.settings(values, complete=complete, rebuilding=rebuilding)

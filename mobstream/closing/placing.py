@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from mobstream.closing.conditions import Conditions
 from mobstream.closing.observations import Observations
@@ -36,6 +37,12 @@ def stays_of(seen: Observations, conditions: Conditions) -> tuple[Array, Array]:
         seen.window,
         conditions.settings.timeout_ms,
     )
+
+
+def nodes_of(seen: Observations, placed: Placed) -> tuple[Array, pa.Array, Array]:
+    """The ids, labels and roles of the devices that are present."""
+    labels = pa.array(seen.labels, pa.string()).filter(placed.present)
+    return seen.roll.ids[placed.present], labels, placed.roles[placed.present]
 
 
 def graph_of(placed: Placed, conditions: Conditions) -> Graph:

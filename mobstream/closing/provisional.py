@@ -1,12 +1,11 @@
 """Scores over the trailing window, between closes. Nothing else ever reads them."""
 
 import numpy as np
-import pyarrow as pa
 
 from mobstream.closing.analyses import embed
 from mobstream.closing.conditions import Conditions
 from mobstream.closing.observations import carry_of, known_of, observe
-from mobstream.closing.placing import graph_of, place, stays_of
+from mobstream.closing.placing import graph_of, nodes_of, place, stays_of
 from mobstream.closing.scene import Scene
 from mobstream.results.archive import Archive
 from mobstream.results.provisional import TABLE
@@ -30,13 +29,9 @@ def score_provisionally(archive: Archive, trailing: Window, seq: int) -> None:
         del seen
     seen = observe(journal, trailing, seq, conditions, carried, known)
     placed = place(seen, conditions)
-    ids, labels = (
-        seen.roll.ids[placed.present],
-        pa.array(seen.labels, pa.string()).filter(placed.present),
-    )
+    ids, labels, roles = nodes_of(seen, placed)
     del seen
     graph = graph_of(placed, conditions).among(placed.present)
-    roles = placed.roles[placed.present]
     del placed
     scene = Scene(trailing, conditions.settings, ids, labels, roles, graph, last_closed)
     nodes = embed(scene, last_closed.state("embedding") if last_closed else {}).tables["nodes"]

@@ -81,14 +81,19 @@ def _expire_records(journal: Journal, cutoffs: Cutoffs, over_by: int) -> None:
         span = f"seq > {first:d} AND seq <= {seq:d} AND {old}"
         _delete_events(journal, f"{span} AND last_end < {over_by:d}")
     # The set-up in force at the oldest kept event stays.
-    sql = "SELECT seq FROM records WHERE last_end IS NOT NULL ORDER BY seq LIMIT 1"
-    oldest = journal.db.value(sql) or FOR_EVER
+    oldest = _oldest_event(journal)
     kept = [record.seq for kind in KINDS if (record := journal.latest(kind, min(oldest, seq)))]
     journal.db.change(
         f"DELETE FROM records WHERE last_end IS NULL AND seq <= ? AND {old}"
         f" AND seq NOT IN ({', '.join(map(str, kept))})",
         (min(oldest, seq),),
     )
+
+
+def _oldest_event(journal: Journal) -> int:
+    """Its position in the journal."""
+    sql = "SELECT seq FROM records WHERE last_end IS NOT NULL ORDER BY seq LIMIT 1"
+    return int(journal.db.value(sql) or FOR_EVER)
 
 
 def _delete_events(journal: Journal, which: str) -> None:
@@ -110,8 +115,7 @@ def _expire_progress(archive: Archive, cutoffs: Cutoffs) -> None:
         progress.drop_positions(progress.positions_of(day)[0])
         archive.positions.file(day).unlink(missing_ok=True)
         progress.db.change("DELETE FROM position_days WHERE day = ?", (day,))
-    sql = "SELECT seq FROM records WHERE last_end IS NOT NULL ORDER BY seq LIMIT 1"
-    oldest = min(archive.journal.db.value(sql) or FOR_EVER, cutoffs.seq)
+    oldest = min(_oldest_event(archive.journal), cutoffs.seq)
     progress.db.change("DELETE FROM closes WHERE closed AND NOT unsent AND seq < ?", (oldest,))
     progress.db.change("DELETE FROM sent_scans WHERE arrived < ?", (cutoffs.events,))
     progress.db.change("DELETE FROM memories WHERE arrived < ?", (cutoffs.events,))

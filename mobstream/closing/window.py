@@ -12,7 +12,7 @@ import pyarrow as pa
 from mobstream.closing.analyses import ANALYSES
 from mobstream.closing.conditions import Conditions
 from mobstream.closing.observations import Observations, carry_of, known_of, observe
-from mobstream.closing.placing import Placed, graph_of, place
+from mobstream.closing.placing import Placed, graph_of, nodes_of, place
 from mobstream.closing.reception import Spectrum, reception_of, spectra_of
 from mobstream.closing.scene import Scene
 from mobstream.closing.visits import visits_of
@@ -73,8 +73,7 @@ def close_window(journal: Journal, store: Store, window: Window, seq: int) -> No
     placed = place(seen, conditions)
     if not (current or summary["events"] or placed.present.any()):
         return  # It was within reach of an event, but nobody stayed that long.
-    present, roles = placed.present, placed.roles[placed.present]
-    ids, labels = seen.roll.ids[present], pa.array(seen.labels, pa.string()).filter(present)
+    present, (ids, labels, roles) = placed.present, nodes_of(seen, placed)
     aps, reception = seen.aps, reception_of(seen) if "signals" in settings.analyses else None
     del seen  # Events, stays and graph are each large; only one is kept at a time.
     with store.committing(window.start, revision) as folder:

@@ -5,17 +5,15 @@ import sys
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from io import BufferedReader
 from pathlib import Path
 from typing import cast
 
 from mobstream.config import Settings
-from mobstream.errors import UserError
 from mobstream.events import KINDS, count_events
-from mobstream.files import GZIP_ERRORS, inflate
+from mobstream.files import GZIP_ERRORS, inflate, open_raw
 from mobstream.intake.channels import Channel
 from mobstream.intake.feeds.feed import NotEvents, Origin
 from mobstream.intake.pseudonyms import Ids
@@ -128,14 +126,5 @@ def settle(journal: Journal, until: int = 0) -> None:
     journal.note("settle", json.dumps({"until": until}).encode())
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[BufferedReader]:
-    if path == STDIN:
-        yield cast(BufferedReader, sys.stdin.buffer)
-        return
-    try:
-        raw = path.open("rb")
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
-    with raw:
-        yield raw
+def _opened(path: Path) -> AbstractContextManager[BufferedReader]:
+    return nullcontext(cast(BufferedReader, sys.stdin.buffer)) if path == STDIN else open_raw(path)

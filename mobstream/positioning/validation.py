@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mobstream.positioning.radio_map import RadioMap
+from mobstream.positioning.scoring import score
 from mobstream.positioning.survey import Survey
 
 
@@ -43,9 +44,7 @@ def cross_validate(
     placed = found.level >= 0
     positions, radios = int(survey.position.max()) + 1, len(np.unique(survey.scans.radio))
     sizes = (positions, len(survey), radios, radio_map.k, int((~placed).sum()))
-    if not placed.any():
+    if (errors := score(found, radio_map.levels, survey)) is None:
         return Validation(*sizes)
-    miss_m = np.hypot(found.x - survey.x, found.y - survey.y)[placed]
-    median_m, p90_m = np.quantile(miss_m, [0.5, 0.9]).tolist()
     hits = float((found.level == survey.level)[placed].mean()) if len(survey.levels) > 1 else None
-    return Validation(*sizes, float(miss_m.mean()), median_m, p90_m, hits)
+    return Validation(*sizes, errors.mean_m, errors.median_m, errors.p90_m, hits)

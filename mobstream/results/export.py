@@ -18,7 +18,7 @@ from mobstream.results.archive import Archive
 from mobstream.results.erasure import labels_of
 from mobstream.results.positions import named
 from mobstream.results.progress import Alert
-from mobstream.results.tables import SCHEMAS, TEXT, TIME, about, device_columns, table
+from mobstream.results.tables import SCHEMAS, about, device_columns, plain_schema, table
 from mobstream.results.tables import text as text_column
 from mobstream.windows import Calendar, Window
 
@@ -138,8 +138,7 @@ def export(
             out.write(text.csv_lines(part, calendar))
             count += len(part)
         return count
-    plain = {TEXT: pa.string(), TIME: pa.timestamp("ms", calendar.zone)}
-    schema = pa.schema([(f.name, plain.get(f.type, f.type)) for f in SCHEMAS[name]])
+    schema = plain_schema(name, calendar.zone)
     with pq.ParquetWriter(out, schema) as writer:
         for part in parts:
             writer.write_table(part.cast(schema))

@@ -23,8 +23,8 @@ _Key: TypeAlias = tuple[int, int]
 
 SCHEMA_VERSION = 1
 ROWS_A_MESSAGE = 500  # About 100 kB. Some hosted brokers take no more than 128.
-DEVICE_TABLES = ("nodes", "groups")
-"""The tables of a window that go out on device topics, before its `windows` row."""
+WINDOW_TABLES = {"nodes": "device", "groups": "device", "signals": "site"}
+"""The tables of a window that go out before its `windows` row, and whom each is about."""
 _LOOK_AHEAD = 2000
 
 
@@ -77,15 +77,15 @@ class Outbox:
 
     def _provisional(self, job: Job) -> Iterator[Message]:
         parts = self._archive.provisional.between(job.end, job.end + 1)
-        return self._of_devices("nodes_provisional", f"{job.end}/{job.seq}", parts)
+        return self._in_parts("device", "nodes_provisional", f"{job.end}/{job.seq}", parts)
 
-    def _of_devices(
-        self, name: str, key: str, parts: Iterable[pa.Table], **extra: int
+    def _in_parts(
+        self, about: str, name: str, key: str, parts: Iterable[pa.Table], **extra: int
     ) -> Iterator[Message]:
-        tables = list(_split(parts)) if "device" in self._audiences else []
+        tables = list(_split(parts)) if about in self._audiences else []
         for part, table in enumerate(tables, 1):
             yield self._message(
-                "device", name, f"{key}/{part}", table, **extra, part=part, parts=len(tables)
+                about, name, f"{key}/{part}", table, **extra, part=part, parts=len(tables)
             )
 
     def _window(self, job: Job) -> Iterator[Message]:
@@ -93,12 +93,8 @@ class Outbox:
             return
         manifest = window.manifest
         key, revision = f"{window.folder.name}/{manifest['digest'][:8]}", manifest["revision"]
-        for name in DEVICE_TABLES:
-            yield from self._of_devices(name, key, window.parts(name), revision=revision)
-        signals = list(_split(window.parts("signals")))
-        for part, table in enumerate(signals, 1):
-            extra = {"revision": revision, "part": part, "parts": len(signals)}
-            yield self._message("site", "signals", f"{key}/{part}", table, **extra)
+        for name, about in WINDOW_TABLES.items():
+            yield from self._in_parts(about, name, key, window.parts(name), revision=revision)
         row = _without_small_counts(manifest, self._settings.min_count)
         table = pa.Table.from_pylist([row], SCHEMAS["windows"])
         yield self._message("site", "windows", key, table, revision=revision)

@@ -101,6 +101,7 @@ class Batch(NamedTuple):
     id: int
     key: str
     """The same whenever these positions are computed again."""
+    arrived: int
     growing: bool
     rows: Array
 
@@ -161,14 +162,14 @@ class Progress:
         """Those that are due to be sent; or else all that wait for their scans to stop growing."""
         rows = self.db.query(
             "SELECT id, arrived || '/' || seq || '/' || part || '/' || growing || '/' || day,"
-            " growing, body"
+            " arrived, growing, body"
             " FROM unsent_positions CROSS JOIN positions USING (id)"
             f" WHERE expires > ?1 AND {'due <= ?1' if due else 'growing'} ORDER BY id LIMIT ?2",
             (now_ms(), limit),
         )
         return [
-            Batch(i, key, bool(grows), np.frombuffer(body, POSITION))
-            for i, key, grows, body in rows
+            Batch(i, key, arrived, bool(grows), np.frombuffer(body, POSITION))
+            for i, key, arrived, grows, body in rows
         ]
 
     def next_due_ms(self) -> int | None:
@@ -194,7 +195,7 @@ class Progress:
             for batch in batches:
                 db.execute("DELETE FROM unsent_positions WHERE id = ?", (batch.id,))
                 if batch.growing:
-                    arrived = int(batch.key.partition("/")[0])
+                    arrived = batch.arrived
                     db.execute("DELETE FROM sent_scans WHERE arrived < ?", (arrived - MINUTE_MS,))
                     # Read again, in case one of its devices has been forgotten meanwhile.
                     for (body,) in db.execute(
@@ -224,13 +225,13 @@ class Progress:
         return [batch for batch, _ in rows], concatenate(batches, POSITION)
 
     def drop_positions(self, batches: Iterable[int]) -> None:
-        self._delete(["positions", "unsent_positions"], batches)
+        ids = [(batch,) for batch in batches]
 
-    def _delete(self, tables: list[str], ids: Iterable[int]) -> None:
-        rows = [(row,) for row in ids]
-        self.db.write(
-            lambda db: [db.executemany(f"DELETE FROM {t} WHERE id = ?", rows) for t in tables]
-        )
+        def drop(db: sqlite3.Connection) -> None:
+            db.executemany("DELETE FROM positions WHERE id = ?", ids)
+            db.executemany("DELETE FROM unsent_positions WHERE id = ?", ids)
+
+        self.db.write(drop)
 
     def add_alerts(self, alerts: list[Alert], *, publish: bool) -> None:
         rows = [(*alert, now_ms(), publish) for alert in alerts]

@@ -96,6 +96,12 @@ AGGREGATES = ("windows", "building_hours")
 """The tables of a window that say nothing about single devices, and outlive retention."""
 
 
+def plain_schema(name: str, zone: str) -> pa.Schema:
+    """A table as users get it: plain text, and times in the site's zone."""
+    plain = {TEXT: pa.string(), TIME: pa.timestamp("ms", zone)}
+    return pa.schema([(field.name, plain.get(field.type, field.type)) for field in SCHEMAS[name]])
+
+
 def device_columns(name: str) -> list[str]:
     return [column for column in SCHEMAS[name].names if column in _DEVICE_COLUMNS]
 

@@ -20,9 +20,10 @@ from mobstream.groups.casting import most_alike
 from mobstream.groups.eigen import POWER, eigen_behaviours
 from mobstream.groups.grouping import Grouping
 from mobstream.groups.lineage import NONE
-from mobstream.names import device_id, pseudonym
+from mobstream.names import pseudonym
 from mobstream.results.archive import Archive
 from mobstream.results.store import Store
+from mobstream.study.reading import device_of
 
 
 class Profiles:
@@ -80,14 +81,7 @@ class Profiles:
         )
 
     def _id(self, device: str) -> int:
-        try:
-            # A pseudonym spells its id whatever the key, so a backup, which has none, can be read.
-            spelt = device_id(device, b"any key")
-            if self._settings.pseudonymise and pseudonym(spelt) == device:
-                return spelt
-            return device_id(device, self._data.key(self._settings))
-        except ValueError as error:
-            raise UserError(f"the device {error}") from None
+        return device_of(device, self._data, self._settings)
 
     def _days(self, device: int) -> csr_array:
         if not len(rows := np.flatnonzero(self._history.devices == device)):

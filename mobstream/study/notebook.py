@@ -14,7 +14,6 @@ import pandas as pd
 from mobstream.config import Settings
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
-from mobstream.names import device_id, pseudonym
 from mobstream.results.archive import Archive
 from mobstream.results.erasure import labels_of
 from mobstream.results.export import EVERYTHING, Selection, read_table, span_of
@@ -26,6 +25,7 @@ from mobstream.study.correlation import correlations
 from mobstream.study.history import History, read_history
 from mobstream.study.neighbours import nearest
 from mobstream.study.paths import tsne_paths
+from mobstream.study.reading import device_of
 from mobstream.study.topology import Topology, read_topology
 from mobstream.windows import Calendar, Window
 
@@ -211,14 +211,7 @@ class Study:
         return touched[-1]
 
     def _id(self, device: str) -> int:
-        try:
-            # A pseudonym spells its id whatever the key, so a backup, which has none, can be read.
-            spelt = device_id(device, b"any key")
-            if self.settings.pseudonymise and pseudonym(spelt) == device:
-                return spelt
-            return device_id(device, self._data.key(self.settings))
-        except ValueError as error:
-            raise UserError(f"the device {error}") from None
+        return device_of(device, self._data, self.settings)
 
     def _labels(self, device: str) -> list[str]:
         """How the tables may show a device."""

@@ -8,15 +8,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
+from mobstream.config import Settings
+from mobstream.datadir import DataDir
+from mobstream.errors import UserError
 from mobstream.events import Array
+from mobstream.names import device_id, pseudonym
 from mobstream.results.store import StoredWindow
-from mobstream.results.tables import SCHEMAS, TEXT, TIME
+from mobstream.results.tables import plain_schema
+
+
+def device_of(text: str, data: DataDir, settings: Settings) -> int:
+    """A pseudonym spells its id whatever the key, so a backup, which has none, can be read."""
+    try:
+        spelt = device_id(text, b"any key")
+    except ValueError as error:
+        raise UserError(f"the device {error}") from None
+    return (
+        spelt if settings.pseudonymise and pseudonym(spelt) == text else data.device(text, settings)
+    )
 
 
 def frame(name: str, parts: Iterable[pa.Table], zone: str = "UTC") -> pd.DataFrame:
     """A table with plain text, and times in `zone`. Without parts it still has its columns."""
-    plain = {TEXT: pa.string(), TIME: pa.timestamp("ms", zone)}
-    schema = pa.schema([(field.name, plain.get(field.type, field.type)) for field in SCHEMAS[name]])
+    schema = plain_schema(name, zone)
     tables = [part.cast(pa.schema(map(schema.field, part.column_names))) for part in parts]
     # A file that is older than a column lacks it, and gets nulls.
     return pa.concat_tables([schema.empty_table(), *tables], promote_options="default").to_pandas()
