@@ -8,12 +8,13 @@ import difflib
 import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from mobstream import kinds
 from mobstream.errors import UserError
+from mobstream.names import device_id, pseudonym
 
 _OF_A_SITE = re.compile(r"sites\.([^.]+)\.(.+)")
 _PATH_OF_A_FEED = re.compile(r"feeds\.[^.]+\.(follow|secret_file)")
@@ -22,7 +23,8 @@ OPTIONAL_ANALYSES = ("groups", "signals", "routing", "alerts")
 
 def _setting(key: str, default: object, parse: Callable[[object], object]) -> Any:
     value = None if default is None else parse(default)
-    return field(default=value, metadata={"key": key, "parse": parse}, repr="password" not in key)
+    secret = "password" in key or key.startswith("delivery.")
+    return field(default=value, metadata={"key": key, "parse": parse}, repr=not secret)
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,13 @@ class Settings:
     analyses: tuple[str, ...] = _setting(
         "analyses", OPTIONAL_ANALYSES, kinds.some_of(*OPTIONAL_ANALYSES)
     )
+    budget: float = _setting("alerts.budget", 0.01, kinds.between(0.00001, 0.5))
+    webhook: str | None = _setting("delivery.webhook", None, kinds.url)
+    alertmanager: str | None = _setting("delivery.alertmanager", None, kinds.url)
+    delivery_token_file: str | None = _setting("delivery.token_file", None, kinds.path)
+    members: tuple[str, ...] = _setting("routing.members", [], kinds.name_list)
+    gateways: tuple[str, ...] = _setting("routing.gateways", [], kinds.name_list)
+    route_places: tuple[str, ...] = _setting("routing.places", [], kinds.name_list)
     pseudonymise: bool = _setting("privacy.pseudonymise", True, kinds.flag)
     key_file: str | None = _setting("privacy.key_file", None, kinds.path)
     exclude_devices: tuple[str, ...] = _setting("privacy.exclude_devices", [], kinds.name_list)
@@ -116,9 +125,25 @@ class Settings:
         held = dict.fromkeys(("scan", "gps"), self.hold_ms)
         return {"assoc": self.timeout_ms, **held, "contact": 0, "spectrum": 0}
 
+    def concealed(self, key: bytes) -> "Settings":
+        """With every listed device as its pseudonym: even a list to leave out must not name it."""
+        lists: dict[str, Any] = {
+            name: tuple(pseudonym(device_id(device, key)) for device in getattr(self, name))
+            for name in ("exclude_devices", "members", "gateways")
+        }
+        return replace(self, **lists)
+
     def for_journal(self) -> dict[str, Any]:
-        """The settings that results depend on: no paths, addresses, secrets or device names."""
-        outside = ("mqtt.", "http.", "cluster.", "retention.", "privacy.", "inventory", "feeds")
+        """The settings that results depend on: no paths, addresses or secrets."""
+        outside: tuple[str, ...] = (
+            "mqtt.",
+            "http.",
+            "cluster.",
+            "delivery.",
+            "retention.",
+            "privacy.",
+        )
+        outside += ("inventory", "feeds")
         return {
             name: value
             for name, value in vars(self).items()
@@ -193,7 +218,7 @@ def _checked(key: str, value: object) -> tuple[str, object]:
     try:
         return _FIELDS[key].name, _FIELDS[key].metadata["parse"](value)
     except ValueError as expected:
-        shown = "" if key.startswith("privacy.") else f", not {value!r}"
+        shown = "" if key.startswith(("privacy.", "routing.", "delivery.")) else f", not {value!r}"
         raise UserError(f"{key} must be {expected}{shown}") from None
 
 

@@ -7,7 +7,6 @@ import os
 import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from mobstream.config import KEYS, Settings
 from mobstream.errors import UserError
 from mobstream.files import replacing
 from mobstream.journal import Journal
-from mobstream.names import device_id, pseudonym
+from mobstream.names import device_id
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +26,7 @@ _ALWAYS_REMEMBERED = (
     *("site", "key_file", "events_kept_ms", "results_kept_ms"),
     *("exclude_devices", "exclude_places", "device_topics", "min_count"),
 )
-_NEVER_REMEMBERED = ("mqtt.", "http.", "cluster.", "feeds")
+_NEVER_REMEMBERED = ("mqtt.", "http.", "cluster.", "feeds", "delivery.")
 _MIN_KEY_BYTES = 16
 
 
@@ -41,6 +40,7 @@ class DataDir:
         self.stamp_file = self.path / "mobstream.json"
         self.journal_file = self.path / "journal.db"
         self.progress_file = self.path / "progress.db"
+        self.watch_file = self.path / "watch.state.npz"
         self.windows = self.path / "windows"
         self.positions = self.path / "positions"
         self.provisional = self.path / "provisional"
@@ -138,13 +138,7 @@ class DataDir:
             in_use = stamp.get("key_fingerprint") if self._has_events() else None
             key = self._key(settings, in_use)
             stamp["key_fingerprint"] = _fingerprint(key)
-            # Even a list of devices to leave out must not name them.
-            settings = replace(
-                settings,
-                exclude_devices=tuple(
-                    pseudonym(device_id(d, key)) for d in settings.exclude_devices
-                ),
-            )
+            settings = settings.concealed(key)
         defaults, before = Settings(), vars(Settings.from_json(stamp["settings"]))
         changed = [
             KEYS[name]

@@ -35,7 +35,7 @@ Control: TypeAlias = Literal["settings", "inventory", "survey", "rewind", "settl
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS records (
     seq INTEGER PRIMARY KEY AUTOINCREMENT, kind TEXT NOT NULL, arrived INTEGER NOT NULL,
-    first_ts INTEGER, last_end INTEGER, clock INTEGER, body BLOB NOT NULL);
+    first_ts INTEGER, last_end INTEGER, clock INTEGER, feed TEXT, body BLOB NOT NULL);
 CREATE INDEX IF NOT EXISTS by_time ON records (last_end, first_ts, kind) WHERE last_end IS NOT NULL;
 CREATE INDEX IF NOT EXISTS controls ON records (kind) WHERE last_end IS NULL;
 CREATE TABLE IF NOT EXISTS names (id INTEGER PRIMARY KEY, name TEXT NOT NULL, used INTEGER,
@@ -44,13 +44,17 @@ CREATE TABLE IF NOT EXISTS horizon (one INTEGER PRIMARY KEY, ts INTEGER);
 CREATE TABLE IF NOT EXISTS bookmarks (feed TEXT PRIMARY KEY, body BLOB);
 CREATE TABLE IF NOT EXISTS barred (tombstone INTEGER PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS expired (day INTEGER PRIMARY KEY, first_ts INTEGER, last_end INTEGER);
+CREATE TABLE IF NOT EXISTS feeds (
+    feed TEXT, kind TEXT, events INTEGER, arrived INTEGER, newest INTEGER,
+    PRIMARY KEY (feed, kind));
 CREATE TABLE IF NOT EXISTS rejects (
     feed TEXT, reason TEXT, count INTEGER NOT NULL, PRIMARY KEY (feed, reason));
 """
 _INSERT = (
-    "INSERT INTO records (kind, arrived, first_ts, last_end, clock, body) VALUES (?,?,?,?,?,?)"
+    "INSERT INTO records (kind, arrived, first_ts, last_end, clock, body, feed)"
+    " VALUES (?,?,?,?,?,?,?)"
 )
-_SELECT = "SELECT seq, kind, arrived, clock, body FROM records"
+_SELECT = "SELECT seq, kind, arrived, clock, body, feed FROM records"
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _READ_BYTES = 4 << 20
 _READ_RECORDS = 500
@@ -69,10 +73,24 @@ class Record(NamedTuple):
     clock: int | None
     """Event time has reached this once the record is applied. Set on the last of a commit."""
     body: bytes
+    feed: str | None = None
+    """Where its events came from."""
 
     @property
     def rows(self) -> Array:
         return np.frombuffer(self.body, KINDS[self.kind])
+
+
+class Heard(NamedTuple):
+    """All that a feed has given of one kind of event."""
+
+    feed: str
+    kind: str
+    events: int
+    arrived: int
+    """When the last came."""
+    newest: int
+    """The latest event time."""
 
 
 @dataclass
@@ -106,7 +124,7 @@ class Journal:
 
     def note(self, kind: Control, body: bytes) -> None:
         """Append a control record."""
-        self.db.change(_INSERT, (kind, now_ms(), None, None, None, body))
+        self.db.change(_INSERT, (kind, now_ms(), None, None, None, body, None))
 
     def latest(self, kind: Control, upto: int = FOR_EVER) -> Record | None:
         """The control record of a kind that is in force at position `upto`."""
@@ -126,7 +144,7 @@ class Journal:
         )
         for row in cursor:
             records.append(Record(*row))
-            if (size := size + len(row[-1])) > _READ_BYTES:
+            if (size := size + len(records[-1].body)) > _READ_BYTES:
                 break
         cursor.close()
         return records
@@ -210,6 +228,9 @@ class Journal:
         names = dict(self.db.query("SELECT id, name FROM names WHERE used IS NULL"))
         return Record(0, "names", 0, None, json.dumps(names).encode())
 
+    def feeds(self) -> list[Heard]:
+        return [Heard(*row) for row in self.db.query("SELECT * FROM feeds ORDER BY feed, kind")]
+
     def rejects(self) -> list[tuple[str, str, int]]:
         return self.db.query("SELECT * FROM rejects ORDER BY feed, reason").fetchall()
 
@@ -243,7 +264,16 @@ def _write(db: sqlite3.Connection, commit: Commit, arrived: int) -> None:
         code: name for code, name in commit.names.items() if db.execute(sql, (code, name)).rowcount
     }:
         records.insert(0, ["names", arrived, None, None, None, json.dumps(new).encode()])
-    db.executemany(_INSERT, records)
+    db.executemany(_INSERT, [(*record, commit.feed) for record in records])
+    db.executemany(
+        "INSERT INTO feeds VALUES (?,?,?3,?4,?5) ON CONFLICT DO UPDATE SET"
+        " events = events + ?3, arrived = ?4, newest = max(newest, ?5)",
+        [
+            (commit.feed, kind, count_events(kind, rows), arrived, int(rows["ts"].max()))
+            for kind, rows in commit.events.items()
+            if len(rows)
+        ],
+    )
     if commit.bookmark:
         db.execute("INSERT OR REPLACE INTO bookmarks VALUES (?,?)", commit.bookmark)
     db.execute(

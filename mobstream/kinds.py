@@ -159,6 +159,12 @@ def feed_tables(_value: object) -> None:
     raise ValueError("a table for each feed, such as [feeds.radius]")
 
 
+def url(value: object) -> str | None:
+    if value and not re.fullmatch(r"https?://[^\s/?#]+[!-~]*", str(value)):
+        raise ValueError("an http:// or https:// address")
+    return str(value) or None
+
+
 def port(value: object) -> int:
     if not (str(value).isdecimal() and int(str(value)) < 2**16):
         raise ValueError("a port number")

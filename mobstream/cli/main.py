@@ -18,8 +18,8 @@ INTERRUPTED = 130
 _BROKEN_PIPE = 141
 _FEED = "a configured feed, or a decoder such as radius, syslog or mist (our own events)"
 _TABLES = (
-    "windows, nodes, nodes_provisional, edges, stays, embeddings, positions, building_hours,"
-    " groups, group_places, signals, alerts, events, rejects"
+    "windows, nodes, nodes_provisional, edges, stays, embeddings, positions, occupancy, flows,"
+    " building_hours, groups, group_places, signals, routes, relays, alerts, events, rejects"
 )
 
 
@@ -72,6 +72,11 @@ def parser() -> argparse.ArgumentParser:
     add("--days", type=int, default=14, metavar="D", help="(%(default)s)")
 
     broker(command("run", "run the service"), "to listen on")
+
+    command("serve", "serve the dashboard and the API over a data directory")
+
+    add = command("status", "show whether the service is well, and what the site is doing")
+    add("--json", action="store_true", help="as one JSON object")
 
     add = command("replay", "take events from files, in any order, through the same dataflow")
     add(
@@ -126,6 +131,14 @@ def parser() -> argparse.ArgumentParser:
     add = command("signals", "cluster a wide CSV of captures, and say what departs from the rest")
     add("file", type=Path, metavar="FILE", help="a row for each source, and a column for each bin")
     add("--clusters", type=int, metavar="K", help="(chosen from the data)")
+
+    add = command("silence", "keep matching alerts from being delivered; with no options, list")
+    add("--device", help="its id or its pseudonym")
+    add("--place", metavar="NAME", help="an AP, a building, a floor as BUILDING/FLOOR, or a feed")
+    add("--kind", help="such as flapping")
+    add("--from", dest="start", metavar="WHEN", help="a local date or time (any time)")
+    add("--until", metavar="WHEN", help="a local date or time, or a duration such as 4h (for ever)")
+    add("--lift", type=int, metavar="N", help="remove the silence of this number")
 
     add = command("forget", "erase a device from everything stored, even while the service runs")
     add("device", metavar="DEVICE", help="its id or its pseudonym")

@@ -1,14 +1,13 @@
 """What is computed from each window's graph. To add an analysis, add it to `ANALYSES`."""
 
-from collections.abc import Callable
 from dataclasses import fields
 
 import numpy as np
 import pyarrow.compute as pc
 
 from mobstream import embedding
-from mobstream.closing import groups, signals
-from mobstream.closing.scene import Outcome, Scene
+from mobstream.closing import alerts, groups, occupancy, routes, signals
+from mobstream.closing.scene import Analysis, Outcome, Scene
 from mobstream.events import SECOND_MS, Array
 from mobstream.presence.roles import ROLES
 from mobstream.results.state import State
@@ -68,9 +67,12 @@ def _previous_edges(scene: Scene) -> list[Array]:
     return [column[:filled] for column in columns]  # Retention may have taken the table.
 
 
-ANALYSES: dict[str, Callable[[Scene, State], Outcome]] = {
-    "embedding": embed,
-    "groups": groups.analyse,
-    "signals": signals.analyse,
+ANALYSES = {
+    "occupancy": Analysis(occupancy.analyse, occupancy.gather),
+    "embedding": Analysis(embed),
+    "groups": Analysis(groups.analyse, groups.gather),
+    "signals": Analysis(signals.analyse, signals.gather),
+    "routing": Analysis(routes.analyse, routes.gather),
+    "alerts": Analysis(alerts.analyse, alerts.gather),
 }
-"""In the order in which they run. The `analyses` setting can turn off all but the first."""
+"""In the order in which they run. The `analyses` setting can turn off all but the first two."""

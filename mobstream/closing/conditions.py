@@ -9,6 +9,7 @@ from mobstream.config import Settings
 from mobstream.inventory import Inventory
 from mobstream.journal import Control, Journal, Record
 from mobstream.names import radio_id
+from mobstream.results.alerts import ALERTMANAGER, MQTT, WEBHOOK
 from mobstream.windows import Calendar
 
 if TYPE_CHECKING:
@@ -17,20 +18,28 @@ if TYPE_CHECKING:
 KINDS: tuple[Control, ...] = ("settings", "inventory", "survey")
 
 
-def settings_record(settings: Settings, *, publish: bool) -> bytes:
-    return json.dumps(
-        settings.for_journal() | {"publish": publish, "reach_ms": settings.reach_ms}
-    ).encode()
+def settings_record(
+    settings: Settings, key: bytes = b"", *, publish: bool, live: bool = False
+) -> bytes:
+    """`publish` is for a run with a broker, and `live` for one that anybody follows as it goes."""
+    hooks = {WEBHOOK: settings.webhook, ALERTMANAGER: settings.alertmanager}
+    outlets = [MQTT] * publish + [name for name, url in hooks.items() if url and (live or publish)]
+    run = {"publish": publish, "live": live or publish, "outlets": outlets}
+    values = settings.concealed(key).for_journal() | run | {"reach_ms": settings.reach_ms}
+    return json.dumps(values).encode()
 
 
-def in_force(journal: Journal, seq: int) -> list[Record]:
-    return [record for kind in KINDS if (record := journal.latest(kind, seq))]
+def in_force(journal: Journal, seq: int, kinds: tuple[Control, ...] = KINDS) -> list[Record]:
+    return [record for kind in kinds if (record := journal.latest(kind, seq))]
 
 
 @dataclass
 class Conditions:
     settings: Settings = Settings()  # noqa: RUF009
+    """Devices are listed by their pseudonyms, even those that keep their names."""
     publish: bool = False
+    live: bool = False
+    outlets: tuple[str, ...] = ()
     inventory: Inventory = Inventory([])  # noqa: RUF009
     survey: bytes = b""
     map_id: int = 0
@@ -38,9 +47,9 @@ class Conditions:
     _map: "RadioMap | None" = None
 
     @classmethod
-    def at(cls, journal: Journal, seq: int) -> "Conditions":
+    def at(cls, journal: Journal, seq: int, kinds: tuple[Control, ...] = KINDS) -> "Conditions":
         conditions = cls()
-        for record in in_force(journal, seq):
+        for record in in_force(journal, seq, kinds):
             conditions.apply(record)
         return conditions
 
@@ -50,6 +59,7 @@ class Conditions:
         if record.kind == "settings":
             values = json.loads(record.body)
             self.publish, _ = values.pop("publish"), values.pop("reach_ms")
+            self.live, self.outlets = values.pop("live"), tuple(values.pop("outlets"))
             self.settings = Settings.from_json(values)
         elif record.kind == "inventory":
             self.inventory = Inventory.from_bytes(record.body)

@@ -1,10 +1,9 @@
 """The `groups` analysis, from a window's scene to its tables."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from mobstream.closing.scene import Outcome, Scene
-from mobstream.closing.visits import Visits
+from mobstream.closing.scene import Outcome, Scene, Sources
+from mobstream.closing.visits import Visits, visits_of
 from mobstream.events import DAY_MS
 from mobstream.groups.grouping import Grouping, update
 from mobstream.groups.history import Sighting
@@ -12,6 +11,10 @@ from mobstream.groups.lineage import NONE
 from mobstream.results.state import State
 from mobstream.results.tables import table, text
 from mobstream.windows import Calendar
+
+
+def gather(sources: Sources) -> Visits:
+    return visits_of(sources.placed, sources.seen.aps)
 
 
 def analyse(scene: Scene, state: State) -> Outcome:
@@ -38,7 +41,7 @@ def analyse(scene: Scene, state: State) -> Outcome:
 
 
 def _sighting(scene: Scene) -> Sighting:
-    visits = scene.visits or Visits([], csr_array((len(scene.ids), 0), dtype=np.int64))
+    visits: Visits = scene.gathered
     calendar = Calendar(scene.settings.zone, DAY_MS)
     start, end = calendar.window_at(scene.window.start)
     elapsed = (scene.window.end - start) / (end - start)

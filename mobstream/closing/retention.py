@@ -119,5 +119,6 @@ def _expire_progress(archive: Archive, cutoffs: Cutoffs) -> None:
     progress.db.change("DELETE FROM closes WHERE closed AND NOT unsent AND seq < ?", (oldest,))
     progress.db.change("DELETE FROM sent_scans WHERE arrived < ?", (cutoffs.events,))
     progress.db.change("DELETE FROM memories WHERE arrived < ?", (cutoffs.events,))
-    progress.db.change("DELETE FROM alerts WHERE arrived < ?", (cutoffs.results,))
+    for table in ("alerts", "live_occupancy", "live_flows"):
+        progress.db.change(f"DELETE FROM {table} WHERE arrived < ?", (cutoffs.results,))
     progress.db.change("DELETE FROM forgotten WHERE upto < ?", (cutoffs.seq,))

@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 from mobstream import signals
-from mobstream.closing.scene import Outcome, Scene
+from mobstream.closing.reception import Reception, Spectrum, reception_of
+from mobstream.closing.scene import Outcome, Scene, Sources
 from mobstream.events import DAY_MS
 from mobstream.presence.counts import HOUR_MS
 from mobstream.results.state import State
@@ -14,6 +15,10 @@ from mobstream.results.tables import table, text
 from mobstream.windows import Calendar
 
 KEPT_CENTROIDS = 10
+
+
+def gather(sources: Sources) -> tuple[list[Spectrum], Reception]:
+    return sources.spectra, reception_of(sources.seen)
 
 
 def analyse(scene: Scene, state: State) -> Outcome:
@@ -50,10 +55,9 @@ def analyse(scene: Scene, state: State) -> Outcome:
 
 def _fleets(scene: Scene) -> Iterator[signals.Fleet]:
     """Spectra band by band, then the client RSSI of the APs that sent none."""
-    yield from signals.spectrum_fleets((s.ap, s.mhz, s.mean_dbm) for s in scene.spectra)
-    if (heard := scene.reception) is None:
-        return
-    captured = {spectrum.ap.name for spectrum in scene.spectra}
+    spectra, heard = scene.gathered
+    yield from signals.spectrum_fleets((s.ap, s.mhz, s.mean_dbm) for s in spectra)
+    captured = {spectrum.ap.name for spectrum in spectra}
     least = max(signals.LEAST_READINGS, scene.settings.min_count)
     busy = np.flatnonzero(heard.readings.sum(1) >= least)
     if rest := [row for row in busy if heard.aps[row].name not in captured]:

@@ -3,8 +3,11 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +16,9 @@ from mobstream.closing.analyses import ANALYSES
 from mobstream.closing.conditions import Conditions
 from mobstream.closing.observations import Observations, carry_of, known_of, observe
 from mobstream.closing.placing import Placed, graph_of, nodes_of, place
-from mobstream.closing.reception import Spectrum, reception_of, spectra_of
-from mobstream.closing.scene import Scene
-from mobstream.closing.visits import visits_of
+from mobstream.closing.posting import post_alerts
+from mobstream.closing.reception import Spectrum, spectra_of
+from mobstream.closing.scene import Scene, Sources
 from mobstream.config import OPTIONAL_ANALYSES
 from mobstream.events import SECOND_MS
 from mobstream.inventory import AccessPoint
@@ -24,6 +27,7 @@ from mobstream.presence.counts import HOUR_MS, hourly_counts
 from mobstream.presence.graph import Graph
 from mobstream.presence.stays import ENDINGS
 from mobstream.results import parquet
+from mobstream.results.archive import Archive
 from mobstream.results.parquet import write_summary
 from mobstream.results.state import save_state
 from mobstream.results.store import Store, StoredWindow
@@ -32,21 +36,33 @@ from mobstream.windows import Window
 
 log = logging.getLogger(__name__)
 
+Result = TypeVar("Result")
+
 TOO_MANY_DEVICES = "device left out of a window: over limits.new_devices"
 _TRIES = 2
 _ENTRIES_A_PART = 1 << 21
 _UNKNOWN_APS_LISTED = 50
 
 
-def close_window(journal: Journal, store: Store, window: Window, seq: int) -> None:
+def close_window(archive: Archive, window: Window, seq: int) -> None:
+    """Commit the window, and let its alerts and its occupancy take the place of earlier ones."""
+    conditions = Conditions.at(archive.journal, seq)
+    _commit(archive.journal, archive.store, window, seq, conditions)
+    if stored := archive.store.at(window.start):
+        post_alerts(stored, archive.progress.alerts, conditions.outlets)
+    archive.occupancy.drop_before(window.end)
+
+
+def _commit(
+    journal: Journal, store: Store, window: Window, seq: int, conditions: Conditions
+) -> None:
     """Commit the window's next revision, unless the stored one was made from the same input.
 
     A stored window also stays as it is once retention has taken some of its events.
     """
-    conditions = Conditions.at(journal, seq)
     settings = conditions.settings
     previous, current = store.before(window.start), store.at(window.start)
-    if Conditions.at(journal, FOR_EVER).calendar.window_at(window.start) != window:
+    if Conditions.at(journal, FOR_EVER, ("settings",)).calendar.window_at(window.start) != window:
         return  # A rebuild has changed the calendar since this was queued.
     if current and journal.has_expired(window.start - settings.hold_ms, window.end):
         return
@@ -61,7 +77,7 @@ def close_window(journal: Journal, store: Store, window: Window, seq: int) -> No
         "window": window.start,
         "end": window.end,
         "events": seen.count() + sum(spectrum.captures for spectrum in spectra),
-        "coverage": seen.coverage(),
+        "coverage": (coverage := seen.coverage()),
         "method": settings.method,
         "revision": (revision := current.revision + 1 if current else 1),
         "unknown_aps": _unknown_aps(seen, conditions),
@@ -74,24 +90,21 @@ def close_window(journal: Journal, store: Store, window: Window, seq: int) -> No
     if not (current or summary["events"] or placed.present.any()):
         return  # It was within reach of an event, but nobody stayed that long.
     present, (ids, labels, roles) = placed.present, nodes_of(seen, placed)
-    aps, reception = seen.aps, reception_of(seen) if "signals" in settings.analyses else None
+    aps, gathered = seen.aps, _gather(Sources(seen, placed, conditions, spectra, previous))
     del seen  # Events, stays and graph are each large; only one is kept at a time.
     with store.committing(window.start, revision) as folder:
         save_state(folder, "stays", {"carry": placed.carry})
         save_state(folder, "nodes", {"devices": ids})
         _write(folder, "building_hours", [_building_hours(placed, window, aps, settings.min_count)])
         _write(folder, "stays", _stays(placed, window, labels, [ap.name for ap in aps]))
-        visits = visits_of(placed, aps) if "groups" in settings.analyses else None
         graph = graph_of(placed, conditions)
         del placed
         graph = graph.among(present)
         _write(folder, "edges", _edges(graph, window, labels))
         summary |= {"nodes": len(ids), "edges": graph.adjacency.nnz // 2}
         summary |= {"capped": graph.capped}
-        scene = Scene(
-            window, settings, ids, labels, roles, graph, previous, visits, reception, spectra
-        )
-        summary |= _analyse(scene, folder)
+        scene = Scene(window, settings, ids, labels, roles, graph, previous, coverage)
+        summary |= _analyse(scene, gathered, folder)
         write_summary(folder, summary | {"digest": digest, "arrived": arrived})
 
 
@@ -125,27 +138,42 @@ def _unknown_aps(seen: Observations, conditions: Conditions) -> str | None:
     return ", ".join(names) or None
 
 
-def _analyse(scene: Scene, folder: Path) -> dict[str, object]:
+def _tried(name: str, work: Callable[[], Result]) -> Result | Exception:
+    for _ in range(_TRIES):
+        try:
+            return work()
+        except Exception as error:
+            log.exception("the %s analysis failed", name)
+            failure = error
+    return failure.with_traceback(None)
+
+
+def _gather(sources: Sources) -> dict[str, Any]:
+    """For each analysis that is on."""
+    return {
+        name: _tried(name, partial(analysis.gather, sources))
+        for name, analysis in ANALYSES.items()
+        if name not in OPTIONAL_ANALYSES or name in sources.conditions.settings.analyses
+    }
+
+
+def _analyse(scene: Scene, gathered: dict[str, Any], folder: Path) -> dict[str, object]:
     """An analysis that fails keeps its previous state, is named in `failed`, and stops no other."""
     summary: dict[str, object] = {}
     failed = []
-    for name, analysis in ANALYSES.items():
-        if name in OPTIONAL_ANALYSES and name not in scene.settings.analyses:
-            continue
+    for name in list(gathered):
         state = scene.previous.state(name) if scene.previous else {}
-        for _ in range(_TRIES):
-            try:
-                outcome = analysis(scene, state)
-            except Exception:
-                log.exception("the %s analysis failed", name)
-                continue
+        outcome = gathered.pop(name)
+        if not isinstance(outcome, Exception):
+            own = replace(scene, gathered=outcome)
+            outcome = _tried(name, partial(ANALYSES[name].analyse, own, state))
+        if isinstance(outcome, Exception):
+            failed.append(name)
+        else:
             for table_name, rows in outcome.tables.items():
                 _write(folder, table_name, [rows])
-            state = outcome.state
+            state, scene.earlier[name] = outcome.state, outcome
             summary |= outcome.summary
-            break
-        else:
-            failed.append(name)
         save_state(folder, name, state)
     return summary | {"failed": ", ".join(failed) or None}
 

@@ -44,7 +44,7 @@ def main(data_path: Path) -> None:
             with data.rewriting():
                 if "close" in job:
                     start, end, seq = job["close"]
-                    close_window(archive.journal, archive.store, Window(start, end), seq)
+                    close_window(archive, Window(start, end), seq)
                 if "score" in job:
                     start, end, seq = job["score"]
                     score_provisionally(archive, Window(start, end), seq)

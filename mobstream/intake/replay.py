@@ -94,7 +94,7 @@ class Replay:
                 reopened = reopen(journal, *windows_from(journal, self.settings, earliest))
             windows.update(window for rows in events.values() for window in calendar.touched(rows))
             newest = max(int(rows["ts"][-1]) for rows in events.values())
-            journal.commit(ids.named(Commit(events, clock=min(newest, now_ms()))))
+            journal.commit(ids.named(Commit(events, min(newest, now_ms()), feed=self.channel.name)))
         if reopened is not None:
             settle(journal, 0 if self.leave_open else max(windows).end)
             self.tally.windows = {window.start for window in windows | reopened}

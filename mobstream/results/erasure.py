@@ -16,9 +16,9 @@ from mobstream.names import pseudonym, tombstone
 from mobstream.results import parquet
 from mobstream.results.archive import Archive
 from mobstream.results.progress import POSITION
-from mobstream.results.state import save_state, without
+from mobstream.results.state import read_state, save_state, without, write_state
 from mobstream.results.store import StoredWindow
-from mobstream.results.tables import SCHEMAS, about, device_columns
+from mobstream.results.tables import FOUND, SCHEMAS, TEXT, about, device_columns
 
 LAST_ERASURE = "last erasure"
 """A counter that tells the outbox to drop what it has read but not yet sent."""
@@ -60,13 +60,19 @@ def forget(archive: Archive, device: int) -> Counter[str]:
             _from_window(archive, window, device, labels, removed)
         for label in labels:
             removed["alerts"] += progress.db.change(
-                "DELETE FROM alerts WHERE about = 'device' AND (subject = ?1 OR instr(reason, ?1))",
-                (label,),
+                "DELETE FROM alerts WHERE about = 'device' AND ? IN (subject, peer)", (label,)
             )
+            progress.db.change("DELETE FROM silences WHERE device = ?", (label,))
+        if watch := archive.data.watch_file.exists() and without(
+            read_state(archive.data.watch_file), [device]
+        ):
+            with replacing(archive.data.watch_file) as draft:
+                write_state(draft, watch)
         journal.db.change("DELETE FROM names WHERE id = ? AND used IS NOT NULL", (device,))
         progress.set_counter(LAST_ERASURE, now_ms())
         journal.db.wipe_log()
         progress.db.wipe_log()
+    del removed[FOUND]
     return +removed
 
 
@@ -148,7 +154,7 @@ def _without(file: Path, name: str, labels: list[str], gone: Counter[str]) -> It
         gone[name] += int(theirs.sum())
         if not theirs.all():
             part = part.filter(~theirs).combine_chunks()
-            for column in device_columns(name):
+            for column in (field.name for field in SCHEMAS[name] if field.type == TEXT):
                 cells = part[column].chunk(0)
                 used = cells.indices.dictionary_encode()
                 words = cells.dictionary.take(used.dictionary)

@@ -14,11 +14,11 @@ from mobstream.events import ABOUT_DEVICES, SECOND_MS, WHOLE_STAY, Array, involv
 from mobstream.journal import FOR_EVER, Journal
 from mobstream.names import pseudonym
 from mobstream.results import text
+from mobstream.results.alerts import Stored
 from mobstream.results.archive import Archive
 from mobstream.results.erasure import labels_of
 from mobstream.results.positions import named
-from mobstream.results.progress import Alert
-from mobstream.results.tables import SCHEMAS, about, device_columns, plain_schema, table
+from mobstream.results.tables import SCHEMAS, TABLES, about, device_columns, plain_schema, table
 from mobstream.results.tables import text as text_column
 from mobstream.windows import Calendar, Window
 
@@ -46,8 +46,12 @@ def span_of(when: str, calendar: Calendar) -> Window:
     return Window(start.start, end.end)
 
 
-def alerts_table(alerts: list[Alert], calendar: Calendar) -> pa.Table:
-    rows = [alert._asdict() | {"window": calendar.window_at(alert.ts).start} for alert in alerts]
+def alerts_table(alerts: list[Stored], calendar: Calendar) -> pa.Table:
+    rows = [
+        alert._asdict()
+        | {"id": alert.id, "window": calendar.window_at(alert.ts).start, "silenced": silenced}
+        for alert, silenced in alerts
+    ]
     return pa.Table.from_pylist(rows, SCHEMAS["alerts"])
 
 
@@ -63,11 +67,7 @@ def read_table(
     labels = labels_of(archive, wanted.device)
 
     def mentioned(part: pa.Table) -> Array:
-        found = [about(part, name, label) for label in labels]
-        if name == "alerts":
-            reasons = part["reason"].to_pylist()
-            found += [np.array([label in reason for reason in reasons]) for label in labels]
-        return np.asarray(np.any(found, axis=0))
+        return np.asarray(np.any([about(part, name, label) for label in labels], axis=0))
 
     theirs = (part.filter(mentioned(part)) for part in parts)
     return filter(len, theirs)
@@ -83,7 +83,7 @@ def _parts(
         ]
         yield pa.Table.from_pylist(rows, SCHEMAS[name])
     elif name == "alerts":
-        yield alerts_table([a for a in archive.progress.alerts() if start <= a.ts < end], calendar)
+        yield alerts_table(archive.progress.alerts.between(start, end), calendar)
     elif name == "positions":
         yield from archive.positions.between(start, end)
     elif name == "nodes_provisional":
@@ -96,9 +96,14 @@ def _parts(
             if kept.any():
                 yield _events(kind, select(batch, kept), archive.journal)
     else:
-        for window in archive.store.windows():
+        windows = archive.store.windows()
+        for window in windows:
             if start <= window.start < end:
                 yield from window.parts(name)
+        if name in ("occupancy", "flows"):
+            live = archive.occupancy
+            start = max([start, *(window.manifest["end"] for window in windows[-1:])])
+            yield from (live.between if name == "occupancy" else live.flows_between)(start, end)
 
 
 def _events(kind: str, rows: Array, journal: Journal) -> pa.Table:
@@ -125,10 +130,10 @@ def export(
     if name == ALL:
         return sum(
             _write_json_lines(read_table(archive, each, calendar, wanted), each, calendar, out)
-            for each in filter(device_columns, SCHEMAS)
+            for each in filter(device_columns, TABLES)
         )
-    if name not in SCHEMAS:
-        raise UserError(f"there is no table {name!r}; the tables are {', '.join(SCHEMAS)}")
+    if name not in TABLES:
+        raise UserError(f"there is no table {name!r}; the tables are {', '.join(TABLES)}")
     parts, count = read_table(archive, name, calendar, wanted), 0
     if form == "jsonl":
         return _write_json_lines(parts, None, calendar, out)

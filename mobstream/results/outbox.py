@@ -2,19 +2,23 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from mobstream.config import Settings
 from mobstream.events import Array
+from mobstream.presence.counts import HOUR_MS
+from mobstream.results.alerts import MQTT, Stored
 from mobstream.results.archive import Archive
 from mobstream.results.export import alerts_table
 from mobstream.results.positions import positions_table
 from mobstream.results.progress import Batch, Job
+from mobstream.results.routes import by_device
 from mobstream.results.tables import SCHEMAS
 from mobstream.results.text import json_objects
+from mobstream.results.withholding import without_small_counts
 from mobstream.windows import Calendar
 
 Message: TypeAlias = tuple[str, bytes]
@@ -23,9 +27,10 @@ _Key: TypeAlias = tuple[int, int]
 
 SCHEMA_VERSION = 1
 ROWS_A_MESSAGE = 500  # About 100 kB. Some hosted brokers take no more than 128.
-WINDOW_TABLES = {"nodes": "device", "groups": "device", "signals": "site"}
+WINDOW_TABLES = {"nodes": "device", "groups": "device", "signals": "site", "relays": "device"}
 """The tables of a window that go out before its `windows` row, and whom each is about."""
 _LOOK_AHEAD = 2000
+_OCCUPANCY_SENT = "occupancy sent up to"
 
 
 class Outbox:
@@ -35,24 +40,45 @@ class Outbox:
         self._audiences = {"site", "device"} if settings.device_topics else {"site"}
 
     def send_some(self, send: Callable[[Iterable[Message]], bool]) -> bool:
-        """Send the next positions, alerts and window. False if none were sent."""
+        """Send the next positions, alerts, occupancy and window. False if none were sent."""
         progress = self._archive.progress
         if batches := progress.unsent_positions():
             if "device" in self._audiences and not send(self._positions(batches)):
                 return False
             progress.mark_positions_sent(batches)
-        for alert in (alerts := progress.alerts(unsent=True)):
-            message = self._message(
-                alert.about, "alerts", alert.id, alerts_table([alert], self._calendar)
-            )
-            if alert.about in self._audiences and not send([message]):
+        # Read first, so that a window's alerts are sure to go out before it.
+        job = progress.next_to_send()
+        if alerts := progress.alerts.unsent(MQTT):
+            allowed = [stored for stored in alerts if stored.alert.about in self._audiences]
+            if not send(map(self._alert, allowed)):
                 return False
-            progress.mark_alert_sent(alert)
-        if job := progress.next_to_send():
+            progress.alerts.mark_sent(MQTT, [stored.alert for stored in alerts])
+            return True
+        minute = self._archive.occupancy.newest() or 0
+        if fresh := minute > (progress.counter(_OCCUPANCY_SENT) or 0):
+            if not send(self._occupancy(minute)):
+                return False
+            progress.set_counter(_OCCUPANCY_SENT, minute)
+        if job:
             if not send(self._provisional(job) if job.provisional else self._window(job)):
                 return False
             progress.mark_sent(job)
-        return bool(batches or alerts or job)
+        return bool(batches or fresh or job)
+
+    def _alert(self, stored: Stored) -> Message:
+        alert = stored.alert
+        key = alert.id if alert.end in (None, alert.ts) else f"{alert.id}/ended"
+        return self._message(alert.about, "alerts", key, alerts_table([stored], self._calendar))
+
+    def _occupancy(self, minute: int) -> Iterator[Message]:
+        """Only the newest minute goes out, so a backlog is not published minute by minute."""
+        live, least = self._archive.occupancy, self._settings.min_count
+        for name, parts in {
+            "occupancy": live.between(minute, minute + 1),
+            "flows": live.flows_between(minute + 1 - HOUR_MS, minute + 1),
+        }.items():
+            shown = (without_small_counts(name, part, least) for part in parts)
+            yield from self._in_parts("site", name, str(minute), shown)
 
     def _positions(self, batches: list[Batch]) -> Iterator[Message]:
         latest: dict[_Key, Array] = {}
@@ -95,8 +121,14 @@ class Outbox:
         key, revision = f"{window.folder.name}/{manifest['digest'][:8]}", manifest["revision"]
         for name, about in WINDOW_TABLES.items():
             yield from self._in_parts(about, name, key, window.parts(name), revision=revision)
-        row = _without_small_counts(manifest, self._settings.min_count)
-        table = pa.Table.from_pylist([row], SCHEMAS["windows"])
+        if "device" in self._audiences:
+            for level, rows in by_device(window.parts("routes")):
+                for topic, body in self._in_parts(
+                    "device", "routes", f"{key}/{level}", [rows], revision=revision
+                ):
+                    yield f"{topic}/{level}", body
+        table = pa.Table.from_pylist([manifest], SCHEMAS["windows"])
+        table = without_small_counts("windows", table, self._settings.min_count)
         yield self._message("site", "windows", key, table, revision=revision)
 
     def _message(self, about: str, name: str, key: str, table: pa.Table, **extra: int) -> Message:
@@ -106,14 +138,6 @@ class Outbox:
         rows = json_objects(table, self._calendar, ",")[:-1].to_pybytes()
         opening = json.dumps(head, separators=(",", ":"))[:-1].encode()
         return f"mobstream/{site}/out/{about}/{name}", b'%b,"rows":[%b]}' % (opening, rows)
-
-
-def _without_small_counts(summary: dict[str, Any], min_count: int) -> dict[str, Any]:
-    """A count of a few devices is about individuals, and so is what it can be worked out from."""
-    hidden = [name for name in ("nodes", "capped", "refused") if 0 < summary[name] < min_count]
-    if "nodes" in hidden:
-        hidden += ["edges", "new_share"]
-    return summary | dict.fromkeys(hidden)
 
 
 def _keys(rows: Array) -> list[_Key]:

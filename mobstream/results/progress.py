@@ -23,6 +23,7 @@ from mobstream.events import (
 )
 from mobstream.journal import FOR_EVER, now_ms
 from mobstream.names import tombstone
+from mobstream.results.alerts import Alerts
 
 SOURCES = ("gps", "scan", "ap")
 POSITION = np.dtype(
@@ -58,8 +59,19 @@ CREATE INDEX IF NOT EXISTS sent_by_age ON sent_scans (arrived);
 CREATE TABLE IF NOT EXISTS position_days (day INTEGER PRIMARY KEY, arrived INTEGER);
 CREATE TABLE IF NOT EXISTS alerts (
     id TEXT PRIMARY KEY, ts INTEGER, kind TEXT, subject TEXT, severity TEXT, reason TEXT,
-    about TEXT, arrived INTEGER, unsent INTEGER);
-CREATE INDEX IF NOT EXISTS alerts_to_send ON alerts (ts) WHERE unsent;
+    about TEXT, end INTEGER, peer TEXT, places TEXT, silenced INTEGER, window INTEGER,
+    arrived INTEGER);
+CREATE INDEX IF NOT EXISTS alerts_by_time ON alerts (ts);
+CREATE INDEX IF NOT EXISTS alerts_by_kind ON alerts (kind);
+CREATE INDEX IF NOT EXISTS open_alerts ON alerts (ts) WHERE end IS NULL;
+CREATE TABLE IF NOT EXISTS deliveries (outlet TEXT, id TEXT, PRIMARY KEY (outlet, id));
+CREATE TABLE IF NOT EXISTS silences (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, device TEXT, place TEXT, kind TEXT, start INTEGER,
+    end INTEGER);
+CREATE TABLE IF NOT EXISTS live_occupancy (
+    last INTEGER, level INTEGER, first INTEGER, arrived INTEGER, body BLOB,
+    PRIMARY KEY (last, level));
+CREATE TABLE IF NOT EXISTS live_flows (hour INTEGER PRIMARY KEY, arrived INTEGER, body BLOB);
 CREATE TABLE IF NOT EXISTS forgotten (tombstone INTEGER PRIMARY KEY, upto INTEGER);
 CREATE TABLE IF NOT EXISTS counters (name TEXT PRIMARY KEY, value INTEGER);
 """
@@ -106,20 +118,10 @@ class Batch(NamedTuple):
     rows: Array
 
 
-class Alert(NamedTuple):
-    id: str
-    ts: int
-    kind: str
-    subject: str
-    severity: str
-    reason: str
-    about: str
-    """`site` or `device`: which topics may carry it."""
-
-
 class Progress:
     def __init__(self, path: Path, patience: Patience | None = None) -> None:
         self.db = Database(path, _SCHEMA, patience)
+        self.alerts = Alerts(self.db)
 
     def close(self) -> None:
         self.db.close()
@@ -232,19 +234,6 @@ class Progress:
             db.executemany("DELETE FROM unsent_positions WHERE id = ?", ids)
 
         self.db.write(drop)
-
-    def add_alerts(self, alerts: list[Alert], *, publish: bool) -> None:
-        rows = [(*alert, now_ms(), publish) for alert in alerts]
-        sql = "INSERT OR IGNORE INTO alerts VALUES (?,?,?,?,?,?,?,?,?)"
-        self.db.write(lambda db: db.executemany(sql, rows))
-
-    def alerts(self, *, unsent: bool = False) -> list[Alert]:
-        which = "WHERE unsent" if unsent else ""
-        sql = f"SELECT {', '.join(Alert._fields)} FROM alerts {which} ORDER BY ts, id"
-        return [Alert(*row) for row in self.db.query(sql)]
-
-    def mark_alert_sent(self, alert: Alert) -> None:
-        self.db.change("UPDATE alerts SET unsent = 0 WHERE id = ?", (alert.id,))
 
     def counter(self, name: str) -> int | None:
         value: int | None = self.db.value("SELECT value FROM counters WHERE name = ?", (name,))

@@ -20,6 +20,15 @@ def write_state(file: Path, state: State) -> None:
         np.savez(out, allow_pickle=False, **state)
 
 
+def read_state(file: Path) -> State:
+    """Empty if there is no such file."""
+    try:
+        with np.load(file) as arrays:
+            return dict(arrays)
+    except FileNotFoundError:
+        return {}
+
+
 def save_state(folder: Path, step: str, state: State) -> None:
     write_state(folder / f"{step}{STATE}", state)
 

@@ -11,11 +11,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from mobstream.events import SECOND_MS, Array
 from mobstream.files import sync
-from mobstream.results.state import STATE
+from mobstream.results.state import STATE, read_state
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -65,11 +63,7 @@ class StoredWindow:
 
     def state(self, name: str) -> dict[str, Array]:
         """What a step handed on to the next window."""
-        file = self.folder / f"{name}{STATE}"
-        if not file.exists():
-            return {}
-        with np.load(file) as arrays:
-            return dict(arrays)
+        return read_state(self.folder / f"{name}{STATE}")
 
 
 class Store:

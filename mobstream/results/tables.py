@@ -11,6 +11,8 @@ from mobstream.events import Array
 TIME = pa.timestamp("ms", "UTC")
 TEXT = pa.dictionary(pa.int32(), pa.string())
 _DEVICE_COLUMNS = ("device", "a", "b", "peer", "destination", "subject")
+FOUND = "found_alerts"
+"""A window's own alerts, on their way to `alerts`. Users never see it."""
 _COUNT, _SCORE, _REAL = pa.int64(), pa.float32(), pa.float64()
 
 SCHEMAS: dict[str, pa.Schema] = {
@@ -74,11 +76,32 @@ SCHEMAS: dict[str, pa.Schema] = {
             "finding": TEXT,
         },
         "building_hours": {"ts": TIME, "building": TEXT, "devices": _COUNT},
+        "occupancy": {
+            "ts": TIME,
+            "level": TEXT,
+            "place": TEXT,
+            "devices": _COUNT,
+            "usual": _SCORE,
+            "dwell_s": _SCORE,
+        },
+        "flows": {"ts": TIME, "origin": TEXT, "target": TEXT, "moves": _COUNT, "dwell_s": _SCORE},
+        "routes": {"window": TIME, "device": TEXT, "destination": TEXT, "utility": _SCORE},
+        "relays": {"window": TIME, "device": TEXT, "rank": _COUNT, "utility": _SCORE},
         "alerts": {
             "id": TEXT,
             "ts": TIME,
             "window": TIME,
             **dict.fromkeys(("kind", "subject", "severity", "reason"), TEXT),
+            "end": TIME,
+            "about": TEXT,
+            "peer": TEXT,
+            "silenced": pa.bool_(),
+        },
+        FOUND: {
+            "ts": _COUNT,
+            **dict.fromkeys(("kind", "subject", "severity", "reason", "about"), TEXT),
+            "end": _COUNT,
+            **dict.fromkeys(("peer", "places"), TEXT),
         },
         "events": {
             "type": TEXT,
@@ -91,7 +114,8 @@ SCHEMAS: dict[str, pa.Schema] = {
     }.items()
 }
 
-
+TABLES = tuple(name for name in SCHEMAS if name != FOUND)
+"""Those that users can ask for."""
 AGGREGATES = ("windows", "building_hours")
 """The tables of a window that say nothing about single devices, and outlive retention."""
 

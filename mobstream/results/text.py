@@ -35,9 +35,11 @@ def json_objects(table: pa.Table, calendar: Calendar, after_each: str) -> pa.Buf
     pieces: list[pa.Array | str] = []
     glue = "{"
     for name, column in zip(table.column_names, table.columns, strict=True):
-        cells = _cells(column.combine_chunks(), calendar, _json_text).fill_null("null")
+        cells = _cells(column.combine_chunks(), calendar, _json_text)
         quote = '"' if pa.types.is_timestamp(column.type) else ""
-        pieces += [f'{glue}"{name}":{quote}', cells]
+        if quote and cells.null_count:
+            cells, quote = pc.binary_join_element_wise(quote, cells, quote, ""), ""
+        pieces += [f'{glue}"{name}":{quote}', cells.fill_null("null")]
         glue = quote + ","
     return _joined([*pieces, glue[:-1] + "}" + after_each])
 
@@ -72,11 +74,11 @@ def _iso(instants: pa.Array, calendar: Calendar) -> pa.Array:
     steps, step = np.unique(ts // _OFFSET_STEP_MS, return_inverse=True)
     moments = [calendar.local(int(s) * _OFFSET_STEP_MS) for s in steps]
     offsets_ms = np.array(
-        [(m.utcoffset() or timedelta()) // timedelta(milliseconds=1) for m in moments]
+        [(m.utcoffset() or timedelta()) // timedelta(milliseconds=1) for m in moments], np.int64
     )
     local = pa.array(ts + offsets_ms[step]).cast(pa.timestamp("ms")).cast(pa.string())
     local = pc.replace_substring(pc.binary_replace_slice(local, 10, 11, "T"), ".000", "")
-    suffixes = pa.array([moment.isoformat()[19:] for moment in moments]).take(step)
+    suffixes = pa.array([moment.isoformat()[19:] for moment in moments], pa.string()).take(step)
     return pc.binary_join_element_wise(local, suffixes, "")
 
 

@@ -1,7 +1,8 @@
 """Noticing that the broker has thrown messages away."""
 
+from mobstream.alerts.alert import CRITICAL, SITE, Alert
 from mobstream.journal import now_ms
-from mobstream.results.progress import Alert, Progress
+from mobstream.results.progress import Progress
 
 _COUNTER = "dropped by the broker"
 
@@ -19,4 +20,4 @@ def drop_alert(progress: Progress, dropped: int) -> Alert | None:
         " raise its max_queued_messages"
     )
     now = now_ms()
-    return Alert(f"broker_drops-{now}", now, "broker_drops", "broker", "critical", reason, "site")
+    return Alert(now, "broker_drops", "broker", CRITICAL, reason, SITE, end=now)

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Protocol
 
 from mobstream.broker import Broker
-from mobstream.closing.conditions import settings_record
+from mobstream.closing.conditions import Conditions, settings_record
 from mobstream.config import Settings
 from mobstream.datadir import DataDir
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.replay import settle
 from mobstream.inventory import Inventory, read_inventory
-from mobstream.journal import Commit, Journal
+from mobstream.journal import FOR_EVER, Commit, Journal
 from mobstream.live.storing import store
 from mobstream.presence.watermark import Close
 from mobstream.results.progress import Located, Progress
@@ -58,7 +58,8 @@ class Site:
         inventory = self._inventory()
         with ExitStack() as stack:
             stack.enter_context(data.owned())
-            ids = Ids(data.remember(settings), settings, inventory)
+            key = data.remember(settings)
+            ids = Ids(key, settings, inventory)
             if unmatched := ", ".join(ids.places.unmatched):
                 log.warning(
                     "not in the inventory, so only an AP of just that name is excluded: %s",
@@ -74,7 +75,7 @@ class Site:
             self.closer = Closer(worker, self.progress, settings, control)
             self._sender = Sender(data, settings, self._broker, control) if self._broker else None
             self.seq_at_start = self.journal.last_seq()
-            self._note_conditions(inventory)
+            self._note_conditions(inventory, key)
             if settings.pseudonymise:
                 self.journal.retire_names(kept=ids.in_clear)
             self._resources = stack.pop_all()
@@ -120,7 +121,9 @@ class Site:
     def note_broker_drops(self, dropped: int) -> None:
         if alert := drop_alert(self.progress, dropped):
             log.error("%s", alert.reason)
-            self.progress.add_alerts([alert], publish=True)
+            self.progress.alerts.add(
+                [alert], Conditions.at(self.journal, FOR_EVER, ("settings",)).outlets
+            )
             self._wake_sender()
 
     def _wake_sender(self) -> None:
@@ -136,8 +139,10 @@ class Site:
                     return Inventory.from_bytes(stored.body)
         return read_inventory(Path(path)) if path else Inventory([])
 
-    def _note_conditions(self, inventory: Inventory) -> None:
-        record = settings_record(self.settings, publish=self._broker is not None)
+    def _note_conditions(self, inventory: Inventory, key: bytes) -> None:
+        record = settings_record(
+            self.settings, key, publish=self._broker is not None, live=self.control.endless
+        )
         # A replay that was cut short may have left windows reopened.
         settle(self.journal)
         self.journal.note("settings", record)

@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from mobstream.closing import analyses
-from mobstream.closing.scene import Outcome
+from mobstream.closing.scene import Analysis, Outcome
 from mobstream.simulate import Scenario, Simulation, TruthWriter, write_inventory, write_survey
 from tests.support.field import at, seconds, stay
 
@@ -87,7 +87,9 @@ def test_an_analysis_that_fails_is_named_and_stops_no_other(field, monkeypatch):
         return Outcome({}, {"count": state.get("count", 0) + np.ones(1)})
 
     working = dict(analyses.ANALYSES)
-    monkeypatch.setattr("mobstream.closing.window.ANALYSES", {"counting": count_windows} | working)
+    monkeypatch.setattr(
+        "mobstream.closing.window.ANALYSES", {"counting": Analysis(count_windows)} | working
+    )
     site = field().replay([stay(at("09:00", d), name, "A", 600) for d in range(3) for name in "ab"])
     assert [row["failed"] for row in site.rows("windows")] == [None, "counting", None]
     assert [w.state("counting")["count"][0] for w in site.store.windows()] == [1, 1, 2]

@@ -3,11 +3,11 @@ import json
 
 import pytest
 
+from mobstream.alerts.alert import Alert
 from mobstream.journal import FOR_EVER, KEPT_OUT
 from mobstream.names import device_id, pseudonym
 from mobstream.results.erasure import forget, keep_out
 from mobstream.results.export import Selection, export
-from mobstream.results.progress import Alert
 from mobstream.windows import Calendar
 from tests.support.field import at, contact, fix, scan, stay
 from tests.support.searching import files_with, forms_of
@@ -31,12 +31,13 @@ def site(field, request):
     site.publish(*day_of(1, ["a", "b"])).publish(*day_of(2, [GONE, "a", "b"]))
     site.gone = device_id(GONE, site.key)
     site.label = pseudonym(site.gone) if site.key else GONE
+    ts = 1736154000000
     alerts = [
-        Alert("1", 1736154000000, "clone", site.label, "high", "two places at once", "device"),
-        Alert("2", 1736154000000, "swap", "x", "high", f"behaves like {site.label}", "device"),
-        Alert("3", 1736154000000, "outage", "A", "high", "silent", "site"),
+        Alert(ts, "clone", site.label, "warning", "two places at once", "device"),
+        Alert(ts, "swap", "x", "warning", f"behaves like {site.label}", "device", ts, site.label),
+        Alert(ts, "ap_silent", "A", "warning", "silent", "site"),
     ]
-    site.progress.add_alerts(alerts, publish=True)
+    site.progress.alerts.add(alerts, ["mqtt"])
     return site
 
 

@@ -7,7 +7,7 @@ import pytest
 from mobstream.journal import FOR_EVER
 from mobstream.results.export import span_of
 from mobstream.results.positions import Positions
-from mobstream.results.tables import SCHEMAS
+from mobstream.results.tables import SCHEMAS, TABLES
 from mobstream.windows import Calendar
 from tests.support.field import at, fix, stay
 
@@ -35,7 +35,7 @@ def test_times_carry_the_sites_offset_of_the_day(site):
     ]
 
 
-@pytest.mark.parametrize("table", SCHEMAS)
+@pytest.mark.parametrize("table", TABLES)
 def test_the_three_formats_agree(site, table):
     frame = pd.read_parquet(io.BytesIO(site.text(table, "parquet")))
     text = pd.read_csv(io.BytesIO(site.text(table)))

@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 import psutil
 
@@ -134,14 +135,24 @@ class Trial(ExitStack):
             stage, before = list(stages)[number % len(stages)], len(published)
             self.publish(0.9 / times)
             self.start()
-            deadline = time.monotonic() + 8
-            while not (hit := stages[stage](before)) and time.monotonic() < deadline:
-                time.sleep(0.001)
+            hit = self._reached(partial(stages[stage], before), insist=not hits[stage])
             time.sleep(self.chance.uniform(0, 0.8 if stage == "start" else 0.02))
             os.kill(self.service.process.pid, signal.SIGKILL)
             self.service.process.wait()
             hits[stage] += hit
         return hits
+
+    def _reached(self, begun, insist):
+        """The events so far may close no window. To insist is to publish more until they do."""
+        for _ in range(20 if insist else 1):
+            deadline = time.monotonic() + (4 if insist else 8)
+            while time.monotonic() < deadline:
+                if begun():
+                    return True
+                time.sleep(0.001)
+            if insist and "listening on" in self.service.log:
+                self.publish(0.04)
+        return False
 
     def check(self, stop=None):
         """Publish the rest; then tables and messages must be those of the undisturbed run."""

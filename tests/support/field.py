@@ -93,13 +93,13 @@ class Field:
         self.progress = self.archive.progress
         self.watermark, self.locator = Watermark(), Locator()
         self.seq = self.late = 0
-        self.journal.note("settings", settings_record(self.settings, publish=False))
+        self.key = self.data.remember(self.settings)
+        self.journal.note("settings", settings_record(self.settings, self.key, publish=False))
         if inventory:
             (folder / "aps.csv").write_text(inventory)
             inventory = read_inventory(folder / "aps.csv")
             self.journal.commit(Commit(names=inventory.place_names()))
             self.journal.note("inventory", inventory.to_bytes())
-        self.key = self.data.remember(self.settings)
         self.ids = Ids(self.key, self.settings, inventory)
         if survey:
             (folder / "survey.jsonl").write_bytes(lines(survey))
@@ -130,7 +130,7 @@ class Field:
     def rebuild(self, *settings):
         given = given_settings(None, settings, {}).common
         self.settings = self.data.settings(given, rebuilding=True)
-        self.journal.note("settings", settings_record(self.settings, publish=False))
+        self.journal.note("settings", settings_record(self.settings, self.key, publish=False))
         Rebuild(self.settings, self.data).run(self.journal, self.ids, threading.Event())
         return self.catch_up()
 
@@ -148,7 +148,7 @@ class Field:
                     if isinstance(item, Close) and item.provisional:
                         score_provisionally(self.archive, Window(*item[:2]), item.seq)
                     elif isinstance(item, Close):
-                        close_window(self.journal, self.store, Window(*item[:2]), item.seq)
+                        close_window(self.archive, Window(*item[:2]), item.seq)
                     else:
                         self.late += item.events
         return self

@@ -1,0 +1,1 @@
+"""Detectors of abnormal mobility and of faults, as plain functions on arrays."""

@@ -1,0 +1,33 @@
+"""What every detector gives."""
+
+from hashlib import blake2b
+from typing import NamedTuple
+
+INFO, WARNING, CRITICAL = SEVERITIES = ("info", "warning", "critical")
+SITE, DEVICE = "site", "device"
+NETWORK_CHANGE = "network_change"
+OUTAGES = ("feed_silent", "outage")
+"""The kinds that explain a change in the whole network, which then gets no alert of its own."""
+
+
+class Alert(NamedTuple):
+    ts: int
+    kind: str
+    subject: str
+    severity: str
+    reason: str
+    """A sentence, with the evidence in numbers."""
+    about: str
+    """`SITE` or `DEVICE`: who may see it."""
+    end: int | None = None
+    """None while a condition lasts. What is no condition ends at `ts`."""
+    peer: str | None = None
+    """The one other device that `reason` may name."""
+    places: tuple[str, ...] = ()
+    """The APs, floors and buildings concerned, by which it can be silenced."""
+
+    @property
+    def id(self) -> str:
+        """The same whenever the alert is found again, and when it ends."""
+        digest = blake2b(f"{self.ts} {self.subject}".encode(), digest_size=8).hexdigest()
+        return f"{self.kind}-{digest}"

@@ -1,0 +1,136 @@
+"""Alerts as they are stored, silenced and queued for delivery. Storing one twice is harmless."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from mobstream.alerts.alert import NETWORK_CHANGE, OUTAGES, Alert
+from mobstream.database import Database
+from mobstream.events import DAY_MS
+from mobstream.journal import FOR_EVER, now_ms
+
+MQTT, WEBHOOK, ALERTMANAGER = "mqtt", "webhook", "alertmanager"
+"""The outlets. Each has its own queue, so that one that is down holds up no other."""
+_COLUMNS = ", ".join(Alert._fields)
+_EXPLAINED = (
+    f"kind = '{NETWORK_CHANGE}' AND EXISTS (SELECT 1 FROM alerts AS cause WHERE cause.kind IN"
+    f" {OUTAGES} AND cause.ts <= alerts.ts"
+    f" AND coalesce(cause.end, {FOR_EVER}) > alerts.ts - {DAY_MS})"
+)
+
+
+class Stored(NamedTuple):
+    alert: Alert
+    silenced: bool
+
+
+class Silence(NamedTuple):
+    """It covers the alerts that match all that it names."""
+
+    device: str | None = None
+    place: str | None = None
+    kind: str | None = None
+    start: int = 0
+    end: int = FOR_EVER
+
+    def covers(self, alert: Alert, ts: int) -> bool:
+        places = [name.casefold() for name in (alert.subject, *alert.places)]
+        return (
+            self.start <= ts < self.end
+            and self.kind in (None, alert.kind)
+            and self.device in (None, alert.subject)
+            and (self.place is None or self.place.casefold() in places)
+        )
+
+
+class Alerts:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def add(
+        self, alerts: Iterable[Alert], outlets: Sequence[str], window: int | None = None
+    ) -> None:
+        """With a `window`, they take the place of those that its earlier revisions gave."""
+        found = {alert.id: alert for alert in alerts}
+
+        def add(db: sqlite3.Connection) -> None:
+            if window is not None:
+                kept = "SELECT value FROM json_each(?)"
+                sql = f"DELETE FROM alerts WHERE window = ? AND id NOT IN ({kept})"
+                db.execute(sql, (window, json.dumps(list(found))))
+            silences = list(self.silences().values())
+            for alert in found.values():
+                silenced = any(silence.covers(alert, alert.ts) for silence in silences)
+                row = (*alert[:-1], json.dumps(alert.places), alert.id, silenced, window, now_ms())
+                changed = db.execute(
+                    f"INSERT INTO alerts ({_COLUMNS}, id, silenced, window, arrived)"
+                    f" VALUES ({', '.join('?' * len(row))}) ON CONFLICT DO UPDATE SET"
+                    " end = excluded.end, arrived = excluded.arrived"
+                    " WHERE end IS NULL AND excluded.end NOT NULL RETURNING silenced",
+                    row,
+                ).fetchall()
+                if changed == [(0,)]:
+                    _queue(db, alert, outlets)
+            db.execute(f"DELETE FROM alerts WHERE {_EXPLAINED}")
+            db.execute("DELETE FROM deliveries WHERE id NOT IN (SELECT id FROM alerts)")
+
+        if found or window is not None:
+            self._db.write(add)
+
+    def outlast_silences(self, now: int, outlets: Sequence[str]) -> None:
+        """Deliver the conditions that still hold when their silence is over."""
+        if not (hushed := self._select("end IS NULL AND silenced")):
+            return
+        silences = self.silences().values()
+
+        due = [a for a, _ in hushed if not any(s.covers(a, max(now, a.ts)) for s in silences)]
+
+        def deliver(db: sqlite3.Connection) -> None:
+            for alert in due:
+                db.execute("UPDATE alerts SET silenced = 0 WHERE id = ?", (alert.id,))
+                _queue(db, alert, outlets)
+
+        if due:
+            self._db.write(deliver)
+
+    def between(self, start: int = 0, end: int = FOR_EVER) -> list[Stored]:
+        return self._select("ts >= ? AND ts < ?", start, end)
+
+    def open(self) -> list[Stored]:
+        """The conditions that still hold."""
+        return self._select("end IS NULL")
+
+    def unsent(self, outlet: str) -> list[Stored]:
+        return self._select("id IN (SELECT id FROM deliveries WHERE outlet = ? LIMIT 500)", outlet)
+
+    def mark_sent(self, outlet: str, alerts: Sequence[Alert]) -> None:
+        """One that has ended since it was read stays in the queue."""
+        sql = (
+            "DELETE FROM deliveries WHERE outlet = ? AND id = ?2"
+            " AND NOT EXISTS (SELECT 1 FROM alerts WHERE id = ?2 AND end IS NOT ?)"
+        )
+        self._db.write(lambda db: db.executemany(sql, [(outlet, a.id, a.end) for a in alerts]))
+
+    def silence(self, silence: Silence) -> int:
+        """Returns its number. It applies to the alerts that are found from now on."""
+        sql = "INSERT INTO silences VALUES (NULL,?,?,?,?,?)"
+        return self._db.write(lambda db: db.execute(sql, silence).lastrowid or 0)
+
+    def silences(self) -> dict[int, Silence]:
+        return {number: Silence(*row) for number, *row in self._db.query("SELECT * FROM silences")}
+
+    def lift(self, number: int) -> bool:
+        return self._db.change("DELETE FROM silences WHERE number = ?", (number,)) > 0
+
+    def _select(self, condition: str, *values: Any) -> list[Stored]:
+        sql = f"SELECT {_COLUMNS}, silenced FROM alerts WHERE {condition} ORDER BY ts, id"
+        return [
+            Stored(Alert._make([*row, tuple(json.loads(places))]), bool(silenced))
+            for *row, places, silenced in self._db.query(sql, values)
+        ]
+
+
+def _queue(db: sqlite3.Connection, alert: Alert, outlets: Sequence[str]) -> None:
+    rows = [(outlet, alert.id) for outlet in outlets]
+    db.executemany("INSERT OR IGNORE INTO deliveries VALUES (?,?)", rows)
