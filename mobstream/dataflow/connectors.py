@@ -82,10 +82,11 @@ class _JournalFollower(_Follower[Record]):
             return records
         last_round = self.site.intake_ended.is_set()
         records = [] if self.site.control.aborted else self.site.journal.after(self.offset)
+        self.site.read_upto, self.site.polled_at = self.offset, time.monotonic()
         if records:
             self.offset = records[-1].seq
         elif last_round:
-            self._ended, self.site.read_upto = True, self.offset
+            self._ended = True
             return [END]
         return records
 

@@ -33,14 +33,17 @@ class Counts(NamedTuple):
 def count(stays: Array, start: int, instants: range, places: Places, visits: Array) -> Counts:
     """Count stays whose times run from `start`. `visits` has a row a device, and is updated."""
     changes = np.zeros((2, len(instants) + 1, len(places)), np.int64)
-    moves = np.empty(len(stays), MOVE)
+    moves = np.empty((len(stays), len(MOVE.descr)), np.int64)
     times = (start, instants.start, instants.step)
-    moved = _count(stays, times, places.of_ap, places.ids, visits, changes, moves)
+    latest = (visits["id"], visits["since"], visits["until"])
+    moved = _count(stays, times, places.of_ap, places.ids, latest, changes, moves)
     devices, arrivals_ms = changes[:, :-1].cumsum(axis=1)
     since_start_ms = np.arange(instants.start, instants.stop, instants.step)[:, None] - start
     dwell_s = (since_start_ms - arrivals_ms / np.where(devices, devices, np.nan)) / SECOND_MS
     return Counts(
-        devices.astype(np.int32), dwell_s.round().astype(np.float32), moves[:moved].copy()
+        devices.astype(np.int32),
+        dwell_s.round().astype(np.float32),
+        moves[:moved].ravel().view(MOVE).copy(),
     )
 
 
@@ -50,34 +53,35 @@ def _count(
     times: tuple[int, int, int],
     of_ap: Array,
     ids: Array,
-    visits: Array,
+    visits: tuple[Array, Array, Array],
     changes: Array,
     moves: Array,
 ) -> int:
     """`changes` takes the steps, from instant to instant, in devices and in their arrival times."""
-    start, first, step_ms = times
+    (start, first, step_ms), (place_id, since, until) = times, visits
     instants, moved = changes.shape[1] - 1, np.int64(0)
     for stay in stays:
-        visit, begin, end = visits[stay.device], start + stay.start, start + stay.end
+        device, ap, begin, end = stay.device, stay.ap, start + stay.start, start + stay.end
         enters = min(max(-((first - begin) // step_ms), 0), instants)
         exits = min(max(-((first - end) // step_ms), 0), instants)
         for level in range(of_ap.shape[1]):
-            if (place := of_ap[stay.ap, level]) < 0:
+            place = of_ap[ap, level]
+            if place < 0:
                 continue
-            elsewhere, away_ms = visit.id[level] != ids[place], begin - visit.until[level]
+            elsewhere = place_id[device, level] != ids[place]
+            away_ms = begin - until[device, level]
             if level == BUILDING and elsewhere and away_ms <= _LONGEST_WALK_MS:
-                move = moves[moved]
-                move.ts, move.origin, move.destination = begin, visit.id[level], ids[place]
-                move.dwell_ms = visit.until[level] - visit.since[level]
+                dwell_ms = until[device, level] - since[device, level]
+                moves[moved] = (begin, place_id[device, level], ids[place], dwell_ms)
                 moved += 1
             if elsewhere or away_ms > _SHORT_ABSENCE_MS:
-                visit.id[level], visit.since[level] = ids[place], begin
-            visit.until[level] = end
+                place_id[device, level], since[device, level] = ids[place], begin
+            until[device, level] = end
             if enters < exits:
                 changes[0, enters, place] += 1
                 changes[0, exits, place] -= 1
-                changes[1, enters, place] += visit.since[level] - start
-                changes[1, exits, place] -= visit.since[level] - start
+                changes[1, enters, place] += since[device, level] - start
+                changes[1, exits, place] -= since[device, level] - start
     return int(moved)
 
 

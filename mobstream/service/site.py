@@ -2,8 +2,10 @@
 
 import logging
 import threading
+import time
 from collections import Counter
-from contextlib import ExitStack, closing
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 from typing import Protocol
 
@@ -51,7 +53,11 @@ class Site:
         self.control = Control(endless=intake.endless)
         self._intake, self._broker = intake, broker
         self.read_upto = 0
-        """Where in the journal the dataflow ended."""
+        """How far the dataflow has read the journal."""
+        self.polled_at = time.monotonic()
+        """When the dataflow last asked for more."""
+        self.alongside: list[Callable[[Site], AbstractContextManager[object]]] = []
+        """Entered once the site's files are open, and left before they close."""
 
     def __enter__(self) -> "Site":
         data, settings, control = self.data, self.settings, self.control
@@ -78,6 +84,8 @@ class Site:
             self._note_conditions(inventory, key)
             if settings.pseudonymise:
                 self.journal.retire_names(kept=ids.in_clear)
+            for companion in self.alongside:
+                stack.enter_context(companion(self))
             self._resources = stack.pop_all()
         self.intake_ended = control.start(
             lambda: self._intake.run(self.journal, ids, control.stopping)
