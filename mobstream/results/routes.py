@@ -1,12 +1,14 @@
-"""A window's routes, cut up so that a node can subscribe to its own rows alone."""
+"""A window's routes: cut up so that a node can subscribe to its own rows, or whole for look-up."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
 
-from mobstream.events import run_starts
+from mobstream.events import Array, run_starts
+from mobstream.results.store import StoredWindow
 
 
 def by_device(parts: Iterable[pa.Table]) -> Iterator[tuple[str, pa.Table]]:
@@ -18,3 +20,61 @@ def by_device(parts: Iterable[pa.Table]) -> Iterator[tuple[str, pa.Table]]:
     firsts = np.flatnonzero(run_starts(devices.indices.to_numpy()))
     for first, stop in zip(firsts.tolist(), [*firsts[1:].tolist(), len(whole)], strict=True):
         yield quote(devices[first].as_py(), safe=":"), whole.slice(first, stop - first)
+
+
+@dataclass(frozen=True)
+class Routes:
+    """What a window published, for use in the next."""
+
+    devices: dict[str, int]
+    destinations: dict[str, int]
+    utility: Array
+    """A row for each device and a column for each destination. It is 0 where none is given."""
+    relays: dict[str, float]
+    """The utility of each relay for a destination that has no column."""
+    slack: float
+
+    @classmethod
+    def of(cls, window: StoredWindow) -> "Routes | None":
+        """None if routing was off, or failed, or its tables have expired."""
+        devices: dict[str, int] = {}
+        destinations: dict[str, int] = {}
+        cells = [
+            (
+                _numbered(part["device"], devices),
+                _numbered(part["destination"], destinations),
+                part["utility"].to_numpy(),
+            )
+            for part in window.parts("routes")
+        ]
+        utility = np.zeros((len(devices), len(destinations)), np.float32)
+        for rows, columns, values in cells:
+            utility[rows, columns] = values
+        relays = {row["device"]: row["utility"] for row in window.rows("relays")}
+        slack = window.manifest.get("forward_slack")
+        if slack is None or not (devices or relays):
+            return None
+        return cls(devices, destinations, utility, relays, slack)
+
+    def towards(self, destination: str, devices: Iterable[str]) -> list[float]:
+        """Each device's utility. One that is not known has none, unless it is the destination."""
+        column = self.destinations.get(destination)
+
+        def utility(device: str) -> float:
+            if device == destination:
+                return 1.0
+            if column is None:
+                return self.relays.get(device, 0.0)
+            row = self.devices.get(device)
+            return 0.0 if row is None else float(self.utility[row, column])
+
+        return list(map(utility, devices))
+
+
+def _numbered(column: pa.ChunkedArray, numbers: dict[str, int]) -> Array:
+    """The number of each cell's label. Labels that are new get the next ones."""
+    cells = column.combine_chunks()
+    used = cells.indices.dictionary_encode()
+    labels = cells.dictionary.take(used.dictionary).to_pylist()
+    known = np.array([numbers.setdefault(label, len(numbers)) for label in labels], np.int32)
+    return np.asarray(known[used.indices.to_numpy()])

@@ -1,0 +1,1 @@
+"""Forwarding utilities for delay-tolerant networks, and a simulator to judge them by."""
