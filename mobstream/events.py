@@ -106,6 +106,12 @@ def select(rows: Array, mask: Array) -> Array:
     return rows if mask.all() else rows.compress(mask)
 
 
+def by_time(rows: Array) -> Array:
+    """Rows with equal times keep their order. Those in order already are not copied."""
+    ts = rows["ts"]
+    return rows if (ts[1:] >= ts[:-1]).all() else rows.take(ts.argsort(kind="stable"))
+
+
 def concatenate(parts: list[Array], dtype: np.dtype[Any]) -> Array:
     """Join record arrays by their bytes, which is several times faster than field by field."""
     return np.frombuffer(bytearray().join(part.view(np.uint8).data for part in parts), dtype)

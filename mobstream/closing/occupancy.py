@@ -6,7 +6,7 @@ from mobstream.closing.scene import Outcome, Scene, Sources
 from mobstream.events import MINUTE_MS, Array
 from mobstream.presence import levels, occupancy
 from mobstream.presence.counts import HOUR_MS
-from mobstream.presence.usual import Usual
+from mobstream.presence.usual import Usual, unusually_quiet
 from mobstream.results.occupancy import flows_table, occupancy_table
 from mobstream.results.state import State
 from mobstream.windows import Calendar
@@ -42,8 +42,10 @@ def gather(sources: Sources) -> Outcome:
     for hour, heard in zip(hours.tolist(), observed, strict=True):
         rows, local = slice(*ts.searchsorted([hour, hour + HOUR_MS])), calendar.local(hour)
         expected[rows] = usual.at(local).mean[: len(places)]
-        if heard and rows.stop > rows.start:
-            usual.learn(local, np.append(counts.devices[rows].mean(axis=0), absent * np.nan))
+        if heard and expected[rows].size:
+            mean = counts.devices[rows].mean(axis=0)
+            quiet = unusually_quiet(mean[-1], expected[rows.start, -1])  # The last is the site.
+            usual.learn(local, np.append(mean, absent * np.nan), quiet)
     tables = {
         "occupancy": occupancy_table(
             ts, places.level, places.names, counts.devices, expected, counts.dwell_s

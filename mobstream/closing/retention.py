@@ -10,6 +10,7 @@ from mobstream.events import DAY_MS, SECOND_MS, distinct
 from mobstream.files import replacing
 from mobstream.journal import FOR_EVER, Journal
 from mobstream.results.archive import Archive
+from mobstream.results.progress import WATCHED
 from mobstream.results.state import STATE, devices_of, without, write_state
 from mobstream.results.store import StoredWindow
 from mobstream.results.tables import AGGREGATES
@@ -27,6 +28,7 @@ class Cutoffs(NamedTuple):
 
 def expire(archive: Archive, cutoffs: Cutoffs) -> None:
     journal, windows = archive.journal, archive.store.windows()
+    cutoffs = cutoffs._replace(seq=min(cutoffs.seq, archive.progress.counter(WATCHED) or FOR_EVER))
     conditions = Conditions.at(journal, FOR_EVER)
     hold_ms, clock = conditions.settings.hold_ms, journal.clock_at(cutoffs.seq)
     manifests = [window.manifest for window in windows]

@@ -14,7 +14,8 @@ from bytewax.outputs import FixedPartitionedSink, StatefulSinkPartition
 from mobstream.closing.conditions import in_force
 from mobstream.dataflow.steps import END, Drained
 from mobstream.errors import UserError
-from mobstream.journal import Record
+from mobstream.journal import Record, now_ms
+from mobstream.live.watched import Watched, checkpoint, resumption
 from mobstream.presence.watermark import Close, Late
 from mobstream.results.progress import LOCATED, Located
 from mobstream.results.store import StoredWindow
@@ -23,12 +24,15 @@ from mobstream.service.site import Site
 
 Item = TypeVar("Item")
 
-_POLL_S = (0.002, 0.1)
+_CHECKPOINT_EVERY_S = 1800
+_CHECKPOINT_EVERY_BYTES = 1 << 30
 _SNAPSHOTS_IN_DOUBT = 2
 
 
 class _Follower(StatefulSourcePartition[tuple[str, Item], int]):
     """Follows a table by an offset, which is its snapshot. It polls less often as it idles."""
+
+    poll_s = (0.002, 0.1)
 
     def __init__(self, site: Site, offset: int) -> None:
         self.site, self.offset = site, offset
@@ -43,7 +47,7 @@ class _Follower(StatefulSourcePartition[tuple[str, Item], int]):
             self._active_at, self._awake = time.monotonic(), None
         else:
             idle_s = time.monotonic() - self._active_at
-            wait_s = min(max(idle_s / 20, _POLL_S[0]), _POLL_S[1])
+            wait_s = min(max(idle_s / 20, self.poll_s[0]), self.poll_s[1])
             self._awake = datetime.now(UTC) + timedelta(seconds=wait_s)
         return [(self.site.name, item) for item in items]
 
@@ -98,6 +102,40 @@ class _JournalFollower(_Follower[Record]):
         return self.offset
 
 
+class _WatchFollower(_Follower[Record]):
+    """It goes on from the watch's stored state, whatever its snapshot says."""
+
+    poll_s = (0.1, 0.25)
+
+    def __init__(self, site: Site, _offset: int) -> None:
+        self._first = resumption(site.data, site.journal) if site.watching else []
+        super().__init__(site, self._first[-1].seq if self._first else 0)
+        self._ended, self._unstored_bytes = not site.watching, 0
+        self._every_s = min(site.settings.events_kept_ms / 4000, _CHECKPOINT_EVERY_S)
+        self._store_at = time.monotonic() + self._every_s
+
+    def read(self) -> list[Record]:
+        site = self.site
+        if self._ended or site.control.aborted:
+            raise StopIteration
+        last_round = site.intake_ended.is_set()
+        if records := site.journal.after(self.offset):
+            self.offset = records[-1].seq
+            self._unstored_bytes += sum(len(record.body) for record in records)
+        self._ended = last_round and not records
+        overdue = (
+            self._unstored_bytes > _CHECKPOINT_EVERY_BYTES or time.monotonic() > self._store_at
+        )
+        if self._ended or overdue:
+            records.append(checkpoint(self.offset, now_ms() - site.settings.events_kept_ms))
+            self._unstored_bytes, self._store_at = 0, time.monotonic() + self._every_s
+        records, self._first = self._first + records, []
+        return records
+
+    def next_awake(self) -> datetime | None:
+        return None if self.site.intake_ended.is_set() else super().next_awake()
+
+
 class _WindowFollower(_Follower[StoredWindow]):
     def read(self) -> list[StoredWindow]:
         last_round = self.site.all_closed.is_set()
@@ -126,6 +164,10 @@ class JournalRecords(_SiteSource[Record]):
     follower = _JournalFollower
 
 
+class UnwatchedRecords(_SiteSource[Record]):
+    follower = _WatchFollower
+
+
 class ClosedWindows(_SiteSource[StoredWindow]):
     follower = _WindowFollower
 
@@ -143,6 +185,11 @@ class _Writer(StatefulSinkPartition[Item, None]):
 class _PositionWriter(_Writer[Located]):
     def write_batch(self, values: list[Located]) -> None:
         self.site.store_positions(values)
+
+
+class _WatchedWriter(_Writer[Watched]):
+    def write_batch(self, values: list[Watched]) -> None:
+        self.site.store_watched(values)
 
 
 class _CloseWriter(_Writer[Close | Late | Drained]):
@@ -173,6 +220,10 @@ class _SiteSink(FixedPartitionedSink[Item, None], Generic[Item]):
 
 class PositionStore(_SiteSink[Located]):
     writer = _PositionWriter
+
+
+class WatchedStore(_SiteSink[Watched]):
+    writer = _WatchedWriter
 
 
 class WindowCloser(_SiteSink[Close | Late | Drained]):

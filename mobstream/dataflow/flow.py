@@ -8,9 +8,17 @@ from typing import TypeAlias
 import bytewax.operators as op
 from bytewax.dataflow import Dataflow, Stream
 
-from mobstream.dataflow.connectors import ClosedWindows, JournalRecords, PositionStore, WindowCloser
+from mobstream.dataflow.connectors import (
+    ClosedWindows,
+    JournalRecords,
+    PositionStore,
+    UnwatchedRecords,
+    WatchedStore,
+    WindowCloser,
+)
 from mobstream.dataflow.shards import by_device, by_site, shard_keys
-from mobstream.dataflow.steps import Locating, Windowing
+from mobstream.dataflow.steps import Locating, Watching, Windowing
+from mobstream.live.watched import Watched
 from mobstream.results.progress import Located
 from mobstream.results.store import StoredWindow
 from mobstream.service.deployment import Deployment
@@ -20,10 +28,11 @@ Announce: TypeAlias = Callable[[str, StoredWindow], None]
 
 @dataclass(frozen=True)
 class Streams:
-    """The flow, and the streams that a step of your own can follow. Both are keyed by site."""
+    """The flow, and the streams that a step of your own can follow. All are keyed by site."""
 
     flow: Dataflow
     positions: Stream[tuple[str, Located]]
+    watched: Stream[tuple[str, Watched]]
     windows: Stream[tuple[str, StoredWindow]]
 
 
@@ -36,10 +45,15 @@ def build(deployment: Deployment, announce: Announce) -> Streams:
     positions = op.map("by_site", op.stateful_batch("locate", shards, Locating), by_site)
     op.output("store_positions", positions, PositionStore(deployment))
 
+    watched = op.stateful_batch(
+        "watch", op.input("news", flow, UnwatchedRecords(deployment)), Watching
+    )
+    op.output("store_watched", watched, WatchedStore(deployment))
+
     closes = op.stateful_batch("window", records, Windowing)
     op.output("close", closes, WindowCloser(deployment))
 
     # The worker process closes each window, which comes back in here once it is committed.
     windows = op.input("closed", flow, ClosedWindows(deployment))
     op.inspect("announce", windows, lambda _step, item: announce(*item))
-    return Streams(flow, positions, windows)
+    return Streams(flow, positions, watched, windows)

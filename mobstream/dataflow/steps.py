@@ -8,6 +8,7 @@ from bytewax.operators import StatefulBatchLogic
 
 from mobstream.journal import Record
 from mobstream.live.locator import Locator
+from mobstream.live.watched import Watched
 from mobstream.presence.watermark import Close, Late, Watermark
 from mobstream.results.progress import Located
 
@@ -42,6 +43,21 @@ class Locating(StatefulBatchLogic[tuple[int, Record], Located, None]):
     def on_batch(self, values: list[tuple[int, Record]]) -> tuple[Iterable[Located], bool]:
         found = (self._locator.apply(record, part) for part, record in values)
         return list(filter(None, found)), self.RETAIN
+
+    def snapshot(self) -> None:
+        return None
+
+
+class Watching(StatefulBatchLogic[Record, Watched, None]):
+    """Snapshots nothing: its source starts from the state that it last stored."""
+
+    def __init__(self, _snapshot: None) -> None:
+        from mobstream.live.watch import Watch
+
+        self._watch = Watch()
+
+    def on_batch(self, values: list[Record]) -> tuple[Iterable[Watched], bool]:
+        return self._watch.apply(values), self.RETAIN
 
     def snapshot(self) -> None:
         return None

@@ -7,7 +7,16 @@ from typing import IO
 
 import numpy as np
 
-from mobstream.events import DAY_MS, KINDS, MINUTE_MS, Array, Events, concatenate, run_starts
+from mobstream.events import (
+    DAY_MS,
+    KINDS,
+    MINUTE_MS,
+    Array,
+    Events,
+    by_time,
+    concatenate,
+    run_starts,
+)
 
 RUN_ROWS = 1 << 19
 SLICE_ROWS = 1 << 17
@@ -78,6 +87,4 @@ class Sorter:
 
 
 def _sorted(parts: list[Array]) -> Array:
-    rows = concatenate(parts, parts[0].dtype) if len(parts) > 1 else parts[0]
-    ts = rows["ts"]
-    return rows if (ts[1:] >= ts[:-1]).all() else rows.take(ts.argsort(kind="stable"))
+    return by_time(concatenate(parts, parts[0].dtype) if len(parts) > 1 else parts[0])

@@ -40,7 +40,7 @@ class Ticks:
                 self.horizon, self._idle_ms = horizon, 0
 
     def passed(self, elapsed_ms: float, now_ms: int) -> int | None:
-        """The clock to write, if it closes a window or none was written for a minute."""
+        """The clock to write, if it closes a window or has passed into another minute."""
         self._elapsed_ms += elapsed_ms
         if self._elapsed_ms < _BEAT_MS or not self.horizon:
             return None
@@ -50,7 +50,7 @@ class Ticks:
             return None
         last = self._written or clock - MINUTE_MS
         closes_at = self.calendar.window_at(last - self.grace_ms).end + self.grace_ms
-        if clock < min(closes_at, last + MINUTE_MS):
+        if clock < min(closes_at, -(-last // MINUTE_MS) * MINUTE_MS + 1):
             return None
         self._written = clock
         return clock

@@ -3,27 +3,20 @@
 import numpy as np
 
 from mobstream.events import Array, run_starts
+from mobstream.kernels.ledger import Ledger
 
 _TIME_BITS = 33  # 99 days: a window, and the longest event that can reach into it.
 
 
-class Roll:
+class Roll(Ledger):
     """Numbers the devices of a window from 0, in a given order."""
 
     def __init__(self, ids: Array) -> None:
         self.ids = ids
-        self._order = ids.argsort().astype(np.int32)
-        self._ascending = ids[self._order]
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def numbers(self, ids: Array) -> Array:
-        """The number of each id. All must be on the roll."""
-        return self._order[self._ascending.searchsorted(ids)]
+        super().__init__(np.ascontiguousarray(ids, np.int64).view([("device", "<i8")]))
 
 
-def in_order(rows: Array, roll: Roll) -> tuple[Array, Array]:
+def in_order(rows: Array, roll: Ledger) -> tuple[Array, Array]:
     """Distinct events by device, time and then their other fields; and their devices' numbers."""
     if not len(rows):
         return rows, np.empty(0, np.int32)

@@ -55,10 +55,26 @@ def find_stays(
     `carry[i]`. `radios` lists the AP names in both, ascending, and `ap_of_radio` their APs.
     """
     carry = carry.copy()
+    stays = walk(rows, offsets, carry, radios, ap_of_radio, window, timeout_ms)
+    return stays, carry[last_word(carry) > window.end - MAX_DURATION_MS]
+
+
+def walk(
+    rows: Array,
+    offsets: Array,
+    carry: Array,
+    radios: Array,
+    ap_of_radio: Array,
+    span: Window,
+    timeout_ms: int,
+) -> Array:
+    """As `find_stays`, changing `carry` in place."""
     stays = np.empty(len(rows) + len(carry), STAY)
-    count = _walk(rows, offsets, carry, radios, ap_of_radio, *window, timeout_ms, stays)
-    last_word = np.maximum(carry["heard"], carry["parted"])
-    return stays[:count], carry[last_word > window.end - MAX_DURATION_MS]
+    return stays[: _walk(rows, offsets, carry, radios, ap_of_radio, *span, timeout_ms, stays)]
+
+
+def last_word(carry: Array) -> Array:
+    return np.asarray(np.maximum(carry["heard"], carry["parted"]))
 
 
 def no_carry(ids: Array) -> Array:

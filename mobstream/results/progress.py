@@ -40,6 +40,8 @@ POSITION = np.dtype(
 UNSENT_POSITIONS_EXPIRE_MS = 60 * MINUTE_MS
 LOCATED = "located up to"
 """A counter: the journal position up to which every position is stored."""
+WATCHED = "watched up to"
+"""A counter: the journal position of the stored live state."""
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS closes (
@@ -75,6 +77,7 @@ CREATE TABLE IF NOT EXISTS live_flows (hour INTEGER PRIMARY KEY, arrived INTEGER
 CREATE TABLE IF NOT EXISTS forgotten (tombstone INTEGER PRIMARY KEY, upto INTEGER);
 CREATE TABLE IF NOT EXISTS counters (name TEXT PRIMARY KEY, value INTEGER);
 """
+_FORGOTTEN = "SELECT tombstone FROM forgotten WHERE upto >= ?"
 _SETTLED = "id NOT IN (SELECT id FROM unsent_positions WHERE expires > ?)"
 
 
@@ -235,6 +238,10 @@ class Progress:
 
         self.db.write(drop)
 
+    def forgotten(self, seq: int) -> set[int]:
+        """The tombstones of the devices that were erased after this position in the journal."""
+        return {value for (value,) in self.db.query(_FORGOTTEN, (seq,))}
+
     def counter(self, name: str) -> int | None:
         value: int | None = self.db.value("SELECT value FROM counters WHERE name = ?", (name,))
         return value
@@ -250,9 +257,8 @@ def _add_all(db: sqlite3.Connection, batches: list[Located]) -> None:
 
 def _add_positions(db: sqlite3.Connection, found: Located) -> None:
     # The batch may have been on its way here while one of its devices was being forgotten.
-    sql = "SELECT tombstone FROM forgotten WHERE upto >= ?"
     gone = []
-    if tombstones := {value for (value,) in db.execute(sql, (found.seq,))}:
+    if tombstones := {value for (value,) in db.execute(_FORGOTTEN, (found.seq,))}:
         devices = {*devices_in([found.rows, found.growing]).tolist(), *found.memories}
         gone = [device for device in devices if tombstone(device) in tombstones]
     db.executemany(

@@ -18,6 +18,7 @@ from mobstream.intake.replay import settle
 from mobstream.inventory import Inventory, read_inventory
 from mobstream.journal import FOR_EVER, Commit, Journal
 from mobstream.live.storing import store
+from mobstream.live.watched import Keeper, Watched
 from mobstream.presence.watermark import Close
 from mobstream.results.progress import Located, Progress
 from mobstream.results.store import Store
@@ -52,6 +53,9 @@ class Site:
         self.store = Store(data.windows)
         self.control = Control(endless=intake.endless)
         self._intake, self._broker = intake, broker
+        left_open = intake.endless or getattr(intake, "leave_open", False)
+        self.watching = bool(left_open or broker or "alerts" in settings.analyses)
+        """If nothing would come of live analyses, they are left for a later run to catch up on."""
         self.read_upto = 0
         """How far the dataflow has read the journal."""
         self.polled_at = time.monotonic()
@@ -78,6 +82,7 @@ class Site:
             self.progress = stack.enter_context(
                 closing(Progress(data.progress_file, control.wait_for_disk))
             )
+            self._keeper = stack.enter_context(closing(Keeper(data, self.journal, self.progress)))
             self.closer = Closer(worker, self.progress, settings, control)
             self._sender = Sender(data, settings, self._broker, control) if self._broker else None
             self.seq_at_start = self.journal.last_seq()
@@ -118,6 +123,11 @@ class Site:
 
     def store_positions(self, batches: list[Located]) -> None:
         store(batches, self.progress, self.journal, self.data.positions)
+        self._wake_sender()
+
+    def store_watched(self, found: list[Watched]) -> None:
+        for watched in found:
+            self._keeper.store(watched)
         self._wake_sender()
 
     def count_late(self, events: int) -> None:

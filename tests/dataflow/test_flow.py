@@ -10,7 +10,9 @@ def test_step_ids_are_those_of_the_stored_format():
     stateful = {
         step.step_id for step in steps if type(step).__name__ in ("input", "stateful_batch")
     }
-    assert stateful == {f"mobstream.{name}" for name in ("journal", "locate", "window", "closed")}
+    assert stateful == {
+        f"mobstream.{name}" for name in ("journal", "locate", "news", "watch", "window", "closed")
+    }
 
 
 def test_the_window_steps_snapshot_is_that_of_the_stored_format():

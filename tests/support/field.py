@@ -20,6 +20,8 @@ from mobstream.inventory import read_inventory
 from mobstream.journal import Commit, now_ms
 from mobstream.live.locator import Locator
 from mobstream.live.storing import store
+from mobstream.live.watch import Watch
+from mobstream.live.watched import Keeper, checkpoint, resumption
 from mobstream.presence.watermark import Close, Watermark
 from mobstream.results.archive import Archive
 from mobstream.results.export import EVERYTHING, Selection, export
@@ -84,7 +86,8 @@ def seconds(iso):
 class Field:
     """The product's parts in the dataflow's order. Devices keep their names unless told not to."""
 
-    def __init__(self, folder, *settings, inventory=None, survey=None):
+    def __init__(self, folder, *settings, inventory=None, survey=None, live_only=False):
+        self.live_only = live_only
         self.data = DataDir.create(folder)
         given = given_settings(None, ["privacy.pseudonymise=false", *settings], {}).common
         self.settings = self.data.settings(given)
@@ -92,6 +95,7 @@ class Field:
         self.journal, self.store = self.archive.journal, self.archive.store
         self.progress = self.archive.progress
         self.watermark, self.locator = Watermark(), Locator()
+        self.watch, self.keeper = Watch(), Keeper(self.data, self.journal, self.progress)
         self.seq = self.late = 0
         self.key = self.data.remember(self.settings)
         self.journal.note("settings", settings_record(self.settings, self.key, publish=False))
@@ -140,8 +144,9 @@ class Field:
 
     def catch_up(self):
         while records := self.journal.after(self.seq):
-            for record in records:
-                self.seq = record.seq
+            self.keep(records)
+            self.seq = records[-1].seq
+            for record in () if self.live_only else records:
                 if found := self.locator.apply(record):
                     store([found], self.progress, self.journal, self.data.positions)
                 for item in self.watermark.apply(record):
@@ -151,6 +156,24 @@ class Field:
                         close_window(self.archive, Window(*item[:2]), item.seq)
                     else:
                         self.late += item.events
+        return self
+
+    def keep(self, records):
+        for watched in self.watch.apply(records):
+            self.keeper.store(watched)
+
+    def checkpoint(self):
+        self.keep([checkpoint(self.seq)])
+        self.keeper.close()
+        self.keeper = Keeper(self.data, self.journal, self.progress)
+        return self
+
+    def restart(self):
+        """The watch loses what it has not stored."""
+        self.watch, first = Watch(), resumption(self.data, self.journal)
+        self.keep(records := first)
+        while records := self.journal.after(records[-1].seq):
+            self.keep(records)
         return self
 
     def text(self, table, form="csv", span=EVERYTHING):

@@ -1,0 +1,124 @@
+"""From a device's sightings to its hops: each move to another AP, or far by GPS."""
+
+import numpy as np
+
+from mobstream.events import LEAVE, MINUTE_MS, SECOND_MS, SEEN, Array
+from mobstream.kernels import inner, kernel
+
+FAR_M = 150.0
+"""Two sightings this far apart cannot be of one place, whatever the reach of an AP."""
+_RETURN_MS = 60 * MINUTE_MS
+_ROUGHEST_FIX_M = 200.0
+_ASSUMED_ACCURACY_M = 30.0
+_CLOCK_ERROR_S = 5.0
+
+TRAIL = np.dtype(
+    [
+        *((name, "<i8") for name in ("device", "arrived", "ts", "ap", "ts_before", "ap_before")),
+        *((name, "<i8") for name in ("left", "scored", "hopped", "run_start")),
+        *((name, "<f8") for name in ("x", "y", "z", "x_before", "y_before", "z_before")),
+        *((name, "<f4") for name in ("accuracy_m", "returns", "most_returns", "most_haste")),
+        *((name, "<f4") for name in ("usual_returns", "usual_haste")),
+        ("run", "<i4"),
+        *((name, "i1") for name in ("frame", "joins", "alerted")),
+    ]
+)
+"""A device's last two places, and its scores. It is part of the data format."""
+HOP = np.dtype(
+    [
+        *((name, "<i8") for name in ("ts", "took_ms", "origin", "target")),
+        ("device", "<i4"),
+        ("distance_m", "<f4"),  # NaN without coordinates.
+        ("haste", "<f4"),  # Over 1, it was too quick.
+        ("quickest_s", "<f4"),  # That of other devices, where the haste is by that.
+        ("back", "?"),  # To where the device was just before.
+        ("far", "?"),
+        ("absent", "?"),  # It had left the origin some time before.
+        ("unannounced", "?"),  # Heard by a keep-alive, and not by a join.
+        ("joins", "?"),  # The device's feed has joins.
+    ]
+)
+"""APs by their ids; the device by its row among the trails."""
+
+
+def between_aps(events: Array, device: Array, ap: Array, trails: Array) -> Array:
+    """For `ASSOC` rows in order of time, with each one's trail and AP id."""
+    hops = np.zeros(len(events), HOP)
+    return hops[
+        : _between_aps(events["ts"].copy(), events["action"].copy(), device, ap, trails, hops)
+    ]
+
+
+def between_fixes(fixes: Array, device: Array, points: Array, trails: Array) -> Array:
+    """For `GPS` rows in order of time, with each one's trail and point."""
+    hops = np.zeros(len(fixes), HOP)
+    accuracy_m = np.nan_to_num(fixes["accuracy_m"], nan=_ASSUMED_ACCURACY_M)
+    return hops[: _between_fixes(fixes["ts"].copy(), accuracy_m, device, points, trails, hops)]
+
+
+@inner
+def haste(distance_m: float, took_ms: int, by_road: bool) -> float:
+    """The speed that a hop needs, over the most that is possible at that distance."""
+    limit_m_s = 300.0 if distance_m > 200_000 else 90.0 if by_road or distance_m > 10_000 else 15.0
+    return (distance_m - FAR_M) / (took_ms / SECOND_MS + _CLOCK_ERROR_S) / limit_m_s
+
+
+@kernel
+def _between_aps(
+    times: Array, actions: Array, device: Array, aps: Array, trails: Array, hops: Array
+) -> int:
+    count = np.int64(0)
+    for index in range(len(times)):
+        ts, action, ap, trail = times[index], actions[index], aps[index], trails[device[index]]
+        if ts < trail.ts:
+            continue
+        if action == LEAVE:
+            # A controller may report a leave minutes late, so it is no sighting.
+            if ap == trail.ap and not trail.left:
+                trail.left = ts
+            continue
+        trail.joins |= action != SEEN
+        if ap != trail.ap:
+            if trail.ap:
+                hop = hops[count]
+                hop.ts, hop.device, hop.origin, hop.target = ts, device[index], trail.ap, ap
+                hop.took_ms = ts - trail.ts
+                hop.back = ap == trail.ap_before and ts - trail.ts_before <= _RETURN_MS
+                hop.absent = 0 < trail.left < ts - 30 * SECOND_MS
+                hop.unannounced, hop.joins = action == SEEN, trail.joins
+                count += 1
+            trail.ap_before, trail.ts_before = trail.ap, trail.ts
+        trail.ap, trail.ts, trail.left = ap, ts, 0
+    return int(count)
+
+
+@kernel
+def _between_fixes(
+    times: Array, accuracy_m: Array, device: Array, points: Array, trails: Array, hops: Array
+) -> int:
+    count = np.int64(0)
+    for index in range(len(times)):
+        ts, here, trail = times[index], points[index], trails[device[index]]
+        if ts < trail.ts or accuracy_m[index] > _ROUGHEST_FIX_M:
+            continue
+        step_m = _apart(here.x - trail.x, here.y - trail.y, here.z - trail.z)
+        sure_m = step_m - accuracy_m[index] - trail.accuracy_m
+        if trail.ts and here.frame == trail.frame and step_m > FAR_M and sure_m > FAR_M / 3:
+            hop = hops[count]
+            hop.ts, hop.device, hop.took_ms = ts, device[index], ts - trail.ts
+            off_m = _apart(
+                here.x - trail.x_before, here.y - trail.y_before, here.z - trail.z_before
+            )
+            hop.back = off_m < step_m / 2 and ts - trail.ts_before <= _RETURN_MS
+            hop.distance_m, hop.far, hop.haste = step_m, True, haste(sure_m, hop.took_ms, True)
+            count += 1
+            trail.x_before, trail.y_before, trail.z_before = trail.x, trail.y, trail.z
+            trail.ts_before = trail.ts
+        trail.ts, trail.frame, trail.accuracy_m = ts, here.frame, accuracy_m[index]
+        trail.x, trail.y, trail.z = here.x, here.y, here.z
+    return int(count)
+
+
+@inner
+def _apart(x: float, y: float, z: float) -> float:
+    return float((x * x + y * y + z * z) ** 0.5)

@@ -1,0 +1,145 @@
+"""Alerts on silent APs and feeds: one for each cause, however many sources it has silenced."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mobstream.alerts.alert import CRITICAL, SITE, WARNING, Alert
+from mobstream.alerts.budget import LIVE_SHARE, Threshold
+from mobstream.alerts.silence import SOURCE, Limits, Minutes, listen
+from mobstream.alerts.units import span
+from mobstream.events import DAY_MS, MINUTE_MS, Array
+from mobstream.kernels.ledger import Ledger
+
+_TOGETHER_MS = 15 * MINUTE_MS
+_GIVEN_UP_MS = 7 * DAY_MS
+_NAMES_LISTED = 5
+
+
+class Source(NamedTuple):
+    name: str
+    group: str | None
+    """An AP's building; or the feed, of which each kind of event is a source."""
+    places: tuple[str, ...] = ()
+
+
+class Cause(NamedTuple):
+    alert: Alert
+    since: int
+    group: str | None
+    leaders: list[int]
+    """The ids of the sources that raised it. It ends when half of them have been heard again."""
+
+
+class Outages:
+    """Of the APs, or of the feeds."""
+
+    def __init__(
+        self, sources: Array, past: Array, causes: dict[int, Cause], *, feeds: bool
+    ) -> None:
+        self.sources, self.causes, self._feeds = sources, causes, feeds
+        self.threshold = Threshold(1.0, 0, past)
+        self.described: Sequence[Source] = ()
+        self.site, self.min_count = "", 1
+
+    def spend(self, budget: float) -> None:
+        self.threshold.share = budget * LIVE_SHARE
+
+    def among(self, ids: Array, described: Sequence[Source]) -> None:
+        self.sources, self.described = Ledger(self.sources).take(ids), described
+
+    def alerts(self, minutes: Minutes, limits: Limits, usual_devices: Array) -> Iterator[Alert]:
+        row, threshold = 0, self.threshold.value
+        while row < len(minutes.heard):
+            row = listen(self.sources, minutes, limits, threshold, row)
+            ts = minutes.first + (row - 1) * MINUTE_MS
+            yield from self._ended(ts)
+            scores = self.sources["score"]
+            for index in np.flatnonzero(scores >= threshold)[
+                np.argsort(-scores[scores >= threshold])
+            ]:
+                if not (self.sources["cause"][index] or self._joins_a_cause(index)):
+                    yield self._raised(index, ts, minutes.present[row - 1], usual_devices)
+
+    def end_day(self) -> None:
+        self.threshold.learn(self.sources["highest"], int((self.sources["born"] > 0).sum()))
+        self.sources["highest"] = 0
+
+    def _ended(self, ts: int) -> Iterator[Alert]:
+        sources = self.sources
+        for number, cause in list(self.causes.items()):
+            sources["cause"][(sources["cause"] == number) & (sources["heard"] == ts)] = 0
+            members = sources["cause"] == number
+            silent = np.isin(sources["id"][members], cause.leaders).sum()
+            if given_up := ts >= cause.since + _GIVEN_UP_MS:
+                sources["born"][members] = 0  # Taken as removed, until it is heard again.
+            if given_up or 2 * silent <= len(cause.leaders):
+                # Those that stay silent are judged afresh.
+                for name in ("cause", "quiet", "overdue", "unheard", "score"):
+                    sources[name][members] = 0
+                yield self.causes.pop(number).alert._replace(end=ts)
+
+    def _joins_a_cause(self, index: int) -> bool:
+        source, group = self.sources[index], self.described[index].group
+        for number, cause in self.causes.items():
+            same_group = group is not None and group == cause.group
+            widespread = self._feeds or (cause.alert.kind == "outage" and cause.group is None)
+            if source["heard"] <= cause.since + _TOGETHER_MS and (same_group or widespread):
+                source["cause"] = number
+                return True
+        return False
+
+    def _raised(self, index: int, ts: int, present: Array, usual_devices: Array) -> Alert:
+        sources, (name, group, places) = self.sources, self.described[index]
+        since = int(sources["heard"][index])
+        alike = (sources["score"] >= 0.5) & (abs(sources["heard"] - since) <= _TOGETHER_MS / 3)
+        alike &= sources["cause"] == 0
+        members = [index, *(n for n in np.flatnonzero(alike).tolist() if n != index)]
+        if len(members) < 3 and not self._feeds:
+            members = [
+                n for n in members if n == index or (group and self.described[n].group == group)
+            ]
+        if len({self.described[n].group for n in members}) > 1:
+            group = None
+        silent = span(ts - since)
+        if self._feeds:
+            kind, subject = "feed_silent", self.described[index].group or name
+            reason = (
+                f"Nothing has come from {self._listed(members)} for {silent}. It is"
+                f" usually heard every {span(int(max(usual_devices[index], 1)) * MINUTE_MS)} or so."
+            )
+        else:
+            kind, subject, which = "ap_silent", name, f"{name} has"
+            if len(members) > 1:
+                kind, subject = "outage", group or self.site
+                which = f"{len(members)} APs ({self._listed(members)}) have"
+            before = max(sources["before"][members].sum(), present[members].sum())
+            reason = (
+                f"{which} reported nothing for {silent}, with {self._count(before)} devices when"
+                " last heard. The usual load at this hour is"
+                f" {self._count(usual_devices[members].sum())}."
+            )
+        places = tuple(dict.fromkeys(p for n in members for p in self.described[n].places))
+        severity = WARNING if kind == "ap_silent" else CRITICAL
+        alert = Alert(ts, kind, subject, severity, reason, SITE, places=places)
+        sources["cause"][members] = number = max(self.causes, default=0) + 1
+        # If it was no fault, it is not reported day after day.
+        sources["record"][members] = np.maximum(sources["record"], sources["unheard"])[members]
+        sources["lately"][members] = sources["overdue"][members]
+        self.causes[number] = Cause(alert, since, group, sources["id"][members].tolist())
+        return alert
+
+    def _listed(self, members: list[int]) -> str:
+        names = sorted(self.described[n].name for n in members)
+        more = len(names) - _NAMES_LISTED
+        return ", ".join(names[:_NAMES_LISTED]) + f" and {more} more" * (more > 0)
+
+    def _count(self, devices: float) -> str:
+        if np.isnan(devices):
+            return "not yet known"
+        return f"{devices:,.0f}" if devices >= self.min_count else f"fewer than {self.min_count}"
+
+
+def no_sources() -> Array:
+    return np.empty(0, SOURCE)

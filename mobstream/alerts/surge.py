@@ -1,0 +1,102 @@
+"""A crowd far beyond the most that a place usually holds at this hour of the week."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mobstream.alerts.alert import SITE, WARNING, Alert
+from mobstream.alerts.budget import LIVE_SHARE, Threshold
+from mobstream.events import MINUTE_MS, Array
+
+_LEAST_EXCESS = 15
+_OVER_AT = 0.7
+_LONGEST_MS = 12 * 60 * MINUTE_MS
+_MOST_AT_ONCE = 3
+
+
+class Crowd(NamedTuple):
+    alert: Alert
+    place: int
+    """By its id."""
+    limit: float
+
+
+def limits(peak: Array, deviation: Array, weeks: Array, level: Array) -> Array:
+    """From the usual peak of each place in this hour, which is NaN during the warm-up.
+
+    Until this weekday has been seen, a place may hold any crowd that is usual somewhere else.
+    """
+    high = peak + 2 * deviation
+    elsewhere = np.zeros(level.max(initial=0) + 1)
+    np.fmax.at(elsewhere, level, high)
+    least = np.where(weeks == 0, 1.25 * elsewhere[level], 0)
+    return np.asarray(np.maximum(np.maximum(1.5 * high, 2 * peak), least) + _LEAST_EXCESS)
+
+
+class Surges:
+    """The last of the places is the site. A place names itself, and then those that hold it."""
+
+    def __init__(self, past: Array, crowds: list[Crowd]) -> None:
+        self.threshold, self.crowds = Threshold(1.0, 0, past), crowds
+        self.highest: dict[int, float] = {}
+        """Today's highest scores."""
+        self.this_hour: list[int] = []
+        """The places that a crowd has been at."""
+        self.min_count = 1
+
+    def spend(self, budget: float) -> None:
+        self.threshold.share = budget * LIVE_SHARE
+
+    def end_day(self, places: int) -> None:
+        self.threshold.learn(np.array(list(self.highest.values())), places)
+        self.highest = {}
+
+    def alerts(
+        self,
+        first: int,
+        devices: Array,
+        limit: Array,
+        peak: Array,
+        ids: Array,
+        places: Sequence[tuple[str, ...]],
+    ) -> Iterator[Alert]:
+        """`devices` has a row for each minute from `first`."""
+        highest = devices.max(axis=0) / limit
+        for index in np.flatnonzero(highest > 1).tolist():
+            self.highest[int(ids[index])] = max(highest[index], self.highest.get(ids[index], 0))
+        over = np.flatnonzero(highest > self.threshold.value)
+        for row, counts in enumerate(devices if len(over) or self.crowds else ()):
+            ts = first + row * MINUTE_MS
+            for crowd in list(self.crowds):
+                gone = counts[ids == crowd.place].sum() < _OVER_AT * crowd.limit
+                if gone or ts >= crowd.alert.ts + _LONGEST_MS:
+                    self.crowds.remove(crowd)
+                    yield crowd.alert._replace(end=ts)
+            scores = counts[over] / limit[over]
+            self.this_hour = list(
+                {*self.this_hour, *ids[over[scores > self.threshold.value]].tolist()}
+            )
+            for rank in np.argsort(-scores)[: np.count_nonzero(scores > self.threshold.value)]:
+                index = int(over[rank])
+                if self._explained(places[index], index == len(ids) - 1, ids[-1]):
+                    continue
+                crowded = len(self.crowds) >= _MOST_AT_ONCE + len(ids) // 500
+                index = len(ids) - 1 if crowded else index
+                usual = f"{max(peak[index], self.min_count):,.0f}"
+                reason = (
+                    f"{places[index][0]} has {counts[index]:,} devices. At this hour of the week it"
+                    f" usually has at most {usual}." + " Many places are crowded." * crowded
+                )
+                alert = Alert(ts, "surge", places[index][0], WARNING, reason, SITE)
+                alert = alert._replace(places=places[index])
+                reached = float(min(limit[index], counts[index]))
+                self.crowds.append(Crowd(alert, int(ids[index]), reached))
+                yield alert
+
+    def _explained(self, place: tuple[str, ...], is_site: bool, site: int) -> bool:
+        """One crowd shows at its AP, in its building and on the site."""
+        return any(
+            is_site or crowd.place == site or crowd.alert.places[-1] == place[-1]
+            for crowd in self.crowds
+        )

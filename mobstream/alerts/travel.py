@@ -1,0 +1,128 @@
+"""Impossible travel and cloned ids, from each device's hops. At most one alert a device and day."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from mobstream.alerts.alert import CRITICAL, DEVICE, WARNING, Alert
+from mobstream.alerts.budget import LIVE_SHARE, Threshold
+from mobstream.alerts.hops import TRAIL
+from mobstream.alerts.units import length, span
+from mobstream.events import DAY_MS, MINUTE_MS, Array
+from mobstream.kernels import kernel
+from mobstream.kernels.ledger import Ledger
+from mobstream.names import pseudonym
+
+LEAST_RETURNS = {"assoc": 4.0, "gps": 7.0}
+_FADE_MS = 360 * MINUTE_MS
+_OVER_HABIT = 2.0
+_HABIT_RATE = 0.2
+_KEPT_MS = 8 * DAY_MS
+_IMPOSSIBLE, _CLONE = 1, 2
+
+
+class Travel:
+    """Follows one kind of sighting, since associations and fixes err in different ways."""
+
+    def __init__(self, kind: str, state: dict[str, Array]) -> None:
+        self.trails = Ledger(state.get("trails", np.empty(0, TRAIL)))
+        self._haste = Threshold(1.0, 0, state.get("haste", np.empty((0, 2))))
+        self._returns = Threshold(LEAST_RETURNS[kind], 0, state.get("returns", np.empty((0, 2))))
+        self.spend(0.01)
+
+    def stored(self) -> dict[str, Array]:
+        return {
+            "trails": self.trails.rows,
+            "haste": self._haste.past,
+            "returns": self._returns.past,
+        }
+
+    def spend(self, budget: float) -> None:
+        self._haste.share = self._returns.share = budget * LIVE_SHARE / 2
+        self._limits = (self._haste.value, self._returns.value)
+
+    def alerts(self, hops: Array, ap: Callable[[int], tuple[str, ...]]) -> Iterator[Alert]:
+        """`ap` gives an AP's name, followed by its floor and building."""
+        verdicts, returns = np.zeros(len(hops), np.int8), np.zeros(len(hops), np.float32)
+        _score(hops, self.trails.rows, *self._limits, verdicts, returns)
+        for index in np.flatnonzero(verdicts):
+            hop = hops[index]
+            ts, subject = int(hop["ts"]), pseudonym(int(self.trails.rows[hop["device"]]["device"]))
+            ends = [ap(int(hop[end])) for end in ("origin", "target") if hop[end]]
+            if verdicts[index] == _CLONE:
+                kind, severity, reason = "clone", CRITICAL, _cloned(hop, ends, returns[index])
+            else:
+                kind, severity, reason = "impossible_travel", WARNING, _too_quick(hop, ends)
+            places = tuple(dict.fromkeys(name for end in ends for name in end))
+            yield Alert(
+                ts, kind, subject, severity, f"{subject} {reason}", DEVICE, ts, None, places
+            )
+
+    def end_day(self, start: int, end: int) -> None:
+        """Learn from the day, and forget the devices that have long been gone."""
+        rows = self.trails.rows
+        active = rows["ts"] >= start
+        for name, threshold in (("haste", self._haste), ("returns", self._returns)):
+            most, usual = rows[f"most_{name}"], rows[f"usual_{name}"]
+            threshold.learn(most[most > _OVER_HABIT * usual], int(active.sum()))
+            usual += active * _HABIT_RATE * (most - usual)
+            most[:] = 0
+        self._limits = (self._haste.value, self._returns.value)
+        # A clone that lasts past midnight is the same alert.
+        rows["alerted"] &= (
+            rows["returns"] * np.exp((rows["scored"] - end) / _FADE_MS) > self._limits[1]
+        )
+        self.trails.keep(rows["ts"] > end - _KEPT_MS)
+
+
+@kernel
+def _score(
+    hops: Array,
+    trails: Array,
+    most_haste: float,
+    most_returns: float,
+    verdicts: Array,
+    returns: Array,
+) -> None:
+    """A score must pass the site's threshold, and the device's habit: a shuttle is no clone."""
+    for index in range(len(hops)):
+        hop = hops[index]
+        trail, verdict = trails[hop.device], 0
+        if hop.haste > 1:
+            # Faulty fixes are out by any factor, so the threshold climbs in its logarithm.
+            score = 1 + np.log10(hop.haste)
+            trail.most_haste = max(trail.most_haste, score)
+            if score > max(most_haste, _OVER_HABIT * trail.usual_haste):
+                verdict = _IMPOSSIBLE
+        if hop.far and hop.back:
+            trail.returns = trail.returns * np.exp((trail.scored - hop.ts) / _FADE_MS) + 1
+            trail.scored, returns[index] = hop.ts, trail.returns
+            trail.most_returns = max(trail.most_returns, trail.returns)
+            if trail.returns > max(most_returns, _OVER_HABIT * trail.usual_returns):
+                verdict = _CLONE
+        if verdict and not trail.alerted:
+            verdicts[index], trail.alerted = verdict, 1
+
+
+def _too_quick(hop: Array, ends: list[tuple[str, ...]]) -> str:
+    took = span(int(hop["took_ms"]))
+    route = f"from {ends[0][0]} to {ends[1][0]}" if ends else "by GPS"
+    if hop["quickest_s"]:
+        quickest = span(int(hop["quickest_s"] * 1000))
+        return f"went {route} in {took}; no other device has done it in under {quickest}."
+    if np.isnan(hop["distance_m"]):
+        return f"went {route} in {took}; they are in buildings that devices do not roam between."
+    kmh = hop["distance_m"] / max(hop["took_ms"], 1000) * 3600
+    return (
+        f"went {length(float(hop['distance_m']))} {route} in {took}, which takes {kmh:,.0f} km/h."
+    )
+
+
+def _cloned(hop: Array, ends: list[tuple[str, ...]], returns: float) -> str:
+    where = f"{ends[0][0]} and {ends[1][0]}" if ends else "two places"
+    known = not np.isnan(hop["distance_m"])
+    apart = f"{length(float(hop['distance_m']))} apart" if known else "which are not neighbours"
+    return (
+        f"is heard in turn at {where}, {apart}: it has jumped back at least {returns:.0f} times"
+        f" lately, the last time in {span(int(hop['took_ms']))}. Two devices may share its id."
+    )

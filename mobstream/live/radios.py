@@ -1,0 +1,96 @@
+"""The APs that live analyses know: those of the inventory, and the others that have been heard."""
+
+from functools import cached_property
+
+import numpy as np
+
+from mobstream.alerts.handovers import SPOT
+from mobstream.events import DAY_MS, Array
+from mobstream.inventory import AccessPoint, Inventory
+from mobstream.kernels.ledger import Ledger
+from mobstream.names import name_id
+from mobstream.presence import timeline
+from mobstream.presence.levels import Places, floor_name, places_of
+
+MAX_RADIOS = 50_000
+"""Events under further AP names count only when their window closes."""
+_KEPT_MS = 35 * DAY_MS
+RADIO = np.dtype([(name, "<i8") for name in ("id", "first", "last", "source")])
+"""A name that an AP goes by, and the source that last told of it. It is part of the data format."""
+
+
+class Radios:
+    def __init__(self, rows: Array, names: dict[int, str], inventory: Inventory, site: str) -> None:
+        self.heard, self._names, self._inventory, self._site = Ledger(rows), names, inventory, site
+        self.aps: list[AccessPoint] = []
+        self.spots = Ledger(np.empty(0, SPOT))
+        """In the order of `aps`."""
+        self.ap_of_radio = np.empty(0, np.int64)
+        self._add(inventory.aps)
+        self._name_new()
+
+    def note(self, events: Array, source: int) -> tuple[Array, Array]:
+        """The `ASSOC` rows, in order of time, that are within the limit; and the id of each AP."""
+        radio = self.heard.numbers(events["ap"])
+        if len(self.heard) > MAX_RADIOS:
+            self.heard.keep(np.arange(len(self.heard)) < MAX_RADIOS)
+            events, radio = events[radio < MAX_RADIOS], radio[radio < MAX_RADIOS]
+        rows = self.heard.rows
+        if len(rows) > len(self.ap_of_radio):
+            new = np.flatnonzero(radio >= len(self.ap_of_radio))[::-1]
+            rows["first"][radio[new]] = events["ts"][new]
+            self._name_new()
+        touched = np.flatnonzero(np.bincount(radio))
+        rows["last"][touched] = np.maximum(rows["last"][touched], events["ts"].max(initial=0))
+        rows["source"][touched] = source
+        return events, self.spots.rows["id"][self.ap_of_radio[radio]]
+
+    def in_use(self, now: int) -> Array:
+        return np.asarray(self.heard.rows[self.heard.rows["last"] > now - _KEPT_MS])
+
+    def describe(self, ap_id: int) -> tuple[str, ...]:
+        """An AP's name, floor and building."""
+        found = np.flatnonzero(self.spots.rows["id"][: len(self.aps)] == ap_id)
+        return described(self.aps[found[0]]) if len(found) else ("an AP that is gone",)
+
+    def known_since(self) -> Array:
+        """For each AP. Those of the inventory have always been."""
+        since = np.full(len(self.aps), np.iinfo(np.int64).max)
+        np.minimum.at(since, self.ap_of_radio, self.heard.rows["first"])
+        since[: len(self._inventory.aps)] = 0
+        return since
+
+    @cached_property
+    def places(self) -> Places:
+        return places_of(self.aps, self._site)
+
+    def _name_new(self) -> None:
+        names = [
+            self._names[radio] for radio in self.heard.rows["id"][len(self.ap_of_radio) :].tolist()
+        ]
+        numbers = self._add([self._inventory.find(name) or AccessPoint(name) for name in names])
+        self.ap_of_radio = np.append(self.ap_of_radio, numbers)
+
+    def _add(self, aps: list[AccessPoint]) -> Array:
+        self.spots.keep(np.arange(len(self.spots)) < len(self.aps))  # Those merely asked for.
+        numbers = self.spots.numbers(np.array([name_id(ap.name) for ap in aps], np.int64))
+        if new := {
+            n: ap for n, ap in zip(numbers.tolist(), aps, strict=True) if n >= len(self.aps)
+        }:
+            _fill(self.spots.rows[len(self.aps) :], list(new.values()))
+            self.aps += new.values()
+            self.__dict__.pop("places", None)
+        return numbers
+
+
+def described(ap: AccessPoint) -> tuple[str, ...]:
+    return tuple(filter(None, (ap.name, floor_name(ap), ap.building)))
+
+
+def _fill(spots: Array, aps: list[AccessPoint]) -> None:
+    spots["building"] = [name_id(ap.building) if ap.building else 0 for ap in aps]
+    spots["floor"] = [name_id(floor) if (floor := floor_name(ap)) else 0 for ap in aps]
+    where = [(name, "<f8") for name in ("lat", "lon", "x", "y")]
+    points = timeline.outdoors(np.array([(ap.lat, ap.lon, ap.x, ap.y) for ap in aps], where))
+    for name in ("frame", "x", "y", "z"):
+        spots[name] = points[name]

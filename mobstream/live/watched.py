@@ -1,0 +1,101 @@
+"""What the watch gives, and storing it. This side is at the site's own process."""
+
+import logging
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from mobstream.alerts.alert import DEVICE, Alert
+from mobstream.closing.conditions import in_force
+from mobstream.datadir import DataDir
+from mobstream.files import replacing
+from mobstream.journal import Journal, Record
+from mobstream.names import tombstone
+from mobstream.results.progress import WATCHED, Progress
+from mobstream.results.state import State, write_state
+
+if TYPE_CHECKING:
+    from mobstream.results.occupancy import Minutes
+
+log = logging.getLogger(__name__)
+
+RESUME, CHECKPOINT = "resume", "checkpoint"
+"""Records that are never in the journal: the watch's stored state, and a call for it."""
+
+
+class Watched(NamedTuple):
+    seq: int
+    now: int
+    alerts: list[Alert]
+    """Devices by their pseudonyms."""
+    outlets: tuple[str, ...]
+    minutes: "list[Minutes]"
+    state: State | None
+
+
+def resumption(data: DataDir, journal: Journal) -> list[Record]:
+    """What a new watch must see first. The last has the position from which to go on."""
+    seq, body = 0, b""
+    if data.watch_file.exists():
+        body = data.watch_file.read_bytes()
+        with np.load(data.watch_file) as state:
+            seq = int(state["seq"])
+    conditions = in_force(journal, seq, ("settings", "inventory"))
+    return [journal.all_names(), *conditions, Record(seq, RESUME, 0, None, body)]
+
+
+def checkpoint(seq: int, arrived_before: int = 0) -> Record:
+    """Devices last heard of before that are left out of the state."""
+    return Record(seq, CHECKPOINT, arrived_before, None, b"")
+
+
+class Keeper:
+    def __init__(self, data: DataDir, journal: Journal, progress: Progress) -> None:
+        self._data, self._journal, self._progress = data, journal, progress
+        self._writer = ThreadPoolExecutor(1)
+        self._written: Future[None] | None = None
+
+    def store(self, watched: Watched) -> None:
+        alerts = self._progress.alerts
+        alerts.add(self._named(watched), watched.outlets)
+        alerts.outlast_silences(watched.now, watched.outlets)
+        if watched.minutes:
+            from mobstream.results.occupancy import LiveOccupancy
+
+            LiveOccupancy(self._progress.db).add(watched.minutes)
+        if watched.state is not None:
+            if self._written:
+                self._written.cancel()  # If it is still waiting its turn.
+            self._written = self._writer.submit(self._write, watched.seq, watched.state)
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
+    def _named(self, watched: Watched) -> list[Alert]:
+        """Devices that keep their names get them, and one that was forgotten meanwhile is gone."""
+        devices = {a.subject: int(a.subject[1:], 16) for a in watched.alerts if a.about == DEVICE}
+        if not devices:
+            return watched.alerts
+        names, gone = self._journal.names(devices.values()), self._progress.forgotten(watched.seq)
+        found = []
+        for alert in watched.alerts:
+            if alert.about == DEVICE:
+                if tombstone(device := devices[alert.subject]) in gone:
+                    continue
+                name = names.get(device, alert.subject)
+                alert = alert._replace(
+                    subject=name, reason=alert.reason.replace(alert.subject, name)
+                )
+            found.append(alert)
+        return found
+
+    def _write(self, seq: int, state: State) -> None:
+        try:
+            with self._data.rewriting():
+                if not self._progress.forgotten(seq + 1):
+                    with replacing(self._data.watch_file) as draft:
+                        write_state(draft, state)
+                    self._progress.set_counter(WATCHED, seq)
+        except OSError as error:
+            log.warning("cannot store the live state (%s); a restart will take longer", error)
