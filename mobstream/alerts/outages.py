@@ -49,7 +49,8 @@ class Outages:
     def among(self, ids: Array, described: Sequence[Source]) -> None:
         self.sources, self.described = Ledger(self.sources).take(ids), described
 
-    def alerts(self, minutes: Minutes, limits: Limits, usual_devices: Array) -> Iterator[Alert]:
+    def alerts(self, minutes: Minutes, limits: Limits, usual: Array) -> Iterator[Alert]:
+        """`usual` is for the sentence: an AP's devices, or a feed's longest gap in minutes."""
         row, threshold = 0, self.threshold.value
         while row < len(minutes.heard):
             row = listen(self.sources, minutes, limits, threshold, row)
@@ -60,7 +61,7 @@ class Outages:
                 np.argsort(-scores[scores >= threshold])
             ]:
                 if not (self.sources["cause"][index] or self._joins_a_cause(index)):
-                    yield self._raised(index, ts, minutes.present[row - 1], usual_devices)
+                    yield self._raised(index, ts, usual)
 
     def end_day(self) -> None:
         self.threshold.learn(self.sources["highest"], int((self.sources["born"] > 0).sum()))
@@ -75,58 +76,56 @@ class Outages:
             if given_up := ts >= cause.since + _GIVEN_UP_MS:
                 sources["born"][members] = 0  # Taken as removed, until it is heard again.
             if given_up or 2 * silent <= len(cause.leaders):
-                # Those that stay silent are judged afresh.
-                for name in ("cause", "quiet", "overdue", "unheard", "score"):
+                # Those that stay silent are judged afresh, and their clients are stale.
+                stale = ("clients", "before", "quiet", "overdue", "unheard", "vanished", "score")
+                for name in ("cause", *stale):
                     sources[name][members] = 0
                 yield self.causes.pop(number).alert._replace(end=ts)
 
     def _joins_a_cause(self, index: int) -> bool:
         source, group = self.sources[index], self.described[index].group
         for number, cause in self.causes.items():
-            same_group = group is not None and group == cause.group
+            after_ms = source["heard"] - cause.since
             widespread = self._feeds or (cause.alert.kind == "outage" and cause.group is None)
-            if source["heard"] <= cause.since + _TOGETHER_MS and (same_group or widespread):
+            # With no inventory, only the moment tells that two APs have gone together.
+            related = group == cause.group and (group is not None or -after_ms <= _TOGETHER_MS)
+            if after_ms <= _TOGETHER_MS and (related or widespread):
                 source["cause"] = number
                 return True
         return False
 
-    def _raised(self, index: int, ts: int, present: Array, usual_devices: Array) -> Alert:
+    def _raised(self, index: int, ts: int, usual: Array) -> Alert:
         sources, (name, group, places) = self.sources, self.described[index]
         since = int(sources["heard"][index])
-        alike = (sources["score"] >= 0.5) & (abs(sources["heard"] - since) <= _TOGETHER_MS / 3)
+        alike = (sources["score"] >= 0.3) & (abs(sources["heard"] - since) <= _TOGETHER_MS / 3)
         alike &= sources["cause"] == 0
         members = [index, *(n for n in np.flatnonzero(alike).tolist() if n != index)]
         if len(members) < 3 and not self._feeds:
-            members = [
-                n for n in members if n == index or (group and self.described[n].group == group)
-            ]
+            members = [n for n in members if self.described[n].group == group]
         if len({self.described[n].group for n in members}) > 1:
             group = None
         silent = span(ts - since)
         if self._feeds:
             kind, subject = "feed_silent", self.described[index].group or name
-            reason = (
-                f"Nothing has come from {self._listed(members)} for {silent}. It is"
-                f" usually heard every {span(int(max(usual_devices[index], 1)) * MINUTE_MS)} or so."
+            known = bool(usual[index] <= 30)
+            reason = f"Nothing has come from {self._listed(members)} for {silent}." + (
+                f" At this hour its longest gap is usually {usual[index]:.0f} min." * known
             )
         else:
             kind, subject, which = "ap_silent", name, f"{name} has"
             if len(members) > 1:
                 kind, subject = "outage", group or self.site
                 which = f"{len(members)} APs ({self._listed(members)}) have"
-            before = max(sources["before"][members].sum(), present[members].sum())
+            before = sources["before"][members].sum()
             reason = (
                 f"{which} reported nothing for {silent}, with {self._count(before)} devices when"
                 " last heard. The usual load at this hour is"
-                f" {self._count(usual_devices[members].sum())}."
+                f" {self._count(usual[members].sum())}."
             )
         places = tuple(dict.fromkeys(p for n in members for p in self.described[n].places))
         severity = WARNING if kind == "ap_silent" else CRITICAL
         alert = Alert(ts, kind, subject, severity, reason, SITE, places=places)
         sources["cause"][members] = number = max(self.causes, default=0) + 1
-        # If it was no fault, it is not reported day after day.
-        sources["record"][members] = np.maximum(sources["record"], sources["unheard"])[members]
-        sources["lately"][members] = sources["overdue"][members]
         self.causes[number] = Cause(alert, since, group, sources["id"][members].tolist())
         return alert
 

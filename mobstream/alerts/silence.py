@@ -1,17 +1,20 @@
 """How far each source, an AP or a feed, has been silent beyond what is usual for it.
 
-Two things tell. The hour: a source that is never quiet for long at this hour of the week has
-stopped. And its clients: devices are still associated, and far more device-minutes have passed
-without a word from any of them than ever before. The second needs only a day of history, and is
-not misled by a holiday or a cancelled lecture, which leave an AP without clients.
+Three things tell:
+
+- The hour. A source that is never quiet for long at this hour of the week has stopped.
+- Clients that stay. Far more device-minutes than ever before have passed with no word from them.
+- Clients that vanish. Many have turned up elsewhere, and the AP has reported none of them leaving.
+
+The last two need only a day of history, and a holiday or a cancelled lecture does not mislead them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mobstream.events import DAY_MS, MINUTE_MS, Array
-from mobstream.kernels import kernel
+from mobstream.kernels import inner, kernel
 
 BUSY = 10
 """Devices at an AP."""
@@ -19,34 +22,46 @@ _FEW = 3
 _LIVELY_GAP_MIN = 45
 _SLOW_MIN = 60
 _RECORD_KEPT = 0.998  # An hour, so that it halves in two weeks.
+_DESERTED = 0.2
 
 SOURCE = np.dtype(
     [
-        *((name, "<i8") for name in ("id", "born", "heard", "cause")),
-        *((name, "<f4") for name in ("recent", "before", "unheard", "record", "lately")),
-        *((name, "<f4") for name in ("quiet", "overdue", "gap", "longest", "score", "highest")),
-        ("suspect", "?"),
+        ("id", "<i8"),
+        ("born", "<i8"),  # The first minute with an event, and the last.
+        ("heard", "<i8"),
+        ("cause", "<i8"),  # The number of the open alert that accounts for its silence.
+        ("present", "<f4"),  # A minute ago.
+        ("clients", "<f4"),  # When it was last heard; 0 if that count is stale.
+        ("recent", "<f4"),  # The most clients of the last few minutes, now and when last heard.
+        ("before", "<f4"),
+        ("quiet", "<f4"),  # Minutes of silence, and those of them in lively hours.
+        ("overdue", "<f4"),
+        ("unheard", "<f4"),  # Device-minutes of silence.
+        ("vanished", "<f4"),
+        ("most_overdue", "<f4"),  # Of silences that were no fault. These fade.
+        ("most_unheard", "<f4"),
+        ("most_vanished", "<f4"),
+        ("gap", "<f4"),  # Minutes of silence within this hour, and the longest.
+        ("longest", "<f4"),
+        ("score", "<f4"),  # Now, and the highest today.
+        ("highest", "<f4"),
+        ("suspect", "?"),  # This hour is no usual one.
     ]
 )
-"""It is part of the data format.
-
-`heard` is the last minute with an event, and `before` the devices there were about then. `quiet`
-counts the minutes since, `overdue` those of them in lively hours, and `unheard` the device-minutes;
-`record` is the most of those that was no fault. `gap` and `longest` count within the hour only.
-`cause` is the number of the open alert that accounts for it.
-"""
+"""It is part of the data format."""
 
 
 class Limits(NamedTuple):
     """For each source, what gives a score of 1 in this hour. Infinite where nothing does."""
 
     abrupt_min: Array
-    """Minutes, where it stopped with clients still there."""
+    """Where it stopped with clients still there."""
     drained_min: Array
-    """Where it stopped as its clients went, which they may have done because it died."""
+    """Where it stopped as its clients left, which they may have done because it died."""
     gradual_min: Array
     """Where it was idle, and has not woken."""
     unheard: Array
+    vanished: Array
     least_min: int
 
 
@@ -55,33 +70,48 @@ class Minutes(NamedTuple):
 
     first: int
     heard: Array
+    """How many events."""
     present: Array
     deaf: Array
     """Its feed is silent, so its own silence says nothing."""
-    emptied: Array
-    """For each minute: the whole site is unusually empty."""
+    deserted: Array
+    """For each minute: many places that are usually busy are empty, as on a holiday."""
 
 
 def limits(
     sources: Array, gap_min: Array, weeks: Array, busy: Array | bool, now: int, least_min: int
 ) -> Limits:
     """`gap_min` is the longest gap to be expected in this hour, or NaN during the warm-up."""
-    abrupt = np.where(gap_min < _LIVELY_GAP_MIN, np.maximum(2 * gap_min + 5, least_min), np.inf)
-    records = sources["record"]
-    typical = np.quantile(records[records > 0], 0.75) if records.any() else 0
-    unheard = 2 * np.maximum(records, max(typical, 4 * BUSY))
+    abrupt = np.maximum(2 * gap_min.astype(np.float64) + 5, least_min)
+    abrupt[~(gap_min < _LIVELY_GAP_MIN)] = np.inf
     settled = (sources["born"] > 0) & (sources["born"] <= now - DAY_MS)
+
+    def twice_the_record(records: Array, least: float) -> Array:
+        known = np.sort(records[records > 0])
+        typical = known[len(known) // 2] if len(known) else 0
+        return np.where(
+            settled, np.maximum(2.0 * records, max(2 * typical, least)), np.float64("inf")
+        )
+
     return Limits(
-        abrupt.astype(np.float64),
-        np.where(weeks > 0, abrupt, np.inf).astype(np.float64),
-        np.where(busy, abrupt + _SLOW_MIN, np.inf).astype(np.float64),
-        np.where(settled, unheard, np.inf).astype(np.float64),
+        abrupt,
+        np.where(weeks > 0, abrupt, np.inf),
+        np.where(busy, abrupt + _SLOW_MIN, np.inf),
+        twice_the_record(sources["most_unheard"], 8 * BUSY),
+        twice_the_record(sources["most_vanished"], BUSY),
         least_min,
     )
 
 
+def deserted(present: Array, usual: Array) -> Array:
+    """For each minute: whether much of the usual load is missing, beyond that of any one AP."""
+    missing = (present == 0) * np.where(usual >= BUSY, usual, 0)
+    return np.asarray(missing.sum(1) - missing.max(1) > _DESERTED * np.nansum(usual))
+
+
 def end_hour(sources: Array) -> None:
-    sources["record"] *= _RECORD_KEPT
+    sources["most_unheard"] *= _RECORD_KEPT
+    sources["most_vanished"] *= _RECORD_KEPT
     sources["gap"] = sources["longest"] = sources["suspect"] = 0
 
 
@@ -95,40 +125,23 @@ def listen(sources: Array, minutes: Minutes, limit: Limits, threshold: float, ro
         ts, decide = minutes.first + row * MINUTE_MS, False
         for index in range(len(sources)):
             source, present = sources[index], minutes.present[row, index]
-            heard = minutes.heard[row, index]
+            heard, deaf = minutes.heard[row, index], minutes.deaf[row, index]
             source.recent = max(present, source.recent * 0.75)
-            source.lately *= 0.99
+            source.most_overdue *= 0.99
+            source.gap = 0 if heard else source.gap + 1
+            source.longest = max(source.longest, source.gap)
+            source.suspect |= source.cause != 0 or minutes.deserted[row]
             if heard:
-                source.born, source.heard, source.before = source.born or ts, ts, source.recent
-                source.gap = 0
                 decide |= source.cause != 0
-                if not source.cause:
-                    source.record = max(source.record, source.unheard)
-                    source.lately = max(source.lately, source.overdue)
-            else:
-                source.gap += 1
-                source.longest = max(source.longest, source.gap)
-            source.suspect |= source.cause != 0 or minutes.deaf[row, index]
-            if heard or minutes.deaf[row, index] or not source.born:
-                source.quiet = source.overdue = source.unheard = source.score = 0
+                # Each event accounts for one departure at most.
+                _note_heard(source, ts, max(present, source.present - heard))
+            elif deaf:
+                source.clients = source.before = 0
+            source.present = present
+            if heard or deaf or not source.born:
+                source.quiet = source.overdue = source.unheard = source.vanished = source.score = 0
                 continue
-            source.quiet += 1
-            source.overdue = source.overdue + 1 if limit.abrupt_min[index] < np.inf else 0
-            by_clients = 0.0
-            if present >= BUSY:
-                source.unheard += present
-                by_clients = source.unheard / limit.unheard[index]
-            allowed_min = np.inf if minutes.emptied[row] else limit.gradual_min[index]
-            if source.overdue == source.quiet and present >= _FEW:
-                allowed_min = limit.abrupt_min[index]
-            elif (
-                source.overdue == source.quiet
-                and source.before >= BUSY
-                and not minutes.emptied[row]
-            ):
-                allowed_min = limit.drained_min[index]
-            by_hour = source.overdue / max(allowed_min, 2 * source.lately)
-            source.score = min(max(by_clients, by_hour), source.quiet / limit.least_min)
+            source.score = _score(source, present, minutes.deserted[row], limit, index)
             if not source.cause:
                 source.highest = max(source.highest, source.score)
                 decide |= source.score >= threshold
@@ -136,3 +149,32 @@ def listen(sources: Array, minutes: Minutes, limit: Limits, threshold: float, ro
         if decide:
             break
     return row
+
+
+@inner
+def _note_heard(source: Any, ts: int, clients: float) -> None:
+    """A silence that raised an alert and ended soon after was no fault either."""
+    source.born, source.heard = source.born or ts, ts
+    source.clients, source.before = clients, source.recent
+    if not source.cause or source.score < 2:
+        source.most_unheard = max(source.most_unheard, source.unheard)
+        source.most_vanished = max(source.most_vanished, source.vanished)
+    source.most_overdue = max(source.most_overdue, min(source.overdue, 15))
+
+
+@inner
+def _score(source: Any, present: int, deserted: bool, limit: Limits, index: int) -> float:
+    source.quiet += 1
+    source.overdue = source.overdue + 1 if limit.abrupt_min[index] < np.inf else 0
+    staying = min(present, source.clients)
+    source.unheard += staying * (staying >= BUSY)
+    if limit.least_min <= source.quiet <= 2 * limit.least_min:
+        source.vanished = source.clients - staying
+    allowed_min = np.inf if deserted else limit.gradual_min[index]
+    if source.overdue == source.quiet and staying >= _FEW:
+        allowed_min = limit.abrupt_min[index]
+    elif source.overdue == source.quiet and source.before >= BUSY and not deserted:
+        allowed_min = limit.drained_min[index]
+    by_hour = source.overdue / max(allowed_min, 2 * source.most_overdue)
+    by_clients = source.unheard / limit.unheard[index] + source.vanished / limit.vanished[index]
+    return float(min(max(by_clients, by_hour), source.quiet / limit.least_min))

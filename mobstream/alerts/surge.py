@@ -22,16 +22,18 @@ class Crowd(NamedTuple):
     limit: float
 
 
-def limits(peak: Array, deviation: Array, weeks: Array, level: Array) -> Array:
-    """From the usual peak of each place in this hour, which is NaN during the warm-up.
+def limits(peak: Array, deviation: Array, weeks: Array, at_leisure: Array, level: Array) -> Array:
+    """From each place's usual peak in this hour (NaN during the warm-up), and that of a day off.
 
-    Until this weekday has been seen, a place may hold any crowd that is usual somewhere else.
+    A class that has changed rooms is no crowd, so a place may hold what is common at its level.
+    Until this weekday has been seen, it may hold the most that is usual anywhere at its level.
     """
-    high = peak + 2 * deviation
-    elsewhere = np.zeros(level.max(initial=0) + 1)
-    np.fmax.at(elsewhere, level, high)
-    least = np.where(weeks == 0, 1.25 * elsewhere[level], 0)
-    return np.asarray(np.maximum(np.maximum(1.5 * high, 2 * peak), least) + _LEAST_EXCESS)
+    high, allowed = peak + 2 * deviation, np.zeros(len(peak))
+    for which in (level == each for each in np.unique(level)):
+        if len(busy := np.sort(high[which & (high >= _LEAST_EXCESS)])):
+            allowed[which] = np.where(weeks[which] > 0, busy[len(busy) // 2], 1.25 * busy[-1])
+    allowed = np.fmax(allowed, 2 * at_leisure)
+    return np.asarray(np.maximum(np.maximum(1.5 * high, 2 * peak), allowed) + _LEAST_EXCESS)
 
 
 class Surges:
@@ -43,6 +45,8 @@ class Surges:
         """Today's highest scores."""
         self.this_hour: list[int] = []
         """The places that a crowd has been at."""
+        self.latest: Array = np.empty(0)
+        """The counts of the last minute."""
         self.min_count = 1
 
     def spend(self, budget: float) -> None:
@@ -61,8 +65,16 @@ class Surges:
         ids: Array,
         places: Sequence[tuple[str, ...]],
     ) -> Iterator[Alert]:
-        """`devices` has a row for each minute from `first`."""
-        highest = devices.max(axis=0) / limit
+        """`devices` has a row for each minute from `first`.
+
+        A crowd must be growing: devices that an outage has left behind are none.
+        """
+        before = self.latest if self.latest.shape == devices.shape[1:] else devices[0]
+        growing, self.latest = (
+            np.diff(devices, axis=0, prepend=before[None]) > 0,
+            devices[-1].copy(),
+        )
+        highest = (devices * growing).max(axis=0) / limit
         for index in np.flatnonzero(highest > 1).tolist():
             self.highest[int(ids[index])] = max(highest[index], self.highest.get(ids[index], 0))
         over = np.flatnonzero(highest > self.threshold.value)
@@ -73,7 +85,7 @@ class Surges:
                 if gone or ts >= crowd.alert.ts + _LONGEST_MS:
                     self.crowds.remove(crowd)
                     yield crowd.alert._replace(end=ts)
-            scores = counts[over] / limit[over]
+            scores = counts[over] * growing[row, over] / limit[over]
             self.this_hour = list(
                 {*self.this_hour, *ids[over[scores > self.threshold.value]].tolist()}
             )

@@ -18,12 +18,17 @@ if TYPE_CHECKING:
 KINDS: tuple[Control, ...] = ("settings", "inventory", "survey")
 
 
+def hooks(settings: Settings) -> dict[str, str]:
+    """The HTTP outlets of alerts, with their addresses."""
+    urls = {WEBHOOK: settings.webhook, ALERTMANAGER: settings.alertmanager}
+    return {outlet: url for outlet, url in urls.items() if url}
+
+
 def settings_record(
     settings: Settings, key: bytes = b"", *, publish: bool, live: bool = False
 ) -> bytes:
     """`publish` is for a run with a broker, and `live` for one that anybody follows as it goes."""
-    hooks = {WEBHOOK: settings.webhook, ALERTMANAGER: settings.alertmanager}
-    outlets = [MQTT] * publish + [name for name, url in hooks.items() if url and (live or publish)]
+    outlets = [MQTT] * publish + list(hooks(settings) if live or publish else ())
     run = {"publish": publish, "live": live or publish, "outlets": outlets}
     values = settings.concealed(key).for_journal() | run | {"reach_ms": settings.reach_ms}
     return json.dumps(values).encode()

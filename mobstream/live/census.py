@@ -31,7 +31,7 @@ ARRIVAL = np.dtype([("device", "<i8"), ("arrived", "<i8")])
 class Count(NamedTuple):
     counts: occupancy.Counts
     heard: Array
-    """For each minute and place that is an AP: whether it reported anything."""
+    """For each minute and place that is an AP: how many events it reported."""
 
 
 class Census:
@@ -79,9 +79,10 @@ class Census:
         stays = walk(events, offsets, carry, ascending, ap_of_radio, span, timeout_ms)
         places = radios.places
         counts = occupancy.count(stays, span.start, minutes, places, self._visits.rows)
-        heard = np.zeros((len(minutes), len(places) + 1), bool)
-        place = places.of_ap[radios.ap_of_radio, AP][radios.heard.numbers(events["ap"])]
-        heard[((events["ts"] - span.start) // MINUTE_MS).clip(min=0), place] = True
+        width = len(places) + 1  # The first column takes the APs that are no places.
+        cell = places.of_ap[radios.ap_of_radio, AP][radios.heard.numbers(events["ap"])] + 1
+        cell = cell + ((events["ts"] - span.start) // MINUTE_MS).clip(min=0) * width
+        heard = np.bincount(cell, minlength=len(minutes) * width).reshape(-1, width)[:, 1:]
         return Count(counts, heard[:, : places.level.searchsorted(AP + 1)])
 
     def end_day(self, now: int, timeout_ms: int) -> None:

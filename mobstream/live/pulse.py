@@ -112,8 +112,8 @@ class Pulse:
             )
         due = self._heard[:, 0] <= minutes[-1]
         (minute, feed), self._heard = self._heard[due].T, self._heard[~due]
-        feeds_heard = np.zeros((len(minutes), len(self._feeds)), bool)
-        feeds_heard[((minute - minutes.start) // MINUTE_MS).clip(min=0), feed] = True
+        feeds_heard = np.zeros((len(minutes), len(self._feeds)), np.int64)
+        feeds_heard[((minute - minutes.start) // MINUTE_MS).clip(min=0), feed] = 1
         self._last_heard = minutes[-1] if len(feed) else self._last_heard
         if "alerts" in self._settings.analyses:
             self._sentry.know(radios, self._sources())
@@ -135,7 +135,9 @@ class Pulse:
         quiet = bool(unusually_quiet(mean[-1:], self._usual.at(local).mean[-1:]).any())
         suspect: Array | bool = quiet
         if "alerts" in self._settings.analyses:
-            suspect = self._sentry.end_hour(local, np.where(known, sums["peak"], np.nan), quiet)
+            suspect = self._sentry.end_hour(
+                local, np.where(known, sums["peak"], np.nan), quiet, radios
+            )
         self._usual.learn(local, mean, suspect)
         sums["minutes"] = sums["total"] = sums["peak"] = 0
         self._moves = self._moves[:0]

@@ -10,7 +10,7 @@ from mobstream.inventory import AccessPoint, Inventory
 from mobstream.kernels.ledger import Ledger
 from mobstream.names import name_id
 from mobstream.presence import timeline
-from mobstream.presence.levels import Places, floor_name, places_of
+from mobstream.presence.levels import AP, Places, floor_name, places_of
 
 MAX_RADIOS = 50_000
 """Events under further AP names count only when their window closes."""
@@ -59,6 +59,12 @@ class Radios:
         np.minimum.at(since, self.ap_of_radio, self.heard.rows["first"])
         since[: len(self._inventory.aps)] = 0
         return since
+
+    def sources(self) -> Array:
+        """For each place that is an AP, the source that last told of it."""
+        sources = np.zeros(len(self.places) + 1, np.int64)
+        sources[self.places.of_ap[self.ap_of_radio, AP]] = self.heard.rows["source"]
+        return sources[: self.places.level.searchsorted(AP + 1)]
 
     @cached_property
     def places(self) -> Places:

@@ -1,7 +1,7 @@
 """Live alerts on feeds, APs and crowds, and the baselines behind them, an hour at a time."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import msgspec
 import numpy as np
@@ -15,7 +15,7 @@ from mobstream.live.census import Count
 from mobstream.live.radios import Radios, described
 from mobstream.live.stowing import stow, unstow
 from mobstream.presence.levels import AP, FLOOR, Places
-from mobstream.presence.usual import Expected, Usual, unusually_quiet
+from mobstream.presence.usual import Expected, Usual
 from mobstream.results.state import State
 
 _LEAST_SILENCE_MIN = {"feeds": 5, "aps": 10}
@@ -47,6 +47,7 @@ class Sentry:
         }
         self._surges = surge.Surges(state.get("peaks.past", never), notes.crowds)
         self._surges.highest, self._surges.this_hour = notes.highest, notes.this_hour
+        self._surges.latest = state.get("peaks.latest", self._surges.latest)
         self._places: Places | None = None
 
     def stored(self) -> State:
@@ -58,7 +59,10 @@ class Sentry:
             state |= {f"{name}.ids": usual.ids, f"{name}.usual": usual.moments}
         for name, outages in self._outages.items():
             state |= {f"{name}.sources": outages.sources, f"{name}.past": outages.threshold.past}
-        return state | {"peaks.past": self._surges.threshold.past}
+        return state | {
+            "peaks.past": self._surges.threshold.past,
+            "peaks.latest": self._surges.latest,
+        }
 
     def configure(self, settings: Settings) -> None:
         for detector in (self._outages["feeds"], self._outages["aps"], self._surges):
@@ -103,32 +107,33 @@ class Sentry:
         yield from feeds.alerts(minutes, self._limits("feeds", gaps, True, first), gaps.mean + 1)
         if not (size := len(aps.sources)):
             return
-        feed_of_ap = np.zeros(len(radios.places) + 1, np.int64)
-        feed_of_ap[radios.places.of_ap[radios.ap_of_radio, AP]] = radios.heard.rows["source"]
-        emptied = unusually_quiet(devices[:, -1], usual.mean[-1])
         heard, present, deaf = map(
-            np.ascontiguousarray, (count.heard, devices[:, :size], down[:, feed_of_ap[:size]])
+            np.ascontiguousarray, (count.heard, devices[:, :size], down[:, radios.sources()])
         )
-        minutes = silence.Minutes(first, heard, present, deaf, emptied)
+        minutes = silence.Minutes(
+            first, heard, present, deaf, silence.deserted(present, usual.mean[:size])
+        )
         busy = ((usual.mean - 2 * usual.deviation >= silence.BUSY) & (usual.weeks > 1))[:size]
         limits = self._limits("aps", self._usual["aps"].at(local), busy, first)
         yield from aps.alerts(minutes, limits, usual.mean[:size])
         peaks = self._usual["peaks"].at(local)
         peak = np.where(_warm(peaks, "peaks"), peaks.mean, np.nan)
+        # A holiday fills the halls of residence as a Sunday does.
+        sunday = self._usual["peaks"].at(local + timedelta(6 - local.weekday()))
         limit = surge.limits(
-            peak, peaks.deviation, peaks.weeks, radios.places.level[self._crowdable]
+            peak, peaks.deviation, peaks.weeks, sunday.mean, radios.places.level[self._crowdable]
         )
         ids = self._usual["peaks"].ids
         yield from self._surges.alerts(
             first, devices[:, self._crowdable], limit, peak, ids, self._within
         )
 
-    def end_hour(self, local: datetime, peak: Array, quiet: bool) -> Array | bool:
+    def end_hour(self, local: datetime, peak: Array, quiet: bool, radios: Radios) -> Array | bool:
         """Learn from it, where `peak` is not NaN. Marks the places where it was no usual hour."""
-        assert self._places is not None
         feeds, aps = self._outages["feeds"].sources, self._outages["aps"].sources
-        suspect = np.full(len(peak), quiet)
-        suspect[: len(aps)] |= aps["suspect"]
+        cut_off = feeds["suspect"][radios.sources()]
+        suspect = np.full(len(peak), quiet or 2 * cut_off.sum() > len(aps))
+        suspect[: len(aps)] |= aps["suspect"] | cut_off
         suspect[self._crowdable] |= np.isin(self._usual["peaks"].ids, self._surges.this_hour)
         self._surges.this_hour = [crowd.place for crowd in self._surges.crowds]
         observed = not len(peak) or not np.isnan(peak[-1])

@@ -1,6 +1,5 @@
 """Publishing committed results. Each reaches the broker at least once; repeats keep their id."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
@@ -10,22 +9,18 @@ import pyarrow as pa
 from mobstream.config import Settings
 from mobstream.events import Array
 from mobstream.presence.counts import HOUR_MS
-from mobstream.results.alerts import MQTT, Stored
+from mobstream.results.alerts import MQTT
 from mobstream.results.archive import Archive
-from mobstream.results.export import alerts_table
+from mobstream.results.envelopes import SCHEMA_VERSION as SCHEMA_VERSION
+from mobstream.results.envelopes import Envelopes, Message
 from mobstream.results.positions import positions_table
 from mobstream.results.progress import Batch, Job
 from mobstream.results.routes import by_device
 from mobstream.results.tables import SCHEMAS
-from mobstream.results.text import json_objects
 from mobstream.results.withholding import without_small_counts
-from mobstream.windows import Calendar
-
-Message: TypeAlias = tuple[str, bytes]
 
 _Key: TypeAlias = tuple[int, int]
 
-SCHEMA_VERSION = 1
 ROWS_A_MESSAGE = 500  # About 100 kB. Some hosted brokers take no more than 128.
 WINDOW_TABLES = {"nodes": "device", "groups": "device", "signals": "site", "relays": "device"}
 """The tables of a window that go out before its `windows` row, and whom each is about."""
@@ -35,8 +30,8 @@ _OCCUPANCY_SENT = "occupancy sent up to"
 
 class Outbox:
     def __init__(self, archive: Archive, settings: Settings) -> None:
-        self._archive, self._settings, self._instance = archive, settings, archive.data.instance
-        self._calendar = Calendar(settings.zone, settings.window_ms)
+        self._archive, self._settings = archive, settings
+        self._envelopes = Envelopes(archive.data.instance, settings)
         self._audiences = {"site", "device"} if settings.device_topics else {"site"}
 
     def send_some(self, send: Callable[[Iterable[Message]], bool]) -> bool:
@@ -50,7 +45,7 @@ class Outbox:
         job = progress.next_to_send()
         if alerts := progress.alerts.unsent(MQTT):
             allowed = [stored for stored in alerts if stored.alert.about in self._audiences]
-            if not send(map(self._alert, allowed)):
+            if not send(map(self._envelopes.alert, allowed)):
                 return False
             progress.alerts.mark_sent(MQTT, [stored.alert for stored in alerts])
             return True
@@ -64,11 +59,6 @@ class Outbox:
                 return False
             progress.mark_sent(job)
         return bool(batches or fresh or job)
-
-    def _alert(self, stored: Stored) -> Message:
-        alert = stored.alert
-        key = alert.id if alert.end in (None, alert.ts) else f"{alert.id}/ended"
-        return self._message(alert.about, "alerts", key, alerts_table([stored], self._calendar))
 
     def _occupancy(self, minute: int) -> Iterator[Message]:
         """Only the newest minute goes out, so a backlog is not published minute by minute."""
@@ -91,7 +81,7 @@ class Outbox:
                 rows = batch.rows[first : first + ROWS_A_MESSAGE]
                 if len(rows := self._final(rows, latest, given) if batch.growing else rows):
                     table = positions_table(rows, self._archive.journal)
-                    yield self._message("device", "positions", f"{batch.key}/{number}", table)
+                    yield self._envelopes.of("device", "positions", f"{batch.key}/{number}", table)
 
     def _final(self, rows: Array, latest: dict[_Key, Array], given: set[_Key]) -> Array:
         """A scan that grew report by report is sent once, as it stands when its time is up."""
@@ -110,7 +100,7 @@ class Outbox:
     ) -> Iterator[Message]:
         tables = list(_split(parts)) if about in self._audiences else []
         for part, table in enumerate(tables, 1):
-            yield self._message(
+            yield self._envelopes.of(
                 about, name, f"{key}/{part}", table, **extra, part=part, parts=len(tables)
             )
 
@@ -129,15 +119,7 @@ class Outbox:
                     yield f"{topic}/{level}", body
         table = pa.Table.from_pylist([manifest], SCHEMAS["windows"])
         table = without_small_counts("windows", table, self._settings.min_count)
-        yield self._message("site", "windows", key, table, revision=revision)
-
-    def _message(self, about: str, name: str, key: str, table: pa.Table, **extra: int) -> Message:
-        site = self._settings.site
-        head = {"schema": SCHEMA_VERSION, "id": f"{self._instance}/{name}/{key}"}
-        head |= {"site": site, "table": name, **extra}
-        rows = json_objects(table, self._calendar, ",")[:-1].to_pybytes()
-        opening = json.dumps(head, separators=(",", ":"))[:-1].encode()
-        return f"mobstream/{site}/out/{about}/{name}", b'%b,"rows":[%b]}' % (opening, rows)
+        yield self._envelopes.of("site", "windows", key, table, revision=revision)
 
 
 def _keys(rows: Array) -> list[_Key]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Protocol
 
 from mobstream.broker import Broker
-from mobstream.closing.conditions import Conditions, settings_record
+from mobstream.closing.conditions import Conditions, hooks, settings_record
 from mobstream.config import Settings
 from mobstream.datadir import DataDir
 from mobstream.intake.pseudonyms import Ids
@@ -39,6 +39,14 @@ class Intake(Protocol):
 
     def run(self, journal: Journal, ids: Ids, stop: threading.Event) -> None:
         """Write to the journal until the input ends or `stop` is set."""
+
+
+class Outlet(Protocol):
+    wake: threading.Event
+
+    def run(self) -> None: ...
+
+    def finish(self) -> None: ...
 
 
 class Site:
@@ -84,7 +92,7 @@ class Site:
             )
             self._keeper = stack.enter_context(closing(Keeper(data, self.journal, self.progress)))
             self.closer = Closer(worker, self.progress, settings, control)
-            self._sender = Sender(data, settings, self._broker, control) if self._broker else None
+            self._senders = self._outlets()
             self.seq_at_start = self.journal.last_seq()
             self._note_conditions(inventory, key)
             if settings.pseudonymise:
@@ -96,16 +104,16 @@ class Site:
             lambda: self._intake.run(self.journal, ids, control.stopping)
         )
         self.all_closed = control.start(lambda: self.closer.run(self._wake_sender))
-        self._all_sent = control.start(self._sender.run) if self._sender else self.all_closed
+        self._all_sent = [control.start(sender.run) for sender in self._senders]
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         with self._resources:
             if error_type or not self.all_closed.is_set():
                 self.control.abort()
-            if self._sender:
-                self._sender.finish()
-            for ended in (self.intake_ended, self.all_closed, self._all_sent):
+            for sender in self._senders:
+                sender.finish()
+            for ended in (self.intake_ended, self.all_closed, *self._all_sent):
                 ended.wait()
             if not self.control.aborted:
                 self.closer.note_located(self.read_upto)
@@ -145,8 +153,19 @@ class Site:
             self._wake_sender()
 
     def _wake_sender(self) -> None:
-        if self._sender:
-            self._sender.wake.set()
+        for sender in self._senders:
+            sender.wake.set()
+
+    def _outlets(self) -> list[Outlet]:
+        data, settings, control = self.data, self.settings, self.control
+        outlets: list[Outlet] = []
+        if (self._broker or control.endless) and (urls := hooks(settings)):
+            from mobstream.service.courier import Courier
+
+            outlets += [Courier(name, url, data, settings, control) for name, url in urls.items()]
+        if self._broker:
+            outlets.append(Sender(data, settings, self._broker, control))
+        return outlets
 
     def _inventory(self) -> Inventory:
         path = self.settings.inventory

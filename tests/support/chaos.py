@@ -24,7 +24,7 @@ from tests.support.processes import (
     wait_until,
 )
 
-TABLES = (*WINDOW_TABLES, "positions", "building_hours")
+TABLES = (*WINDOW_TABLES, "positions", "building_hours", "groups", "signals", "routes", "alerts")
 
 
 class Wire:
@@ -89,7 +89,13 @@ class Trial(ExitStack):
         self.subscriber = self.enter_context(closing(Subscriber(self.broker.port)))
 
     def tables(self, data):
-        return {t: exported(data, t) for t in TABLES}
+        """Live occupancy follows the clock, so only that of closed windows is compared."""
+        found = {table: exported(data, table) for table in TABLES}
+        end = json.loads(found["windows"].splitlines()[-1])["end"]
+        for table in ("occupancy", "flows"):
+            rows = exported(data, table).splitlines()
+            found[table] = "\n".join(row for row in rows if json.loads(row)["ts"] < end)
+        return found
 
     def start(self, *more):
         self.starts += 1
@@ -157,7 +163,8 @@ class Trial(ExitStack):
     def check(self, stop=None):
         """Publish the rest; then tables and messages must be those of the undisturbed run."""
         self.publish()
-        expected = {t: set(map(_canonical, text.splitlines())) for t, text in self.expected.items()}
+        published = ("windows", "nodes", "positions")
+        expected = {t: set(map(_canonical, self.expected[t].splitlines())) for t in published}
         rows = self.subscriber.rows
         starts = {json.loads(row)["window"] for row in expected["windows"]}
         wait_until(lambda: {row["window"] for row in rows("windows")} == starts, "every window")

@@ -8,7 +8,7 @@ from tests.support.injections import DAY_S, HOUR_S, black_out
 def loads(trace, day, hour):
     """How many devices each AP has at that time."""
     at = {}
-    for event in trace.days[day]:
+    for event in sorted(trace.days[day], key=lambda event: event["ts"]):
         if event["type"] == "assoc" and event["ts"] < day * DAY_S + hour * HOUR_S:
             if event["event"] != "leave":
                 at[event["device"]] = event["ap"]
@@ -33,6 +33,9 @@ def kill_ap(trace, day, hour, hours, ap, *, clients_roam=False):
         {"type": "assoc", "ts": start + 20, "device": d, "ap": other, "event": "join"}
         for d in clients
     ]
+    left = [d for d, where in loads(trace, day, hour + hours)[1].items() if where == other]
+    end = {"type": "assoc", "ts": start + hours * HOUR_S, "ap": other, "event": "leave"}
+    trace.days[day] += [end | {"device": device} for device in left]
     return None
 
 

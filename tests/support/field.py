@@ -86,7 +86,7 @@ def seconds(iso):
 class Field:
     """The product's parts in the dataflow's order. Devices keep their names unless told not to."""
 
-    def __init__(self, folder, *settings, inventory=None, survey=None, live_only=False):
+    def __init__(self, folder, *settings, inventory=None, survey=None, live_only=False, live=False):
         self.live_only = live_only
         self.data = DataDir.create(folder)
         given = given_settings(None, ["privacy.pseudonymise=false", *settings], {}).common
@@ -98,7 +98,7 @@ class Field:
         self.watch, self.keeper = Watch(), Keeper(self.data, self.journal, self.progress)
         self.seq = self.late = 0
         self.key = self.data.remember(self.settings)
-        self.journal.note("settings", settings_record(self.settings, self.key, publish=False))
+        self.journal.note("settings", settings_record(self.settings, self.key, publish=live))
         if inventory:
             (folder / "aps.csv").write_text(inventory)
             inventory = read_inventory(folder / "aps.csv")
@@ -109,8 +109,12 @@ class Field:
             (folder / "survey.jsonl").write_bytes(lines(survey))
             install(self.data, read_survey([folder / "survey.jsonl"])[0])
 
-    def publish(self, *events, retained=(), now=None):
+    def publish(self, *events, **more):
         """One group of MQTT messages, an event each."""
+        self.commit(*events, **more)
+        return self.catch_up()
+
+    def commit(self, *events, retained=(), now=None):
         channel = channel_named(NATIVE, self.settings)
         decoder = channel.decoder(self.ids, int(now * 1000) if now else now_ms())
         deliveries = [Delivery(lines([event])) for event in events]
@@ -119,7 +123,6 @@ class Field:
         starts = [int(rows["ts"].max()) for rows in commit.events.values()]
         commit.clock = min(max(starts), decoder.now_ms) if starts else None
         self.journal.commit(self.ids.named(commit))
-        return self.catch_up()
 
     def replay(self, content, leave_open=False, feed=NATIVE):
         file = self.data.path / "input"

@@ -1,0 +1,93 @@
+"""`mobstream silence`: keep alerts from being delivered, list the silences, or lift one."""
+
+from argparse import Namespace
+from contextlib import closing, suppress
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from mobstream import kinds
+from mobstream.alerts.alert import KINDS
+from mobstream.cli.options import site_data
+from mobstream.config import Settings
+from mobstream.datadir import DataDir
+from mobstream.errors import UserError
+from mobstream.events import SECOND_MS
+from mobstream.journal import FOR_EVER, now_ms
+from mobstream.names import ap_name, device_name, pseudonym
+from mobstream.results.alerts import Silence
+from mobstream.results.progress import Progress
+from mobstream.windows import Calendar
+
+
+def main(options: Namespace) -> None:
+    adding = any((options.device, options.place, options.kind, options.start, options.until))
+    if adding and options.lift is not None:
+        raise UserError("--lift takes no other option")
+    data, settings = site_data(options, create=adding)
+    calendar = Calendar(settings.zone, settings.window_ms)
+    with closing(Progress(data.progress_file)) as progress:
+        alerts = progress.alerts
+        if adding:
+            silence = _asked(options, data, settings)
+            print(f"{alerts.silence(silence)}: {_line(silence, calendar)}")
+        elif options.lift is not None:
+            if not alerts.lift(options.lift):
+                raise UserError(f"there is no silence {options.lift}")
+            print(f"Lifted {options.lift}.")
+        else:
+            lines = [f"{n}: {_line(silence, calendar)}" for n, silence in alerts.silences().items()]
+            print("\n".join(lines) or "Nothing is silenced.")
+
+
+def _asked(options: Namespace, data: DataDir, settings: Settings) -> Silence:
+    if (kind := options.kind and options.kind.lower()) and kind not in KINDS:
+        raise UserError(f"no alert is of the kind {kind!r}; the kinds are {', '.join(KINDS)}")
+    start = _instant(options.start, "--from", settings.zone) if options.start else 0
+    end = FOR_EVER
+    if options.until:
+        with suppress(ValueError):
+            length_ms = kinds.retention_ms(options.until)
+            start = start or now_ms()
+            end = start + length_ms
+        if end == FOR_EVER:
+            end = _instant(options.until, "--until", settings.zone, whole_day=True)
+    if end <= start:
+        raise UserError("--until must come after --from")
+    try:
+        place = options.place and ap_name(options.place)
+    except ValueError as error:
+        raise UserError(f"the place {error}") from None
+    device = options.device and _label(options.device, data, settings)
+    return Silence(device or None, place or None, kind or None, start, end)
+
+
+def _label(text: str, data: DataDir, settings: Settings) -> str:
+    """As alerts name the device."""
+    device = data.device(text, settings)
+    if not settings.pseudonymise:
+        return device_name(text)
+    kept = {data.device(name, settings): device_name(name) for name in settings.keep_names}
+    return kept.get(device, pseudonym(device))
+
+
+def _instant(text: str, option: str, zone: str, *, whole_day: bool = False) -> int:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise UserError(f"{option} takes a time such as 2027-03-01T18:00, not {text!r}") from None
+    if not 1970 < moment.year < 9000:
+        raise UserError(f"no alert can be at {text}")
+    moment += timedelta(days=whole_day and len(text) <= len("2027-03-01"))
+    return int(moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone)).timestamp()) * SECOND_MS
+
+
+def _line(silence: Silence, calendar: Calendar) -> str:
+    device, place, kind, start, end = silence
+    parts = [
+        f"{kind or 'all'} alerts",
+        device and f"about {device}",
+        place and f"at {place}",
+        start and f"from {calendar.local(start):%Y-%m-%d %H:%M}",
+        end < FOR_EVER and f"until {calendar.local(end):%Y-%m-%d %H:%M}",
+    ]
+    return " ".join(str(part) for part in parts if part)
