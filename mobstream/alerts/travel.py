@@ -13,7 +13,7 @@ from mobstream.kernels import kernel
 from mobstream.kernels.ledger import Ledger
 from mobstream.names import pseudonym
 
-LEAST_RETURNS = {"assoc": 4.0, "gps": 8.0}
+LEAST_RETURNS = {"assoc": 4.0, "gps": 10.0}
 _FADE_MS = 360 * MINUTE_MS
 _OVER_HABIT = 2.0
 _HABIT_RATE = 0.2

@@ -112,14 +112,16 @@ def test_a_burst_slows_the_intake_and_loses_nothing(service, mosquitto, subscrib
     assert wait_until(lambda: subscriber.rows("windows"), "the window")[0]["events"] == 20_000
 
 
-def test_an_oversized_message_is_refused_without_being_held(service, mosquitto):
+def test_an_oversized_message_is_refused_without_being_held(service, mosquitto, subscriber):
     running = service()
-    mosquitto.publish([lines([join("09:00", "a", "A")]), b"?"])
+    mosquitto.publish([lines([join("09:00", "a", "A"), join("33:00", "a", "B")]), b"?"])
     running.wait_for("rejected: message is neither")
+    wait_until(lambda: subscriber.rows("windows") and subscriber.rows("occupancy"), "all to load")
     process, peak = psutil.Process(running.process.pid), 0
     before = process.memory_info().rss
+    subscriber.close()
     mosquitto.publish([bytes(200 << 20), lines([join("60:00", "a", "A")])])
     while "rejected: message is larger" not in running.log:
         peak = max(peak, process.memory_info().rss)
-    running.wait_for("closed 2025-01-06")
+    running.wait_for("closed 2025-01-07")
     assert peak - before < 150 << 20
