@@ -18,12 +18,13 @@ from mobstream.names import device_id, pseudonym
 
 _OF_A_SITE = re.compile(r"sites\.([^.]+)\.(.+)")
 _PATH_OF_A_FEED = re.compile(r"feeds\.[^.]+\.(follow|secret_file)")
+_TOKENS = ("http.token", "http.device_token")
 OPTIONAL_ANALYSES = ("groups", "signals", "routing", "alerts")
 
 
 def _setting(key: str, default: object, parse: Callable[[object], object]) -> Any:
     value = None if default is None else parse(default)
-    secret = "password" in key or key.startswith("delivery.")
+    secret = "password" in key or key in _TOKENS or key.startswith("delivery.")
     return field(default=value, metadata={"key": key, "parse": parse}, repr=not secret)
 
 
@@ -91,7 +92,15 @@ class Settings:
     process: int = _setting("cluster.process", 0, kinds.index)
     owner: int = _setting("cluster.owner", 0, kinds.index)
     http_host: str = _setting("http.host", "127.0.0.1", str)
-    http_port: int = _setting("http.port", 8750, kinds.port)
+    http_port: int | None = _setting("http.port", None, kinds.port)
+    """Unset, it is 8750, or a free port if that is taken."""
+    allowed_hosts: tuple[str, ...] = _setting("http.allowed_hosts", [], kinds.name_list)
+    token: str | None = _setting("http.token", None, str)
+    token_file: str | None = _setting("http.token_file", None, kinds.path)
+    device_token: str | None = _setting("http.device_token", None, str)
+    device_token_file: str | None = _setting("http.device_token_file", None, kinds.path)
+    floor_plans: str | None = _setting("http.floor_plans", None, kinds.path)
+    stuck_after_ms: int = _setting("http.stuck_after", "30s", kinds.span_ms)
     broker: str | None = _setting("mqtt.broker", None, str)
     protocol: str = _setting("mqtt.protocol", "auto", kinds.one_of("auto", "5", "3.1.1"))
     username: str | None = _setting("mqtt.username", None, str)
@@ -194,6 +203,8 @@ def given_settings(
     for key, setting in values.items():
         match = _OF_A_SITE.fullmatch(key)
         table, key = (own.setdefault(match[1], {}), match[2]) if match else (common, key)
+        if key in _TOKENS and setting != environment.get(variable(key)):
+            raise UserError(f"{key} is a secret; give it in {key}_file or as {variable(key)}")
         if key.startswith("feeds."):
             table["feeds"] = (*table.get("feeds", ()), (key.removeprefix("feeds."), setting))
         else:

@@ -9,6 +9,7 @@ from tests.support.field import Field
 from tests.support.processes import MOBSTREAM, MOSQUITTO, Mosquitto, Service, Subscriber
 
 ROOT = Path(__file__).parent.parent
+os.environ["MOBSTREAM_HTTP_PORT"] = "0"  # No service of the tests takes the usual port.
 
 
 def missing(reason):

@@ -5,7 +5,7 @@ import tempfile
 import threading
 from argparse import Namespace
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from mobstream.intake.replay import STDIN, Replay
 from mobstream.inventory import Inventory, read_inventory
 from mobstream.journal import Journal, now_ms
 from mobstream.kinds import duration_ms
+from mobstream.web.port import Port
 from mobstream.windows import Calendar
 
 _SKEW_S = 60
@@ -82,7 +83,12 @@ def _listen(options: Namespace, settings: Settings, journal: Journal, ids: Ids) 
     timer = threading.Timer(seconds, stop.set)
     timer.daemon = True
     timer.start()
-    with suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        if listening.webhooks.channels:
+            port = Port(settings)
+            port.webhooks[settings.site] = listening.webhooks
+            stack.enter_context(port.bound())
+            stack.enter_context(port.serving())
         listening.run(journal, ids, stop)
 
 

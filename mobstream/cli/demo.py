@@ -14,13 +14,15 @@ from mobstream.cli.survey import install
 from mobstream.datadir import DataDir
 from mobstream.dataflow import running
 from mobstream.demo.broker import embedded_broker
-from mobstream.demo.campus import Campus
+from mobstream.demo.campus import PACE, Campus
+from mobstream.demo.plans import write_plans
 from mobstream.demo.viewer import Viewer
 from mobstream.errors import UserError
 from mobstream.intake.listening import Listening
 from mobstream.intake.survey import read_survey
 from mobstream.service.site import Site
 from mobstream.simulate import Scenario, Simulation, write_inventory, write_survey
+from mobstream.web.hosting import attach
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +40,13 @@ def main(options: Namespace) -> None:
             raise UserError(f"{path} already holds data; give the demo a new directory")
         data = DataDir.create(path)
         settings = replace(data.settings(values), inventory=str(data.path / "inventory.csv"))
+        scenario = Scenario(options.devices, options.days, _SEED, timezone=settings.zone)
         simulation = Simulation(
-            Scenario(options.devices, options.days, _SEED, timezone=settings.zone)
+            scenario if options.exit else replace(scenario, days=options.days + 1)
         )
         write_inventory(simulation, data.path / "inventory.csv")
+        if not settings.floor_plans:
+            settings = replace(settings, floor_plans=str(write_plans(simulation, data.path)))
         write_survey(simulation, data.path / "survey.jsonl")
         install(data, read_survey([data.path / "survey.jsonl"])[0])
 
@@ -58,17 +63,21 @@ def main(options: Namespace) -> None:
         campus = Campus(simulation, broker, settings.site, intake, linger=not options.exit)
         site = Site(data, settings, campus, broker)
         export = f"mobstream export nodes --data {shlex.quote(str(path))}"
-        if not options.exit:
-            threading.Thread(
-                target=_invite, args=(viewer, options.days, export), daemon=True
-            ).start()
+
+        def announce(url: str) -> None:
+            print(f"The dashboard is at {url}\n", flush=True)
+            if not options.exit:
+                invitation = (viewer, options.days, url, export)
+                threading.Thread(target=_invite, args=invitation, daemon=True).start()
+
+        attach([(site, intake)], eager=not options.exit, announce=announce)
         running.run_site(site, lambda _window: None)
         if not site.control.stopping.is_set():
             viewer.wait_for(len(site.store.windows()), _LAST_MESSAGES_S)
         print(f"Done. Try: {export}" if options.data else "Done. --data DIR keeps the results.")
 
 
-def _invite(viewer: Viewer, windows: int, export: str) -> None:
+def _invite(viewer: Viewer, windows: int, url: str, export: str) -> None:
     viewer.wait_for(windows, threading.TIMEOUT_MAX)
-    print(f"The simulation has ended. In another terminal, try:\n  {export}")
-    print("Ctrl-C stops the service.", flush=True)
+    print(f"The next day now plays on, {PACE} times as fast as life. Watch it at {url}")
+    print(f"In another terminal, try:\n  {export}\nCtrl-C stops the service.", flush=True)

@@ -3,11 +3,13 @@
 import os
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mobstream.config import Given, Settings, given_settings
-from mobstream.datadir import DataDir
 from mobstream.errors import UserError
+
+if TYPE_CHECKING:
+    from mobstream.datadir import DataDir
 
 
 def given(options: Namespace) -> Given:
@@ -30,10 +32,22 @@ def one_site(options: Namespace) -> tuple[Path, dict[str, Any], bool]:
     return data_path(options) / name, values.sites[name], values.complete
 
 
+def every_site(options: Namespace) -> tuple[dict[Path, dict[str, Any]], bool]:
+    """As `one_site`, but with several sites and none chosen, all that are stored here."""
+    values, root = given(options), data_path(options)
+    if not values.sites or "site" in values.common:
+        path, chosen, complete = one_site(options)
+        return {path: chosen}, complete
+    sites = {root / name: own for name, own in values.sites.items()}
+    return {path: own for path, own in sites.items() if path.is_dir()} or sites, values.complete
+
+
 def site_data(
     options: Namespace, *, create: bool = False, rebuilding: bool = False
-) -> tuple[DataDir, Settings]:
+) -> tuple["DataDir", Settings]:
     """Settings are checked first, so that a mistake leaves no directory behind."""
+    from mobstream.datadir import DataDir  # It loads NumPy, which `status` does without.
+
     path, values, complete = one_site(options)
     data = DataDir.create(path) if create else DataDir.open(path)
     return data, data.settings(values, complete=complete, rebuilding=rebuilding)

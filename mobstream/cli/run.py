@@ -18,6 +18,7 @@ from mobstream.intake.listening import Listening
 from mobstream.results.store import StoredWindow
 from mobstream.service.deployment import Deployment
 from mobstream.service.site import Site
+from mobstream.web.hosting import attach
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,8 @@ def _service(options: Namespace) -> tuple[Deployment, Announce]:
         for path, own in planned.items()
         if owners[path] == cluster.process
     ]
-    sites = {site.name: site for site in mine}
+    attach(mine)
+    sites = {site.name: site for site, _ in mine}
     names = tuple(values.sites or sites or [cluster.site])
 
     def announce(name: str, window: StoredWindow) -> None:
@@ -64,7 +66,7 @@ def _service(options: Namespace) -> tuple[Deployment, Announce]:
     return Deployment(sites, names, root / "recovery", cluster.addresses, cluster.process), announce
 
 
-def _site(path: Path, values: dict[str, Any], complete: bool) -> Site:
+def _site(path: Path, values: dict[str, Any], complete: bool) -> tuple[Site, Listening]:
     asked = Settings(**values)
     broker = Broker.from_settings(asked) if asked.broker or not asked.feeds else None
     data = DataDir.create(path)
@@ -78,4 +80,4 @@ def _site(path: Path, values: dict[str, Any], complete: bool) -> Site:
         f" {period(settings.results_kept_ms)}, then only hourly building counts; device ids are"
         f" {'pseudonymised' if settings.pseudonymise else 'stored as they come'}"
     )
-    return site
+    return site, intake

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from functools import partial
@@ -14,6 +15,7 @@ from mobstream.intake.funnel import Funnel
 from mobstream.intake.listeners.following import follow_files, follow_stdin
 from mobstream.intake.listeners.mqtt import MqttListener
 from mobstream.intake.listeners.syslog import receive_syslog, syslog_address
+from mobstream.intake.listeners.webhooks import Webhooks
 from mobstream.intake.pseudonyms import Ids
 from mobstream.journal import Journal
 
@@ -37,6 +39,8 @@ class Listening:
         self._settings, self._dry_run = settings, dry_run
         self.greeting = ""
         """Logged at the start."""
+        self.ticked_at = time.monotonic()
+        """A tick waits for the commit in hand, so this stands still while the intake is stuck."""
         channels = configured_channels(settings)
         if broker:
             own = (f"mobstream/{settings.site}/in/#",)
@@ -57,11 +61,10 @@ class Listening:
                 self._listeners.append(partial(receive_syslog, channel, syslog_address(address)))
         if sum(channel.stdin for channel in channels) > 1:
             raise UserError("only one feed can read stdin")
-        if hooked := {c.name: (c, c.secret()) for c in channels if c.secret}:
-            from mobstream.intake.listeners.webhooks import serve_webhooks
-
-            address_of_http = (settings.http_host, settings.http_port)
-            self._listeners.append(partial(serve_webhooks, hooked, address_of_http))
+        self.webhooks = Webhooks(channels)
+        """They hear only what an HTTP server hands them."""
+        if self.webhooks.channels:
+            self._listeners.append(self.webhooks.run)
         if self.mqtt:
             self._listeners.append(self.mqtt.run)
         if not self._listeners:
@@ -83,6 +86,7 @@ class Listening:
                     # Time stands still while the broker may be holding events for us.
                     if self.mqtt is None or self.mqtt.subscribed.is_set():
                         funnel.tick(_TICK_MS)
+                    self.ticked_at = time.monotonic()
             finally:
                 done.set()
         for future in running:

@@ -11,7 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from scipy.cluster import hierarchy
 
+from mobstream.report import plots
 from mobstream.report.drawing import chart
+from mobstream.report.markup import Html, grid
+from mobstream.report.markup import figure as captioned
 
 WIDE_IN, HALF_IN = 9.6, 4.7
 BLUE, RED, GREY, DARK_GREY = "#2166ac", "#b2182b", "#c3c8d0", "#8a8a8a"
@@ -26,18 +29,13 @@ def window_labels(starts: pd.Index) -> list[str]:
     return list(starts.strftime("%b %d" if daily else "%b %d %H:%M"))
 
 
-@chart("Counts in each window")
-def counts(figure: Figure, values: pd.DataFrame) -> None:
+def counts(values: pd.DataFrame) -> Html:
     """A panel of bars for each column. The rows are windows."""
-    figure.set_size_inches(WIDE_IN, 2.1)
-    for axes, name in zip(
-        figure.subplots(1, values.shape[1], squeeze=False)[0], values, strict=True
-    ):
-        axes.stairs(values[name], np.arange(len(values) + 1) - 0.5, color=BLUE, fill=True)
-        axes.set(title=name, xlim=(-1, len(values)), ylim=(0, max(values[name].max(), 1) * 1.05))
-        axes.yaxis.get_major_locator().set_params(integer=True, nbins=4)
-        axes.yaxis.set_major_formatter("{x:,.0f}")
-        _mark_windows(axes.xaxis, values.index, 4)
+    labels = window_labels(values.index)
+    return grid(
+        captioned(plots.bars(name, labels, values[name].fillna(0).to_numpy(int)), name)
+        for name in values
+    )
 
 
 @chart("Cumulative distributions over the devices")

@@ -1,7 +1,9 @@
 """HTML in which any plain string is text. Only an `Html` is let through as it is."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from html import escape
+
+_VOID = ("input", "link", "meta")
 
 
 class Html(str):
@@ -12,13 +14,17 @@ def joined(*children: str) -> Html:
     return Html("".join(c if isinstance(c, Html) else escape(c) for c in children))
 
 
-def tag(name: str, *children: str, **attributes: str) -> Html:
+def tag(name: str, /, *children: str, **attributes: str) -> Html:
     """
     >>> tag("p", "a < b", tag("b", "!"), class_="note")
     '<p class="note">a &lt; b<b>!</b></p>'
     """
-    spelt = "".join(f' {key.rstrip("_")}="{escape(value)}"' for key, value in attributes.items())
-    return Html(f"<{name}{spelt}>{joined(*children)}</{name}>")
+    spelt = "".join(
+        f' {key.rstrip("_").replace("_", "-")}="{escape(value)}"'
+        for key, value in attributes.items()
+    )
+    rest = "" if name in _VOID else f"{joined(*children)}</{name}>"
+    return Html(f"<{name}{spelt}>{rest}")
 
 
 def note(text: str) -> Html:
@@ -35,11 +41,17 @@ def grid(figures: Iterable[Html]) -> Html:
     return tag("div", *figures, class_="grid")
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Html:
-    """The first cell of each row is its heading."""
-    head = tag("tr", *(tag("th", cell, scope="col") for cell in header))
+def table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], words: Collection[int] = ()
+) -> Html:
+    """The first cell of each row is its heading. `words` numbers the columns of running text."""
+
+    def cell(name: str, column: int, text: str, **attributes: str) -> Html:
+        return tag(name, text, **attributes, **({"class_": "words"} if column in words else {}))
+
+    head = tag("tr", *(cell("th", n, text, scope="col") for n, text in enumerate(header)))
     body = [
-        tag("tr", tag("th", first, scope="row"), *(tag("td", cell) for cell in rest))
+        tag("tr", cell("th", 0, first, scope="row"), *(cell("td", *c) for c in enumerate(rest, 1)))
         for first, *rest in rows
     ]
     return tag("div", tag("table", tag("thead", head), tag("tbody", *body)), class_="scroll")

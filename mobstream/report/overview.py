@@ -1,8 +1,9 @@
 """The section that says what the page covers, and what it leaves out."""
 
 from collections.abc import Iterator
+from datetime import datetime
 
-from mobstream.report import charts
+from mobstream.report import charts, plots
 from mobstream.report.markup import Html, figure, note, table
 from mobstream.study import Study
 
@@ -30,12 +31,21 @@ def overview(study: Study) -> Iterator[Html]:
     }
     yield table(list(facts), [list(facts.values())])
     shown = windows[["nodes", "edges"]].set_axis(["Devices present", "Pairs in contact"], axis=1)
-    yield figure(charts.counts(shown.tail(_MOST_BARS)))
+    yield charts.counts(shown.tail(_MOST_BARS))
     if len(shown) > _MOST_BARS:
         yield note(f"The bars are those of the latest {_MOST_BARS} windows.")
+    yield from _latest_scores(study, windows.index[-1])
     yield from map(note, _limits(study))
     for start, text in windows["note"].dropna().tail(1).items():
         yield note(f"The service's latest note, for {start:%Y-%m-%d}: {text}")
+
+
+def _latest_scores(study: Study, start: datetime) -> Iterator[Html]:
+    nodes = study.table("nodes", start)
+    mobility, importance = (nodes[name].to_numpy(float) for name in ("mobility", "importance"))
+    if len(drawn := plots.worth_drawing(mobility, importance)):
+        caption = f"The latest window: {len(drawn):,} of its {len(nodes):,} devices"
+        yield figure(plots.scores(mobility[drawn], importance[drawn]), caption)
 
 
 def _limits(study: Study) -> Iterator[str]:

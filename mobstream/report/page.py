@@ -23,7 +23,8 @@ def page(study: Study) -> str:
             links.append(tag("a", section.title, href=f"#{anchor}"))
             opening = tag("h2", section.title), tag("p", section.how_to_read)
             sections.append(tag("section", *opening, *section.content(study), id=anchor))
-    style = Html(files("mobstream.report").joinpath("page.css").read_text("utf-8"))
+    sheets = (files("mobstream.report").joinpath(name) for name in ("page.css", "plots.css"))
+    style = Html("".join(sheet.read_text("utf-8") for sheet in sheets))
     footer = f"Made by mobstream {__version__}. Retention and “forget” do not reach this file."
     head = tag("head", _HEAD, tag("title", title), tag("style", style))
     body = tag("body", tag("h1", title), tag("nav", *links), *sections, tag("footer", footer))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
+from itertools import groupby
 from typing import IO, NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -10,14 +11,25 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mobstream.errors import UserError
-from mobstream.events import ABOUT_DEVICES, SECOND_MS, WHOLE_STAY, Array, involving, select
-from mobstream.journal import FOR_EVER, Journal
+from mobstream.events import (
+    ABOUT_DEVICES,
+    DAY_MS,
+    MAX_DURATION_MS,
+    SECOND_MS,
+    WHOLE_STAY,
+    Array,
+    involving,
+    select,
+)
+from mobstream.journal import FOR_EVER, Journal, Record
 from mobstream.names import pseudonym
+from mobstream.presence.levels import LEVELS
 from mobstream.results import text
 from mobstream.results.alerts import Stored
 from mobstream.results.archive import Archive
 from mobstream.results.erasure import labels_of
-from mobstream.results.positions import named
+from mobstream.results.parquet import BATCH_ROWS, Piece
+from mobstream.results.positions import named, within
 from mobstream.results.tables import SCHEMAS, TABLES, about, device_columns, plain_schema, table
 from mobstream.results.tables import text as text_column
 from mobstream.windows import Calendar, Window
@@ -30,14 +42,16 @@ ALL = "all"
 class Selection(NamedTuple):
     span: Window = EVERYTHING
     device: int | None = None
+    levels: tuple[str, ...] = LEVELS
+    """Live occupancy is read only at these."""
 
 
-def span_of(when: str, calendar: Calendar) -> Window:
+def span_of(when: str, calendar: Calendar, option: str = "--window") -> Window:
     """The windows that a local date touches, or the one that holds an instant."""
     try:
         first = datetime.fromisoformat(when)
     except ValueError:
-        raise UserError(f"--window takes a date such as 2026-10-05, not {when!r}") from None
+        raise UserError(f"{option} takes a date such as 2026-10-05, not {when!r}") from None
     if not 1970 < first.year < 9000:
         raise UserError(f"no window can be at {when}")
     first = first.replace(tzinfo=first.tzinfo or ZoneInfo(calendar.zone))
@@ -59,7 +73,14 @@ def read_table(
     archive: Archive, name: str, calendar: Calendar, wanted: Selection
 ) -> Iterator[pa.Table]:
     """A table in parts, none of them empty."""
-    parts = filter(len, _parts(archive, name, calendar, wanted))
+    wholes = (piece.read(None) for piece in pieces(archive, name, calendar, wanted))
+    if name == "positions":
+        wholes = (within(rows, *wanted.span) for rows in wholes)
+    parts = (
+        rows.slice(first, BATCH_ROWS)
+        for rows in wholes
+        for first in range(0, len(rows), BATCH_ROWS)
+    )
     if wanted.device is None:
         return parts
     if not device_columns(name):
@@ -73,37 +94,75 @@ def read_table(
     return filter(len, theirs)
 
 
-def _parts(
-    archive: Archive, name: str, calendar: Calendar, wanted: Selection
-) -> Iterator[pa.Table]:
-    start, end = wanted.span
+def pieces(
+    archive: Archive, name: str, calendar: Calendar, wanted: Selection, at: int = 0
+) -> Iterator[Piece]:
+    """The pieces that may hold wanted rows, from the one `at` on. They may hold others too."""
+    if name == "events":
+        yield from _event_pieces(archive.journal, wanted, at)
+        return
+    start, end = max(wanted.span.start, at), wanted.span.end
     if name == "rejects":
         rows = [
             dict(zip(SCHEMAS[name].names, row, strict=True)) for row in archive.journal.rejects()
         ]
-        yield pa.Table.from_pylist(rows, SCHEMAS[name])
+        yield Piece.of(0, pa.Table.from_pylist(rows, SCHEMAS[name]))
     elif name == "alerts":
-        yield alerts_table(archive.progress.alerts.between(start, end), calendar)
+        sql = "SELECT min(ts) FROM alerts WHERE ts >= ? AND ts < ?"
+        while (first := archive.progress.db.value(sql, (start, end))) is not None:
+            start = min(first + DAY_MS, end)
+            found = archive.progress.alerts.between(first, start)
+            yield Piece.of(first, alerts_table(found, calendar))
     elif name == "positions":
-        yield from archive.positions.between(start, end)
+        yield from archive.positions.pieces(start, end, wanted.device)
     elif name == "nodes_provisional":
-        yield from archive.provisional.between(start, end)
-    elif name == "events":
-        for kind, batch in archive.journal.batches(start, end, FOR_EVER, ABOUT_DEVICES):
-            kept = (batch["ts"] >= start) & (batch["ts"] < end)
-            if wanted.device is not None:
-                kept &= involving(batch, [wanted.device])
-            if kept.any():
-                yield _events(kind, select(batch, kept), archive.journal)
+        yield from _by_time(archive.provisional.between(start, end))
     else:
         windows = archive.store.windows()
+        first = start and calendar.window_at(start).start
         for window in windows:
-            if start <= window.start < end:
-                yield from window.parts(name)
+            if first <= window.start < end:
+                yield from window.pieces(name)
         if name in ("occupancy", "flows"):
             live = archive.occupancy
             start = max([start, *(window.manifest["end"] for window in windows[-1:])])
-            yield from (live.between if name == "occupancy" else live.flows_between)(start, end)
+            if name == "flows":
+                yield from _by_time(live.flows_between(start, end))
+            else:
+                yield from _by_time(live.between(start, end, wanted.levels))
+
+
+def _by_time(parts: Iterable[pa.Table]) -> Iterator[Piece]:
+    for at, alike in groupby(filter(len, parts), lambda rows: rows["ts"][0].value):
+        yield Piece.of(at, pa.concat_tables(alike))
+
+
+def _event_pieces(journal: Journal, wanted: Selection, at: int) -> Iterator[Piece]:
+    """In order of arrival. A piece is `at` the position of its first record."""
+    (start, end), first, last = wanted.span, 0, FOR_EVER
+    if wanted.span != EVERYTHING:
+        sql = "SELECT min(seq), max(seq) FROM records INDEXED BY by_time"
+        sql += " WHERE last_end >= ? AND last_end < ? AND first_ts < ?"
+        bounds = (start, end + DAY_MS + MAX_DURATION_MS, end)
+        [(first, last)] = journal.db.query(sql, bounds).fetchall()
+    seq = max(at, first or 0) - 1
+    while last and seq < last and (records := journal.after(seq)):
+        yield Piece.of(records[0].seq, _events_of(records, wanted, journal))
+        seq = records[-1].seq
+
+
+def _events_of(records: list[Record], wanted: Selection, journal: Journal) -> pa.Table:
+    tables, order = [SCHEMAS["events"].empty_table()], [np.empty(0, np.int64)]
+    for kind, dtype in ABOUT_DEVICES.items():
+        own = [record for record in records if record.kind == kind]
+        rows = np.frombuffer(b"".join(record.body for record in own), dtype)
+        kept = (rows["ts"] >= wanted.span.start) & (rows["ts"] < wanted.span.end)
+        if wanted.device is not None:
+            kept &= involving(rows, [wanted.device])
+        if kept.any():
+            tables.append(_events(kind, select(rows, kept), journal))
+            order.append(np.repeat([r.seq for r in own], [len(r.rows) for r in own])[kept])
+    return pa.concat_tables(tables).take(np.concatenate(order).argsort(kind="stable"))
 
 
 def _events(kind: str, rows: Array, journal: Journal) -> pa.Table:

@@ -1,9 +1,11 @@
 """Result tables as Parquet files that any reader sees as plain text, times and numbers."""
 
 import json
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,6 +13,21 @@ import pyarrow.parquet as pq
 from mobstream.results.tables import SCHEMAS, TEXT, TIME
 
 BATCH_ROWS = 1 << 17
+
+
+class Piece(NamedTuple):
+    """A part of a table, not yet read. Pieces come in order of `at` and then `number`."""
+
+    at: int
+    number: int
+    read: Callable[[list[str] | None], pa.Table]
+    """Gives at least these columns, or all."""
+    version: Hashable = None
+    """For a piece whose rows can never change, it tells them from any others."""
+
+    @classmethod
+    def of(cls, at: int, rows: pa.Table) -> "Piece":
+        return cls(at, 0, lambda _columns: rows)
 
 
 def _columns(name: str, *types: pa.DataType) -> list[str]:
@@ -43,19 +60,40 @@ def write_summary(folder: Path, manifest: dict[str, Any]) -> None:
 
 def read(path: Path, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
     """Open the file now, so that it can be read even if it is replaced; then yield its parts."""
-    source = pa.OSFile(str(path))
-    stored = pq.read_metadata(source)
-    texts = [column for column in _columns(name, TEXT) if column in stored.schema.names]
-    file = pq.ParquetFile(source, metadata=stored, read_dictionary=texts, pre_buffer=False)
-    schema = pa.schema([SCHEMAS[name].field(column) for column in columns or SCHEMAS[name].names])
+    file, schema = _opened(pa.OSFile(str(path)), name), _schema(name, columns)
     batches = file.iter_batches(BATCH_ROWS, columns=schema.names, use_threads=False)
     return (_completed(batch, schema) for batch in batches)
 
 
-def _completed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.Table:
+def pieces(path: Path, name: str, at: int) -> list[Piece]:
+    """As `read`, with a piece for each row group."""
+    source = pa.OSFile(str(path))
+    file, stat = _opened(source, name), os.fstat(source.fileno())
+
+    def group(number: int, columns: list[str] | None) -> pa.Table:
+        schema = _schema(name, columns)
+        return _completed(file.read_row_group(number, schema.names, use_threads=False), schema)
+
+    return [
+        Piece(at, number, partial(group, number), (path, stat.st_ino, stat.st_mtime_ns, number))
+        for number in range(file.num_row_groups)
+    ]
+
+
+def _opened(source: pa.OSFile, name: str) -> pq.ParquetFile:
+    stored = pq.read_metadata(source)
+    texts = [column for column in _columns(name, TEXT) if column in stored.schema.names]
+    return pq.ParquetFile(source, metadata=stored, read_dictionary=texts, pre_buffer=False)
+
+
+def _schema(name: str, columns: list[str] | None) -> pa.Schema:
+    return pa.schema([SCHEMAS[name].field(column) for column in columns or SCHEMAS[name].names])
+
+
+def _completed(rows: pa.RecordBatch | pa.Table, schema: pa.Schema) -> pa.Table:
     """A column that was added after the file was written is null."""
     arrays = [
-        batch[field.name] if field.name in batch.schema.names else pa.nulls(len(batch), field.type)
+        rows[field.name] if field.name in rows.schema.names else pa.nulls(len(rows), field.type)
         for field in schema
     ]
     return pa.Table.from_arrays(arrays, schema.names)

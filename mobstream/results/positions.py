@@ -38,6 +38,12 @@ def positions_table(rows: Array, journal: Journal) -> pa.Table:
     )
 
 
+def within(rows: pa.Table, start: int, end: int) -> pa.Table:
+    """Of rows that are in order of `ts`, those from `start` to before `end`."""
+    first, stop = rows["ts"].cast(pa.int64()).to_numpy().searchsorted([start, end])
+    return rows.slice(first, stop - first)
+
+
 def _key(device: Array, source: Array, ts: Array) -> Array:
     """Sorts by device, source and time. It is negative for the device -1."""
     return np.asarray((device.astype(np.int64) * len(SOURCES) + source) << _TIME_BITS | ts)
@@ -84,14 +90,30 @@ class Positions:
         before = known[known.searchsorted(wanted, "right") - 1]
         return select(rows, (before < 0) | (wanted - before > slack_ms))
 
-    def between(self, start: int, end: int) -> Iterator[pa.Table]:
-        # Batches are read before their file, so a fold in between repeats rows and hides none.
+    def pieces(self, start: int, end: int, device: int | None = None) -> Iterator[parquet.Piece]:
+        """Whole days. With a `device`, the rows of others may be left out."""
         for day in self._progress.all_position_days():
             if start // DAY_MS <= day <= (end - 1) // DAY_MS:
-                whole = self._merged(day, self._progress.positions_of(day)[1])
-                first, stop = whole["ts"].cast(pa.int64()).to_numpy().searchsorted([start, end])
-                for offset in range(first, stop, parquet.BATCH_ROWS):
-                    yield whole.slice(offset, min(parquet.BATCH_ROWS, stop - offset))
+                # Batches are read before their file, so a fold in between hides no row.
+                rows = self._progress.positions_of(day)[1]
+                if not len(rows) and self.file(day).exists():
+                    yield from parquet.pieces(self.file(day), "positions", day * DAY_MS)
+                    continue
+                if device is not None:
+                    rows = select(rows, rows["device"] == device)
+                yield parquet.Piece.of(day * DAY_MS, self._merged(day, rows))
+
+    def recent(self, start: int, end: int) -> pa.Table:
+        """A short span, without the cost of its whole day. A position may be there twice."""
+        parts = [SCHEMAS["positions"].empty_table()]
+        for day in range(start // DAY_MS, (end - 1) // DAY_MS + 1):
+            rows = self._progress.positions_since(day, start)
+            if self.file(day).exists():
+                stored = parquet.read(self.file(day), "positions")
+                parts += [within(part, start, end) for part in stored]
+            if len(rows := select(rows, (rows["ts"] >= start) & (rows["ts"] < end))):
+                parts.append(positions_table(rows, self._journal))
+        return pa.concat_tables(parts)
 
     def file(self, day: int) -> Path:
         return self._folder / f"{_EPOCH + timedelta(day)}.parquet"

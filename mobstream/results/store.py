@@ -18,6 +18,8 @@ from mobstream.results.state import STATE, read_state
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from mobstream.results.parquet import Piece
+
 _STAMP = "%Y%m%dT%H%M%SZ"
 _FOLDER = re.compile(r"(\d{8}T\d{6}Z)_r(\d+)")
 
@@ -47,6 +49,16 @@ class StoredWindow:
         except FileNotFoundError:
             newer = self._successor()
             return newer.parts(name) if newer else iter(())
+
+    def pieces(self, name: str) -> list["Piece"]:
+        """As `parts`, to be read at will."""
+        from mobstream.results import parquet
+
+        try:
+            return parquet.pieces(self.folder / f"{name}.parquet", name, self.start)
+        except FileNotFoundError:
+            newer = self._successor()
+            return newer.pieces(name) if newer else []
 
     def _successor(self) -> "StoredWindow | None":
         """The revision that has replaced this one since it was listed."""

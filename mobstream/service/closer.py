@@ -21,12 +21,14 @@ class Closer:
     def __init__(
         self, worker: Worker, progress: Progress, settings: Settings, control: Control
     ) -> None:
-        self._worker, self._progress = worker, progress
+        self.worker, self._progress = worker, progress
         self._settings, self._control = settings, control
         self._calendar = Calendar(settings.zone, settings.window_ms)
         self._retention_due = 0.0
         self.wake = threading.Event()
         self.all_queued = False
+        self.trouble: str | None = None
+        """What the worker keeps failing to do."""
         self.safe_seq: int | None = None
         """A journal position that the dataflow has caught up to and will not go back before."""
         control.on_abort += [self.wake.set, worker.interrupt]
@@ -38,7 +40,7 @@ class Closer:
             job = self._progress.next_to_close()
             if job and job.provisional:
                 # They are tried once, since a close must not wait behind them.
-                failure = self._worker.run({"score": [job.start, job.end, job.seq]})
+                failure = self.worker.run({"score": [job.start, job.end, job.seq]})
                 if not self._control.aborted:
                     if failure:
                         self._control.say(f"no provisional scores: {failure}")
@@ -69,17 +71,19 @@ class Closer:
         events_ms, results_ms = self._settings.events_kept_ms, self._settings.results_kept_ms
         job: dict[str, object] = {"expire": [now_ms() - events_ms, now_ms() - results_ms, safe_seq]}
         every_s = min(events_ms / 4000, _RETENTION_EVERY_S)
-        if (failure := self._worker.run(job)) and not self._control.aborted:
+        if (failure := self.worker.run(job)) and not self._control.aborted:
             self._control.say(f"cannot apply retention: {failure}; trying again")
             every_s = min(every_s, _MAX_RETRY_S)
         self._retention_due = time.monotonic() + every_s
 
     def _until_done(self, job: dict[str, object], doing: str) -> bool:
         control, tries = self._control, 0
-        while not control.aborted and (failure := self._worker.run(job)) and not control.aborted:
+        while not control.aborted and (failure := self.worker.run(job)) and not control.aborted:
             tries += 1
+            self.trouble = f"cannot {doing}" if tries >= _TRIES else None
             if tries >= _TRIES and (control.stopping.is_set() or not control.endless):
                 raise UserError(f"cannot {doing}: {failure}; the events are kept")
             control.say(f"cannot {doing}: {failure}; trying again")
             control.stopping.wait(min(2 ** min(tries, 10) / 4, _MAX_RETRY_S))
+        self.trouble = None
         return not control.aborted

@@ -5,6 +5,8 @@ import json
 import os
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 from mobstream.datadir import DataDir
 
@@ -15,9 +17,26 @@ class Worker:
     def __init__(self, data: DataDir) -> None:
         self._data = data
         self._process = self._spawn()
+        self.busy_since: float | None = None
+        """When it was given the job in hand, by the monotonic clock."""
 
     def run(self, job: dict[str, object]) -> str | None:
         """Wait for a job, and return why it failed, if it did."""
+        self.busy_since = time.monotonic()
+        try:
+            return self._run(job)
+        finally:
+            self.busy_since = None
+
+    def activity(self) -> tuple[bool, int] | None:
+        """Whether it is suspended, and its processor time in ticks. Only Linux tells."""
+        try:
+            stat = Path(f"/proc/{self._process.pid}/stat").read_bytes().rpartition(b")")[2].split()
+            return stat[0] == b"T", int(stat[11]) + int(stat[12])
+        except (OSError, IndexError):
+            return None
+
+    def _run(self, job: dict[str, object]) -> str | None:
         if self._process.poll() is not None:
             self.close()
             self._process = self._spawn()

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -133,6 +134,11 @@ class Service:
     @property
     def log(self):
         return self.log_file.read_text()
+
+    @property
+    def url(self):
+        """Of its dashboard, with no slash at the end."""
+        return re.search(r"dashboard is at (\S+)/\n", self.wait_for("dashboard is at").log)[1]
 
     def wait_for(self, text, times=1):
         def said():

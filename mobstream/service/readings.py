@@ -1,0 +1,80 @@
+"""The part of a site's vitals that is read from its files, whether a service runs or not."""
+
+import shutil
+from typing import Any
+
+from mobstream.alerts.alert import SITE
+from mobstream.config import Settings
+from mobstream.datadir import DataDir
+from mobstream.journal import Journal, now_ms
+from mobstream.results.progress import Progress
+from mobstream.results.store import Store
+from mobstream.vitals import Crowd, Feed, Vitals
+
+_OF_A_WINDOW = ("window", "end", "events", "nodes", "edges", "coverage", "failed", "note")
+
+
+class Readings:
+    """Cheap enough to take every second. Counts under `privacy.min_count` are null."""
+
+    def __init__(
+        self, data: DataDir, settings: Settings, journal: Journal, progress: Progress
+    ) -> None:
+        self._data, self._settings = data, settings
+        self._journal, self._progress = journal, progress
+        self._windows: tuple[int, int, dict[str, Any] | None] = (0, 0, None)
+        self._crowds: tuple[int | None, list[Crowd]] = (None, [])
+
+    def take(self) -> Vitals:
+        waiting = "SELECT count(*) FROM closes WHERE NOT provisional AND"
+        windows, last_window = self._closed()
+        return Vitals(
+            site=self._settings.site,
+            zone=self._settings.zone,
+            taken=now_ms(),
+            service=None,
+            feeds=[
+                Feed(feed=feed, kind=kind, events=events, arrived=arrived, newest=newest)
+                for feed, kind, events, arrived, newest in self._journal.feeds()
+            ],
+            rejects=self._journal.rejects(),
+            occupancy=self._occupancy(),
+            open_alerts=[
+                {name: getattr(alert, name) for name in ("ts", "kind", "severity", "reason")}
+                for alert, silenced in self._progress.alerts.open()
+                if alert.about == SITE and not silenced
+            ],
+            windows=windows,
+            windows_to_close=self._progress.db.value(f"{waiting} NOT closed"),
+            windows_to_send=self._progress.db.value(f"{waiting} unsent AND closed"),
+            last_window=last_window,
+            disk_free_bytes=shutil.disk_usage(self._data.path).free,
+        )
+
+    def _closed(self) -> tuple[int, dict[str, Any] | None]:
+        if (changed := self._data.windows.stat().st_mtime_ns) != self._windows[0]:
+            stored, last = Store(self._data.windows).windows(), None
+            if stored:
+                manifest = stored[-1].manifest
+                last = {name: manifest.get(name) for name in _OF_A_WINDOW}
+                if 0 < manifest["nodes"] < self._settings.min_count:
+                    last |= {"nodes": None, "edges": None}
+            # A further change within the file system's tick would leave the time as it is.
+            settled = changed < (now_ms() - 1000) * 1_000_000
+            self._windows = (changed if settled else 0, len(stored), last)
+        return self._windows[1:]
+
+    def _occupancy(self) -> list[Crowd]:
+        minute = self._progress.db.value("SELECT max(last) FROM live_occupancy")
+        if minute != self._crowds[0]:
+            # Arrow loads here, off the path to the first event.
+            from mobstream.results.occupancy import LiveOccupancy
+            from mobstream.results.withholding import without_small_counts
+
+            live, crowds = LiveOccupancy(self._progress.db), list[Crowd]()
+            for part in live.between(minute, minute + 1, ("building", "site")) if minute else ():
+                shown = without_small_counts("occupancy", part, self._settings.min_count)
+                rows = shown.select(["level", "place", "devices", "usual"]).to_pylist()
+                crowds += [row | {"ts": minute} for row in rows]
+            self._crowds = (minute, crowds)
+        return self._crowds[1]

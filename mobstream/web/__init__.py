@@ -1,0 +1,1 @@
+"""The dashboard, the HTTP API, health, metrics and webhooks, all on one port."""

@@ -1,0 +1,200 @@
+"""The routes. Whatever needs results is passed to a reader."""
+
+import asyncio
+import logging
+from importlib.resources import files
+from typing import Any
+from urllib.parse import parse_qs
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.routing import Route
+from starlette.types import Message, Receive, Scope, Send
+
+from mobstream.vitals import CHECKS, problems
+from mobstream.web import metrics
+from mobstream.web.access import Access, proof_of
+from mobstream.web.frame import PAGES, sign_in_page
+from mobstream.web.hooks import Hooks, read_body
+from mobstream.web.plans import MEDIA_TYPES
+from mobstream.web.port import Hosted, Port
+from mobstream.web.questions import HTML, Answer, Question, Refusal
+from mobstream.web.readers import Readers
+
+log = logging.getLogger(__name__)
+
+_ON_EVERY_ANSWER = {
+    b"content-security-policy": b"default-src 'none'; script-src 'self'; style-src 'self';"
+    b" img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none';"
+    b" frame-ancestors 'none'",
+    b"cache-control": b"no-store",
+    b"cross-origin-resource-policy": b"same-origin",
+    b"referrer-policy": b"no-referrer",
+    b"x-content-type-options": b"nosniff",
+}
+_OF_A_PLAN = {
+    "Content-Security-Policy": "default-src 'none'; img-src data:; style-src 'unsafe-inline';"
+    " sandbox",
+    "Cache-Control": "private, max-age=600",
+}
+_STATIC = {
+    "dashboard.css": ("mobstream.web.static", "text/css"),
+    "dashboard.js": ("mobstream.web.static", "text/javascript"),
+    "icon.svg": ("mobstream.web.static", "image/svg+xml"),
+    "plots.css": ("mobstream.report", "text/css"),
+}
+_MOST_BODY_BYTES = 1 << 20
+_SIGNED_IN_S = 30 * 86400
+
+
+class Application:
+    def __init__(self, port: Port) -> None:
+        self._port, self._guard = port, port.guard
+        self._hooks, self.readers = Hooks(port.webhooks), Readers()
+        self._cookie = f"mobstream{port.number}"  # Browsers share cookies among a host's ports.
+        routes = [Route("/in/{feed:path}", self._hooks.answer, methods=["GET", "POST"])]
+        if port.sites:
+            routes += [
+                *(Route(path, self._page) for path in PAGES),
+                Route("/healthz", self._health),
+                Route("/metrics", self._metrics),
+                Route("/api/routes/decide", self._api, methods=["POST"]),
+                *(Route(path, self._api) for path in ("/api", "/api/", "/openapi.json")),
+                Route("/api/{table}", self._api),
+                Route("/sign-in", self._sign_in, methods=["GET", "POST"]),
+                Route("/sign-out", self._sign_out, methods=["POST"]),
+                Route("/plans/{number:int}", self._plan),
+                Route("/static/{name}", self._static),
+            ]
+        handlers: dict[Any, Any] = dict.fromkeys((Refusal, HTTPException, Exception), self._refuse)
+        self._routes = Starlette(routes=routes, exception_handlers=handlers)
+        self._routes.router.redirect_slashes = False
+
+    def close(self) -> None:
+        self.readers.close()
+        self._hooks.close()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = list((_ON_EVERY_ANSWER | dict(message["headers"])).items())
+            await send(message)
+
+        if scope["path"].startswith("/in/") or self._guard.knows_host(Request(scope).headers):
+            await self._routes(scope, receive, send_with_headers)
+        else:
+            refusal = Refusal(403, "this host name is not in http.allowed_hosts")
+            await _response(refusal.answer())(scope, receive, send_with_headers)
+
+    async def _refuse(self, request: Request, error: Exception) -> Response:
+        if isinstance(error, HTTPException):
+            refusal = Refusal(
+                error.status_code, f"{error.detail.lower()}; /api lists what there is"
+            )
+        elif isinstance(error, Refusal):
+            refusal = error
+        else:
+            log.error("a request failed", exc_info=error)
+            refusal = Refusal(500, "the request failed; the service's log says why")
+        answer = refusal.answer()
+        if refusal.status == 401 and request.scope["path"] in PAGES:
+            answer = answer._replace(media_type=HTML, body=sign_in_page().encode())
+        return _response(answer)
+
+    def _access(self, request: Request) -> Access:
+        access = self._guard.access(request.headers, request.cookies.get(self._cookie))
+        if not (access or self._guard.has_tokens):
+            raise Refusal(403, "only this machine is served until http.token_file is set")
+        if not access:
+            raise Refusal(401, "this needs a valid token, as `Authorization: Bearer <token>`")
+        return access
+
+    def _site(self, request: Request, *, must_choose: bool = False) -> Hosted:
+        sites = self._port.sites
+        default = None if must_choose and len(sites) > 1 else next(iter(sites))
+        if (name := request.query_params.get("site", default)) not in sites:
+            raise Refusal(404 if name else 400, f"site must be one of {', '.join(sites)}")
+        return sites[name]
+
+    def _question(self, request: Request, site: Hosted, access: Access) -> Question:
+        path, parameters = request.scope["path"], tuple(request.query_params.multi_items())
+        sites, has_tokens = tuple(self._port.sites), self._guard.has_tokens
+        return Question(site.source, path, parameters, access, sites=sites, has_tokens=has_tokens)
+
+    async def _page(self, request: Request) -> Response:
+        access, site = self._access(request), self._site(request)
+        question = self._question(request, site, access)
+        vitals, erasure = await asyncio.to_thread(lambda: (site.vitals(), site.last_erasure()))
+        # An answer is not shared across an erasure, or a change in health.
+        key = (question.path, question.parameters, access, erasure, len(problems(vitals)))
+        answer = await self.readers.page(key, question._replace(vitals=vitals))
+        if ("ETag", request.headers.get("if-none-match")) in answer.headers:
+            return Response(status_code=304)
+        return _response(answer)
+
+    async def _api(self, request: Request) -> Response:
+        access, posted = self._access(request), request.method == "POST"
+        of_a_site = posted or request.path_params.get("table", "openapi.json") != "openapi.json"
+        question = self._question(request, self._site(request, must_choose=of_a_site), access)
+        body = await read_body(request, _MOST_BODY_BYTES) if posted else b""
+        return _response(await self.readers.api.ask(question._replace(body=body)))
+
+    async def _health(self, request: Request) -> Response:
+        """It needs no token, so it tells a stranger only which parts are failing."""
+        skipped = set(filter(None, request.query_params.get("skip", "").split(",")))
+        if skipped - set(CHECKS):
+            raise Refusal(400, f"skip takes some of {', '.join(CHECKS)}")
+        sites = {
+            name: {part: problem for part, problem in site.checks().items() if part not in skipped}
+            for name, site in self._port.sites.items()
+        }
+        failing = sorted({part for found in sites.values() for part in found if found[part]})
+        known = self._guard.access(request.headers, request.cookies.get(self._cookie))
+        report = {"ok": not failing, "failing": failing} | ({"sites": sites} if known else {})
+        return JSONResponse(report, 503 if failing else 200)
+
+    async def _metrics(self, request: Request) -> Response:
+        self._access(request)
+        sites = self._port.sites.values()
+        text = await asyncio.to_thread(lambda: metrics.exposition([s.vitals() for s in sites]))
+        return Response(text, media_type=metrics.MEDIA_TYPE)
+
+    async def _sign_in(self, request: Request) -> Response:
+        if request.method != "POST":
+            return Response(sign_in_page(), media_type=HTML)
+        form = parse_qs((await read_body(request, 4096)).decode(errors="replace"))
+        proof = proof_of(form.get("token", [""])[0].strip())
+        if not self._guard.opened_by(proof):
+            return Response(sign_in_page("That is not a token of this service."), 403, None, HTML)
+        response = RedirectResponse("./", 303)
+        secure = request.headers.get("x-forwarded-proto") == "https"
+        response.set_cookie(
+            self._cookie, proof, _SIGNED_IN_S, secure=secure, httponly=True, samesite="strict"
+        )
+        return response
+
+    async def _sign_out(self, _request: Request) -> Response:
+        response = RedirectResponse("sign-in", 303)
+        response.delete_cookie(self._cookie)
+        return response
+
+    async def _plan(self, request: Request) -> Response:
+        self._access(request)
+        try:
+            image = self._site(request).source.plans[request.path_params["number"]].image
+            body = await asyncio.to_thread(image.read_bytes)
+        except (IndexError, OSError):
+            raise Refusal(404, "there is no such floor plan") from None
+        return Response(body, 200, _OF_A_PLAN, MEDIA_TYPES[image.suffix.lower()])
+
+    async def _static(self, request: Request) -> Response:
+        if (name := request.path_params["name"]) not in _STATIC:
+            raise HTTPException(404)
+        package, media_type = _STATIC[name]
+        return Response(files(package).joinpath(name).read_bytes(), media_type=media_type)
+
+
+def _response(answer: Answer) -> Response:
+    return Response(answer.body, answer.status, dict(answer.headers), answer.media_type)

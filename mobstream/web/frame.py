@@ -1,0 +1,45 @@
+"""What surrounds every page. Addresses are relative, so that a proxy may add a prefix."""
+
+from mobstream.report.markup import Html, tag
+
+PAGES = {
+    "/": "Now",
+    "/map": "Map",
+    "/windows": "Windows",
+    "/alerts": "Alerts",
+    "/place": "APs and places",
+    "/device": "Devices",
+}
+
+
+def document(title: str, *body: Html, live: bool = True) -> str:
+    head = [
+        tag("meta", charset="utf-8"),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", f"{title} · mobstream"),
+        tag("link", rel="icon", href="static/icon.svg"),
+        tag("link", rel="stylesheet", href="static/plots.css"),
+        tag("link", rel="stylesheet", href="static/dashboard.css"),
+        *([tag("script", src="static/dashboard.js", defer="")] if live else []),
+    ]
+    return f"<!DOCTYPE html>\n{tag('html', tag('head', *head), tag('body', *body), lang='en')}\n"
+
+
+def sign_in_page(complaint: str = "") -> str:
+    entry = tag("input", type="password", name="token", required="", autofocus="")
+    form = tag(
+        "form",
+        tag("h1", "Sign in to mobstream"),
+        tag(
+            "p",
+            "Paste the token from http.token_file to see aggregates, or the one from"
+            " http.device_token_file to see single devices too.",
+        ),
+        tag("p", complaint, class_="bad", role="alert"),
+        tag("label", "Token", entry),
+        tag("button", "Sign in"),
+        method="post",
+        action="sign-in",
+        class_="card sign-in",
+    )
+    return document("Sign in", tag("main", form), live=False)

@@ -1,0 +1,117 @@
+"""Putting sites on a port: those that this process runs, or those that are only stored."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+
+from mobstream.config import KEYS, Settings
+from mobstream.datadir import DataDir
+from mobstream.errors import UserError
+from mobstream.intake.listening import Listening
+from mobstream.journal import Journal
+from mobstream.results.progress import Progress
+from mobstream.service.health import Monitor
+from mobstream.service.readings import Readings
+from mobstream.service.site import Site
+from mobstream.vitals import Vitals, read_vitals
+from mobstream.web.plans import read_plans
+from mobstream.web.port import Hosted, Port
+from mobstream.web.questions import Source
+
+log = logging.getLogger(__name__)
+
+_OF_THE_GUARD = ("allowed_hosts", "token", "token_file", "device_token", "device_token_file")
+
+
+def _log_address(url: str) -> None:
+    log.info("the dashboard is at %s", url)
+
+
+def attach(
+    sites: Sequence[tuple[Site, Listening]],
+    *,
+    eager: bool = False,
+    announce: Callable[[str], None] = _log_address,
+) -> None:
+    """Serve each site for as long as it runs. They must be entered in this order."""
+    for group in _by_address([site.settings for site, _ in sites]):
+        _attach([sites[number] for number in group], eager, announce)
+
+
+def _attach(
+    sites: list[tuple[Site, Listening]], eager: bool, announce: Callable[[str], None]
+) -> None:
+    port, monitors = Port(sites[0][0].settings), []
+    for site, listening in sites:
+        monitors.append(monitor := Monitor(site, listening))
+        port.sites[site.name] = _running(site, monitor)
+        port.webhooks[site.name] = listening.webhooks
+        site.alongside.append(monitor.watching)
+
+    @contextmanager
+    def bound(_site: Site) -> Iterator[None]:
+        with port.bound():
+            for monitor in monitors:
+                monitor.url = f"{port.url}/"
+            announce(f"{port.url}/")
+            yield
+
+    sites[0][0].alongside.insert(0, bound)
+    sites[-1][0].alongside.append(lambda _site: port.serving(eager=eager))
+
+
+def _running(site: Site, monitor: Monitor) -> Hosted:
+    source = _source(site.data, site.settings)
+    return Hosted(source, monitor.vitals, monitor.checks, lambda: _last_erasure(site.progress))
+
+
+@contextmanager
+def stored(sites: Sequence[tuple[DataDir, Settings]]) -> Iterator[None]:
+    """Serve data directories, whether a service of another process writes to them or not."""
+    with ExitStack() as stack:
+        for group in _by_address([settings for _, settings in sites]):
+            port = Port(sites[group[0]][1])
+            for data, settings in (sites[number] for number in group):
+                port.sites[settings.site] = _stored(data, settings, stack)
+            stack.enter_context(port.bound())
+            stack.enter_context(port.serving(eager=True))
+            _log_address(f"{port.url}/")
+        yield
+
+
+def _stored(data: DataDir, settings: Settings, stack: ExitStack) -> Hosted:
+    journal = stack.enter_context(closing(Journal(data.journal_file)))
+    progress = stack.enter_context(closing(Progress(data.progress_file)))
+    readings = Readings(data, settings, journal, progress)
+
+    def vitals() -> Vitals:
+        written = read_vitals(data.path)
+        return written if written and written["service"] else readings.take()
+
+    def checks() -> dict[str, str | None]:
+        written = read_vitals(data.path)
+        return written["service"]["checks"] if written and written["service"] else {}
+
+    return Hosted(_source(data, settings), vitals, checks, lambda: _last_erasure(progress))
+
+
+def _last_erasure(progress: Progress) -> int | None:
+    from mobstream.results.erasure import LAST_ERASURE  # It loads Arrow.
+
+    return progress.counter(LAST_ERASURE)
+
+
+def _source(data: DataDir, settings: Settings) -> Source:
+    return Source(data.path, settings, read_plans(settings.floor_plans))
+
+
+def _by_address(sites: list[Settings]) -> list[list[int]]:
+    """The numbers of the sites that share each port."""
+    groups: dict[tuple[str, int | None], list[int]] = {}
+    for number, settings in enumerate(sites):
+        group = groups.setdefault((settings.http_host, settings.http_port), [])
+        group.append(number)
+        for name in _OF_THE_GUARD:
+            if getattr(settings, name) != getattr(sites[group[0]], name):
+                raise UserError(f"sites that differ in {KEYS[name]} need an http.port each")
+    return list(groups.values())

@@ -1,0 +1,95 @@
+"""The sites' vitals in Prometheus's text format."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.metrics_core import Metric
+
+from mobstream import __version__
+from mobstream.alerts.alert import SEVERITIES
+from mobstream.vitals import Vitals
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+HELP = {
+    "build_info": "The release, as a label.",
+    "service_running": "Whether a service is running on the data directory.",
+    "healthy": "Whether a part of the service passes its check.",
+    "events_total": "Events accepted, repeats included.",
+    "rejects_total": "Events and messages rejected, or kept but late.",
+    "feed_last_arrival_timestamp_seconds": "When the last event arrived.",
+    "feed_newest_event_timestamp_seconds": "The latest event time.",
+    "dataflow_lag_seconds": "The age of the oldest journal record that the dataflow has not read.",
+    "devices": "Devices present in the newest minute. Counts under privacy.min_count are absent.",
+    "usual_devices": "Devices usually present at this hour.",
+    "open_alerts": "Alerts about the site that are open and not silenced.",
+    "windows_closed": "Windows that are stored.",
+    "windows_to_close": "Windows that are over and wait for the worker.",
+    "windows_to_publish": "Closed windows that wait for the broker.",
+    "last_window_end_timestamp_seconds": "The end of the latest closed window.",
+    "last_window_coverage_ratio": "The share of the latest window that was observed.",
+    "last_window_failed": "Whether an analysis failed in the latest window.",
+    "disk_free_bytes": "Free space under the data directory.",
+}
+
+_Sample = tuple[str, dict[str, str], float | None]
+
+
+@dataclass(eq=False)
+class _Sites:
+    sites: list[Vitals]
+
+    def collect(self) -> Iterator[Metric]:
+        families = {
+            name: Metric(
+                f"mobstream_{name.removesuffix('_total')}",
+                text,
+                "counter" if name.endswith("_total") else "gauge",
+            )
+            for name, text in HELP.items()
+        }
+        for vitals in self.sites:
+            for name, labels, value in _samples(vitals):
+                if value is not None:
+                    labelled = {"site": vitals["site"], **labels}
+                    families[name].add_sample(f"mobstream_{name}", labelled, value)
+        yield from families.values()
+
+
+def exposition(sites: list[Vitals]) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Sites(sites))
+    ProcessCollector(registry=registry)
+    return generate_latest(registry)
+
+
+def _samples(vitals: Vitals) -> Iterator[_Sample]:
+    yield "build_info", {"version": __version__}, 1
+    yield "service_running", {}, vitals["service"] is not None
+    if service := vitals["service"]:
+        yield "dataflow_lag_seconds", {}, service["lag_s"]
+        for part, problem in service["checks"].items():
+            yield "healthy", {"part": part}, problem is None
+    for feed in vitals["feeds"]:
+        labels = {"feed": feed["feed"], "kind": feed["kind"]}
+        yield "events_total", labels, feed["events"]
+        yield "feed_last_arrival_timestamp_seconds", labels, feed["arrived"] / 1000
+        yield "feed_newest_event_timestamp_seconds", labels, feed["newest"] / 1000
+    for name, reason, count in vitals["rejects"]:
+        yield "rejects_total", {"feed": name, "reason": reason}, count
+    for crowd in vitals["occupancy"]:
+        labels = {"level": crowd["level"], "place": crowd["place"]}
+        yield "devices", labels, crowd["devices"]
+        yield "usual_devices", labels, crowd["usual"] and round(crowd["usual"], 1)
+    severities = Counter(alert["severity"] for alert in vitals["open_alerts"])
+    for severity in SEVERITIES:
+        yield "open_alerts", {"severity": severity}, severities[severity]
+    yield "windows_closed", {}, vitals["windows"]
+    yield "windows_to_close", {}, vitals["windows_to_close"]
+    yield "windows_to_publish", {}, vitals["windows_to_send"]
+    if last := vitals["last_window"]:
+        yield "last_window_end_timestamp_seconds", {}, last["end"] and last["end"] / 1000
+        yield "last_window_coverage_ratio", {}, last["coverage"]
+        yield "last_window_failed", {}, bool(last["failed"])
+    yield "disk_free_bytes", {}, vitals["disk_free_bytes"]

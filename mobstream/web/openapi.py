@@ -1,0 +1,124 @@
+"""The OpenAPI description, made from the tables' schemas."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from mobstream import __version__
+from mobstream.results.tables import SCHEMAS, TABLES, TIME
+from mobstream.web.parameters import DEFAULT_ROWS, MOST_ROWS, columns_of, parameters_of
+from mobstream.web.questions import JSON
+from mobstream.web.view import ABOUT_THE_SITE
+
+_Node = dict[str, Any]
+
+_STRING, _NUMBER = {"type": "string"}, {"type": "number"}
+_NAMES = {"type": "array", "items": _STRING}
+_PARAMETERS: dict[str, _Node] = {
+    "limit": {"type": "integer", "minimum": 1, "maximum": MOST_ROWS, "default": DEFAULT_ROWS},
+    "format": {"type": "string", "enum": ["json", "csv"], "default": "json"},
+}
+_NEXT = "The next page, or null at the end. A page may be short, or empty, and still have a next."
+_FOR_DEVICES = "Needs the device token."
+_FOR_ALL = "Without the device token, small counts and alerts about devices are withheld."
+
+
+def description() -> _Node:
+    paths = {f"/api/{name}": {"get": _of_a_table(name)} for name in TABLES}
+    text = {"text/plain": {"schema": _STRING}}
+    health = _object(ok={"type": "boolean"}, failing=_NAMES)
+    paths["/api/routes/decide"] = {"post": _of_a_decision()}
+    paths["/healthz"] = {
+        "get": {
+            "operationId": "health",
+            "security": [],
+            "parameters": [_parameter("skip", "Checks to leave out, with commas.", _STRING)],
+            "responses": {"200": _body("Well", health), "503": _body("A part is stuck", health)},
+        }
+    }
+    paths["/metrics"] = {
+        "get": {
+            "operationId": "metrics",
+            "responses": {"200": {"description": "For Prometheus", "content": text}},
+        }
+    }
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "mobstream", "version": __version__},
+        "security": [{"token": []}, {}],
+        "paths": paths,
+        "components": {
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+            "responses": {"refused": _body("Refused, with the reason", _object(error=_STRING))},
+            "schemas": {name: _row(name) for name in TABLES},
+        },
+    }
+
+
+def _of_a_table(name: str) -> _Node:
+    schemas = _PARAMETERS | {
+        column: {"type": "array", "items": _type(SCHEMAS[name].field(column).type)}
+        for column in columns_of(name)
+    }
+    page = _object(
+        schema={"type": "integer"},
+        site=_STRING,
+        table=_STRING,
+        next={"type": ["string", "null"], "description": _NEXT},
+        rows={"type": "array", "items": {"$ref": f"#/components/schemas/{name}"}},
+    )
+    found = _body("A page of rows. The `Link` header also has the next page.", page)
+    found["content"]["text/csv"] = {"schema": _STRING}
+    return {
+        "operationId": name,
+        "description": _FOR_ALL if name in ABOUT_THE_SITE else _FOR_DEVICES,
+        "parameters": [
+            _parameter(key, meaning, schemas.get(key, _STRING))
+            for key, meaning in parameters_of(name).items()
+        ],
+        "responses": _or_refused(found),
+    }
+
+
+def _of_a_decision() -> _Node:
+    asked = _object(carrier=_STRING, peers=_NAMES, destination=_STRING)
+    asked["properties"]["best"] = {"type": ["number", "null"]}
+    decision = _object(copy_to=_NAMES, best=_NUMBER, basis=_STRING)
+    return {
+        "operationId": "decide",
+        "description": f"Which peers a carrier should copy a message to. {_FOR_DEVICES}",
+        "parameters": [_parameter("site", parameters_of("routes")["site"], _STRING)],
+        "requestBody": _body("Names as the tables show them", asked) | {"required": True},
+        "responses": _or_refused(_body("The decision", decision)),
+    }
+
+
+def _row(name: str) -> _Node:
+    types = {field.name: _type(field.type) for field in SCHEMAS[name]}
+    return _object(**{key: kind | {"type": [kind["type"], "null"]} for key, kind in types.items()})
+
+
+def _type(kind: pa.DataType) -> _Node:
+    if kind == TIME:
+        return _STRING | {"format": "date-time"}
+    if pa.types.is_list(kind):
+        return {"type": "array", "items": _type(kind.value_type)}
+    if pa.types.is_floating(kind):
+        return _NUMBER
+    return {"type": {pa.bool_(): "boolean", pa.int64(): "integer"}.get(kind, "string")}
+
+
+def _object(**properties: _Node) -> _Node:
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def _parameter(name: str, meaning: str, schema: _Node) -> _Node:
+    return {"name": name, "in": "query", "description": meaning, "schema": schema}
+
+
+def _body(meaning: str, schema: _Node) -> _Node:
+    return {"description": meaning, "content": {JSON: {"schema": schema}}}
+
+
+def _or_refused(found: _Node) -> _Node:
+    return {"200": found, "4XX": {"$ref": "#/components/responses/refused"}}

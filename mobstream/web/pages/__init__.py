@@ -1,0 +1,101 @@
+"""The dashboard's pages. Each is a function from a `Visit` to the sections of its body."""
+
+from collections.abc import Callable, Iterator
+from hashlib import blake2b
+
+from mobstream.errors import UserError
+from mobstream.report.markup import Html, tag
+from mobstream.vitals import problems, span
+from mobstream.web.frame import PAGES, document
+from mobstream.web.pages import alerts, device, maps, now, place, windows
+from mobstream.web.pages.visit import Visit
+from mobstream.web.pages.widgets import card, empty
+from mobstream.web.questions import HTML, Answer, Question, Refusal
+from mobstream.web.view import View
+
+_SECTIONS: dict[str, Callable[[Visit], Iterator[Html]]] = {
+    "/": now.sections,
+    "/map": maps.sections,
+    "/windows": windows.sections,
+    "/alerts": alerts.sections,
+    "/place": place.sections,
+    "/device": device.sections,
+}
+
+
+def answer(question: Question, view: View) -> Answer:
+    visit, status = Visit(question, view), 200
+    try:
+        sections = list(_SECTIONS[question.path](visit))
+    except (UserError, Refusal) as error:
+        status = error.status if isinstance(error, Refusal) else 400
+        words = str(error)
+        sections = [
+            card("This cannot be shown", empty(f"{words[0].upper()}{words[1:]}."), wide=True)
+        ]
+    main = tag("main", _health(visit), *sections, id="main")
+    title = f"{PAGES[question.path]} · {view.settings.site}"
+    body = document(title, _header(visit), main, _footer(visit)).encode()
+    return Answer(status, HTML, body, (("ETag", f'"{blake2b(body).hexdigest()[:24]}"'),))
+
+
+def _header(visit: Visit) -> Html:
+    question = visit.question
+    links = [
+        tag("a", name, href=visit.href(path), aria_current=_current(path == question.path))
+        for path, name in PAGES.items()
+    ]
+    sites = [
+        tag("a", name, href=visit.href(question.path, site=name), aria_current=_current(here))
+        for name in question.sites
+        for here in [name == visit.settings.site]
+    ]
+    return tag(
+        "header",
+        tag("a", "Skip to the content", href="#main", class_="skip"),
+        tag("b", "mobstream"),
+        tag("nav", *sites, aria_label="Sites", class_="sites"),
+        tag("nav", *links, aria_label="Pages", class_="pages"),
+        tag("button", "Pause", id="pause", type="button", hidden=""),
+        tag("p", id="stale", role="status"),
+    )
+
+
+def _current(here: bool) -> str:
+    return "page" if here else "false"
+
+
+def _health(visit: Visit) -> Html:
+    """On the first page always, and on the others when something is wrong."""
+    vitals, shown = visit.vitals, visit.question.path == "/"
+    urgent = [alert for alert in vitals["open_alerts"] if alert["severity"] != "info"]
+    if wrong := problems(vitals):
+        style, head, text, shown = "bad", "The service is unwell:", f"{'; '.join(wrong)}.", True
+    elif not vitals["service"]:
+        style, head, text = "", "Stored results.", "No service is running on this data directory."
+    elif urgent:
+        worst = min(urgent, key=lambda alert: (alert["severity"] != "critical", -alert["ts"]))
+        style = "bad" if worst["severity"] == "critical" else "warn"
+        head = f"{len(urgent):,} open alert{'s' * (len(urgent) > 1)}."
+        text = worst["reason"]
+    elif (last := vitals["last_window"]) and last["failed"]:
+        style, head, text = "warn", "An analysis failed", f"in the latest window: {last['failed']}."
+    elif not vitals["feeds"]:
+        style, head, text = "warn", "Waiting for events.", "The service is well, but none has come."
+    else:
+        quiet_s = (vitals["taken"] - max(feed["arrived"] for feed in vitals["feeds"])) / 1000
+        style, head = "good", "All is well."
+        text = f"The last event came {span(max(quiet_s, 0))} ago."
+    words = (tag("b", head), f" {text}") if shown else ()
+    return tag("section", *words, id="health", class_=f"banner {style}")
+
+
+def _footer(visit: Visit) -> Html:
+    level = "Single devices are shown."
+    if not visit.sees_devices:
+        level = f"Aggregates only: counts under {visit.settings.min_count} are withheld."
+    links = [tag("a", "API", href="api/openapi.json"), tag("a", "Metrics", href="metrics")]
+    if visit.question.has_tokens:
+        links.append(tag("a", "Change token", href="sign-in"))
+        links.append(tag("form", tag("button", "Sign out"), method="post", action="sign-out"))
+    return tag("footer", tag("span", f"Times are in {visit.calendar.zone}. {level}"), *links)

@@ -1,0 +1,183 @@
+"""Occupancy as the pages use it: at one instant, and over time."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mobstream.events import MINUTE_MS
+from mobstream.presence.counts import HOUR_MS
+from mobstream.report import plots
+from mobstream.report.markup import Html, joined, tag
+from mobstream.results.parquet import Piece
+from mobstream.results.tables import SCHEMAS
+from mobstream.web.pages.visit import Row, Visit
+from mobstream.web.pages.widgets import UNKNOWN, count, duration, empty, listing, number
+from mobstream.web.parameters import instant_of
+from mobstream.web.sieve import Sieve
+from mobstream.web.view import plain
+from mobstream.windows import Window
+
+NOBODY = (
+    "No occupancy has been counted for this time. It starts a minute after the first association"
+    " event."
+)
+COLOURS = {"c1": "About as usual", "c2": "Busier than usual", "c0": "Quieter than usual"}
+_STEP_MS = 5 * MINUTE_MS
+_MOST_WINDOWS, _MOST_POINTS = 170, 340
+
+
+class Moment(NamedTuple):
+    ts: int
+    live: bool
+    """Whether it is the newest live minute."""
+
+
+def moment_of(visit: Visit) -> Moment:
+    """The one asked for; or the newest live minute; or else the last closed instant."""
+    if "at" in visit.asked:
+        return Moment(instant_of(visit.asked["at"], visit.calendar.zone, "the time"), live=False)
+    archive = visit.view.archive
+    closed = visit.span(visit.windows[-1]).end - MINUTE_MS if visit.windows else 0
+    if (minute := archive.occupancy.newest() or 0) > closed:
+        return Moment(minute, live=True)
+    if closed:
+        step_ms = _STEP_MS if visit.calendar.length_ms >= HOUR_MS else MINUTE_MS
+        return Moment(closed // step_ms * step_ms, live=False)
+    return Moment(archive.journal.horizon() or visit.vitals["taken"], live=True)
+
+
+def time_picker(visit: Visit, moment: Moment, **kept: str | None) -> Html:
+    value = f"{visit.calendar.local(moment.ts):%Y-%m-%dT%H:%M}"
+    box = tag("input", type="datetime-local", name="at", value=value, aria_label="Time")
+    latest = tag("a", "Latest", href=visit.href(visit.question.path, **kept))
+    return visit.form(box, tag("button", "Show"), *[latest] * ("at" in visit.asked), **kept)
+
+
+def at(visit: Visit, ts: int) -> dict[str, list[Row]]:
+    """The places of each level, the busiest first, at the last instant counted up to `ts`."""
+    rows = visit.table("occupancy", Window(max(ts + 1 - _STEP_MS, 0), ts + 1))
+    rows = rows.filter(pc.equal(rows["ts"], pc.max(rows["ts"])))
+    levels: dict[str, list[Row]] = {"site": [], "building": [], "floor": [], "ap": []}
+    for row in sorted(rows.to_pylist(), key=_fewer):
+        levels[row["level"]].append(row)
+    return levels
+
+
+def _fewer(row: Row) -> float:
+    return -0.5 if row["devices"] is None else -row["devices"]
+
+
+def in_words(visit: Visit, row: Row) -> str:
+    usual = "" if row["usual"] is None else f", usually {row['usual']:,.0f}"
+    return count(visit, row["devices"]) + usual
+
+
+def against_usual(row: Row) -> str:
+    devices, usual = row["devices"], row["usual"]
+    if devices is None or not usual or usual < 1:
+        return UNKNOWN
+    return f"{round(100 * (devices / usual - 1)):+,}%".replace("-", "−")
+
+
+def colour(row: Row | None) -> str:
+    """A difference counts when it is half of the usual, and more than chance would give."""
+    if not row or row["devices"] is None or row["usual"] is None:
+        return "c1"
+    excess, usual = row["devices"] - row["usual"], row["usual"]
+    if abs(excess) <= max(usual / 2, 3 * usual**0.5, 4):
+        return "c1"
+    return "c2" if excess > 0 else "c0"
+
+
+def ranking(visit: Visit, kind: str, rows: list[Row], most: int, if_none: str) -> Html:
+    shown = rows[:most]
+    full = max([1, *(row[name] or 0 for row in shown for name in ("devices", "usual"))])
+    cells = [
+        [
+            visit.place_link(row["level"], row["place"]),
+            _meter(row, full),
+            count(visit, row["devices"]),
+            number(row["usual"]),
+            duration(row["dwell_s"]),
+        ]
+        for row in shown
+    ]
+    header = [kind, "", "Devices", "Usual", "Dwell"]
+    return tag("div", listing(header, cells, if_none, of=len(rows)), class_="ranking")
+
+
+def _meter(row: Row, full: float) -> Html:
+    width = f"{100 * (row['devices'] or 0) / full:.1f}%"
+    marks = [tag("rect", y="3", width=width, height="10", rx="2", class_=colour(row))]
+    if row["usual"]:
+        usual = f"{100 * row['usual'] / full:.1f}%"
+        marks.append(tag("line", x1=usual, x2=usual, y2="16"))
+    return tag("svg", *marks, class_="meter", aria_hidden="true")
+
+
+def chart(visit: Visit, level: str, place: str | None, span: Window) -> Html:
+    """Devices against the usual. Each instant leads to the first page at that time."""
+    rows = _history(visit, level, place, span)
+    if not len(rows):
+        return empty(NOBODY)
+    ts, devices, usual = (
+        rows[name].cast(pa.float64()).to_numpy() for name in ("ts", "devices", "usual")
+    )
+    # Of each stretch its busiest instant, so that thinning loses no peak.
+    stretches = np.array_split(np.arange(len(ts)), min(len(ts), _MOST_POINTS))
+    kept = np.array([each[np.nan_to_num(devices[each]).argmax()] for each in stretches])
+    tips = [
+        plots.Tip(
+            f"{visit.when(row['ts'])}: {in_words(visit, row)}",
+            visit.href("/", at=str(row["ts"] // 1000)),
+        )
+        for row in rows.take(kept).to_pylist()
+    ]
+    # Time that was not counted is a gap, and not a slope.
+    gaps = np.flatnonzero(np.diff(ts[kept]) > max(3 * np.ptp(ts) / len(kept), HOUR_MS)) + 1
+    for gap in gaps[::-1]:
+        tips.insert(gap, plots.Tip("Not counted"))
+    curves = {"area": devices[kept], "usual": usual[kept]}
+    curves = {style: np.insert(values, gaps, np.nan) for style, values in curves.items()}
+    first = min(int(ts[0]), span.end - 10 * MINUTE_MS)
+    drawn = plots.lines(
+        "Devices over time, against the usual",
+        plots.times(first, span.end, visit.calendar),
+        plots.numbers(np.append(devices, usual), whole=True),
+        np.insert(ts[kept], gaps, (ts[kept][gaps - 1] + ts[kept][gaps]) / 2),
+        curves,
+        tips,
+    )
+    known = [("usual", "Usual for the hour")] * int(np.isfinite(usual).any())
+    return joined(drawn, plots.legend(("c1", "Devices"), *known))
+
+
+def _history(visit: Visit, level: str, place: str | None, span: Window) -> pa.Table:
+    among = {"level": level} | ({"place": place} if place else {})
+    spans = [visit.span(w) for w in visit.windows[-20 * _MOST_WINDOWS :] if w.start < span.end]
+    closed = [each for each in spans if each.end > span.start][-_MOST_WINDOWS:]
+    parts = [visit.table("occupancy", each, None, **among) for each in closed]
+    newest = visit.view.archive.occupancy.newest() or 0
+    start, end = max([span.start, *(each.end for each in spans[-1:])]), min(span.end, newest + 1)
+    sieve = Sieve("occupancy", among=tuple((key, (value,)) for key, value in among.items()))
+    for hour in range(start // HOUR_MS * HOUR_MS, end if start < end else 0, HOUR_MS):
+        if hour + HOUR_MS < newest:
+            step_ms = _STEP_MS * (3 if level == "ap" else 1)
+            read = partial(_live, visit, sieve, range(hour, hour + HOUR_MS, step_ms))
+            key = (sieve, hour, visit.question.access, visit.windows[-1:] and visit.windows[-1])
+            parts.append(visit.view.remembered(repr(key), read))
+        else:
+            step_ms = _STEP_MS if level == "ap" else MINUTE_MS
+            parts.append(_live(visit, sieve, range(hour, end, step_ms)))
+    rows = pa.concat_tables([plain("occupancy", SCHEMAS["occupancy"].empty_table()), *parts])
+    return rows.filter((pc.field("ts") >= span.start) & (pc.field("ts") < span.end))
+
+
+def _live(visit: Visit, sieve: Sieve, instants: range) -> pa.Table:
+    live, levels = visit.view.archive.occupancy, sieve.selection.levels
+    parts = [part for ts in instants for part in live.between(ts, ts + 1, levels)]
+    rows = sieve.sift(Piece.of(0, pa.concat_tables([SCHEMAS["occupancy"].empty_table(), *parts])))
+    return plain("occupancy", visit.view.allowed("occupancy", rows, visit.question.access))

@@ -1,0 +1,149 @@
+"""One device's history."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from mobstream.events import DAY_MS
+from mobstream.journal import FOR_EVER
+from mobstream.report import plots
+from mobstream.report.markup import Html, joined
+from mobstream.web.pages import alerts
+from mobstream.web.pages.visit import Row, Visit
+from mobstream.web.pages.widgets import (
+    NO_WINDOW,
+    UNKNOWN,
+    card,
+    duration,
+    empty,
+    heading,
+    listing,
+    number,
+    search_box,
+    tiles,
+    window_bars,
+    window_picker,
+)
+from mobstream.web.pages.windows import leaders
+from mobstream.web.questions import need_devices
+from mobstream.web.sieve import Device
+from mobstream.windows import Window
+
+_ROWS, _MOST_STAYS, _MOST_WINDOWS = 8, 200, 90
+
+
+def sections(visit: Visit) -> Iterator[Html]:
+    need_devices(visit.question.access, "this page")
+    box = search_box(visit, "device", "MAC, name or pseudonym")
+    if "device" not in visit.asked:
+        yield heading("Devices", box)
+        if visit.windows:
+            yield from leaders(visit, visit.table("nodes", visit.span(visit.windows[-1])))
+        else:
+            yield card("Nothing yet", empty(NO_WINDOW), wide=True)
+        return
+    device = visit.view.device(visit.asked["device"])
+    recent = visit.windows[-_MOST_WINDOWS:]
+    scores = visit.rows("nodes", Window(recent[0].start, FOR_EVER), device) if recent else []
+    positions = _positions(visit, device)
+    name = next((row["device"] for row in (*scores[::-1], *positions)), device.labels[0])
+    by_start = {row["window"]: row for row in scores}
+    if scores or "window" in visit.asked:
+        window = visit.chosen_window(visit.calendar.iso(max(by_start, default=0)))
+        yield heading(name, window_picker(visit, window, device=name), box)
+        yield from _window(visit, device, visit.span(window))
+        rows = [by_start.get(w.start, {"window": w.start}) for w in recent]
+        for score in ("mobility", "importance"):
+            bars = window_bars(visit, [{score: None} | r for r in rows], score, 2, device=name)
+            yield card(f"{score.capitalize()} in each window", bars)
+    else:
+        yield heading(name, box)
+        unknown = f"None of the latest {len(recent):,} closed windows has this device."
+        yield card("No history", empty(unknown if recent else NO_WINDOW), wide=True)
+    yield card("Latest positions", _position_listing(visit, positions))
+    none = f"None in the last {alerts.DAYS} days."
+    yield card("Alerts", alerts.listed(visit, alerts.recent(visit, device), _ROWS, none))
+
+
+def _window(visit: Visit, device: Device, span: Window) -> Iterator[Html]:
+    for node in visit.rows("nodes", span, device):
+        group = [
+            row["group"] for row in visit.rows("groups", span, device) if row["group"] is not None
+        ]
+        rank = node["importance_pct"]
+        yield tiles(
+            ("Mobility", number(node["mobility"], 2), "0 is no change in its contacts"),
+            ("Importance", number(node["importance"], 2), f"Percentile {number(rank)}"),
+            ("Peers", number(node["degree"]), "Devices that it was in contact with"),
+            ("Group", str(group[0]) if group else UNKNOWN, node["role"] or ""),
+        )
+    stays = visit.rows("stays", span, device)
+    yield card("Where it was", _timeline(visit, stays, span), wide=True)
+    cells = [
+        [
+            visit.place_link("ap", row["ap"]),
+            f"{visit.calendar.local(row['start']):%H:%M:%S}",
+            duration((row["end"] - row["start"]) / 1000),
+            row["ended_by"],
+        ]
+        for row in stays[::-1][:_ROWS]
+    ]
+    header = ["AP", "From", "For", "Ended by"]
+    yield card("Last stays", listing(header, cells, "None in this window.", of=len(stays)))
+    edges = sorted(visit.rows("edges", span, device), key=lambda row: -row["seconds"])
+    cells = [
+        [
+            visit.device_link(row["b" if row["a"] in device.labels else "a"]),
+            duration(row["seconds"]),
+        ]
+        for row in edges[:_ROWS]
+    ]
+    shown = listing(["Device", "Together"], cells, "None in this window.", of=len(edges))
+    yield card("Longest contacts", shown)
+
+
+def _timeline(visit: Visit, stays: list[Row], span: Window) -> Html:
+    if not stays:
+        return empty("It was at no AP in this window.")
+    lengths = Counter[str]()
+    for row in stays:
+        lengths[row["ap"]] += row["end"] - row["start"]
+    main = [ap for ap, _ in lengths.most_common(_ROWS)]
+    shown = sorted(stays, key=lambda row: row["start"] - row["end"])[:_MOST_STAYS]
+    tips = [
+        plots.Tip(
+            f"{row['ap']} from {visit.when(row['start'])}",
+            visit.href("/place", level="ap", name=row["ap"]),
+        )
+        for row in shown
+    ]
+    spans = np.array([(row["start"], row["end"]) for row in shown])
+    colours = [main.index(row["ap"]) + 1 if row["ap"] in main else 0 for row in shown]
+    keys = [(f"c{n}", f"{ap}, {duration(lengths[ap] / 1000)}") for n, ap in enumerate(main, 1)]
+    return joined(
+        plots.strip("Its stays", plots.times(*span, visit.calendar), spans, tips, colours),
+        plots.legend(*keys, *[("c0", "Others")] * (len(lengths) > len(main))),
+    )
+
+
+def _positions(visit: Visit, device: Device) -> list[Row]:
+    """Of the last UTC day that has any positions; the newest first."""
+    days = visit.view.archive.progress.all_position_days()
+    return (
+        visit.rows("positions", Window(days[-1] * DAY_MS, FOR_EVER), device)[::-1] if days else []
+    )
+
+
+def _position_listing(visit: Visit, positions: list[Row]) -> Html:
+    cells = []
+    for row in positions[:_ROWS]:
+        where = [row["building"], row["floor"] and f"floor {row['floor']}"]
+        if row["x"] is not None:
+            where.append(f"x {row['x']:.0f}, y {row['y']:.0f}")
+        elif row["lat"] is not None:
+            where.append(f"{row['lat']:.5f}, {row['lon']:.5f}")
+        error = UNKNOWN if row["error_m"] is None else f"{row['error_m']:.0f} m"
+        cells.append([visit.when(row["ts"]), ", ".join(filter(None, where)), row["source"], error])
+    none = "None on the latest day. Positions come from scans and GPS fixes."
+    return listing(["Time", "Where", "From", "Within"], cells, none, words=[1], of=len(positions))

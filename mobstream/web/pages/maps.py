@@ -1,0 +1,166 @@
+"""The map page: the buildings of the site, or the floors of one building."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import pyarrow.compute as pc
+
+from mobstream.events import MINUTE_MS
+from mobstream.inventory import AccessPoint
+from mobstream.presence.levels import floor_name
+from mobstream.report import plots
+from mobstream.report.markup import Html, joined, tag
+from mobstream.web.pages import crowds
+from mobstream.web.pages.ground import Backdrop, Bubble, Dot, drawn, flattened
+from mobstream.web.pages.visit import Row, Visit
+from mobstream.web.pages.widgets import card, count, empty, heading, number, remark
+from mobstream.web.questions import Refusal
+from mobstream.web.view import plain
+
+_FRESH_MIN = 15
+_MOST_FLOORS = 40
+_NO_COORDINATES = (
+    "Nothing here has coordinates. Give the inventory x and y, or lat and lon, and set"
+    " http.floor_plans to draw on a plan."
+)
+
+
+def sections(visit: Visit) -> Iterator[Html]:
+    moment, building = crowds.moment_of(visit), visit.asked.get("building")
+    places, positions = crowds.at(visit, moment.ts), _positions(visit, moment)
+    aps: dict[str | None, list[AccessPoint]] = defaultdict(list)
+    for ap in visit.view.inventory().aps:
+        aps[ap.building].append(ap)
+    plans = [plan._asdict() for plan in visit.view.plans]
+    names = sorted(filter(None, {*aps, *(each["building"] for each in (*positions, *plans))}))
+    if building and building not in names:
+        raise Refusal(404, "there is no building of that name")
+    yield heading(
+        f"{building or visit.settings.site} at {visit.when(moment.ts)}",
+        *([_building_picker(visit, names)] if names else []),
+        crowds.time_picker(visit, moment, building=building),
+    )
+    here = [row for row in positions if row["building"] == building]
+    if not building:
+        outdoors = [row for row in here if row["source"] == "gps"]
+        here = [row for row in here if row["source"] != "gps"]
+        if names or outdoors or not (here or aps):
+            yield _site(visit, aps, places["building"], outdoors)
+    floors = {ap.floor for ap in aps[building]}
+    floors |= {each["floor"] for each in (*here, *plans) if each["building"] == building}
+    for floor in sorted(floors, key=_storey)[:_MOST_FLOORS]:
+        on_it = [ap for ap in aps[building] if ap.floor == floor]
+        found = [row for row in here if row["floor"] == floor]
+        yield _floor(visit, AccessPoint("", (), building, floor), on_it, found, places)
+
+
+def _storey(floor: str | None) -> tuple[float, str]:
+    try:
+        return float(floor or 0), ""
+    except ValueError:
+        return float("inf"), floor or ""
+
+
+def _building_picker(visit: Visit, names: list[str]) -> Html:
+    chosen = visit.asked.get("building")
+    options = [tag("option", "The whole site", value="")] + [
+        tag("option", name, value=name, **({"selected": ""} if name == chosen else {}))
+        for name in names
+    ]
+    choice = tag("select", *options, name="building", aria_label="Building")
+    return visit.form(choice, tag("button", "Show"), at=visit.asked.get("at"))
+
+
+def _positions(visit: Visit, moment: crowds.Moment) -> list[Row]:
+    """Each device's latest, if it is fresh."""
+    if not visit.sees_devices:
+        return []
+    archive = visit.view.archive
+    end = max(moment.ts, archive.journal.horizon() if moment.live else 0) + 1
+    rows = plain("positions", archive.positions.recent(end - _FRESH_MIN * MINUTE_MS, end))
+    rows = rows.take(pc.sort_indices(rows["ts"]))
+    return list({row["device"]: row for row in rows.to_pylist()}.values())
+
+
+def _site(
+    visit: Visit, aps: dict[str | None, list[AccessPoint]], counted: list[Row], fixes: list[Row]
+) -> Html:
+    housed = [ap for building, own in aps.items() if building for ap in own]
+    # Each building may have x and y of its own, so the globe comes first.
+    spots = flattened([*map(vars, housed), *fixes], prefer_globe=True)
+    centres = defaultdict(list)
+    for ap, spot in zip(housed, spots, strict=False):
+        if spot is not None:
+            centres[ap.building or ""].append(spot)
+    by_name, at = {row["place"]: row for row in counted}, visit.asked.get("at")
+    bubbles = [
+        _bubble(visit, name, sum(own) / len(own), by_name, visit.href("/map", building=name, at=at))
+        for name, own in centres.items()
+    ]
+    dots = _dots(visit, fixes, spots[len(housed) :])
+    if not (bubbles or dots):
+        return card("The site", empty(_NO_COORDINATES), wide=True)
+    hint = remark("Choose a building to see its floors.") if bubbles else ""
+    picture = drawn("The buildings and the outdoor positions", bubbles, dots)
+    ranked = crowds.ranking(visit, "Building", counted, 16, crowds.NOBODY)
+    return joined(card("The site", picture, _legend(visit, dots), hint), card("Buildings", ranked))
+
+
+def _floor(
+    visit: Visit,
+    floor: AccessPoint,
+    aps: list[AccessPoint],
+    positions: list[Row],
+    places: dict[str, list[Row]],
+) -> Html:
+    backdrop = None
+    for index, plan in enumerate(visit.view.plans):
+        if plan[:2] == (floor.building, floor.floor):
+            corners = complex(plan.left, plan.top), complex(plan.right, plan.bottom)
+            backdrop = Backdrop(visit.href(f"/plans/{index}"), *corners)
+    spots = flattened([*map(vars, aps), *positions], prefer_globe=False)
+    names = {ap.name for ap in aps}
+    counted = {row["place"]: row for row in places["ap"] if row["place"] in names}
+    bubbles = [
+        _bubble(visit, ap.name, spot, counted, visit.href("/place", level="ap", name=ap.name))
+        for ap, spot in zip(aps, spots, strict=False)
+        if spot is not None
+    ]
+    dots = _dots(visit, positions, spots[len(aps) :])
+    title = f"Floor {floor.floor}" if floor.floor else "No floor named"
+    total = [row for row in places["floor"] if row["place"] == floor_name(floor)]
+    content = [empty(_NO_COORDINATES)]
+    if bubbles or dots or backdrop:
+        picture = drawn(f"{title}: APs and positions", bubbles, dots, backdrop)
+        content = [picture, _legend(visit, dots)]
+    if counted:
+        content.append(crowds.ranking(visit, "AP", list(counted.values()), 8, ""))
+    devices = "".join(f": {count(visit, row['devices'])} present" for row in total)
+    return card(title + devices, *content, key=title)
+
+
+def _bubble(visit: Visit, name: str, spot: complex, counted: dict[str, Row], href: str) -> Bubble:
+    if not (row := counted.get(name)):
+        return Bubble(spot, name, 0, "", "c1", plots.Tip(name, href))
+    figure = count(visit, row["devices"])
+    tip = plots.Tip(f"{name}: {crowds.in_words(visit, row)}", href)
+    return Bubble(spot, name, row["devices"] or 0, figure, crowds.colour(row), tip)
+
+
+def _dots(visit: Visit, rows: list[Row], spots: list[complex | None]) -> list[Dot]:
+    return [
+        Dot(
+            spot,
+            plots.Tip(
+                f"{row['device']} at {visit.when(row['ts'])}, within {number(row['error_m'])} m",
+                visit.href("/device", device=row["device"]),
+            ),
+        )
+        for row, spot in zip(rows, spots, strict=True)
+        if spot is not None
+    ]
+
+
+def _legend(visit: Visit, dots: list[Dot]) -> Html:
+    located = [("c3", f"Located in the last {_FRESH_MIN} min: {len(dots):,}")] * visit.sees_devices
+    return plots.legend(*crowds.COLOURS.items(), *located)

@@ -1,0 +1,122 @@
+"""The first page: whether the campus and the service are well."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from mobstream.events import DAY_MS
+from mobstream.presence.counts import HOUR_MS
+from mobstream.report.markup import Html, joined
+from mobstream.vitals import span
+from mobstream.web.pages import alerts, crowds
+from mobstream.web.pages.visit import Row, Visit
+from mobstream.web.pages.widgets import (
+    UNKNOWN,
+    card,
+    count,
+    duration,
+    heading,
+    listing,
+    number,
+    remark,
+    tiles,
+)
+from mobstream.windows import Window
+
+_ROWS = 8
+_NO_BUILDINGS = "No AP has a building. Give the inventory a building column."
+
+
+def sections(visit: Visit) -> Iterator[Html]:
+    moment = crowds.moment_of(visit)
+    places, still_open = crowds.at(visit, moment.ts), alerts.still_open(visit)
+    title = f"{visit.settings.site} at {visit.calendar.local(moment.ts):%H:%M, %a %Y-%m-%d}"
+    yield heading(title, crowds.time_picker(visit, moment))
+    yield _tiles(visit, next(iter(places["site"]), None), still_open)
+    day = Window(max(moment.ts - DAY_MS, 0), moment.ts + 1)
+    yield card("Devices over 24 hours", crowds.chart(visit, "site", None, day), wide=True)
+    if still_open:
+        yield card("Open alerts", alerts.listed(visit, still_open, _ROWS, ""), wide=True)
+    nothing = _NO_BUILDINGS if places["ap"] else crowds.NOBODY
+    yield card("Buildings", crowds.ranking(visit, "Building", places["building"], _ROWS, nothing))
+    yield card("Busiest APs", crowds.ranking(visit, "AP", places["ap"], _ROWS, crowds.NOBODY))
+    if places["building"]:
+        yield card(
+            "Busiest floors", crowds.ranking(visit, "Floor", places["floor"], _ROWS, "None.")
+        )
+        yield card("Moves between buildings", _flows(visit, moment.ts))
+    yield card("Feeds", _feeds(visit))
+    yield card("Rejects", _rejects(visit))
+
+
+def _tiles(visit: Visit, site: Row | None, still_open: list[Row]) -> Html:
+    vitals, service = visit.vitals, visit.vitals["service"]
+    events = sum(feed["events"] for feed in vitals["feeds"])
+    rejects = sum(count for *_, count in vitals["rejects"])
+    usual = "The usual is not yet known"
+    if site and site["usual"] is not None:
+        usual = f"Usually {site['usual']:,.0f} ({crowds.against_usual(site)})"
+    severities = Counter(alert["severity"] for alert in still_open)
+    rate = sum(feed.get("per_s", 0) for feed in vitals["feeds"])
+    return tiles(
+        ("Devices", count(visit, site["devices"]) if site else UNKNOWN, usual),
+        ("Dwell", duration(site["dwell_s"] if site else None), "Mean time on site so far"),
+        (
+            "Open alerts",
+            f"{len(still_open):,}",
+            ", ".join(f"{n:,} {severity}" for severity, n in sorted(severities.items())) or "None",
+        ),
+        (
+            "Events a second",
+            number(rate, int(rate < 100)) if service else UNKNOWN,
+            f"{events:,} in all",
+        ),
+        (
+            "Lag",
+            span(service["lag_s"]) if service else UNKNOWN,
+            f"Windows to close: {vitals['windows_to_close']:,}",
+        ),
+        ("Rejects", f"{rejects:,}", f"{rejects / max(events + rejects, 1):.2%} of all that came"),
+    )
+
+
+def _flows(visit: Visit, ts: int) -> Html:
+    rows = visit.rows("flows", Window(max(ts + 1 - HOUR_MS, 0), ts + 1))
+    rows.sort(key=lambda row: -row["moves"])
+    cells = [
+        [
+            joined(visit.place_link("building", row["origin"]), " → ", row["target"]),
+            f"{row['moves']:,}",
+            duration(row["dwell_s"]),
+        ]
+        for row in rows[:_ROWS]
+    ]
+    least = "" if visit.sees_devices else f" of {visit.settings.min_count} or more devices"
+    header = ["In this hour", "Moves", "Stayed before"]
+    return listing(header, cells, f"No moves{least} in this hour.", of=len(rows))
+
+
+def _feeds(visit: Visit) -> Html:
+    now, running = visit.vitals["taken"], visit.vitals["service"] is not None
+    cells = [
+        [
+            f"{feed['feed']}: {feed['kind']}",
+            f"{feed['events']:,}",
+            number(feed.get("per_s"), 1),
+            f"{span(max(now - feed['arrived'], 0) / 1000)} ago" if running else UNKNOWN,
+            visit.when(feed["newest"]),
+        ]
+        for feed in visit.vitals["feeds"]
+    ]
+    waiting = (
+        f"No event has come. Publish to mobstream/{visit.settings.site}/in/, or set up a feed."
+        " “mobstream check” shows what a feed would give."
+    )
+    return listing(["Feed", "Events", "A second", "Last heard", "Newest event"], cells, waiting)
+
+
+def _rejects(visit: Visit) -> Html:
+    rows = sorted(visit.vitals["rejects"], key=lambda row: -row[2])
+    cells = [[feed, reason, f"{count:,}"] for feed, reason, count in rows[:_ROWS]]
+    header = ["Feed", "Reason", "Count"]
+    shown = listing(header, cells, "Nothing has been rejected.", words=[1], of=len(rows))
+    return joined(shown, *[remark("Counted since the data directory was made.")] * bool(rows))

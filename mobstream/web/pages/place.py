@@ -1,0 +1,117 @@
+"""The history of one AP, floor or building, and the search for one."""
+
+from collections.abc import Iterator
+
+import pyarrow.compute as pc
+
+from mobstream.events import DAY_MS
+from mobstream.journal import FOR_EVER
+from mobstream.names import ap_name
+from mobstream.presence.levels import floor_name
+from mobstream.report.markup import Html, tag
+from mobstream.web.pages import alerts, crowds
+from mobstream.web.pages.visit import Row, Visit
+from mobstream.web.pages.widgets import (
+    card,
+    count,
+    duration,
+    heading,
+    listing,
+    number,
+    pill,
+    search_box,
+    tiles,
+)
+from mobstream.windows import Window
+
+_ROWS, _MOST_FOUND, _DAYS = 8, 40, 7
+_KINDS = {"ap": "AP", "floor": "Floor", "building": "Building"}
+
+
+def sections(visit: Visit) -> Iterator[Html]:
+    moment = crowds.moment_of(visit)
+    places, box = crowds.at(visit, moment.ts), search_box(visit, "name", "AP, floor or building")
+    name, level = visit.asked.get("name", "").strip(), visit.asked.get("level")
+    if name.isprintable() and 0 < len(name) <= 256 and level in (None, "ap"):
+        listed = visit.view.inventory().find(ap_name(name))
+        name = listed.name if listed else name
+    if level not in _KINDS or not name:
+        level = next((k for k in _KINDS for row in places[k] if row["place"] == name), None)
+    if level:
+        yield from _history(visit, level, name, places, moment.ts, box)
+        return
+    yield heading(f"Places like “{name}”" if name else "APs and places", box)
+    for each, kind in _KINDS.items():
+        found = [row for row in places[each] if name.casefold() in row["place"].casefold()]
+        if each == "ap" or places[each]:
+            none = "None has that in its name." if places[each] else crowds.NOBODY
+            most = _MOST_FOUND if each == "ap" else _MOST_FOUND // 2
+            yield card(f"{kind}s", crowds.ranking(visit, kind, found, most, none))
+
+
+def _history(
+    visit: Visit, level: str, name: str, places: dict[str, list[Row]], now: int, box: Html
+) -> Iterator[Html]:
+    own = [
+        ap
+        for ap in visit.view.inventory().aps
+        if name == {"ap": ap.name, "floor": floor_name(ap), "building": ap.building}[level]
+    ]
+    links = [
+        tag(
+            "a",
+            f"Map of {ap.building or 'the site'}",
+            href=visit.href("/map", building=ap.building),
+        )
+        for ap in own[:1]
+    ]
+    yield heading(f"{_KINDS[level]} {name}", *links, box)
+    for row in places[level]:
+        if row["place"] == name:
+            yield tiles(
+                ("Devices", count(visit, row["devices"]), f"At {visit.when(row['ts'])}"),
+                ("Usual", number(row["usual"]), "For this hour"),
+                ("Against the usual", crowds.against_usual(row), ""),
+                ("Dwell", duration(row["dwell_s"]), "Mean time here so far"),
+            )
+    week = Window(max(now - _DAYS * DAY_MS, 0), now + 1)
+    yield card(f"Devices over {_DAYS} days", crowds.chart(visit, level, name, week), wide=True)
+    names = {ap.name for ap in own}
+    if level == "ap":
+        yield card("Signals", _signals(visit, name))
+        if visit.sees_devices and visit.windows:
+            yield _visitors(visit, name)
+    else:
+        inside = [row for row in places["ap"] if row["place"] in names]
+        yield card("APs", crowds.ranking(visit, "AP", inside, _MOST_FOUND, crowds.NOBODY))
+    found = alerts.recent(visit, None, subject=(name, *sorted(names)), about="site")
+    none = f"None in the last {alerts.DAYS} days."
+    yield card("Alerts", alerts.listed(visit, found, _ROWS, none), wide=level == "ap")
+
+
+def _signals(visit: Visit, name: str) -> Html:
+    since = visit.windows[-_ROWS:][0].start if visit.windows else 0
+    cells = [
+        [
+            visit.window_name(row["window"]),
+            row["profile"],
+            row["finding"] or pill("healthy", "good"),
+        ]
+        for row in visit.rows("signals", Window(since, FOR_EVER), ap=name)[::-1]
+    ]
+    none = "No recent window has a signal profile for it."
+    return listing(["Window", "Profile", "Finding"], cells, none, words=[1, 2])
+
+
+def _visitors(visit: Visit, name: str) -> Html:
+    window = visit.windows[-1]
+    stays = visit.table("stays", visit.span(window), ap=name)
+    stays = stays.append_column("ms", pc.subtract(stays["end"], stays["start"]))
+    totals = stays.group_by("device").aggregate([("ms", "sum"), ("ms", "count")])
+    order = [("ms_sum", "descending"), ("device", "ascending")]
+    cells = [
+        [visit.device_link(row["device"]), f"{row['ms_count']:,}", duration(row["ms_sum"] / 1000)]
+        for row in totals.sort_by(order)[:_ROWS].to_pylist()
+    ]
+    shown = listing(["Device", "Stays", "In all"], cells, "Nobody stayed.", of=len(totals))
+    return card(f"Longest here, {visit.window_name(window.start)}", shown, key="visitors")

@@ -1,0 +1,174 @@
+"""The page of a closed window: its scores, embedding, groups and signal findings."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mobstream.report import plots
+from mobstream.report.markup import Html, joined, tag
+from mobstream.web.pages.visit import Row, Visit
+from mobstream.web.pages.widgets import (
+    NO_WINDOW,
+    UNKNOWN,
+    card,
+    count,
+    empty,
+    heading,
+    listing,
+    number,
+    remark,
+    tiles,
+    window_bars,
+    window_picker,
+)
+from mobstream.windows import Window
+
+_ROWS, _MOST_BARS, _MOST_NAMED = 8, 120, 6
+_NO_SCORES = "No device has this score. It takes contacts, and mobility takes two windows of them."
+
+
+def sections(visit: Visit) -> Iterator[Html]:
+    if not visit.windows:
+        yield heading("Windows")
+        yield card("Nothing yet", empty(NO_WINDOW), wide=True)
+        return
+    window = visit.chosen_window()
+    span, at = visit.span(window), visit.windows.index(window)
+    near = visit.windows[: at + _MOST_BARS // 2][-_MOST_BARS:]
+    summaries = visit.rows("windows", Window(near[0].start, visit.span(near[-1]).end))
+    yield heading(f"Window of {visit.window_name(window.start)}", window_picker(visit, window))
+    yield from _summary(visit, next(row for row in summaries if row["window"] == window.start))
+    groups = _groups(visit, span)
+    if visit.sees_devices:
+        # Retention takes a window's files without making a new revision.
+        key = (window, window.folder.stat().st_mtime_ns, visit.question.sites)
+        yield visit.view.remembered(key, partial(_devices, visit, span, list(groups)))
+    yield card("Groups", _group_listing(groups))
+    yield card("Signal findings", _findings(visit, span))
+    yield card("Devices in each window", window_bars(visit, summaries, "nodes"))
+    yield card("Pairs in contact", window_bars(visit, summaries, "edges"))
+
+
+def _summary(visit: Visit, row: Row) -> Iterator[Html]:
+    new = "" if row["new_share"] is None else f"{row['new_share']:.0%} are new"
+    observed = UNKNOWN if row["coverage"] is None else f"{row['coverage']:.0%}"
+    yield tiles(
+        ("Events", number(row["events"]), "Accepted and distinct"),
+        ("Devices", count(visit, row["nodes"]), new),
+        (
+            "Pairs in contact",
+            number(row["edges"]),
+            f"Devices capped: {count(visit, row['capped'])}",
+        ),
+        ("Observed", observed, f"{row['method']}, revision {row['revision']}"),
+    )
+    labels = {"failed": "Failed: ", "unknown_aps": "Not in the inventory: ", "note": ""}
+    if notes := [tag("p", label + row[name]) for name, label in labels.items() if row[name]]:
+        yield tag("section", *notes, id="notes", class_="banner warn")
+
+
+def _devices(visit: Visit, span: Window, groups: list[int]) -> Html:
+    nodes = visit.table("nodes", span)
+    mobility, importance = (nodes[name].to_numpy() for name in ("mobility", "importance"))
+    drawn, picture = plots.worth_drawing(mobility, importance), empty(_NO_SCORES)
+    if len(drawn):
+        picture = joined(
+            plots.scores(mobility[drawn], importance[drawn], _tips(visit, nodes.take(drawn))),
+            remark(
+                "Mobility is the change in a device's contacts since the window before; importance"
+                f" is how much contact it has. Drawn: {len(drawn):,} of {len(nodes):,}."
+            ),
+        )
+    return joined(
+        card("Mobility against importance", picture),
+        card("The embedding", _embedding(visit, span, groups[:_ROWS])),
+        *leaders(visit, nodes),
+    )
+
+
+def leaders(visit: Visit, nodes: pa.Table) -> Iterator[Html]:
+    for title, score in (("Most mobile", "mobility"), ("Most important", "importance")):
+        scored = nodes.filter(pc.is_valid(nodes[score]))
+        cells = [
+            [
+                visit.device_link(row["device"]),
+                *(number(row[name], 2) for name in ("mobility", "importance")),
+                number(row["degree"]),
+            ]
+            for row in scored.sort_by([(score, "descending")])[:_ROWS].to_pylist()
+        ]
+        yield card(title, listing(["Device", "Mobility", "Importance", "Peers"], cells, _NO_SCORES))
+
+
+def _tips(visit: Visit, rows: pa.Table) -> list[plots.Tip]:
+    return [plots.Tip(n, visit.href("/device", device=n)) for n in rows["device"].to_pylist()]
+
+
+def _embedding(visit: Visit, span: Window, groups: list[int]) -> Html:
+    """Half of the points go to the largest groups, which a large site would otherwise drown."""
+    rows = visit.table("embeddings", span)
+    if (total := len(rows)) < 3:
+        return empty("It takes three devices with contacts.")
+    members = visit.table("groups", span)
+    group = members["group"].take(pc.index_in(rows["device"], members["device"]))
+    colours = pc.index_in(group, pa.array(groups, pa.int64())).fill_null(-1).to_numpy() + 1
+    drawn = np.concatenate(
+        [
+            each[:: -(-len(each) // (plots.MOST_POINTS // 2)) or 1]
+            for each in (np.flatnonzero(colours == 0), np.flatnonzero(colours))
+        ]
+    )
+    rows = rows.take(drawn)
+    vectors = pc.list_flatten(rows["vector"]).to_numpy().reshape(len(rows), -1)
+    vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+    vectors = np.pad(vectors - vectors.mean(axis=0), ((0, 0), (0, 1)))
+    points = vectors @ np.linalg.svd(vectors, full_matrices=False)[2][:2].T
+    x, y = (plots.Axis(float(each.min()), float(each.max())) for each in points.T)
+    keys = [(f"c{colour}", f"Group {label}") for colour, label in enumerate(groups, 1)]
+    return joined(
+        plots.scatter("The embedding", (x, y), points, _tips(visit, rows), colours[drawn].tolist()),
+        plots.legend(*keys, ("c0", "Others")),
+        remark(f"The vectors' first two principal components. Drawn: {len(rows):,} of {total:,}."),
+    )
+
+
+def _groups(visit: Visit, span: Window) -> dict[int, list[Row]]:
+    """The places of each, the largest group first."""
+    rows = visit.table("group_places", span, rank=(1, 2, 3))
+    groups = defaultdict(list)
+    for row in sorted(rows.to_pylist(), key=lambda r: (-r["devices"], r["group"], r["rank"])):
+        groups[row["group"]].append(row)
+    return groups
+
+
+def _group_listing(groups: dict[int, list[Row]]) -> Html:
+    cells = [
+        [
+            str(group),
+            f"{places[0]['devices']:,}",
+            ", ".join(f"{row['place']} {row['weight']:.0%}" for row in places),
+        ]
+        for group, places in list(groups.items())[:_ROWS]
+    ]
+    none = "No groups to show. They take devices that divide their time alike among places."
+    return listing(["Group", "Devices", "Main places"], cells, none, words=[2], of=len(groups))
+
+
+def _findings(visit: Visit, span: Window) -> Html:
+    rows, aps = visit.rows("signals", span), defaultdict(list)
+    for row in rows:
+        if row["finding"]:
+            aps[row["finding"]].append(row["ap"])
+    cells = []
+    for finding, names in sorted(aps.items(), key=lambda item: -len(item[1]))[:_ROWS]:
+        links = [joined(visit.place_link("ap", name), " ") for name in names[:_MOST_NAMED]]
+        more = f"and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+        cells.append([finding, joined(*links, more)])
+    none = "No AP has a signal profile. That takes spectrum events, or associations with an RSSI."
+    if rows:
+        none = f"None of {len({row['ap'] for row in rows}):,} APs departs from the others."
+    return listing(["Finding", "APs"], cells, none, words=[0, 1], of=len(aps))

@@ -1,0 +1,129 @@
+"""One site's results as a reader process sees them, and what it remembers between questions."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pyarrow as pa
+
+from mobstream.alerts.alert import SITE
+from mobstream.datadir import DataDir
+from mobstream.errors import UserError
+from mobstream.inventory import Inventory
+from mobstream.names import device_name
+from mobstream.results.archive import Archive
+from mobstream.results.erasure import LAST_ERASURE, labels_of
+from mobstream.results.export import pieces
+from mobstream.results.parquet import Piece
+from mobstream.results.tables import SCHEMAS, TEXT, TIME, device_columns
+from mobstream.results.withholding import without_small_counts
+from mobstream.web.access import Access
+from mobstream.web.questions import Source, need_devices
+from mobstream.web.sieve import Device, Sieve
+from mobstream.windows import Calendar
+
+if TYPE_CHECKING:
+    from mobstream.results.forwarding import Forwarder
+
+Value = TypeVar("Value")
+
+ABOUT_THE_SITE = (
+    *("windows", "occupancy", "flows", "building_hours"),
+    *("signals", "group_places", "alerts", "rejects"),
+)
+"""The tables that need no device token. Any that is not listed does."""
+_MOST_BYTES, _BYTES_AN_ENTRY = 96 << 20, 4096
+
+
+class View:
+    def __init__(self, source: Source) -> None:
+        self.settings, self.plans = source.settings, source.plans
+        self.archive = Archive(DataDir(source.path))
+        self.calendar = Calendar(self.settings.zone, self.settings.window_ms)
+        self._memory: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._bytes, self._erasure = 0, self.archive.progress.counter(LAST_ERASURE)
+
+    @cached_property
+    def forwarder(self) -> "Forwarder":
+        from mobstream.results.forwarding import Forwarder
+
+        return Forwarder(self.archive)
+
+    def heed_erasures(self) -> None:
+        if (erasure := self.archive.progress.counter(LAST_ERASURE)) != self._erasure:
+            self._erasure = erasure
+            self.clear()
+
+    def clear(self) -> None:
+        self._memory.clear()
+        self._bytes = 0
+        vars(self).pop("forwarder", None)
+        pa.default_memory_pool().release_unused()
+
+    def remembered(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """The key must change whenever the value would."""
+        if key not in self._memory:
+            made = make()
+            size = len(made) if isinstance(made, str) else getattr(made, "nbytes", 0)
+            self._memory[key] = (made, size + _BYTES_AN_ENTRY)
+            self._bytes += size + _BYTES_AN_ENTRY
+        self._memory.move_to_end(key)
+        value: Value = self._memory[key][0]
+        while self._bytes > _MOST_BYTES:
+            self._bytes -= self._memory.popitem(last=False)[1][1]
+        return value
+
+    def inventory(self) -> Inventory:
+        record = self.archive.journal.latest("inventory")
+        body = record.body if record else b"[]"
+        return self.remembered(("inventory", body), partial(Inventory.from_bytes, body))
+
+    def device(self, text: str) -> Device:
+        """By its own name or its pseudonym. Without the key, only as the tables show it."""
+        try:
+            name = device_name(text)
+        except ValueError as error:
+            raise UserError(f"the device {error}") from None
+        try:
+            number = self.archive.data.device(name, self.settings)
+        except (UserError, OSError):
+            return Device(None, (name,))
+        return Device(number, tuple(labels_of(self.archive, number)))
+
+    def pieces(self, sieve: Sieve, access: Access, at: int = 0) -> Iterator[Piece]:
+        """Every read of a table passes here, and gets only what `access` allows."""
+        if sieve.table not in ABOUT_THE_SITE:
+            need_devices(access, f"the table {sieve.table}")
+        for piece in pieces(self.archive, sieve.table, self.calendar, sieve.selection, at):
+            yield piece._replace(read=partial(self._sifted, piece, sieve, access))
+
+    def rows(self, sieve: Sieve, access: Access) -> pa.Table:
+        """All that pass, with plain text, and with times as epoch milliseconds."""
+        parts = [plain(sieve.table, SCHEMAS[sieve.table].empty_table())]
+        for piece in self.pieces(sieve, access):
+            make = partial(_read_plainly, sieve.table, piece)
+            parts.append(
+                self.remembered((piece.version, sieve, access), make) if piece.version else make()
+            )
+        return pa.concat_tables(parts)
+
+    def allowed(self, name: str, rows: pa.Table, access: Access) -> pa.Table:
+        if access is Access.DEVICES:
+            return rows
+        if device_columns(name):
+            rows = Sieve(name, among=(("about", (SITE,)),)).sift(Piece.of(0, rows))
+        return without_small_counts(name, rows, self.settings.min_count)
+
+    def _sifted(self, piece: Piece, sieve: Sieve, access: Access, _: object) -> pa.Table:
+        return self.allowed(sieve.table, sieve.sift(piece), access)
+
+
+def plain(name: str, rows: pa.Table) -> pa.Table:
+    """It also lets go of the dictionaries, which may name every device of a window."""
+    simpler = {TEXT: pa.string(), TIME: pa.int64()}
+    return rows.cast(pa.schema([(f.name, simpler.get(f.type, f.type)) for f in SCHEMAS[name]]))
+
+
+def _read_plainly(name: str, piece: Piece) -> pa.Table:
+    return plain(name, piece.read(None))
