@@ -13,31 +13,38 @@ from benchmarks.measuring import MOBSTREAM, measure, simulate, with_site_files
 
 BASELINE = [sys.executable, Path(__file__).with_name("baseline.py")]
 REPEATS = 3
+INPUTS = ("association", "with GPS and scans", "with survey and inventory too")
 
 
-def compare(folder, devices, sensors):
-    options = ["--truth", folder / "truth"] if sensors else ["--assoc-only"]
-    file = simulate(
-        folder / "week.jsonl", "--devices", devices, "--days", 7, "--seed", 11, *options
-    )
-    ours = []
-    for _ in range(REPEATS):
-        shutil.rmtree(data := folder / "data", ignore_errors=True)
-        extra = with_site_files(data, folder / "truth") if sensors else []
-        ours.append(measure(*MOBSTREAM, "replay", file, "--data", data, *extra).seconds)
-    theirs = measure(*BASELINE, file)
-    events = int(theirs.output.split()[0])
-    feed = "with GPS, scans, inventory" if sensors else "association"
-    print(
-        f"| {devices:,} | {feed} | {events:,} | {theirs.seconds:.1f} s | {median(ours):.1f} s"
-        f" | {theirs.seconds / median(ours):.1f}× |",
-        flush=True,
-    )
+def replayed(folder, file, surveyed, *options):
+    shutil.rmtree(data := folder / "data", ignore_errors=True)
+    extra = with_site_files(data, folder / "truth") if surveyed else []
+    return measure(*MOBSTREAM, "replay", file, "--data", data, *extra, *options).seconds
+
+
+def compare(folder, devices):
+    for feed in INPUTS:
+        surveyed = feed == INPUTS[-1]
+        if not surveyed:
+            options = ["--assoc-only"] if feed == INPUTS[0] else ["--truth", folder / "truth"]
+            file = simulate(
+                folder / "week", "--devices", devices, "--days", 7, "--seed", 11, *options
+            )
+            theirs = measure(*BASELINE, file)
+        ours = [
+            median(replayed(folder, file, surveyed, *options) for _ in range(REPEATS))
+            for options in (["--set=analyses=[]"], [])
+        ]
+        cells = " | ".join(f"{seconds:.1f} s ({theirs.seconds / seconds:.1f}×)" for seconds in ours)
+        events = int(theirs.output.split()[0])
+        print(
+            f"| {devices:,} | {feed} | {events:,} | {theirs.seconds:.1f} s | {cells} |", flush=True
+        )
 
 
 if __name__ == "__main__":
-    print("| Devices | Events | Count | Baseline | mobstream | Ratio |\n|---|---|---|---|---|---|")
+    print("| Devices | Input | Events | Baseline | `analyses=[]` | Everything on |")
+    print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for devices in map(int, sys.argv[1:] or (50, 500, 5000)):
-            for sensors in (False, True):
-                compare(Path(folder), devices, sensors)
+            compare(Path(folder), devices)

@@ -3,10 +3,9 @@
 import json
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,10 +25,9 @@ from mobstream.journal import FOR_EVER, Commit, Journal, now_ms
 from mobstream.presence.counts import HOUR_MS, hourly_counts
 from mobstream.presence.graph import Graph
 from mobstream.presence.stays import ENDINGS
-from mobstream.results import parquet
 from mobstream.results.archive import Archive
+from mobstream.results.draft import Draft
 from mobstream.results.parquet import write_summary
-from mobstream.results.state import save_state
 from mobstream.results.store import Store, StoredWindow
 from mobstream.results.tables import SCHEMAS, table, text
 from mobstream.windows import Window
@@ -92,19 +90,19 @@ def _commit(
     present, (ids, labels, roles) = placed.present, nodes_of(seen, placed)
     aps, gathered = seen.aps, _gather(Sources(seen, placed, conditions, spectra, previous))
     del seen  # Events, stays and graph are each large; only one is kept at a time.
-    with store.committing(window.start, revision) as folder:
-        save_state(folder, "stays", {"carry": placed.carry})
-        save_state(folder, "nodes", {"devices": ids})
-        _write(folder, "building_hours", [_building_hours(placed, window, aps, settings.min_count)])
-        _write(folder, "stays", _stays(placed, window, labels, [ap.name for ap in aps]))
+    with store.committing(window.start, revision) as folder, Draft(folder) as files:
+        files.state("stays", {"carry": placed.carry})
+        files.state("nodes", {"devices": ids})
+        files.table("building_hours", [_building_hours(placed, window, aps, settings.min_count)])
+        files.table("stays", _stays(placed, window, labels, [ap.name for ap in aps]))
         graph = graph_of(placed, conditions)
         del placed
         graph = graph.among(present)
-        _write(folder, "edges", _edges(graph, window, labels))
+        files.table("edges", _edges(graph, window, labels))
         summary |= {"nodes": len(ids), "edges": graph.adjacency.nnz // 2}
         summary |= {"capped": graph.capped}
         scene = Scene(window, settings, ids, labels, roles, graph, previous, coverage)
-        summary |= _analyse(scene, gathered, folder)
+        summary |= _analyse(scene, gathered, files)
         write_summary(folder, summary | {"digest": digest, "arrived": arrived})
 
 
@@ -157,7 +155,7 @@ def _gather(sources: Sources) -> dict[str, Any]:
     }
 
 
-def _analyse(scene: Scene, gathered: dict[str, Any], folder: Path) -> dict[str, object]:
+def _analyse(scene: Scene, gathered: dict[str, Any], files: Draft) -> dict[str, object]:
     """An analysis that fails keeps its previous state, is named in `failed`, and stops no other."""
     summary: dict[str, object] = {}
     failed = []
@@ -171,10 +169,10 @@ def _analyse(scene: Scene, gathered: dict[str, Any], folder: Path) -> dict[str, 
             failed.append(name)
         else:
             for table_name, rows in outcome.tables.items():
-                _write(folder, table_name, [rows])
+                files.table(table_name, [rows])
             state, scene.earlier[name] = outcome.state, outcome
             summary |= outcome.summary
-        save_state(folder, name, state)
+        files.state(name, state)
     return summary | {"failed": ", ".join(failed) or None}
 
 
@@ -226,7 +224,3 @@ def _edges(graph: Graph, window: Window, labels: pa.Array) -> Iterator[pa.Table]
             b=text(peers[part][upper], labels),
             seconds=weights_ms[part][upper] / SECOND_MS,
         )
-
-
-def _write(folder: Path, name: str, parts: Iterable[pa.Table]) -> None:
-    parquet.write(folder / f"{name}.parquet", name, parts)

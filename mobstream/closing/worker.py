@@ -3,6 +3,7 @@
 It reads one JSON job a line, and answers each with a line: null, or why it failed.
 """
 
+import gc
 import json
 import logging
 import os
@@ -26,11 +27,15 @@ def main(data_path: Path) -> None:
     threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
     os.nice(10)  # Live positions come first when cores are short.
     logging.basicConfig(format="mobstream: %(message)s")
+    sys.modules["pandas"] = None  # type: ignore[assignment]  # Or Arrow loads it, to no use.
+
+    import numpy as np
 
     from mobstream.closing.provisional import score_provisionally
     from mobstream.closing.retention import Cutoffs, expire
     from mobstream.closing.window import close_window
     from mobstream.datadir import DataDir
+    from mobstream.presence.identity import Roll
     from mobstream.results.archive import Archive
     from mobstream.windows import Window
 
@@ -38,6 +43,8 @@ def main(data_path: Path) -> None:
     archive = Archive(data)
     with data.rewriting():
         archive.store.sweep()
+    Roll(np.arange(1))  # numba's own start-up is then over before the first job.
+    gc.freeze()
     while True:
         job, failure = jobs.get(), None
         try:

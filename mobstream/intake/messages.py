@@ -3,7 +3,7 @@
 import gzip
 import io
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +12,8 @@ from mobstream.events import KINDS, Array, concatenate
 from mobstream.files import GZIP_ERRORS, GZIP_MAGIC
 from mobstream.intake.feeds.feed import Feed, NotEvents, Origin
 from mobstream.intake.feeds.native import Decoder, Native
-from mobstream.intake.feeds.records import CHUNK_BYTES, CHUNK_ROWS, NOT_JSON, Record, json_records
+from mobstream.intake.feeds.records import CHUNK_BYTES, CHUNK_ROWS, NOT_JSON, Record
+from mobstream.intake.feeds.shapes import Shape, shaped_records
 from mobstream.journal import Commit
 
 MAX_MESSAGE_BYTES = 16 << 20
@@ -51,9 +52,9 @@ def decode_messages(
 
 def _in_batches(
     deliveries: Iterable[Delivery], feed: Feed, now_ms: int, rejects: Counter[str]
-) -> Iterator[list[Record]]:
+) -> Iterator[list[Record | Shape]]:
     """Small messages are checked together, since a column costs little more than one value."""
-    batch: list[Record] = []
+    batch: list[Record | Shape] = []
     for delivery in deliveries:
         broken, count = rejects.get(NOT_JSON, 0), 0
         try:
@@ -79,7 +80,7 @@ def _in_batches(
 
 def _records(
     delivery: Delivery, feed: Feed, now_ms: int, rejects: Counter[str]
-) -> Iterable[list[Record]]:
+) -> Iterable[Sequence[Record | Shape]]:
     payload, topic, retained, file, changed_ms = delivery
     if payload and payload.startswith(GZIP_MAGIC):
         payload = gzip.GzipFile(fileobj=io.BytesIO(payload)).read(MAX_MESSAGE_BYTES + 1)
@@ -87,6 +88,6 @@ def _records(
         rejects[TOO_LARGE] += 1
         return []
     if type(feed) is Native and payload.startswith((b"{", b"[")) and len(payload) <= CHUNK_BYTES:
-        return [json_records(payload, rejects)]
+        return [shaped_records(payload, rejects)]
     origin = Origin(changed_ms or now_ms, not (retained or changed_ms), topic, file)
     return feed.read(io.BufferedReader(io.BytesIO(payload)), origin, rejects)

@@ -6,6 +6,7 @@ from mobstream.events import Array, run_starts
 from mobstream.kernels.ledger import Ledger
 
 _TIME_BITS = 33  # 99 days: a window, and the longest event that can reach into it.
+_ACTION_BITS = 2
 
 
 class Roll(Ledger):
@@ -24,6 +25,9 @@ def in_order(rows: Array, roll: Ledger) -> tuple[Array, Array]:
     key <<= _TIME_BITS
     key += rows["ts"]
     key -= rows["ts"].min()
+    key <<= _ACTION_BITS
+    if "action" in (rows.dtype.names or ()):
+        key += rows["action"]  # A leave and a join in one second are common, and then need no more.
     order = key.argsort()
     key = key[order]
     tied = ~run_starts(key)
@@ -35,5 +39,5 @@ def in_order(rows: Array, roll: Ledger) -> tuple[Array, Array]:
         kept = np.ones(len(rows), bool)
         kept[ties] = run_starts(rows.take(order[ties]).view(f"V{rows.itemsize}"))
         order, key = order[kept], key[kept]
-    key >>= _TIME_BITS
+    key >>= _TIME_BITS + _ACTION_BITS
     return rows.take(order), key.astype(np.int32)

@@ -181,4 +181,4 @@ def test_damaged_bytes_never_cost_the_next_message(payload, data):
     damaged = payload[:first] + data.draw(st.binary(max_size=8)) + payload[stop:]
     commit = decode(damaged, lines([join("10:00", "next", "A")]))
     assert not any("failed" in reason for reason in commit.rejects)
-    assert commit.events["assoc"]["ts"][-1] == at("10:00") * 1000
+    assert at("10:00") * 1000 in commit.events["assoc"]["ts"]

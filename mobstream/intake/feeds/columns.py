@@ -1,8 +1,10 @@
 """Checked columns from a batch of records, with no Python code run per record on clean input."""
 
 import itertools
+import struct
 from collections import Counter
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -47,12 +49,14 @@ class Codes(dict[object, int]):
             return self.of([_NOT_TEXT if isinstance(v, list | dict) else v for v in values])
 
 
-def numbers(values: Sequence[Any]) -> tuple[Array, dict[int, str]]:
+def numbers(values: Sequence[Any] | Array) -> tuple[Array, dict[int, str]]:
     """Floats, NaN for a blank or a fault, and what is wrong at each faulty position.
 
     >>> numbers([1, "2.5", None, "x"])
     (array([1. , 2.5, nan, nan]), {3: 'is not a number'})
     """
+    if isinstance(values, np.ndarray):
+        return values, {}
     if set(map(type, values)) <= {int, float, str, type(None)}:
         try:
             floats = np.array(
@@ -75,9 +79,7 @@ def numbers(values: Sequence[Any]) -> tuple[Array, dict[int, str]]:
 class Columns:
     """Records that are read a column at a time. Each is rejected for its first fault only."""
 
-    def __init__(
-        self, records: list[dict[str, Any]], keys: set[str], rejects: Counter[str]
-    ) -> None:
+    def __init__(self, records: Sequence[Any], keys: set[str], rejects: Counter[str]) -> None:
         self.records, self.keys, self.rejects = records, keys, rejects
         self.ok = np.ones(len(records), bool)
 
@@ -89,6 +91,10 @@ class Columns:
         if key not in self.keys:
             return [None] * len(self.records)
         return list(map(dict.get, self.records, itertools.repeat(key)))
+
+    def numeric(self, key: str) -> list[Any] | Array:
+        """As `values`, or as floats if they are known to be nothing else."""
+        return self.values(key)
 
     def reject(self, mask: Array, reason: str) -> None:
         if count := int(np.count_nonzero(mask & self.ok)):
@@ -110,7 +116,7 @@ class Columns:
         """NaN where the column is blank. A record with anything but a number is rejected."""
         if key not in self.keys:
             return np.full(len(self.records), np.nan)
-        column, faults = numbers(self.values(key))
+        column, faults = numbers(self.numeric(key))
         self.reject_faults(key, faults)
         return column
 
@@ -120,3 +126,20 @@ class Columns:
         for name, column in columns.items():
             rows[name] = column if len(rows) == len(column) else column[self.ok]
         return rows
+
+
+class ShapedColumns(Columns):
+    """Records of one `Shape`, whose types the JSON decoder has checked."""
+
+    def __init__(self, records: Sequence[Any], rejects: Counter[str]) -> None:
+        super().__init__(records, set(records[0].__struct_fields__), rejects)
+
+    def values(self, key: str) -> list[Any]:
+        return list(map(attrgetter(key), self.records)) if key in self.keys else super().values(key)
+
+    def numeric(self, key: str) -> list[Any] | Array:
+        values = self.values(key)
+        try:
+            return np.frombuffer(struct.pack(f"{len(values)}d", *values))
+        except struct.error:
+            return values

@@ -7,7 +7,7 @@ so it may pass on values as it finds them. It must leave out user names, address
 import hmac
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from io import BufferedReader
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from mobstream.intake.feeds.records import Record
+from mobstream.intake.feeds.shapes import Shape
 
 
 class NotEvents(Exception):
@@ -53,7 +54,7 @@ class Feed(ABC):
     @abstractmethod
     def read(
         self, stream: BufferedReader, origin: Origin, rejects: Counter[str]
-    ) -> Iterator[list[Record]]:
+    ) -> Iterator[Sequence[Record | Shape]]:
         """Batches of records from a message, a request's body or a file, already inflated.
 
         What is broken is counted in `rejects`, under a reason that never quotes the data.

@@ -3,7 +3,7 @@
 import io
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from typing import Any, Protocol
@@ -14,10 +14,11 @@ import numpy as np
 from mobstream import events as ev
 from mobstream.events import Array, Events
 from mobstream.files import as_text
-from mobstream.intake.feeds.columns import Codes, Columns, numbers
+from mobstream.intake.feeds.columns import Codes, Columns, ShapedColumns, numbers
 from mobstream.intake.feeds.feed import Feed, NotEvents, Origin
 from mobstream.intake.feeds.readings import is_reading
-from mobstream.intake.feeds.records import Record, csv_batches, is_json, json_batches
+from mobstream.intake.feeds.records import Record, csv_batches, is_json, json_chunks
+from mobstream.intake.feeds.shapes import SHAPES, Shape, shaped_records
 from mobstream.intake.feeds.spectrum import spectrum_rows
 from mobstream.intake.feeds.times import epoch_ms
 from mobstream.tabular import column_name, read_sheet
@@ -48,8 +49,10 @@ class Names(Protocol):
 class Native(Feed):
     def read(
         self, stream: io.BufferedReader, origin: Origin, rejects: Counter[str]
-    ) -> Iterator[list[Record]]:
-        return read_records(stream, rejects)
+    ) -> Iterator[Sequence[Record | Shape]]:
+        if is_json(stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]):
+            return (shaped_records(text, rejects) for text in json_chunks(stream, rejects))
+        return _csv_records(stream, rejects)
 
     def preamble(self, head: bytes) -> bytes:
         lines = [] if is_json(head) else head.splitlines(keepends=True)
@@ -63,10 +66,7 @@ def _is_header(names: set[str]) -> bool:
     return len(names & {"type", "ts", "device"}) > 1
 
 
-def read_records(stream: io.BufferedReader, rejects: Counter[str]) -> Iterator[list[Record]]:
-    """Batches of records from JSON or CSV."""
-    if is_json(stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]):
-        return json_batches(stream, rejects)
+def _csv_records(stream: io.BufferedReader, rejects: Counter[str]) -> Iterator[list[Record]]:
     sheet = read_sheet(as_text(stream), _is_header)
     if sheet is None:
         raise NotEvents("neither JSON nor UTF-8 CSV with the columns type, ts and device")
@@ -92,6 +92,31 @@ _TYPES = _keywords({kind: code for code, kind in enumerate(ev.KINDS)})
 _ACTIONS = _keywords({"join": ev.JOIN, "leave": ev.LEAVE, "seen": ev.SEEN}, default=ev.SEEN)
 
 
+def _by_kind(records: Sequence[Any], rejects: Counter[str]) -> Iterator[tuple[str, Columns]]:
+    types = set(map(type, records))
+
+    def of_type(wanted: type) -> Sequence[Any]:
+        return records if len(types) == 1 else [each for each in records if type(each) is wanted]
+
+    for kind, shape in SHAPES.items():
+        if shape in types:
+            yield kind, ShapedColumns(of_type(shape), rejects)
+    if plain := types.difference(SHAPES.values()):
+        if plain != types:
+            records = [record for record in records if type(record) in plain]
+        keys: set[str] = set().union(*records)
+        if respelt := {
+            key: name for key in keys - _FIELDS if (name := column_name(key)) in _FIELDS
+        }:
+            records = [{respelt.get(k, k): v for k, v in record.items()} for record in records]
+            keys.update(respelt.values())
+        batch = Columns(records, keys, rejects)
+        codes = batch.codes("type", _TYPES)
+        for code, kind in enumerate(ev.KINDS):
+            if (mask := codes == code).any():
+                yield kind, batch.subset(mask)
+
+
 @dataclass(frozen=True)
 class Decoder:
     """Checks records against the time at which they arrive."""
@@ -106,36 +131,26 @@ class Decoder:
     usual_timeout_s: float | None = None
     """Otherwise, of those whose record has none."""
 
-    def decode(self, records: list[Record], rejects: Counter[str]) -> Events:
-        keys: set[str] = set().union(*records)
-        if respelt := {
-            key: name for key in keys - _FIELDS if (name := column_name(key)) in _FIELDS
-        }:
-            records = [{respelt.get(k, k): v for k, v in record.items()} for record in records]
-            keys.update(respelt.values())
-        batch = Columns(records, keys, rejects)
-        types = batch.codes("type", _TYPES)
+    def decode(self, records: Sequence[Record | Shape], rejects: Counter[str]) -> Events:
         readers = {
             "assoc": self._assoc,
             "scan": self._scan,
             "gps": self._gps,
             "contact": self._contact,
         }
-        events = {}
-        for code, kind in enumerate(ev.KINDS):
-            if (mask := types == code).any():
-                columns = batch.subset(mask)
-                ts = self._times(columns)
-                if kind in readers:
-                    rows = readers[kind](columns, ts, columns.codes("device", self.names.devices))
-                else:
-                    rows = spectrum_rows(columns, ts, columns.codes("ap", self.names.aps))
-                if len(rows):
-                    events[kind] = rows
+        events: Events = {}
+        for kind, columns in _by_kind(records, rejects):
+            ts = self._times(columns)
+            if kind in readers:
+                rows = readers[kind](columns, ts, columns.codes("device", self.names.devices))
+            else:
+                rows = spectrum_rows(columns, ts, columns.codes("ap", self.names.aps))
+            if len(rows):
+                events[kind] = np.append(events[kind], rows) if kind in events else rows
         return self.names.screen(events, rejects)
 
     def _times(self, columns: Columns) -> Array:
-        ts, faults = epoch_ms(columns.values("ts"), self.zone)
+        ts, faults = epoch_ms(columns.numeric("ts"), self.zone)
         if self.fresh_from_ms is not None:
             columns.reject(~(ts >= self.fresh_from_ms), STALE)
         columns.reject_faults("ts", faults)
@@ -159,7 +174,7 @@ class Decoder:
         timeout_s = np.nan_to_num(columns.numbers("timeout_s"), nan=self.usual_timeout_s or 0)
         if self.timeout_s:
             timeout_s[:] = self.timeout_s
-        rssi_dbm, faults = numbers(columns.values("rssi"))
+        rssi_dbm, faults = numbers(columns.numeric("rssi"))
         unusable = ~np.isnan(rssi_dbm) & ~is_reading(rssi_dbm)
         unusable[list(faults)] = True
         columns.rejects[NO_READING] += int(np.count_nonzero(unusable & columns.ok))

@@ -87,6 +87,11 @@ def _salvage(text: bytes, rejects: Counter[str]) -> Iterator[Any]:
 
 def json_batches(stream: IO[bytes], rejects: Counter[str]) -> Iterator[list[Record]]:
     """As `json_records`, for a stream of any length."""
+    return (json_records(text, rejects) for text in json_chunks(stream, rejects))
+
+
+def json_chunks(stream: IO[bytes], rejects: Counter[str]) -> Iterator[bytes]:
+    """The text in pieces that each hold whole objects."""
     text = b""
     skipping = False
     while chunk := stream.read(CHUNK_BYTES):
@@ -95,16 +100,16 @@ def json_batches(stream: IO[bytes], rejects: Counter[str]) -> Iterator[list[Reco
         if cut and skipping:
             first = _BETWEEN_OBJECTS.search(text)
             begin = min(text.find(b"\n{") % len(text), first.end() if first else cut, cut)
-            yield json_records(text[begin:cut], rejects)
+            yield text[begin:cut]
             text, skipping = text[cut:], False
         elif cut:
-            yield json_records(text[:cut], rejects)
+            yield text[:cut]
             text = text[cut:]
         elif len(text) > MAX_RECORD_BYTES + CHUNK_BYTES:
             rejects[TOO_LONG] += not skipping
             text, skipping = text[-2:], True
     if not skipping:
-        yield json_records(text, rejects)
+        yield text
 
 
 def _last_boundary(text: bytes) -> int:

@@ -19,14 +19,14 @@ _DEFAULTS = (datetime(1904, 1, 1), datetime(1908, 3, 3))  # noqa: DTZ001
 _UNREADABLE = "is not epoch seconds, milliseconds or ISO 8601"
 
 
-def epoch_ms(values: Sequence[Any], zone: tzinfo | None) -> tuple[Array, dict[int, str]]:
+def epoch_ms(values: Sequence[Any] | Array, zone: tzinfo | None) -> tuple[Array, dict[int, str]]:
     """Whole milliseconds as floats, and what is wrong at each position that has none.
 
     >>> epoch_ms([1791190800, "2026-10-05T11:00:00+02:00", None], None)
     (array([1.7911908e+12, 1.7911908e+12,           nan]), {2: 'is missing'})
     """
     faults: dict[int, str] = {}
-    times = _plain_numbers(values)
+    times = values if isinstance(values, np.ndarray) else _plain_numbers(values)
     if times is None:
         times = np.full(len(values), np.nan)
         last: tuple[object, float] = (object(), math.nan)
