@@ -8,10 +8,12 @@ import os
 import sqlite3
 import sys
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 from mobstream import __version__
+from mobstream.cli.routes import add_actions
 from mobstream.errors import UserError
 
 INTERRUPTED = 130
@@ -51,8 +53,8 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=f"mobstream {__version__}")
     commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
-    def command(name: str, summary: str) -> Any:
-        sub = commands.add_parser(name, help=summary, description=summary)
+    def command(name: str, summary: str, among: Any = commands) -> Any:
+        sub = among.add_parser(name, help=summary, description=summary)
         add = sub.add_argument_group("every command").add_argument
         add("--data", type=Path, metavar="DIR", help="the data directory (./mobstream-data)")
         add("--config", type=Path, metavar="FILE", help="settings in TOML")
@@ -131,6 +133,10 @@ def parser() -> argparse.ArgumentParser:
     add = command("signals", "cluster a wide CSV of captures, and say what departs from the rest")
     add("file", type=Path, metavar="FILE", help="a row for each source, and a column for each bin")
     add("--clusters", type=int, metavar="K", help="(chosen from the data)")
+
+    summary = "judge the DTN routes, ask whom to copy to, or feed other DTN software"
+    routes = commands.add_parser("routes", help=summary, description=summary)
+    add_actions(partial(command, among=routes.add_subparsers(dest="action", required=True)))
 
     add = command("silence", "keep matching alerts from being delivered; with no options, list")
     add("--device", help="its id or its pseudonym")

@@ -7,10 +7,12 @@ import pyarrow as pa
 
 from mobstream.closing.conditions import Conditions
 from mobstream.closing.observations import Observations
+from mobstream.config import Settings
 from mobstream.events import Array, ends, gather_scans, run_starts
 from mobstream.positioning.gathering import scan_times
 from mobstream.presence import timeline
 from mobstream.presence.graph import MEETING, Graph, Presence, Rules, contact_graph
+from mobstream.presence.nearness import inferred_spans, whereabouts
 from mobstream.presence.roles import ROLES, roles
 from mobstream.presence.stays import find_stays
 from mobstream.presence.timeline import Track
@@ -45,14 +47,58 @@ def nodes_of(seen: Observations, placed: Placed) -> tuple[Array, pa.Array, Array
     return seen.roll.ids[placed.present], labels, placed.roles[placed.present]
 
 
+def listed_ids(pseudonyms: tuple[str, ...]) -> Array:
+    """The ids in a list of devices, which `Conditions` holds as pseudonyms."""
+    return np.array([int(name[1:], 16) for name in pseudonyms], np.int64)
+
+
 def graph_of(placed: Placed, conditions: Conditions) -> Graph:
     s = conditions.settings
-    rules = Rules(s.radius_m, s.indoor_radius_m, s.min_duration_ms, s.max_neighbours)
+    routed = tuple(listed_ids(s.members + s.gateways).tolist())
+    rules = Rules(s.radius_m, s.indoor_radius_m, s.min_duration_ms, s.max_neighbours, routed)
+    return contact_graph(_in_graph(placed, s), rules)
+
+
+def contacts_of(placed: Placed, settings: Settings, a: Array, b: Array) -> Array:
+    """When some of the graph's pairs were in contact, as `MEETING` rows that may overlap.
+
+    `a` and `b` are numbers of nodes, with `a` the smaller, and so are those of the result.
+    """
+    presence, on_roll = _in_graph(placed, settings), np.flatnonzero(placed.present).astype(np.int32)
+    stated, node, count = presence.meetings.copy(), placed.present.cumsum() - 1, len(on_roll)
+    stated["a"], stated["b"] = np.sort([node[stated["a"]], node[stated["b"]]], axis=0)
+    stated = stated[np.isin(stated["a"] * np.int64(count) + stated["b"], a * np.int64(count) + b)]
+    if not (len(presence.stays) or len(presence.gps.spans) or len(presence.indoor.spans)):
+        return stated
+    tracks, radii_m = (presence.gps, presence.indoor), (settings.radius_m, settings.indoor_radius_m)
+    where = whereabouts(len(presence.ids), presence.stays, *tracks, presence.anchors, radii_m)
+    whole = (np.full(len(a), edge, np.int32) for edge in (0, presence.length_ms))
+    pair, start, end = inferred_spans(where, on_roll[a], on_roll[b], *whole).T
+    inferred = np.stack([a[pair], b[pair], start, end], axis=1, dtype=np.int32)
+    return np.append(stated, inferred.view(MEETING))
+
+
+def only(placed: Placed, nodes: Array) -> Placed:
+    """With the whereabouts of the marked nodes alone. All keep their numbers."""
+    if nodes.all():
+        return placed
+    kept, whole = np.zeros(len(placed.present), bool), placed.presence
+    kept[placed.present] = nodes
+    gps, indoor = (
+        Track(t.spans[kept[t.spans["device"]]], t.points) for t in (whole.gps, whole.indoor)
+    )
+    meetings = whole.meetings[kept[whole.meetings["a"]] & kept[whole.meetings["b"]]]
+    stays = whole.stays[kept[whole.stays["device"]]]
+    presence = replace(whole, stays=stays, gps=gps, indoor=indoor, meetings=meetings)
+    return replace(placed, presence=presence)
+
+
+def _in_graph(placed: Placed, settings: Settings) -> Presence:
     presence = placed.presence
-    if s.leave_out:
-        kept = ~np.isin(placed.roles, [ROLES.index(role) for role in s.leave_out])
-        presence = replace(presence, stays=presence.stays[kept[presence.stays["device"]]])
-    return contact_graph(presence, rules)
+    if not settings.leave_out:
+        return presence
+    kept = ~np.isin(placed.roles, [ROLES.index(role) for role in settings.leave_out])
+    return replace(presence, stays=presence.stays[kept[presence.stays["device"]]])
 
 
 def place(seen: Observations, conditions: Conditions) -> Placed:

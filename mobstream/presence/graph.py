@@ -1,7 +1,7 @@
 """The contact graph of a window.
 
 Contact time is added up for one device at a time, so memory never holds all pairs: only each
-device's strongest, and the pairs that `contact` events state.
+device's strongest, the pairs that `contact` events state, and those of listed devices.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from mobstream.presence.nearness import (
     Search,
     Whereabouts,
     add_nearby,
-    inferred_ms,
+    inferred_spans,
     plan_search,
     whereabouts,
 )
@@ -48,6 +48,8 @@ class Rules:
     indoor_radius_m: float
     min_duration_ms: int
     max_neighbours: int
+    uncapped: tuple[int, ...] = ()
+    """Ids of devices whose pairs with each other are all kept."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class _Evidence(NamedTuple):
     stated_peers: Array
     stated_ms: Array
     """Time that only `contact` events know of."""
+    uncapped: Array
 
 
 def contact_graph(presence: Presence, rules: Rules) -> Graph:
@@ -117,11 +120,13 @@ def _strongest_of_all(presence: Presence, rules: Rules, degree: Array) -> list[A
         stated.indptr.astype(np.int64),
         stated.indices.astype(np.int32),
         stated.data,
+        uncapped := np.isin(presence.ids, np.array(rules.uncapped, np.int64)),
     )
     limit = min(rules.max_neighbours, count)
 
     def block(first: int, stop: int) -> tuple[Array, Array, Array]:
         room = (stop - first) * (limit + _TIES) + int(stated.indptr[stop] - stated.indptr[first])
+        room += int(uncapped[first:stop].sum()) * len(rules.uncapped)
         sizes, peers, weights_ms = (np.empty(n, np.int32) for n in (stop - first, room, room))
         used = _strongest(
             evidence,
@@ -147,7 +152,8 @@ def _stated(meetings: Array, where: Whereabouts | None, count: int) -> csr_array
     start[1:] = np.minimum(np.maximum(start[1:], reached[:-1] - shift[1:]), end[1:])
     extra_ms = end - start
     if where is not None and len(meetings):
-        extra_ms -= inferred_ms(where, a, b, start, end)
+        meeting, begin, stop = inferred_spans(where, a, b, start, end).T
+        np.subtract.at(extra_ms, meeting, stop - begin)
     both_ways = (np.tile(extra_ms, 2), (np.append(a, b), np.append(b, a)))
     return coo_array(both_ways, shape=(count, count)).tocsr()
 
@@ -160,7 +166,7 @@ def _strongest(
     bounds: tuple[int, int, int, int],
     out: tuple[Array, Array, Array, Array],
 ) -> int:
-    ids, stays, stay_offsets, at_aps, stated_offsets, stated_peers, stated_ms = evidence
+    ids, stays, stay_offsets, at_aps, stated_offsets, stated_peers, stated_ms, uncapped = evidence
     first, stop, min_duration_ms, limit = bounds
     degree, sizes, peers, weights_ms = out
     contact_ms, met = np.zeros(len(ids), np.int32), np.empty(len(ids) + 1, np.int32)
@@ -189,7 +195,7 @@ def _strongest(
         before, room = used, limit + _TIES
         for peer in met[:edges]:
             strong = room > 0 and _rank(contact_ms[peer], ids[device], ids[peer]) >= weakest
-            if strong or stated_with[peer] == device + 1:
+            if strong or stated_with[peer] == device + 1 or (uncapped[device] and uncapped[peer]):
                 peers[used], weights_ms[used] = peer, contact_ms[peer]
                 used, room = used + 1, room - strong
             contact_ms[peer] = 0

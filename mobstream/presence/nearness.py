@@ -180,23 +180,41 @@ def add_nearby(
     return count
 
 
+def inferred_spans(where: Whereabouts, a: Array, b: Array, start: Array, end: Array) -> Array:
+    """Within each span, when devices `a` and `b` are in contact by AP or position.
+
+    Returns rows of (the span's number, start, end).
+    """
+    found = np.empty((4 * len(a), 3), np.int32)
+    while (count := _walk_together(where, (a, b, start, end), found)) > len(found):
+        found = np.empty((count, 3), np.int32)
+    return found[:count]
+
+
 @kernel
-def inferred_ms(where: Whereabouts, a: Array, b: Array, start: Array, end: Array) -> Array:
-    """For each span, how much of it devices `a` and `b` spend in contact by AP or position."""
+def _walk_together(where: Whereabouts, spans: tuple[Array, ...], found: Array) -> int:
+    """Counts all the rows, and fills in those that fit."""
     cut, offsets, fixes, spots, anchors, radius_m, indoor_radius_m = where
-    total_ms = np.zeros(len(a), np.int32)
+    (a, b, start, end), count = spans, 0
     for span in range(len(a)):
         i = _first_after(cut, offsets[a[span]], offsets[a[span] + 1], start[span])
         j = _first_after(cut, offsets[b[span]], offsets[b[span] + 1], start[span])
+        reached = -1
         while i < offsets[a[span] + 1] and j < offsets[b[span] + 1]:
             mine, theirs = cut[i], cut[j]
             begin = max(mine.start, theirs.start, start[span])
             if begin >= end[span]:
                 break
-            if _way(mine, theirs, fixes, spots, anchors, (radius_m, indoor_radius_m)) != APART:
-                total_ms[span] += max(min(mine.end, theirs.end, end[span]) - begin, 0)
+            stop, radii_m = min(mine.end, theirs.end, end[span]), (radius_m, indoor_radius_m)
+            if stop > begin and _way(mine, theirs, fixes, spots, anchors, radii_m) != APART:
+                count += begin != reached
+                if count <= len(found):
+                    if begin != reached:
+                        found[count - 1, 0], found[count - 1, 1] = span, begin
+                    found[count - 1, 2] = stop
+                reached = stop
             i, j = i + (mine.end <= theirs.end), j + (theirs.end <= mine.end)
-    return total_ms
+    return count
 
 
 @inner

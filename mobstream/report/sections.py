@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from mobstream.report import correlations, groups, importance, mobility, overview, signals
+from mobstream.report import correlations, groups, importance, mobility, overview, routing, signals
 from mobstream.report.markup import Html
 from mobstream.study import Study
 
@@ -98,6 +98,15 @@ SECTIONS = [
         " hours at fault. K comes from the elbow of the WCSS curve, the stable cells of the"
         " cross-table and the F rule; clusters with the same fault are then joined.",
         signals.content,
+        needs_scores=False,
+    ),
+    Section(
+        "DTN routing",
+        "Random messages are carried from device to device over the site's own contacts, by each"
+        " policy in turn and with no knowledge of the future. Higher and further left is better:"
+        " more delivered, from fewer copies. Epidemic is the most that can arrive. The last column"
+        " is the copies of each message that the busiest tenth of the devices take in.",
+        routing.content,
         needs_scores=False,
     ),
 ]

@@ -40,17 +40,20 @@ class Forwarder:
 
     def routes(self) -> Routes:
         """Those of the latest window that has any."""
+        if (routes := self.routes_or_none()) is None:
+            raise UserError(
+                "there are no routes yet; they take a closed window,"
+                " and `routing` among the `analyses`"
+            )
+        return routes
+
+    def routes_or_none(self) -> Routes | None:
         with self._lock:
             # Listed before it is read, so that a change meanwhile is noticed at the next call.
             listing = [name for name in os.listdir(self._folder) if name[0] != "."]  # noqa: PTH208
             if listing != self._listing or (self._source and not self._source.exists()):
                 self._load()
                 self._listing = listing
-            if self._routes is None:
-                raise UserError(
-                    "there are no routes yet; they take a closed window with contacts,"
-                    " and `routing` among the `analyses`"
-                )
             return self._routes
 
     def _load(self) -> None:

@@ -1,4 +1,4 @@
-"""A window's routes: cut up so that a node can subscribe to its own rows, or whole for look-up."""
+"""A window's routes: as a table, cut up for each node's topic, and whole for look-up."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -6,9 +6,38 @@ from urllib.parse import quote
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mobstream.events import Array, run_starts
 from mobstream.results.store import StoredWindow
+from mobstream.results.tables import SCHEMAS, table, text
+
+PLACE, GROUP = "place:", "group:"
+"""How the name of a destination begins when it is not a device."""
+_ROWS_A_CHUNK = 1 << 17
+
+
+def routes_table(
+    window: int, devices: pa.Array, destinations: list[str], utility: Array
+) -> pa.Table:
+    """A row for each cell, by device and destination. The chunks share the columns that repeat."""
+    if not utility.size:
+        return SCHEMAS["routes"].empty_table()
+    order, across = pc.sort_indices(devices).to_numpy(), np.argsort(destinations, kind="stable")
+    width = len(destinations)
+    height = min(max(_ROWS_A_CHUNK // width, 1), len(order))
+    repeating = table(
+        "routes", window=window, destination=text(np.tile(across, height), destinations)
+    )
+    chunks = []
+    for first in range(0, len(order), height):
+        rows = order[first : first + height]
+        cells = utility[rows].take(across, axis=1).ravel()
+        same = repeating.slice(0, len(cells))
+        device = text(np.repeat(rows.astype(np.int32), width), devices)
+        columns = [same["window"], device, same["destination"], pa.array(cells)]
+        chunks.append(pa.Table.from_arrays(columns, schema=SCHEMAS["routes"]))
+    return pa.concat_tables(chunks)
 
 
 def by_device(parts: Iterable[pa.Table]) -> Iterator[tuple[str, pa.Table]]:
@@ -55,6 +84,20 @@ class Routes:
         if slack is None or not (devices or relays):
             return None
         return cls(devices, destinations, utility, relays, slack)
+
+    def knows(self, name: str) -> bool:
+        return name in self.destinations or name in self.devices or name in self.relays
+
+    def among(self, devices: list[str]) -> Array:
+        """As `towards`, for each of the devices as a destination (columns)."""
+        rows = np.array([self.devices.get(device, -1) for device in devices])
+        columns = np.array([self.destinations.get(device, -1) for device in devices])
+        found = np.zeros((len(devices),) * 2, np.float32)
+        found[:, columns < 0] = [[self.relays.get(device, 0.0)] for device in devices]
+        cells = np.ix_(rows[rows >= 0], columns[columns >= 0])
+        found[np.ix_(rows >= 0, columns >= 0)] = self.utility[cells]
+        np.fill_diagonal(found, 1)
+        return found
 
     def towards(self, destination: str, devices: Iterable[str]) -> list[float]:
         """Each device's utility. One that is not known has none, unless it is the destination."""

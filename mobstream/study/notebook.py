@@ -6,7 +6,7 @@ from datetime import date
 from functools import cached_property
 from itertools import combinations, product
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO, TYPE_CHECKING, TypeAlias
 
 import networkx as nx
 import pandas as pd
@@ -14,6 +14,7 @@ import pandas as pd
 from mobstream.config import Settings
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
+from mobstream.events import DAY_MS
 from mobstream.results.archive import Archive
 from mobstream.results.erasure import labels_of
 from mobstream.results.export import EVERYTHING, Selection, read_table, span_of
@@ -28,6 +29,9 @@ from mobstream.study.paths import tsne_paths
 from mobstream.study.reading import device_of
 from mobstream.study.topology import Topology, read_topology
 from mobstream.windows import Calendar, Window
+
+if TYPE_CHECKING:
+    from mobstream.study.routing import Trial
 
 When: TypeAlias = str | date
 """A local date or a time: ISO 8601 text, a `date`, a `datetime` or a pandas `Timestamp`."""
@@ -183,6 +187,14 @@ class Study:
         means = self.topology.means
         found = correlations(self._measures.join(means), product(spread.MEASURES, CENTRALITIES))
         return found.assign(sampled=means["sampled"].any())
+
+    def routing(self, days: int = 14, messages: int = 3000, ttl_ms: int = DAY_MS) -> "Trial":
+        """Random messages over the latest days' contacts. Its `compare` scores each policy."""
+        from mobstream.study.contacts import read_contacts
+        from mobstream.study.routing import Trial
+
+        contacts = read_contacts(self._data.path, days=days, settings=self.settings)
+        return Trial(contacts, messages, ttl_ms, self.seed)
 
     @cached_property
     def _pairs(self) -> pd.DataFrame:

@@ -50,7 +50,7 @@ def directions(window: StoredWindow, devices: pd.Index) -> Array:
     """A unit vector for each device, or a row of NaN."""
     found = np.empty((len(devices), 0), np.float32)
     for part in window.parts("embeddings"):
-        rows = _rows_in(devices, part["device"])
+        rows = rows_in(devices, part["device"])
         if (wanted := rows >= 0).any():
             flat = pc.list_flatten(part["vector"].filter(wanted)).to_numpy()
             vectors = flat.reshape(wanted.sum(), -1)
@@ -69,7 +69,7 @@ def adjacency(window: StoredWindow) -> tuple[pd.Index, csr_array]:
     devices = nodes.index[nodes["degree"] > 0]
     pairs = [np.empty((2, 0), np.int32)]
     for part in window.parts("edges"):
-        pair = np.stack([_rows_in(devices, part[end]) for end in "ab"])
+        pair = np.stack([rows_in(devices, part[end]) for end in "ab"])
         # `forget` or a new revision may come between reading the nodes and the edges.
         pairs.append(pair[:, (pair >= 0).all(axis=0)])
     a, b = np.concatenate(pairs, axis=1)
@@ -78,7 +78,7 @@ def adjacency(window: StoredWindow) -> tuple[pd.Index, csr_array]:
     return devices, csr_array(upper + upper.T)
 
 
-def _rows_in(devices: pd.Index, column: pa.ChunkedArray) -> Array:
+def rows_in(devices: pd.Index, column: pa.ChunkedArray) -> Array:
     """The place of each cell among `devices`, or -1."""
     cells = column.combine_chunks()
     places = pc.index_in(cells.dictionary, pa.array(devices, pa.string())).fill_null(-1)

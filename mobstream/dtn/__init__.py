@@ -1,0 +1,1 @@
+"""Routes and contacts for other DTN software: dtn7-rs, ION and the ONE simulator."""

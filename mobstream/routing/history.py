@@ -1,0 +1,155 @@
+"""Who was about, and who met whom, on each of the last days that had data."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mobstream.events import SECOND_MS, Array, distinct, run_starts
+from mobstream.routing.week import recency
+
+DAYS = 14
+MOST_TIES = 250_000
+_LEVELS_A_DOUBLING = 8
+SECONDS = 2 ** (np.arange(256) / _LEVELS_A_DOUBLING) - 1
+"""Time in contact is kept in one byte, as a level on this scale."""
+WEIGHT = ((SECONDS / 300) ** 0.12).astype(np.float32)
+"""What a day counts for at each level: that two met matters far more than for how long."""
+
+TIE = np.dtype([("device", "<i8"), ("peer", "<i8"), ("levels", "u1", DAYS)])
+VISIT = np.dtype([("device", "<i8"), ("place", "<i8"), ("levels", "u1", DAYS)])
+
+
+def _node(label_bytes: int = 1) -> np.dtype[Any]:
+    daily = [("hours", "<u4", DAYS), ("degree", "<u2", DAYS)]
+    return np.dtype([("device", "<i8"), ("label", f"S{label_bytes}"), *daily])
+
+
+class Times(NamedTuple):
+    """Time that devices spent with peers, or at places. No pair comes twice."""
+
+    device: Array
+    other: Array
+    ms: Array
+
+
+class Sighting(NamedTuple):
+    """One window. Devices and places are ids."""
+
+    day: int
+    devices: Array
+    labels: Array
+    """Bytes, kept so that a device that is away still has a name."""
+    hours: Array
+    """A bit for each local hour in which the device was about. Never 0."""
+    degree: Array
+    ties: Times
+    visits: Times
+
+
+@dataclass(frozen=True)
+class History:
+    """Daily fields have a column for each of `days`, and zeros after those."""
+
+    days: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    """Ordinals, the newest first."""
+    nodes: Array = field(default_factory=lambda: np.empty(0, _node()))
+    """In order of device."""
+    ties: Array = field(default_factory=lambda: np.empty(0, TIE))
+    visits: Array = field(default_factory=lambda: np.empty(0, VISIT))
+
+    def before(self, day: int) -> "History":
+        """Without that day and later ones. All rows stay."""
+        later = int(np.count_nonzero(self.days >= day))
+        parts = (_shifted(rows, -later) for rows in (self.nodes, self.ties, self.visits))
+        return History(self.days[later:], *parts)
+
+    def largest_day(self) -> int:
+        """The most devices that were about on one day."""
+        return int(np.count_nonzero(self.nodes["hours"], axis=0).max())
+
+
+def advanced(before: History, seen: Sighting, most_nodes: int, favoured: Array) -> History:
+    """With a window added to its day.
+
+    Beyond `most_nodes`, those that have been away longest are dropped, and beyond `MOST_TIES`,
+    the ties that matter least to either end. `favoured` devices and their ties go last.
+    """
+    turn = int(not len(before.days) or seen.day > before.days[0])
+    days = np.append([seen.day] * turn, before.days)[:DAYS].astype(np.int64)
+    nodes = _with_nodes(_shifted(before.nodes, turn), seen)
+    if len(nodes) > most_nodes:
+        lately: Array = (nodes["hours"] > 0) @ recency(DAYS, half_life=1)
+        lately += 4 * np.isin(nodes["device"], seen.devices) + 2 * np.isin(
+            nodes["device"], favoured
+        )
+        nodes = nodes[np.sort(np.argsort(-lately, kind="stable")[:most_nodes])]
+    ids = np.ascontiguousarray(nodes["device"])
+    one, other, ms = seen.ties
+    pairs = Times(np.minimum(one, other), np.maximum(one, other), ms)
+    ties = _with_times(_shifted(before.ties, turn), pairs, ids, ids)
+    if len(ties) > MOST_TIES:
+        ties = _that_matter(ties, ids, favoured)
+    places = distinct(np.append(before.visits["place"], seen.visits.other))
+    visits = _with_times(_shifted(before.visits, turn), seen.visits, ids, places)
+    return History(days, nodes, ties, visits)
+
+
+def positions(ascending: Array, ids: Array) -> Array:
+    """Where each id is in `ascending`, or -1."""
+    if not len(ascending):
+        return np.full(len(ids), -1)
+    found = ascending.searchsorted(ids)
+    return np.where(ascending.take(found, mode="clip") == ids, found, -1)
+
+
+def _shifted(rows: Array, days: int) -> Array:
+    """A copy in which every day is that much older."""
+    moved = rows.view(np.uint8).copy().view(rows.dtype)
+    for name in rows.dtype.names or ():
+        if days and rows.dtype[name].shape:
+            moved[name] = 0
+            kept = DAYS - abs(days)
+            moved[name][:, max(days, 0) :][:, :kept] = rows[name][:, max(-days, 0) :][:, :kept]
+    return moved
+
+
+def _with_nodes(old: Array, seen: Sighting) -> Array:
+    old = old.compress(old["hours"].any(axis=1))
+    ids = distinct(np.append(old["device"], seen.devices))
+    nodes = np.zeros(len(ids), _node(max(old["label"].itemsize, seen.labels.itemsize)))
+    nodes[ids.searchsorted(old["device"])] = old
+    here = ids.searchsorted(seen.devices)
+    nodes["device"], nodes["label"][here] = ids, seen.labels
+    nodes["hours"][here, 0] |= seen.hours
+    nodes["degree"][here, 0] = np.maximum(nodes["degree"][here, 0], seen.degree.clip(max=0xFFFF))
+    return nodes
+
+
+def _with_times(old: Array, today: Times, devices: Array, others: Array) -> Array:
+    """Rows in order of their two ids. Those that are empty, or of unknown devices, are dropped."""
+    first, second, _ = old.dtype.names or ()
+    old = old.compress(old["levels"].any(axis=1))
+    row = positions(devices, np.append(old[first], today.device))
+    column = positions(others, np.append(old[second], today.other))
+    key = np.where((row < 0) | (column < 0), -1, row * len(others) + column)
+    order = key.argsort()
+    starts, merged_row = run_starts(key[order]), np.empty(len(key), np.int64)
+    merged_row[order] = starts.cumsum() - 1
+    source = order[starts]
+    rows = np.zeros(len(source), old.dtype)
+    rows.put(merged_row[: len(old)], old)
+    rows[first], rows[second] = devices.take(row[source]), others.take(column[source])
+    here = merged_row[len(old) :]
+    seconds = SECONDS[rows["levels"][here, 0]] + today.ms / SECOND_MS
+    rows["levels"][here, 0] = np.rint(_LEVELS_A_DOUBLING * np.log2(1 + seconds)).clip(1, 255)
+    return rows[np.count_nonzero(key[source] < 0) :]
+
+
+def _that_matter(ties: Array, ids: Array, favoured: Array) -> Array:
+    weight = WEIGHT[ties["levels"]] @ recency(DAYS).astype(np.float32)
+    a, b = ids.searchsorted(ties["device"]), ids.searchsorted(ties["peer"])
+    total = np.bincount(a, weight, len(ids)) + np.bincount(b, weight, len(ids))
+    special = np.isin(ids, favoured)
+    share = weight / np.minimum(total[a], total[b]) + (special[a] | special[b])
+    return ties.take(np.sort(np.argsort(-share, kind="stable")[:MOST_TIES]))

@@ -1,0 +1,125 @@
+"""Replaying contacts under a forwarding rule, with no limit on buffers or bandwidth.
+
+Every policy returns its *arrivals*: the slot in which each node (rows) got each message (columns),
+or `NEVER`. A node gets a message once. The destination passes nothing on, and nobody is told of
+a delivery, so other copies spread until the message expires.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from mobstream.events import Array
+from mobstream.kernels import kernel
+from mobstream.routing.trace import Messages, Trace
+
+NEVER = np.iinfo(np.int32).max
+
+
+class Period(NamedTuple):
+    """Utilities that hold from a slot until the next period."""
+
+    first: int
+    utility: Array
+    """A row for each node and a column for each destination."""
+    slack: float = 1.0
+
+
+class Score(NamedTuple):
+    delivery: float
+    """The share of messages that arrived."""
+    delay: float
+    """The median over those, in slots; NaN if there are none."""
+    transmissions: float
+    """Copies made, deliveries included, for each message sent."""
+    load: float
+    """Of those, the ones that the busiest tenth of the nodes took in."""
+
+
+def at_birth(nodes: int, messages: Messages) -> Array:
+    """The arrivals before any contact."""
+    arrivals = np.full((nodes, len(messages.born)), NEVER, np.int32)
+    arrivals[messages.source, np.arange(len(messages.born))] = messages.born
+    return arrivals
+
+
+def score(arrivals: Array, messages: Messages) -> Score:
+    count = len(messages.born)
+    arrived = arrivals[messages.destination, np.arange(count)]
+    delays = (arrived - messages.born)[arrived != NEVER]
+    taken = (arrivals != NEVER).sum(axis=1) - np.bincount(messages.source, minlength=len(arrivals))
+    busiest = np.sort(taken)[-max(len(taken) // 10, 1) :]
+    delay = float(np.median(delays)) if len(delays) else np.nan
+    return Score(len(delays) / count, delay, int(taken.sum()) / count, int(busiest.sum()) / count)
+
+
+def by_utility(
+    trace: Trace, messages: Messages, periods: Iterable[Period], *, remember: bool = True
+) -> Array:
+    """Copy to a peer whose utility exceeds the slack times the best that the copy has seen.
+
+    That best starts as the source's own, and rises on both sides whenever a copy is made. Without
+    `remember` it is the carrier's own. Contacts before the first period are passed over.
+    """
+    arrivals = at_birth(trace.nodes, messages)
+    best, utility = (np.zeros(arrivals.shape, np.float32) for _ in range(2))
+    slots = np.ascontiguousarray(trace.contacts[:, 0])
+    upcoming = iter(periods)
+    following = next(upcoming, None)
+    while (period := following) is not None:
+        following = next(upcoming, None)
+        edges = [period.first, NEVER if following is None else following.first]
+        oldest, fresh, stop = messages.born.searchsorted([edges[0] - messages.lifetime, *edges])
+        live, new = np.arange(oldest, stop), np.arange(fresh, stop)
+        utility[:, oldest:stop] = period.utility[:, messages.destination[live]]
+        utility[messages.destination[live], live] = np.inf
+        best[messages.source[new], new] = utility[messages.source[new], new]
+        if not remember:
+            best[:, oldest:stop] = utility[:, oldest:stop]
+        part = slice(*slots.searchsorted(edges))
+        rule = (np.float32(period.slack), remember)
+        _forward(trace.contacts[part], messages.alive(slots[part]), utility, rule, best, arrivals)
+    return arrivals
+
+
+def epidemic(trace: Trace, messages: Messages) -> Array:
+    """Copy to everyone. No policy delivers more, or sooner."""
+    return by_utility(trace, messages, [Period(0, for_any_destination(np.ones(trace.nodes)), 0)])
+
+
+def direct(trace: Trace, messages: Messages) -> Array:
+    """Wait for the destination."""
+    return by_utility(trace, messages, [Period(0, for_any_destination(np.zeros(trace.nodes)))])
+
+
+def for_any_destination(utility: Array) -> Array:
+    """One number for each node, as the utilities of a period."""
+    return np.broadcast_to(utility[:, None], (len(utility),) * 2)
+
+
+@kernel
+def _forward(
+    contacts: Array,
+    alive: Array,
+    utility: Array,
+    rule: tuple[np.float32, bool],
+    best: Array,
+    arrivals: Array,
+) -> None:
+    """The loop over messages has no branches, so that it runs on vectors."""
+    slack, remember = rule
+    for row in range(len(contacts)):
+        slot, low, high = contacts[row, 0], alive[row, 0], alive[row, 1]
+        for side in range(2):
+            carrier, peer = contacts[row, 1 + side], contacts[row, 2 - side]
+            held, got = arrivals[carrier, low:high], arrivals[peer, low:high]
+            mine, theirs = best[carrier, low:high], best[peer, low:high]
+            offered = utility[peer, low:high]
+            for message in range(high - low):
+                seen, offer, before = mine[message], offered[message], got[message]
+                copy = (held[message] != NEVER) & (before == NEVER) & (offer > slack * seen)
+                got[message] = slot if copy else before
+                raised = max(seen, offer)
+                theirs[message] = raised if copy & remember else theirs[message]
+                mine[message] = raised if copy & remember & (offer < np.inf) else seen

@@ -1,0 +1,152 @@
+"""Each node's utility for each destination.
+
+*Reach* estimates the chance that a node gets a message to the destination, itself or through a
+peer. The forwarding rule compares ratios, and the ratios of such chances say little about how
+many copies are worth making. So the utility falls with a node's place in the order of reach, and
+the surer that order is, the faster: a steep fall makes few copies, and a gentle one many.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mobstream.events import Array
+from mobstream.routing.network import Habits, Network, unit_rows
+from mobstream.routing.targets import Targets
+
+BEST_RELAY = 0.5
+"""Well under the destination's own 1, so that a copy that has met it is passed on no further."""
+
+# What is added to a pair's rate for common peers, for being busy at the same hours, and for
+# lying close in the embedding; each as a share of the rates themselves.
+_COMMON_PEERS, _SAME_HOURS, _EMBEDDED = 0.7, 0.06, 0.05
+_HORIZON_DAYS, _SECOND_HAND = 0.3, 0.22
+_HOPELESS = 0.05  # Of the usual reach. Such a node gets no copies.
+_STEEPNESS, _BY_REACH = 1.1, 0.21
+_FAIR_SHARE = 2  # Times the mean rate of meetings. Busier nodes are marked down.
+_CELLS_A_BLOCK = 1 << 20
+_STEPS_A_DOUBLING_BITS, _DOUBLINGS = 5, 20
+
+
+class _Terms(NamedTuple):
+    """What all destinations share."""
+
+    rates: Any
+    """Dense where that is faster."""
+    totals: Array
+    busy: Array
+    """Factors: `busy @ busy.T` is the rate expected from totals and timetables alone."""
+    directions: Array | None
+    floor: float
+    handicap: Array
+
+
+def utilities(network: Network, targets: Targets, vectors: Array | None = None) -> Array:
+    """A row for each node and a column for each target, from 0 to 1.
+
+    `vectors` is the embedding, with NaN for a node that has none.
+    """
+    nodes, count = len(network.devices), len(targets.node)
+    utility = np.zeros((nodes, count), np.float32)
+    terms, block = _terms(network, vectors), max(_CELLS_A_BLOCK // max(nodes, 1), 1)
+    for first in range(0, count, block):
+        part = targets if count <= block else targets.part(slice(first, first + block))
+        arrived = part.inside.nonzero()[::-1]
+        found = _graded(_exposure(terms, part, network.carries, arrived), terms, network, part)
+        found[arrived] = 1
+        utility[:, first : first + block] = found
+    return utility
+
+
+def relay_utilities(habits: Habits) -> Array:
+    """Each node's utility for a destination of which nothing is known: by its peers a day."""
+    degree = habits.degree.astype(np.float32)[:, None]
+    place = _places(degree, habits.degree > 0)[:, 0]
+    cost = _STEEPNESS * (place + place**2) - 0.1 * np.log(habits.soon)
+    return np.asarray(_falling(np.where(habits.degree > 0, cost, np.inf)), np.float32)
+
+
+def _terms(network: Network, vectors: Array | None) -> _Terms:
+    habits, nodes = network.habits, len(network.devices)
+    rates = network.rates.toarray() if nodes**2 <= _CELLS_A_BLOCK else network.rates
+    totals = np.asarray(network.rates.sum(axis=1), np.float32)
+    active = max(int(np.count_nonzero(totals)), 1)
+    mean = max(float(totals.sum()) / active, 1e-9)
+    busy = (totals / mean)[:, None] ** 2 * network.timetable
+    busy *= np.sqrt(_SAME_HOURS * mean * active / max(float((busy.sum(axis=0) ** 2).sum()), 1e-9))
+    direct = _HORIZON_DAYS * (1 + _COMMON_PEERS) * mean
+    usual = -np.expm1(-direct / active * (1 + _SECOND_HAND * direct))
+    share = totals / mean
+    handicap = (
+        0.1 * np.log(np.maximum(share / _FAIR_SHARE, 1))
+        - 0.08 * np.log(np.minimum(share, _FAIR_SHARE) + 0.2)
+        - 0.1 * np.log(habits.soon)
+        - 0.1 / habits.days_seen.clip(min=1)  # A newcomer has had less time to show its ties.
+    )
+    directions = None if vectors is None else unit_rows(vectors)
+    return _Terms(rates, totals, busy, directions, _HOPELESS * usual, handicap.astype(np.float32))
+
+
+def _exposure(terms: _Terms, targets: Targets, carries: Array, arrived: tuple[Array, ...]) -> Array:
+    """Meetings to expect with each target, at first or second hand. Reach is 1 − e^−exposure."""
+    via = (_COMMON_PEERS / terms.totals.clip(min=1e-9))[:, None]
+    is_node = (targets.node >= 0)[:, None]
+    met = np.ascontiguousarray(targets.rates.toarray().T)
+    direct = terms.rates @ met
+    direct *= via
+    direct += met
+    direct += terms.busy @ (terms.busy[targets.node] * is_node).T
+    if terms.directions is not None:
+        near = terms.directions @ (terms.directions[targets.node] * is_node).T
+        near[arrived] = 0
+        near = np.square(near.clip(min=0))
+        direct += near * (_EMBEDDED * met.sum(axis=0) / near.sum(axis=0).clip(min=1e-9))
+    direct *= _HORIZON_DAYS
+    direct[arrived] = 0
+    passed_on = (1 - np.exp(-direct)) * carries[:, None]
+    onward = terms.rates @ passed_on
+    onward += via * (terms.rates @ onward) + terms.busy @ (terms.busy.T @ passed_on)
+    direct += _SECOND_HAND * _HORIZON_DAYS * onward
+    direct[arrived] = 0
+    return np.asarray(direct, np.float32)
+
+
+def _graded(exposure: Array, terms: _Terms, network: Network, targets: Targets) -> Array:
+    reach, habits = 1 - np.exp(-exposure), network.habits
+    ranked = network.carries & (terms.totals > 0)
+    is_node = targets.node >= 0
+    presence = np.where(is_node, habits.presence[targets.node], 1)
+    novelty = np.where(is_node, 1 / habits.days_seen[targets.node].clip(min=1), 0)
+    ease = ranked.astype(np.float32) @ reach / max(np.count_nonzero(ranked), 1)
+    # Fewer copies go towards one that all can reach or that may be away, and more towards one
+    # that is little known.
+    steepness = (_STEEPNESS * np.exp(1.1 * (ease - novelty)) / presence).astype(np.float32)
+    cost = _places(exposure, ranked)
+    cost += cost * cost
+    cost -= _BY_REACH * np.log(reach.clip(min=1e-9))
+    cost += terms.handicap[:, None]
+    cost *= steepness
+    useful = (reach > terms.floor) & ~network.barred[:, None]
+    cost += np.where(useful, np.float32(0), np.float32(np.inf))
+    return _falling(cost)
+
+
+def _falling(cost: Array) -> Array:
+    """`BEST_RELAY` for the least cost of each column, and less by a factor of e for each unit."""
+    least = cost.min(axis=0, initial=1e30)
+    return np.asarray(BEST_RELAY * np.exp(least - cost))
+
+
+def _places(values: Array, ranked: Array) -> Array:
+    """For each cell, the share of the `ranked` rows that are ahead of it in its column.
+
+    Values are counted in steps of about 2%, read from their bits, so nothing is sorted and
+    near-equal nodes share a place.
+    """
+    steps, columns = _DOUBLINGS << _STEPS_A_DOUBLING_BITS, values.shape[1]
+    step = np.abs(values).view(np.int32) >> (23 - _STEPS_A_DOUBLING_BITS)
+    behind = np.minimum(step.max(axis=0, initial=0) - step, steps - 1)
+    cell = behind * np.int64(columns) + np.arange(columns)
+    counts = np.bincount(cell[ranked].ravel(), minlength=steps * columns).astype(np.float32)
+    ahead = counts.reshape(steps, columns).cumsum(axis=0).ravel() - counts / 2
+    return np.asarray((ahead / max(np.count_nonzero(ranked), 1)).take(cell), np.float32)
