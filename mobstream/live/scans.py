@@ -9,7 +9,6 @@ from mobstream.events import SCAN, Array, concatenate, gather_scans, run_starts,
 from mobstream.live.coarse import ApPlaces
 from mobstream.names import name_id
 from mobstream.positioning.gathering import MAX_REPORTS, scan_times
-from mobstream.positioning.tracking import smooth
 from mobstream.results.progress import POSITION, SOURCES
 
 
@@ -107,8 +106,7 @@ def _locate(
         if memory is not None and conditions.settings.tracking:
             number = memory["device"].searchsorted(heads["device"])
             offsets, tracks = memory["offset"].copy(), memory["track"].copy()
-            found = radio_map.locate(scans, offsets, number)
-            smooth(tracks, number, heads["ts"].copy(), found.level, found.x, found.y, found.error_m)
+            found = radio_map.follow(scans, heads["ts"], number, offsets, tracks)
             memory["offset"], memory["track"] = offsets, tracks
         else:
             found = radio_map.locate(scans)

@@ -8,16 +8,9 @@ from mobstream.positioning.survey import Level, Survey
 if TYPE_CHECKING:
     from mobstream.positioning.estimator import Locator
     from mobstream.positioning.radio_map import Located, RadioMap
-    from mobstream.positioning.validation import Validation, cross_validate
 else:
     # Importing numba takes longer than most commands that only read or store a survey.
-    _COMPILED = {
-        "Located": "radio_map",
-        "Locator": "estimator",
-        "RadioMap": "radio_map",
-        "Validation": "validation",
-        "cross_validate": "validation",
-    }
+    _COMPILED = {"Located": "radio_map", "Locator": "estimator", "RadioMap": "radio_map"}
 
     def __getattr__(name: str) -> object:
         if name not in _COMPILED:
@@ -25,4 +18,4 @@ else:
         return getattr(import_module(f"{__name__}.{_COMPILED[name]}"), name)
 
 
-__all__ = ["Level", "Located", "Locator", "RadioMap", "Survey", "Validation", "cross_validate"]
+__all__ = ["Level", "Located", "Locator", "RadioMap", "Survey"]

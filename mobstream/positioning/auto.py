@@ -12,6 +12,7 @@ import numpy as np
 from mobstream.events import Array, Scans
 from mobstream.kernels import inner, kernel
 from mobstream.positioning.blending import NO_LEVEL, Places, Weights, elect, weigh
+from mobstream.positioning.elementary import decay
 from mobstream.positioning.field import TILE_CELLS, Field
 from mobstream.positioning.fingerprints import (
     NO_POSITION,
@@ -23,19 +24,30 @@ from mobstream.positioning.knn import HEADINGS
 from mobstream.positioning.likelihood import score_tile
 from mobstream.positioning.offsets import OFFSET
 from mobstream.positioning.survey import Survey
+from mobstream.positioning.tracking import NO_CLOUDS, Clouds
 
 MAX_TILES = 12
+MAX_CELLS = MAX_TILES * TILE_CELLS
 _WEISZFELD_STEPS = 3
 # A device's offset starts as if this many scans had shown none, and forgets beyond the second.
 _PRIOR_SCANS, _REMEMBERED_SCANS = 2.0, 50.0
+# How far a scan's own offset may stray from that of its device, once that is well known.
+_KNOWN_DB = 2.0
+# An offset over this misleads the neighbours, so they are found again without it.
+_MISLEADING_DB = 3.0
+# A cell this far under the best, in log weight, is left out of the answer.
+_NEGLIGIBLE = 7.0
 _NO_OFFSETS, _NO_ROWS = np.zeros(0, OFFSET), np.zeros(0, np.int64)
 
 
 class Mix(NamedTuple):
-    """The field's share of the answer, and its temperature over √(radios heard)."""
+    """The field's share of the answer, its temperature over √(radios heard), and how much louder
+    or fainter than the survey's an unknown device is taken to be.
+    """
 
     field_share: float
     temperature: float
+    offset_db: float
 
 
 class Estimate(NamedTuple):
@@ -73,8 +85,12 @@ class Auto:
         hidden: Array | None = None,
         offsets: Array = _NO_OFFSETS,
         device: Array = _NO_ROWS,
+        clouds: Clouds = NO_CLOUDS,
     ) -> Estimate:
-        """Place scan `i` without position `hidden[i]`, using and updating `offsets[device[i]]`."""
+        """Place scan `i` without position `hidden[i]`, using and updating `offsets[device[i]]`.
+
+        `clouds` is filled with the weighted places, and needs room for `k + MAX_CELLS` a scan.
+        """
         found, level = np.empty((4, len(scans))), np.empty(len(scans), np.int64)
         _estimate(
             np.array(scans.offsets, np.int64),
@@ -91,6 +107,7 @@ class Auto:
             _NO_ROWS if hidden is None else hidden,
             offsets,
             device,
+            clouds,
             np.zeros(len(self._index.size)),
             found,
             level,
@@ -114,6 +131,7 @@ def _estimate(
     hidden: Array,
     offsets: Array,
     device: Array,
+    clouds: Clouds,
     shared: Array,
     found: Array,
     level: Array,
@@ -136,12 +154,17 @@ def _estimate(
     # The neighbours vote, and after them the tiles, each by a position on its level.
     voter = np.empty(weights.k + MAX_TILES, np.int64)
     vote = np.empty(weights.k + MAX_TILES, np.float64)
-    points = np.empty((3, weights.k + MAX_TILES * TILE_CELLS), np.float64)
+    points = np.empty((3, weights.k + MAX_CELLS), np.float64)
     east, north, weight = points[0], points[1], points[2]
 
     for scan in range(len(level)):
+        louder_db, tau_db = 0.0, mix.offset_db
+        if len(device):
+            own = offsets[device[scan]]
+            louder_db = own.offset_db
+            tau_db = math.sqrt(_KNOWN_DB**2 + (tau_db**2 - _KNOWN_DB**2) / (1 + own.scans))
         # A radio that the survey never heard says nothing about the place.
-        heard, louder_db = 0, offsets[device[scan]].offset_db if len(device) else 0.0
+        heard = 0
         for i in range(starts[scan], starts[scan + 1]):
             if slot[i] < len(radios) and radios[slot[i]] == radio_id[i]:
                 radio[heard], rssi_dbm[heard] = slot[i], read_dbm[i] - louder_db
@@ -153,8 +176,6 @@ def _estimate(
             found[0, scan] = found[1, scan] = found[2, scan] = math.nan
             found[3, scan], level[scan] = math.inf, NO_LEVEL
             continue
-        for i in range(k):
-            voter[i] = near[i]
 
         view = 0
         if len(field.tiles) > 1 and math.isfinite(heading_deg[scan]):
@@ -166,16 +187,27 @@ def _estimate(
                 tiles[t],
                 radio[:heard],
                 rssi_dbm[:heard],
+                tau_db,
                 scoring,
                 posterior[t],
                 offset_db[t],
             )
         _normalise(posterior, count, mix.temperature * math.sqrt(heard), vote[k:])
+        left_db = _mean(offset_db, posterior, count)
+        if abs(left_db) > _MISLEADING_DB:
+            for i in range(heard):
+                rssi_dbm[i] -= left_db
+            find_nearest(
+                index, radio[:heard], rssi_dbm[:heard], left_out, searching, near, distance
+            )
+            weigh(near, distance, weights, vote)
+        for i in range(k):
+            voter[i] = near[i]
         winner = elect(voter[: k + count], vote, place_level, place_building)
 
         # Offsets from the winner keep large coordinates exact.
         floor, x, y = place_level[winner], place_x[winner], place_y[winner]
-        n, by_near, by_field, left_db = 0, 0.0, 0.0, 0.0
+        n, by_near, by_field = 0, 0.0, 0.0
         for i in range(k):
             if place_level[near[i]] == floor:
                 east[n], north[n], weight[n] = place_x[near[i]] - x, place_y[near[i]] - y, vote[i]
@@ -187,7 +219,6 @@ def _estimate(
                 east[n], north[n] = field.x[tiles[t], c] - x, field.y[tiles[t], c] - y
                 weight[n] = posterior[t, c]
                 by_field += posterior[t, c]
-                left_db += posterior[t, c] * offset_db[t, c]
                 n += posterior[t, c] > 0
         for i in range(n):
             if i >= neighbours:
@@ -198,10 +229,15 @@ def _estimate(
         found[0, scan], found[1, scan], found[3, scan] = x + dx, y + dy, distance[0]
         level[scan] = floor
 
-        if len(device) and by_field > 0:
+        if len(clouds.size):
+            clouds.size[scan] = n
+            for i in range(n):
+                clouds.east[scan, i], clouds.north[scan, i] = east[i] - dx, north[i] - dy
+                clouds.weight[scan, i] = weight[i]
+        if len(device) and count:
             own = offsets[device[scan]]
             own.scans = min(own.scans + 1.0, _REMEMBERED_SCANS)
-            own.offset_db += left_db / by_field / (own.scans + _PRIOR_SCANS)
+            own.offset_db += left_db / (own.scans + _PRIOR_SCANS)
 
 
 @inner
@@ -222,19 +258,36 @@ def _choose_tiles(tiles_of: Array, near: Array, tiles: Array, voter: Array) -> i
 
 @inner
 def _normalise(score: Array, count: int, temperature: float, mass: Array) -> None:
-    """Turn log L into exp(log L / T) / max, and give each tile's share of the whole in `mass`."""
+    """Turn log L into exp(log L / T) / max, and give each tile's vote in `mass`.
+
+    The votes are taken at twice the temperature, or the field would nearly always be unanimous.
+    """
     best, total = np.float32(-math.inf), 0.0
     for t in range(count):
         for c in range(TILE_CELLS):
             best = max(best, score[t, c])
     for t in range(count):
+        for c in range(TILE_CELLS):
+            under = (best - score[t, c]) * (1 / temperature)
+            score[t, c] = decay(under / 2) * (under < _NEGLIGIBLE)
         mass[t] = 0.0
         for c in range(TILE_CELLS):
-            score[t, c] = math.exp((score[t, c] - best) * np.float32(1 / temperature))
             mass[t] += score[t, c]
+            score[t, c] *= score[t, c]
         total += mass[t]
     for t in range(count):
         mass[t] /= total
+
+
+@inner
+def _mean(values: Array, weight: Array, count: int) -> float:
+    """The weighted mean over the first `count` tiles, or 0 without any."""
+    total = mass = 0.0
+    for t in range(count):
+        for c in range(TILE_CELLS):
+            total += weight[t, c] * values[t, c]
+            mass += weight[t, c]
+    return total / mass if count else 0.0
 
 
 @inner

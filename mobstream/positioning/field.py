@@ -23,14 +23,22 @@ TILE_CELLS = 32
 TILES_A_POSITION = 6
 STEPS_A_DB = 2
 STEPS_A_LOGIT = 16
-CHANCES = (0.01, 0.85)
+CHANCES = (0.001, 0.85)
+KEENNESS_SHAPE = 4.0
+"""Devices differ in how many radios they hear, by a factor that is Gamma of this shape."""
 _RANGE_M = 60.0
-_NOISE = 0.02
+_NOISE = 0.015
+# Whether one scan hears a radio is partly luck, which more scans average out.
+_HEARING_NOISE = 0.06
 # A miss says little about strength, since phones differ in what they hear.
-_UNHEARD_NOISE = 10.0
+_UNHEARD_NOISE = 1.0
 _TILE_POSITIONS = 48
 _STEP_SPACINGS = 0.6
-_REACH_SPACINGS = 1.0
+# People keep to where the surveyor could walk, but the gaps of a coarse survey must be filled.
+_REACH_M, _REACH_SPACINGS = 3.0, (0.8, 1.5)
+# A cell is in a hole of the survey, and not beyond its edge, if the unit vectors to its nearest
+# positions mostly cancel. There it may be farther from them.
+_RING, _LOPSIDED, _HOLE_REACHES = 6, 0.5, 1.5
 _MIN_SPACING_M = 0.5
 _MIN_HEADINGS_A_POSITION = 3
 
@@ -45,7 +53,9 @@ class Field(NamedTuple):
     y: Array
     level: Array
     silence: Array
-    """By tile and cell, log P(nothing is heard), up to a constant; −∞ where there is no cell."""
+    """By tile and cell, the part of log L that no scan changes; −∞ where there is no cell."""
+    crowding: Array
+    """By tile and cell, what each radio heard takes from log L: more where many are expected."""
     starts: Array
     radio: Array
     loss: Array
@@ -94,11 +104,12 @@ def _fit_view(survey: Survey, used: Array, counted: Array) -> Field:
     heard = csr_array((np.ones(len(scans.radio)), entry))
     total_dbm = csr_array((scans.rssi_dbm.astype(np.float64), entry))
     scans_at = np.bincount(position)
+    low, high = CHANCES
     faint_dbm = float(np.quantile(scans.rssi_dbm, 0.02))
 
     tiles = np.full((len(first), TILES_A_POSITION), -1, np.int32)
     cells: list[Array] = []
-    levels, radios, losses, odds, silences = [], [], [], [], []
+    levels, radios, losses, odds, silences, crowdings = [], [], [], [], [], []
     for floor in np.unique(level[used]):
         own = np.flatnonzero(used & (level == floor))
         tree, begin = KDTree(place[own]), len(cells)
@@ -113,16 +124,20 @@ def _fit_view(survey: Survey, used: Array, counted: Array) -> Field:
             noise = np.where(times > 0, _NOISE, _UNHEARD_NOISE)
             mean_dbm = krige(between, towards, read_dbm, noise)
             usual = share.mean(axis=1, keepdims=True)
-            weights = np.linalg.solve(between + _NOISE * np.eye(len(near)), towards)
-            low, high = CHANCES
+            luck = np.diag(_NOISE + _HEARING_NOISE / scans_at[near])
+            weights = np.linalg.solve(between + luck, towards)
             chance = low + (high - low) * (usual + (share - usual) @ weights).clip(0, 1)
+            expected = chance.sum(axis=0)
+            crowding = np.log(expected + KEENNESS_SHAPE)
             silence = np.log((1 - chance) / (1 - low)).sum(axis=0)
+            silence += expected - KEENNESS_SHAPE * crowding
             silence[len(tile) :] = -np.inf
             logit = np.log(chance / (1 - chance) * (1 - low) / low)
             cells.append(padded)
             levels.append(floor)
             radios.append(radio)
             silences.append(silence)
+            crowdings.append(crowding)
             losses.append((-mean_dbm * STEPS_A_DB).round().clip(0, 255).astype(np.uint8))
             odds.append((logit * STEPS_A_LOGIT).round().astype(np.uint8))
         count = min(TILES_A_POSITION, len(cells) - begin)
@@ -137,6 +152,7 @@ def _fit_view(survey: Survey, used: Array, counted: Array) -> Field:
         corners[..., 1].copy(),
         np.array(levels, np.int64),
         np.array(silences, np.float32).reshape(-1, TILE_CELLS),
+        np.array(crowdings, np.float32).reshape(-1, TILE_CELLS),
         np.cumsum([0, *map(len, radios)]),
         np.concatenate([np.empty(0, np.int32), *radios]).astype(np.int32),
         np.concatenate([no_rows, *losses]),
@@ -147,16 +163,23 @@ def _fit_view(survey: Survey, used: Array, counted: Array) -> Field:
 
 
 def _grid(positions: KDTree) -> Array:
-    """The cells within reach of a position. The spacing is the usual gap to the second nearest."""
-    gaps_m = positions.query(positions.data, [min(3, positions.n)])[0]
-    spacing_m = max(float(np.median(gaps_m)), _MIN_SPACING_M)
-    step_m, origin = _STEP_SPACINGS * spacing_m, positions.data[0]
-    steps = math.ceil(_REACH_SPACINGS / _STEP_SPACINGS)
+    """The cells within reach of a position, which follows the usual gap to the nearest other.
+
+    The step follows the gap to the second nearest, since scattered positions often come in pairs.
+    """
+    gaps_m = positions.query(positions.data, [min(2, positions.n), min(3, positions.n)])[0]
+    spacing_m, wider_m = np.maximum(np.median(gaps_m, axis=0), _MIN_SPACING_M)
+    reach_m = spacing_m * np.clip(_REACH_M / spacing_m, *_REACH_SPACINGS)
+    step_m, origin = _STEP_SPACINGS * min(wider_m, reach_m), positions.data[0]
+    steps = math.ceil(_HOLE_REACHES * reach_m / step_m)
     around = np.mgrid[-steps : steps + 1, -steps : steps + 1].reshape(2, -1).T
     nodes = ((positions.data - origin) / step_m).round()[:, None] + around
     distinct = np.unique(nodes[..., 0] + 1j * nodes[..., 1])
     cells = origin + step_m * np.column_stack([distinct.real, distinct.imag])
-    return np.asarray(cells[positions.query(cells)[0] <= _REACH_SPACINGS * spacing_m])
+    gap_m, near = map(np.asarray, positions.query(cells, np.arange(min(_RING, positions.n)) + 1))
+    towards = (positions.data[near] - cells[:, None]) / np.maximum(gap_m, step_m / 100)[..., None]
+    ringed = np.linalg.norm(towards.mean(axis=1), axis=1) < _LOPSIDED
+    return np.asarray(cells[gap_m[:, 0] <= reach_m * np.where(ringed, _HOLE_REACHES, 1)])
 
 
 def _split(cells: Array) -> Iterator[Array]:

@@ -109,11 +109,13 @@ def find_nearest(
     last = len(nearest) - 1
     for rank in range(last + 1):
         nearest[rank], distance[rank] = NO_POSITION, math.inf
+    least = 0.0  # The share in common of the farthest kept, less a margin for rounding.
     for i in range(count):
         f = touched[i]
-        d, shared[f] = 1 - 2 * shared[f] / (own_size + index.size[f]), 0.0
-        if d > distance[last] or index.position[f] == hidden:
+        common, both, shared[f] = shared[f], own_size + index.size[f], 0.0
+        if common < least * both or index.position[f] == hidden:
             continue
+        d = 1 - 2 * common / both
         position, rank = index.position[f], 0
         while rank < last and nearest[rank] != position:
             rank += 1
@@ -125,3 +127,4 @@ def find_nearest(
             nearest[rank], distance[rank] = nearest[rank - 1], distance[rank - 1]
             rank -= 1
         nearest[rank], distance[rank] = position, d
+        least = (1 - distance[last]) / 2 - 1e-9

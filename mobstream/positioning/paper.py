@@ -26,7 +26,7 @@ class Paper:
 
 
 class Pull(NamedTuple):
-    """The paper's share of an answer is `share` / (1 + (d / `half_db`)⁴), at a distance of d.
+    """The paper's share of an answer is `share` / (1 + (d / `half_db`)⁸), at a distance of d.
 
     One missed AP throws a Euclidean distance off, so the paper is only trusted on a close match.
     """
@@ -36,7 +36,7 @@ class Pull(NamedTuple):
 
     def apply(self, found: Estimate, paper: Estimate) -> Estimate:
         """Move the places towards the paper's, where both are on one level."""
-        share = self.share / (1 + np.square(np.square(paper.distance / self.half_db)))
+        share = self.share / (1 + np.square(np.square(np.square(paper.distance / self.half_db))))
         moves = found.level == paper.level
         return found._replace(
             x=np.where(moves, found.x + share * (paper.x - found.x), found.x),

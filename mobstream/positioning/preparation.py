@@ -9,6 +9,7 @@ from mobstream.events import Array, Scans
 from mobstream.positioning.auto import Auto, Estimate, Mix
 from mobstream.positioning.blending import Weights
 from mobstream.positioning.field import Field, fit_field
+from mobstream.positioning.glitches import without_glitches
 from mobstream.positioning.knn import MAX_CHOSEN_K, PaperKnn, first_heading
 from mobstream.positioning.paper import Paper, Pull
 from mobstream.positioning.survey import Survey
@@ -23,7 +24,9 @@ MIN_FIELD_POSITIONS = 24
 _TRIAL_SCANS_A_FOLD = 400
 _ENOUGH_TRIAL_POSITIONS = 1000
 # Held-out scans are more like the survey than live ones are, so neither estimator is ever dropped.
-_MIXES = [Mix(share, heat) for share in (0.5, 0.65, 0.8) for heat in (0.3, 0.5, 0.8)]
+_MIXES = [Mix(share, heat, 8.0) for share in (0.5, 0.65, 0.8) for heat in (0.4, 0.6, 0.85)]
+# Among few radios a free offset takes up much of what a scan says, so a tighter one is tried.
+_TIGHT_OFFSET_DB = 2.5
 _PULLS = [Pull(tenths / 10, 2 ** (half / 2)) for tenths in range(11) for half in range(4, 14)]
 
 
@@ -56,9 +59,18 @@ class _Trial(NamedTuple):
 
 
 def prepare(survey: Survey) -> Survey:
-    """The survey with everything that is slow to fit, to be stored with it."""
-    if survey.fitted:
+    """The survey with everything that is slow to fit, to be stored with it.
+
+    A stored fit that has other parts than this version needs is made again.
+    """
+    if survey.fitted.keys() == {*Field._fields, *Fitted._fields[1:]}:
         return survey
+    parts = _fit(without_glitches(survey))._asdict()
+    field = parts.pop("field")
+    return survey.with_fitted(field._asdict() | {n: np.array(v) for n, v in parts.items()})
+
+
+def _fit(survey: Survey) -> Fitted:
     auto, trials = Auto(survey, AUTO_WEIGHTS), list(_trials(survey))
     which = np.concatenate([trial.which for trial in trials])
 
@@ -69,17 +81,22 @@ def prepare(survey: Survey) -> Survey:
     def miss_m(found: Estimate) -> Array:
         return np.asarray(np.hypot(found.x - survey.x[which], found.y - survey.y[which]))
 
-    mix = min(_MIXES, key=lambda mix: np.nansum(miss_m(estimate(mix))))
+    def total_miss_m(found: Estimate) -> float:
+        return float(np.nansum(miss_m(found)))
+
+    mix = min(_MIXES, key=lambda mix: total_miss_m(estimate(mix)))
+    if _has_field(survey) and len(survey.radios) <= _FEW_RADIOS:
+        tight = [Mix(mix.field_share, heat, _TIGHT_OFFSET_DB) for heat in (0.3, mix.temperature)]
+        mix = min(mix, *tight, key=lambda mix: total_miss_m(estimate(mix)))
     found, pull = estimate(mix), Pull(0.0, 1.0)
     if _suits_paper(survey):
         paper = Paper(survey, PaperKnn(survey))
         by_paper = Estimate.joined(paper.place(t.scans, survey.position[t.which]) for t in trials)
-        pull = min(_PULLS, key=lambda pull: np.nansum(miss_m(pull.apply(found, by_paper))))
+        pull = min(_PULLS, key=lambda pull: np.nansum(miss_m(pull.apply(found, by_paper)) ** 2))
         found = pull.apply(found, by_paper)
-    error = ErrorModel.fit(found.spread_m, found.distance, miss_m(found))
+    error = ErrorModel.fit(found.spread_m, found.distance, miss_m(found), survey)
     field = fit_field(survey, np.full(len(survey.first_scan), _has_field(survey)))
-    numbers = {"mix": mix, "pull": pull, "error": error}
-    return survey.with_fitted(field._asdict() | {n: np.array(v) for n, v in numbers.items()})
+    return Fitted(field, mix, pull, error)
 
 
 def choose_unweighted_k(survey: Survey) -> int:

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from mobstream.errors import UserError
 from mobstream.events import Array, Scans
 from mobstream.kernels import in_blocks
-from mobstream.positioning.auto import Auto, Estimate
+from mobstream.positioning.auto import MAX_CELLS, Auto, Estimate
 from mobstream.positioning.blending import NO_LEVEL, Weights
 from mobstream.positioning.field import Field
+from mobstream.positioning.glitches import without_glitches
 from mobstream.positioning.knn import PaperKnn
 from mobstream.positioning.paper import Paper
 from mobstream.positioning.preparation import (
@@ -21,6 +23,7 @@ from mobstream.positioning.preparation import (
     prepare,
 )
 from mobstream.positioning.survey import Survey
+from mobstream.positioning.tracking import Clouds, smooth
 from mobstream.positioning.trials import spread_out, take
 from mobstream.positioning.uncertainty import ErrorModel
 
@@ -29,6 +32,7 @@ __all__ = ["ESTIMATORS", "Located", "RadioMap", "prepare"]
 ESTIMATORS = ("auto", "knn")
 _TRIAL_SCANS = 1000
 _BLOCK_SCANS = 4096
+_CLOUD_PLACES = 250_000
 
 
 @dataclass(frozen=True)
@@ -88,11 +92,7 @@ class RadioMap:
         """
         estimator = self._estimator
         if offsets is not None and len(scans):
-            if device is None or len(device) != len(scans):
-                raise ValueError("offsets need a device for each scan")
-            if device.min() < 0 or device.max() >= len(offsets):
-                raise ValueError("a device must be an index into the offsets")
-            return self._located(estimator.place(scans, offsets, np.array(device, np.int64)))
+            return self._located(estimator.place(scans, offsets, _rows(device, scans, offsets)))
         if len(scans) <= _BLOCK_SCANS:
             return self._located(estimator.place(scans))
         blocks = in_blocks(
@@ -101,6 +101,25 @@ class RadioMap:
             _BLOCK_SCANS,
         )
         return self._located(Estimate.joined(blocks))
+
+    def follow(
+        self, scans: Scans, ts: Array, device: Array, offsets: Array, tracks: Array
+    ) -> Located:
+        """As `locate` with `offsets`, and in the light of `tracks[device[i]]`, which it updates."""
+        if len(ts) != len(scans) or len(tracks) != len(offsets):
+            raise ValueError("tracks need a time for each scan, and an offset for each device")
+        ts, device = np.array(ts, np.int64), _rows(device, scans, offsets)
+        block = max(_CLOUD_PLACES // (self.k + MAX_CELLS), 1)
+        x, y, error_m = np.empty((3, len(scans)))
+        level = np.empty(len(scans), np.int64)
+        for first in range(0, len(scans), block):
+            rows = np.arange(first, min(first + block, len(scans)))
+            clouds = Clouds.of_answers(len(rows), self.k + MAX_CELLS)
+            part = scans if len(rows) == len(scans) else take(scans, rows)
+            at = self._located(self._estimator.place(part, offsets, device[rows], clouds))
+            smooth(tracks, device[rows], ts[rows], clouds, at.level, at.x, at.y, at.error_m)
+            x[rows], y[rows], error_m[rows], level[rows] = at.x, at.y, at.error_m, at.level
+        return Located(x, y, error_m, level)
 
     def locate_held_out(self) -> Located:
         """Locate each scan of the survey as if its own position had not been surveyed."""
@@ -120,9 +139,9 @@ class _ByKnn:
         trial = spread_out(survey.position, _TRIAL_SCANS)
         found = self._paper.place(take(survey.scans, trial), survey.position[trial])
         miss_m = np.hypot(found.x - survey.x[trial], found.y - survey.y[trial])
-        self.error = ErrorModel.fit(found.spread_m, found.distance, miss_m)
+        self.error = ErrorModel.fit(found.spread_m, found.distance, miss_m, survey)
 
-    def place(self, scans: Scans, *_offsets: Array) -> Estimate:
+    def place(self, scans: Scans, *_memory: Any) -> Estimate:
         return self._paper.place(scans)
 
     def place_held_out(self) -> Estimate:
@@ -135,18 +154,19 @@ class _ByAuto:
     ) -> None:
         self._scans = len(survey)
         survey, self._kept = _with_only(survey, aps)
+        self._fitted = Fitted.of(survey)
+        self._survey = survey = without_glitches(survey)
         if k is None and not weighted:
             k = choose_unweighted_k(survey)
         self.k = min(k or AUTO_WEIGHTS.k, len(survey.first_scan))
-        self._survey, self._fitted = survey, Fitted.of(survey)
         self.error = self._fitted.error
         self._auto = Auto(survey, Weights(self.k, AUTO_WEIGHTS.power * weighted, bool(weighted)))
         self._paper = None
         if self._fitted.pull.share:
             self._paper = Paper(survey, PaperKnn(survey, None, True, angles))
 
-    def place(self, scans: Scans, *offsets: Array) -> Estimate:
-        return self._place(scans, self._fitted.field, None, *offsets)
+    def place(self, scans: Scans, *memory: Any) -> Estimate:
+        return self._place(scans, self._fitted.field, None, *memory)
 
     def place_held_out(self) -> Estimate:
         survey, order, parts = self._survey, [], []
@@ -159,11 +179,20 @@ class _ByAuto:
             column[self._kept[np.concatenate(order)]] = values
         return found
 
-    def _place(self, scans: Scans, field: Field, hidden: Array | None, *offsets: Array) -> Estimate:
-        found = self._auto.estimate(scans, field, self._fitted.mix, hidden, *offsets)
+    def _place(self, scans: Scans, field: Field, hidden: Array | None, *memory: Any) -> Estimate:
+        found = self._auto.estimate(scans, field, self._fitted.mix, hidden, *memory)
         if self._paper is None:
             return found
         return self._fitted.pull.apply(found, self._paper.place(scans, hidden))
+
+
+def _rows(device: Array | None, scans: Scans, offsets: Array) -> Array:
+    """Kernels check no bounds, so this does."""
+    if device is None or len(device) != len(scans):
+        raise ValueError("offsets need a device for each scan")
+    if len(device) and (device.min() < 0 or device.max() >= len(offsets)):
+        raise ValueError("a device must be an index into the offsets")
+    return np.array(device, np.int64)
 
 
 def _with_only(survey: Survey, aps: Sequence[int]) -> tuple[Survey, Array]:

@@ -69,6 +69,17 @@ class Survey:
         """Every radio heard, in ascending order."""
         return np.unique(self.scans.radio).astype(np.int64)
 
+    @cached_property
+    def spacing_m(self) -> float:
+        """The median gap from a position to the nearest on its level, or 0 if none has one."""
+        from scipy.spatial import KDTree
+
+        place = np.column_stack([self.x, self.y])[self.first_scan]
+        level = self.level[self.first_scan]
+        floors = [place[level == floor] for floor in np.unique(level)]
+        gaps_m = [KDTree(own).query(own, [2])[0] for own in floors if len(own) > 1]
+        return float(np.median(np.concatenate(gaps_m))) if gaps_m else 0.0
+
     def with_fitted(self, fitted: dict[str, Array]) -> "Survey":
         """A copy that carries these numeric arrays."""
         survey = replace(self)

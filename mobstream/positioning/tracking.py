@@ -1,31 +1,63 @@
-"""Smoothing one device's successive positions with a Kalman filter.
+"""Following one device over successive scans, with an assumed-density filter.
 
 The state is a place and a velocity that decays with the time constant τ, as a walker's does.
-Both axes share one covariance. The filter starts afresh whenever smoothing would lag: on another
-floor, after a pause, or at a jump that the errors cannot explain.
+Both axes share one covariance. A scan comes as a cloud of weighted places, and the prediction
+weighs them anew: where the scan fits two spots, or a ring round an AP, the track picks among them.
+With a cloud of one place this is a Kalman filter. It starts afresh whenever smoothing would lag:
+on another floor, after a pause, or at a jump that the errors cannot explain.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from mobstream.events import SECOND_MS, Array
 from mobstream.kernels import inner, kernel
 
-SPEED_M_S = 1.1
+SPEED_M_S = 1.3
 """The spread of a walker's velocity along one axis."""
-TAU_S = 4.0
+TAU_S = 8.0
 MAX_PAUSE_S = 30.0
 _SIGMAS_IN_ERROR = 1.55  # The radius that holds 70% of a round Gaussian.
-_JUMP = 20.0  # The χ² of two degrees of freedom past which a scan is from somewhere else.
-_FREEDOM = 8.0  # Errors have the heavy tails of a Student's t, so a surprising scan counts less.
+_TRACKED_SIGMAS = 1.3  # Fewer, since tempered clouds make the filter too doubtful.
+_JUMP = 12.0  # The χ² of two degrees of freedom past which a scan is from somewhere else.
 _CONVINCING = 2  # One scan may follow another by chance, which two in a row seldom do.
+_MIN_BLUR = 0.15
+"""The share of a scan's variance by which each place is blurred at least, to fill the gaps."""
 _LASTING_ERROR = 0.25
 """The share of a scan's variance that its neighbours in time share, so no filter removes it."""
 
 
+class Clouds(NamedTuple):
+    """Scan s fits the places `east[s, i]`, `north[s, i]` from its answer, for i under `size[s]`."""
+
+    size: Array
+    east: Array
+    north: Array
+    weight: Array
+
+    @classmethod
+    def of_answers(cls, scans: int, room: int) -> "Clouds":
+        """Each scan's answer alone, with room for more places."""
+        east, north, weight = np.empty((3, scans, room), np.float32)
+        east[:, 0], north[:, 0], weight[:, 0] = 0, 0, 1
+        return cls(np.ones(scans, np.int64), east, north, weight)
+
+
+NO_CLOUDS = Clouds.of_answers(0, 1)
+
+
 @kernel
 def smooth(
-    tracks: Array, device: Array, ts: Array, level: Array, x: Array, y: Array, error_m: Array
+    tracks: Array,
+    device: Array,
+    ts: Array,
+    clouds: Clouds,
+    level: Array,
+    x: Array,
+    y: Array,
+    error_m: Array,
 ) -> None:
     """Update `x`, `y`, `error_m` and `tracks[device[i]]` in place. Each device's times ascend."""
     for i in range(len(ts)):
@@ -36,12 +68,12 @@ def smooth(
         follows = track.level == level[i] and elapsed_s <= MAX_PAUSE_S
         if follows:
             _predict(track, elapsed_s)
-            follows = _correct(track, x[i], y[i], noise)
+            follows = _correct(track, x[i], y[i], clouds, i, noise)
         track.streak = track.streak + 1 if follows else 0
         if track.streak >= _CONVINCING:
             x[i], y[i] = track.x, track.y
-            error_m[i] *= math.sqrt(
-                _LASTING_ERROR + (1 - _LASTING_ERROR) * min(track.var_place / noise, 1)
+            error_m[i] = _TRACKED_SIGMAS * math.sqrt(
+                _LASTING_ERROR * noise + (1 - _LASTING_ERROR) * track.var_place
             )
         elif not follows:
             track.x, track.y, track.vx, track.vy = x[i], y[i], 0.0, 0.0
@@ -65,19 +97,40 @@ def _predict(track: Any, elapsed_s: float) -> None:
 
 
 @inner
-def _correct(track: Any, x: float, y: float, noise: float) -> bool:
-    """Take in a measurement, unless it is a jump."""
-    east, north = x - track.x, y - track.y
-    surprise = (east * east + north * north) / (track.var_place + noise)
-    if surprise > _JUMP:
+def _correct(track: Any, x: float, y: float, clouds: Clouds, scan: int, noise: float) -> bool:
+    """Take the mean and variance of prediction × cloud, unless the scan is a jump.
+
+    Each place is blurred by a variance h, so that the cloud is as wide as `noise`. At z from a
+    prediction of variance P, it weighs w · exp(−|z|² / 2(P + h)) and says z · P / (P + h).
+    """
+    east, north, weight = clouds.east[scan], clouds.north[scan], clouds.weight[scan]
+    mass = width = 0.0
+    for i in range(clouds.size[scan]):
+        mass += weight[i]
+        width += weight[i] * (east[i] * east[i] + north[i] * north[i]) / 2
+    blur = max(noise - width / mass, _MIN_BLUR * noise)
+
+    total = to_east = to_north = square = 0.0
+    falloff = -0.5 / (track.var_place + blur)
+    for i in range(clouds.size[scan]):
+        dx, dy = x - track.x + east[i], y - track.y + north[i]
+        fit = weight[i] * math.exp(np.float32((dx * dx + dy * dy) * falloff))
+        total += fit
+        to_east += fit * dx
+        to_north += fit * dy
+        square += fit * (dx * dx + dy * dy)
+    if not total > mass * math.exp(-_JUMP / 2):
         return False
-    spread = track.var_place + noise * (_FREEDOM + surprise) / (_FREEDOM + 2)
-    for_place, for_speed = track.var_place / spread, track.covar / spread
-    track.x += for_place * east
-    track.y += for_place * north
-    track.vx += for_speed * east
-    track.vy += for_speed * north
-    track.var_speed -= for_speed * track.covar
-    track.covar *= 1 - for_place
-    track.var_place *= 1 - for_place
+    to_east, to_north = to_east / total, to_north / total
+    scatter = max(square / total - to_east * to_east - to_north * to_north, 0.0) / 2
+
+    for_place = track.var_place / (track.var_place + blur)
+    variance = for_place * blur + for_place * for_place * scatter
+    speed_a_metre = track.covar / track.var_place
+    track.x += for_place * to_east
+    track.y += for_place * to_north
+    track.vx += speed_a_metre * for_place * to_east
+    track.vy += speed_a_metre * for_place * to_north
+    track.var_speed += speed_a_metre * speed_a_metre * (variance - track.var_place)
+    track.var_place, track.covar = variance, speed_a_metre * variance
     return True

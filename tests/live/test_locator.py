@@ -126,8 +126,8 @@ def test_batches_restarts_and_redelivery_change_no_position(field, seed, surveye
     assert site.rows("positions") == expected
 
 
-@pytest.mark.parametrize(("fading_db", "cut"), [(0, 0.12), (3, 0.2)])
-def test_tracking_cuts_the_error_and_never_lags_at_the_stairs(field, tmp_path, fading_db, cut):
+@pytest.mark.parametrize("fading_db", [0, 3])
+def test_tracking_cuts_the_error_and_never_lags_at_the_stairs(field, tmp_path, fading_db):
     survey, events, truth = walks(tmp_path, seed=1, interval_s=1, fading_db=fading_db)
     alone = field("positioning.tracking=false", survey=survey).replay(events).rows("positions")
     tracked = field(survey=survey).replay(events).rows("positions")
@@ -135,7 +135,7 @@ def test_tracking_cuts_the_error_and_never_lags_at_the_stairs(field, tmp_path, f
         errors_m(alone, truth),
         errors_m(tracked, truth),
     )
-    assert after_m.mean() <= (1 - cut) * before_m.mean()
+    assert after_m.mean() <= 0.8 * before_m.mean()
     assert 0.6 <= np.mean(after_m <= [row["error_m"] for row in tracked]) <= 0.8
     by_walker = sorted(range(len(alone)), key=lambda n: alone[n]["device"])
     stairs = [n for m, n in itertools.pairwise(by_walker) if alone[m]["floor"] != alone[n]["floor"]]

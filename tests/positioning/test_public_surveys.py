@@ -42,7 +42,6 @@ def test_ujiindoorloc_floors_are_right_and_its_error_is_far_under_tuned_knn(shar
     assert uji.miss_m.mean() < 0.75 * 8.69
 
 
-@pytest.mark.xfail(strict=True, reason="not reached: see the limits in docs/positioning.md")
 def test_ujiindoorloc_is_within_six_units(shared_data):
     assert run(shared_data, "UJIIndoorLoc").miss_m.mean() <= 6.0
 
@@ -71,8 +70,8 @@ MISCOVERED = pytest.mark.xfail(strict=True, reason="not reached: see docs/positi
 
 @pytest.mark.parametrize(
     "name",
-    ["UJIIndoorLoc", "HCXY", "TUT1", "TUT3"]
-    + [pytest.param(name, marks=MISCOVERED) for name in ("CETC331", "DSI1", "LIB1", "Mannheim")],
+    ["UJIIndoorLoc", "HCXY", "TUT1", "TUT3", "LIB1"]
+    + [pytest.param(name, marks=MISCOVERED) for name in ("CETC331", "DSI1", "Mannheim")],
 )
 def test_the_error_radius_covers_each_third(shared_data, name):
     result = run(shared_data, name)

@@ -9,11 +9,15 @@ from scipy.spatial.distance import cdist
 
 from mobstream.errors import UserError
 from mobstream.events import Scans
-from mobstream.positioning import RadioMap, Survey, cross_validate
+from mobstream.live.memory import TRACK
+from mobstream.positioning import RadioMap, Survey
+from mobstream.positioning.elementary import decay, log
 from mobstream.positioning.field import krige
+from mobstream.positioning.glitches import without_glitches
 from mobstream.positioning.likelihood import score_tile
 from mobstream.positioning.offsets import OFFSET
 from mobstream.positioning.preparation import Fitted, prepare
+from mobstream.positioning.scoring import score
 from mobstream.positioning.trials import take
 
 A, B, C, NEW = 1, 2, 3, 999
@@ -53,6 +57,10 @@ def campus(seed, points, repeats=1):
             scan = {radio: value for radio, value in enumerate(rssi_dbm) if value > -80}
             rows.append((x + 50 * building, y, scan, str(building), str(floor)))
     return rows
+
+
+def held_out(survey, *settings):
+    return score(RadioMap(survey, *settings).locate_held_out(), survey.levels, survey)
 
 
 def slow_distance(scan, surveyed, known):
@@ -205,27 +213,25 @@ def test_a_single_position_is_the_answer_with_an_unknown_error(estimator):
     found = RadioMap(survey, estimator).locate(scans_of({A: -80}))
     assert (found.x[0], found.y[0]) == (3, 4)
     assert np.isnan(found.error_m[0])
-    checked = cross_validate(survey, estimator)
-    assert (checked.positions, checked.scans, checked.radios, checked.unplaced) == (1, 2, 3, 2)
-    assert checked.mean_m is checked.median_m is checked.p90_m is checked.floor_hit_share is None
+    assert held_out(survey, estimator) is None
 
 
 def test_cross_validation_leaves_out_every_scan_of_a_position():
     rows = [(0, 0, {A: -40}), (10, 0, {A: -45}), (30, 0, {A: -70})]
-    checked = cross_validate(survey_of(*rows * 4), "auto", 1, True)
-    assert (checked.positions, checked.scans, checked.floor_hit_share) == (3, 12, None)
+    checked = held_out(survey_of(*rows * 4), "auto", 1, True)
+    assert checked.floor_hit_share is None
     assert (checked.mean_m, checked.median_m, checked.p90_m) == pytest.approx((40 / 3, 10, 20))
 
 
 def test_cross_validation_counts_wrong_floors():
     floors = {-40: "1", -42: "1", -44.5: "2", -70: "2"}
     survey = survey_of(*((dbm, 0, {A: dbm}, None, floor) for dbm, floor in floors.items()))
-    assert cross_validate(survey, "knn", 1, True).floor_hit_share == 0.75
+    assert held_out(survey, "knn", 1, True).floor_hit_share == 0.75
 
 
 def test_knn_chooses_the_k_with_the_least_held_out_error():
     survey = survey_of(*campus(10, 150))
-    errors_m = [cross_validate(survey, "knn", k).mean_m for k in range(1, 21)]
+    errors_m = [held_out(survey, "knn", k).mean_m for k in range(1, 21)]
     assert RadioMap(survey, "knn").k == 1 + np.argmin(errors_m)
 
 
@@ -247,7 +253,8 @@ def prepared():
 
 def test_the_field_beats_the_neighbours_alone(prepared):
     test = survey_of(*campus(12, 500))
-    neighbours_alone = prepared.with_fitted(prepared.fitted | {"mix": np.array([0.0, 0.5])})
+    # The field gets no share, and finds no offset to lend to the neighbours.
+    neighbours_alone = prepared.with_fitted(prepared.fitted | {"mix": np.array([0.0, 0.5, 0.01])})
     errors_m = []
     for survey in (prepared, neighbours_alone):
         found = RadioMap(survey).locate(test.scans)
@@ -267,6 +274,41 @@ def test_a_stored_survey_answers_as_it_did(prepared):
     assert prepare(stored) is stored
     answers = [astuple(RadioMap(s).locate(scans)) for s in (stored, replace(prepared))]
     np.testing.assert_array_equal(*answers)
+
+
+def test_a_fit_that_lacks_a_part_is_made_again(prepared):
+    parts = {name: part for name, part in prepared.fitted.items() if name != "crowding"}
+    assert prepare(prepared.with_fitted(parts)) == prepared
+
+
+def test_readings_too_loud_to_be_true_are_left_out():
+    rows = [(x, 0, {A: -50 - x, B: -90 + x}) for x in range(40) for _ in range(3)]
+    sound = [*rows, (5, 0, {A: -55, C: -2}), (6, 0, {B: -1})]
+    glitched = [*rows, (5, 0, {A: -55, B: -3, C: -2}), (6, 0, {B: -1})]
+    assert without_glitches(survey_of(*glitched)) == survey_of(*sound)
+
+
+def test_a_survey_that_is_loud_throughout_has_no_glitches():
+    survey = survey_of(*((x, 0, {A: -5 - x, B: -30 + x}) for x in range(20)))
+    assert without_glitches(survey) == survey
+
+
+def test_a_loud_scan_finds_its_neighbours_without_its_offset(prepared):
+    test = survey_of(*campus(18, 300))
+    radio_map = RadioMap(prepared.with_fitted(prepared.fitted | {"mix": np.array([0.0, 0.5, 8.0])}))
+    loud = replace(test.scans, rssi_dbm=test.scans.rssi_dbm + 12)
+    plain_m, loud_m = (
+        score(radio_map.locate(scans), prepared.levels, test).mean_m for scans in (test.scans, loud)
+    )
+    assert loud_m < 1.1 * plain_m
+
+
+def test_the_quick_log_and_exp_hold_five_digits():
+    for x in np.geomspace(1, 1e250, 200):
+        assert log(x) == pytest.approx(math.log(x), abs=1e-5)
+    for x in np.linspace(0, 7, 50):
+        assert decay(x) == pytest.approx(math.exp(-x), rel=1e-5)
+    assert 0 < decay(math.inf) < 1e-6
 
 
 def test_a_changed_survey_drops_what_was_fitted(prepared):
@@ -290,6 +332,21 @@ def test_offsets_do_not_depend_on_how_scans_are_cut(prepared):
     apart = [astuple(radio_map.locate(take(scans, piece), cut, device[piece])) for piece in pieces]
     np.testing.assert_array_equal(together, np.hstack(apart))
     assert whole.tobytes() == cut.tobytes()
+
+
+@both_estimators
+def test_tracks_do_not_depend_on_how_scans_are_cut(prepared, estimator):
+    radio_map, step = RadioMap(prepared, estimator), np.arange(1500)
+    scans, ts, device = survey_of(*campus(19, 50, 30)).scans, 10**6 + 500 * step, step % 3
+    whole, cut = [(np.zeros(3, OFFSET), np.zeros(3, TRACK)) for _ in range(2)]
+    together = astuple(radio_map.follow(scans, ts, device, *whole))
+    apart = [
+        astuple(radio_map.follow(take(scans, piece), ts[piece], device[piece], *cut))
+        for piece in np.split(step, [1, 1, 8, 700])
+    ]
+    np.testing.assert_array_equal(together, np.hstack(apart))
+    assert whole[1].tobytes() == cut[1].tobytes()
+    assert whole[1]["streak"].any()
 
 
 @pytest.mark.parametrize("device", [None, np.array([1]), np.array([-1]), np.array([0, 0])])
@@ -321,11 +378,12 @@ def test_the_likelihood_matches_the_slow_twin(prepared):
         weight = 5 / (4 * 4**2 + (residual - offset) ** 2)
         offset = (weight * residual).sum(axis=0) / (weight.sum(axis=0) + 1 / 8**2)
     expected = field.silence[tile] + field.odds[rows].sum(axis=0) / 16 - offset**2 / (2 * 8**2)
+    expected -= len(radio) * field.crowding[tile]
     expected -= 2.5 * np.log1p((residual - offset) ** 2 / (4 * 4**2)).sum(axis=0)
 
     scratch = np.empty((len(radio), 32), np.float32), np.empty((2, 32), np.float32), np.empty(32)
     found = np.empty((2, 32), np.float32)
-    score_tile(field, tile, radio, rssi_dbm, scratch, *found)
+    score_tile(field, tile, radio, rssi_dbm, 8.0, scratch, *found)
     np.testing.assert_allclose(found, [expected, offset], atol=1e-3)
 
 
