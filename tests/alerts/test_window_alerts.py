@@ -1,0 +1,288 @@
+"""Alerts at a window's close, through a whole site."""
+
+import numpy as np
+import pytest
+
+from mobstream.closing.retention import Cutoffs, expire
+from mobstream.journal import now_ms
+from mobstream.names import name_id
+from mobstream.results.erasure import forget
+from mobstream.results.state import devices_of
+from mobstream.results.tables import FOUND
+from tests.support import injections, traces
+from tests.support.field import MONDAY, at, contact, join, leave, seen, stay
+from tests.support.injections import DAY_S, SWAP, Trace
+
+FIRST = MONDAY // DAY_S
+PEOPLE = 24
+
+
+def visit(day, start_h, end_h, device, ap):
+    first, last = (int(at("00:00", day) + hours * 3600) for hours in (start_h, end_h))
+    alive = [seen(ts, device, ap) for ts in range(first + 1800, last - 60, 1800)]
+    return [join(first, device, ap), *alive, leave(last - 1, device, ap)]
+
+
+def village(days, free=()):
+    """Neighbours share a home, and every fourth device an office. Weekends are spent at home."""
+    events = []
+    for day in range(days):
+        for number in range(PEOPLE):
+            name, home = f"d{number}", f"home{number // 2}"
+            if day % 7 >= 5 or day in free:
+                events += visit(day, 0, 24, name, home)
+                continue
+            events += visit(day, 0, 8.5, name, home) + visit(day, 17.5, 24, name, home)
+            events += visit(day, 9, 17, name, f"office{number % 4}")
+    return Trace.of(events)
+
+
+def send(trace, day, name, ap, start_h=10):
+    injections.send(trace, FIRST + day, name, {"type": "assoc", "ap": ap}, start_h)
+
+
+def found(site):
+    """The alerts of closes alone."""
+    rows = [row for window in site.store.windows() for row in window.rows(FOUND)]
+    return [row | {"day": row["ts"] // 1000 // DAY_S - FIRST} for row in rows]
+
+
+def brief(site):
+    return sorted((row["day"], row["kind"], row["subject"]) for row in found(site))
+
+
+@pytest.fixture
+def run(field):
+    def replay(trace, *settings, **files):
+        site = field("analyses=alerts", *settings, **files).replay(trace.events())
+        assert not any(row["failed"] for row in site.rows("windows"))
+        return site
+
+    return replay
+
+
+def test_ordinary_weeks_and_their_weekends_raise_nothing(run):
+    assert brief(run(village(15))) == []
+
+
+def test_a_swap_names_both_devices_each_time_that_it_happens(run):
+    trace = village(11)
+    for day in (7, 9):
+        injections.swap(trace, [FIRST + day], "d0", "d7")
+    site = run(trace)
+    assert brief(site) == [(day, "identity_swap", name) for day in (7, 9) for name in ("d0", "d7")]
+    alert = next(row for row in found(site) if row["subject"] == "d0")
+    assert (alert["peer"], alert["severity"], alert["end"]) == ("d7", "critical", alert["ts"])
+    assert "d0 behaved like d7" in alert["reason"] and "its own by 0%" in alert["reason"]
+    assert sum(row["kind"] == "identity_swap" for row in site.rows("alerts")) == 4
+
+
+def test_a_swap_that_lasts_alerts_once(run):
+    trace = village(12)
+    injections.swap(trace, list(trace.days)[4:], "d0", "d7")
+    assert brief(run(trace)) == [(4, "identity_swap", "d0"), (4, "identity_swap", "d7")]
+
+
+def test_a_new_place_alerts_until_it_is_a_routine(run):
+    trace = village(12)
+    for day in (7, 8, 9, 10):
+        send(trace, day, "d1", "annex")
+    for day in (7, 9, 11):
+        send(trace, day, "d2", "office1")
+    site = run(trace, inventory="ap,building,floor\nannex,heron,2\n")
+    assert brief(site) == [(7, "new_place", "d1"), (7, "new_place", "d2"), (9, "new_place", "d2")]
+    alert = next(row for row in found(site) if row["subject"] == "d1")
+    assert "6 h between 10:00 and 16:00 at annex" in alert["reason"]
+    assert alert["places"].splitlines() == ["annex", "heron/2", "heron"]
+
+
+def test_the_budget_sets_the_threshold(run):
+    trace = village(6)
+    send(trace, 4, "d1", "annex")
+    assert brief(run(trace)) == [(4, "new_place", "d1")]
+    assert brief(run(trace, "alerts.budget=0.00001")) == []
+
+
+def test_a_clone_is_one_and_ping_pong_is_none(run):
+    trace = village(5)
+    donor = [event for event in trace.days[FIRST + 4] if event["device"] == "d7"]
+    trace.days[FIRST + 4] += [e | {"device": "d0", "ts": e["ts"] + 900} for e in donor[:-1]]
+    for name, period_s in (("d2", 30), ("d4", 900)):
+        for turn, ts in enumerate(range(int(at("00:01", 4)), int(at("08:00", 4)), period_s)):
+            ap = "next-door" if turn % 2 else f"home{int(name[1:]) // 2}"
+            trace.days[FIRST + 4].append(join(ts, name, ap))
+    assert brief(run(trace)) == [(4, "clone", "d0")]
+
+
+def test_newcomers_passers_by_and_equipment_raise_nothing(run):
+    trace = village(9)
+    for day in range(9):
+        ap = "office0" if day < 8 else "annex"
+        trace.days[FIRST + day] += [
+            stay(at("00:00", day), "printer", ap, DAY_S),
+            stay(at("12:00", day), "passer", f"gate{day}", 30),
+        ]
+    trace.days[FIRST + 7] += visit(7, 1, 23, "newcomer", "home3")
+    trace.days[FIRST + 8] += visit(8, 1, 23, "newcomer", "home9")
+    assert brief(run(trace)) == []
+
+
+def test_a_holiday_is_one_alert_that_names_no_device(run):
+    site = run(village(11, free=(8, 9)))
+    assert brief(site) == [(8, "network_change", "campus")]
+    assert found(site)[0]["about"] == "site"
+    assert "contacts for each device averaged 1.0 (usually 6.0)" in found(site)[0]["reason"]
+
+
+def test_a_count_under_the_minimum_is_not_given(run):
+    trace = village(9)
+    trace.days[FIRST + 8] = [e for e in trace.days[FIRST + 8] if e["device"] in ("d0", "d1", "d2")]
+    [alert] = found(run(trace))
+    assert "fewer than 5 devices" in alert["reason"] and "3" not in alert["reason"]
+
+
+def test_a_crowd_at_a_new_place_is_one_alert(run):
+    trace = village(9)
+    for number in range(7):
+        send(trace, 8, f"d{number}", "marquee")
+    [alert] = found(run(trace))
+    assert "7 devices spent hours at marquee" in alert["reason"]
+
+
+def test_when_everyone_changes_the_site_gets_the_alert(run):
+    trace = village(10)
+    for number in range(PEOPLE // 2):
+        injections.swap(trace, [FIRST + 8, FIRST + 9], f"d{number}", f"d{PEOPLE - 1 - number}")
+    assert brief(run(trace)) == [(8, "network_change", "campus")]
+
+
+@pytest.mark.parametrize("lost", [("office0",), ("office", "home1"), ("",)])
+def test_an_outage_raises_no_device_alert(run, lost):
+    trace = village(10)
+    injections.black_out(trace, FIRST + 8, 8, 7, lambda event: event["ap"].startswith(lost))
+    assert [kind for _, kind, _ in brief(run(trace))] in ([], ["network_change"])
+
+
+def test_devices_that_move_from_a_dead_ap_to_its_neighbour_raise_nothing(run):
+    trace = village(9)
+    trace.days[FIRST + 8] = [
+        event | {"ap": f"beside-{event['device']}"} if event["ap"] == "office0" else event
+        for event in trace.days[FIRST + 8]
+    ]
+    assert [row for row in found(run(trace)) if row["about"] == "device"] == []
+
+
+def test_a_partial_window_raises_no_device_alert(run):
+    trace = village(9)
+    injections.swap(trace, [FIRST + 8], "d0", "d7")
+    injections.black_out(trace, FIRST + 8, 20, 4)
+    assert brief(run(trace)) == []
+
+
+@pytest.mark.parametrize("length", ["6h", "2d"])
+def test_other_window_lengths(run, length):
+    trace = village(10)
+    injections.swap(trace, [FIRST + 7, FIRST + 8, FIRST + 9], "d0", "d7")
+    for day in (7, 8, 9):
+        send(trace, day, "d2", "annex")
+    expected = [("identity_swap", "d0"), ("identity_swap", "d7"), ("new_place", "d2")]
+    assert sorted(row[1:] for row in brief(run(trace, f"window.length={length}"))) == expected
+
+
+def teams(days):
+    """Contacts alone, within teams of six."""
+    rng = np.random.default_rng(0)
+    return Trace.of(
+        contact(
+            at("09:00", day) + 1700 * (a + b) % 28_000, f"d{a}", f"d{b}", rng.uniform(6, 9) * 100
+        )
+        for day in range(days)
+        for a in range(60)
+        for b in range(a + 1, a // 6 * 6 + 6)
+    )
+
+
+def test_contacts_alone_show_a_swap_on_the_second_day_of_a_trace_that_sleeps(run):
+    trace = teams(4)
+    injections.swap(trace, list(trace.days)[1:], "d0", "d30")
+    assert brief(run(trace)) == [(1, "identity_swap", "d0"), (1, "identity_swap", "d30")]
+
+
+@pytest.mark.parametrize(
+    "kind, peers", [("importance_jump", range(6, 60)), ("mobility_jump", range(6, 36, 6))]
+)
+def test_jumps(run, kind, peers):
+    trace, day = teams(10), FIRST + 9
+    if kind == "mobility_jump":
+        trace.days[day] = [event for event in trace.days[day] if event["device"] != "d0"]
+    trace.days[day] += [contact(at("12:00", 9), "d0", f"d{peer}", 750) for peer in peers]
+    assert [row for row in brief(run(trace)) if row[2] == "d0"] == [(9, kind, "d0")]
+
+
+def test_alerts_do_not_depend_on_how_events_arrive(run, field):
+    trace = village(6)
+    injections.swap(trace, [FIRST + 4], "d0", "d7")
+    daily = field("analyses=alerts")
+    for events in trace.days.values():
+        daily.replay(events[::-1])
+    assert found(daily) == found(run(trace)) != []
+
+
+def traces_of(site, *names):
+    wanted = [name_id(name).to_bytes(8, "little") for name in names]
+    stored = b"".join(
+        array.tobytes() for w in site.store.windows() for array in w.state("alerts").values()
+    )
+    return [name for name, key in zip(names, wanted, strict=True) if key in stored]
+
+
+def test_forget_erases_a_device_and_its_own_place(run):
+    trace = village(5)
+    send(trace, 1, "d0", "hideout")
+    injections.swap(trace, [FIRST + 4], "d0", "d7")
+    trace.days[FIRST + 4].append(contact(at("12:00", 4), "badge", "d0", 600))
+    site = run(trace)
+    assert traces_of(site, "d0", "hideout") == ["d0", "hideout"]
+    forget(site.archive, name_id("d0"))
+    assert traces_of(site, "d0", "hideout", "d1") == ["d1"]
+    assert found(site) == []
+    site.replay(village(6).days[FIRST + 5])
+    assert not any(row["failed"] for row in site.rows("windows"))
+
+
+def test_retention_erases_a_device_that_has_left(field, monkeypatch):
+    site, trace = field("analyses=alerts"), village(2)
+    later = now_ms() + DAY_S * 1000
+    site.replay(trace.days[FIRST] + visit(0, 1, 9, "guest", "hideout"))
+    monkeypatch.setattr("mobstream.closing.window.now_ms", lambda: later + 1)
+    site.replay(trace.days[FIRST + 1])
+    assert name_id("guest") in devices_of(site.store.windows()[-1].state("alerts"))
+    expire(site.archive, Cutoffs(0, later, 0))
+    assert traces_of(site, "guest", "hideout", "d1") == ["d1"]
+
+
+def measured(site, trace, after_days):
+    alerted = {(row["day"] + FIRST, row["subject"]) for row in found(site)}
+    first = list(trace.days)[after_days]
+    untouched = {key for key in trace.device_days() - trace.injected.keys() if key[0] >= first}
+    recall = len(alerted & trace.injected.keys()) / len(trace.injected)
+    return recall, len(alerted & untouched) / len(untouched)
+
+
+def test_the_simulated_campus(run):
+    trace = injections.inject(injections.campus(120, 12, 0, events_per_device=45), 0, 7, 0.1)
+    recall, false = measured(run(trace), trace, 7)
+    assert recall >= 0.85 and false <= 0.01
+
+
+def test_the_high_school(run, shared_data):
+    trace = injections.inject(Trace.of(traces.high_school(shared_data)), 0, 1, 0.08, [SWAP])
+    recall, false = measured(run(trace), trace, 1)
+    assert recall >= 0.9 and false <= 0.01
+
+
+def test_studentlife(run, shared_data):
+    trace = Trace.of(traces.studentlife(shared_data), shift_h=-4)
+    trace.days = dict(list(trace.days.items())[:28])
+    recall, false = measured(run(injections.inject(trace, 0, 7, 0.1)), trace, 7)
+    assert recall >= 0.9 and false <= 0.01

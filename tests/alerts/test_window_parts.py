@@ -1,0 +1,192 @@
+"""The detectors' arithmetic, against slow and obvious twins."""
+
+import math
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from scipy.sparse import csr_array
+
+from mobstream.alerts import cells, jumps, likeness
+from mobstream.alerts.alternation import beyond_one_pair, turns
+from mobstream.alerts.habits import Habits, Time, strongest
+from mobstream.alerts.novelty import novelty
+from mobstream.alerts.tail import Tail, no_scores
+
+SEEDS = range(5)
+
+
+def time_of(hours):
+    """From {(node, key): hours}."""
+    node, key = np.array(list(hours), np.int64).reshape(-1, 2).T
+    spent = np.array(list(hours.values()), np.float32)
+    return Time(node.astype(np.int32), key, spent, np.ones(len(node), np.uint32))
+
+
+def habits_of(count, past, today):
+    nobody = np.zeros(count, bool)
+    habits = Habits.restored(None, np.arange(count), 0.5).plus(time_of(past))
+    return habits.learned(1, False, nobody, nobody, np.array(False)).plus(time_of(today))
+
+
+def slow_compare(today, usual):
+    count, amount = len(today), today.sum(axis=1)
+    shares = today / np.maximum(amount, 1e-9)[:, None]
+    common = (usual.sum(axis=0) + shares.sum(axis=0)) / count
+    weight = np.minimum(amount / np.median(amount[amount > 0]), 1)
+    fit = shares @ np.log1p(10 * usual / np.maximum(common, 1e-9)).T
+    gain = fit - np.diag(fit)[:, None]
+    mine = gain * weight[:, None]
+    pairs = {
+        (a, b): (mine[a, b] + mine[b, a]) * (1 if amount[b] else 0.5)
+        for a in np.flatnonzero(amount)
+        for b in range(count)
+    }
+    traded = np.zeros(count)
+    for (a, b), both in sorted(pairs.items(), key=lambda item: -item[1]):
+        if both > 0 and not traded[a] and not traded[b]:
+            traded[a] = min(both, 5 * max(gain[a, b], 0) + 0.3)
+            traded[b] = min(both, 5 * max(gain[b, a], 0) + 0.3)
+    return traded, mine.max(axis=1)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_likeness_is_that_of_comparing_all_pairs(seed):
+    rng = np.random.default_rng(seed)
+    usual = rng.random((30, 40)) * (rng.random((30, 40)) < 0.15) + np.eye(30, 40)
+    today = usual * rng.random(usual.shape) * 3 + (rng.random(usual.shape) < 0.02)
+    today[[0, 1, 2, 3]], today[4] = today[[1, 0, 3, 2]], 0
+    usual /= usual.sum(axis=1, keepdims=True)
+    found = likeness.compare(csr_array(today), csr_array(usual), likeness.Scale(0, 1))
+    traded, copied = slow_compare(today, usual)
+    assert found.traded == pytest.approx(traded, abs=1e-4)
+    assert found.copied == pytest.approx(copied, abs=1e-4)
+    assert found.partner[:4].tolist() == [1, 0, 3, 2]
+
+
+def test_a_bounded_search_starts_with_the_worst_fits(monkeypatch):
+    usual = np.column_stack([np.eye(100), np.ones(100)]) / 2
+    today = usual[[99, *range(1, 99), 0]]
+    monkeypatch.setattr(likeness, "_MOST_STEPS", 500)
+    found = likeness.compare(csr_array(today), csr_array(usual), likeness.Scale(0, 1))
+    assert np.flatnonzero(found.traded).tolist() == [0, 99]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_windows_add_up_to_a_day(seed):
+    rng, total = np.random.default_rng(seed), defaultdict(float)
+    habits = Habits.restored(None, np.arange(6), 0.5)
+    for _ in range(4):
+        hours = {(rng.integers(6), rng.integers(-5, 5) << 59): rng.random() for _ in range(15)}
+        habits = habits.plus(time_of(hours))
+        for pair, spent in hours.items():
+            total[pair] += spent
+    assert list(zip(habits.node, habits.key, strict=True)) == sorted(total)
+    assert habits.hours == pytest.approx([total[pair] for pair in sorted(total)], rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_strongest_of_each_group(seed):
+    rng = np.random.default_rng(seed)
+    group, values = np.sort(rng.integers(12, size=50)), rng.integers(5, size=50)
+    ranked = sorted(range(50), key=lambda row: -values[row])
+    best = [[row for row in ranked if group[row] == number][:3] for number in range(12)]
+    assert set(np.flatnonzero(strongest(group, values, 3))) == {r for rows in best for r in rows}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_new_cells_are_those_with_no_known_neighbour(seed):
+    rng = np.random.default_rng(seed)
+    past, today = (
+        {tuple(rng.integers([8, 9, 9]).tolist()): rng.uniform(1, 2) for _ in range(rows)}
+        for rows in (40, 90)
+    )
+
+    def keyed(day):
+        return {
+            (n, int(cells.on_plan(*np.array(at) * 100 - 350))): h for (n, *at), h in day.items()
+        }
+
+    def touch(a, b):
+        return a[0] == b[0] and abs(a[1] - b[1]) <= 1 and abs(a[2] - b[2]) <= 1
+
+    new = [cell for cell in today if not any(touch(cell, known) for known in past)]
+    around = {cell: sum(today[other] for other in new if touch(cell, other)) for cell in new}
+    most = [max([h for cell, h in around.items() if cell[0] == n], default=0) for n in range(8)]
+    assert novelty(habits_of(8, keyed(past), keyed(today))).hours == pytest.approx(most, rel=1e-5)
+
+
+def test_a_journey_is_no_new_place():
+    home, near, far, further = cells.on_plan(np.array([0, 2e3, 9e4, 9.5e4]), np.zeros(4)).tolist()
+    today = {(0, home): 9, (0, near): 6, (1, home): 9, (1, far): 6, (1, further): 1, (2, far): 9}
+    found = novelty(habits_of(3, {(n, home): 20 for n in range(3)}, today))
+    assert found.hours.tolist() == [6, 0, 0]
+
+
+@pytest.mark.parametrize("lat, lon", [(43.7, -72.3), (-33.9, 151.2), (0.0004, 0.0), (69.6, 18.9)])
+def test_cells_are_square_everywhere(lat, lon):
+    north, east = 1 / 111_195, 1 / 111_195 / math.cos(math.radians(lat))
+    lats, lons = lat + np.array([0, 90, 3000]) * north, lon + np.array([0, 90, 4000]) * east
+    here, beside, away = cells.on_globe(lats, lons)
+    assert beside - here in cells.AROUND
+    assert cells.apart_m(here, away) == pytest.approx(5000, abs=200)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_turns_are_a_b_a_b(seed):
+    rng = np.random.default_rng(seed)
+    device, ap = np.sort(rng.integers(3, size=150)), rng.integers(3, size=150)
+    ts = np.cumsum(rng.choice([1, 10, 50], 150)) * 60_000
+    runs = [r for r in range(150) if not r or (device[r], ap[r]) != (device[r - 1], ap[r - 1])]
+    expected = [
+        (a, b)
+        for a, b, c, d in zip(runs, runs[1:], runs[2:], runs[3:], strict=False)
+        if (device[a], ap[a], ap[b]) == (device[d], ap[c], ap[d])
+        and max(ts[c] - ts[b], ts[d] - ts[c]) < 65 * 60_000
+        and ts[d] - ts[b] >= 180_000
+    ]
+    found = turns(device, ts, lambda a, b: 500.0 * (ap[a] != ap[b]))
+    assert expected and list(zip(*found, strict=True)) == expected
+
+
+def test_the_busiest_pair_is_left_out():
+    device, a, b = np.array([[0, 0, 0, 1], [1, 2, 5, 5], [2, 1, 6, 6]])
+    assert beyond_one_pair(device, a, b).tolist() == [False, False, True, False]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("anomalies", [0, 0.1])
+def test_a_threshold_keeps_the_budget_among_anomalies(seed, anomalies):
+    rng, tail = np.random.default_rng(seed), Tail(scale=0.1, share=0.005)
+    planted = rng.uniform(15, 30, int(20_000 * anomalies))
+    threshold = tail.threshold(tail.counted(np.append(rng.exponential(1, 20_000), planted)))
+    assert 0.002 < math.exp(-threshold) < 0.008
+
+
+def test_a_smaller_budget_raises_the_threshold_with_or_without_a_past():
+    scores = np.random.default_rng(0).exponential(1, 20_000)
+    tails = [Tail(0.1, share) for share in (0.05, 0.005, 0.0005)]
+    for counts in (no_scores(), tails[0].counted(scores)):
+        assert (np.diff([tail.threshold(counts) for tail in tails]) > 0).all()
+
+
+def test_what_is_common_is_ordinary():
+    tail = Tail(scale=0.1, share=0.005)
+    assert tail.threshold(tail.counted(np.repeat([0.0, 8.0], [600, 400]))) > 8
+
+
+def test_a_jump_is_against_own_history_and_not_shared_by_all():
+    rng = np.random.default_rng(0)
+    level, course = rng.normal(0, 3, (200, 4)), np.zeros(200, jumps.COURSE)
+
+    def day():
+        return level + rng.normal(0, 0.2, level.shape) + rng.normal(0, 5)
+
+    for _ in range(10):
+        jumps.learn(course, day(), 0)
+    assert np.isnan(jumps.jumps(course, day(), 1).deviations).all()
+    for _ in range(2):  # The first jump must not hide the second.
+        values = day()
+        values[7, 0] += 3
+        assert np.argwhere(jumps.jumps(course, values, 0).deviations > 6).tolist() == [[7, 0]]
+        jumps.learn(course, values, 0)
