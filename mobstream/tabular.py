@@ -6,9 +6,11 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
+MAX_TITLE_LINES = 30
 _SEPARATORS = ",;\t|"
-_MAX_TITLE_LINES = 30
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+(e[+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -52,19 +54,52 @@ def parse_number(value: object, decimal_comma: bool = False) -> float:
     return number
 
 
-@dataclass(frozen=True)
-class Sheet:
+class Sheet(NamedTuple):
     """A table being read. `rows` leaves out empty rows; a row may be shorter than `header`."""
 
     header: list[str]
     """The header cells as written, trimmed."""
+    columns: list[str]
+    """The same, as `column_name` spells them."""
     rows: Iterator[list[str]]
     decimal_comma: bool
     """Semicolons separate the cells where the comma is the decimal mark."""
 
-    @property
+
+@dataclass(frozen=True)
+class Layout:
+    """What a header line says about the lines under it."""
+
+    header: list[str]
+    separator: str
+
+    @cached_property
     def columns(self) -> list[str]:
         return [column_name(cell) for cell in self.header]
+
+    def sheet(self, lines: Iterable[str]) -> Sheet:
+        rows = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
+        filled = (row for row in rows if "".join(row).strip())
+        return Sheet(self.header, self.columns, filled, self.separator == ";")
+
+
+def read_layout(line: str, is_header: Callable[[set[str]], bool]) -> Layout | None:
+    """None unless some separator cuts the line into column names that satisfy `is_header`."""
+    for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
+        if is_header(set(map(column_name, line.split(separator)))):
+            header = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            return Layout([cell.strip() for cell in header], separator)
+    return None
+
+
+def find_layout(lines: Iterator[str], layout_of: Callable[[str], Layout | None]) -> Layout | None:
+    """Take lines up to and including the first that has a layout, if one of the first 30 does."""
+    for line in itertools.islice(lines, MAX_TITLE_LINES):
+        if len(line) > csv.field_size_limit() * 8:
+            break
+        if layout := layout_of(line):
+            return layout
+    return None
 
 
 def read_sheet(lines: Iterable[str], is_header: Callable[[set[str]], bool]) -> Sheet | None:
@@ -73,14 +108,5 @@ def read_sheet(lines: Iterable[str], is_header: Callable[[set[str]], bool]) -> S
     Returns None if none of the first 30 lines does. Reading `rows` may raise `csv.Error`.
     """
     lines = iter(lines)
-    for line in itertools.islice(lines, _MAX_TITLE_LINES):
-        if len(line) > csv.field_size_limit() * 8:
-            break
-        for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
-            header = [cell.strip().strip('"').strip() for cell in line.split(separator)]
-            if is_header({column_name(cell) for cell in header}):
-                header = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-                rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-                filled = (row for row in rows if "".join(row).strip())
-                return Sheet([cell.strip() for cell in header], filled, separator == ";")
-    return None
+    layout = find_layout(lines, lambda line: read_layout(line, is_header))
+    return layout.sheet(lines) if layout else None

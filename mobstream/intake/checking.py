@@ -12,7 +12,7 @@ import numpy as np
 from mobstream.events import KINDS, count_events, devices_in, distinct, ends
 from mobstream.files import open_input
 from mobstream.intake.channels import Channel
-from mobstream.intake.feeds.feed import NotEvents, Origin
+from mobstream.intake.feeds.feed import NotEvents, Origin, head_of
 from mobstream.intake.pseudonyms import Ids
 from mobstream.inventory import Inventory
 from mobstream.journal import Journal, now_ms
@@ -86,9 +86,11 @@ def lines_of_rejects(
         return {r for r in +rejects if r in lines and len(lines[r]) < min(LINES_SHOWN, wanted[r])}
 
     with open_input(path) as file:
-        head = file.peek(8192)[:8192]
+        head = head_of(file)
         preamble, record_end = channel.feed.preamble(head), channel.feed.record_end(head)
-        records = _numbered(file, record_end, skip=preamble.count(b"\n"))
+        # Title lines may lie above the preamble.
+        above_records = head[: head.find(preamble) + len(preamble)]
+        records = _numbered(file, record_end, skip=above_records.count(b"\n"))
         while (some := list(islice(records, _RECORDS_A_TRIAL))) and trials < _MAX_SINGLE_TRIALS:
             if reasons(channel, b"".join(text for _, text in some)):
                 trials += len(some)

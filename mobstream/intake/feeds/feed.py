@@ -17,6 +17,14 @@ from typing import Any, ClassVar
 from mobstream.intake.feeds.records import Record
 from mobstream.intake.feeds.shapes import Shape
 
+HEAD_BYTES = 8192
+"""How much of an input's start is enough to tell its format and find its header."""
+
+
+def head_of(stream: BufferedReader) -> bytes:
+    """The start of what is left, without consuming it, since a pipe cannot be read twice."""
+    return stream.peek(HEAD_BYTES)[:HEAD_BYTES]
+
 
 class NotEvents(Exception):
     """The whole input is of another kind. The message completes "the file is ..."."""

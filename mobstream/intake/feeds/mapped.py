@@ -1,7 +1,6 @@
 """Any other JSON, CSV or Parquet, read by a field mapping in the config."""
 
 import io
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import tzinfo
@@ -17,18 +16,17 @@ from mobstream.intake.feeds.documents import (
     is_capture,
     objects,
 )
-from mobstream.intake.feeds.feed import NotEvents, Origin
+from mobstream.intake.feeds.feed import NotEvents, Origin, head_of
 from mobstream.intake.feeds.mapped_rules import OPTIONS, read_rules, word
-from mobstream.intake.feeds.mapped_tables import header_line, lacking, match_columns, table_batches
+from mobstream.intake.feeds.mapped_tables import Tables, lacking, match_columns
 from mobstream.intake.feeds.records import Record, is_json
-from mobstream.intake.feeds.times import epoch_ms
+from mobstream.intake.feeds.times import MISSING, epoch_time, whole_ms
 
 LEFT_OUT = "left out by the mapping's only option"
 OTHER_TOPIC = "topic does not match the mapping's topic_pattern"
 NO_LIST = "message lacks the list that the mapping's records option names"
 ENDS_FIRST = "end is before ts"
 
-_HEAD_BYTES = 8192
 _PARQUET_MAGIC = b"PAR1"
 _ABSENT = object()
 
@@ -44,12 +42,13 @@ class Mapped(JsonFeed):
                 match_columns(list(rules.columns), rules.sources)
             except NotEvents as error:
                 raise ValueError(f"columns describes {error}") from None
+        self._tables = Tables(rules)
         self._single = [(field, of[0]) for field, of in rules.fields.items() if len(of) == 1]
         self._joined = [(field, of) for field, of in rules.fields.items() if len(of) > 1]
         self._steps = {path: path.split(".") for path in [*rules.sources, rules.records]}
 
     def preamble(self, head: bytes) -> bytes:
-        return b"" if self._rules.columns or is_json(head) else header_line(head, self._rules)
+        return b"" if self._rules.columns or is_json(head) else self._tables.header_line(head)
 
     def read(
         self, stream: io.BufferedReader, origin: Origin, rejects: Counter[str]
@@ -58,7 +57,7 @@ class Mapped(JsonFeed):
         whole_file = not (origin.live or origin.topic)
         named = self._from_file_name(origin) if rules.file_pattern else None
         unchecked = rules.sources
-        head = stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]
+        head = head_of(stream)
         if whole_file and head.startswith(_PARQUET_MAGIC):
             # Importing pyarrow costs more than most files take to read.
             from mobstream.intake.feeds.mapped_parquet import parquet_batches
@@ -67,7 +66,7 @@ class Mapped(JsonFeed):
         elif is_json(head):
             batches = document_batches(stream, rejects)
         else:
-            batches, unchecked = table_batches(as_text(stream), rules, rejects), []
+            batches, unchecked = self._tables.batches(as_text(stream), rejects), []
         for documents in self._checked(batches, unchecked) if whole_file else batches:
             records = self.convert(documents, origin, rejects)
             if named:
@@ -180,21 +179,24 @@ class Mapped(JsonFeed):
 
     def _with_durations(self, records: list[Record], rejects: Counter[str]) -> list[Record]:
         """Turns `end` into `duration_s`. A stay with no end is still open, so it is a join."""
-        count = len(records)
-        values = [record["ts"] for record in records] + [record.pop("end") for record in records]
-        times, faults = epoch_ms(values, self.zone)
-        times_ms = times.tolist()
         kept = []
-        for start, record in enumerate(records):
-            end = start + count
-            duration_s = (times_ms[end] - times_ms[start]) / 1000
-            if end in faults and faults[end] != "is missing":
-                rejects[f"end {faults[end]}"] += 1
-            elif duration_s < 0:
+        for record in records:
+            try:
+                end = epoch_time(record.pop("end"), self.zone)
+            except ValueError as error:
+                if str(error) == MISSING:
+                    kept.append({"event": "join"} | record)
+                else:
+                    rejects[f"end {error}"] += 1
+                continue
+            try:
+                record["ts"] = start = epoch_time(record["ts"], self.zone)
+            except ValueError as error:
+                rejects[f"ts {error}"] += 1
+                continue
+            record["duration_s"] = duration_s = (whole_ms(end) - whole_ms(start)) / 1000
+            if duration_s < 0:
                 rejects[ENDS_FIRST] += 1
-            elif math.isnan(duration_s):
-                kept.append({"event": "join"} | record)
             else:
-                record["duration_s"] = duration_s
                 kept.append(record)
         return kept

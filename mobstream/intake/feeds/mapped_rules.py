@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import tzinfo
+from functools import cached_property
 from typing import Any
 
 from mobstream.intake.feeds.mapped_times import time_reader
@@ -58,7 +59,7 @@ class Rules:
     given: frozenset[str]
     """The fields that have a source of any kind."""
 
-    @property
+    @cached_property
     def sources(self) -> list[str]:
         """Every column or path that is read."""
         mapped = [source for sources in self.fields.values() for source in sources]

@@ -4,40 +4,83 @@ import csv
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from mobstream.intake.feeds.documents import Document
 from mobstream.intake.feeds.feed import NotEvents
 from mobstream.intake.feeds.mapped_rules import MEASURES, TIMES, Rules
 from mobstream.intake.feeds.records import csv_batches
-from mobstream.tabular import Sheet, column_name, read_sheet
+from mobstream.tabular import MAX_TITLE_LINES, Layout, Sheet, column_name, find_layout, read_layout
 
 UNEVEN = "row of a table separated by blanks has too few or too many cells"
 
-_HEAD_LINES = 30
-_BLANKS = " "
+_MARKS, _BLANKS = "\t;|,", " "
+_LINES_REMEMBERED = 16
 
 
-def table_batches(
-    lines: Iterable[str], rules: Rules, rejects: Counter[str]
-) -> Iterator[list[Document]]:
-    """Rows whose keys are the mapping's own spellings of its columns."""
-    lines = iter(lines)
-    head = list(itertools.islice(lines, _HEAD_LINES))
-    if not "".join(head).strip():
-        return
-    sheet = _sheet(head, lines, rules, rejects)
-    found = match_columns(sheet.header, rules.sources)
-    numeric = {
-        column_name(source)
-        for field in (*MEASURES, *TIMES)
-        for source in rules.fields.get(field, ())
-    }
-    respelt = [(source, key) for source in found if (key := column_name(source)) != source]
-    for rows in csv_batches(sheet, numeric, rejects):
-        for source, key in respelt:
-            for row in rows:
-                row[source] = row.get(key)
-        yield rows
+class Tables:
+    """Reads one mapping's tables. Every message may repeat the header, which is worked out once."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._sources, self._columns = rules.sources, list(rules.columns)
+        keys = {source: column_name(source) for source in self._sources}
+        self._wanted = set(keys.values())
+        self._respelt = [(source, key) for source, key in keys.items() if key != source]
+        self._numeric = {
+            keys[source] for field in (*MEASURES, *TIMES) for source in rules.fields.get(field, ())
+        }
+        self._headerless = {mark: Layout(self._columns, mark) for mark in _MARKS + _BLANKS}
+        self._layout_of = lru_cache(_LINES_REMEMBERED)(self._read_layout)
+        self._checked: Layout | None = None
+
+    def batches(self, lines: Iterable[str], rejects: Counter[str]) -> Iterator[list[Document]]:
+        """Rows whose keys are the mapping's own spellings of its columns."""
+        lines = iter(lines)
+        head = list(itertools.islice(lines, MAX_TITLE_LINES))
+        if not "".join(head).strip():
+            return
+        read = self._without_header if self._columns else self._under_header
+        for rows in csv_batches(read(head, lines, rejects), self._numeric, rejects):
+            for source, key in self._respelt:
+                for row in rows:
+                    row[source] = row.get(key)
+            yield rows
+
+    def header_line(self, head: bytes) -> bytes:
+        """The line of `head` that names the columns, if any does."""
+        for line in head.splitlines(keepends=True)[:MAX_TITLE_LINES]:
+            text = line.decode("utf-8-sig", errors="replace")
+            if self._layout_of(text) or self._layout_of(_tabbed(text)):
+                return line
+        return b""
+
+    def _without_header(self, head: list[str], rest: Iterator[str], rejects: Counter[str]) -> Sheet:
+        layout = self._headerless[_separator(head, len(self._columns))]
+        lines = itertools.chain(head, rest)
+        if layout.separator == _BLANKS:
+            return _even(layout, map(str.split, lines), rejects)
+        return layout.sheet(lines)
+
+    def _under_header(self, head: list[str], rest: Iterator[str], rejects: Counter[str]) -> Sheet:
+        by_blanks = not find_layout(iter(head), self._layout_of)
+        lines: Iterator[str] = itertools.chain(head, rest)
+        if by_blanks:
+            lines = map(_tabbed, lines)
+        if not (layout := find_layout(lines, self._layout_of)):
+            raise lacking(self._sources, "neither JSON, Parquet nor a UTF-8 table with a header of")
+        if layout is not self._checked:
+            match_columns(layout.header, self._sources)
+            self._checked = layout
+        sheet = layout.sheet(lines)
+        return _even(layout, sheet.rows, rejects) if by_blanks else sheet
+
+    def _read_layout(self, line: str) -> Layout | None:
+        """Two of the mapping's columns make a header, so that the lack of another can be named."""
+        wanted = self._wanted
+        try:
+            return read_layout(line, lambda names: len(names & wanted) >= min(2, len(wanted)))
+        except csv.Error:
+            return None
 
 
 def match_columns(header: list[str], wanted: list[str]) -> dict[str, str]:
@@ -55,48 +98,8 @@ def lacking(sources: list[str], what: str) -> NotEvents:
     return NotEvents(f"{what} {' or '.join(map(repr, sources))}, which the mapping reads")
 
 
-def header_line(head: bytes, rules: Rules) -> bytes:
-    """The line of `head` that names the columns, if any does."""
-    for line in head.splitlines(keepends=True)[:_HEAD_LINES]:
-        text = [line.decode("utf-8-sig", errors="replace")]
-        if _headed(text, rules) or _headed(map(_tabbed, text), rules):
-            return line
-    return b""
-
-
-def _sheet(head: list[str], rest: Iterator[str], rules: Rules, rejects: Counter[str]) -> Sheet:
-    lines: Iterator[str] = itertools.chain(head, rest)
-    if rules.columns:
-        separator = _separator(head, len(rules.columns))
-        if separator == _BLANKS:
-            rows = map(str.split, lines)
-            return Sheet(list(rules.columns), _Even(rows, len(rules.columns), rejects), False)
-        filled = filter(_filled, csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        return Sheet(list(rules.columns), filled, separator == ";")
-    by_blanks = not _headed(head, rules)
-    sheet = _headed(map(_tabbed, lines) if by_blanks else lines, rules)
-    if sheet is None:
-        raise lacking(rules.sources, "neither JSON, Parquet nor a UTF-8 table with a header of")
-    if by_blanks:
-        return Sheet(sheet.header, _Even(sheet.rows, len(sheet.header), rejects), False)
-    return sheet
-
-
-def _headed(lines: Iterable[str], rules: Rules) -> Sheet | None:
-    """Two of the mapping's columns make a header, so that the lack of another can be named."""
-    wanted = set(map(column_name, rules.sources))
-    try:
-        return read_sheet(lines, lambda names: len(names & wanted) >= min(2, len(wanted)))
-    except csv.Error:
-        return None
-
-
 def _tabbed(line: str) -> str:
     return "\t".join(line.split())
-
-
-def _filled(row: list[str]) -> bool:
-    return bool("".join(row).strip())
 
 
 def _separator(head: list[str], width: int) -> str:
@@ -111,14 +114,18 @@ def _separator(head: list[str], width: int) -> str:
             )
         except csv.Error:
             return False
-        return len(cells) >= width and not _filled(cells[width:])
+        return len(cells) >= width and not "".join(cells[width:]).strip()
 
     text = "".join(head)
-    marks = [mark for mark in "\t;|," if mark in text or width == 1] + [_BLANKS]
+    marks = [mark for mark in _MARKS if mark in text or width == 1] + [_BLANKS]
     counts = {mark: sum(fits(line, mark) for line in head) for mark in marks}
     if not any(counts.values()):
         raise NotEvents(f"not a table of {width} columns, as the mapping's columns option says")
     return max(counts, key=counts.__getitem__)
+
+
+def _even(layout: Layout, rows: Iterator[list[str]], rejects: Counter[str]) -> Sheet:
+    return Sheet(layout.header, layout.columns, _Even(rows, len(layout.header), rejects), False)
 
 
 class _Even(Iterator[list[str]]):

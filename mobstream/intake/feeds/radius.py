@@ -8,7 +8,7 @@ from datetime import tzinfo
 from io import BufferedReader
 from typing import Any, ClassVar
 
-from mobstream.intake.feeds.feed import Feed, Origin
+from mobstream.intake.feeds.feed import Feed, Origin, head_of
 from mobstream.intake.feeds.radius_packets import Detail, Json, Packet
 from mobstream.intake.feeds.radius_sessions import Sessions
 from mobstream.intake.feeds.radius_values import called_ap, client_mac, date_s, seconds
@@ -26,7 +26,6 @@ SKEWED = "clock set aside: Event-Timestamp is over 5 minutes from the server's t
 
 MAX_SKEW_S = 300
 _LOOK_BACK_S = 3600
-_HEAD_BYTES = 8192
 _CALLED = "Called-Station-Id"
 _PERSONAL = re.compile("user|calling-station|framed-ip|host-?name", re.IGNORECASE)
 _START, _INTERIM, _STOP, _REBOOT = range(1, 5)
@@ -71,7 +70,7 @@ class Radius(Feed):
     def read(
         self, stream: BufferedReader, origin: Origin, rejects: Counter[str]
     ) -> Iterator[list[Record]]:
-        if is_json(stream.peek(_HEAD_BYTES)[:_HEAD_BYTES]):
+        if is_json(head_of(stream)):
             batches = self._json.batches(stream, rejects)
         else:
             batches = self._detail.batches(stream, rejects)

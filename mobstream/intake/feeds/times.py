@@ -1,4 +1,4 @@
-"""Reading `ts`: epoch seconds or milliseconds, ISO 8601, and dates as spreadsheets rewrite them."""
+"""Reading times: epoch seconds or milliseconds, ISO 8601, and dates as logs and sheets put them."""
 
 import math
 import re
@@ -11,6 +11,18 @@ from dateutil import parser
 
 from mobstream.events import Array
 from mobstream.tabular import parse_number
+
+MISSING = "is missing"
+INSTANT_S = 0.001
+"""The least time that puts one event after another."""
+
+MONTHS = {
+    name: number
+    for number, name in enumerate(re.findall("...", "JanFebMarAprMayJunJulAugSepOctNovDec"), 1)
+}
+# Abbreviations with one meaning. BST, CST, IST and the like need the timezone setting.
+_OFFSETS_H = {"UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
+_OFFSETS_H |= {"EDT": -4, "MDT": -6, "PDT": -7, "AEST": 10, "AEDT": 11, "JST": 9, "SAST": 2}
 
 _SECONDS_BELOW = 1e11  # The year 5138 in seconds, and 1973 in milliseconds.
 _ROUNDED = re.compile(r"\d[.,]\d{1,8}e\+?\d+", re.IGNORECASE)
@@ -33,7 +45,7 @@ def epoch_ms(values: Sequence[Any] | Array, zone: tzinfo | None) -> tuple[Array,
         for index, value in enumerate(values):
             try:
                 if value != last[0]:
-                    last = value, _read(value, zone)
+                    last = value, epoch_time(value, zone)
                 times[index] = last[1]
             except ValueError as error:
                 faults[index] = str(error)
@@ -52,8 +64,17 @@ def _plain_numbers(values: Sequence[Any]) -> Array | None:
     return None
 
 
-def _read(value: object, zone: tzinfo | None) -> float:
-    """Epoch seconds or milliseconds."""
+def whole_ms(time: float) -> int:
+    """As `epoch_ms`, for one result of `epoch_time`."""
+    return round(time * 1000 if 0 < time < _SECONDS_BELOW else time)
+
+
+def epoch_time(value: object, zone: tzinfo | None) -> float:
+    """Epoch seconds or milliseconds, so itself a `ts`. A `ValueError` says what is wrong."""
+    if type(value) is int and 0 < value < 1 << 63:
+        return float(value)
+    if type(value) is str and value.isdecimal() and len(value) < 20:
+        return float(value)
     if isinstance(value, str) and (":" in value or value.count("-") > 1 or "T" in value):
         return _moment(value.strip(), zone)
     if isinstance(value, str) and _ROUNDED.fullmatch(value.strip()):
@@ -65,8 +86,17 @@ def _read(value: object, zone: tzinfo | None) -> float:
             return _moment(value.strip(), zone)
         raise ValueError(_UNREADABLE) from None
     if math.isnan(number):
-        raise ValueError("is missing")
+        raise ValueError(MISSING)
     return number
+
+
+def named_zone(name: str, local: datetime, zone: tzinfo | None) -> tzinfo | None:
+    """The fixed offset that an abbreviation stands for at a local time, if that can be known."""
+    for fold in (0, 1) if zone else ():
+        moment = local.replace(tzinfo=zone, fold=fold)
+        if moment.tzname() == name:
+            return timezone(moment.utcoffset() or timedelta())
+    return timezone(timedelta(hours=_OFFSETS_H[name])) if name in _OFFSETS_H else None
 
 
 def _moment(text: str, zone: tzinfo | None) -> float:

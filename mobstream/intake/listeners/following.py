@@ -13,6 +13,7 @@ import msgspec
 
 from mobstream.files import GZIP_MAGIC
 from mobstream.intake.channels import Channel
+from mobstream.intake.feeds.feed import HEAD_BYTES
 from mobstream.intake.funnel import Funnel
 from mobstream.intake.messages import Delivery
 from mobstream.journal import now_ms
@@ -22,7 +23,6 @@ log = logging.getLogger(__name__)
 
 _POLL_S = 0.25
 _PIECE_BYTES = 1 << 21
-_HEAD_BYTES = 8192
 _CHECKED_BYTES = 512
 _JUST_NOW_MS = 5000
 
@@ -87,7 +87,7 @@ def _matches(channel: Channel, path: Path) -> bool:
 
 def _head(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(_HEAD_BYTES)
+        return file.read(HEAD_BYTES)
 
 
 def _checksum(head: bytes, offset: int) -> int:
@@ -99,7 +99,7 @@ def _read_piece(
 ) -> bool:
     """Commit the next whole records. False if there are none."""
     with path.open("rb") as file:
-        now, head = os.fstat(file.fileno()), file.read(_HEAD_BYTES)
+        now, head = os.fstat(file.fileno()), file.read(HEAD_BYTES)
         if now.st_ino != status.st_ino or head.startswith(GZIP_MAGIC):
             return False
         offset, checksum = marks.get(now.st_ino, (0, 0))
@@ -136,7 +136,7 @@ def follow_stdin(channel: Channel, funnel: Funnel, stop: threading.Event) -> Non
             continue
         data = os.read(sys.stdin.fileno(), _PIECE_BYTES)
         waiting, ended = waiting + data, not data
-        record_end = channel.feed.record_end(head + waiting[:_HEAD_BYTES])
+        record_end = channel.feed.record_end(head + waiting[:HEAD_BYTES])
         if piece := waiting if ended else _whole_records(waiting, record_end):
             funnel.submit(channel, [Delivery(channel.feed.preamble(head) + piece)])
-            waiting, head = waiting[len(piece) :], (head + piece)[:_HEAD_BYTES]
+            waiting, head = waiting[len(piece) :], (head + piece)[:HEAD_BYTES]

@@ -16,6 +16,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mobstream.intake.channels import Channel
+from mobstream.intake.checking import lines_of_rejects
 from mobstream.intake.feeds import mapped
 from mobstream.intake.feeds.feed import NotEvents
 from mobstream.intake.feeds.mapped_tables import UNEVEN
@@ -176,6 +178,13 @@ def test_parquet_has_times_decimals_and_nested_columns(zone, hour):
     assert events(from_file(content, options)[0], BERLIN) == events(FIXES[:1])
 
 
+@pytest.mark.parametrize("list_of", [pa.list_, pa.large_list])
+def test_parquet_has_times_within_either_kind_of_list(list_of):
+    rows = pa.array([ROWS[0] | {"Time": datetime.fromtimestamp(NINE, UTC)}])
+    content = parquet({"rows": pa.array([rows.to_pylist()], list_of(rows.type))})
+    assert events(from_file(content, GPS | {"records": "rows"})[0]) == events(FIXES[:1])
+
+
 def test_a_parquet_map_is_a_scans_readings():
     heard = pa.array([[("A", -50), ("B", -60)]], pa.map_(pa.string(), pa.int8()))
     options = {"constants": {"type": "scan", "device": "d1"}, "fields": {"ts": "t", "rssi": "r"}}
@@ -222,6 +231,39 @@ def test_microseconds_without_their_unit_are_refused_even_with_an_end():
     assert validated(records) == (0, {"ts is in the future": 1})
 
 
+@pytest.mark.parametrize(
+    ("start", "end", "outcome"),
+    [
+        (NINE, str(NINE + 60), 60),
+        (str(NINE * 1000), NINE + 60.5, 60.5),
+        ("2025-01-06T10:00:00", "2025-01-06T09:01:00Z", 60),
+        (NINE, NINE - 1, mapped.ENDS_FIRST),
+        (NINE, -1e308, mapped.ENDS_FIRST),
+        (NINE, 10**400, "end is not epoch seconds, milliseconds or ISO 8601"),
+        (None, NINE, "ts is missing"),
+    ],
+    ids=range(7),
+)
+def test_an_end_gives_a_duration_or_one_reason(start, end, outcome):
+    fields = {"ts": "from", "end": "to"}
+    options = {"constants": {"type": "assoc", "device": "d1", "ap": "A"}, "fields": fields}
+    records, rejects = from_file(lines([{"from": start, "to": end}]), options, BERLIN)
+    if isinstance(outcome, str):
+        assert (records, rejects) == ([], {outcome: 1})
+    else:
+        assert events(records) == events([stay("09:00", "d1", "A", outcome)])
+
+
+def test_each_message_is_read_by_its_own_header():
+    feed = feed_named("mapped", **GPS)
+    swapped = f"east;north;Who;Time\n9,25;52,125;d1;{NINE}\n9,5;52,5;d2;{NINE + 60}\n"
+    for content in (CSV, swapped, CSV.replace(",", " ")) * 2:
+        assert events(read(feed, content.encode(), "t")[0]) == events(FIXES)
+        for _ in range(2):
+            with pytest.raises(NotEvents, match="no column 'north'"):
+                read(feed, content.replace("north", "n").encode(), "t")
+
+
 def test_a_time_that_a_spreadsheet_rounded_is_refused():
     _, rejects = from_file(CSV.replace(str(NINE), "1.73615E+09"), GPS | {"time_unit": "s"})
     assert rejects == {"ts has an exponent, so it may have been rounded; save it in full": 1}
@@ -244,6 +286,15 @@ def test_a_live_message_with_no_ts_is_stamped_on_arrival_and_a_file_is_refused()
     assert read(feed_named("mapped", **options), {"id": "d1"}, "t")[0][0]["ts"] == NOW_MS
     with pytest.raises(NotEvents, match=r"set fields\.ts"):
         from_file("id\nd1\n", options)
+
+
+def test_a_dry_run_does_not_blame_the_lines_above_the_first_row(tmp_path):
+    (path := tmp_path / "fixes.csv").write_text(f"Title\n\n{CSV}soon,d3,c,52.5,9.5\n")
+    wanted = Counter(validated(from_file(path.read_text())[0])[1])
+    found = lines_of_rejects(
+        path, lambda: Channel("fixes", feed_named("mapped", **GPS)), Ids(b"key"), wanted
+    )
+    assert list(found.values()) == [[6]]
 
 
 def test_a_later_piece_of_a_followed_table_needs_its_header():
