@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from mobstream.events import MAX_DURATION_MS, SECOND_MS
 from mobstream.intake.feeds.recent import Recent
 from mobstream.intake.feeds.records import Record
-from mobstream.intake.feeds.syslog_joins import INSTANT_S
+from mobstream.intake.feeds.times import INSTANT_S
 
 AFTER_STOP = "RADIUS packet is for a session that has ended"
 SUPERSEDED = "RADIUS packet is for a session that the device has left"

@@ -5,7 +5,7 @@ import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 
-from mobstream.intake.feeds.syslog_times import MONTHS, named_zone
+from mobstream.intake.feeds.times import MONTHS, named_zone
 from mobstream.names import MAX_NAME_LENGTH
 
 _HEX = "[0-9A-Fa-f]"

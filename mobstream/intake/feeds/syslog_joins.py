@@ -3,8 +3,8 @@
 from mobstream.events import MAX_DURATION_MS, SECOND_MS
 from mobstream.intake.feeds.recent import Recent
 from mobstream.intake.feeds.records import Record
+from mobstream.intake.feeds.times import INSTANT_S
 
-INSTANT_S = 0.001
 MAX_JOINS = 400_000
 # An AP gives up on a silent client after 5 minutes by default.
 _STALE_LEAVE_S = 15 * 60

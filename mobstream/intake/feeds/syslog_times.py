@@ -3,19 +3,13 @@
 import re
 from collections import deque
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
+
+from mobstream.intake.feeds.times import MONTHS, named_zone
 
 NO_TIME = "log line has no date that can be read"
 NO_ZONE = "log line has a local time, and the timezone setting is not set"
 OTHER_ZONE = "log line names a time zone that is not that of the timezone setting"
-
-MONTHS = {
-    name: number
-    for number, name in enumerate(re.findall("...", "JanFebMarAprMayJunJulAugSepOctNovDec"), 1)
-}
-# Abbreviations with one meaning. BST, CST, IST and the like need the timezone setting.
-_OFFSETS_H = {"UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
-_OFFSETS_H |= {"EDT": -4, "MDT": -6, "PDT": -7, "AEST": 10, "AEDT": 11, "JST": 9, "SAST": 2}
 
 # Before the date: a priority, RFC 5424's version, Cisco's counters and name, a weekday.
 _LEAD = r"\ufeff?(?:<\d{1,3}> ?)?(?:1 |(?:[\w.-]{1,64}: ){1,3})?[*.]?"
@@ -34,15 +28,6 @@ _MONTH_AND_DAY = re.compile(rf"\n{_LEAD}([A-Z][a-z][a-z]) ([ \d]?\d) \d\d:", re.
 _LAST_LINES = 9
 _OUT_OF_ORDER_S = 120
 _PROMPT_S = 15 * 60
-
-
-def named_zone(name: str, local: datetime, zone: tzinfo | None) -> tzinfo | None:
-    """The fixed offset that an abbreviation stands for at a local time, if that can be known."""
-    for fold in (0, 1) if zone else ():
-        moment = local.replace(tzinfo=zone, fold=fold)
-        if moment.tzname() == name:
-            return timezone(moment.utcoffset() or timedelta())
-    return timezone(timedelta(hours=_OFFSETS_H[name])) if name in _OFFSETS_H else None
 
 
 def _turn(month: int, next_month: int) -> int:
