@@ -1,15 +1,11 @@
 """`mobstream alike`: the devices that behave like one, or that frequent given places, as CSV."""
 
-import sys
 from argparse import Namespace
 
-import pyarrow as pa
-
 from mobstream.cli.options import site_data
+from mobstream.cli.printing import print_csv
 from mobstream.errors import UserError
-from mobstream.results import text
 from mobstream.study.groups import Profiles
-from mobstream.windows import Calendar
 
 
 def main(options: Namespace) -> None:
@@ -18,17 +14,8 @@ def main(options: Namespace) -> None:
     data, settings = site_data(options)
     profiles = Profiles(data.path, settings=settings)
     found = profiles.alike(options.device, _weights(options.place, profiles.places), options.count)
-    scores = ("similarity", "paper_similarity", "amvd")
-    rows = pa.table(
-        {
-            "device": pa.array(found["device"].tolist(), pa.string()).dictionary_encode(),
-            **{name: found[name].to_numpy().round(6) for name in scores},
-            "group": pa.array(found["group"]),
-        }
-    )
-    sys.stdout.buffer.write(text.csv_header(rows.schema))
-    if len(rows):
-        sys.stdout.buffer.write(text.csv_lines(rows, Calendar(settings.zone, settings.window_ms)))
+    scores = {name: found[name].round(6) for name in ("similarity", "paper_similarity", "amvd")}
+    print_csv({"device": found["device"].tolist(), **scores, "group": found["group"]})
 
 
 def _weights(given: list[str], places: list[str]) -> dict[str, float]:

@@ -5,15 +5,13 @@ from argparse import Namespace
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from mobstream import signals
+from mobstream.cli.printing import print_csv
 from mobstream.cli.wording import counted
 from mobstream.errors import UserError
-from mobstream.events import DAY_MS, Array
+from mobstream.events import Array
 from mobstream.intake.captures import read_captures
-from mobstream.results import text
-from mobstream.windows import Calendar
 
 
 def main(options: Namespace) -> None:
@@ -26,16 +24,8 @@ def main(options: Namespace) -> None:
         raise UserError(f"{options.file}: no source has levels in two or more bins")
     span = None if captures.in_mhz else partial(_bin_span, captures.axis)
     found = signals.findings(fleet, diagnosis, span)
-    rows = pa.table(
-        {
-            "ap": pa.array([source.name for source in sources]).dictionary_encode(),
-            "cluster": pa.array(diagnosis.clusters, mask=diagnosis.clusters < 0),
-            "finding": pa.array(found.sources, pa.string()).dictionary_encode(),
-        }
-    )
-    sys.stdout.buffer.write(text.csv_header(rows.schema))
-    sys.stdout.buffer.write(text.csv_lines(rows, Calendar("UTC", DAY_MS)))
-    sys.stdout.flush()
+    names, clusters = [source.name for source in sources], np.ma.masked_less(diagnosis.clusters, 0)
+    print_csv({"ap": names, "cluster": clusters, "finding": found.sources})
     lines = [f"{counted(len(sources), 'source')} of {counted(len(captures.axis), 'bin')}"]
     if captures.ignored:
         lines.append(f"columns not used: {', '.join(captures.ignored)}")

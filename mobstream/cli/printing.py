@@ -1,0 +1,26 @@
+"""A command's own small table, as CSV on stdout."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from mobstream.events import DAY_MS
+from mobstream.results import text
+from mobstream.windows import Calendar
+
+
+def print_csv(columns: Mapping[str, Any]) -> None:
+    """Columns of text or numbers, as `export` would write them. NaN is unknown, so it is blank."""
+    arrays = (pa.array(values, from_pandas=True) for values in columns.values())
+    # Only dictionary columns are quoted, and guarded against being run by a spreadsheet.
+    rows = pa.table([_encoded(array) for array in arrays], list(columns))
+    sys.stdout.buffer.write(text.csv_header(rows.schema))
+    if len(rows):
+        sys.stdout.buffer.write(text.csv_lines(rows, Calendar("UTC", DAY_MS)))
+    sys.stdout.flush()
+
+
+def _encoded(column: pa.Array) -> pa.Array:
+    return column.dictionary_encode() if pa.types.is_string(column.type) else column
