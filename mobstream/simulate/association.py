@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from mobstream.events import Array
 from mobstream.simulate.campus import Campus
-from mobstream.simulate.clock import HOUR_S, Array, ticks
+from mobstream.simulate.clock import HOUR_S, ticks
 from mobstream.simulate.radio import Radio, read
 from mobstream.simulate.scenario import Scenario
 

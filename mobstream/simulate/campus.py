@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mobstream.simulate.clock import Array
+from mobstream.events import Array
 
 # The buildings of a quarter, in the order in which they are numbered.
 TEACHING, RESIDENCE, COMMONS = range(3)

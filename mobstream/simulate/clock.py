@@ -3,13 +3,11 @@
 import datetime as dt
 from dataclasses import dataclass
 from itertools import count, islice
-from typing import Any, TypeAlias
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+from mobstream.events import Array
 
 MINUTE_S = 60
 HOUR_S = 60 * MINUTE_S

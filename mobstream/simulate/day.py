@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from mobstream.errors import UserError
-from mobstream.simulate.clock import Array
+from mobstream.events import Array
 from mobstream.simulate.rendering import Renderer
 
 _EVENTS_A_BLOCK = 16_384

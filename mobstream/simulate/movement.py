@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from mobstream.events import Array
 from mobstream.simulate.campus import APS_A_FLOOR, CELL_M, Campus
-from mobstream.simulate.clock import MINUTE_S, Array, LocalDay
+from mobstream.simulate.clock import MINUTE_S, LocalDay
 from mobstream.simulate.population import OFF_CAMPUS
 
 WALKING_M_S = 1.4

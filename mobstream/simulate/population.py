@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mobstream.events import Array
 from mobstream.simulate.campus import COMMONS, RESIDENCE, Campus
-from mobstream.simulate.clock import Array, LocalDay
+from mobstream.simulate.clock import LocalDay
 from mobstream.simulate.scenario import Scenario, Stream
 
 OFF_CAMPUS = -1

@@ -8,8 +8,8 @@ tells more about a place than the distances to the APs do. Noise is new in every
 
 import numpy as np
 
+from mobstream.events import Array
 from mobstream.simulate.campus import MAX_APS_A_BUILDING, Campus
-from mobstream.simulate.clock import Array
 
 AT_ONE_METRE_DBM = -34.0
 PATH_LOSS_EXPONENT = 3.0

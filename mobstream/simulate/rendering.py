@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from mobstream.events import Array
 from mobstream.simulate.association import EVENT_NAMES
 from mobstream.simulate.campus import Campus
-from mobstream.simulate.clock import Array
 from mobstream.simulate.radio import UNHEARD
 
 

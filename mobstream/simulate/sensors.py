@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from mobstream.events import Array
 from mobstream.simulate.campus import MAX_APS_A_BUILDING, Campus, lat_lon
-from mobstream.simulate.clock import MINUTE_S, Array, ticks
+from mobstream.simulate.clock import MINUTE_S, ticks
 from mobstream.simulate.movement import LONGEST_WALK_S
 from mobstream.simulate.population import Population
 from mobstream.simulate.radio import UNHEARD, Radio

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mobstream.events import Array
 from mobstream.simulate import association, movement, sensors
 from mobstream.simulate.campus import build_campus
-from mobstream.simulate.clock import Array, LocalDay, local_days
+from mobstream.simulate.clock import LocalDay, local_days
 from mobstream.simulate.day import Day
 from mobstream.simulate.population import build_population
 from mobstream.simulate.radio import Radio

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from mobstream.errors import UserError
-from mobstream.simulate.clock import Array
+from mobstream.events import Array
 
 _ROWS_A_BLOCK = 65_536
 

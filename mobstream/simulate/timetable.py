@@ -5,8 +5,9 @@ from enum import Enum, auto
 
 import numpy as np
 
+from mobstream.events import Array
 from mobstream.simulate.campus import COMMONS, TEACHING, Campus
-from mobstream.simulate.clock import HOUR_S, MINUTE_S, Array
+from mobstream.simulate.clock import HOUR_S, MINUTE_S
 from mobstream.simulate.population import OFF_CAMPUS, Population
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from mobstream.events import Array
 from mobstream.simulate.campus import lat_lon
-from mobstream.simulate.clock import Array
 from mobstream.simulate.day import Day
 from mobstream.simulate.sensors import OUTDOORS
 from mobstream.simulate.simulation import Simulation
