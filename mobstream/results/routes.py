@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mobstream.events import Array, run_starts
+from mobstream.files import replacing
+from mobstream.results import parquet
 from mobstream.results.store import StoredWindow
-from mobstream.results.tables import SCHEMAS, table, text
+from mobstream.results.tables import SCHEMAS, device_columns, plain_schema, table, text
 
 PLACE, GROUP = "place:", "group:"
 """How the name of a destination begins when it is not a device."""
@@ -49,6 +51,37 @@ def by_device(parts: Iterable[pa.Table]) -> Iterator[tuple[str, pa.Table]]:
     firsts = np.flatnonzero(run_starts(devices.indices.to_numpy()))
     for first, stop in zip(firsts.tolist(), [*firsts[1:].tolist(), len(whole)], strict=True):
         yield quote(devices[first].as_py(), safe=":"), whole.slice(first, stop - first)
+
+
+def drop_departed(windows: list[StoredWindow]) -> None:
+    """Routes name absent devices. They must not outlast the last window that those were in.
+
+    `windows` are all that retention keeps.
+    """
+    recent = pa.array([], pa.string())
+    for window in windows:
+        recent = pc.unique(pa.concat_arrays([recent, _devices(window, "nodes")]))
+    for window in windows:
+        known = _devices(window, "relays")
+        if len(departed := known.filter(pc.invert(pc.is_in(known, recent)))):
+            # `relays` goes last, since it is what shows that there is work to do.
+            for name in ("routes", "relays"):
+                parts = (_without(part, name, departed) for part in window.parts(name))
+                with replacing(window.folder / f"{name}.parquet") as draft:
+                    parquet.write(draft, name, parts)
+
+
+def _devices(window: StoredWindow, name: str) -> pa.Array:
+    parts = [part["device"].combine_chunks().cast(pa.string()) for part in window.parts(name)]
+    return pa.concat_arrays([pa.array([], pa.string()), *parts])
+
+
+def _without(rows: pa.Table, name: str, labels: pa.Array) -> pa.Table:
+    """By way of plain text, so that no dictionary keeps a label."""
+    rows = rows.cast(plain_schema(name, "UTC"))
+    for column in device_columns(name):
+        rows = rows.filter(pc.invert(pc.is_in(rows[column], labels)))
+    return rows.cast(SCHEMAS[name])
 
 
 @dataclass(frozen=True)

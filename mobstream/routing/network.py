@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from mobstream.events import Array
-from mobstream.routing.history import DAYS, WEIGHT, History, positions
+from mobstream.events import DAY_MS, SECOND_MS, Array
+from mobstream.routing.history import DAYS, SECONDS, WEIGHT, History, positions
 from mobstream.routing.week import ALL_DAY, HALF_LIFE_DAYS, likeness, recency
 
 _PRESENCE_HALF_LIFE_DAYS = 2
+_LASTING = 0.7
 
 
 class Coming(NamedTuple):
@@ -89,7 +90,10 @@ def network_of(
 
 
 def rates_of(levels: Array, weights: Array, days_known: Array) -> Array:
-    return np.asarray(np.log1p(WEIGHT[levels] @ weights / days_known), np.float32)
+    """A contact that filled much of the latest day is likely to be going on still."""
+    lasting = np.minimum(SECONDS * SECOND_MS / DAY_MS, 1)[levels[:, 0]]
+    usual = np.log1p(WEIGHT[levels] @ weights / days_known)
+    return np.asarray(usual + _LASTING * lasting, np.float32)
 
 
 def unit_rows(vectors: Array) -> Array:

@@ -19,11 +19,13 @@ BEST_RELAY = 0.5
 
 # What is added to a pair's rate for common peers, for being busy at the same hours, and for
 # lying close in the embedding; each as a share of the rates themselves.
-_COMMON_PEERS, _SAME_HOURS, _EMBEDDED = 0.7, 0.06, 0.05
-_HORIZON_DAYS, _SECOND_HAND = 0.3, 0.22
+_COMMON_PEERS, _SAME_HOURS, _EMBEDDED = 0.6, 0.12, 0.05
+_HORIZON_DAYS, _SECOND_HAND = 0.37, 0.33
 _HOPELESS = 0.05  # Of the usual reach. Such a node gets no copies.
-_STEEPNESS, _BY_REACH = 1.1, 0.21
-_FAIR_SHARE = 2  # Times the mean rate of meetings. Busier nodes are marked down.
+_STEEPNESS, _CURVE, _BY_REACH = 1.0, 1.7, 0.22
+_BY_EASE, _BY_NOVELTY, _BY_ABSENCE = 1.4, 1.0, 1.3
+_BUSY, _TOO_BUSY, _AWAY = 0.15, 0.06, 0.1
+_FAIR_SHARE = 2.5  # Times the mean rate of meetings. Busier nodes are marked down.
 _CELLS_A_BLOCK = 1 << 20
 _STEPS_A_DOUBLING_BITS, _DOUBLINGS = 5, 20
 
@@ -62,7 +64,7 @@ def relay_utilities(habits: Habits) -> Array:
     """Each node's utility for a destination of which nothing is known: by its peers a day."""
     degree = habits.degree.astype(np.float32)[:, None]
     place = _places(degree, habits.degree > 0)[:, 0]
-    cost = _STEEPNESS * (place + place**2) - 0.1 * np.log(habits.soon)
+    cost = _STEEPNESS * (place + _CURVE * place**2) - _AWAY * np.log(habits.soon)
     return np.asarray(_falling(np.where(habits.degree > 0, cost, np.inf)), np.float32)
 
 
@@ -78,10 +80,9 @@ def _terms(network: Network, vectors: Array | None) -> _Terms:
     usual = -np.expm1(-direct / active * (1 + _SECOND_HAND * direct))
     share = totals / mean
     handicap = (
-        0.1 * np.log(np.maximum(share / _FAIR_SHARE, 1))
-        - 0.08 * np.log(np.minimum(share, _FAIR_SHARE) + 0.2)
-        - 0.1 * np.log(habits.soon)
-        - 0.1 / habits.days_seen.clip(min=1)  # A newcomer has had less time to show its ties.
+        _TOO_BUSY * np.log(np.maximum(share / _FAIR_SHARE, 1))
+        - _BUSY * np.log(np.minimum(share, _FAIR_SHARE) + 0.2)
+        - _AWAY * np.log(habits.soon)
     )
     directions = None if vectors is None else unit_rows(vectors)
     return _Terms(rates, totals, busy, directions, _HOPELESS * usual, handicap.astype(np.float32))
@@ -105,7 +106,7 @@ def _exposure(terms: _Terms, targets: Targets, carries: Array, arrived: tuple[Ar
     direct[arrived] = 0
     passed_on = (1 - np.exp(-direct)) * carries[:, None]
     onward = terms.rates @ passed_on
-    onward += via * (terms.rates @ onward) + terms.busy @ (terms.busy.T @ passed_on)
+    onward += via / 2 * (terms.rates @ onward) + terms.busy @ (terms.busy.T @ passed_on)
     direct += _SECOND_HAND * _HORIZON_DAYS * onward
     direct[arrived] = 0
     return np.asarray(direct, np.float32)
@@ -120,12 +121,12 @@ def _graded(exposure: Array, terms: _Terms, network: Network, targets: Targets) 
     ease = ranked.astype(np.float32) @ reach / max(np.count_nonzero(ranked), 1)
     # Fewer copies go towards one that all can reach or that may be away, and more towards one
     # that is little known.
-    steepness = (_STEEPNESS * np.exp(1.1 * (ease - novelty)) / presence).astype(np.float32)
+    steepness = _STEEPNESS * np.exp(_BY_EASE * ease - _BY_NOVELTY * novelty) / presence**_BY_ABSENCE
     cost = _places(exposure, ranked)
-    cost += cost * cost
+    cost += _CURVE * cost * cost
     cost -= _BY_REACH * np.log(reach.clip(min=1e-9))
     cost += terms.handicap[:, None]
-    cost *= steepness
+    cost *= steepness.astype(np.float32)
     useful = (reach > terms.floor) & ~network.barred[:, None]
     cost += np.where(useful, np.float32(0), np.float32(np.inf))
     return _falling(cost)

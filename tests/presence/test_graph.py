@@ -1,5 +1,6 @@
 import random
 from collections import Counter
+from itertools import combinations
 
 import pytest
 
@@ -130,3 +131,12 @@ def test_ties_in_a_crowd_make_no_hubs(field):
     assert len(kept) == 1000
     assert 20 <= min(kept.values()) <= max(kept.values()) < 50
     assert {row["degree"] for row in site.rows("nodes")} == {999}
+
+
+def test_pairs_of_listed_devices_are_never_capped(field):
+    crowd = [stay("09:00", f"d{number:03}", "A", 3600) for number in range(300)]
+    listed = [f"d{number:03}" for number in range(0, 300, 10)]
+    settings = ["contacts.max_neighbours=2", "analyses=[]"]
+    roles = [f"routing.members={','.join(listed[1:])}", f"routing.gateways={listed[0]}"]
+    capped, site = field(*settings).replay(crowd), field(*settings, *roles).replay(crowd)
+    assert site.edges() == capped.edges() | dict.fromkeys(combinations(listed, 2), 3600)
