@@ -14,7 +14,7 @@ from mobstream.inventory import AccessPoint
 from mobstream.names import name_id
 from mobstream.presence.counts import HOUR_MS
 from mobstream.presence.levels import floor_name
-from mobstream.presence.stays import BY_TIMEOUT
+from mobstream.presence.stays import BY_TIMEOUT, BY_WINDOW
 from mobstream.presence.timeline import GLOBE
 from mobstream.windows import Calendar, Window
 
@@ -131,6 +131,7 @@ def _at_aps(
     who, where = device[firsts], ap[firsts]
     bounce[1:-1] = (who[:-2] == who[2:]) & (where[:-2] == where[2:])
     kept = (length_ms >= np.where(bounce, _BOUNCE_MS, _IN_PASSING_MS))[run]
+    kept |= (start == 0) | (stays["ended_by"] == BY_WINDOW)
     # A stay from yesterday that only runs out does not show that the device was here.
     kept &= (start + clock.offset_ms > 0) | (stays["ended_by"] != BY_TIMEOUT) | (end > timeout_ms)
 

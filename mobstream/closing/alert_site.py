@@ -40,7 +40,7 @@ class Site:
         usual = Usual(np.array(_SERIES), state.get("usual"))
         changed_days, reported = state.get("changes", np.zeros(2, int)).tolist()
         return cls(
-            state.get("heard", np.zeros((1, 1 + _SLOTS))),
+            state.get("heard", np.zeros((1, 1 + _SLOTS))).copy(),
             usual if "usual" in state else Usual().among(usual.ids),
             changed_days,
             bool(reported),

@@ -104,10 +104,8 @@ def judge(memory: Memory, day: Day, thresholds: Array, progress: float, min_coun
     new, settled = novelty(places), placed & (days >= _NEW_PLACE_DAYS)
     away = settled & (new.hours > thresholds[Detector.NEW_PLACE] / 2) & ~repeating
     away &= by_places.traded <= thresholds[Detector.TRADED_PLACES]
-    shielded, crowd = (
-        displaced(places, new, away, day.weekend),
-        _crowd(new, away, placed.sum(), min_count),
-    )
+    shielded = displaced(places, new, away, day.weekend)
+    crowd = _crowd(new, away, placed.sum(), min_count)
     torn = np.bitwise_count(roster["torn"]) - _OVER_HABIT * roster["usual_torn"]
     # Fixes jump of themselves, and the turns at APs are already without their busiest pair.
     torn *= np.where(places.total(places.hours * (places.key < 0)) > 0, 1, _TORN_AT_APS)

@@ -51,13 +51,16 @@ class Wording:
         ts = self._ts
         return Alert(ts, kind, subject, severity, f"{subject} {reason}.", DEVICE, ts, peer, places)
 
-    def about_site(self, clauses: list[str]) -> Alert:
+    def about_site(self, clauses: list[str]) -> Alert | None:
+        """With the largest crowd at a new place. None if there is nothing to tell."""
         places: tuple[str, ...] = ()
         crowd = self.verdicts.new.place[self.verdicts.crowd]
         keys, sizes = np.unique(crowd, return_counts=True)
         if sizes.max(initial=0) >= self.scene.settings.min_count:
             name, places = self._place(int(keys[sizes.argmax()]))
             clauses = [*clauses, f"{sizes.max():,} devices spent hours at {name}, new to them all"]
+        if not clauses:
+            return None
         like = (
             "period" if self.day.days > 1 else self._calendar.local(self.day.start).strftime("%A")
         )

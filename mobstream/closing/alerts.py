@@ -85,10 +85,10 @@ class _Watch:
         roster["alerted"] |= fired
         if len(due):
             self.memory = self.memory.with_trades(*verdicts.trades(due), day)
-        if (clauses or verdicts.crowd.sum() >= settings.min_count) and not self.site.reported:
+        if (news := wording.about_site(clauses)) and not self.site.reported:
             self.site.reported = True
             if not self.site.changed_days:
-                alerts.append(wording.about_site(clauses))
+                alerts.append(news)
         return alerts
 
     def learn(self, day: Day) -> None:
