@@ -1,5 +1,6 @@
 """What every detector gives."""
 
+import json
 from hashlib import blake2b
 from typing import NamedTuple
 
@@ -41,5 +42,7 @@ class Alert(NamedTuple):
     @property
     def id(self) -> str:
         """The same whenever the alert is found again, and when it ends."""
-        digest = blake2b(f"{self.ts} {self.subject}".encode(), digest_size=8).hexdigest()
+        digest = blake2b(
+            json.dumps([self.ts, self.subject, self.places[:2]]).encode(), digest_size=8
+        ).hexdigest()
         return f"{self.kind}-{digest}"

@@ -8,6 +8,8 @@ from mobstream.kernels import kernel
 from mobstream.kernels.ledger import Ledger
 
 _NEAR_M = 100.0
+_PAST_A_LATE_LEAVE_M = 1500.0
+"""Nobody walks or cycles this far in the five minutes that a controller may take to notice."""
 _OFTEN = 3
 _WELL_KNOWN = 30
 _ENOUGH_TRIPS = 10
@@ -62,9 +64,11 @@ def _judge(hops: Array, numbers: Array, spots: Array, uses: Array, pairs: Array)
         took_s = hop.took_ms / SECOND_MS
         distance_m = ((a.x - b.x) ** 2 + (a.y - b.y) ** 2 + (a.z - b.z) ** 2) ** 0.5
         hop.distance_m = distance_m if a.frame == b.frame else np.nan
+        other_building = a.building != 0 and b.building != 0 and a.building != b.building
         # With no leaves, a trip's time would include the wait for a keep-alive.
         timed = pair.absent >= max(_ENOUGH_TRIPS, pair.trips // 2)
         if hop.distance_m > FAR_M:
+            hop.took_ms = hop.away_ms if hop.distance_m > _PAST_A_LATE_LEAVE_M else hop.took_ms
             hop.far, hop.haste = True, haste(hop.distance_m, hop.took_ms, False)
         elif timed and pair.quickest_s >= _A_WALK_S:
             hop.far = True
@@ -72,7 +76,6 @@ def _judge(hops: Array, numbers: Array, spots: Array, uses: Array, pairs: Array)
                 hop.quickest_s = pair.quickest_s
                 hop.haste = min(pair.quickest_s / 4, _A_WALK_S) / max(took_s, 1.0)
         elif pair.trips < _OFTEN and not (a.floor and a.floor == b.floor):
-            other_building = a.building != 0 and b.building != 0 and a.building != b.building
             strangers = min(use_a.trips, use_b.trips) >= _WELL_KNOWN
             settled = 0 < max(use_a.first, use_b.first) < hop.ts - DAY_MS
             # Keep-alives from two APs in turn are two sessions. A device that flaps joins anew.
@@ -82,6 +85,7 @@ def _judge(hops: Array, numbers: Array, spots: Array, uses: Array, pairs: Array)
             )
             if other_building and strangers and np.isnan(hop.distance_m):
                 hop.haste = _AT_ONCE_S / max(took_s, 1.0)
+        hop.far |= other_building and (hop.overlap_ms > 0 or (hop.unannounced and hop.joins))
         use_a.first, use_b.first = use_a.first or hop.ts, use_b.first or hop.ts
         use_a.last = use_b.last = pair.last = hop.ts
         if not hop.back and hop.haste <= 1 and not (hop.unannounced and hop.joins):

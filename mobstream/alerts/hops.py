@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mobstream.events import LEAVE, MINUTE_MS, SECOND_MS, SEEN, Array
+from mobstream.events import LEAVE, MINUTE_MS, SECOND_MS, SEEN, WHOLE_STAY, Array, ends
 from mobstream.kernels import inner, kernel
 
 FAR_M = 150.0
@@ -20,6 +20,7 @@ TRAIL = np.dtype(
         *((name, "<f4") for name in ("accuracy_m", "returns", "most_returns", "most_haste")),
         *((name, "<f4") for name in ("usual_returns", "usual_haste")),
         ("run", "<i4"),
+        ("sightings", "<i4"),  # In a row, at its AP.
         *((name, "i1") for name in ("frame", "joins", "alerted")),
     ]
 )
@@ -27,11 +28,14 @@ TRAIL = np.dtype(
 HOP = np.dtype(
     [
         *((name, "<i8") for name in ("ts", "took_ms", "origin", "target")),
+        ("away_ms", "<i8"),  # As `took_ms`, from the end of the stay if that is known.
+        ("overlap_ms", "<i8"),  # Of two stays that each state their duration.
         ("device", "<i4"),
         ("distance_m", "<f4"),  # NaN without coordinates.
         ("haste", "<f4"),  # Over 1, it was too quick.
         ("quickest_s", "<f4"),  # That of other devices, where the haste is by that.
         ("back", "?"),  # To where the device was just before.
+        ("brief", "?"),  # It was heard at the origin only once or twice.
         ("far", "?"),
         ("absent", "?"),  # It had left the origin some time before.
         ("unannounced", "?"),  # Heard by a keep-alive, and not by a join.
@@ -43,10 +47,9 @@ HOP = np.dtype(
 
 def between_aps(events: Array, device: Array, ap: Array, trails: Array) -> Array:
     """For `ASSOC` rows in order of time, with each one's trail and AP id."""
-    hops = np.zeros(len(events), HOP)
-    return hops[
-        : _between_aps(events["ts"].copy(), events["action"].copy(), device, ap, trails, hops)
-    ]
+    hops, ts = np.zeros(len(events), HOP), events["ts"].copy()
+    count = _between_aps(ts, ends(events), events["action"].copy(), device, ap, trails, hops)
+    return hops[:count]
 
 
 def between_fixes(fixes: Array, device: Array, points: Array, trails: Array) -> Array:
@@ -65,7 +68,7 @@ def haste(distance_m: float, took_ms: int, by_road: bool) -> float:
 
 @kernel
 def _between_aps(
-    times: Array, actions: Array, device: Array, aps: Array, trails: Array, hops: Array
+    times: Array, over: Array, actions: Array, device: Array, aps: Array, trails: Array, hops: Array
 ) -> int:
     count = np.int64(0)
     for index in range(len(times)):
@@ -73,7 +76,7 @@ def _between_aps(
         if ts < trail.ts:
             continue
         if action == LEAVE:
-            # A controller may report a leave minutes late, so it is no sighting.
+            # A controller may report a leave minutes late, so it counts only over long distances.
             if ap == trail.ap and not trail.left:
                 trail.left = ts
             continue
@@ -83,12 +86,16 @@ def _between_aps(
                 hop = hops[count]
                 hop.ts, hop.device, hop.origin, hop.target = ts, device[index], trail.ap, ap
                 hop.took_ms = ts - trail.ts
+                hop.away_ms = max(ts - max(trail.left, trail.ts), 0)
+                hop.overlap_ms = max(min(trail.left, over[index]) - ts, 0)
                 hop.back = ap == trail.ap_before and ts - trail.ts_before <= _RETURN_MS
+                hop.brief = trail.sightings <= 2
                 hop.absent = 0 < trail.left < ts - 30 * SECOND_MS
                 hop.unannounced, hop.joins = action == SEEN, trail.joins
                 count += 1
-            trail.ap_before, trail.ts_before = trail.ap, trail.ts
-        trail.ap, trail.ts, trail.left = ap, ts, 0
+            trail.ap_before, trail.ts_before, trail.sightings = trail.ap, trail.ts, 0
+        trail.ap, trail.ts, trail.sightings = ap, ts, trail.sightings + 1
+        trail.left = over[index] if action == WHOLE_STAY else 0
     return int(count)
 
 
@@ -111,6 +118,7 @@ def _between_fixes(
             )
             hop.back = off_m < step_m / 2 and ts - trail.ts_before <= _RETURN_MS
             hop.distance_m, hop.far, hop.haste = step_m, True, haste(sure_m, hop.took_ms, True)
+            hop.brief = True
             count += 1
             trail.x_before, trail.y_before, trail.z_before = trail.x, trail.y, trail.z
             trail.ts_before = trail.ts

@@ -122,7 +122,8 @@ class Outages:
                 " last heard. The usual load at this hour is"
                 f" {self._count(usual[members].sum())}."
             )
-        places = tuple(dict.fromkeys(p for n in members for p in self.described[n].places))
+        # A silence of one AP must not cover the outage of many.
+        places = tuple(p for p in places if all(p in self.described[n].places for n in members))
         severity = WARNING if kind == "ap_silent" else CRITICAL
         alert = Alert(ts, kind, subject, severity, reason, SITE, places=places)
         sources["cause"][members] = number = max(self.causes, default=0) + 1

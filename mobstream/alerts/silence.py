@@ -23,6 +23,8 @@ _LIVELY_GAP_MIN = 45
 _SLOW_MIN = 60
 _RECORD_KEPT = 0.998  # An hour, so that it halves in two weeks.
 _DESERTED = 0.2
+_SLOWEST_POLL_MIN = 30
+_LEAST_ACTIVE_MIN = 30
 
 SOURCE = np.dtype(
     [
@@ -30,6 +32,8 @@ SOURCE = np.dtype(
         ("born", "<i8"),  # The first minute with an event, and the last.
         ("heard", "<i8"),
         ("cause", "<i8"),  # The number of the open alert that accounts for its silence.
+        ("active", "<i4"),  # Minutes with an event.
+        ("pace", "<f4"),  # Its usual pause lately, in minutes: a poll's interval less one.
         ("present", "<f4"),  # A minute ago.
         ("clients", "<f4"),  # When it was last heard; 0 if that count is stale.
         ("recent", "<f4"),  # The most clients of the last few minutes, now and when last heard.
@@ -62,7 +66,7 @@ class Limits(NamedTuple):
     """Where it was idle, and has not woken."""
     unheard: Array
     vanished: Array
-    least_min: int
+    least_min: Array
 
 
 class Minutes(NamedTuple):
@@ -79,12 +83,13 @@ class Minutes(NamedTuple):
 
 
 def limits(
-    sources: Array, gap_min: Array, weeks: Array, busy: Array | bool, now: int, least_min: int
+    sources: Array, gap_min: Array, weeks: Array, busy: Array | bool, now: int, least_min: Array
 ) -> Limits:
     """`gap_min` is the longest gap to be expected in this hour, or NaN during the warm-up."""
     abrupt = np.maximum(2 * gap_min.astype(np.float64) + 5, least_min)
     abrupt[~(gap_min < _LIVELY_GAP_MIN)] = np.inf
     settled = (sources["born"] > 0) & (sources["born"] <= now - DAY_MS)
+    settled &= sources["active"] >= _LEAST_ACTIVE_MIN
 
     def twice_the_record(records: Array, least: float) -> Array:
         known = np.sort(records[records > 0])
@@ -136,6 +141,7 @@ def listen(sources: Array, minutes: Minutes, limit: Limits, threshold: float, ro
                 # Each event accounts for one departure at most.
                 _note_heard(source, ts, max(present, source.present - heard))
             elif deaf:
+                _learn_silence(source)
                 source.clients = source.before = 0
             source.present = present
             if heard or deaf or not source.born:
@@ -153,22 +159,29 @@ def listen(sources: Array, minutes: Minutes, limit: Limits, threshold: float, ro
 
 @inner
 def _note_heard(source: Any, ts: int, clients: float) -> None:
-    """A silence that raised an alert and ended soon after was no fault either."""
-    source.born, source.heard = source.born or ts, ts
+    source.born, source.heard, source.active = source.born or ts, ts, source.active + 1
     source.clients, source.before = clients, source.recent
-    if not source.cause or source.score < 2:
-        source.most_unheard = max(source.most_unheard, source.unheard)
-        source.most_vanished = max(source.most_vanished, source.vanished)
+    source.pace += 0.2 * (min(source.quiet, _SLOWEST_POLL_MIN) - source.pace)
+    _learn_silence(source)
     source.most_overdue = max(source.most_overdue, min(source.overdue, 15))
 
 
 @inner
+def _learn_silence(source: Any) -> None:
+    """One that raised an alert and ended soon after was no fault either."""
+    if not source.cause or source.score < 2:
+        source.most_unheard = max(source.most_unheard, source.unheard)
+        source.most_vanished = max(source.most_vanished, source.vanished)
+
+
+@inner
 def _score(source: Any, present: int, deserted: bool, limit: Limits, index: int) -> float:
+    least_min = limit.least_min[index]
     source.quiet += 1
     source.overdue = source.overdue + 1 if limit.abrupt_min[index] < np.inf else 0
     staying = min(present, source.clients)
     source.unheard += staying * (staying >= BUSY)
-    if limit.least_min <= source.quiet <= 2 * limit.least_min:
+    if least_min <= source.quiet <= 2 * least_min:
         source.vanished = source.clients - staying
     allowed_min = np.inf if deserted else limit.gradual_min[index]
     if source.overdue == source.quiet and staying >= _FEW:
@@ -177,4 +190,4 @@ def _score(source: Any, present: int, deserted: bool, limit: Limits, index: int)
         allowed_min = limit.drained_min[index]
     by_hour = source.overdue / max(allowed_min, 2 * source.most_overdue)
     by_clients = source.unheard / limit.unheard[index] + source.vanished / limit.vanished[index]
-    return float(min(max(by_clients, by_hour), source.quiet / limit.least_min))
+    return float(min(max(by_clients, by_hour), source.quiet / least_min))

@@ -69,6 +69,7 @@ class Surges:
 
         A crowd must be growing: devices that an outage has left behind are none.
         """
+        limit = np.maximum(limit, self.min_count)
         before = self.latest if self.latest.shape == devices.shape[1:] else devices[0]
         growing, self.latest = (
             np.diff(devices, axis=0, prepend=before[None]) > 0,

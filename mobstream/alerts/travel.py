@@ -13,8 +13,10 @@ from mobstream.kernels import kernel
 from mobstream.kernels.ledger import Ledger
 from mobstream.names import pseudonym
 
-LEAST_RETURNS = {"assoc": 4.0, "gps": 10.0}
+LEAST_RETURNS = {"assoc": 4.0, "gps": 8.0}
 _FADE_MS = 360 * MINUTE_MS
+_OVERLAP_MS = 30 * MINUTE_MS
+"""Two stays far apart that overlap this long count as one return."""
 _OVER_HABIT = 2.0
 _HABIT_RATE = 0.2
 _KEPT_MS = 8 * DAY_MS
@@ -94,8 +96,9 @@ def _score(
             trail.most_haste = max(trail.most_haste, score)
             if score > max(most_haste, _OVER_HABIT * trail.usual_haste):
                 verdict = _IMPOSSIBLE
-        if hop.far and hop.back:
-            trail.returns = trail.returns * np.exp((trail.scored - hop.ts) / _FADE_MS) + 1
+        evidence = hop.overlap_ms // _OVERLAP_MS + (hop.back and hop.brief and not hop.absent)
+        if hop.far and evidence:
+            trail.returns = trail.returns * np.exp((trail.scored - hop.ts) / _FADE_MS) + evidence
             trail.scored, returns[index] = hop.ts, trail.returns
             trail.most_returns = max(trail.most_returns, trail.returns)
             if trail.returns > max(most_returns, _OVER_HABIT * trail.usual_returns):
@@ -122,6 +125,9 @@ def _cloned(hop: Array, ends: list[tuple[str, ...]], returns: float) -> str:
     where = f"{ends[0][0]} and {ends[1][0]}" if ends else "two places"
     known = not np.isnan(hop["distance_m"])
     apart = f"{length(float(hop['distance_m']))} apart" if known else "which are not neighbours"
+    if hop["overlap_ms"] >= _OVERLAP_MS:
+        both = span(int(hop["overlap_ms"]))
+        return f"was at both {where}, {apart}, for {both}. Two devices may share its id."
     return (
         f"is heard in turn at {where}, {apart}: it has jumped back at least {returns:.0f} times"
         f" lately, the last time in {span(int(hop['took_ms']))}. Two devices may share its id."

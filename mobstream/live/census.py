@@ -25,6 +25,8 @@ from mobstream.presence.stays import CARRY, last_word, no_carry, walk
 from mobstream.results.state import State
 from mobstream.windows import Window
 
+STALE_MS = 15 * MINUTE_MS
+"""An event that was over this long ago does not show that its source is alive."""
 ARRIVAL = np.dtype([("device", "<i8"), ("arrived", "<i8")])
 
 
@@ -70,6 +72,7 @@ class Census:
             kept = np.ones(len(events), bool)
             kept[late[stale & (events["action"][late] != WHOLE_STAY)]] = False
             events, device = select(events, kept), device[kept]
+            late = np.flatnonzero(events["ts"] < span.start)
         for ledger in (self._visits, self._arrivals):
             ledger.numbers(carry["device"][len(ledger) :])
         self._arrivals.rows["arrived"][device] = self._newest_arrival
@@ -82,6 +85,7 @@ class Census:
         width = len(places) + 1  # The first column takes the APs that are no places.
         cell = places.of_ap[radios.ap_of_radio, AP][radios.heard.numbers(events["ap"])] + 1
         cell = cell + ((events["ts"] - span.start) // MINUTE_MS).clip(min=0) * width
+        cell[late[ends(events[late]) < span.start - STALE_MS]] = 0
         heard = np.bincount(cell, minlength=len(minutes) * width).reshape(-1, width)[:, 1:]
         return Count(counts, heard[:, : places.level.searchsorted(AP + 1)])
 

@@ -8,9 +8,9 @@ import numpy as np
 from mobstream.alerts.alert import Alert
 from mobstream.alerts.outages import Source
 from mobstream.config import Settings
-from mobstream.events import MINUTE_MS, Array, distinct
+from mobstream.events import MINUTE_MS, Array, distinct, ends
 from mobstream.kernels.ledger import Ledger
-from mobstream.live.census import Census
+from mobstream.live.census import STALE_MS, Census
 from mobstream.live.radios import Radios
 from mobstream.live.sentry import Sentry
 from mobstream.live.stowing import nested, part_of, stow, unstow
@@ -67,9 +67,12 @@ class Pulse:
         self._settings, self._hours = settings, Calendar(settings.zone, HOUR_MS)
         self._sentry.configure(settings)
 
-    def heard(self, feed: str, kind: str, ts: Array) -> int:
+    def heard(self, feed: str, kind: str, rows: Array) -> int:
         """Returns the number of this feed and kind."""
         number = self._feeds.setdefault((feed, kind), len(self._feeds))
+        ts = rows["ts"]
+        if ts.min() < self.now - STALE_MS:
+            ts = np.maximum(ts, self.now)[ends(rows) >= self.now - STALE_MS]
         minutes = distinct(-(-ts // MINUTE_MS)) * MINUTE_MS
         self._heard = np.vstack([self._heard, np.column_stack([minutes, minutes * 0 + number])])
         return number
@@ -118,6 +121,8 @@ class Pulse:
         if "alerts" in self._settings.analyses:
             self._sentry.know(radios, self._sources())
             yield from self._sentry.alerts(minutes.start, local, feeds_heard, count, radios, usual)
+        else:
+            yield from self._sentry.stand_down(minutes.start)
 
     def _sources(self) -> dict[int, Source]:
         return {

@@ -23,7 +23,7 @@ class Radios:
     def __init__(self, rows: Array, names: dict[int, str], inventory: Inventory, site: str) -> None:
         self.heard, self._names, self._inventory, self._site = Ledger(rows), names, inventory, site
         self.aps: list[AccessPoint] = []
-        self.spots = Ledger(np.empty(0, SPOT))
+        self.spots = Ledger(np.empty(0, SPOT), np.array([(0, 0, 0, 0, *[np.nan] * 3)], SPOT))
         """In the order of `aps`."""
         self.ap_of_radio = np.empty(0, np.int64)
         self._add(inventory.aps)

@@ -18,7 +18,7 @@ from mobstream.presence.levels import AP, FLOOR, Places
 from mobstream.presence.usual import Expected, Usual
 from mobstream.results.state import State
 
-_LEAST_SILENCE_MIN = {"feeds": 5, "aps": 10}
+_LEAST_FEED_MIN, _LEAST_AP_MIN = 5, 10
 _WARM_DAYS = {"feeds": 2, "aps": 3, "peaks": 3}
 _BASELINES = ("feeds", "aps", "peaks")
 
@@ -102,9 +102,13 @@ class Sentry:
         # A feed has no clients to count, so each minute of its silence weighs the same.
         present = np.full(feeds_heard.shape, silence.BUSY, np.int32)
         minutes = silence.Minutes(first, feeds_heard, present, never, never[:, 0].copy())
-        down = _silent_for(feeds_heard, feeds.sources["quiet"]) >= _LEAST_SILENCE_MIN["feeds"]
+        # A feed that is polled pauses, and an AP is not silent until it has missed a poll.
+        pause_min = np.maximum(feeds.sources["pace"].round() + 2.0, _LEAST_FEED_MIN, dtype=float)
+        down = _silent_for(feeds_heard, feeds.sources["quiet"]) >= pause_min
         gaps = self._usual["feeds"].at(local)
-        yield from feeds.alerts(minutes, self._limits("feeds", gaps, True, first), gaps.mean + 1)
+        yield from feeds.alerts(
+            minutes, self._limits("feeds", gaps, True, first, pause_min), gaps.mean + 1
+        )
         if not (size := len(aps.sources)):
             return
         heard, present, deaf = map(
@@ -114,7 +118,8 @@ class Sentry:
             first, heard, present, deaf, silence.deserted(present, usual.mean[:size])
         )
         busy = ((usual.mean - 2 * usual.deviation >= silence.BUSY) & (usual.weeks > 1))[:size]
-        limits = self._limits("aps", self._usual["aps"].at(local), busy, first)
+        least_min = np.maximum(pause_min[radios.sources()], _LEAST_AP_MIN)
+        limits = self._limits("aps", self._usual["aps"].at(local), busy, first, least_min)
         yield from aps.alerts(minutes, limits, usual.mean[:size])
         peaks = self._usual["peaks"].at(local)
         peak = np.where(_warm(peaks, "peaks"), peaks.mean, np.nan)
@@ -147,6 +152,14 @@ class Sentry:
         self._usual["peaks"].learn(local, peak[self._crowdable], suspect[self._crowdable])
         return suspect
 
+    def stand_down(self, now: int) -> Iterator[Alert]:
+        """End every condition, since nothing will follow them any longer."""
+        for outages in self._outages.values():
+            yield from (cause.alert._replace(end=now) for cause in outages.causes.values())
+            outages.causes, outages.sources["cause"] = {}, 0
+        yield from (crowd.alert._replace(end=now) for crowd in self._surges.crowds)
+        self._surges.crowds = []
+
     def end_day(self) -> None:
         for outages in self._outages.values():
             outages.end_day()
@@ -156,10 +169,12 @@ class Sentry:
         self._outages[name].among(ids, sources)
         self._usual[name] = self._usual[name].among(ids)
 
-    def _limits(self, name: str, gaps: Expected, busy: Array | bool, now: int) -> silence.Limits:
+    def _limits(
+        self, name: str, gaps: Expected, busy: Array | bool, now: int, least_min: Array
+    ) -> silence.Limits:
         longest = np.where(_warm(gaps, name), gaps.mean + 2 * gaps.deviation, np.nan)
         sources = self._outages[name].sources
-        return silence.limits(sources, longest, gaps.weeks, busy, now, _LEAST_SILENCE_MIN[name])
+        return silence.limits(sources, longest, gaps.weeks, busy, now, least_min)
 
 
 def _warm(expected: Expected, name: str) -> Array:

@@ -115,7 +115,7 @@ class Watch:
 
     def _take(self, last: Record, rows: Array) -> None:
         alerting, radios = "alerts" in self._conditions.settings.analyses, self._radios
-        source = self._pulse.heard(last.feed or "", last.kind, rows["ts"])
+        source = self._pulse.heard(last.feed or "", last.kind, rows)
         if last.kind == "assoc":
             rows, ap = radios.note(rows, source)
             self._pulse.census.add(by_time(rows), last.arrived)

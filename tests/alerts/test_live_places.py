@@ -5,7 +5,7 @@ import pytest
 
 from mobstream.results.alerts import Silence
 from tests.support import faults
-from tests.support.field import seconds
+from tests.support.field import at, fix, seconds, seen
 from tests.support.injections import DAY_S, HOUR_S, black_out, campus, clone
 
 
@@ -129,3 +129,27 @@ def test_places_devices_and_periods_can_be_silenced(field, trace):
     # The dead AP has outlasted its silence.
     assert [stored.alert.kind for stored in site.progress.alerts.unsent("mqtt")] == ["ap_silent"]
     assert sorted(row["silenced"] for row in site.rows("alerts")) == [False, True, True, True]
+
+
+def offices(every_min, days):
+    """Polled, so that nobody ever leaves. Three people in the lab work late."""
+    hours = {**dict.fromkeys(range(40), 17), **dict.fromkeys(range(40, 43), 22)}
+    return [
+        seen(at("09:00", day) + minute * 60, device, "lab" if until > 17 else f"ap{device % 2}")
+        for day in range(days)
+        for device, until in hours.items()
+        for minute in range(0, (until - 9) * 60, every_min)
+    ]
+
+
+@pytest.mark.parametrize("every_min", [2, 5, 10])
+def test_a_polled_feed_has_quiet_evenings_and_still_shows_a_dead_ap(field, every_min):
+    dies = at("11:01", 4)
+    events = [e for e in offices(every_min, 5) if e["ap"] != "ap0" or e["ts"] < dies]
+    site = field(live_only=True).replay([*events, fix(at("10:00", 1), "stray", x=0, y=0)])
+    [alert] = site.rows("alerts")
+    assert (alert["subject"], alert["end"]) == ("ap0", None)
+    assert seconds(alert["ts"]) - dies <= (15 if every_min < 10 else 25) * 60
+    assert site.replay(events).rows("alerts") == [alert]
+    site.rebuild("analyses=").replay([seen(at("23:00", 4), 1, "ap1")])
+    assert site.rows("alerts")[0]["end"]
