@@ -2,7 +2,7 @@
 
 python -m benchmarks.web make DIR       50,000 devices and 90 windows, of which two are real
 python -m benchmarks.web answers DIR
-python -m benchmarks.web ingest DIR     it adds to DIR
+python -m benchmarks.web ingest DIR
 """
 
 import json
@@ -16,7 +16,6 @@ import time
 import urllib.request
 from contextlib import closing, contextmanager
 from pathlib import Path
-from statistics import median
 
 import psutil
 import pyarrow as pa
@@ -33,6 +32,7 @@ CAMPUS = ("--devices", 50_000, "--seed", 11, "--events-per-device", 200)
 WINDOWS = 90
 LINKED = ("stays", "edges", "embeddings", "routes")
 DASHBOARDS, POLL_S = 10, 3
+MESSAGES, MESSAGE_BYTES = 4000, 50_000
 SECRET = "for-the-benchmark"
 
 
@@ -145,59 +145,51 @@ def watch(url, stop):
 
 
 def ingest(data):
-    """A day's events go to a webhook as fast as it takes them, with dashboards and without."""
+    """The same events go to a webhook as fast as it takes them, with dashboards and without."""
     with tempfile.TemporaryDirectory() as folder:
         (secret := Path(folder, "secret")).write_text(SECRET)
         file = simulate(Path(folder, "events"), *CAMPUS, "--days", 1, "--start", "2025-01-08")
-        shutil.copytree(data, copy := Path(folder, "data"), copy_function=_link_or_copy)
-        hook, hours = f"--set=feeds.events.secret_file={secret}", "--set=embedding.provisional=0"
-        with (
-            started("run", "--data", copy, hook, hours) as (process, url),
-            file.open("rb") as lines,
-        ):
-            paths, rounds = pages(url)[1], {0: [], DASHBOARDS: []}
-            for path in paths:
-                fetch(url + path)
-            _round(process, url, lines, [])
-            while True:
-                for watching in (0, DASHBOARDS, DASHBOARDS, 0):
-                    if not (found := _round(process, url, lines, paths[:watching])):
-                        return _compare(rounds)
-                    rounds[watching].append(found)
+        with file.open("rb") as lines:
+            bodies = [b"".join(lines.readlines(MESSAGE_BYTES)) for _ in range(MESSAGES)]
+        print("| Dashboards | Events a second | Service, µs an event | Readers, µs an event |")
+        print("|---|---|---|---|")
+        for watching in (0, DASHBOARDS, DASHBOARDS, 0):
+            shutil.copytree(data, copy := Path(folder, "data"), copy_function=_link_or_copy)
+            settings = [f"--set=feeds.events.secret_file={secret}", "--set=embedding.provisional=0"]
+            with started("run", "--data", copy, *settings) as (process, url):
+                print(f"| {watching} | {_timed(process, url, bodies, watching)} |", flush=True)
+            shutil.rmtree(copy)
 
 
 def _link_or_copy(source, target):
     return Path(target).hardlink_to(source) if "parquet" in source else shutil.copy(source, target)
 
 
-def _round(process, url, lines, paths, messages=1500):
-    """Events a second; and processor time for each, in the service and in its readers."""
-    if (
-        len(bodies := [b"".join(lines.readlines(50_000)) for _ in range(messages)])
-        and not bodies[-1]
-    ):
-        return None
-    stop, events = threading.Event(), sum(body.count(b"\n") for body in bodies)
-    watchers = [threading.Thread(target=watch, args=(url + path, stop)) for path in paths]
-    own, theirs, began = processor_s([process]), processor_s(readers_of(process)), time.monotonic()
-    for watcher in watchers:
-        watcher.start()
+def _send(url, bodies):
+    """It ends when the dataflow has read them all."""
     for body in bodies:
         fetch(f"{url}/in/events", body, {"Authorization": f"Bearer {SECRET}"})
-    seconds = time.monotonic() - began
+    while not re.search(rb"dataflow_lag_seconds.* 0.0\n", fetch(f"{url}/metrics")):
+        time.sleep(0.25)
+
+
+def _timed(process, url, bodies, watching):
+    """Each dashboard is on a page of its own, so that they share no answer."""
+    first, rest, stop = bodies[:100], bodies[100:], threading.Event()
+    _send(url, first)
+    paths = pages(url)[1][:watching] if watching else []
+    watchers = [threading.Thread(target=watch, args=(url + path, stop)) for path in paths]
+    for path, watcher in zip(paths, watchers, strict=True):
+        fetch(url + path)
+        watcher.start()
+    own, theirs, began = processor_s([process]), processor_s(readers_of(process)), time.monotonic()
+    _send(url, rest)
+    seconds, events = time.monotonic() - began, sum(body.count(b"\n") for body in rest)
     own, theirs = processor_s([process]) - own, processor_s(readers_of(process)) - theirs
     stop.set()
     for watcher in watchers:
         watcher.join()
-    return events / seconds, 1e6 * own / events, theirs / seconds
-
-
-def _compare(rounds):
-    print("| Dashboards | Rounds | Events a second | Service, µs an event | Readers, of a core |")
-    print("|---|---|---|---|---|")
-    for watching, found in rounds.items():
-        rate, own, theirs = map(median, zip(*found, strict=True))
-        print(f"| {watching} | {len(found)} | {rate:,.0f} | {own:.2f} | {theirs:.0%} |")
+    return f"{events / seconds:,.0f} | {1e6 * own / events:.2f} | {1e6 * theirs / events:.2f}"
 
 
 if __name__ == "__main__":

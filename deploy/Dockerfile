@@ -22,5 +22,6 @@ ENV PATH=/opt/mobstream/bin:$PATH \
 USER 10001:10001
 # With a read-only root, /tmp must be writable too.
 VOLUME /var/lib/mobstream
+EXPOSE 8750
 ENTRYPOINT ["/opt/mobstream/entrypoint.sh"]
 CMD ["run"]

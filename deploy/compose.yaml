@@ -39,18 +39,29 @@ services:
       MOBSTREAM_MQTT_PASSWORD_FILE: /run/secrets/mqtt-password
       MOBSTREAM_MQTT_CA_FILE: /run/secrets/ca.crt
       MOBSTREAM_PRIVACY_KEY_FILE: /run/secrets/pseudonym.key
-    secrets: [mqtt-password, ca.crt, pseudonym.key]
+      MOBSTREAM_HTTP_HOST: 0.0.0.0
+      MOBSTREAM_HTTP_TOKEN_FILE: /run/secrets/http.token
+      MOBSTREAM_HTTP_DEVICE_TOKEN_FILE: /run/secrets/http-device.token
+    secrets: [mqtt-password, ca.crt, pseudonym.key, http.token, http-device.token]
+    ports:
+      - "${HTTP_BIND:-127.0.0.1}:8750:8750"
+    healthcheck:
+      test: mobstream status || exit 1
+      start_period: 1m
     volumes:
       - ./mobstream.toml:/etc/mobstream/mobstream.toml:ro
       # - ./aps.csv:/etc/mobstream/aps.csv:ro
       - data:/var/lib/mobstream
     tmpfs: ["/tmp:mode=1777"]
-    networks: [inside]
+    networks: [inside, dashboard]
 
 networks:
-  # The service can reach the broker and nothing else.
   inside:
     internal: true
+  # It publishes the port, and gives no way out. Delivering alerts needs `outside` in its place.
+  dashboard:
+    driver_opts:
+      com.docker.network.bridge.enable_ip_masquerade: "false"
   outside:
 
 volumes:
@@ -64,3 +75,7 @@ secrets:
     file: secrets/ca.crt
   pseudonym.key:
     file: secrets/pseudonym.key
+  http.token:
+    file: secrets/http.token
+  http-device.token:
+    file: secrets/http-device.token

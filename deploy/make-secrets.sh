@@ -1,6 +1,6 @@
 #!/bin/sh
-# Makes a password for each user in mosquitto/acl, the pseudonym key and the broker's certificate.
-# What exists is kept, so delete a file to have it made anew. Needs only openssl.
+# Makes a password for each user in mosquitto/acl, the pseudonym key, the HTTP tokens and the
+# broker's certificate. What exists is kept, so delete a file to have it made anew. Needs only openssl.
 set -eu
 
 usage() {
@@ -38,6 +38,8 @@ quietly() {
 }
 
 random pseudonym.key
+random http.token
+random http-device.token
 for user in $users; do
     random "$user.password"
 done

@@ -204,7 +204,9 @@ def given_settings(
         match = _OF_A_SITE.fullmatch(key)
         table, key = (own.setdefault(match[1], {}), match[2]) if match else (common, key)
         if key in _TOKENS and setting != environment.get(variable(key)):
-            raise UserError(f"{key} is a secret; give it in {key}_file or as {variable(key)}")
+            raise UserError(
+                f"others could read {key} there; give it in {key}_file or {variable(key)}"
+            )
         if key.startswith("feeds."):
             table["feeds"] = (*table.get("feeds", ()), (key.removeprefix("feeds."), setting))
         else:

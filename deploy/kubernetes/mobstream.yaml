@@ -1,5 +1,5 @@
 # Two processes and two sites, for Kubernetes 1.28 or later. docs/deploy.md has the steps, among
-# them the two Secrets. The broker is not part of this.
+# them the three Secrets. The broker is not part of this.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -23,6 +23,12 @@ data:
 
     [privacy]
     key_file = "/etc/mobstream/key/pseudonym.key"
+
+    [http]
+    host = "0.0.0.0"
+    port = 8750
+    token_file = "/etc/mobstream/http/http.token"
+    device_token_file = "/etc/mobstream/http/http-device.token"
 
     [cluster]
     # One for each replica. A pod finds its own full name in /etc/hosts, before DNS has it.
@@ -59,6 +65,13 @@ spec:
               app.kubernetes.io/name: mobstream
       ports:
         - {protocol: TCP, port: 2101}
+    # Prometheus. Add your ingress controller, if it is to serve the dashboard.
+    - from:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: monitoring
+      ports:
+        - {protocol: TCP, port: 8750}
   egress:
     - to:
         - podSelector:
@@ -86,6 +99,7 @@ spec:
     app.kubernetes.io/name: mobstream
   ports:
     - {name: cluster, port: 2101}
+    - {name: http, port: 8750}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -120,8 +134,7 @@ spec:
         seccompProfile:
           type: RuntimeDefault
       containers:
-        # No probes: a connection to the cluster's port would be taken for a peer. When one
-        # process dies the others exit, and the kubelet starts them all again.
+        # When one process dies the others exit, and the kubelet starts them all again.
         - name: mobstream
           image: mobstream:local
           args: [run]
@@ -134,6 +147,17 @@ spec:
                   fieldPath: metadata.labels['apps.kubernetes.io/pod-index']
           ports:
             - {name: cluster, containerPort: 2101}
+            - {name: http, containerPort: 8750}
+          # A process that owns no site opens no HTTP port, and cannot have these.
+          readinessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          # A restart brings no broker back, and the worker may be waiting for a long `forget`.
+          livenessProbe:
+            httpGet: {path: "/healthz?skip=broker,worker", port: http}
+            timeoutSeconds: 5
+            periodSeconds: 30
+            failureThreshold: 10
           resources:
             requests: {cpu: "1", memory: 2Gi}
             limits: {memory: 3Gi}
@@ -148,6 +172,7 @@ spec:
             - {name: config, mountPath: /etc/mobstream/config, readOnly: true}
             - {name: mqtt, mountPath: /etc/mobstream/mqtt, readOnly: true}
             - {name: key, mountPath: /etc/mobstream/key, readOnly: true}
+            - {name: http, mountPath: /etc/mobstream/http, readOnly: true}
       volumes:
         - name: tmp
           emptyDir: {}
@@ -157,6 +182,10 @@ spec:
         - name: mqtt
           secret:
             secretName: mobstream-mqtt
+            defaultMode: 288 # 0440
+        - name: http
+          secret:
+            secretName: mobstream-http
             defaultMode: 288 # 0440
         # Apart from the data, so that no snapshot of a volume holds it.
         - name: key

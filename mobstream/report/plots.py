@@ -17,6 +17,7 @@ from mobstream.windows import Calendar
 MOST_POINTS = 1500
 _STEPS_MIN = (1, 5, 15, 30, 60, 180, 360, 720, 1440)
 _MOST_TIME_TICKS = 6
+_LEAST_RANGE = 0.1
 
 
 class Axis(NamedTuple):
@@ -42,8 +43,8 @@ def numbers(values: Array, title: str = "", *, whole: bool = False) -> Axis:
     >>> [label for _, label in numbers(np.array([30, 2700])).ticks]
     ['0', '1k', '2k', '3k']
     """
-    most = float(np.nanmax(values, initial=0)) or 1
-    power = 10.0 ** math.floor(math.log10(max(most / 4, 1 if whole else 1e-6)))
+    most = float(np.nanmax(values, initial=1 if whole else _LEAST_RANGE))
+    power = 10.0 ** math.floor(math.log10(max(most / 4, whole)))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * 5 >= most)
     ticks = [step * number for number in range(math.ceil(most / step - 1e-9) + 1)]
     size, unit = (1e6, "M") if most >= 2e6 else (1e3, "k") if most >= 2e3 else (1, "")

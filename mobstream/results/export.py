@@ -35,6 +35,8 @@ from mobstream.results.tables import text as text_column
 from mobstream.windows import Calendar, Window
 
 EVERYTHING = Window(0, FOR_EVER)
+ACTIONS: list[str | None] = ["leave", "seen", "join", None]
+"""The `event` of each `action` of an association. A whole stay has none."""
 ALL = "all"
 """In place of a table: every table that names devices, as JSON lines."""
 
@@ -178,7 +180,7 @@ def _events(kind: str, rows: Array, journal: Journal) -> pa.Table:
         stated = rows["action"] == WHOLE_STAY if kind == "assoc" else True
         columns["duration_s"] = np.where(stated, rows["duration_ms"] / SECOND_MS, np.nan)
     if kind == "assoc":
-        columns["event"] = text_column(rows["action"], ["leave", "seen", "join", None])
+        columns["event"] = text_column(rows["action"], ACTIONS)
     return table("events", type=text_column(np.zeros(len(rows), np.int32), [kind]), **columns)
 
 

@@ -21,7 +21,7 @@ class Piece(NamedTuple):
     at: int
     number: int
     read: Callable[[list[str] | None], pa.Table]
-    """Gives at least these columns, or all."""
+    """Gives all columns; or at least those named, whose text may then be plain strings."""
     version: Hashable = None
     """For a piece whose rows can never change, it tells them from any others."""
 
@@ -71,8 +71,11 @@ def pieces(path: Path, name: str, at: int) -> list[Piece]:
     file, stat = _opened(source, name), os.fstat(source.fileno())
 
     def group(number: int, columns: list[str] | None) -> pa.Table:
-        schema = _schema(name, columns)
-        return _completed(file.read_row_group(number, schema.names, use_threads=False), schema)
+        schema, reader = _schema(name, columns), file
+        if columns and "device" in columns and file.metadata.num_rows <= BATCH_ROWS:
+            # With about a row a device, building the dictionary is most of the work.
+            reader = pq.ParquetFile(source, metadata=file.metadata, pre_buffer=False)
+        return _completed(reader.read_row_group(number, schema.names, use_threads=False), schema)
 
     return [
         Piece(at, number, partial(group, number), (path, stat.st_ino, stat.st_mtime_ns, number))

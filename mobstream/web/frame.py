@@ -7,7 +7,7 @@ PAGES = {
     "/map": "Map",
     "/windows": "Windows",
     "/alerts": "Alerts",
-    "/place": "APs and places",
+    "/place": "Places",
     "/device": "Devices",
 }
 

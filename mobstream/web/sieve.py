@@ -58,7 +58,8 @@ class Sieve(NamedTuple):
             for name in others:
                 rows = rows.append_column(name, rest[name])
         rows = rows.select(SCHEMAS[self.table].names)
-        return self._overlapping(rows if kept.all() else rows.take(np.flatnonzero(kept)))
+        rows = rows if kept.all() else rows.take(np.flatnonzero(kept))
+        return self._overlapping(rows.cast(SCHEMAS[self.table]))
 
     def _overlapping(self, rows: pa.Table) -> pa.Table:
         if self.table != "stays" or self.span == EVERYTHING:

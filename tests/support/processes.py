@@ -1,5 +1,6 @@
 """Real processes on loopback: the command line, the service, Mosquitto and a subscriber."""
 
+import http.client
 import io
 import json
 import os
@@ -11,6 +12,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from typing import NamedTuple
 
 import paho.mqtt.client as mqtt
 
@@ -50,6 +52,27 @@ def exported(data, table, form="jsonl"):
     with closing(Archive(data)) as archive:
         export(archive, table, Selection(), form, Calendar(settings.zone, settings.window_ms), out)
     return out.getvalue().decode()
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
+    text: str
+
+    @property
+    def json(self):
+        return json.loads(self.text)
+
+
+def request(url, token=None, body=None, **headers):
+    """A GET, or with a `body` a POST. Underscores in the headers' names become dashes."""
+    address, slash, rest = url.removeprefix("http://").partition("/")
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    headers |= {"Authorization": f"Bearer {token}"} if token else {}
+    with closing(http.client.HTTPConnection(address, timeout=120)) as connection:
+        connection.request("GET" if body is None else "POST", slash + rest, body, headers)
+        response = connection.getresponse()
+        return Reply(response.status, response.headers, response.read().decode())
 
 
 def free_port():
@@ -140,13 +163,13 @@ class Service:
         """Of its dashboard, with no slash at the end."""
         return re.search(r"dashboard is at (\S+)/\n", self.wait_for("dashboard is at").log)[1]
 
-    def wait_for(self, text, times=1):
+    def wait_for(self, text, times=1, timeout_s=90):
         def said():
             ended = self.process.poll() is not None
             assert self.log.count(text) >= times or not ended, self.log
             return self.log.count(text) >= times
 
-        wait_until(said, f"{text!r} in the log {self.log_file}")
+        wait_until(said, f"{text!r} in the log {self.log_file}", timeout_s)
         return self
 
     def stop(self, how=signal.SIGTERM):

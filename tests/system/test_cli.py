@@ -26,6 +26,7 @@ def test_the_demo_shows_two_weeks_of_windows_scores_and_positions(tmp_path):
     shown = cli("demo", "--exit", "--devices", 60).stdout
     for words in ("closed:", "most mobile", "most important", "kNN", "GPS"):
         assert shown.count(words) == 14, shown
+    assert "The dashboard is at http://127.0.0.1:" in shown
     assert list(tmp_path.iterdir()) == []
 
 
@@ -114,6 +115,9 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
         (["export", "nodes"], "holds no mobstream data"),
         (["export", "nodes", "--format", "xls"], "invalid choice"),
         (["run"], "--broker"),
+        (["serve"], "holds no mobstream data"),
+        (["status"], "holds no mobstream data"),
+        (["serve", "--set", "http.token=a-secret-of-some-length"], "give it in http.token_file"),
         (["run", "--broker", "http://user:secret@localhost"], "must be mqtt://"),
         (["survey", "naive.csv"], "naive.csv"),
         (["simulate", "--devices", "0"], "devices must be"),

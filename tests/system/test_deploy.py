@@ -16,7 +16,7 @@ from mobstream.config import KEYS, Settings, given_settings, variable
 from mobstream.intake.messages import MAX_MESSAGE_BYTES
 from tests.conftest import ROOT, missing
 from tests.support.field import at, fix, lines, stay
-from tests.support.processes import MOBSTREAM, MOSQUITTO, Mosquitto, free_port, wait_until
+from tests.support.processes import MOBSTREAM, MOSQUITTO, Mosquitto, free_port, request, wait_until
 
 DEPLOY = ROOT / "deploy"
 IN, STATUS = "mobstream/campus/in/wifi", "mobstream/campus/status"
@@ -153,6 +153,7 @@ def deployed(tmp_path, broker, start):
     }
     here["/etc/mobstream/mobstream.toml"] = DEPLOY / "mobstream.toml"
     here["mqtts://mosquitto:8883"] = f"mqtts://127.0.0.1:{broker.port}"
+    here["0.0.0.0"] = "127.0.0.1"
     environment = {name: str(here[value]) for name, value in service["environment"].items()}
     environment["MOBSTREAM_DATA_DIR"] = str(tmp_path / "data")
     return lambda: start(*MOBSTREAM, "run", env=os.environ | environment).wait_for("listening on")
@@ -215,6 +216,10 @@ def test_a_backlog_outlives_the_broker_and_its_results_reach_the_right_readers(
     wait_until(lambda: devices.rows(SITE), "the window")
     assert len(devices.rows(DEVICE)) == 2500
     wait_until(lambda: devices.rows("mobstream/campus/out/device/positions"), "the position")
+    for file, status in (("http.token", 403), ("http-device.token", 200)):
+        token = (broker.secrets / file).read_text().strip()
+        assert request(f"{service.url}/api/nodes", token).status == status
+        assert token not in service.log
     service.stop()
     heard = aggregates.subscribe(STATUS).topics()
     assert {topic for topic in heard if "/out/site/" not in topic} == {STATUS}
@@ -265,9 +270,14 @@ def test_the_cluster_settings_are_accepted_and_name_the_pods_and_their_files(tmp
     domain = f"{spec['serviceName']}.{names['namespace']}.svc.cluster.local"
     pods = (f"{names['name']}-{index}.{domain}:{port}" for index in range(spec["replicas"]))
     assert south.addresses == tuple(pods)
-    [allowed] = kinds["NetworkPolicy"]["spec"]["ingress"]
+    allowed, scraped = kinds["NetworkPolicy"]["spec"]["ingress"]
     assert allowed["from"] == [{"podSelector": spec["selector"]}]
     assert allowed["ports"] == [{"protocol": "TCP", "port": port}]
+    assert scraped["ports"] == [{"protocol": "TCP", "port": south.http_port}]
+    assert container["ports"][1] == {"name": "http", "containerPort": south.http_port}
+    for probe in ("readinessProbe", "livenessProbe"):
+        assert container[probe]["httpGet"]["port"] == "http"
     mounts = {Path(mount["mountPath"]) for mount in container["volumeMounts"]}
     secrets = (south.password_file, south.ca_file, south.key_file)
+    secrets += (south.token_file, south.device_token_file)
     assert {Path(secret).parent for secret in secrets} <= mounts

@@ -1,6 +1,7 @@
-import http.client
 import json
 import os
+import re
+import signal
 import socket
 import subprocess
 import time
@@ -12,7 +13,7 @@ from mobstream.config import Settings, given_settings
 from mobstream.intake.channels import configured_channels
 from tests.conftest import ROOT
 from tests.support.field import at, join, lines, stay
-from tests.support.processes import MOBSTREAM, cli, exported, free_port, wait_until
+from tests.support.processes import MOBSTREAM, cli, exported, free_port, request, wait_until
 from tests.support.searching import files_with
 
 SECRET = "correct-horse-battery"
@@ -101,19 +102,18 @@ def test_syslog_takes_datagrams_lines_and_counted_frames(start):
 
 def test_a_webhook_needs_its_secret_and_answers_after_the_commit(tmp_path, start):
     def post(path, body, **headers):
-        connection = http.client.HTTPConnection("127.0.0.1", port)
-        connection.request("POST", path, body, headers)
-        with connection.getresponse() as response:
-            return response.status
+        return request(running.url + path, body=body, **headers).status
 
-    port, body = free_port(), lines([join("09:00", "a", "A")])
-    command = run("feeds.events.secret_env=HOOK", f"http.port={port}")
+    body = lines([join("09:00", "a", "A")])
+    command = run("feeds.events.secret_env=HOOK")
     assert "at least 8 characters" in cli(*command[3:], status=1).stderr
     running = start(*command, env=os.environ | {"HOOK": SECRET}).wait_for("listening on")
     proof = {"Authorization": f"Bearer {SECRET}"}
     assert post("/in/events", body) == post("/in/events", body, Authorization="Bearer é") == 401
     assert post("/in/other", body, **proof) == 404
     assert post("/in/events", b"", **proof, **{"Content-Length": str(1 << 30)}) == 413
+    assert post("/in/events", iter([]), **proof, Transfer_Encoding="chunked") == 411
+    assert post("/in/events", None) == 405
     assert stored() == []
     assert post("/in/events", body, **proof) == 200
     running.kill()
@@ -173,6 +173,16 @@ def test_check_listens_to_a_live_feed_and_measures_its_clock(mosquitto, subscrib
     assert "stamped 3,60" in checking.log
     assert "WARNING: check the sender's clock" in checking.log
     assert subscriber.statuses() == []
+
+
+def test_check_takes_webhooks_and_serves_nothing_else(start):
+    command = [*MOBSTREAM, "check", "--set=feeds.events.secret_env=HOOK", "--listen=5m"]
+    checking = start(*command, env=os.environ | {"HOOK": SECRET}).wait_for("/in/events")
+    url = re.search(r"listening on (\S+)/in/events", checking.log)[1]
+    assert request(f"{url}/in/events", SECRET, lines([join(time.time(), "a", "A")])).status == 200
+    assert request(f"{url}/api/nodes").status == 404
+    checking.stop(signal.SIGINT)
+    assert "Understood 1 event" in checking.log
 
 
 def test_init_writes_a_config_whose_every_line_is_accepted(tmp_path):

@@ -109,10 +109,15 @@ def ranking(visit: Visit, kind: str, rows: list[Row], most: int, if_none: str) -
     return tag("div", listing(header, cells, if_none, of=len(rows)), class_="ranking")
 
 
+def key() -> Html:
+    """What the bars of a ranking mean."""
+    return plots.legend(*COLOURS.items(), ("tick", "The usual"))
+
+
 def _meter(row: Row, full: float) -> Html:
     width = f"{100 * (row['devices'] or 0) / full:.1f}%"
     marks = [tag("rect", y="3", width=width, height="10", rx="2", class_=colour(row))]
-    if row["usual"]:
+    if round(row["usual"] or 0):
         usual = f"{100 * row['usual'] / full:.1f}%"
         marks.append(tag("line", x1=usual, x2=usual, y2="16"))
     return tag("svg", *marks, class_="meter", aria_hidden="true")
@@ -126,8 +131,9 @@ def chart(visit: Visit, level: str, place: str | None, span: Window) -> Html:
     ts, devices, usual = (
         rows[name].cast(pa.float64()).to_numpy() for name in ("ts", "devices", "usual")
     )
-    # Of each stretch its busiest instant, so that thinning loses no peak.
-    stretches = np.array_split(np.arange(len(ts)), min(len(ts), _MOST_POINTS))
+    # Of each stretch of time its busiest instant, so that thinning loses no peak.
+    stretch_ms = np.ptp(ts) / _MOST_POINTS + 1
+    stretches = np.split(np.arange(len(ts)), np.flatnonzero(np.diff(ts // stretch_ms)) + 1)
     kept = np.array([each[np.nan_to_num(devices[each]).argmax()] for each in stretches])
     tips = [
         plots.Tip(
@@ -137,7 +143,7 @@ def chart(visit: Visit, level: str, place: str | None, span: Window) -> Html:
         for row in rows.take(kept).to_pylist()
     ]
     # Time that was not counted is a gap, and not a slope.
-    gaps = np.flatnonzero(np.diff(ts[kept]) > max(3 * np.ptp(ts) / len(kept), HOUR_MS)) + 1
+    gaps = np.flatnonzero(np.diff(ts[kept]) > 2 * stretch_ms + 4 * _STEP_MS) + 1
     for gap in gaps[::-1]:
         tips.insert(gap, plots.Tip("Not counted"))
     curves = {"area": devices[kept], "usual": usual[kept]}
@@ -163,15 +169,17 @@ def _history(visit: Visit, level: str, place: str | None, span: Window) -> pa.Ta
     newest = visit.view.archive.occupancy.newest() or 0
     start, end = max([span.start, *(each.end for each in spans[-1:])]), min(span.end, newest + 1)
     sieve = Sieve("occupancy", among=tuple((key, (value,)) for key, value in among.items()))
+    live = []
     for hour in range(start // HOUR_MS * HOUR_MS, end if start < end else 0, HOUR_MS):
         if hour + HOUR_MS < newest:
             step_ms = _STEP_MS * (3 if level == "ap" else 1)
             read = partial(_live, visit, sieve, range(hour, hour + HOUR_MS, step_ms))
-            key = (sieve, hour, visit.question.access, visit.windows[-1:] and visit.windows[-1])
-            parts.append(visit.view.remembered(repr(key), read))
+            known_as = (sieve, hour, visit.question.access, *visit.windows[-1:])
+            live.append(visit.view.remembered(known_as, read))
         else:
             step_ms = _STEP_MS if level == "ap" else MINUTE_MS
-            parts.append(_live(visit, sieve, range(hour, end, step_ms)))
+            live.append(_live(visit, sieve, range(hour, end, step_ms)))
+    parts += [each.filter(pc.field("ts") >= start) for each in live]
     rows = pa.concat_tables([plain("occupancy", SCHEMAS["occupancy"].empty_table()), *parts])
     return rows.filter((pc.field("ts") >= span.start) & (pc.field("ts") < span.end))
 

@@ -7,8 +7,10 @@ import numpy as np
 
 from mobstream.events import DAY_MS
 from mobstream.journal import FOR_EVER
+from mobstream.presence.counts import HOUR_MS
 from mobstream.report import plots
 from mobstream.report.markup import Html, joined
+from mobstream.results.export import ACTIONS
 from mobstream.web.pages import alerts
 from mobstream.web.pages.visit import Row, Visit
 from mobstream.web.pages.widgets import (
@@ -61,9 +63,10 @@ def sections(visit: Visit) -> Iterator[Html]:
         yield heading(name, box)
         unknown = f"None of the latest {len(recent):,} closed windows has this device."
         yield card("No history", empty(unknown if recent else NO_WINDOW), wide=True)
+    yield card("In the last hour", _associations(visit, device))
     yield card("Latest positions", _position_listing(visit, positions))
     none = f"None in the last {alerts.DAYS} days."
-    yield card("Alerts", alerts.listed(visit, alerts.recent(visit, device), _ROWS, none))
+    yield card("Alerts", alerts.listed(visit, alerts.recent(visit, device), _ROWS, none), wide=True)
 
 
 def _window(visit: Visit, device: Device, span: Window) -> Iterator[Html]:
@@ -125,6 +128,21 @@ def _timeline(visit: Visit, stays: list[Row], span: Window) -> Html:
         plots.strip("Its stays", plots.times(*span, visit.calendar), spans, tips, colours),
         plots.legend(*keys, *[("c0", "Others")] * (len(lengths) > len(main))),
     )
+
+
+def _associations(visit: Visit, device: Device) -> Html:
+    """From the journal, since stays are stored only when their window closes."""
+    journal = visit.view.archive.journal
+    start, theirs = journal.horizon() - HOUR_MS, list[tuple[int, int, int]]()
+    for _, rows in journal.batches(start, start + 2 * HOUR_MS, FOR_EVER, ["assoc"]):
+        theirs += rows[rows["device"] == (device.id or -1)][["ts", "ap", "action"]].tolist()
+    latest = sorted(set(theirs), reverse=True)
+    names = journal.names(ap for _, ap, _ in latest)
+    cells = [
+        [visit.place_link("ap", names.get(ap, "")), visit.when(ts), ACTIONS[action] or "stay"]
+        for ts, ap, action in latest[:_ROWS]
+    ]
+    return listing(["AP", "Time", "Event"], cells, "No AP has reported it.", of=len(latest))
 
 
 def _positions(visit: Visit, device: Device) -> list[Row]:

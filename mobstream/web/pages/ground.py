@@ -10,7 +10,8 @@ from mobstream.report.markup import Html, tag
 from mobstream.report.plots import MOST_POINTS, Tip, marked
 from mobstream.web.pages.visit import Row
 
-_WIDTH, _MOST_HEIGHT, _MARGIN = 520, 470, 52
+_WIDTH, _MOST_HEIGHT, _MARGIN = 520, 420, 16
+_MOST_PAD_M, _A_FULL_BUBBLE, _FEW_DOTS = 45, 20, 200
 _METRES_A_DEGREE = 111_195
 _LEAST_EXTENT_M = 10
 _MOST_NAMED, _NAME_LENGTH = 24, 20
@@ -68,7 +69,7 @@ def drawn(
     description: str, bubbles: list[Bubble], dots: list[Dot], backdrop: Backdrop | None = None
 ) -> Html:
     dots = _near(dots, bubbles)[:: -(-len(dots) // MOST_POINTS) or 1]
-    marks = []
+    marks, spacing_m = [], _spacing(bubbles)
     if backdrop:
         frame = _Frame(backdrop[1:], 4, y_down=backdrop.top_left.imag < backdrop.bottom_right.imag)
         corner, opposite = map(frame.place, backdrop[1:])
@@ -80,15 +81,20 @@ def drawn(
             tag("image", href=backdrop.href, preserveAspectRatio="none", **_at(corner), **size)
         )
     else:
-        margin = _MARGIN if len(bubbles) <= _MOST_NAMED else _MARGIN / 2
-        frame = _Frame([b.spot for b in bubbles] + [d.spot for d in dots], margin, y_down=False)
-    largest = min(max(0.45 * _spacing(bubbles) * frame.scale, 7), 30)
-    most = max([1, *(bubble.devices for bubble in bubbles)])
+        # Room around the outermost places, so that the picture stays still as devices move.
+        pad = min(spacing_m / 2, _MOST_PAD_M) * (1 + 1j)
+        spots = [bubble.spot + side * pad for bubble in bubbles for side in (-1, 1)]
+        frame = _Frame(spots + [dot.spot for dot in dots], _MARGIN, y_down=False)
+    largest = min(max(0.5 * spacing_m * frame.scale, 7), 34)
+    most, circles = max([_A_FULL_BUBBLE, *(bubble.devices for bubble in bubbles)]), []
     for bubble in sorted(bubbles, key=lambda bubble: -bubble.devices):
         radius = largest * math.sqrt(0.12 + 0.88 * bubble.devices / most)
-        marks.append(_bubble(bubble, frame.place(bubble.spot), radius, len(bubbles) <= _MOST_NAMED))
-    size = {"r": "4" if len(dots) < 200 else "1.8", "class_": "position"}
-    marks += [marked("circle", d.tip, **_at(frame.place(d.spot), "c"), **size) for d in dots]
+        named = len(bubbles) <= _MOST_NAMED
+        circles.append(_bubble(bubble, frame.place(bubble.spot), radius, named))
+    few = len(dots) <= _FEW_DOTS
+    size = {"r": "4.5" if few else "1.5", "class_": "position"}
+    points = [marked("circle", d.tip, **_at(frame.place(d.spot), "c"), **size) for d in dots]
+    marks += circles + points if few else points + circles
     box = f"0 0 {_WIDTH} {frame.height + 22:.0f}"
     return tag("svg", *marks, *_ruler(frame), viewBox=box, class_="map", aria_label=description)
 
@@ -107,7 +113,7 @@ def _spacing(bubbles: list[Bubble]) -> float:
     spots = np.array([bubble.spot for bubble in bubbles], complex)
     apart = np.abs(spots[:200, None] - spots)
     nearest = np.where(apart > 0, apart, 1e9).min(axis=1, initial=1e9)
-    return float(np.median(nearest)) if bubbles else 0
+    return min(float(np.median(nearest)), 1e4) if bubbles else 0
 
 
 def _bubble(bubble: Bubble, centre: complex, radius: float, named: bool) -> Html:

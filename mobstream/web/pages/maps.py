@@ -36,7 +36,7 @@ def sections(visit: Visit) -> Iterator[Html]:
     if building and building not in names:
         raise Refusal(404, "there is no building of that name")
     yield heading(
-        f"{building or visit.settings.site} at {visit.when(moment.ts)}",
+        f"{building or 'The site'} at {visit.when(moment.ts)}",
         *([_building_picker(visit, names)] if names else []),
         crowds.time_picker(visit, moment, building=building),
     )
@@ -99,11 +99,11 @@ def _site(
     ]
     dots = _dots(visit, fixes, spots[len(housed) :])
     if not (bubbles or dots):
-        return card("The site", empty(_NO_COORDINATES), wide=True)
+        return card("Map", empty(_NO_COORDINATES), wide=True)
     hint = remark("Choose a building to see its floors.") if bubbles else ""
     picture = drawn("The buildings and the outdoor positions", bubbles, dots)
     ranked = crowds.ranking(visit, "Building", counted, 16, crowds.NOBODY)
-    return joined(card("The site", picture, _legend(visit, dots), hint), card("Buildings", ranked))
+    return joined(card("Map", picture, _legend(visit, dots), hint), card("Buildings", ranked))
 
 
 def _floor(

@@ -29,37 +29,43 @@ _NO_BUILDINGS = "No AP has a building. Give the inventory a building column."
 def sections(visit: Visit) -> Iterator[Html]:
     moment = crowds.moment_of(visit)
     places, still_open = crowds.at(visit, moment.ts), alerts.still_open(visit)
-    title = f"{visit.settings.site} at {visit.calendar.local(moment.ts):%H:%M, %a %Y-%m-%d}"
+    title = f"{visit.calendar.local(moment.ts):%a %Y-%m-%d, %H:%M}"
     yield heading(title, crowds.time_picker(visit, moment))
-    yield _tiles(visit, next(iter(places["site"]), None), still_open)
+    yield _tiles(visit, places, still_open)
     day = Window(max(moment.ts - DAY_MS, 0), moment.ts + 1)
     yield card("Devices over 24 hours", crowds.chart(visit, "site", None, day), wide=True)
     if still_open:
         yield card("Open alerts", alerts.listed(visit, still_open, _ROWS, ""), wide=True)
     nothing = _NO_BUILDINGS if places["ap"] else crowds.NOBODY
-    yield card("Buildings", crowds.ranking(visit, "Building", places["building"], _ROWS, nothing))
-    yield card("Busiest APs", crowds.ranking(visit, "AP", places["ap"], _ROWS, crowds.NOBODY))
+    buildings = crowds.ranking(visit, "Building", places["building"], _ROWS, nothing)
+    yield card("Buildings", buildings, crowds.key() if places["building"] else "")
     if places["building"]:
-        yield card(
-            "Busiest floors", crowds.ranking(visit, "Floor", places["floor"], _ROWS, "None.")
-        )
         yield card("Moves between buildings", _flows(visit, moment.ts))
+        floors = crowds.ranking(visit, "Floor", places["floor"], _ROWS, "No AP has a floor.")
+        yield card("Busiest floors", floors)
+    yield card("Busiest APs", crowds.ranking(visit, "AP", places["ap"], _ROWS, crowds.NOBODY))
     yield card("Feeds", _feeds(visit))
     yield card("Rejects", _rejects(visit))
 
 
-def _tiles(visit: Visit, site: Row | None, still_open: list[Row]) -> Html:
+def _tiles(visit: Visit, places: dict[str, list[Row]], still_open: list[Row]) -> Html:
+    site, where = next(iter(places["site"]), None), "building" if places["building"] else "ap"
+    known = [row for row in places[where] if row["devices"] and row["dwell_s"] is not None]
+    present = sum(row["devices"] for row in known)
+    dwell_s = sum(row["devices"] * row["dwell_s"] for row in known) / present if known else None
     vitals, service = visit.vitals, visit.vitals["service"]
     events = sum(feed["events"] for feed in vitals["feeds"])
     rejects = sum(count for *_, count in vitals["rejects"])
     usual = "The usual is not yet known"
     if site and site["usual"] is not None:
-        usual = f"Usually {site['usual']:,.0f} ({crowds.against_usual(site)})"
+        usual = f"Usually {site['usual']:,.0f} ({crowds.against_usual(site)})".removesuffix(
+            f" ({UNKNOWN})"
+        )
     severities = Counter(alert["severity"] for alert in still_open)
     rate = sum(feed.get("per_s", 0) for feed in vitals["feeds"])
     return tiles(
         ("Devices", count(visit, site["devices"]) if site else UNKNOWN, usual),
-        ("Dwell", duration(site["dwell_s"] if site else None), "Mean time on site so far"),
+        ("Dwell", duration(dwell_s), "Mean, at an AP" if where == "ap" else "Mean, in a building"),
         (
             "Open alerts",
             f"{len(still_open):,}",
@@ -92,7 +98,7 @@ def _flows(visit: Visit, ts: int) -> Html:
     ]
     least = "" if visit.sees_devices else f" of {visit.settings.min_count} or more devices"
     header = ["In this hour", "Moves", "Stayed before"]
-    return listing(header, cells, f"No moves{least} in this hour.", of=len(rows))
+    return listing(header, cells, f"No moves{least} in this hour.", words=[0], of=len(rows))
 
 
 def _feeds(visit: Visit) -> Html:

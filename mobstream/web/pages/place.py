@@ -24,7 +24,7 @@ from mobstream.web.pages.widgets import (
 )
 from mobstream.windows import Window
 
-_ROWS, _MOST_FOUND, _DAYS = 8, 40, 7
+_ROWS, _MOST_FOUND, _DAYS = 8, 24, 7
 _KINDS = {"ap": "AP", "floor": "Floor", "building": "Building"}
 
 
@@ -45,8 +45,8 @@ def sections(visit: Visit) -> Iterator[Html]:
         found = [row for row in places[each] if name.casefold() in row["place"].casefold()]
         if each == "ap" or places[each]:
             none = "None has that in its name." if places[each] else crowds.NOBODY
-            most = _MOST_FOUND if each == "ap" else _MOST_FOUND // 2
-            yield card(f"{kind}s", crowds.ranking(visit, kind, found, most, none))
+            ranked = crowds.ranking(visit, kind, found, _MOST_FOUND // (1 + (each != "ap")), none)
+            yield card(f"{kind}s", ranked, wide=each == "ap")
 
 
 def _history(

@@ -1,0 +1,30 @@
+import os
+from contextlib import closing
+
+import pytest
+
+from tests.support.processes import MOBSTREAM, Service
+from tests.web.site import AGGREGATES, DEVICES, small_site
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    """Tests must leave it as it is."""
+    with closing(small_site(tmp_path_factory.mktemp("web") / "data")) as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def served(site):
+    """`mobstream serve` over `site`, with one token from a file and one from the environment."""
+    (file := site.data.path.parent / "token").write_text(f"{AGGREGATES}\n")
+    command = [*MOBSTREAM, "serve", "--data", site.data.path, f"--set=http.token_file={file}"]
+    environment = os.environ | {"MOBSTREAM_HTTP_DEVICE_TOKEN": DEVICES}
+    service = Service(command, file.with_name("log"), env=environment)
+    try:
+        yield service
+        service.stop()
+        assert AGGREGATES not in service.log
+        assert DEVICES not in service.log
+    finally:
+        service.kill()

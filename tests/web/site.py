@@ -1,0 +1,44 @@
+"""Two closed days of a small site, and the morning after."""
+
+from mobstream.alerts.alert import CRITICAL, DEVICE, SITE, WARNING, Alert
+from tests.support.field import Field, at, fix, join, stay
+from tests.support.processes import request
+
+AGGREGATES, DEVICES = "a-token-for-aggregates", "a-token-for-single-devices"
+MARKUP = "<img src=x onerror=alert(1)>"
+INVENTORY = f"""ap,building,floor,x,y
+A,hall,1,0,0
+B,hall,1,20,0
+{MARKUP},annex,1,200,50
+"""
+CROWD, PAIR = [f"phone-{n}" for n in range(8)], ["phone-ann", "phone-bob"]
+"""The crowd goes from A to B. The pair, too few to be counted, go from the annex to A."""
+
+
+def small_site(folder):
+    events = [join(5, "too-early", "A")]
+    for day in range(2):
+        events += [stay(at("09:00", day), name, "A", 3600) for name in CROWD]
+        events += [stay(at("10:00", day), name, "B", 3600 + 60 * n) for n, name in enumerate(CROWD)]
+        events += [stay(at("09:00", day), name, MARKUP, 3 * 3600) for name in PAIR]
+        events += [stay(at("12:01", day), name, "A", 3600) for name in PAIR]
+        events += [fix(at(f"09:{n}0", day), PAIR[0], x=100 + n, y=200) for n in range(4)]
+    site = Field(folder, inventory=INVENTORY).replay(events)
+    site.publish(*(fix(at(f"00:0{n}", 2), PAIR[1], x=n, y=900) for n in range(5)))
+    ts = int(at("10:00", 1)) * 1000
+    alerts = [
+        Alert(ts, "outage", MARKUP, CRITICAL, f"{MARKUP} has gone quiet", SITE),
+        Alert(ts, "clone", PAIR[0], WARNING, f"{PAIR[0]} is in two places", DEVICE),
+    ]
+    site.progress.alerts.add(alerts, ())
+    return site
+
+
+def all_rows(url, path, token=DEVICES):
+    """Those of every page."""
+    rows = []
+    while path:
+        reply = request(url + path, token)
+        assert reply.status == 200, reply.text
+        rows, path = rows + reply.json["rows"], reply.json["next"]
+    return rows

@@ -1,0 +1,104 @@
+import re
+from contextlib import closing
+from urllib.parse import quote
+
+import pytest
+
+from mobstream.broker import Broker, Publisher
+from mobstream.web.frame import PAGES
+from tests.conftest import missing
+from tests.support.browser import CHROMIUM, Browser
+from tests.support.field import join, lines, seconds
+from tests.support.processes import MOBSTREAM, request, wait_until
+from tests.web.site import AGGREGATES, DEVICES, MARKUP, PAIR
+
+FITS = "document.documentElement.scrollWidth <= innerWidth"
+
+
+@pytest.fixture
+def browser(tmp_path):
+    if not CHROMIUM:
+        missing("Chromium is not installed; on Debian, apt-get install chromium")
+    with closing(Browser(tmp_path / "chromium")) as opened:
+        yield opened
+
+
+@pytest.mark.timeout(600)
+def test_the_pages_of_the_demo_fill_update_and_log_no_errors(tmp_path, start, browser):
+    demo = start(*MOBSTREAM, "demo", "--devices=50", "--days=2", "--data", tmp_path / "data")
+    url = demo.wait_for("plays on", timeout_s=240).url
+
+    def rows(query):
+        return request(f"{url}/api/{query}").json["rows"]
+
+    minute = wait_until(lambda: rows("occupancy?level=site&since=2025-01-08T10:00"), "the morning")
+    [position] = rows("positions?source=scan&limit=1")
+    [signal] = rows("signals?window=latest&limit=1")
+    for path, marks in {
+        "/": ["#devices-over-24-hours .line", "#buildings .meter", "#feeds td"],
+        "/map": ["#map .bubble", "#buildings a"],
+        f"/map?building={position['building']}": [".map image", ".map .bubble"],
+        "/windows": ["#mobility-against-importance .dot", "#the-embedding .dot", "#groups td"],
+        "/alerts": ["#open"],
+        "/place": ["#aps .meter"],
+        f"/place?name={signal['ap']}": ["#devices-over-7-days .line", "#signals td"],
+        f"/device?device={position['device']}": ["#where-it-was .bar", "#longest-contacts a"],
+    }.items():
+        browser.open(url + path)
+        for mark in marks:
+            browser.wait_for(f"!!document.querySelector({mark!r})")
+        browser.resize(360)
+        assert browser.value(FITS), path
+        browser.resize(1280)
+
+    browser.open(f"{url}/")
+    browser.value("window.same = true; document.querySelector('#buildings a').focus()")
+    port = int(re.search(r"mqtt://127.0.0.1:(\d+)", demo.log)[1])
+    with closing(Publisher(Broker("127.0.0.1", port, protocol="3.1.1"), "test")) as publisher:
+        publisher.connect(retry=False)
+        now = seconds(rows(f"occupancy?level=site&since={minute[-1]['ts'][:16]}")[-1]["ts"])
+        events = [join(now + 60, f"visitor-{n}", MARKUP) for n in range(70)]
+        publisher.send([("mobstream/campus/in/test", lines(events))])
+    browser.wait_for(f"document.querySelector('#busiest-aps').textContent.includes({MARKUP!r})")
+    assert browser.value("window.same && document.activeElement.matches('#buildings a')")
+    assert browser.value("document.images.length") == 0
+    errors, fetched = browser.drain()
+    assert errors == []
+    assert all(address.startswith((url, "data:")) for address in fetched)
+
+    demo.kill()
+    browser.wait_for("document.querySelector('#stale').textContent.includes('does not answer')")
+
+
+def test_signing_in_and_finding_a_device_by_keyboard(served, browser):
+    def enter(text, selector):
+        while not browser.value(f"document.activeElement.matches({selector!r})"):
+            browser.press("Tab")
+        browser.call("Input.insertText", text=text)
+        browser.press("Enter")
+
+    def shows(words):
+        browser.wait_for(
+            f"document.readyState == 'complete' && document.body.innerText.includes({words!r})"
+        )
+
+    browser.open(f"{served.url}/")
+    enter("not-a-token", "[name=token]")
+    shows("That is not a token")
+    enter(AGGREGATES, "[name=token]")
+    shows("Aggregates only")
+    assert browser.value("document.cookie") == ""
+    browser.open(f"{served.url}/sign-in")
+    enter(DEVICES, "[name=token]")
+    shows("Single devices are shown")
+    enter("", "nav a[href='./device']")
+    shows("Most mobile")
+    enter(PAIR[0], "[name=device]")
+    shows("Where it was")
+
+    browser.drain()
+    for path in (*PAGES, "/map?building=annex", f"/place?name={quote(MARKUP)}"):
+        browser.open(served.url + path)
+        assert browser.value("document.images.length") == 0
+    assert browser.text("h1") == f"AP {MARKUP}"
+    assert browser.drain()[0] == []
