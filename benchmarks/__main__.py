@@ -2,7 +2,7 @@
 
 python -m benchmarks [NAME...]
 
-A table goes between `<!-- benchmarks.NAME -->` and `<!-- end -->`. One with no such place is printed.
+A table goes between `<!-- benchmarks.NAME -->` and `<!-- end -->`.
 """
 
 import re

@@ -13,7 +13,7 @@ from bytewax.testing import TestingSource, run_main
 
 from benchmarks.baseline import count_by_ap_and_day
 from mobstream.events import count_events
-from mobstream.intake.feeds.native import Decoder
+from mobstream.intake.feeds.decoder import Decoder
 from mobstream.intake.messages import Delivery, decode_messages
 from mobstream.intake.pseudonyms import Ids
 from mobstream.journal import now_ms

@@ -12,8 +12,8 @@ from mobstream import kinds
 from mobstream.config import Settings
 from mobstream.errors import UserError
 from mobstream.events import SECOND_MS
+from mobstream.intake.feeds.decoder import Decoder, Names
 from mobstream.intake.feeds.feed import Feed
-from mobstream.intake.feeds.native import Decoder, Names
 from mobstream.intake.feeds.registry import decoder_named
 
 NATIVE = "events"

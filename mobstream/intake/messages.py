@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from mobstream.events import KINDS, Array, concatenate
 from mobstream.files import GZIP_ERRORS, GZIP_MAGIC
+from mobstream.intake.feeds.decoder import Decoder
 from mobstream.intake.feeds.feed import Feed, NotEvents, Origin
-from mobstream.intake.feeds.native import Decoder, Native
+from mobstream.intake.feeds.native import Native
 from mobstream.intake.feeds.records import CHUNK_BYTES, CHUNK_ROWS, NOT_JSON, Record
 from mobstream.intake.feeds.shapes import Shape, shaped_records
 from mobstream.journal import Commit

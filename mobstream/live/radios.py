@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from mobstream.alerts.handovers import SPOT
-from mobstream.events import DAY_MS, Array
+from mobstream.events import DAY_MS, LEAVE, Array
 from mobstream.inventory import AccessPoint, Inventory
 from mobstream.kernels.ledger import Ledger
 from mobstream.names import name_id
@@ -15,8 +15,11 @@ from mobstream.presence.levels import AP, Places, floor_name, places_of
 MAX_RADIOS = 50_000
 """Events under further AP names count only when their window closes."""
 _KEPT_MS = 35 * DAY_MS
-RADIO = np.dtype([(name, "<i8") for name in ("id", "first", "last", "source")])
-"""A name that an AP goes by, and the source that last told of it. It is part of the data format."""
+RADIO = np.dtype([(name, "<i8") for name in ("id", "first", "last", "source", "leaves")])
+"""A name that an AP goes by: the source that last told of it, and whether it reports leaves.
+
+It is part of the data format.
+"""
 
 
 class Radios:
@@ -43,6 +46,8 @@ class Radios:
         touched = np.flatnonzero(np.bincount(radio))
         rows["last"][touched] = np.maximum(rows["last"][touched], events["ts"].max(initial=0))
         rows["source"][touched] = source
+        if not rows["leaves"][touched].all():
+            rows["leaves"][radio[events["action"] == LEAVE]] = 1
         return events, self.spots.rows["id"][self.ap_of_radio[radio]]
 
     def in_use(self, now: int) -> Array:
@@ -60,11 +65,11 @@ class Radios:
         since[: len(self._inventory.aps)] = 0
         return since
 
-    def sources(self) -> Array:
-        """For each place that is an AP, the source that last told of it."""
-        sources = np.zeros(len(self.places) + 1, np.int64)
-        sources[self.places.of_ap[self.ap_of_radio, AP]] = self.heard.rows["source"]
-        return sources[: self.places.level.searchsorted(AP + 1)]
+    def of_places(self, column: str) -> Array:
+        """For each place that is an AP, the largest value among its names."""
+        values = np.zeros(len(self.places) + 1, np.int64)
+        np.maximum.at(values, self.places.of_ap[self.ap_of_radio, AP], self.heard.rows[column])
+        return values[: self.places.level.searchsorted(AP + 1)]
 
     @cached_property
     def places(self) -> Places:

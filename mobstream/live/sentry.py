@@ -111,15 +111,20 @@ class Sentry:
         )
         if not (size := len(aps.sources)):
             return
+        feed = radios.of_places("source")
         heard, present, deaf = map(
-            np.ascontiguousarray, (count.heard, devices[:, :size], down[:, radios.sources()])
+            np.ascontiguousarray, (count.heard, devices[:, :size], down[:, feed])
         )
         minutes = silence.Minutes(
             first, heard, present, deaf, silence.deserted(present, usual.mean[:size])
         )
         busy = ((usual.mean - 2 * usual.deviation >= silence.BUSY) & (usual.weeks > 1))[:size]
-        least_min = np.maximum(pause_min[radios.sources()], _LEAST_AP_MIN)
-        limits = self._limits("aps", self._usual["aps"].at(local), busy, first, least_min)
+        least_min = np.maximum(pause_min[feed], _LEAST_AP_MIN)
+        gaps = self._usual["aps"].at(local)
+        limits = self._limits("aps", gaps, busy, first, least_min)
+        # Without leaves, clients seem to stay when they have gone, unless the hour is always busy.
+        unsure = (radios.of_places("leaves") == 0) & ~(gaps.mean + 2 * gaps.deviation < least_min)
+        limits.unheard[unsure] = limits.vanished[unsure] = np.inf
         yield from aps.alerts(minutes, limits, usual.mean[:size])
         peaks = self._usual["peaks"].at(local)
         peak = np.where(_warm(peaks, "peaks"), peaks.mean, np.nan)
@@ -136,7 +141,7 @@ class Sentry:
     def end_hour(self, local: datetime, peak: Array, quiet: bool, radios: Radios) -> Array | bool:
         """Learn from it, where `peak` is not NaN. Marks the places where it was no usual hour."""
         feeds, aps = self._outages["feeds"].sources, self._outages["aps"].sources
-        cut_off = feeds["suspect"][radios.sources()]
+        cut_off = feeds["suspect"][radios.of_places("source")]
         suspect = np.full(len(peak), quiet or 2 * cut_off.sum() > len(aps))
         suspect[: len(aps)] |= aps["suspect"] | cut_off
         suspect[self._crowdable] |= np.isin(self._usual["peaks"].ids, self._surges.this_hour)

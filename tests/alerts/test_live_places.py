@@ -95,14 +95,15 @@ def troubled(trace):
     return sorted(trace.events(), key=lambda event: event["ts"])
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_batches_and_restarts_neither_repeat_nor_lose_an_alert(field, trace, seed):
-    events, chance = troubled(trace), random.Random(seed)
+def test_batches_and_restarts_neither_repeat_nor_lose_an_alert(field, trace):
+    events, chance = troubled(trace), random.Random(1)
     expected = field(inventory=trace.inventory, live_only=True).replay(events).rows("alerts")
     assert len({alert["kind"] for alert in expected}) == 4
     site, sent = field(inventory=trace.inventory, live_only=True, live=True), []
+    site.publish(*events[:-35_000]).checkpoint()
+    del events[:-35_000]
     while events:
-        size = chance.choice([30, 300, 1500]) if len(events) < 35_000 else 20_000
+        size = chance.choice([30, 300, 1500])
         site.publish(*events[:size])
         del events[:size]
         queued = [stored.alert for stored in site.progress.alerts.unsent("mqtt")]

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mobstream.events import count_events
-from mobstream.intake.feeds.native import Decoder, Native
+from mobstream.intake.feeds.decoder import Decoder
+from mobstream.intake.feeds.native import Native
 from mobstream.intake.messages import MAX_MESSAGE_BYTES, TOO_LARGE, Delivery, decode_messages
 from mobstream.intake.pseudonyms import Ids
 from tests.support.field import at, contact, fix, join, lines, scan, stay

@@ -6,8 +6,8 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from mobstream.events import count_events
+from mobstream.intake.feeds.decoder import Decoder
 from mobstream.intake.feeds.feed import Origin
-from mobstream.intake.feeds.native import Decoder
 from mobstream.intake.feeds.registry import decoder_named
 from mobstream.intake.pseudonyms import Ids
 from tests.support.field import at

@@ -19,9 +19,9 @@ from hypothesis import strategies as st
 from mobstream.intake.channels import Channel
 from mobstream.intake.checking import lines_of_rejects
 from mobstream.intake.feeds import mapped
+from mobstream.intake.feeds.decoder import Decoder
 from mobstream.intake.feeds.feed import NotEvents
 from mobstream.intake.feeds.mapped_tables import UNEVEN
-from mobstream.intake.feeds.native import Decoder
 from mobstream.intake.pseudonyms import Ids
 from tests.support import traces
 from tests.support.field import fix, join, lines, scan, stay
