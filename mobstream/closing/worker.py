@@ -14,6 +14,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from mobstream.results.lean import keep_pandas_out
+
 
 def _listen(jobs: "queue.SimpleQueue[dict[str, Any]]") -> None:
     for line in sys.stdin:
@@ -27,7 +29,7 @@ def main(data_path: Path) -> None:
     threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
     os.nice(10)  # Live positions come first when cores are short.
     logging.basicConfig(format="mobstream: %(message)s")
-    sys.modules["pandas"] = None  # type: ignore[assignment]  # Or Arrow loads it, to no use.
+    keep_pandas_out()
 
     import numpy as np
 
