@@ -11,5 +11,11 @@ class _NoPandas:
 
 
 def keep_pandas_out() -> None:
-    """For a process that will never need it."""
+    """For a process that will never hand Arrow a DataFrame. Arrow looks for pandas only once."""
+    import pyarrow as pa
+
     sys.meta_path.insert(0, _NoPandas)
+    try:
+        pa.array([])
+    finally:
+        sys.meta_path.remove(_NoPandas)
