@@ -1,13 +1,15 @@
 """The published routes against PRoPHET on the public traces, through the product itself.
 
-    python -m benchmarks.routing [--keep DIR] [--all-policies] [TRACE...]
+    python -m benchmarks.routing [--keep DIR] [--all-policies] [--away SHARE] [TRACE...]
 
 Each trace is replayed into a data directory, with its local days, and judged by `Trial`.
 """
 
 import argparse
 import os
+import random
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -45,18 +47,36 @@ def at_equal_delivery(trial, theirs):
     return np.inf
 
 
+def with_absences(events, share):
+    """Each device is away on that share of the days, drawn at random."""
+
+    @cache
+    def about(device, day):
+        return random.Random(f"{device} {day}").random() >= share
+
+    return [
+        event
+        for event in events
+        if all(
+            about(event[end], event["ts"] // 86400) for end in ("device", "peer") if end in event
+        )
+    ]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", nargs="*", default=list(TRACES))
     parser.add_argument("--keep", type=Path, help="keep the data directories here, and reuse them")
     parser.add_argument("--all-policies", action="store_true")
+    parser.add_argument("--away", type=float, default=0, help=with_absences.__doc__)
     options, shares = parser.parse_args(), []
     print("| Trace | PRoPHET delivers | At equal delivery | Points | Transmissions | Load |")
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.traces:
             if not (folder := Path(options.keep or scratch) / name).exists():
                 events, zone = TRACES[name]
-                Field(folder, "analyses=routing", f"timezone={zone}").replay(events(DATA)).close()
+                site = Field(folder, "analyses=routing", f"timezone={zone}")
+                site.replay(with_absences(events(DATA), options.away)).close()
             trial = Trial(read_contacts(folder, days=100), MESSAGES)
             ours, theirs = trial.ours(), trial.prophet()
             shares.append(at_equal_delivery(trial, theirs))

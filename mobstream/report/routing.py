@@ -16,7 +16,7 @@ from mobstream.study.routing import OURS, PROPHET, shown
 
 _MESSAGES = 1000
 _SLACKS = (0.97, 0.9, 0.8, 0.7, 0.55, 0.4)
-_DAYS, _LEAST_DAYS = 14, 2
+_DAYS, _LEAST_DAYS = 14, 3
 _MOST_EVENTS, _MOST_EDGES = 2_000_000, 200_000
 _MOST_RELAYS = 10
 _GREY = "#6b7280"

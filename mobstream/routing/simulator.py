@@ -48,10 +48,20 @@ def score(arrivals: Array, messages: Messages) -> Score:
     count = len(messages.born)
     arrived = arrivals[messages.destination, np.arange(count)]
     delays = (arrived - messages.born)[arrived != NEVER]
-    taken = (arrivals != NEVER).sum(axis=1) - np.bincount(messages.source, minlength=len(arrivals))
-    busiest = np.sort(taken)[-max(len(taken) // 10, 1) :]
+    taken = taken_in(arrivals, messages)
     delay = float(np.median(delays)) if len(delays) else np.nan
-    return Score(len(delays) / count, delay, int(taken.sum()) / count, int(busiest.sum()) / count)
+    return Score(len(delays) / count, delay, float(taken.sum()), float(busiest(taken)))
+
+
+def taken_in(arrivals: Array, messages: Messages) -> Array:
+    """The copies that each node got, for each message sent."""
+    own = np.bincount(messages.source, minlength=len(arrivals))
+    return np.asarray(((arrivals != NEVER).sum(axis=1) - own) / len(messages.born))
+
+
+def busiest(taken: Array) -> Array:
+    """The sum over the tenth of the nodes (rows) that took the most."""
+    return np.asarray(np.sort(taken, axis=0)[-max(len(taken) // 10, 1) :].sum(axis=0))
 
 
 def by_utility(

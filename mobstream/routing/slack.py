@@ -8,7 +8,7 @@ import numpy as np
 from mobstream.events import DAY_MS, Array
 from mobstream.routing.history import positions
 from mobstream.routing.prophet import prophet
-from mobstream.routing.simulator import Period, by_utility, score
+from mobstream.routing.simulator import Period, busiest, by_utility, score, taken_in
 from mobstream.routing.trace import DAY_SLOTS, random_messages, slotted
 
 DEFAULT = 0.8
@@ -16,23 +16,26 @@ MOST_EDGES = 12_000
 """In a window. A denser network is not rehearsed, and keeps the slack that it has."""
 LOGGED = np.dtype([(name, "<i8") for name in ("device", "peer", "start", "end")])
 
-_STEPS = np.array([-1.2, -0.5, 0.0, 0.5, 1.0])  # The slacks tried, as log(log slack / log DEFAULT).
+_STEPS = np.array([-1.5, -0.6, 0.0, 0.6, 1.2])  # The slacks tried, as log(log slack / log DEFAULT).
+TAKEN = np.dtype([("device", "<i8"), ("copies", "<f8", 1 + len(_STEPS))])
 # What is aimed for, against PRoPHET: its delivery and a little more, unless that would take more
 # than these shares of its transmissions or of its load on the busiest nodes.
-_LEAD, _MOST_TRANSMISSIONS, _MOST_LOAD = 0.01, 0.67, 0.96
+_LEAD, _MOST_TRANSMISSIONS, _MOST_LOAD = 0.01, 0.67, 0.97
 _MEMORY, _DOUBT = 0.85, 0.3
 _DAYS = 3  # One for PRoPHET to learn in, one in which messages are born, and one for them to live.
 _SETTLED, _THEN_EVERY_DAYS = 3, 3
 _EVERY_SLOTS = 6
-_MOST_CONTACTS, _WORK = 150_000, 10_000_000
+_MOST_CONTACTS, _WORK = 150_000, 6_000_000
 
 
 @dataclass(frozen=True)
 class Rehearsals:
     log: Array = field(default_factory=lambda: np.empty(0, LOGGED))
     """The contacts of the last days."""
-    tally: Array = field(default_factory=lambda: np.zeros((1 + len(_STEPS), 3)))
-    """Delivery, transmissions and load, for PRoPHET and then each slack: a decaying sum."""
+    delivery: Array = field(default_factory=lambda: np.zeros(1 + len(_STEPS)))
+    """Under PRoPHET and then each slack: a decaying sum over the rehearsals."""
+    taken: Array = field(default_factory=lambda: np.empty(0, TAKEN))
+    """The same of each device's copies. One day's busiest need not be the week's."""
     weight: Array = field(default_factory=lambda: np.zeros(()))
     """The same sum of the rehearsals' weights."""
     last_day: Array = field(default_factory=lambda: np.zeros((), np.int64))
@@ -47,11 +50,15 @@ class Rehearsals:
 
     def slack(self) -> float:
         """Near `DEFAULT` while there is little to go by."""
-        if not self.weight:
+        copies, delivery = self.taken["copies"], self.delivery / max(self.weight, 1e-9)
+        if not (self.weight and copies[:, 0].any()):
             return DEFAULT
-        theirs, ours = self.tally[0] / self.weight, self.tally[1:] / self.weight
-        spent = (ours[:, 1:] / theirs[1:] / [_MOST_TRANSMISSIONS, _MOST_LOAD]).max(axis=1)
-        step = min(_crossing(spent, 1), _crossing(ours[:, 0], theirs[0] + _LEAD))
+        sent, load = copies.sum(axis=0), busiest(copies)
+        step = min(
+            _crossing(delivery[1:], delivery[0] + _LEAD),
+            _crossing(sent[1:] / sent[0], _MOST_TRANSMISSIONS),
+            _crossing(load[1:] / load[0], _MOST_LOAD),
+        )
         return round(float(DEFAULT ** np.exp(step * self.weight / (self.weight + _DOUBT))), 3)
 
 
@@ -74,22 +81,24 @@ def rehearsed(
     start, end = (log[edge].clip(origin, midnight) - origin for edge in ("start", "end"))
     kept = (a >= 0) & (b >= 0) & (end > start)
     trace = slotted(len(devices), a[kept], b[kept], start[kept], end[kept], _EVERY_SLOTS)
-    if not (0 < len(trace.contacts) <= _MOST_CONTACTS and len(sources)):
+    if not (0 < len(trace.contacts) <= _MOST_CONTACTS and len(sources) and len(devices) > 1):
         return before
     count = int(np.clip(_WORK // len(trace.contacts), 200, 1000))
     born = np.arange(DAY_SLOTS, 2 * DAY_SLOTS)
     messages = random_messages(sources, np.arange(len(devices)), born, count, DAY_SLOTS, seed=day)
-    scores = [score(prophet(trace, messages), messages)]
-    if not scores[0].transmissions:
-        return before
     tables = [(DAY_SLOTS * (_DAYS - ago), utilities_on(day - ago)) for ago in (2, 1)]
+    runs = [prophet(trace, messages)]
     for slack in DEFAULT ** np.exp(_STEPS):
-        periods = [Period(first, utility, slack) for first, utility in tables]
-        scores.append(score(by_utility(trace, messages, periods), messages))
-    found = [(each.delivery, each.transmissions, each.load) for each in scores]
+        runs.append(by_utility(trace, messages, [Period(*table, slack) for table in tables]))
+    delivery = np.array([score(run, messages).delivery for run in runs])
+    taken, row = np.empty(len(devices), TAKEN), positions(devices, before.taken["device"])
+    taken["device"] = devices
+    taken["copies"] = liveliness * np.stack([taken_in(run, messages) for run in runs], axis=1)
+    taken["copies"][row[row >= 0]] += _MEMORY * before.taken["copies"][row >= 0]
     return replace(
         before,
-        tally=_MEMORY * before.tally + liveliness * np.array(found),
+        delivery=_MEMORY * before.delivery + liveliness * delivery,
+        taken=taken,
         weight=np.array(_MEMORY * before.weight + liveliness),
     )
 

@@ -17,14 +17,17 @@ from mobstream.routing.targets import Targets
 BEST_RELAY = 0.5
 """Well under the destination's own 1, so that a copy that has met it is passed on no further."""
 
+# The constants were fitted on public traces by simulation; the optimum is broad.
 # What is added to a pair's rate for common peers, for being busy at the same hours, and for
 # lying close in the embedding; each as a share of the rates themselves.
-_COMMON_PEERS, _SAME_HOURS, _EMBEDDED = 0.6, 0.12, 0.05
-_HORIZON_DAYS, _SECOND_HAND = 0.37, 0.33
-_HOPELESS = 0.05  # Of the usual reach. Such a node gets no copies.
-_STEEPNESS, _CURVE, _BY_REACH = 1.0, 1.7, 0.22
-_BY_EASE, _BY_NOVELTY, _BY_ABSENCE = 1.4, 1.0, 1.3
-_BUSY, _TOO_BUSY, _AWAY = 0.15, 0.06, 0.1
+_COMMON_PEERS, _SAME_HOURS, _EMBEDDED = 0.35, 0.22, 0.12
+# The time in which to meet; what a relay's reach counts for; how fast that fades as relays abound.
+_HORIZON_DAYS, _SECOND_HAND, _SCARCE = 0.37, 0.7, 6
+_HOPELESS = 0.035  # Of the usual reach: no copies. More, for a destination that may be away.
+# Cost = steepness × (place + _CURVE × place² − _BY_REACH × log reach + the node's handicap).
+_STEEPNESS, _CURVE, _BY_REACH = 0.95, 1.7, 0.24
+_BY_EASE, _BY_NOVELTY, _BY_ABSENCE = 0.7, 1.0, 1.3
+_BUSY, _TOO_BUSY, _AWAY = 0.05, 0.06, 0.1
 _FAIR_SHARE = 2.5  # Times the mean rate of meetings. Busier nodes are marked down.
 _CELLS_A_BLOCK = 1 << 20
 _STEPS_A_DOUBLING_BITS, _DOUBLINGS = 5, 20
@@ -107,7 +110,9 @@ def _exposure(terms: _Terms, targets: Targets, carries: Array, arrived: tuple[Ar
     passed_on = (1 - np.exp(-direct)) * carries[:, None]
     onward = terms.rates @ passed_on
     onward += via / 2 * (terms.rates @ onward) + terms.busy @ (terms.busy.T @ passed_on)
-    direct += _SECOND_HAND * _HORIZON_DAYS * onward
+    # Where most relays would do, counting them only finds the hubs, for every destination alike.
+    scarcity = 1 - passed_on.sum(axis=0) / max(np.count_nonzero(carries & (terms.totals > 0)), 1)
+    direct += _SECOND_HAND * _HORIZON_DAYS * scarcity.clip(min=0) ** _SCARCE * onward
     direct[arrived] = 0
     return np.asarray(direct, np.float32)
 
@@ -127,7 +132,7 @@ def _graded(exposure: Array, terms: _Terms, network: Network, targets: Targets) 
     cost -= _BY_REACH * np.log(reach.clip(min=1e-9))
     cost += terms.handicap[:, None]
     cost *= steepness.astype(np.float32)
-    useful = (reach > terms.floor) & ~network.barred[:, None]
+    useful = (reach > terms.floor / presence**2.5) & ~network.barred[:, None]
     cost += np.where(useful, np.float32(0), np.float32(np.inf))
     return _falling(cost)
 

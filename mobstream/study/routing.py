@@ -21,7 +21,7 @@ from mobstream.study.contacts import Contacts
 from mobstream.study.reading import scores
 
 OURS, PROPHET = "mobstream", "PRoPHET"
-_MOST_MESSAGES, _MOST_EXCHANGES = 50_000, 2_000_000
+_MOST_MESSAGES, _MOST_EXCHANGES = 50_000, 1_000_000
 _HEADINGS = {
     "delivery": ("Delivered", "{:.1%}"),
     "delay_h": ("Median delay", "{:.1f} h"),

@@ -102,8 +102,12 @@ def test_a_hub_is_marked_down(monkeypatch):
 
 
 def slack_after(delivery, transmissions, load):
-    tally = np.array([(0.5, 10, 2), *zip(delivery, transmissions, load, strict=True)])
-    return Rehearsals(tally=1e6 * tally, weight=np.array(1e6)).slack()
+    """PRoPHET delivers 0.5 from 10 copies, of which the busiest two of 20 devices take 2."""
+    sent, busiest = np.append(10, transmissions), np.append(2, load)
+    taken = np.zeros(20, slack.TAKEN)
+    taken["copies"][:2], taken["copies"][2:] = busiest / 2, (sent - busiest) / 18
+    sums = {"delivery": 1e6 * np.append(0.5, delivery), "weight": np.array(1e6)}
+    return Rehearsals(taken=taken, **sums).slack()
 
 
 def test_the_slack_buys_prophets_delivery_but_stays_within_its_budgets():
