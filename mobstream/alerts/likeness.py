@@ -28,13 +28,13 @@ _MOST_SECOND_HAND = 2_000_000
 class Scale(NamedTuple):
     """Evidence is measured in the site's median days, so that a thin day proves little."""
 
-    least_day: float
+    full_keys: int
+    """Where the median day has fewer keys, chance likenesses are common, and all count for less."""
     most_days: float
 
 
-_PLACES = Scale(0.0, 1.0)
-_CONTACTS = Scale(36.0, 2.0)
-"""About a dozen contacts. Where days have fewer, chance likenesses are common."""
+_PLACES = Scale(1, 1.0)
+_CONTACTS = Scale(11, 2.0)
 
 
 class Likeness(NamedTuple):
@@ -74,6 +74,7 @@ def by_contacts(habits: Habits, known: Array, peer: Array, threshold: float) -> 
         _matrix(habits, habits.weight * strongest(habits.node, habits.weight, width), peer, 0)
     )
     further = diags_array(known * np.float32(_SECOND_HAND)) @ main @ main
+    further = further - diags_array(further.diagonal())
     usual = _by_share(usual * np.float32(1 - _SECOND_HAND) + further)
     first = compare(_matrix(habits, evidence, peer, habits.count), usual, _CONTACTS)
     if not (clear := first.traded > 1.5 * threshold).any():
@@ -90,9 +91,8 @@ def compare(today: csr_array, usual: csr_array, scale: Scale) -> Likeness:
         return found
     shares = _by_share(today)
     common = (usual.sum(axis=0) + shares.sum(axis=0)) / np.count_nonzero(np.diff(usual.indptr))
-    amount = np.minimum(
-        amount / max(np.median(amount[amount > 0]), scale.least_day), scale.most_days
-    )
+    amount = np.minimum(amount / np.median(amount[amount > 0]), scale.most_days)
+    amount *= min(np.median(np.diff(today.indptr)[amount > 0]) / scale.full_keys, 1)
     day = csr_array(diags_array(amount) @ shares)
     habit, ideal = (_surprise(rows, common) for rows in (usual, shares))
     own = (day * habit).sum(axis=1)

@@ -8,6 +8,7 @@ from mobstream.alerts import cells
 from mobstream.alerts.alternation import FAR_M, beyond_one_pair, turns
 from mobstream.alerts.habits import Time, strongest
 from mobstream.closing.scene import Scene, Sources
+from mobstream.closing.visits import counted_fixes
 from mobstream.config import Settings
 from mobstream.events import DAY_MS, MINUTE_MS, Array, distinct, run_starts
 from mobstream.inventory import AccessPoint
@@ -71,9 +72,8 @@ class Sights(NamedTuple):
 
 
 def gather(sources: Sources) -> Sights:
-    """Fixes count only for devices with no stay, whose time would otherwise count twice."""
-    presence, window, aps = sources.placed.presence, sources.seen.window, sources.seen.aps
-    settings, stays, gps = sources.conditions.settings, presence.stays, presence.gps
+    stays, window, aps = sources.placed.presence.stays, sources.seen.window, sources.seen.aps
+    settings = sources.conditions.settings
     day = Day.of(window, settings)
     clock = _Clock(window.start - day.start, day.slot_ms)
     keys = np.array([name_id(ap.name) for ap in aps], np.int64)
@@ -83,10 +83,7 @@ def gather(sources: Sources) -> Sights:
         _at_aps(block, keys, floors, clock, settings.timeout_ms)
         for block in np.split(stays, cuts[1:])
     ]
-    associated = np.zeros(len(sources.placed.present), bool)
-    associated[stays["device"]] = True
-    spans = gps.spans[~associated[gps.spans["device"]]]
-    parts.append(_in_cells(spans, gps.points[spans["point"]], clock))
+    parts.append(_in_cells(*counted_fixes(sources.placed), clock))
     node = (sources.placed.present.cumsum() - 1).astype(np.int32)
     time, torn = (
         list(map(np.concatenate, zip(*kind, strict=True))) for kind in zip(*parts, strict=True)

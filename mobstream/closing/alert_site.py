@@ -32,22 +32,25 @@ class Site:
     usual: Usual
     changed_days: int
     """How many in a row, up to yesterday."""
+    changed_weekdays: int
+    """A bit for each that was changed when it last came."""
     reported: bool
     """A change, today."""
 
     @classmethod
     def restored(cls, state: State) -> "Site":
         usual = Usual(np.array(_SERIES), state.get("usual"))
-        changed_days, reported = state.get("changes", np.zeros(2, int)).tolist()
+        changed_days, weekdays, reported = state.get("changes", np.zeros(3, int)).tolist()
         return cls(
             state.get("heard", np.zeros((1, 1 + _SLOTS))).copy(),
             usual if "usual" in state else Usual().among(usual.ids),
             changed_days,
+            weekdays,
             bool(reported),
         )
 
     def stored(self) -> State:
-        changes = np.array([self.changed_days, self.reported], np.int64)
+        changes = np.array([self.changed_days, self.changed_weekdays, self.reported], np.int64)
         return {"heard": self.heard, "usual": self.usual.moments, "changes": changes}
 
     def hear(self, day: Day, window: Window, coverage: float) -> None:
@@ -86,12 +89,14 @@ class Site:
         return clauses[_DEVICES] if few else "; ".join(np.compress(odd, clauses))
 
     def learn(self, day: Day, local: datetime, values: Array) -> None:
-        """A change is learned only once it has lasted. A partial day teaches only its coverage."""
+        """A change is learned once it lasts or recurs. A partial day teaches only its coverage."""
         if self.whole(day, day.end):
             changed = self.reported or self._odd(local, values).any()
             self.changed_days = self.changed_days + 1 if changed else 0
-            if not 0 < self.changed_days <= _DAYS_TO_ACCEPT:
+            bit = 1 << day.weekday
+            if self.changed_weekdays & bit or not 0 < self.changed_days <= _DAYS_TO_ACCEPT:
                 self.usual.learn(local, values)
+            self.changed_weekdays = self.changed_weekdays & ~bit | bit * bool(changed)
         self.heard = np.vstack([self.heard[-_DAYS_KEPT:], np.zeros(1 + _SLOTS)])
         self.reported = False
 

@@ -94,7 +94,8 @@ class Wording:
             f" habits by {habits.match(device, other):.0%}, and its own by"
             f" {habits.match(device, device):.0%}"
         )
-        if both := traded and peer is not None:
+        both = traded and habits.match(other, device) > habits.match(other, other)
+        if both := both and peer is not None:
             reason += (
                 f". In turn, {peer} matched this device's habits by"
                 f" {habits.match(other, device):.0%}, and its own by"

@@ -21,13 +21,17 @@ class Visits:
     """A row for each node, and a column for each place."""
 
 
-def visits_of(placed: Placed, aps: list[AccessPoint]) -> Visits:
-    """Fixes count only for devices with no stay, whose time would otherwise count twice."""
-    stays, gps = placed.presence.stays, placed.presence.gps
-    associated = np.zeros(len(placed.present), bool)
-    associated[stays["device"]] = True
+def counted_fixes(placed: Placed) -> tuple[Array, Array]:
+    """The spans and points of devices with no stay. Others' time would count twice."""
+    gps, associated = placed.presence.gps, np.zeros(len(placed.present), bool)
+    associated[placed.presence.stays["device"]] = True
     spans = gps.spans[~associated[gps.spans["device"]]]
-    cells, cell_of_span = _cells(gps.points[spans["point"]])
+    return spans, gps.points[spans["point"]]
+
+
+def visits_of(placed: Placed, aps: list[AccessPoint]) -> Visits:
+    stays, (spans, points) = placed.presence.stays, counted_fixes(placed)
+    cells, cell_of_span = _cells(points)
     names = [ap.building or ap.name for ap in aps] + cells
     places = sorted(set(names))
     numbers = {name: number for number, name in enumerate(places)}

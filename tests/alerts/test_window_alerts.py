@@ -134,6 +134,10 @@ def test_a_holiday_is_one_alert_that_names_no_device(run):
     assert "contacts for each device averaged 1.0 (usually 6.0)" in found(site)[0]["reason"]
 
 
+def test_a_weekly_change_is_learned(run):
+    assert [day for day, *_ in brief(run(village(18, free=(3, 10, 17))))] == [3, 10]
+
+
 def test_a_count_under_the_minimum_is_not_given(run):
     trace = village(9)
     trace.days[FIRST + 8] = [e for e in trace.days[FIRST + 8] if e["device"] in ("d0", "d1", "d2")]

@@ -57,7 +57,7 @@ def test_likeness_is_that_of_comparing_all_pairs(seed):
     today = usual * rng.random(usual.shape) * 3 + (rng.random(usual.shape) < 0.02)
     today[[0, 1, 2, 3]], today[4] = today[[1, 0, 3, 2]], 0
     usual /= usual.sum(axis=1, keepdims=True)
-    found = likeness.compare(csr_array(today), csr_array(usual), likeness.Scale(0, 1))
+    found = likeness.compare(csr_array(today), csr_array(usual), likeness.Scale(1, 1))
     traded, copied = slow_compare(today, usual)
     assert found.traded == pytest.approx(traded, abs=1e-4)
     assert found.copied == pytest.approx(copied, abs=1e-4)
@@ -68,7 +68,7 @@ def test_a_bounded_search_starts_with_the_worst_fits(monkeypatch):
     usual = np.column_stack([np.eye(100), np.ones(100)]) / 2
     today = usual[[99, *range(1, 99), 0]]
     monkeypatch.setattr(likeness, "_MOST_STEPS", 500)
-    found = likeness.compare(csr_array(today), csr_array(usual), likeness.Scale(0, 1))
+    found = likeness.compare(csr_array(today), csr_array(usual), likeness.Scale(1, 1))
     assert np.flatnonzero(found.traded).tolist() == [0, 99]
 
 
