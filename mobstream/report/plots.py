@@ -60,7 +60,8 @@ def times(start: int, end: int, calendar: Calendar) -> Axis:
     for ts in range(-(-start // beat_ms) * beat_ms, end + 1, beat_ms):
         local = calendar.local(ts)
         if not (minute := local.hour * 60 + local.minute) % step:
-            ticks.append((ts, f"{local:%H:%M}" if minute else f"{local:%a} {local.day}"))
+            day = f"{local:%a}" if step == _STEPS_MIN[-1] else f"{local:%a} {local.day}"
+            ticks.append((ts, f"{local:%H:%M}" if minute else day))
     return Axis(start, end, ticks[:: -(-len(ticks) // (_MOST_TIME_TICKS + 1)) or 1])
 
 

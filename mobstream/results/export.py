@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import groupby
 from typing import IO, NamedTuple
 from zoneinfo import ZoneInfo
@@ -110,11 +111,7 @@ def pieces(
         ]
         yield Piece.of(0, pa.Table.from_pylist(rows, SCHEMAS[name]))
     elif name == "alerts":
-        sql = "SELECT min(ts) FROM alerts WHERE ts >= ? AND ts < ?"
-        while (first := archive.progress.db.value(sql, (start, end))) is not None:
-            start = min(first + DAY_MS, end)
-            found = archive.progress.alerts.between(first, start)
-            yield Piece.of(first, alerts_table(found, calendar))
+        yield from _alert_pieces(archive, calendar, start, end)
     elif name == "positions":
         yield from archive.positions.pieces(start, end, wanted.device)
     elif name == "nodes_provisional":
@@ -132,6 +129,19 @@ def pieces(
                 yield from _by_time(live.flows_between(start, end))
             else:
                 yield from _by_time(live.between(start, end, wanted.levels))
+
+
+def _alert_pieces(archive: Archive, calendar: Calendar, start: int, end: int) -> Iterator[Piece]:
+    """A day at a time."""
+    db, between = archive.progress.db, "FROM alerts WHERE ts >= ? AND ts < ?"
+
+    def read(span: Window, _columns: object) -> pa.Table:
+        return alerts_table(archive.progress.alerts.between(*span), calendar)
+
+    while (first := db.value(f"SELECT min(ts) {between}", (start, end))) is not None:
+        span = Window(first, start := min(first + DAY_MS, end))
+        sql = f"SELECT count(*), count(end), total(arrived % {DAY_MS}), total(silenced) {between}"
+        yield Piece(first, 0, partial(read, span), (span, *db.query(sql, span).fetchall()))
 
 
 def _by_time(parts: Iterable[pa.Table]) -> Iterator[Piece]:

@@ -23,7 +23,7 @@ class Piece(NamedTuple):
     read: Callable[[list[str] | None], pa.Table]
     """Gives all columns; or at least those named, whose text may then be plain strings."""
     version: Hashable = None
-    """For a piece whose rows can never change, it tells them from any others."""
+    """If there is one, it changes whenever the rows do."""
 
     @classmethod
     def of(cls, at: int, rows: pa.Table) -> "Piece":

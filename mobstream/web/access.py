@@ -24,10 +24,15 @@ def is_loopback(host: str) -> bool:
     >>> [is_loopback(host) for host in ("localhost", "::1", "0.0.0.0", "127.0.0.1.example.org")]
     [True, True, False, False]
     """
+    address = _address(host)
+    return address.is_loopback if address else host == "localhost"
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
-        return ipaddress.ip_address(host).is_loopback
+        return ipaddress.ip_address(host)
     except ValueError:
-        return host == "localhost"
+        return None
 
 
 class Guard:
@@ -48,7 +53,9 @@ class Guard:
     def knows_host(self, headers: Mapping[str, str]) -> bool:
         """A page on another site can point its own name at loopback, so the name must be ours."""
         host = _host(headers)
-        return is_loopback(host) or host in self._names or not (self.on_loopback or self._names)
+        if is_loopback(host) or host in self._names:
+            return True
+        return not self.on_loopback and (not self._names or _address(host) is not None)
 
     def access(self, headers: Mapping[str, str], cookie: str | None) -> Access:
         """A wrong bearer token gets nothing, even where no token is needed."""

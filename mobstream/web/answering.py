@@ -37,7 +37,7 @@ def answer(question: Question, views: dict[Path, View]) -> Answer:
 def main() -> None:
     os.nice(5)  # Events come first when cores are short.
     logging.basicConfig(format="mobstream: %(message)s")
-    pa.array([0])  # Arrow's first array loads pandas, which is no part of any answer's cost.
+    pa.array([0])  # Arrow's first array loads pandas. Better now than in the first answer.
     server, views, asked_at = Connection(0), dict[Path, View](), time.monotonic()
     try:
         while True:

@@ -17,8 +17,8 @@ from mobstream.web.questions import Answer, Question, Refusal
 _MOST_WAITING = 64
 _LONGEST_ANSWER_S = 120
 _KEPT_S = (2.0, 20.0)
-_KEPT_FOR_ITS_COST = 50
-"""So one page, however many watch it, takes about a fiftieth of a core."""
+_KEPT_FOR_ITS_COST = 100
+"""So one page, however many watch it, takes about a hundredth of a core."""
 
 
 class _Reader:

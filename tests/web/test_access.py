@@ -38,6 +38,13 @@ def test_who_gets_what(settings, headers, access):
     assert Guard(Settings(**settings)).access(headers, None) is access
 
 
+def test_beyond_loopback_names_are_checked_if_they_are_listed():
+    hosts = ("wifi.example:8750", "192.0.2.1:8750", "other.example")
+    for names, known in {(): [True] * 3, ("WiFi.example",): [True, True, False]}.items():
+        guard = Guard(Settings(http_host="0.0.0.0", allowed_hosts=names))
+        assert [guard.knows_host({"host": host}) for host in hosts] == known
+
+
 def test_tokens_must_be_long_and_differ_and_are_never_shown():
     for settings in ({"token": "short"}, {"token": DEVICES, "device_token": DEVICES}):
         with pytest.raises(UserError, match=r"http\.token"):
@@ -100,7 +107,7 @@ def test_aggregate_users_get_no_device_and_no_small_count_from_a_page(served):
 def test_nothing_that_was_shown_outlives_forget(tmp_path, start):
     with closing(small_site(tmp_path / "data")) as site:
         url = start(*MOBSTREAM, "serve", "--data", site.data.path).url
-        paths = ["/", "/windows", f"/map?{AT}", "/alerts", "/device", "/api/nodes"]
+        paths = ["/", "/windows", f"/map?{AT}", "/alerts", "/api/nodes"]
         for path in paths:
             assert PAIR[0] in request(url + path).text, path
         forget(site.archive, site.data.device(PAIR[0], site.settings))

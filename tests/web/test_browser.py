@@ -77,19 +77,23 @@ def test_signing_in_and_finding_a_device_by_keyboard(served, browser):
         browser.call("Input.insertText", text=text)
         browser.press("Enter")
 
+    def sign_in(token):
+        browser.wait_for("document.activeElement.name == 'token'")
+        enter(token, "[name=token]")
+
     def shows(words):
         browser.wait_for(
             f"document.readyState == 'complete' && document.body.innerText.includes({words!r})"
         )
 
     browser.open(f"{served.url}/")
-    enter("not-a-token", "[name=token]")
+    sign_in("not-a-token")
     shows("That is not a token")
-    enter(AGGREGATES, "[name=token]")
+    sign_in(AGGREGATES)
     shows("Aggregates only")
     assert browser.value("document.cookie") == ""
     browser.open(f"{served.url}/sign-in")
-    enter(DEVICES, "[name=token]")
+    sign_in(DEVICES)
     shows("Single devices are shown")
     enter("", "nav a[href='./device']")
     shows("Most mobile")

@@ -54,7 +54,7 @@ def still_open(visit: Visit, *, silenced: bool = False) -> list[Row]:
 def recent(visit: Visit, device: Device | None = None, **equal: object) -> list[Row]:
     """The newest first."""
     newest = visit.view.archive.journal.horizon()
-    since = max(newest - DAYS * DAY_MS, 0)
+    since = max(newest // DAY_MS - DAYS, 0) * DAY_MS
     return visit.rows("alerts", Window(since, FOR_EVER), device, **equal)[::-1]
 
 

@@ -171,13 +171,14 @@ def _history(visit: Visit, level: str, place: str | None, span: Window) -> pa.Ta
     sieve = Sieve("occupancy", among=tuple((key, (value,)) for key, value in among.items()))
     live = []
     for hour in range(start // HOUR_MS * HOUR_MS, end if start < end else 0, HOUR_MS):
+        # Each live minute is read by itself, so only the present hour is read closely.
         if hour + HOUR_MS < newest:
-            step_ms = _STEP_MS * (3 if level == "ap" else 1)
+            step_ms = _STEP_MS * (2 if level == "site" else 4)
             read = partial(_live, visit, sieve, range(hour, hour + HOUR_MS, step_ms))
             known_as = (sieve, hour, visit.question.access, *visit.windows[-1:])
             live.append(visit.view.remembered(known_as, read))
         else:
-            step_ms = _STEP_MS if level == "ap" else MINUTE_MS
+            step_ms = MINUTE_MS if level == "site" else _STEP_MS
             live.append(_live(visit, sieve, range(hour, end, step_ms)))
     parts += [each.filter(pc.field("ts") >= start) for each in live]
     rows = pa.concat_tables([plain("occupancy", SCHEMAS["occupancy"].empty_table()), *parts])
