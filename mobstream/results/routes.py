@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby, pairwise
+from operator import itemgetter
 from urllib.parse import quote
 
 import numpy as np
@@ -44,13 +46,16 @@ def routes_table(
 
 def by_device(parts: Iterable[pa.Table]) -> Iterator[tuple[str, pa.Table]]:
     """Each device's topic level and rows. The rows of a device must lie together."""
-    if not (tables := list(parts)):
-        return
-    whole = pa.concat_tables(tables).combine_chunks()
-    devices = whole["device"].chunk(0)
-    firsts = np.flatnonzero(run_starts(devices.indices.to_numpy()))
-    for first, stop in zip(firsts.tolist(), [*firsts[1:].tolist(), len(whole)], strict=True):
-        yield quote(devices[first].as_py(), safe=":"), whole.slice(first, stop - first)
+    for device, runs in groupby(_runs(parts), key=itemgetter(0)):
+        yield quote(device, safe=":"), pa.concat_tables(rows for _, rows in runs)
+
+
+def _runs(parts: Iterable[pa.Table]) -> Iterator[tuple[str, pa.Table]]:
+    for part in parts:
+        devices = part["device"].combine_chunks()
+        firsts = np.flatnonzero(run_starts(devices.indices.to_numpy())).tolist()
+        for first, stop in pairwise([*firsts, len(part)]):
+            yield devices[first].as_py(), part.slice(first, stop - first)
 
 
 def drop_departed(windows: list[StoredWindow]) -> None:

@@ -121,7 +121,8 @@ def _graded(exposure: Array, terms: _Terms, network: Network, targets: Targets) 
     reach, habits = 1 - np.exp(-exposure), network.habits
     ranked = network.carries & (terms.totals > 0)
     is_node = targets.node >= 0
-    presence = np.where(is_node, habits.presence[targets.node], 1)
+    regular = np.quantile(habits.presence, 0.75)  # Where all come and go, nobody stands out.
+    presence = np.where(is_node, np.minimum(habits.presence[targets.node] / regular, 1), 1)
     novelty = np.where(is_node, 1 / habits.days_seen[targets.node].clip(min=1), 0)
     ease = ranked.astype(np.float32) @ reach / max(np.count_nonzero(ranked), 1)
     # Fewer copies go towards one that all can reach or that may be away, and more towards one
@@ -132,7 +133,7 @@ def _graded(exposure: Array, terms: _Terms, network: Network, targets: Targets) 
     cost -= _BY_REACH * np.log(reach.clip(min=1e-9))
     cost += terms.handicap[:, None]
     cost *= steepness.astype(np.float32)
-    useful = (reach > terms.floor / presence**2.5) & ~network.barred[:, None]
+    useful = (reach > terms.floor / presence**3) & ~network.barred[:, None]
     cost += np.where(useful, np.float32(0), np.float32(np.inf))
     return _falling(cost)
 

@@ -10,7 +10,7 @@ from mobstream.journal import now_ms
 from mobstream.names import name_id
 from mobstream.results.erasure import forget
 from mobstream.results.parquet import write_summary
-from mobstream.results.routes import drop_departed
+from mobstream.results.routes import by_device, drop_departed
 from mobstream.results.state import devices_of
 from mobstream.routing import update
 from tests.routing.sites import chain, routes
@@ -57,7 +57,8 @@ def test_changing_the_future_changes_no_published_route(field):
 
 def test_a_device_that_is_away_keeps_its_name_and_its_routes_for_a_fortnight(field):
     site = field(ROUTING).replay(chain(1) + chain(15, "abcd"))
-    assert routes(site, 13)["d", "e"] == 0.5
+    assert routes(site, 1)["d", "e"] == 0.5
+    assert routes(site, 13)["e", "d"] > 0
     assert ("d", "e") not in routes(site, 14)
 
 
@@ -171,6 +172,15 @@ def test_retention_takes_a_departed_device_from_the_state_and_the_routes(field):
     drop_departed([second])
     assert list(routes(site)) == list(product("abcd", repeat=2))
     assert {row["device"] for row in site.rows("relays")} == set("abcd")
+
+
+def test_a_devices_rows_come_together_across_parts(field):
+    site = field(ROUTING).replay(chain(1, "abc"))
+    [whole] = site.store.windows()[0].parts("routes")
+    found = by_device([whole.slice(0, 4), whole.slice(4, 1), whole.slice(5)])
+    assert [(level, rows["destination"].to_pylist()) for level, rows in found] == [
+        (device, list("abc")) for device in "abc"
+    ]
 
 
 def test_a_node_subscribes_to_its_own_row_alone(tmp_path, mosquitto):
