@@ -4,6 +4,7 @@ Times are epoch milliseconds. Devices and APs are ids (see `mobstream.names`). A
 is NaN. These layouts are what the journal stores, so they are part of the data format.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -18,6 +19,8 @@ MINUTE_MS = 60 * SECOND_MS
 DAY_MS = 24 * 60 * MINUTE_MS
 MAX_DURATION_MS = 14 * DAY_MS
 MAX_TIMEOUT_S = 18 * 3600
+EARTH_RADIUS_M = 6_371_008.8
+DEGREE_M = math.radians(EARTH_RADIUS_M)
 
 # What an association event says. Events of one device at one instant apply in this order.
 LEAVE, SEEN, JOIN, WHOLE_STAY = range(4)

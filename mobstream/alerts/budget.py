@@ -1,45 +1,37 @@
-"""From the false-alarm budget to a detector's threshold, by the scores of past days."""
+"""A live detector's threshold: its part of the false-alarm budget, and the scores of past days."""
 
-from dataclasses import dataclass, field
+from math import log
 
-import numpy as np
-
+from mobstream.alerts.tail import Tail, faded, no_scores
 from mobstream.events import Array
 
 LIVE_SHARE = 0.25
 """The part of the budget that live detectors spend. The rest is for those at a window's close."""
-DAYS_KEPT = 28
-_NEAR_MISS = 1.5
+_DEFAULT_BUDGET = 0.01
 
 
-@dataclass
 class Threshold:
-    """The score that only `share` of subjects reach on an ordinary day, and at least `floor`.
+    """`floor` is what it is at the default budget, until past scores call for more.
 
-    A score far past the threshold is an anomaly, and is not learned. So the threshold climbs
-    through a tail that the budget cannot afford, and stops at the gap before the anomalies.
-
-    >>> threshold = Threshold(floor=1.0, share=0.01)
-    >>> threshold.learn(np.array([0.5, 1.1, 1.2, 1.3, 9.0, 9.0]), subjects=100)
-    >>> threshold.value
-    1.2
+    >>> import numpy as np
+    >>> threshold = Threshold(floor=4.0)
+    >>> threshold.learn(np.array([9.0, 9.0, 9.0]), subjects=100)
+    >>> round(threshold.value, 6)
+    4.0
     """
 
-    floor: float
-    share: float
-    past: Array = field(default_factory=lambda: np.empty((0, 2)))
-    """Rows of a score over the floor and its age in days; or of minus a day's subjects and age."""
+    def __init__(self, floor: float, past: Array | None = None, part: float = 1.0) -> None:
+        self.past, self._share = no_scores() if past is None else past, LIVE_SHARE * part
+        self._scale = floor / log(1 / (_DEFAULT_BUDGET * self._share))
+        self.spend(_DEFAULT_BUDGET)
 
-    @property
-    def value(self) -> float:
-        """A score must exceed it."""
-        scores = np.sort(self.past[:, 0])[::-1]
-        allowed = int(self.share * -scores[scores < 0].sum())
-        return max(float(scores[allowed]), self.floor) if allowed < len(scores) else self.floor
+    def spend(self, budget: float) -> None:
+        self._tail = Tail(self._scale, budget * self._share)
+        self.value = round(self._tail.threshold(self.past), 9)
 
     def learn(self, scores: Array, subjects: int) -> None:
-        """Take a day's highest score of each subject. Those under the floor may be left out."""
-        kept = scores[(scores > self.floor) & (scores <= _NEAR_MISS * self.value)]
-        today = np.append(kept, -subjects)
-        older = self.past[self.past[:, 1] < DAYS_KEPT - 1] + [0, 1]
-        self.past = np.vstack([older, np.column_stack([today, np.zeros(len(today))])])
+        """Take a day's highest score of each subject. Those that are 0 may be left out."""
+        today = self._tail.counted(scores := scores[scores > 0])
+        today[0] += max(subjects - len(scores), 0)
+        self.past = faded(self.past, today)
+        self.spend(self._tail.share / self._share)

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from mobstream.events import Array
+from mobstream.events import DEGREE_M, Array
 
 CELL_M = 100
-_DEGREE_M = 111_195.0
 _BITS = 28
 _MIDDLE = 1 << _BITS - 1
 AROUND = np.array([(north << _BITS) + east for north in (-1, 0, 1) for east in (-1, 0, 1)])
@@ -18,13 +17,13 @@ def on_plan(x: Array, y: Array) -> Array:
 
 def on_globe(lat: Array, lon: Array) -> Array:
     """Columns are straight within a whole degree of latitude."""
-    return _key(lat * _DEGREE_M, lon * _DEGREE_M * _narrowing(lat), 1)
+    return _key(lat * DEGREE_M, lon * DEGREE_M * _narrowing(lat), 1)
 
 
 def apart_m(a: Array, b: Array) -> Array:
     """Between the middles of cells. Those in different frames are a world apart."""
     (frame_a, y_a, x_a), (frame_b, y_b, x_b) = _middle(a), _middle(b)
-    narrowing_a, narrowing_b = (np.where(frame_a, _narrowing(y / _DEGREE_M), 1) for y in (y_a, y_b))
+    narrowing_a, narrowing_b = (np.where(frame_a, _narrowing(y / DEGREE_M), 1) for y in (y_a, y_b))
     east_m = (x_a / narrowing_a - x_b / narrowing_b) * narrowing_a
     return np.where(frame_a == frame_b, np.hypot(y_a - y_b, east_m), np.inf)
 
@@ -37,7 +36,7 @@ def name(key: int) -> str:
     globe, y, x = _middle(np.array(key))
     if not globe:
         return f"x {x:.0f} y {y:.0f}"
-    return f"lat {y / _DEGREE_M:.4f} lon {x / _DEGREE_M / _narrowing(y / _DEGREE_M):.4f}"
+    return f"lat {y / DEGREE_M:.4f} lon {x / DEGREE_M / _narrowing(y / DEGREE_M):.4f}"
 
 
 def _narrowing(lat: Array) -> Array:

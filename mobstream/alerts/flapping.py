@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from mobstream.alerts.alert import INFO, SITE, Alert
-from mobstream.alerts.budget import LIVE_SHARE, Threshold
+from mobstream.alerts.budget import Threshold
 from mobstream.alerts.units import span
 from mobstream.events import DAY_MS, MINUTE_MS, Array
 from mobstream.kernels import kernel
@@ -18,29 +18,25 @@ _CALM_MS = 30 * MINUTE_MS
 class Flapping:
     """A pair's alert ends after a calm half hour, and is not raised again within a day."""
 
-    def __init__(self, past: Array, spells: list[tuple[Alert, int]]) -> None:
-        self.threshold = Threshold(_LEAST_SWITCHES, 0, past)
+    def __init__(self, past: Array | None, spells: list[tuple[Alert, int]]) -> None:
+        self.threshold = Threshold(_LEAST_SWITCHES, past)
         self.spells = {alert.places[:2]: (alert, last) for alert, last in spells}
         """Each pair's latest alert, and when it last flapped."""
         self.longest: dict[int, int] = {}
         """Today's longest run of each pair."""
-
-    def spend(self, budget: float) -> None:
-        self.threshold.share = budget * LIVE_SHARE
 
     def alerts(
         self, hops: Array, trails: Array, ap: Callable[[int], tuple[str, ...]]
     ) -> Iterator[Alert]:
         runs = np.zeros((len(hops), 2), np.int64)
         _count_runs(hops, trails, runs)
-        long = np.flatnonzero(runs[:, 0] > _LEAST_SWITCHES)
-        limit = self.threshold.value if len(long) else 0
+        long = np.flatnonzero(runs[:, 0] > _LEAST_SWITCHES / 3)
         found = hops[["ts", "origin", "target"]][long].tolist()
         for (ts, origin, target), (switches, took_ms) in zip(
             found, runs[long].tolist(), strict=True
         ):
             self.longest[origin ^ target] = max(switches, self.longest.get(origin ^ target, 0))
-            if switches <= limit:
+            if switches <= self.threshold.value:
                 continue
             one, other = sorted([ap(origin), ap(target)])
             pair = (one[0], other[0])

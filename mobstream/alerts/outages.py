@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mobstream.alerts.alert import CRITICAL, SITE, WARNING, Alert
-from mobstream.alerts.budget import LIVE_SHARE, Threshold
+from mobstream.alerts.budget import Threshold
 from mobstream.alerts.silence import SOURCE, Limits, Minutes, listen
 from mobstream.alerts.units import span
 from mobstream.events import DAY_MS, MINUTE_MS, Array
@@ -36,15 +36,12 @@ class Outages:
     """Of the APs, or of the feeds."""
 
     def __init__(
-        self, sources: Array, past: Array, causes: dict[int, Cause], *, feeds: bool
+        self, sources: Array, past: Array | None, causes: dict[int, Cause], *, feeds: bool
     ) -> None:
         self.sources, self.causes, self._feeds = sources, causes, feeds
-        self.threshold = Threshold(1.0, 0, past)
+        self.threshold = Threshold(1.0, past)
         self.described: Sequence[Source] = ()
         self.site, self.min_count = "", 1
-
-    def spend(self, budget: float) -> None:
-        self.threshold.share = budget * LIVE_SHARE
 
     def among(self, ids: Array, described: Sequence[Source]) -> None:
         self.sources, self.described = Ledger(self.sources).take(ids), described

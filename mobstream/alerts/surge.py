@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mobstream.alerts.alert import SITE, WARNING, Alert
-from mobstream.alerts.budget import LIVE_SHARE, Threshold
+from mobstream.alerts.budget import Threshold
 from mobstream.events import MINUTE_MS, Array
 
 _LEAST_EXCESS = 15
@@ -39,8 +39,8 @@ def limits(peak: Array, deviation: Array, weeks: Array, at_leisure: Array, level
 class Surges:
     """The last of the places is the site. A place names itself, and then those that hold it."""
 
-    def __init__(self, past: Array, crowds: list[Crowd]) -> None:
-        self.threshold, self.crowds = Threshold(1.0, 0, past), crowds
+    def __init__(self, past: Array | None, crowds: list[Crowd]) -> None:
+        self.threshold, self.crowds = Threshold(1.0, past), crowds
         self.highest: dict[int, float] = {}
         """Today's highest scores."""
         self.this_hour: list[int] = []
@@ -48,9 +48,6 @@ class Surges:
         self.latest: Array = np.empty(0)
         """The counts of the last minute."""
         self.min_count = 1
-
-    def spend(self, budget: float) -> None:
-        self.threshold.share = budget * LIVE_SHARE
 
     def end_day(self, places: int) -> None:
         self.threshold.learn(np.array(list(self.highest.values())), places)
@@ -76,7 +73,7 @@ class Surges:
             devices[-1].copy(),
         )
         highest = (devices * growing).max(axis=0) / limit
-        for index in np.flatnonzero(highest > 1).tolist():
+        for index in np.flatnonzero(highest > 1 / 3).tolist():
             self.highest[int(ids[index])] = max(highest[index], self.highest.get(ids[index], 0))
         over = np.flatnonzero(highest > self.threshold.value)
         for row, counts in enumerate(devices if len(over) or self.crowds else ()):

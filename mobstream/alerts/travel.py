@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from mobstream.alerts.alert import CRITICAL, DEVICE, WARNING, Alert
-from mobstream.alerts.budget import LIVE_SHARE, Threshold
+from mobstream.alerts.budget import Threshold
 from mobstream.alerts.hops import TRAIL
 from mobstream.alerts.units import length, span
 from mobstream.events import DAY_MS, MINUTE_MS, Array
@@ -28,9 +28,8 @@ class Travel:
 
     def __init__(self, kind: str, state: dict[str, Array]) -> None:
         self.trails = Ledger(state.get("trails", np.empty(0, TRAIL)))
-        self._haste = Threshold(1.0, 0, state.get("haste", np.empty((0, 2))))
-        self._returns = Threshold(LEAST_RETURNS[kind], 0, state.get("returns", np.empty((0, 2))))
-        self.spend(0.01)
+        self._haste = Threshold(1.0, state.get("haste"), part=1 / 2)
+        self._returns = Threshold(LEAST_RETURNS[kind], state.get("returns"), part=1 / 2)
 
     def stored(self) -> dict[str, Array]:
         return {
@@ -40,13 +39,13 @@ class Travel:
         }
 
     def spend(self, budget: float) -> None:
-        self._haste.share = self._returns.share = budget * LIVE_SHARE / 2
-        self._limits = (self._haste.value, self._returns.value)
+        self._haste.spend(budget)
+        self._returns.spend(budget)
 
     def alerts(self, hops: Array, ap: Callable[[int], tuple[str, ...]]) -> Iterator[Alert]:
         """`ap` gives an AP's name, followed by its floor and building."""
         verdicts, returns = np.zeros(len(hops), np.int8), np.zeros(len(hops), np.float32)
-        _score(hops, self.trails.rows, *self._limits, verdicts, returns)
+        _score(hops, self.trails.rows, self._haste.value, self._returns.value, verdicts, returns)
         for index in np.flatnonzero(verdicts):
             hop = hops[index]
             ts, subject = int(hop["ts"]), pseudonym(int(self.trails.rows[hop["device"]]["device"]))
@@ -69,10 +68,9 @@ class Travel:
             threshold.learn(most[most > _OVER_HABIT * usual], int(active.sum()))
             usual += active * _HABIT_RATE * (most - usual)
             most[:] = 0
-        self._limits = (self._haste.value, self._returns.value)
         # A clone that lasts past midnight is the same alert.
         rows["alerted"] &= (
-            rows["returns"] * np.exp((rows["scored"] - end) / _FADE_MS) > self._limits[1]
+            rows["returns"] * np.exp((rows["scored"] - end) / _FADE_MS) > self._returns.value
         )
         self.trails.keep(rows["ts"] > end - _KEPT_MS)
 

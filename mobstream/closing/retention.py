@@ -9,6 +9,7 @@ from mobstream.closing.conditions import KINDS, Conditions
 from mobstream.events import DAY_MS, SECOND_MS, distinct
 from mobstream.files import replacing
 from mobstream.journal import FOR_EVER, Journal
+from mobstream.results import routes
 from mobstream.results.archive import Archive
 from mobstream.results.progress import WATCHED
 from mobstream.results.state import STATE, devices_of, without, write_state
@@ -44,7 +45,8 @@ def expire(archive: Archive, cutoffs: Cutoffs) -> None:
                 (window.folder / f"{step}{STATE}").unlink()
     lasting = ("manifest", *AGGREGATES)
     if doomed := [file for w in old for file in w.folder.iterdir() if file.stem not in lasting]:
-        _drop_departed(sorted(set(windows) - set(old)))
+        _drop_departed(kept := sorted(set(windows) - set(old)))
+        routes.drop_departed(kept)
         for file in doomed:
             file.unlink()
     for file in archive.provisional.files().values():

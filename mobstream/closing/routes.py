@@ -1,12 +1,10 @@
 """The `routing` analysis, from a window's scene to `routes`, `relays` and `forward_slack`."""
 
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
-from threadpoolctl import ThreadpoolController
 
 from mobstream.closing.placing import Placed, contacts_of, listed_ids, only
 from mobstream.closing.scene import Outcome, Scene, Sources
@@ -15,6 +13,7 @@ from mobstream.config import Settings
 from mobstream.embedding import Embedding
 from mobstream.events import DAY_MS, Array, distinct
 from mobstream.groups.grouping import Grouping
+from mobstream.kernels.blas import one_thread
 from mobstream.names import name_id
 from mobstream.results.routes import GROUP, PLACE, routes_table
 from mobstream.results.state import State
@@ -30,7 +29,6 @@ from mobstream.windows import Calendar
 _LEAST_AHEAD_MS = 6 * HOUR_MS
 _SPANS_A_PART = 1 << 19
 _NO_TIMES = Times(*np.empty((3, 0), np.int64))
-_thread_pools = cache(ThreadpoolController)
 
 
 class Gathered(NamedTuple):
@@ -63,7 +61,7 @@ def analyse(scene: Scene, state: State) -> Outcome:
     )
     seen, contacts = _sighting(scene, listing, before.is_crowded(len(scene.ids)))
     # BLAS may add in another order on more threads.
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with one_thread():
         routing = update(before, seen, contacts, listing, _outlook(scene, grouping))
     others = [PLACE + places[place] for place in listing.places.tolist()]
     others += [f"{GROUP}{group}" for group in listing.groups.tolist()]

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from mobstream.closing.placing import Placed
-from mobstream.events import Array
+from mobstream.events import EARTH_RADIUS_M, Array
 from mobstream.inventory import AccessPoint
-from mobstream.presence.timeline import EARTH_RADIUS_M, GLOBE
+from mobstream.presence.timeline import GLOBE
 
 CELL_M = 100
 

@@ -1,11 +1,9 @@
 """One step of the embedding, and each device's mobility and importance."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from scipy.sparse import csr_array
-from threadpoolctl import ThreadpoolController
 
 from mobstream.embedding import affinity, node2vec
 from mobstream.embedding.affinity import unit_rows
@@ -13,6 +11,7 @@ from mobstream.embedding.alignment import align
 from mobstream.embedding.node2vec import Node2Vec
 from mobstream.embedding.state import DIMENSIONS, Embedding
 from mobstream.events import Array
+from mobstream.kernels.blas import one_thread
 
 # A vector shorter than this share of the median rests on too little contact to have a mobility.
 FAINT = 0.05
@@ -66,7 +65,7 @@ def update(
     before = unit_rows(vectors)
 
     # BLAS rounds differently on different numbers of threads.
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with one_thread():
         if method:
             length, note = _advance_node2vec(devices, adjacency, rows, now_ms, method)
         else:
@@ -122,9 +121,3 @@ def _cosine_distance(before: Array, after: Array) -> Array:
     """1 − a·b for unit rows, as ½‖a − b‖², which rounding cannot make negative."""
     step = after - before
     return np.asarray(np.minimum(np.einsum("ij,ij->i", step, step) / 2, 2))
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    """Looking for the loaded libraries takes longer than a small update, so it is done once."""
-    return ThreadpoolController()

@@ -30,7 +30,7 @@ class Movers:
         self._days = notes.days
         self._travel = {kind: Travel(kind, part_of(state, kind)) for kind in ("assoc", "gps")}
         self._handovers = Handovers(state.get("uses"), state.get("pairs"))
-        self._flapping = Flapping(state.get("flaps", np.empty((0, 2))), notes.spells)
+        self._flapping = Flapping(state.get("flaps"), notes.spells)
         self._flapping.longest = notes.longest
 
     def stored(self) -> State:
@@ -45,7 +45,7 @@ class Movers:
 
     def configure(self, zone: str, budget: float) -> None:
         self._calendar = Calendar(zone, DAY_MS)
-        self._flapping.spend(budget)
+        self._flapping.threshold.spend(budget)
         for travel in self._travel.values():
             travel.spend(budget)
 

@@ -34,18 +34,18 @@ class Sentry:
     """It learns each feed's and AP's longest gap in an hour, and each place's peak."""
 
     def __init__(self, state: State) -> None:
-        notes, never = unstow(state, _Notes), np.empty((0, 2))
+        notes = unstow(state, _Notes)
         self._usual = {n: Usual(state.get(f"{n}.ids"), state.get(f"{n}.usual")) for n in _BASELINES}
         self._outages = {
             name: Outages(
                 state.get(f"{name}.sources", no_sources()),
-                state.get(f"{name}.past", never),
+                state.get(f"{name}.past"),
                 notes.causes.get(name, {}),
                 feeds=name == "feeds",
             )
             for name in ("feeds", "aps")
         }
-        self._surges = surge.Surges(state.get("peaks.past", never), notes.crowds)
+        self._surges = surge.Surges(state.get("peaks.past"), notes.crowds)
         self._surges.highest, self._surges.this_hour = notes.highest, notes.this_hour
         self._surges.latest = state.get("peaks.latest", self._surges.latest)
         self._places: Places | None = None
@@ -66,7 +66,7 @@ class Sentry:
 
     def configure(self, settings: Settings) -> None:
         for detector in (self._outages["feeds"], self._outages["aps"], self._surges):
-            detector.spend(settings.budget)
+            detector.threshold.spend(settings.budget)
             detector.min_count = settings.min_count
         self._outages["aps"].site = settings.site
 

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mobstream.events import MINUTE_MS, Array, distinct, run_starts
+from mobstream.events import EARTH_RADIUS_M, MINUTE_MS, Array, distinct, run_starts
 
-EARTH_RADIUS_M = 6_371_008.8
 GLOBE, PLAN = 0, 1
 """The frames of outdoor points: from latitude and longitude, or from x and y."""
 

@@ -13,11 +13,9 @@ from mobstream.journal import FOR_EVER, now_ms
 MQTT, WEBHOOK, ALERTMANAGER = "mqtt", "webhook", "alertmanager"
 """The outlets. Each has its own queue, so that one that is down holds up no other."""
 _COLUMNS = ", ".join(Alert._fields)
-_EXPLAINED = (
-    f"kind = '{NETWORK_CHANGE}' AND EXISTS (SELECT 1 FROM alerts AS cause WHERE cause.kind IN"
-    f" {OUTAGES} AND cause.ts <= alerts.ts"
-    f" AND coalesce(cause.end, {FOR_EVER}) > alerts.ts - {DAY_MS})"
-)
+_DAY_BEFORE = f"live.ts <= alerts.ts AND coalesce(live.end, {FOR_EVER}) > alerts.ts - {DAY_MS}"
+_EXPLAINED = {NETWORK_CHANGE: f"live.kind IN {OUTAGES}", "clone": "live.subject = alerts.subject"}
+"""Kinds of alert at a window's close, and the live alerts that have said as much already."""
 
 
 class Stored(NamedTuple):
@@ -72,7 +70,13 @@ class Alerts:
                 ).fetchall()
                 if changed == [(0,)]:
                     _queue(db, alert, outlets)
-            db.execute(f"DELETE FROM alerts WHERE {_EXPLAINED}")
+            for kind, cause in _EXPLAINED.items():
+                db.execute(
+                    "DELETE FROM alerts WHERE kind = ? AND window NOT NULL AND EXISTS (SELECT 1"
+                    f" FROM alerts AS live WHERE {cause} AND live.window IS NULL"
+                    f" AND {_DAY_BEFORE})",
+                    (kind,),
+                )
             db.execute("DELETE FROM deliveries WHERE id NOT IN (SELECT id FROM alerts)")
 
         if found or window is not None:

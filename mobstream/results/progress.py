@@ -65,6 +65,7 @@ CREATE TABLE IF NOT EXISTS alerts (
     arrived INTEGER);
 CREATE INDEX IF NOT EXISTS alerts_by_time ON alerts (ts);
 CREATE INDEX IF NOT EXISTS alerts_by_kind ON alerts (kind);
+CREATE INDEX IF NOT EXISTS alerts_by_subject ON alerts (subject);
 CREATE INDEX IF NOT EXISTS open_alerts ON alerts (ts) WHERE end IS NULL;
 CREATE TABLE IF NOT EXISTS deliveries (outlet TEXT, id TEXT, PRIMARY KEY (outlet, id));
 CREATE TABLE IF NOT EXISTS silences (

@@ -1,12 +1,11 @@
 """From a fleet's levels to its clusters, and the departures of each source and each cluster."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from mobstream.events import Array
+from mobstream.kernels.blas import one_thread
 from mobstream.signals.baseline import Baseline, baseline
 from mobstream.signals.choice import Choice, choose
 from mobstream.signals.departures import Departure, curve, departures, measured
@@ -16,8 +15,6 @@ from mobstream.signals.kmeans import standardised
 UNCLUSTERED = -1
 _ALIKE_COSINE = 0.8
 _SHARED_PART = 0.5
-
-_thread_pools = cache(ThreadpoolController)
 
 
 @dataclass(frozen=True)
@@ -47,7 +44,7 @@ def diagnose(fleet: Fleet, clusters: int | None = None) -> Diagnosis | None:
     rows = fleet.levels_db if fleet.readings is None else np.c_[fleet.levels_db, fleet.readings]
     order = np.array(sorted(usable, key=lambda source: rows[source].tobytes()))
     # Sums split over threads would round differently with each number of cores.
-    with _thread_pools().limit(limits=1):
+    with one_thread():
         readings = None if fleet.readings is None else fleet.readings[order]
         base = baseline(fleet.levels_db[order], readings)
         shapes = standardised(base.filled_db)

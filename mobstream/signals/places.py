@@ -9,7 +9,6 @@ from mobstream.inventory import AccessPoint
 
 _NEAR_M = 50
 _MOST = 0.75
-_METRES_A_DEGREE = 111_195
 
 
 def place_of(ap: AccessPoint) -> str:
@@ -55,5 +54,5 @@ def _across_m(aps: Sequence[AccessPoint]) -> float | None:
         if np.isnan(points).any() or len({ap.building for ap in aps}) > 1:
             return None
     else:
-        points *= _METRES_A_DEGREE * np.array([1, np.cos(np.radians(points[0, 0]))])
+        points *= DEGREE_M * np.array([1, np.cos(np.radians(points[0, 0]))])
     return float(np.hypot(*np.ptp(points, axis=0)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mobstream.events import Array
+from mobstream.events import DEGREE_M, Array
 
 # The buildings of a quarter, in the order in which they are numbered.
 TEACHING, RESIDENCE, COMMONS = range(3)
@@ -22,7 +22,6 @@ BUILDING_PITCH_M = 150.0
 DEVICES_A_QUARTER = 600
 
 ORIGIN_LAT, ORIGIN_LON = 52.1, 9.2
-_METRES_A_DEGREE = math.radians(6_371_008.8)
 
 AP = np.dtype([("building", "i4"), ("floor", "i4"), ("x", "f8"), ("y", "f8")])
 
@@ -75,5 +74,5 @@ def build_campus(devices: int) -> Campus:
 
 def lat_lon(x_m: Array, y_m: Array) -> tuple[Array, Array]:
     """Degrees for site coordinates, by an equirectangular projection about the origin."""
-    east_m_a_degree = _METRES_A_DEGREE * math.cos(math.radians(ORIGIN_LAT))
-    return ORIGIN_LAT + y_m / _METRES_A_DEGREE, ORIGIN_LON + x_m / east_m_a_degree
+    east_m_a_degree = DEGREE_M * math.cos(math.radians(ORIGIN_LAT))
+    return ORIGIN_LAT + y_m / DEGREE_M, ORIGIN_LON + x_m / east_m_a_degree

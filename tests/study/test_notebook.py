@@ -10,7 +10,7 @@ import pytest
 from scipy import spatial
 
 from mobstream.errors import UserError
-from mobstream.results.tables import SCHEMAS
+from mobstream.results.tables import SCHEMAS, TABLES
 from mobstream.study import Study
 from tests.study.sites import ISOLATED, society
 from tests.support.field import at, contact
@@ -39,8 +39,8 @@ def site(field):
 
 def test_tables_are_those_of_export(site):
     study = Study(site.data.path)
-    for name, schema in SCHEMAS.items():
-        found = study.table(name)
+    for name in TABLES:
+        found, schema = study.table(name), SCHEMAS[name]
         assert (list(found), len(found)) == (schema.names, len(site.rows(name)))
     found = study.table("edges", date(2025, 1, 7), ODD)
     rows = [r for r in site.rows("edges") if "01-07T" in r["window"] and ODD in r.values()]

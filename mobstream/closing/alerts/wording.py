@@ -10,9 +10,9 @@ import numpy as np
 from mobstream.alerts import cells, jumps
 from mobstream.alerts.alert import CRITICAL, DEVICE, INFO, NETWORK_CHANGE, SITE, WARNING, Alert
 from mobstream.alerts.units import span
-from mobstream.closing.alert_memory import Memory
-from mobstream.closing.alert_sights import Day, Sights
-from mobstream.closing.alert_verdicts import Detector, Verdicts
+from mobstream.closing.alerts.memory import Memory
+from mobstream.closing.alerts.sights import Day, Sights
+from mobstream.closing.alerts.verdicts import Detector, Verdicts
 from mobstream.closing.scene import Scene
 from mobstream.events import DAY_MS, SECOND_MS, Array
 from mobstream.presence.counts import HOUR_MS

@@ -6,7 +6,7 @@ import numpy as np
 
 from mobstream.alerts import jumps
 from mobstream.alerts.habits import Habits, Time
-from mobstream.closing.alert_sights import Day, Sights, company
+from mobstream.closing.alerts.sights import Day, Sights, company
 from mobstream.closing.scene import Scene
 from mobstream.events import Array, distinct, involving
 from mobstream.presence.roles import PASSER_BY

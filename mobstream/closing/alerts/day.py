@@ -11,19 +11,17 @@ import numpy as np
 
 from mobstream.alerts.alert import Alert
 from mobstream.alerts.tail import faded, no_scores
-from mobstream.closing.alert_memory import Memory
-from mobstream.closing.alert_sights import Day, gather
-from mobstream.closing.alert_site import Site, measures
-from mobstream.closing.alert_verdicts import NONE, Detector, judge, tails
-from mobstream.closing.alert_wording import Wording
+from mobstream.closing.alerts.memory import Memory
+from mobstream.closing.alerts.sights import Day
+from mobstream.closing.alerts.site import Site, measures
+from mobstream.closing.alerts.verdicts import NONE, Detector, judge, tails
+from mobstream.closing.alerts.wording import Wording
 from mobstream.closing.posting import found_table
 from mobstream.closing.scene import Outcome, Scene
 from mobstream.events import DAY_MS, Array
 from mobstream.presence.roles import PASSER_BY
 from mobstream.results.state import State
 from mobstream.windows import Calendar
-
-__all__ = ["analyse", "gather"]
 
 _WIDESPREAD = 1 / 3
 """When more than this share of devices would get an alert, the site gets one instead."""

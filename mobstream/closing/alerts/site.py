@@ -5,8 +5,8 @@ from datetime import datetime
 
 import numpy as np
 
-from mobstream.closing.alert_memory import Memory
-from mobstream.closing.alert_sights import Day
+from mobstream.closing.alerts.memory import Memory
+from mobstream.closing.alerts.sights import Day
 from mobstream.events import Array
 from mobstream.presence.usual import Usual
 from mobstream.results.state import State

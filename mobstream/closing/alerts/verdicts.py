@@ -12,9 +12,9 @@ from mobstream.alerts.habits import Habits
 from mobstream.alerts.likeness import Likeness
 from mobstream.alerts.novelty import Novelty, displaced, novelty
 from mobstream.alerts.tail import Tail
-from mobstream.closing.alert_memory import Memory
-from mobstream.closing.alert_sights import Day
-from mobstream.closing.alert_site import strange_shares
+from mobstream.closing.alerts.memory import Memory
+from mobstream.closing.alerts.sights import Day
+from mobstream.closing.alerts.site import strange_shares
 from mobstream.config import Settings
 from mobstream.events import Array
 
