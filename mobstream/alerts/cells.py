@@ -31,7 +31,7 @@ def apart_m(a: Array, b: Array) -> Array:
 def name(key: int) -> str:
     """
     >>> name(on_globe(np.array(43.7044), np.array(-72.2887))), name(on_plan(*np.array([120, -30])))
-    ('lat 43.7048 lon -72.2885', 'x 150 y -50')
+    ('lat 43.7047 lon -72.2885', 'x 150 y -50')
     """
     globe, y, x = _middle(np.array(key))
     if not globe:

@@ -119,6 +119,8 @@ class _WatchFollower(_Follower[Record]):
         if self._ended or site.control.aborted:
             raise StopIteration
         last_round = site.intake_ended.is_set()
+        if not (site.live or last_round):
+            return []  # Nobody is waiting, and it would slow the reading of the files.
         if records := site.journal.after(self.offset):
             self.offset = records[-1].seq
             self._unstored_bytes += sum(len(record.body) for record in records)

@@ -21,23 +21,30 @@ def in_order(rows: Array, roll: Ledger) -> tuple[Array, Array]:
     """Distinct events by device, time and then their other fields; and their devices' numbers."""
     if not len(rows):
         return rows, np.empty(0, np.int32)
-    key = roll.numbers(rows["device"]).astype(np.int64)
+    device, names = roll.numbers(rows["device"]), rows.dtype.names or ()
+    key = device.astype(np.int64)
     key <<= _TIME_BITS
     key += rows["ts"]
     key -= rows["ts"].min()
-    key <<= _ACTION_BITS
-    if "action" in (rows.dtype.names or ()):
-        key += rows["action"]  # A leave and a join in one second are common, and then need no more.
+    # Sorting on every field is slow, so the common ties are settled first, by the next field.
+    if "action" in names:
+        key <<= _ACTION_BITS
+        key += rows["action"]
     order = key.argsort()
     key = key[order]
+    if "radio" in names:
+        bits = len(rows).bit_length()
+        key = run_starts(key).cumsum() << 63 - bits | rows["radio"][order] >> bits
+        order = order[finer := key.argsort()]
+        key = key[finer]
     tied = ~run_starts(key)
     tied[:-1] |= tied[1:]
     if len(ties := np.flatnonzero(tied)):
         twins = rows.take(order[ties])
-        others = [twins[name] for name in reversed((rows.dtype.names or ())[2:])]
+        others = [twins[name] for name in reversed(names[2:])]
         order[ties] = order[ties[np.lexsort([*others, key[ties]])]]
         kept = np.ones(len(rows), bool)
         kept[ties] = run_starts(rows.take(order[ties]).view(f"V{rows.itemsize}"))
-        order, key = order[kept], key[kept]
-    key >>= _TIME_BITS + _ACTION_BITS
-    return rows.take(order), key.astype(np.int32)
+        order = order[kept]
+    del key
+    return rows.take(order), device[order]

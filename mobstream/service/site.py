@@ -61,8 +61,10 @@ class Site:
         self.store = Store(data.windows)
         self.control = Control(endless=intake.endless)
         self._intake, self._broker = intake, broker
-        left_open = intake.endless or getattr(intake, "leave_open", False)
-        self.watching = bool(left_open or broker or "alerts" in settings.analyses)
+        self.live = intake.endless or broker is not None
+        """Whether anybody follows the results as they come."""
+        left_open = getattr(intake, "leave_open", False)
+        self.watching = self.live or left_open or "alerts" in settings.analyses
         """If nothing would come of live analyses, they are left for a later run to catch up on."""
         self.read_upto = 0
         """How far the dataflow has read the journal."""
@@ -159,7 +161,7 @@ class Site:
     def _outlets(self) -> list[Outlet]:
         data, settings, control = self.data, self.settings, self.control
         outlets: list[Outlet] = []
-        if (self._broker or control.endless) and (urls := hooks(settings)):
+        if self.live and (urls := hooks(settings)):
             from mobstream.service.courier import Courier
 
             outlets += [Courier(name, url, data, settings, control) for name, url in urls.items()]
@@ -178,7 +180,7 @@ class Site:
 
     def _note_conditions(self, inventory: Inventory, key: bytes) -> None:
         record = settings_record(
-            self.settings, key, publish=self._broker is not None, live=self.control.endless
+            self.settings, key, publish=self._broker is not None, live=self.live
         )
         # A replay that was cut short may have left windows reopened.
         settle(self.journal)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mobstream.events import DEGREE_M
 from mobstream.inventory import AccessPoint
 
 _NEAR_M = 50
