@@ -2,6 +2,7 @@
 
 python -m benchmarks.web make DIR       50,000 devices and 90 windows, of which two are real
 python -m benchmarks.web answers DIR
+python -m benchmarks.web watching DIR
 python -m benchmarks.web ingest DIR
 """
 
@@ -14,8 +15,10 @@ import tempfile
 import threading
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
+from statistics import quantiles
 
 import psutil
 import pyarrow as pa
@@ -32,7 +35,7 @@ CAMPUS = ("--devices", 50_000, "--seed", 11, "--events-per-device", 200)
 WINDOWS = 90
 LINKED = ("stays", "edges", "embeddings", "routes")
 DASHBOARDS, POLL_S = 10, 3
-MESSAGES, MESSAGE_BYTES = 4000, 50_000
+ROUNDS, MESSAGES, MESSAGE_BYTES = 32, 400, 50_000
 SECRET = "for-the-benchmark"
 
 
@@ -138,59 +141,80 @@ def answers(data):
             print(f"| `{path}` | {seconds:.2f} | {used:.2f} | {rows} |", flush=True)
 
 
-def watch(url, stop):
-    while not stop.is_set():
-        fetch(url)
-        stop.wait(POLL_S)
+def opened(url):
+    """A page for each dashboard, so that they share no answer. Each has been loaded once."""
+    paths = pages(url)[1][:DASHBOARDS]
+    for path in paths:
+        fetch(url + path)
+    return paths
+
+
+@contextmanager
+def dashboards(url, paths):
+    stop = threading.Event()
+
+    def watch(path):
+        fetch(url + path)
+        while not stop.wait(POLL_S):
+            fetch(url + path)
+
+    with ThreadPoolExecutor(DASHBOARDS) as pool:
+        watchers = [pool.submit(watch, path) for path in paths]
+        try:
+            yield
+        finally:
+            stop.set()
+    for watcher in watchers:
+        watcher.result()
+
+
+def watching(data, seconds=40):
+    """What dashboards alone take. The server's part is what competes for a service's GIL."""
+    with started("serve", "--data", data) as (process, url), dashboards(url, opened(url)):
+        groups = {"The server": [process], "Its readers": readers_of(process)}
+        before = {name: processor_s(group) for name, group in groups.items()}
+        time.sleep(seconds)
+        for name, group in groups.items():
+            print(f"{name}: {(processor_s(group) - before[name]) / seconds:.1%} of a core")
 
 
 def ingest(data):
-    """The same events go to a webhook as fast as it takes them, with dashboards and without."""
+    """Events go to a webhook as fast as it takes them, in rounds with dashboards and without.
+
+    The rounds are short and alternate, so that the hour of the day and other load weigh alike.
+    """
     with tempfile.TemporaryDirectory() as folder:
         (secret := Path(folder, "secret")).write_text(SECRET)
         file = simulate(Path(folder, "events"), *CAMPUS, "--days", 1, "--start", "2025-01-08")
-        with file.open("rb") as lines:
-            bodies = [b"".join(lines.readlines(MESSAGE_BYTES)) for _ in range(MESSAGES)]
-        print("| Dashboards | Events a second | Service, µs an event | Readers, µs an event |")
-        print("|---|---|---|---|")
-        for watching in (0, DASHBOARDS, DASHBOARDS, 0):
-            shutil.copytree(data, copy := Path(folder, "data"), copy_function=_link_or_copy)
-            settings = [f"--set=feeds.events.secret_file={secret}", "--set=embedding.provisional=0"]
-            with started("run", "--data", copy, *settings) as (process, url):
-                print(f"| {watching} | {_timed(process, url, bodies, watching)} |", flush=True)
-            shutil.rmtree(copy)
+        shutil.copytree(data, copy := Path(folder, "data"), copy_function=_link_or_copy)
+        settings = [f"--set=feeds.events.secret_file={secret}", "--set=embedding.provisional=0"]
+        rates = {0: [], DASHBOARDS: []}
+        with started("run", "--data", copy, *settings) as (_, url), file.open("rb") as lines:
+            _round(url, lines)
+            paths = opened(url)
+            for count in (0, DASHBOARDS, DASHBOARDS, 0) * (ROUNDS // 4):
+                with dashboards(url, paths[:count]):
+                    rates[count].append(_round(url, lines))
+    for count, found in rates.items():
+        low, middle, high = quantiles(found)
+        print(f"{count} dashboards: {middle:,.0f} events a second ({low:,.0f} to {high:,.0f})")
 
 
 def _link_or_copy(source, target):
     return Path(target).hardlink_to(source) if "parquet" in source else shutil.copy(source, target)
 
 
-def _send(url, bodies):
-    """It ends when the dataflow has read them all."""
+def _round(url, lines):
+    """Events a second, until the dataflow has read them all."""
+    bodies = [b"".join(lines.readlines(MESSAGE_BYTES)) for _ in range(MESSAGES)]
+    began = time.monotonic()
     for body in bodies:
         fetch(f"{url}/in/events", body, {"Authorization": f"Bearer {SECRET}"})
     while not re.search(rb"dataflow_lag_seconds.* 0.0\n", fetch(f"{url}/metrics")):
-        time.sleep(0.25)
-
-
-def _timed(process, url, bodies, watching):
-    """Each dashboard is on a page of its own, so that they share no answer."""
-    first, rest, stop = bodies[:100], bodies[100:], threading.Event()
-    _send(url, first)
-    paths = pages(url)[1][:watching] if watching else []
-    watchers = [threading.Thread(target=watch, args=(url + path, stop)) for path in paths]
-    for path, watcher in zip(paths, watchers, strict=True):
-        fetch(url + path)
-        watcher.start()
-    own, theirs, began = processor_s([process]), processor_s(readers_of(process)), time.monotonic()
-    _send(url, rest)
-    seconds, events = time.monotonic() - began, sum(body.count(b"\n") for body in rest)
-    own, theirs = processor_s([process]) - own, processor_s(readers_of(process)) - theirs
-    stop.set()
-    for watcher in watchers:
-        watcher.join()
-    return f"{events / seconds:,.0f} | {1e6 * own / events:.2f} | {1e6 * theirs / events:.2f}"
+        time.sleep(0.1)
+    return sum(body.count(b"\n") for body in bodies) / (time.monotonic() - began)
 
 
 if __name__ == "__main__":
-    {"make": make, "answers": answers, "ingest": ingest}[sys.argv[1]](Path(sys.argv[2]))
+    commands = {command.__name__: command for command in (make, answers, watching, ingest)}
+    commands[sys.argv[1]](Path(sys.argv[2]))

@@ -6,9 +6,8 @@ import time
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-import pyarrow as pa
-
 from mobstream.errors import UserError
+from mobstream.results.lean import keep_pandas_out
 from mobstream.web import api, pages
 from mobstream.web.frame import PAGES
 from mobstream.web.questions import Answer, Question, Refusal
@@ -37,7 +36,7 @@ def answer(question: Question, views: dict[Path, View]) -> Answer:
 def main() -> None:
     os.nice(5)  # Events come first when cores are short.
     logging.basicConfig(format="mobstream: %(message)s")
-    pa.array([0])  # Arrow's first array loads pandas. Better now than in the first answer.
+    keep_pandas_out()
     server, views, asked_at = Connection(0), dict[Path, View](), time.monotonic()
     try:
         while True:
