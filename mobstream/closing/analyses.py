@@ -56,7 +56,7 @@ def _previous_edges(scene: Scene) -> list[Array]:
     columns = [np.empty(count, np.int32) for _ in range(3)]
     filled = 0
     names, numbers = None, np.empty(0, np.int32)
-    for part in scene.previous.parts("edges") if scene.previous else ():
+    for part in scene.previous.parts("edges", ["a", "b", "seconds"]) if scene.previous else ():
         rows = slice(filled, filled := filled + len(part))
         for column, end in zip(columns, (part["a"].chunk(0), part["b"].chunk(0)), strict=False):
             if names is None or not names.equals(end.dictionary):

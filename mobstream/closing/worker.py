@@ -24,10 +24,10 @@ def _listen(jobs: "queue.SimpleQueue[dict[str, Any]]") -> None:
     os._exit(0)
 
 
-def main(data_path: Path) -> None:
+def main(data_path: Path, niceness: int) -> None:
     jobs: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
-    os.nice(10)  # Live positions come first when cores are short.
+    os.nice(niceness)
     logging.basicConfig(format="mobstream: %(message)s")
     keep_pandas_out()
 
@@ -67,4 +67,4 @@ def main(data_path: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), int(sys.argv[2]))

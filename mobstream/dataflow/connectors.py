@@ -105,7 +105,7 @@ class _JournalFollower(_Follower[Record]):
 class _WatchFollower(_Follower[Record]):
     """It goes on from the watch's stored state, whatever its snapshot says."""
 
-    poll_s = (0.1, 0.25)
+    poll_s = (0.1, 0.1)
 
     def __init__(self, site: Site, _offset: int) -> None:
         self._first = resumption(site.data, site.journal) if site.watching else []

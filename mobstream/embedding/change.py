@@ -15,9 +15,9 @@ def contact_change(
     """The cosine distance between each node's weighted adjacency rows, then and now.
 
     It is 0 for the same contacts in the same proportions, 1 for none in common, and NaN where
-    either row is empty. The previous window's edges come one a pair, in any order, and their ends
-    are rows of `adjacency`, or −1 for a device that is absent now. Such an edge still counts as a
-    contact that its other end has lost. The indices of `adjacency` must be sorted.
+    either row is empty. The previous window's edges come one a pair, and are quickest grouped by
+    `previous_a`. Their ends are rows of `adjacency`, or −1 for a device that is absent now. Such an
+    edge still counts as a contact that its other end has lost.
 
     >>> now = csr_array(np.array([[0, 4, 0], [4, 0, 0], [0, 0, 0]], np.int32))
     >>> contact_change(now, np.array([0, 1]), np.array([1, -1]), np.array([4, 3])).round(6)
@@ -56,6 +56,7 @@ def _add_previous(
     squares: Array,
 ) -> None:
     """dotᵢ += Σⱼ Pᵢⱼ · Aᵢⱼ and squaresᵢ += Σⱼ Pᵢⱼ², over these edges of the previous graph P."""
+    now, row = np.zeros(len(dot), np.float64), -1  # Row `row` of A, laid out in full.
     for edge in range(len(previous_weight)):
         a, b, then = ends_a[edge], ends_b[edge], np.float64(previous_weight[edge])
         if a >= 0:
@@ -64,15 +65,14 @@ def _add_previous(
             squares[b] += then * then
         if a < 0 or b < 0:
             continue
-        # Bisect row a for column b, in the form that compiles to no unpredictable branch.
-        entry, span = np.int64(indptr[a]), np.int64(indptr[a + 1] - indptr[a])
-        while span > 1:
-            half = span >> 1
-            entry += half * (indices[entry + half] <= b)
-            span -= half
-        if span == 1 and indices[entry] == b:
-            dot[a] += then * weights[entry]
-            dot[b] += then * weights[entry]
+        if a != row:
+            for entry in range(indptr[max(row, 0)], indptr[row + 1]):
+                now[np.uint32(indices[entry])] = 0
+            for entry in range(indptr[a], indptr[a + 1]):
+                now[np.uint32(indices[entry])] = weights[entry]
+            row = a
+        dot[a] += then * now[b]
+        dot[b] += then * now[b]
 
 
 @kernel

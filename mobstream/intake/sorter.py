@@ -20,14 +20,17 @@ from mobstream.events import (
 
 RUN_ROWS = 1 << 19
 SLICE_ROWS = 1 << 17
+HELD_BYTES = 192 << 20
+"""The first runs stay in memory, up to this much."""
 
 
 @dataclass(frozen=True)
 class _Run:
-    """Sorted rows in the spill file. `minutes[i]` starts at row `rows[i]`."""
+    """Sorted rows. `minutes[i]` starts at row `rows[i]`."""
 
     kind: str
-    offset: int
+    stored: Array | int
+    """The rows themselves, or their offset in the spill file."""
     minutes: Array
     rows: Array
 
@@ -39,7 +42,7 @@ class Sorter:
         self._spill = spill
         self._runs: list[_Run] = []
         self._waiting: dict[str, list[Array]] = {kind: [] for kind in KINDS}
-        self._waiting_rows = 0
+        self._waiting_rows = self._sorted_bytes = 0
 
     def add(self, events: Events) -> None:
         for kind, rows in events.items():
@@ -75,14 +78,22 @@ class Sorter:
                 minutes = rows["ts"] // MINUTE_MS
                 firsts = np.flatnonzero(run_starts(minutes))
                 index = np.append(firsts, len(rows))
-                self._runs.append(_Run(kind, self._spill.tell(), minutes[firsts], index))
-                self._spill.write(rows.view("u1").data)
+                self._sorted_bytes += rows.nbytes
+                stored = rows if self._sorted_bytes <= HELD_BYTES else self._spilled(rows)
+                self._runs.append(_Run(kind, stored, minutes[firsts], index))
                 parts.clear()
         self._waiting_rows = 0
 
+    def _spilled(self, rows: Array) -> int:
+        offset = self._spill.tell()
+        self._spill.write(rows.view("u1").data)
+        return offset
+
     def _read(self, run: _Run, begin: int, stop: int) -> Array:
+        if isinstance(run.stored, np.ndarray):
+            return run.stored[begin:stop]
         dtype = KINDS[run.kind]
-        size, offset = (stop - begin) * dtype.itemsize, run.offset + begin * dtype.itemsize
+        size, offset = (stop - begin) * dtype.itemsize, run.stored + begin * dtype.itemsize
         return np.frombuffer(os.pread(self._spill.fileno(), size, offset), dtype)
 
 

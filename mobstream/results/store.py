@@ -40,15 +40,15 @@ class StoredWindow:
                 return newer.manifest
             raise
 
-    def parts(self, name: str) -> Iterator["pa.Table"]:
+    def parts(self, name: str, columns: list[str] | None = None) -> Iterator["pa.Table"]:
         """A table in parts. There are none if it has expired, or its analysis failed."""
         from mobstream.results import parquet
 
         try:
-            return parquet.read(self.folder / f"{name}.parquet", name)
+            return parquet.read(self.folder / f"{name}.parquet", name, columns)
         except FileNotFoundError:
             newer = self._successor()
-            return newer.parts(name) if newer else iter(())
+            return newer.parts(name, columns) if newer else iter(())
 
     def pieces(self, name: str) -> list["Piece"]:
         """As `parts`, to be read at will."""

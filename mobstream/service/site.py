@@ -85,7 +85,7 @@ class Site:
                     "not in the inventory, so only an AP of just that name is excluded: %s",
                     unmatched,
                 )
-            worker = stack.enter_context(closing(Worker(data)))
+            worker = stack.enter_context(closing(Worker(data, live=self.live)))
             self.journal = stack.enter_context(
                 closing(Journal(data.journal_file, control.wait_for_disk))
             )

@@ -14,8 +14,9 @@ from mobstream.datadir import DataDir
 class Worker:
     """Starts at once, so that its libraries load while the first events come in."""
 
-    def __init__(self, data: DataDir) -> None:
+    def __init__(self, data: DataDir, *, live: bool) -> None:
         self._data = data
+        self._niceness = "10" if live else "0"  # Live positions come first when cores are short.
         self._process = self._spawn()
         self.busy_since: float | None = None
         """When it was given the job in hand, by the monotonic clock."""
@@ -62,7 +63,14 @@ class Worker:
         # The kernels use every core themselves, and a threaded BLAS would vary the last digits.
         one_thread = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1")
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "mobstream.closing.worker", self._data.path],
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "mobstream.closing.worker",
+                self._data.path,
+                self._niceness,
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,

@@ -9,6 +9,7 @@ from mobstream.intake import sorter
 def test_runs_on_disk_merge_into_a_stable_sort(monkeypatch, tmp_path, seed):
     monkeypatch.setattr(sorter, "RUN_ROWS", 300)
     monkeypatch.setattr(sorter, "SLICE_ROWS", 100)
+    monkeypatch.setattr(sorter, "HELD_BYTES", 20_000)
     random, added = np.random.default_rng(seed), {"assoc": [], "gps": []}
     with (tmp_path / "spill").open("w+b") as spill:
         merging = sorter.Sorter(spill)

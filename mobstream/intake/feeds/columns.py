@@ -16,7 +16,7 @@ _MAX_REMEMBERED = 500_000
 _NOT_TEXT = object()
 
 
-class Codes(dict[object, int]):
+class Codes:
     """Remembers what `convert` makes of each value: a code from 0, or a reason for refusing it.
 
     Reason `i` has the code `-1 - i`.
@@ -24,12 +24,23 @@ class Codes(dict[object, int]):
 
     def __init__(self, convert: Callable[[object], int]) -> None:
         self._convert = convert
+        self._known: dict[object, int] = {}
         self.reasons: list[str] = []
 
-    def __missing__(self, value: object) -> int:
-        if type(value) is int:
-            # Only text is remembered, because 1 and true are one key to a dict.
-            return self[str(value)]
+    def clear(self) -> None:
+        self._known.clear()
+
+    def __getitem__(self, value: object) -> int:
+        # Only text is remembered, because 1 and true are one key to a dict.
+        value = (
+            str(value)
+            if type(value) is int
+            else _NOT_TEXT
+            if isinstance(value, list | dict)
+            else value
+        )
+        if (code := self._known.get(value)) is not None:
+            return code
         try:
             code = self._convert(value)
         except ValueError as error:
@@ -37,16 +48,24 @@ class Codes(dict[object, int]):
                 self.reasons.append(str(error))
             code = -1 - self.reasons.index(str(error))
         if value is None or (type(value) is str and len(value) <= 64):
-            if len(self) >= _MAX_REMEMBERED:
+            if len(self._known) >= _MAX_REMEMBERED:
                 self.clear()
-            self[value] = code
+            self._known[value] = code
         return code
 
     def of(self, values: Sequence[object]) -> Array:
         try:
-            return np.fromiter(map(self.__getitem__, values), np.int64, len(values))
+            codes = list(map(self._known.get, values))
         except TypeError:
-            return self.of([_NOT_TEXT if isinstance(v, list | dict) else v for v in values])
+            codes = [None] * len(values)
+        try:
+            packed = struct.pack(f"{len(codes)}q", *codes)
+        except struct.error:
+            if set(map(type, values)) == {int}:
+                return self.of(list(map(str, values)))
+            pairs = zip(values, codes, strict=True)
+            return np.array([self[v] if code is None else code for v, code in pairs], np.int64)
+        return np.frombuffer(packed, np.int64)
 
 
 def numbers(values: Sequence[Any] | Array) -> tuple[Array, dict[int, str]]:
@@ -128,6 +147,18 @@ class Columns:
         return rows
 
 
+# Spelt out, since Python then reads the attribute twice as fast as `attrgetter` does.
+_COMMON: dict[str, Callable[[Sequence[Any]], list[Any]]] = {
+    "ts": lambda records: [record.ts for record in records],
+    "device": lambda records: [record.device for record in records],
+    "ap": lambda records: [record.ap for record in records],
+    "event": lambda records: [record.event for record in records],
+    "rssi": lambda records: [record.rssi for record in records],
+    "duration_s": lambda records: [record.duration_s for record in records],
+    "timeout_s": lambda records: [record.timeout_s for record in records],
+}
+
+
 class ShapedColumns(Columns):
     """Records of one `Shape`, whose types the JSON decoder has checked."""
 
@@ -135,7 +166,10 @@ class ShapedColumns(Columns):
         super().__init__(records, set(records[0].__struct_fields__), rejects)
 
     def values(self, key: str) -> list[Any]:
-        return list(map(attrgetter(key), self.records)) if key in self.keys else super().values(key)
+        if key not in self.keys:
+            return super().values(key)
+        quick = _COMMON.get(key)
+        return quick(self.records) if quick else list(map(attrgetter(key), self.records))
 
     def numeric(self, key: str) -> list[Any] | Array:
         values = self.values(key)

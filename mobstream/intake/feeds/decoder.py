@@ -60,16 +60,11 @@ _ACTIONS = _keywords({"join": ev.JOIN, "leave": ev.LEAVE, "seen": ev.SEEN}, defa
 
 def _by_kind(records: Sequence[Any], rejects: Counter[str]) -> Iterator[tuple[str, Columns]]:
     types = set(map(type, records))
-
-    def of_type(wanted: type) -> Sequence[Any]:
-        return records if len(types) == 1 else [each for each in records if type(each) is wanted]
-
+    groups = dict.fromkeys(types, records) if len(types) == 1 else _by_type(records, types)
     for kind, shape in SHAPES.items():
-        if shape in types:
-            yield kind, ShapedColumns(of_type(shape), rejects)
-    if plain := types.difference(SHAPES.values()):
-        if plain != types:
-            records = [record for record in records if type(record) in plain]
+        if shape in groups:
+            yield kind, ShapedColumns(groups.pop(shape), rejects)
+    for records in groups.values():
         keys: set[str] = set().union(*records)
         if respelt := {key: name for key in keys - FIELDS if (name := column_name(key)) in FIELDS}:
             records = [{respelt.get(k, k): v for k, v in record.items()} for record in records]
@@ -79,6 +74,13 @@ def _by_kind(records: Sequence[Any], rejects: Counter[str]) -> Iterator[tuple[st
         for code, kind in enumerate(ev.KINDS):
             if (mask := codes == code).any():
                 yield kind, batch.subset(mask)
+
+
+def _by_type(records: Sequence[Any], types: set[type]) -> dict[type, Sequence[Any]]:
+    groups: dict[type, Any] = {each: [] for each in types}
+    for record in records:
+        groups[type(record)].append(record)
+    return groups
 
 
 @dataclass(frozen=True)
