@@ -13,14 +13,8 @@ from mobstream.windows import Calendar
 
 def print_csv(columns: Mapping[str, Any]) -> None:
     """Columns of text or numbers, as `export` would write them. NaN is unknown, so it is blank."""
-    arrays = (pa.array(values, from_pandas=True) for values in columns.values())
-    # Only dictionary columns are quoted, and guarded against being run by a spreadsheet.
-    rows = pa.table([_encoded(array) for array in arrays], list(columns))
+    rows = pa.table({name: pa.array(cells, from_pandas=True) for name, cells in columns.items()})
     sys.stdout.buffer.write(text.csv_header(rows.schema))
     if len(rows):
         sys.stdout.buffer.write(text.csv_lines(rows, Calendar("UTC", DAY_MS)))
     sys.stdout.flush()
-
-
-def _encoded(column: pa.Array) -> pa.Array:
-    return column.dictionary_encode() if pa.types.is_string(column.type) else column

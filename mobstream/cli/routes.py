@@ -106,7 +106,9 @@ def _decide(options: Namespace) -> None:
         )
     for name in names:
         if not routes.knows(names[name]):
-            log.warning("the routes know nothing of %r", name)
+            listed = name.startswith(("place:", "group:"))
+            hint = "; is it in routing.places?" if listed else ""
+            log.warning("the routes know nothing of %r%s", name, hint)
     copy_to = [given[peer] for peer in decision.copy_to]
     print(json.dumps(decision._replace(copy_to=copy_to)._asdict(), ensure_ascii=False))
 

@@ -14,6 +14,7 @@ from mobstream.results.archive import Archive
 from mobstream.results.erasure import labels_of
 from mobstream.results.routes import Routes
 from mobstream.results.text import csv_header, csv_lines
+from mobstream.tabular import read_sheet
 from mobstream.windows import Calendar
 
 
@@ -21,12 +22,13 @@ def read_nodes(file: Path) -> dict[str, str]:
     """The device of each node, from a CSV with the columns `node` and `device`."""
     try:
         with file.open(encoding="utf-8-sig", newline="") as text:
-            reader = csv.DictReader(text, restval="", skipinitialspace=True)
-            if not {"node", "device"} <= set(reader.fieldnames or ()):
+            sheet = read_sheet(text, lambda columns: {"node", "device"} <= columns)
+            if sheet is None:
                 raise UserError(f"{file} needs a header with the columns node and device")
-            rows = [(row["node"].strip(), row["device"].strip()) for row in reader]
+            records = [dict(zip(sheet.columns, row, strict=False)) for row in sheet.rows]
     except (UnicodeDecodeError, csv.Error):
         raise UserError(f"{file} is not a CSV file in UTF-8") from None
+    rows = [(row.get("node", "").strip(), row.get("device", "").strip()) for row in records]
     if not rows or not all(map(all, rows)):
         raise UserError(f"{file} needs rows, each with a node and a device")
     if any(len(set(column)) < len(rows) for column in zip(*rows, strict=True)):
@@ -46,7 +48,7 @@ def numbers_of(nodes: Iterable[str]) -> list[int]:
 
 def nodes_csv(numbers: list[int], devices: list[str]) -> bytes:
     """What `read_nodes` reads."""
-    rows = pa.table({"node": numbers, "device": pa.array(devices).dictionary_encode()})
+    rows = pa.table({"node": numbers, "device": devices})
     return csv_header(rows.schema) + bytes(csv_lines(rows, Calendar("UTC", DAY_MS)))
 
 

@@ -55,6 +55,8 @@ def _json_text(value: str) -> str:
 
 
 def _cells(column: pa.Array, calendar: Calendar, spell: Callable[[str], str]) -> pa.Array:
+    if column.type in (pa.string(), pa.large_string()):
+        column = column.dictionary_encode()
     if pa.types.is_dictionary(column.type):
         used = column.indices.dictionary_encode()
         words = column.dictionary.take(used.dictionary).to_pylist()

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from mobstream.errors import UserError
 from mobstream.results import text
-from mobstream.results.outbox import SCHEMA_VERSION
+from mobstream.results.envelopes import SCHEMA_VERSION
 from mobstream.results.tables import SCHEMAS, TABLES
 from mobstream.web.openapi import description
 from mobstream.web.parameters import Cursor, Query, query_of

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,12 +45,27 @@ def read_plans(file: str | None) -> tuple[Plan, ...]:
 
 
 def _plan(folder: Path, row: dict[str, str], decimal_comma: bool) -> Plan:
-    image = folder / row.get("image", "")
+    if not row.get("image"):
+        raise ValueError(f"the row that starts with {next(iter(row.values()))!r} names no image")
+    image = folder / row["image"]
     if image.suffix.lower() not in MEDIA_TYPES or not image.is_file():
         raise ValueError(f"there is no PNG, JPEG, SVG or WebP file {image}")
-    left, bottom, right, top = (parse_number(row.get(edge), decimal_comma) for edge in _EDGES)
+    edges = []
+    for edge in _EDGES:
+        try:
+            edges.append(parse_number(row.get(edge), decimal_comma))
+        except ValueError as fault:
+            raise ValueError(f"{edge} of {image.name}, {row[edge]!r}, {fault}") from None
+    left, bottom, right, top = edges
     if not (0 < right - left < math.inf and 0 < abs(top - bottom) < math.inf):
         raise ValueError(f"{image.name} needs four edges in metres, with left below right")
-    return Plan(
-        row.get("building") or None, row.get("floor") or None, image, left, bottom, right, top
-    )
+    return Plan(_level(row, "building"), _level(row, "floor"), image, left, bottom, right, top)
+
+
+def _level(row: dict[str, str], column: str) -> str | None:
+    """As the inventory reads it.
+
+    >>> _level({"floor": "2.0"}, "floor"), _level({}, "building")
+    ('2', None)
+    """
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", row.get(column, "")) or None

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mobstream.events import DEGREE_M
 from mobstream.report.markup import Html, tag
 from mobstream.report.plots import MOST_POINTS, Tip, marked
 from mobstream.web.pages.visit import Row
 
 _WIDTH, _MOST_HEIGHT, _MARGIN = 520, 420, 16
 _MOST_PAD_M, _A_FULL_BUBBLE, _FEW_DOTS = 45, 20, 200
-_METRES_A_DEGREE = 111_195
 _LEAST_EXTENT_M = 10
 _MOST_NAMED, _NAME_LENGTH = 24, 20
 
@@ -44,7 +44,7 @@ def flattened(rows: Sequence[Row], *, prefer_globe: bool) -> list[complex | None
         return [None if row["x"] is None else complex(row["x"], row["y"]) for row in rows]
     squeeze = math.cos(math.radians(np.median(latitudes)))
     return [
-        None if row["lat"] is None else complex(row["lon"] * squeeze, row["lat"]) * _METRES_A_DEGREE
+        None if row["lat"] is None else complex(row["lon"] * squeeze, row["lat"]) * DEGREE_M
         for row in rows
     ]
 
