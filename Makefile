@@ -5,11 +5,14 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.11 python; do \
 BIN = .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: install demo test lint
+.PHONY: install demo docs test lint
 install: .venv/.run
 
 demo: .venv/.run
 	$(BIN)/mobstream demo --exit
+
+docs: .venv/.run
+	$(BIN)/python -m mobstream.reference
 
 test: .venv/.test
 	$(BIN)/pytest -n 3 --dist worksteal

@@ -25,12 +25,13 @@ OPTIONAL_ANALYSES = ("groups", "signals", "routing", "alerts")
 def _setting(key: str, default: object, parse: Callable[[object], object]) -> Any:
     value = None if default is None else parse(default)
     secret = "password" in key or key in _TOKENS or key.startswith("delivery.")
-    return field(default=value, metadata={"key": key, "parse": parse}, repr=not secret)
+    metadata = {"key": key, "default": default, "parse": parse}
+    return field(default=value, metadata=metadata, repr=not secret)
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Every setting. docs/settings.md says what each one does."""
+    """Every setting. `meanings.py` says what each one does; `make docs` joins the two."""
 
     site: str = _setting("site", "campus", kinds.site_name)
     timezone: str | None = _setting("timezone", None, kinds.zone_name)
@@ -163,6 +164,8 @@ class Settings:
 _FIELDS = {entry.metadata["key"]: entry for entry in fields(Settings)}
 KEYS: dict[str, str] = {entry.name: key for key, entry in _FIELDS.items()}
 """The user's key for each field of `Settings`."""
+DEFAULTS: dict[str, Any] = {key: entry.metadata.get("default") for key, entry in _FIELDS.items()}
+"""By key, as a user would write them."""
 
 
 def variable(key: str) -> str:

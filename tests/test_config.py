@@ -1,8 +1,7 @@
 import pytest
 
-from mobstream.config import KEYS, Settings, given_settings
+from mobstream.config import Settings, given_settings
 from mobstream.errors import UserError
-from tests.conftest import ROOT
 
 
 def test_set_beats_the_environment_which_beats_the_file(tmp_path):
@@ -37,8 +36,3 @@ def test_a_mistake_is_named(assignment, message):
 def test_secrets_stay_out_of_the_journal_and_of_logs():
     settings = Settings(**given_settings(None, ["mqtt.password=hunter2"], {}).common)
     assert "hunter2" not in f"{settings} {settings.for_journal()}"
-
-
-def test_every_setting_is_documented():
-    page = (ROOT / "docs" / "settings.md").read_text()
-    assert [key for key in KEYS.values() if f"`{key}`" not in page] == []

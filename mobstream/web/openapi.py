@@ -1,20 +1,15 @@
 """The OpenAPI description, made from the tables' schemas."""
 
-from typing import Any
-
-import pyarrow as pa
-
 from mobstream import __version__
-from mobstream.results.tables import SCHEMAS, TABLES, TIME
+from mobstream.results.schemas import Schema, cell_schema, object_of, row_schema
+from mobstream.results.tables import SCHEMAS, TABLES
 from mobstream.web.parameters import DEFAULT_ROWS, MOST_ROWS, columns_of, parameters_of
 from mobstream.web.questions import JSON
 from mobstream.web.view import ABOUT_THE_SITE
 
-_Node = dict[str, Any]
-
 _STRING, _NUMBER = {"type": "string"}, {"type": "number"}
 _NAMES = {"type": "array", "items": _STRING}
-_PARAMETERS: dict[str, _Node] = {
+_PARAMETERS: dict[str, Schema] = {
     "limit": {"type": "integer", "minimum": 1, "maximum": MOST_ROWS, "default": DEFAULT_ROWS},
     "format": {"type": "string", "enum": ["json", "csv"], "default": "json"},
 }
@@ -23,10 +18,10 @@ _FOR_DEVICES = "Needs the device token."
 _FOR_ALL = "Without the device token, small counts and alerts about devices are withheld."
 
 
-def description() -> _Node:
+def description() -> Schema:
     paths = {f"/api/{name}": {"get": _of_a_table(name)} for name in TABLES}
     text = {"text/plain": {"schema": _STRING}}
-    health = _object(ok={"type": "boolean"}, failing=_NAMES)
+    health = object_of(ok={"type": "boolean"}, failing=_NAMES)
     paths["/api/routes/decide"] = {"post": _of_a_decision()}
     paths["/healthz"] = {
         "get": {
@@ -49,18 +44,18 @@ def description() -> _Node:
         "paths": paths,
         "components": {
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
-            "responses": {"refused": _body("Refused, with the reason", _object(error=_STRING))},
-            "schemas": {name: _row(name) for name in TABLES},
+            "responses": {"refused": _body("Refused, with the reason", object_of(error=_STRING))},
+            "schemas": {name: row_schema(name) for name in TABLES},
         },
     }
 
 
-def _of_a_table(name: str) -> _Node:
+def _of_a_table(name: str) -> Schema:
     schemas = _PARAMETERS | {
-        column: {"type": "array", "items": _type(SCHEMAS[name].field(column).type)}
+        column: {"type": "array", "items": cell_schema(SCHEMAS[name].field(column).type)}
         for column in columns_of(name)
     }
-    page = _object(
+    page = object_of(
         schema={"type": "integer"},
         site=_STRING,
         table=_STRING,
@@ -80,10 +75,10 @@ def _of_a_table(name: str) -> _Node:
     }
 
 
-def _of_a_decision() -> _Node:
-    asked = _object(carrier=_STRING, peers=_NAMES, destination=_STRING)
+def _of_a_decision() -> Schema:
+    asked = object_of(carrier=_STRING, peers=_NAMES, destination=_STRING)
     asked["properties"]["best"] = {"type": ["number", "null"]}
-    decision = _object(copy_to=_NAMES, best=_NUMBER, basis=_STRING)
+    decision = object_of(copy_to=_NAMES, best=_NUMBER, basis=_STRING)
     return {
         "operationId": "decide",
         "description": f"Which peers a carrier should copy a message to. {_FOR_DEVICES}",
@@ -93,32 +88,13 @@ def _of_a_decision() -> _Node:
     }
 
 
-def _row(name: str) -> _Node:
-    types = {field.name: _type(field.type) for field in SCHEMAS[name]}
-    return _object(**{key: kind | {"type": [kind["type"], "null"]} for key, kind in types.items()})
-
-
-def _type(kind: pa.DataType) -> _Node:
-    if kind == TIME:
-        return _STRING | {"format": "date-time"}
-    if pa.types.is_list(kind):
-        return {"type": "array", "items": _type(kind.value_type)}
-    if pa.types.is_floating(kind):
-        return _NUMBER
-    return {"type": {pa.bool_(): "boolean", pa.int64(): "integer"}.get(kind, "string")}
-
-
-def _object(**properties: _Node) -> _Node:
-    return {"type": "object", "properties": properties, "required": list(properties)}
-
-
-def _parameter(name: str, meaning: str, schema: _Node) -> _Node:
+def _parameter(name: str, meaning: str, schema: Schema) -> Schema:
     return {"name": name, "in": "query", "description": meaning, "schema": schema}
 
 
-def _body(meaning: str, schema: _Node) -> _Node:
+def _body(meaning: str, schema: Schema) -> Schema:
     return {"description": meaning, "content": {JSON: {"schema": schema}}}
 
 
-def _or_refused(found: _Node) -> _Node:
+def _or_refused(found: Schema) -> Schema:
     return {"200": found, "4XX": {"$ref": "#/components/responses/refused"}}
