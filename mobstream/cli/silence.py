@@ -1,5 +1,7 @@
 """`mobstream silence`: keep alerts from being delivered, list the silences, or lift one."""
 
+import json
+import logging
 from argparse import Namespace
 from contextlib import closing, suppress
 from datetime import datetime, timedelta
@@ -12,11 +14,13 @@ from mobstream.config import Settings
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
 from mobstream.events import SECOND_MS
-from mobstream.journal import FOR_EVER, now_ms
+from mobstream.journal import FOR_EVER, Journal, now_ms
 from mobstream.names import ap_name, device_name, pseudonym
 from mobstream.results.alerts import Silence
 from mobstream.results.progress import Progress
 from mobstream.windows import Calendar
+
+log = logging.getLogger(__name__)
 
 
 def main(options: Namespace) -> None:
@@ -30,6 +34,8 @@ def main(options: Namespace) -> None:
         if adding:
             silence = _asked(options, data, settings)
             print(f"{alerts.silence(silence)}: {_line(silence, calendar)}")
+            if silence.place and not _is_known(silence.place, data, settings):
+                log.warning("no place or feed called %r is known so far", silence.place)
         elif options.lift is not None:
             if not alerts.lift(options.lift):
                 raise UserError(f"there is no silence {options.lift}")
@@ -59,6 +65,14 @@ def _asked(options: Namespace, data: DataDir, settings: Settings) -> Silence:
         raise UserError(f"the place {error}") from None
     device = options.device and _label(options.device, data, settings)
     return Silence(device or None, place or None, kind or None, start, end)
+
+
+def _is_known(place: str, data: DataDir, settings: Settings) -> bool:
+    with closing(Journal(data.journal_file)) as journal:
+        names = [*json.loads(journal.all_names().body).values(), settings.site]
+        names += [heard.feed for heard in journal.feeds()]
+    known, place = set(map(str.casefold, names)), place.casefold()
+    return place in known or known.issuperset(place.rsplit("/", 1))
 
 
 def _label(text: str, data: DataDir, settings: Settings) -> str:

@@ -66,7 +66,7 @@ def _describe(path: Path, vitals: Vitals | None) -> Iterator[str]:
         "Dashboard": [service["url"]],
         "Devices": list(_devices(vitals)) or ["none counted yet"],
         "Feeds": [
-            f"{feed['feed']} {feed['kind']}: {feed['events']:,} events,"
+            f"{feed['feed']} {feed['kind']}: {_events(feed['events'])},"
             f" {feed.get('per_s', 0):,g} a second, last {_ago(feed['arrived'])}"
             for feed in vitals["feeds"]
         ]
@@ -106,7 +106,7 @@ def _windows(vitals: Vitals) -> Iterator[str]:
     if last := vitals["last_window"]:
         failed = f"; FAILED: {last['failed']}" if last["failed"] else ""
         start = _local(last["window"], vitals["zone"])
-        yield f"the latest, from {start}, has {last['events']:,} events{failed}"
+        yield f"the latest, from {start}, has {_events(last['events'])}{failed}"
 
 
 def _ago(ts: int) -> str:
@@ -115,3 +115,8 @@ def _ago(ts: int) -> str:
 
 def _local(ts: int, zone: str) -> str:
     return f"{datetime.fromtimestamp(ts / 1000, ZoneInfo(zone)):%Y-%m-%d %H:%M}"
+
+
+def _events(count: int) -> str:
+    """As `wording.counted`, whose module loads NumPy."""
+    return "1 event" if count == 1 else f"{count:,} events"
