@@ -22,6 +22,7 @@ _FEW = 3
 _LIVELY_GAP_MIN = 45
 _SLOW_MIN = 60
 _RECORD_KEPT = 0.998  # An hour, so that it halves in two weeks.
+_ROUTINE_ALARMS = 2.5
 _DESERTED = 0.2
 _SLOWEST_POLL_MIN = 30
 _LEAST_ACTIVE_MIN = 30
@@ -34,6 +35,7 @@ SOURCE = np.dtype(
         ("cause", "<i8"),  # The number of the open alert that accounts for its silence.
         ("active", "<i4"),  # Minutes with an event.
         ("pace", "<f4"),  # Its usual pause lately, in minutes: a poll's interval less one.
+        ("rate", "<f4"),  # Events a minute, lately.
         ("present", "<f4"),  # A minute ago.
         ("clients", "<f4"),  # When it was last heard; 0 if that count is stale.
         ("recent", "<f4"),  # The most clients of the last few minutes, now and when last heard.
@@ -45,6 +47,7 @@ SOURCE = np.dtype(
         ("most_overdue", "<f4"),  # Of silences that were no fault. These fade.
         ("most_unheard", "<f4"),
         ("most_vanished", "<f4"),
+        ("alarms", "<f4"),
         ("gap", "<f4"),  # Minutes of silence within this hour, and the longest.
         ("longest", "<f4"),
         ("score", "<f4"),  # Now, and the highest today.
@@ -67,6 +70,8 @@ class Limits(NamedTuple):
     unheard: Array
     vanished: Array
     least_min: Array
+    least_events: float = 0.0
+    """So many must have been missed, at its recent rate. A few devices' silence is no fault."""
 
 
 class Minutes(NamedTuple):
@@ -115,8 +120,8 @@ def deserted(present: Array, usual: Array) -> Array:
 
 
 def end_hour(sources: Array) -> None:
-    sources["most_unheard"] *= _RECORD_KEPT
-    sources["most_vanished"] *= _RECORD_KEPT
+    for fading in ("most_unheard", "most_vanished", "alarms"):
+        sources[fading] *= _RECORD_KEPT
     sources["gap"] = sources["longest"] = sources["suspect"] = 0
 
 
@@ -139,6 +144,7 @@ def listen(sources: Array, minutes: Minutes, limit: Limits, threshold: float, ro
             if heard:
                 decide |= source.cause != 0
                 # Each event accounts for one departure at most.
+                source.rate += 0.1 * (heard / (source.quiet + 1) - source.rate)
                 _note_heard(source, ts, max(present, source.present - heard))
             elif deaf:
                 _learn_silence(source)
@@ -168,8 +174,9 @@ def _note_heard(source: Any, ts: int, clients: float) -> None:
 
 @inner
 def _learn_silence(source: Any) -> None:
-    """One that raised an alert and ended soon after was no fault either."""
-    if not source.cause or source.score < 2:
+    """One that raised an alert was no fault either if it ended soon after, or keeps recurring."""
+    source.alarms += source.cause != 0 and source.quiet > 0
+    if not source.cause or source.score < 2 or source.alarms > _ROUTINE_ALARMS:
         source.most_unheard = max(source.most_unheard, source.unheard)
         source.most_vanished = max(source.most_vanished, source.vanished)
 
@@ -190,4 +197,5 @@ def _score(source: Any, present: int, deserted: bool, limit: Limits, index: int)
         allowed_min = limit.drained_min[index]
     by_hour = source.overdue / max(allowed_min, 2 * source.most_overdue)
     by_clients = source.unheard / limit.unheard[index] + source.vanished / limit.vanished[index]
+    least_min = max(least_min, limit.least_events / source.rate)
     return float(min(max(by_clients, by_hour), source.quiet / least_min))

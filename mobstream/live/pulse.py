@@ -8,7 +8,7 @@ import numpy as np
 from mobstream.alerts.alert import Alert
 from mobstream.alerts.outages import Source
 from mobstream.config import Settings
-from mobstream.events import MINUTE_MS, Array, distinct, ends
+from mobstream.events import MINUTE_MS, Array, ends, run_starts, select
 from mobstream.kernels.ledger import Ledger
 from mobstream.live.census import STALE_MS, Census
 from mobstream.live.radios import Radios
@@ -42,8 +42,8 @@ class Pulse:
         self.now, self._last_heard = notes.now, notes.last_heard
         """The last minute that was counted."""
         self._feeds = {feed: number for number, feed in enumerate(notes.feeds)}
-        self._heard = state.get("heard", np.empty((0, 2), np.int64))
-        """Minutes still to come, each with a feed that has events in it."""
+        self._heard = state.get("heard", np.empty((0, 3), np.int64))
+        """Minutes still to come, each with a feed and how many events it has in it."""
         self._hour = state.get("hour", np.empty(0, _HOUR))
         self._moves = state.get("moves", np.empty(0, MOVE))
         self._usual = Usual(state.get("places"), state.get("usual"))
@@ -70,11 +70,15 @@ class Pulse:
     def heard(self, feed: str, kind: str, rows: Array) -> int:
         """Returns the number of this feed and kind."""
         number = self._feeds.setdefault((feed, kind), len(self._feeds))
+        if kind in ("scan", "spectrum"):
+            rows = select(rows, run_starts(rows["ts"], rows["device" if kind == "scan" else "ap"]))
         ts = rows["ts"]
         if ts.min() < self.now - STALE_MS:
             ts = np.maximum(ts, self.now)[ends(rows) >= self.now - STALE_MS]
-        minutes = distinct(-(-ts // MINUTE_MS)) * MINUTE_MS
-        self._heard = np.vstack([self._heard, np.column_stack([minutes, minutes * 0 + number])])
+        minute = -(-ts // MINUTE_MS)
+        firsts = np.flatnonzero(run_starts(minute))
+        found = (minute[firsts] * MINUTE_MS, firsts * 0 + number, np.diff(firsts, append=len(ts)))
+        self._heard = np.vstack([self._heard, np.column_stack(found)])
         return number
 
     def advance(self, clock: int, radios: Radios) -> Iterator[Alert | Minutes]:
@@ -114,9 +118,9 @@ class Pulse:
                 minutes.start, places.level, places.names, devices, usual.mean, dwell_s, so_far
             )
         due = self._heard[:, 0] <= minutes[-1]
-        (minute, feed), self._heard = self._heard[due].T, self._heard[~due]
+        (minute, feed, events), self._heard = self._heard[due].T, self._heard[~due]
         feeds_heard = np.zeros((len(minutes), len(self._feeds)), np.int64)
-        feeds_heard[((minute - minutes.start) // MINUTE_MS).clip(min=0), feed] = 1
+        np.add.at(feeds_heard, (((minute - minutes.start) // MINUTE_MS).clip(min=0), feed), events)
         self._last_heard = minutes[-1] if len(feed) else self._last_heard
         if "alerts" in self._settings.analyses:
             self._sentry.know(radios, self._sources())

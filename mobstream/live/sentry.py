@@ -19,6 +19,7 @@ from mobstream.presence.usual import Expected, Usual
 from mobstream.results.state import State
 
 _LEAST_FEED_MIN, _LEAST_AP_MIN = 5, 10
+_LEAST_MISSED = 20.0
 _WARM_DAYS = {"feeds": 2, "aps": 3, "peaks": 3}
 _BASELINES = ("feeds", "aps", "peaks")
 
@@ -106,9 +107,8 @@ class Sentry:
         pause_min = np.maximum(feeds.sources["pace"].round() + 2.0, _LEAST_FEED_MIN, dtype=float)
         down = _silent_for(feeds_heard, feeds.sources["quiet"]) >= pause_min
         gaps = self._usual["feeds"].at(local)
-        yield from feeds.alerts(
-            minutes, self._limits("feeds", gaps, True, first, pause_min), gaps.mean + 1
-        )
+        limits = self._limits("feeds", gaps, True, first, pause_min)
+        yield from feeds.alerts(minutes, limits._replace(least_events=_LEAST_MISSED), gaps.mean + 1)
         if not (size := len(aps.sources)):
             return
         feed = radios.of_places("source")

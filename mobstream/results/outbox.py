@@ -11,7 +11,6 @@ from mobstream.events import Array
 from mobstream.presence.counts import HOUR_MS
 from mobstream.results.alerts import MQTT
 from mobstream.results.archive import Archive
-from mobstream.results.envelopes import SCHEMA_VERSION as SCHEMA_VERSION
 from mobstream.results.envelopes import Envelopes, Message
 from mobstream.results.positions import positions_table
 from mobstream.results.progress import Batch, Job

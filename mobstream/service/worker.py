@@ -16,7 +16,7 @@ class Worker:
 
     def __init__(self, data: DataDir, *, live: bool) -> None:
         self._data = data
-        self._niceness = "10" if live else "0"  # Live positions come first when cores are short.
+        self._niceness = "5" if live else "0"  # Live positions come first when cores are short.
         self._process = self._spawn()
         self.busy_since: float | None = None
         """When it was given the job in hand, by the monotonic clock."""

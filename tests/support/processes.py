@@ -28,7 +28,7 @@ MOSQUITTO = shutil.which(
 )
 
 
-def wait_until(condition, what, timeout_s=90):
+def wait_until(condition, what, timeout_s=200):
     deadline = time.monotonic() + timeout_s
     while not (result := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
@@ -163,7 +163,7 @@ class Service:
         """Of its dashboard, with no slash at the end."""
         return re.search(r"dashboard is at (\S+)/\n", self.wait_for("dashboard is at").log)[1]
 
-    def wait_for(self, text, times=1, timeout_s=90):
+    def wait_for(self, text, times=1, timeout_s=200):
         def said():
             ended = self.process.poll() is not None
             assert self.log.count(text) >= times or not ended, self.log

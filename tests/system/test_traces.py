@@ -8,13 +8,15 @@ import pytest
 
 from tests.support.field import WINDOW_TABLES, lines
 from tests.support.oracles import contact_seconds
-from tests.support.processes import cli, wait_until
+from tests.support.processes import Subscriber, cli, wait_until
 from tests.support.traces import high_school, studentlife
 
 
 @pytest.fixture
-def both_ways(tmp_path, service, mosquitto, subscriber):
+def both_ways(tmp_path, service, mosquitto, cleanup):
     """Replays events, publishes them too, and returns the tables once they are found equal."""
+    windows = Subscriber(mosquitto.port, "mobstream/+/out/site/windows")
+    cleanup.callback(windows.close)
 
     def run(events, zone):
         (tmp_path / "events").write_bytes(lines(reversed(events)))
@@ -29,12 +31,13 @@ def both_ways(tmp_path, service, mosquitto, subscriber):
         mosquitto.publish(lines(events[n : n + 333]) for n in range(0, len(events), 333))
         mosquitto.publish([lines([later])])
         count = len(replayed["windows"].splitlines()) - 1
-        wait_until(lambda: len(subscriber.rows("windows")) == count, "every window")
+        wait_until(lambda: len(windows.rows("windows")) == count, "every window")
         for table, text in replayed.items():
             same = cli("export", table, "--data", tmp_path / "data").stdout == text
             assert same, table
         running.stop()
         named = ["--data", tmp_path / "named", "--set=privacy.pseudonymise=false", options[0]]
+        named.append("--set=analyses=[]")
         cli("replay", tmp_path / "events", *named)
         tables = (cli("export", table, *named).stdout for table in ("windows", "edges"))
         return [pd.read_csv(io.StringIO(text), dtype={"a": str, "b": str}) for text in tables]
