@@ -5,6 +5,7 @@ python -m benchmarks.baseline_mqtt PORT EVENTS
 
 import queue
 import sys
+import time
 
 import bytewax.operators as op
 import paho.mqtt.client as mqtt
@@ -28,7 +29,9 @@ class Lines(StatelessSourcePartition):
     def next_batch(self):
         if self.wanted <= 0:
             raise StopIteration
-        lines = self.messages.get().splitlines()
+        if self.messages.empty():
+            time.sleep(0.05)  # bytewax is several times slower on batches of one.
+        lines = []
         while len(lines) < 1000 and not self.messages.empty():
             lines += self.messages.get().splitlines()
         self.wanted -= len(lines)

@@ -44,7 +44,6 @@ if __name__ == "__main__":
         report("20,000 devices at one AP", folder / "a", crowd)
         campus = simulate(folder / "campus.jsonl", *LARGE, "--assoc-only")
         report("50,000 devices, two days", folder / "b", campus)
-        report("both together", folder / "c", campus, crowd)
         campus = simulate(folder / "campus.jsonl", *LARGE, "--truth", folder / "truth")
         extra = with_site_files(folder / "d", folder / "truth")
         report("50,000 with GPS, scans and inventory, two days", folder / "d", campus, *extra)

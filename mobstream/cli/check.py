@@ -19,7 +19,8 @@ from mobstream.intake.channels import NATIVE, channel_named
 from mobstream.intake.checking import Findings, examine, lines_of_rejects
 from mobstream.intake.listening import Listening
 from mobstream.intake.pseudonyms import Ids
-from mobstream.intake.replay import STDIN, Replay
+from mobstream.intake.reading import STDIN
+from mobstream.intake.replay import Replay
 from mobstream.inventory import Inventory, read_inventory
 from mobstream.journal import Journal, now_ms
 from mobstream.kinds import duration_ms

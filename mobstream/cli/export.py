@@ -9,12 +9,14 @@ from mobstream.cli.options import site_data
 from mobstream.errors import UserError
 from mobstream.results.archive import Archive
 from mobstream.results.export import ALL, EVERYTHING, Selection, export, span_of
+from mobstream.results.lean import keep_pandas_out
 from mobstream.windows import Calendar
 
 log = logging.getLogger(__name__)
 
 
 def main(options: Namespace) -> None:
+    keep_pandas_out()
     data, settings = site_data(options)
     name = options.table.lower()
     if name == ALL and (not options.device or options.format not in (None, "jsonl")):

@@ -7,9 +7,11 @@ from mobstream.cli.options import site_data
 from mobstream.errors import UserError
 from mobstream.results.archive import Archive
 from mobstream.results.erasure import forget, keep_out
+from mobstream.results.lean import keep_pandas_out
 
 
 def main(options: Namespace) -> None:
+    keep_pandas_out()
     if options.keep_out and options.let_in:
         raise UserError("give --keep-out or --let-in, not both")
     data, settings = site_data(options)

@@ -16,7 +16,8 @@ from mobstream.cli.wording import counted, reason_lines, window_line, window_nam
 from mobstream.dataflow import running
 from mobstream.errors import UserError
 from mobstream.intake.channels import NATIVE, channel_named
-from mobstream.intake.replay import STDIN, Replay
+from mobstream.intake.reading import STDIN
+from mobstream.intake.replay import Replay
 from mobstream.journal import Journal
 from mobstream.results.store import StoredWindow
 from mobstream.service.site import Site
@@ -84,7 +85,7 @@ def _progress_bar(
                 reading, closes = self.task_ids
                 tally = replay.tally
                 events = counted(tally.events.total(), "event")
-                self.update(reading, completed=tally.bytes_read, note=events)
+                self.update(reading, completed=tally.bytes_read * tally.readers, note=events)
                 windows = len(tally.windows) if tally.windows else None
                 note = counted(len(closed), "window")
                 self.update(closes, total=windows, completed=len(closed), note=note)

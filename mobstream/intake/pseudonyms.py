@@ -55,6 +55,14 @@ class Ids:
         names = {device: known[device] for device in present if device in known}
         return replace(commit, names=aps, device_names=names)
 
+    def names(self) -> tuple[dict[int, str], dict[int, str]]:
+        """Those still to be stored, for another `Ids` to `learn`."""
+        return self._unsaved_aps, self._device_names
+
+    def learn(self, names: tuple[dict[int, str], dict[int, str]]) -> None:
+        self._unsaved_aps |= names[0]
+        self._device_names |= names[1]
+
     def trim(self) -> None:
         """Bound memory. Call it only when every event decoded so far has been committed."""
         if len(self._device_names) > _MAX_DEVICE_NAMES:

@@ -25,12 +25,12 @@ HELD_BYTES = 192 << 20
 
 
 @dataclass(frozen=True)
-class _Run:
+class Run:
     """Sorted rows. `minutes[i]` starts at row `rows[i]`."""
 
     kind: str
-    stored: Array | int
-    """The rows themselves, or their offset in the spill file."""
+    stored: Array | tuple[int, int]
+    """The rows themselves, or the descriptor of a spill file and their offset in it."""
     minutes: Array
     rows: Array
 
@@ -38,9 +38,9 @@ class _Run:
 class Sorter:
     """Takes batches in any order. Rows with equal times keep their order."""
 
-    def __init__(self, spill: IO[bytes]) -> None:
-        self._spill = spill
-        self._runs: list[_Run] = []
+    def __init__(self, spill: IO[bytes], held_bytes: int = HELD_BYTES) -> None:
+        self._spill, self._held_bytes = spill, held_bytes
+        self._runs: list[Run] = []
         self._waiting: dict[str, list[Array]] = {kind: [] for kind in KINDS}
         self._waiting_rows = self._sorted_bytes = 0
 
@@ -51,11 +51,19 @@ class Sorter:
         if self._waiting_rows >= RUN_ROWS:
             self._write_runs()
 
-    def in_order(self) -> Iterator[Events]:
-        """Consecutive stretches of time, each sorted and within one UTC day."""
+    def runs(self) -> list[Run]:
+        """All that has been added, sorted in pieces."""
         self._write_runs()
         self._spill.flush()
-        if not self._runs:
+        return self._runs
+
+    def extend(self, runs: list[Run]) -> None:
+        """Add another sorter's runs, after all that is here."""
+        self.runs().extend(runs)
+
+    def in_order(self) -> Iterator[Events]:
+        """Consecutive stretches of time, each sorted and within one UTC day."""
+        if not self.runs():
             return
         minutes, which = np.unique(
             np.concatenate([run.minutes for run in self._runs]), return_inverse=True
@@ -79,22 +87,22 @@ class Sorter:
                 firsts = np.flatnonzero(run_starts(minutes))
                 index = np.append(firsts, len(rows))
                 self._sorted_bytes += rows.nbytes
-                stored = rows if self._sorted_bytes <= HELD_BYTES else self._spilled(rows)
-                self._runs.append(_Run(kind, stored, minutes[firsts], index))
+                stored = rows if self._sorted_bytes <= self._held_bytes else self._spilled(rows)
+                self._runs.append(Run(kind, stored, minutes[firsts], index))
                 parts.clear()
         self._waiting_rows = 0
 
-    def _spilled(self, rows: Array) -> int:
+    def _spilled(self, rows: Array) -> tuple[int, int]:
         offset = self._spill.tell()
         self._spill.write(rows.view("u1").data)
-        return offset
+        return self._spill.fileno(), offset
 
-    def _read(self, run: _Run, begin: int, stop: int) -> Array:
+    def _read(self, run: Run, begin: int, stop: int) -> Array:
         if isinstance(run.stored, np.ndarray):
             return run.stored[begin:stop]
-        dtype = KINDS[run.kind]
-        size, offset = (stop - begin) * dtype.itemsize, run.stored + begin * dtype.itemsize
-        return np.frombuffer(os.pread(self._spill.fileno(), size, offset), dtype)
+        dtype, (descriptor, offset) = KINDS[run.kind], run.stored
+        size, offset = (stop - begin) * dtype.itemsize, offset + begin * dtype.itemsize
+        return np.frombuffer(os.pread(descriptor, size, offset), dtype)
 
 
 def _sorted(parts: list[Array]) -> Array:

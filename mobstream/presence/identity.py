@@ -1,12 +1,15 @@
 """One order for a set of events, whatever order and how many times they arrived."""
 
+from typing import Any
+
 import numpy as np
 
-from mobstream.events import Array, run_starts
+from mobstream.events import Array
+from mobstream.kernels import inner, kernel
 from mobstream.kernels.ledger import Ledger
 
-_TIME_BITS = 33  # 99 days: a window, and the longest event that can reach into it.
-_ACTION_BITS = 2
+_HEAD_BYTES = 16
+"""Every event starts with its time and its device."""
 
 
 class Roll(Ledger):
@@ -18,33 +21,76 @@ class Roll(Ledger):
 
 
 def in_order(rows: Array, roll: Ledger) -> tuple[Array, Array]:
-    """Distinct events by device, time and then their other fields; and their devices' numbers."""
+    """Distinct events by device, time and then their other bytes; and their devices' numbers.
+
+    The first of those bytes is an association's action, so a leave comes before a join.
+    """
+    device = roll.numbers(rows["device"])
     if not len(rows):
-        return rows, np.empty(0, np.int32)
-    device, names = roll.numbers(rows["device"]), rows.dtype.names or ()
-    key = device.astype(np.int64)
-    key <<= _TIME_BITS
-    key += rows["ts"]
-    key -= rows["ts"].min()
-    # Sorting on every field is slow, so the common ties are settled first, by the next field.
-    if "action" in names:
-        key <<= _ACTION_BITS
-        key += rows["action"]
-    order = key.argsort()
-    key = key[order]
-    if "radio" in names:
-        bits = len(rows).bit_length()
-        key = run_starts(key).cumsum() << 63 - bits | rows["radio"][order] >> bits
-        order = order[finer := key.argsort()]
-        key = key[finer]
-    tied = ~run_starts(key)
-    tied[:-1] |= tied[1:]
-    if len(ties := np.flatnonzero(tied)):
-        twins = rows.take(order[ties])
-        others = [twins[name] for name in reversed(names[2:])]
-        order[ties] = order[ties[np.lexsort([*others, key[ties]])]]
-        kept = np.ones(len(rows), bool)
-        kept[ties] = run_starts(rows.take(order[ties]).view(f"V{rows.itemsize}"))
-        order = order[kept]
-    del key
-    return rows.take(order), device[order]
+        return rows, device  # Each kind of event would be compiled for.
+    stops = np.bincount(device, minlength=len(roll)).cumsum()
+    given, ordered = np.require(rows, requirements=["C", "W"]), np.empty(len(rows) + 1, rows.dtype)
+    count = _arrange(
+        given, device, stops, ordered, ordered.view(np.uint8).reshape(-1, rows.itemsize)
+    )
+    return ordered[:count], device[:count]
+
+
+@kernel
+def _arrange(rows: Array, device: Array, stops: Array, out: Array, raw: Array) -> int:
+    """Deal the rows out by device, sort each device's, and close up the repeats.
+
+    `out` has a spare row at its end, and `raw` is its bytes. `device` is overwritten.
+    """
+    starts = stops.copy()
+    for row in range(len(rows) - 1, -1, -1):
+        starts[device[row]] -= 1
+        out[starts[device[row]]] = rows[row]
+    count: Any = np.int64(0)
+    for number in range(len(stops)):
+        first = count
+        _sort(out, raw, starts[number], stops[number])
+        for row in range(starts[number], stops[number]):
+            if count == first or _compare(out, raw, count - 1, row):
+                out[count] = out[row]
+                device[count] = number
+                count += 1
+    return int(count)
+
+
+@inner
+def _sort(rows: Array, raw: Array, first: int, stop: int) -> None:
+    """Events mostly come in order, so insertion does. If that drags on, Shell's method does."""
+    if not _insert(rows, raw, first, stop, 1, 8 * (stop - first)):
+        gap = stop - first
+        while gap > 1:
+            gap = gap * 5 // 11 | 1
+            _insert(rows, raw, first, stop, gap, 1 << 62)
+
+
+@inner
+def _insert(rows: Array, raw: Array, first: int, stop: int, gap: int, moves: int) -> bool:
+    """Insertion sort among rows `gap` apart. False if it has run out of `moves`."""
+    spare = len(rows) - 1
+    for row in range(first + gap, stop):
+        if _compare(rows, raw, row - gap, row) <= 0:
+            continue
+        rows[spare] = rows[row]
+        at = row
+        while at - gap >= first and _compare(rows, raw, at - gap, spare) > 0:
+            rows[at] = rows[at - gap]
+            at, moves = at - gap, moves - 1
+        rows[at] = rows[spare]
+        if moves < 0:
+            return False
+    return True
+
+
+@inner
+def _compare(rows: Array, raw: Array, a: int, b: int) -> int:
+    if rows[a].ts != rows[b].ts:
+        return 1 if rows[a].ts > rows[b].ts else -1
+    for byte in range(_HEAD_BYTES, raw.shape[1]):
+        if raw[a, byte] != raw[b, byte]:
+            return 1 if raw[a, byte] > raw[b, byte] else -1
+    return 0

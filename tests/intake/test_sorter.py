@@ -9,10 +9,9 @@ from mobstream.intake import sorter
 def test_runs_on_disk_merge_into_a_stable_sort(monkeypatch, tmp_path, seed):
     monkeypatch.setattr(sorter, "RUN_ROWS", 300)
     monkeypatch.setattr(sorter, "SLICE_ROWS", 100)
-    monkeypatch.setattr(sorter, "HELD_BYTES", 20_000)
     random, added = np.random.default_rng(seed), {"assoc": [], "gps": []}
     with (tmp_path / "spill").open("w+b") as spill:
-        merging = sorter.Sorter(spill)
+        merging = sorter.Sorter(spill, held_bytes=20_000)
         for kind in random.choice(list(added), 30):
             rows = np.zeros(random.integers(1, 120), KINDS[kind])
             rows["ts"] = random.integers(0, 500, len(rows)) * DAY_MS // 100
