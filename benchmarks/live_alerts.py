@@ -72,7 +72,10 @@ def main(first_seed=101):
     for kind, times in delays.items():
         soon, many = sum(t <= WITHIN_MIN for t in times), sum(n > 1 for n in counts[kind])
         print(f"| {kind} | {len(times)} | {soon} | {median(times):.0f} min | {many} |")
-    print("Alerts on each holiday:", counts["holiday"], "With no fault:", dict(calm))
+    device_days = calm.pop("device-days")
+    false_alarms = ", ".join(f"{count} `{kind}`" for kind, count in calm.items()) or "none"
+    print(f"\nAlerts with no fault, in {device_days:,} device-days: {false_alarms}.")
+    print(f"On each of four holidays: {', '.join(map(str, counts['holiday']))}.")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from mobstream.results.lean import keep_pandas_out
+from mobstream.results.lean import give_back_memory, keep_pandas_out
 
 
 def _listen(jobs: "queue.SimpleQueue[dict[str, Any]]") -> None:
@@ -64,6 +64,7 @@ def main(data_path: Path, niceness: int) -> None:
         except (OSError, sqlite3.Error, MemoryError) as error:
             failure = str(error) or "out of memory"
         print(json.dumps(failure), flush=True)
+        give_back_memory()
 
 
 if __name__ == "__main__":
