@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from mobstream.errors import UserError
 from mobstream.events import DAY_MS, MINUTE_MS, SECOND_MS, Array, ends
 
 _MAX_REACH = 120
@@ -38,6 +39,19 @@ class Calendar:
 
     def iso(self, ts: int) -> str:
         return self.local(ts).isoformat()
+
+    def named(self, text: str, option: str) -> Window:
+        """The local day of a date that a user gives, or the second of a time."""
+        try:
+            first = datetime.fromisoformat(text)
+        except ValueError:
+            like = "a date or a time such as 2026-10-05T18:00"
+            raise UserError(f"{option} takes {like}, not {text!r}") from None
+        if not 1970 < first.year < 9000:
+            raise UserError(f"nothing can be at {text}")
+        first = first.replace(tzinfo=first.tzinfo or ZoneInfo(self.zone))
+        length = timedelta(days=1) if len(text) <= len("2026-10-05") else timedelta(seconds=1)
+        return Window(*(int(edge.timestamp()) * SECOND_MS for edge in (first, first + length)))
 
     def window_at(self, ts: int) -> Window:
         edges = self._edges_around(ts)

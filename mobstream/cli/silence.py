@@ -4,8 +4,6 @@ import json
 import logging
 from argparse import Namespace
 from contextlib import closing, suppress
-from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo
 
 from mobstream import kinds
 from mobstream.alerts.alert import KINDS
@@ -13,7 +11,6 @@ from mobstream.cli.options import site_data
 from mobstream.config import Settings
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
-from mobstream.events import SECOND_MS
 from mobstream.journal import FOR_EVER, Journal, now_ms
 from mobstream.names import ap_name, device_name, pseudonym
 from mobstream.results.alerts import Silence
@@ -32,7 +29,7 @@ def main(options: Namespace) -> None:
     with closing(Progress(data.progress_file)) as progress:
         alerts = progress.alerts
         if adding:
-            silence = _asked(options, data, settings)
+            silence = _asked(options, data, settings, calendar)
             print(f"{alerts.silence(silence)}: {_line(silence, calendar)}")
             if silence.place and not _is_known(silence.place, data, settings):
                 log.warning("no place or feed called %r is known so far", silence.place)
@@ -45,10 +42,10 @@ def main(options: Namespace) -> None:
             print("\n".join(lines) or "Nothing is silenced.")
 
 
-def _asked(options: Namespace, data: DataDir, settings: Settings) -> Silence:
+def _asked(options: Namespace, data: DataDir, settings: Settings, calendar: Calendar) -> Silence:
     if (kind := options.kind and options.kind.lower()) and kind not in KINDS:
         raise UserError(f"no alert is of the kind {kind!r}; the kinds are {', '.join(KINDS)}")
-    start = _instant(options.start, "--from", settings.zone) if options.start else 0
+    start = calendar.named(options.start, "--from").start if options.start else 0
     end = FOR_EVER
     if options.until:
         with suppress(ValueError):
@@ -56,7 +53,7 @@ def _asked(options: Namespace, data: DataDir, settings: Settings) -> Silence:
             start = start or now_ms()
             end = start + length_ms
         if end == FOR_EVER:
-            end = _instant(options.until, "--until", settings.zone, whole_day=True)
+            end = calendar.named(options.until, "--until").end
     if end <= start:
         raise UserError("--until must come after --from")
     try:
@@ -82,17 +79,6 @@ def _label(text: str, data: DataDir, settings: Settings) -> str:
         return device_name(text)
     kept = {data.device(name, settings): device_name(name) for name in settings.keep_names}
     return kept.get(device, pseudonym(device))
-
-
-def _instant(text: str, option: str, zone: str, *, whole_day: bool = False) -> int:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise UserError(f"{option} takes a time such as 2027-03-01T18:00, not {text!r}") from None
-    if not 1970 < moment.year < 9000:
-        raise UserError(f"no alert can be at {text}")
-    moment += timedelta(days=whole_day and len(text) <= len("2027-03-01"))
-    return int(moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone)).timestamp()) * SECOND_MS
 
 
 def _line(silence: Silence, calendar: Calendar) -> str:

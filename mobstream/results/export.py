@@ -1,11 +1,9 @@
 """Reading the tables of a data directory, while a service runs or not."""
 
 from collections.abc import Iterable, Iterator
-from datetime import datetime, timedelta
 from functools import partial
 from itertools import groupby
 from typing import IO, NamedTuple
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -51,16 +49,8 @@ class Selection(NamedTuple):
 
 def span_of(when: str, calendar: Calendar, option: str = "--window") -> Window:
     """The windows that a local date touches, or the one that holds an instant."""
-    try:
-        first = datetime.fromisoformat(when)
-    except ValueError:
-        raise UserError(f"{option} takes a date such as 2026-10-05, not {when!r}") from None
-    if not 1970 < first.year < 9000:
-        raise UserError(f"no window can be at {when}")
-    first = first.replace(tzinfo=first.tzinfo or ZoneInfo(calendar.zone))
-    last = first + timedelta(days=1, seconds=-1) if len(when) <= len("2026-10-05") else first
-    start, end = (calendar.window_at(int(t.timestamp()) * SECOND_MS) for t in (first, last))
-    return Window(start.start, end.end)
+    start, end = calendar.named(when, option)
+    return Window(calendar.window_at(start).start, calendar.window_at(end - SECOND_MS).end)
 
 
 def alerts_table(alerts: list[Stored], calendar: Calendar) -> pa.Table:

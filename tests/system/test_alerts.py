@@ -117,5 +117,5 @@ def test_silences_are_listed_and_lifted_and_mistakes_are_named(tmp_path):
     )
     assert silence("--from=2027-03-01T08:00", "--until=90m").endswith("until 2027-03-01 09:30")
     assert "the kinds are" in silence("--kind=surges", status=1)
-    assert "takes a time" in silence("--until=soon", status=1)
+    assert "takes a date or a time" in silence("--until=soon", status=1)
     assert (silence("--lift=2"), silence()) == ("Lifted 2.", line)
