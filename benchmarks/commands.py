@@ -38,18 +38,19 @@ def idle_load(folder, data):
         command = [*MOBSTREAM, "run", "--broker", broker.url, "--data", data]
         service = Service(command, folder / "log").wait_for("listening on")
         stack.callback(service.stop)
-        time.sleep(15)
+        time.sleep(10)
         family = [parent := psutil.Process(service.process.pid), *parent.children()]
         before = sum(sum(process.cpu_times()[:2]) for process in family)
-        time.sleep(60)
-        return (sum(sum(process.cpu_times()[:2]) for process in family) - before) / 60
+        time.sleep(30)
+        return (sum(sum(process.cpu_times()[:2]) for process in family) - before) / 30
 
 
 def commands(folder, devices):
     truth, data = folder / "truth", folder / "data"
     campus = ["--devices", devices, "--days", DAYS, "--seed", 13]
     events = simulate(folder / "events", *campus, "--truth", truth)
-    device = (truth / "groups.csv").read_text().splitlines()[5].split(",")[1]
+    names = [row.split(",")[1] for row in (truth / "groups.csv").read_text().splitlines()[1:101]]
+    device, members = names[4], f"--set=routing.members={','.join(names * (devices > 1000))}"
     inventory = f"--set=inventory={truth / 'inventory.csv'}"
     yield "`python -c pass`", min(seconds(sys.executable, "-c", "pass") for _ in range(5))
     for quick in (["--help"], ["status", "--data", folder]):
@@ -58,7 +59,7 @@ def commands(folder, devices):
         ("simulate", *campus),
         ("check", events),
         ("survey", truth / "survey.jsonl"),
-        ("replay", events, inventory),
+        ("replay", events, inventory, members),
         ("rebuild", "--set=contacts.min_duration=90s"),
         *((f"export {t}", "--window", LAST_DAY) for t in ("nodes", "stays", "edges", "positions")),
         *((f"export {t}", "--window", LAST_DAY) for t in ("occupancy", "routes", "alerts")),

@@ -24,19 +24,24 @@ from mobstream.service.site import Site
 
 Item = TypeVar("Item")
 
+_LONGEST_WAIT_S = 0.2
+_WATCH_EVERY_S = 0.1
 _CHECKPOINT_EVERY_S = 1800
 _CHECKPOINT_EVERY_BYTES = 1 << 30
 _SNAPSHOTS_IN_DOUBT = 2
 
 
 class _Follower(StatefulSourcePartition[tuple[str, Item], int]):
-    """Follows a table by an offset, which is its snapshot. It polls less often as it idles."""
+    """Follows a table by an offset, which is its snapshot. It polls less often as the site idles.
 
-    poll_s = (0.002, 0.1)
+    At each snapshot bytewax waits for every source, so none may sleep long while another is busy.
+    """
+
+    least_wait_s = 0.01
+    deployment: Deployment
 
     def __init__(self, site: Site, offset: int) -> None:
         self.site, self.offset = site, offset
-        self._active_at = time.monotonic()
         self._awake: datetime | None = None
 
     @abstractmethod
@@ -44,12 +49,15 @@ class _Follower(StatefulSourcePartition[tuple[str, Item], int]):
 
     def next_batch(self) -> list[tuple[str, Item]]:
         if items := self.read():
-            self._active_at, self._awake = time.monotonic(), None
+            self.site.active_at, self._awake = time.monotonic(), None
         else:
-            idle_s = time.monotonic() - self._active_at
-            wait_s = min(max(idle_s / 20, self.poll_s[0]), self.poll_s[1])
-            self._awake = datetime.now(UTC) + timedelta(seconds=wait_s)
+            wait_s = max((time.monotonic() - self.site.active_at) / 20, self.least_wait_s)
+            self._awake = datetime.now(UTC) + timedelta(seconds=self.rest(wait_s))
         return [(self.site.name, item) for item in items]
+
+    def rest(self, wait_s: float) -> float:
+        """How long bytewax is to leave it alone."""
+        return min(wait_s, _LONGEST_WAIT_S)
 
     def next_awake(self) -> datetime | None:
         return self._awake
@@ -59,6 +67,8 @@ class _Follower(StatefulSourcePartition[tuple[str, Item], int]):
 
 
 class _JournalFollower(_Follower[Record]):
+    least_wait_s = 0.002
+
     def __init__(self, site: Site, offset: int) -> None:
         super().__init__(site, offset)
         memory = Record(
@@ -94,6 +104,15 @@ class _JournalFollower(_Follower[Record]):
             return [END]
         return records
 
+    def rest(self, wait_s: float) -> float:
+        """bytewax wakes each millisecond, which costs 2% of a core. When all is idle, hold it."""
+        sites = self.deployment.sites.values()
+        idle_s = time.monotonic() - max(site.active_at for site in sites)
+        if idle_s / 20 < _LONGEST_WAIT_S or self.deployment.clustered or not self.site.live:
+            return super().rest(wait_s)
+        time.sleep(_LONGEST_WAIT_S / len(sites))
+        return 0
+
     def snapshot(self) -> int:
         # A snapshot is taken before it is durable, but an older one is, with all that it led to.
         self._snapshots.append(self.offset)
@@ -105,25 +124,26 @@ class _JournalFollower(_Follower[Record]):
 class _WatchFollower(_Follower[Record]):
     """It goes on from the watch's stored state, whatever its snapshot says."""
 
-    poll_s = (0.1, 0.1)
-
     def __init__(self, site: Site, _offset: int) -> None:
         self._first = resumption(site.data, site.journal) if site.watching else []
         super().__init__(site, self._first[-1].seq if self._first else 0)
         self._ended, self._unstored_bytes = not site.watching, 0
         self._every_s = min(site.settings.events_kept_ms / 4000, _CHECKPOINT_EVERY_S)
-        self._store_at = time.monotonic() + self._every_s
+        self._store_at, self._read_at = time.monotonic() + self._every_s, 0.0
 
     def read(self) -> list[Record]:
         site = self.site
         if self._ended or site.control.aborted:
             raise StopIteration
         last_round = site.intake_ended.is_set()
-        if not (site.live or last_round):
-            return []  # Nobody is waiting, and it would slow the reading of the files.
+        # It would slow the reading of files, and small batches would slow positions.
+        if not last_round and (not site.live or time.monotonic() < self._read_at):
+            return []
         if records := site.journal.after(self.offset):
             self.offset = records[-1].seq
             self._unstored_bytes += sum(len(record.body) for record in records)
+        if self.offset >= site.read_upto:
+            self._read_at = time.monotonic() + _WATCH_EVERY_S
         self._ended = last_round and not records
         overdue = (
             self._unstored_bytes > _CHECKPOINT_EVERY_BYTES or time.monotonic() > self._store_at
@@ -153,13 +173,15 @@ class _SiteSource(FixedPartitionedSource[tuple[str, Item], int]):
     follower: Callable[[Site, int], _Follower[Item]]
 
     def __init__(self, deployment: Deployment) -> None:
-        self._sites = deployment.sites
+        self._deployment = deployment
 
     def list_parts(self) -> list[str]:
-        return list(self._sites)
+        return list(self._deployment.sites)
 
     def build_part(self, step_id: str, for_part: str, resume_state: int | None) -> _Follower[Item]:
-        return self.follower(self._sites[for_part], resume_state or 0)
+        follower = self.follower(self._deployment.sites[for_part], resume_state or 0)
+        follower.deployment = self._deployment
+        return follower
 
 
 class JournalRecords(_SiteSource[Record]):

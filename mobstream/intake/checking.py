@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mobstream.events import KINDS, count_events, devices_in, distinct, ends
+from mobstream.events import KINDS, Array, count_events, devices_in, distinct, ends, run_starts
 from mobstream.files import open_input
 from mobstream.intake.channels import Channel
 from mobstream.intake.feeds.feed import NotEvents, Origin, head_of
@@ -39,7 +39,7 @@ class Findings:
 def examine(journal: Journal, inventory: Inventory) -> Findings:
     found, seq = Findings(), 0
     devices, lags, spans = [], [], []
-    pairs: set[tuple[int, int]] = set()
+    pairs = [np.empty((0, 2), np.int64)]
     while records := journal.after(seq):
         seq = records[-1].seq
         for record in (record for record in records if record.kind in KINDS):
@@ -49,19 +49,31 @@ def examine(journal: Journal, inventory: Inventory) -> Findings:
             lags.append(record.arrived - ends(rows)[:: len(rows) // 1000 + 1])
             spans += [int(rows["ts"].min()), int(rows["ts"].max())]
             if record.kind == "assoc":
-                pairs.update(zip(rows["ap"].tolist(), rows["device"].tolist(), strict=True))
+                pairs.append(_distinct_pairs(rows["ap"], rows["device"]))
     if not spans:
         return found
     found.devices = len(distinct(np.concatenate(devices)))
     found.first_ts, found.last_ts = min(spans), max(spans)
     found.lag_ms = float(np.median(np.concatenate(lags)))
-    names = journal.names({ap for ap, _ in pairs})
-    listed = {code: inventory.find(name) for code, name in names.items()}
-    known = {code: ap.name if ap else names[code] for code, ap in listed.items()}
-    found.devices_at.update(ap for ap, _ in {(known[code], device) for code, device in pairs})
-    found.associated = len({device for _, device in pairs})
+    radio, device = _distinct_pairs(*np.concatenate(pairs).T).T
+    radios = distinct(radio)
+    names = journal.names(radios.tolist())
+    listed = {code: inventory.find(names[code]) for code in radios.tolist()}
+    known = [ap.name if ap else names[code] for code, ap in listed.items()]
+    aps, ap_of_radio = np.unique(np.array(known, object), return_inverse=True)
+    ap = _distinct_pairs(ap_of_radio[radios.searchsorted(radio)], device)[:, 0]
+    found.devices_at.update(dict(zip(aps, np.bincount(ap).tolist(), strict=True)))
+    found.associated = len(distinct(device))
     found.unknown_aps = sorted(names[code] for code, ap in listed.items() if not ap)
     return found
+
+
+def _distinct_pairs(ap: Array, device: Array) -> Array:
+    """Device ids are hashes, so a sum with them stands for the pair."""
+    key = ap + device
+    order = key.argsort()
+    firsts = order[run_starts(key[order])]
+    return np.column_stack([ap[firsts], device[firsts]])
 
 
 def lines_of_rejects(

@@ -68,8 +68,8 @@ class Site:
         """If nothing would come of live analyses, they are left for a later run to catch up on."""
         self.read_upto = 0
         """How far the dataflow has read the journal."""
-        self.polled_at = time.monotonic()
-        """When the dataflow last asked for more."""
+        self.polled_at = self.active_at = time.monotonic()
+        """When the dataflow last asked for more, and when it last got any."""
         self.alongside: list[Callable[[Site], AbstractContextManager[object]]] = []
         """Entered once the site's files are open, and left before they close."""
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy  # Its parts load when first used, and `stats` is slow to.
 
 _MIN_DEVICES = 3
 _ROUNDING = 1e-6
@@ -20,6 +20,6 @@ def correlations(values: pd.DataFrame, pairs: Iterable[tuple[str, str]]) -> pd.D
         both = values[[a, b]].dropna().to_numpy(float)
         r = p = np.nan
         if len(both) >= _MIN_DEVICES and all(np.ptp(both, 0) > _ROUNDING * np.abs(both).max(0)):
-            r, p = stats.pearsonr(both[:, 0], both[:, 1])
+            r, p = scipy.stats.pearsonr(both[:, 0], both[:, 1])
         rows.append((a, b, r, p, len(both)))
     return pd.DataFrame(rows, columns=["a", "b", "r", "p", "n"])

@@ -2,8 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.cluster import hierarchy
-from scipy.spatial.distance import squareform
+import scipy
 
 _MIN_WINDOWS = 3
 _ROUNDING = 1e-6
@@ -24,5 +23,7 @@ def dendrogram(rows: pd.DataFrame) -> pd.DataFrame:
     merges = np.empty((0, 4))
     if len(rows) > 1:
         unlike = 1 - rows.T.corr(min_periods=_MIN_WINDOWS).fillna(0).to_numpy()
-        merges = hierarchy.linkage(squareform(unlike.clip(0, 2), checks=False), "average")
+        merges = scipy.cluster.hierarchy.linkage(
+            scipy.spatial.distance.squareform(unlike.clip(0, 2), checks=False), "average"
+        )
     return pd.DataFrame(merges, columns=["left", "right", "distance", "size"])
