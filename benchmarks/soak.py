@@ -3,6 +3,7 @@
 python -m benchmarks.soak
 """
 
+import os
 import tempfile
 import time
 from contextlib import ExitStack
@@ -21,9 +22,9 @@ AGGREGATES = ("manifest", "windows", "building_hours")
 
 def sizes_mb(data):
     aggregates = rest = 0
-    for file in data.rglob("*"):
+    for file in (Path(root, name) for root, _, names in os.walk(data) for name in names):
         try:
-            size = file.stat().st_size * file.is_file() / 2**20
+            size = file.stat().st_size / 2**20
         except FileNotFoundError:
             continue
         aggregates, rest = (

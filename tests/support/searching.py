@@ -1,10 +1,20 @@
 """Looking for a device in files, as bytes and also inside compressed Parquet."""
 
+from contextlib import suppress
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 
 def files_with(folder, *needles):
+    """A running service may rename a file during the search, which then starts again."""
+    for _ in range(20):
+        with suppress(FileNotFoundError):
+            return _search(folder, needles)
+    return _search(folder, needles)
+
+
+def _search(folder, needles):
     found = []
     for file in sorted(path for path in folder.rglob("*") if path.is_file()):
         content = file.read_bytes()
