@@ -75,7 +75,8 @@ class Trial(ExitStack):
         self.messages = [chunk for day in simulation.days() for chunk in day.json_lines(40)]
         self.total, self.starts = len(self.messages), 0
         last = json.loads(self.messages[-1].splitlines()[-1])["ts"]
-        self.messages.append(lines([join(last + 5 * 86400, "last", "A")]))
+        # The second takes the clock past the minute that ends the gap, as idle time may or may not.
+        self.messages.append(lines(join(last + 5 * 86400 + s, "last", "A") for s in (0, 150)))
         settings = [f"inventory={folder / 'aps.csv'}", f"privacy.key_file={folder / 'key'}"]
         self.options = [f"--set={setting}" for setting in (*settings, f"window.length={window}")]
         (folder / "events").write_bytes(b"".join(self.messages))
