@@ -8,11 +8,30 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+from mobstream.errors import DamagedFile
+
 Result = TypeVar("Result")
 Patience: TypeAlias = Callable[[Exception], bool]
 """Told why a write failed, it waits, and says whether to try again."""
 
 _BUSY_TIMEOUT_S = 60
+
+
+def is_intact(path: Path, table: str | None = None) -> bool:
+    """Whether SQLite finds every page of a file in order, and `table` in it. It reads them all."""
+    try:
+        with closing(sqlite3.connect(path, _BUSY_TIMEOUT_S)) as db:
+            tables = [name for (name,) in db.execute("SELECT name FROM sqlite_master")]
+            verdict = db.execute("PRAGMA quick_check(1)").fetchone()
+            return verdict == ("ok",) and table in (None, *tables)
+    except sqlite3.DatabaseError as error:
+        if _is_damage(error):
+            return False
+        raise
+
+
+def _is_damage(error: sqlite3.Error) -> bool:
+    return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class Database:
@@ -25,7 +44,12 @@ class Database:
         self._path, self._patience = path, patience
         self._local = threading.local()
         self._opened: list[sqlite3.Connection] = []
-        self._connection.executescript(f"PRAGMA page_size=8192; PRAGMA journal_mode=WAL; {schema}")
+        try:
+            pragmas = "PRAGMA page_size=8192; PRAGMA journal_mode=WAL"
+            self._connection.executescript(f"{pragmas}; {schema}")
+        except sqlite3.DatabaseError as error:
+            self.close()
+            raise DamagedFile(path) if _is_damage(error) else error from None
 
     @property
     def _connection(self) -> sqlite3.Connection:
@@ -34,8 +58,8 @@ class Database:
             connection = self._local.connection = sqlite3.connect(
                 self._path, _BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
             )
-            connection.executescript("PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
             self._opened.append(connection)
+            connection.executescript("PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
         return connection
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> sqlite3.Cursor:

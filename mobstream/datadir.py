@@ -19,7 +19,8 @@ from mobstream.names import device_id
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
+DAMAGED = "damaged"
 _FIXED_BY_EVENTS = ("timezone", "window_ms", "method", "pseudonymise")
 _ALWAYS_REMEMBERED = (
     *_FIXED_BY_EVENTS,
@@ -45,13 +46,16 @@ class DataDir:
         self.positions = self.path / "positions"
         self.provisional = self.path / "provisional"
         self.recovery = self.path / "recovery"
+        self.damaged = self.path / DAMAGED
 
     @classmethod
     def open(cls, path: Path) -> "DataDir":
-        """An existing data directory of a format that this release knows."""
+        """An existing data directory, which is first migrated if its format is an earlier one."""
         data = cls(path)
         if not data.stamp_file.is_file():
             raise UserError(f"{path} holds no mobstream data; name the directory with --data")
+        if data._stamp().get("format") == 1:
+            data._migrate()
         if (found := data._stamp().get("format")) != FORMAT:
             raise UserError(
                 f"{path} has data format {found}, and this release reads format {FORMAT};"
@@ -190,6 +194,22 @@ class DataDir:
             raise UserError(f"{file} is not the pseudonym key that {self.path} was written with")
         return key
 
+    def _migrate(self) -> None:
+        """Each step can be done again, and the stamp changes last."""
+        from mobstream.migration import to_format_2
+
+        with self.rewriting():
+            if (stamp := self._stamp())["format"] == 1:
+                try:
+                    with self.owned():
+                        to_format_2(self.journal_file, self.progress_file, self.windows)
+                        self._write(stamp | {"format": 2, "first_format": 1})
+                except InUse:
+                    raise UserError(
+                        f"an older mobstream is running on {self.path}; stop it, so that this"
+                        " release can bring the data up to date"
+                    ) from None
+
     def _has_events(self) -> bool:
         with closing(Journal(self.journal_file)) as journal:
             return journal.has_events()
@@ -203,6 +223,17 @@ class DataDir:
     def _write(self, stamp: dict[str, Any]) -> None:
         with replacing(self.stamp_file) as draft:
             draft.write_text(json.dumps(stamp, indent=2) + "\n")
+
+
+def set_aside(path: Path, folder: Path, outcome: str) -> None:
+    """Move a damaged file into `folder`, and log its name with the `outcome`. It may be missing."""
+    if not path.exists():
+        log.warning("%s is missing; %s", path, outcome)
+        return
+    folder.mkdir(mode=0o700, exist_ok=True)
+    moved = path.replace(folder / "-".join(path.relative_to(folder.parent).parts))
+    moved.touch()  # Retention counts from now.
+    log.warning("%s is damaged, and was moved to %s; %s", path, folder, outcome)
 
 
 def _fingerprint(key: bytes) -> str:

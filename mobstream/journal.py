@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from mobstream.database import Database, Patience
+from mobstream.errors import DamagedFile
 from mobstream.events import (
     ABOUT_DEVICES,
     DAY_MS,
@@ -38,8 +39,10 @@ CREATE TABLE IF NOT EXISTS records (
     first_ts INTEGER, last_end INTEGER, clock INTEGER, feed TEXT, body BLOB NOT NULL);
 CREATE INDEX IF NOT EXISTS by_time ON records (last_end, first_ts, kind) WHERE last_end IS NOT NULL;
 CREATE INDEX IF NOT EXISTS controls ON records (kind) WHERE last_end IS NULL;
-CREATE TABLE IF NOT EXISTS names (id INTEGER PRIMARY KEY, name TEXT NOT NULL, used INTEGER,
-    retired INTEGER DEFAULT 0);
+CREATE TABLE IF NOT EXISTS names (id INTEGER PRIMARY KEY, name TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS device_names (
+    id INTEGER PRIMARY KEY, name TEXT NOT NULL, used INTEGER, retired INTEGER DEFAULT 0);
+CREATE TABLE IF NOT EXISTS host_clock (one INTEGER PRIMARY KEY, body BLOB);
 CREATE TABLE IF NOT EXISTS horizon (one INTEGER PRIMARY KEY, ts INTEGER);
 CREATE TABLE IF NOT EXISTS bookmarks (feed TEXT PRIMARY KEY, body BLOB);
 CREATE TABLE IF NOT EXISTS barred (tombstone INTEGER PRIMARY KEY);
@@ -59,6 +62,7 @@ _AMONG = "IN (SELECT value FROM json_each(?))"
 _READ_BYTES = 4 << 20
 _READ_RECORDS = 500
 FOR_EVER = 2**62
+RESTORE = "its events cannot be derived from anything else, so restore a backup"
 KEPT_OUT = "device was forgotten and is kept out"
 
 
@@ -113,7 +117,10 @@ class Commit:
 
 class Journal:
     def __init__(self, path: Path, patience: Patience | None = None) -> None:
-        self.db = Database(path, _SCHEMA, patience)
+        try:
+            self.db = Database(path, _SCHEMA, patience)
+        except DamagedFile:
+            raise DamagedFile(path, RESTORE) from None
 
     def close(self) -> None:
         self.db.close()
@@ -208,12 +215,14 @@ class Journal:
 
     def names(self, ids: Iterable[int], *, retired: bool = False) -> dict[int, str]:
         """The stored names among `ids`. A pseudonymised device has none."""
-        sql = f"SELECT id, name FROM names WHERE id {_AMONG} AND retired <= ?"
+        among = "id IN (SELECT value FROM json_each(?1))"
+        sql = f"SELECT id, name FROM names WHERE {among}"
+        sql += f" UNION ALL SELECT id, name FROM device_names WHERE {among} AND retired <= ?2"
         return dict(self.db.query(sql, (json.dumps(list(ids)), retired)))
 
     def retire_names(self, kept: Iterable[int]) -> None:
         """Show other devices by their pseudonyms. Erasure still needs the names in old tables."""
-        sql = f"UPDATE names SET retired = 1 WHERE used IS NOT NULL AND id NOT {_AMONG}"
+        sql = f"UPDATE device_names SET retired = 1 WHERE id NOT {_AMONG}"
         self.db.change(sql, (json.dumps(list(kept)),))
 
     def clock_at(self, seq: int) -> int:
@@ -225,7 +234,7 @@ class Journal:
 
     def all_names(self) -> Record:
         """The names of all APs and places, as the `names` records so far would give them."""
-        names = dict(self.db.query("SELECT id, name FROM names WHERE used IS NULL"))
+        names = dict(self.db.query("SELECT id, name FROM names"))
         return Record(0, "names", 0, None, json.dumps(names).encode())
 
     def feeds(self) -> list[Heard]:
@@ -259,7 +268,7 @@ def _write(db: sqlite3.Connection, commit: Commit, arrived: int) -> None:
     if commit.clock is not None:
         records = records or [["tick", arrived, None, None, None, b""]]
         records[-1][4] = commit.clock
-    sql = "INSERT OR IGNORE INTO names VALUES (?,?,NULL,0)"
+    sql = "INSERT OR IGNORE INTO names VALUES (?,?)"
     if new := {
         code: name for code, name in commit.names.items() if db.execute(sql, (code, name)).rowcount
     }:
@@ -282,7 +291,7 @@ def _write(db: sqlite3.Connection, commit: Commit, arrived: int) -> None:
     )
     tomorrow = (arrived // DAY_MS + 1) * DAY_MS  # Rounded, to write each name once a day.
     db.executemany(
-        "INSERT INTO names VALUES (?,?,?3,0)"
+        "INSERT INTO device_names VALUES (?,?,?3,0)"
         " ON CONFLICT DO UPDATE SET used = ?3, retired = 0 WHERE used < ?3 OR retired",
         [(device, name, tomorrow) for device, name in commit.device_names.items()],
     )

@@ -122,8 +122,9 @@ def _summarise(site: Site, replay: Replay, closed: list[StoredWindow], took_s: f
         print(f"  {window_line(summary, site.calendar)}")
     last = closed[-1].start if closed else 0
     still_open = sorted(start for start in tally.windows or () if start > last)
-    if replay.leave_open and still_open:
-        print(f"Left open from {window_name(still_open[0], site.calendar)}.")
+    if still_open:
+        why = "" if replay.leave_open else ", which has not ended"
+        print(f"Left open from {window_name(still_open[0], site.calendar)}{why}.")
     if unknown := [summary["unknown_aps"] for summary in summaries if summary["unknown_aps"]]:
         names = dict.fromkeys(name for listed in unknown for name in listed.split(", "))
         print(f"APs not in the inventory, used as they are named: {', '.join(list(names)[:50])}")

@@ -1,6 +1,9 @@
 """Deleting what is older than its retention period, counted from when it arrived."""
 
+import itertools
+import json
 import sqlite3
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +11,8 @@ import numpy as np
 from mobstream.closing.conditions import KINDS, Conditions
 from mobstream.events import DAY_MS, SECOND_MS, distinct
 from mobstream.files import replacing
-from mobstream.journal import FOR_EVER, Journal
+from mobstream.hostclock import ClockRecord, Cutoff
+from mobstream.journal import FOR_EVER, Journal, now_ms
 from mobstream.results import routes
 from mobstream.results.archive import Archive
 from mobstream.results.progress import WATCHED
@@ -20,42 +24,87 @@ _SEQS_A_TRANSACTION = 64
 
 
 class Cutoffs(NamedTuple):
-    events: int
-    """Events that arrived before this go, once their windows have closed."""
-    results: int
+    events: Cutoff
+    """Events go once they are past this, and their windows have closed."""
+    results: Cutoff
     seq: int
     """The dataflow will never read the journal up to here again."""
+    waiting: Sequence[tuple[int, int]] = ()
+    """Windows that are still to be closed or revised, and so keep their events."""
+
+    @classmethod
+    def now(
+        cls,
+        journal: Journal,
+        events_ms: int,
+        results_ms: int,
+        seq: int,
+        waiting: Sequence[tuple[int, int]],
+    ) -> "Cutoffs":
+        """For two retention periods, as far as the host's clock can be trusted."""
+        clock = ClockRecord.read(journal, now := now_ms())
+        return cls(clock.cutoff(events_ms, now), clock.cutoff(results_ms, now), seq, waiting)
 
 
 def expire(archive: Archive, cutoffs: Cutoffs) -> None:
     journal, windows = archive.journal, archive.store.windows()
-    cutoffs = cutoffs._replace(seq=min(cutoffs.seq, archive.progress.counter(WATCHED) or FOR_EVER))
+    watched = archive.progress.counter(WATCHED)
+    cutoffs = cutoffs._replace(seq=min(cutoffs.seq, FOR_EVER if watched is None else watched))
     conditions = Conditions.at(journal, FOR_EVER)
     hold_ms, clock = conditions.settings.hold_ms, journal.clock_at(cutoffs.seq)
     manifests = [window.manifest for window in windows]
     # Time may have passed windows that had no events, and so were never stored.
     passed = clock and conditions.calendar.window_at(clock - conditions.settings.grace_ms).start
     closed_until = max([passed, *(manifest["end"] for manifest in manifests[-1:])])
-    _expire_records(journal, cutoffs, over_by=closed_until - hold_ms)
-    old = [w for w, m in zip(windows, manifests, strict=True) if m["arrived"] < cutoffs.results]
+    _expire_records(journal, cutoffs, _unneeded(closed_until, cutoffs.waiting, hold_ms))
+    past = [cutoffs.results.passed(manifest["arrived"]) for manifest in manifests]
+    old = list(itertools.compress(windows, past))
     for window, following in zip(windows, manifests[1:], strict=False):
         # State serves only to close the next window, which cannot be done once its events go.
-        if journal.has_expired(following["window"] - hold_ms, following["end"]):
+        unstored_between = any(window.start < s < following["window"] for s, _ in cutoffs.waiting)
+        expired = journal.has_expired(following["window"] - hold_ms, following["end"])
+        if expired and not unstored_between:
             for step in set(window.steps()) - {"nodes"}:
                 (window.folder / f"{step}{STATE}").unlink()
     lasting = ("manifest", *AGGREGATES)
     if doomed := [file for w in old for file in w.folder.iterdir() if file.stem not in lasting]:
         _drop_departed(kept := sorted(set(windows) - set(old)))
         routes.drop_departed(kept)
+        starts = json.dumps([window.start for window in old])
+        sql = "DELETE FROM alerts WHERE window IN (SELECT value FROM json_each(?))"
+        archive.progress.db.change(sql, (starts,))
         for file in doomed:
             file.unlink()
-    for file in archive.provisional.files().values():
-        if file.stat().st_mtime * SECOND_MS < cutoffs.events:
+    for file in (*archive.provisional.files().values(), *archive.data.damaged.glob("*")):
+        if cutoffs.events.passed(file.stat().st_mtime * SECOND_MS):
             file.unlink()
-    journal.db.change("DELETE FROM names WHERE used < ?", (cutoffs.results,))
+    journal.db.change(f"DELETE FROM device_names WHERE {_names_past(cutoffs.results)}")
     _expire_progress(archive, cutoffs)
     journal.db.wipe_log()
     archive.progress.db.wipe_log()
+
+
+def _names_past(cutoff: Cutoff) -> str:
+    """A name's last use is rounded up to a whole day."""
+    spared = tuple((first, last + DAY_MS) for first, last in cutoff.spared)
+    return Cutoff(cutoff.before, cutoff.after + DAY_MS, spared).sql("used")
+
+
+def _unneeded(closed_until: int, waiting: Sequence[tuple[int, int]], hold_ms: int) -> str:
+    """A condition on records: no window waits for their events.
+
+    What has expired is noted by the UTC day, so a window that waits keeps whole days.
+    """
+    days = {
+        day
+        for start, end in waiting
+        for day in range((start - hold_ms) // DAY_MS, (end - 1) // DAY_MS + 1)
+    }
+    return (
+        f"last_end < {closed_until - hold_ms:d} AND NOT EXISTS (SELECT 1"
+        f" FROM json_each('{sorted(days)}')"
+        f" WHERE value BETWEEN first_ts / {DAY_MS} AND last_end / {DAY_MS})"
+    )
 
 
 def _drop_departed(windows: list[StoredWindow]) -> None:
@@ -70,20 +119,20 @@ def _drop_departed(windows: list[StoredWindow]) -> None:
                     write_state(draft, rest)
 
 
-def _expire_records(journal: Journal, cutoffs: Cutoffs, over_by: int) -> None:
+def _expire_records(journal: Journal, cutoffs: Cutoffs, unneeded: str) -> None:
     """In small transactions, so that the intake is never held up for long."""
-    seq = 0
-    old = f"seq <= {cutoffs.seq:d} AND arrived < {cutoffs.events:d}"
+    seq, events = 0, cutoffs.events
+    old = f"seq <= {cutoffs.seq:d} AND {events.sql()}"
     while True:
-        sql = "SELECT seq, arrived, length(body) FROM records WHERE seq > ? ORDER BY seq LIMIT 5000"
-        rows = journal.db.query(sql, (seq,)).fetchall()
-        rows = [row for row in rows if row[0] <= cutoffs.seq and row[1] < cutoffs.events]
+        sql = "SELECT seq, arrived, length(body) FROM records WHERE seq > ? AND seq <= ?"
+        rows = journal.db.query(f"{sql} ORDER BY seq LIMIT 5000", (seq, cutoffs.seq)).fetchall()
+        # Records are in order of arrival, but for those that a wrong clock stamped.
+        rows = [row for row in rows if not events.before <= row[1] <= events.after]
         if not rows:
             break
         large = sum(row[2] for row in rows) > 32 << 20
         first, seq = seq, rows[:_SEQS_A_TRANSACTION][-1][0] if large else rows[-1][0]
-        span = f"seq > {first:d} AND seq <= {seq:d} AND {old}"
-        _delete_events(journal, f"{span} AND last_end < {over_by:d}")
+        _delete_events(journal, f"seq > {first:d} AND seq <= {seq:d} AND {old} AND {unneeded}")
     # The set-up in force at the oldest kept event stays.
     oldest = _oldest_event(journal)
     kept = [record.seq for kind in KINDS if (record := journal.latest(kind, min(oldest, seq)))]
@@ -115,14 +164,12 @@ def _delete_events(journal: Journal, which: str) -> None:
 
 def _expire_progress(archive: Archive, cutoffs: Cutoffs) -> None:
     progress = archive.progress
-    for day in progress.all_position_days(arrived_before=cutoffs.results):
-        progress.drop_positions(progress.positions_of(day)[0])
-        archive.positions.file(day).unlink(missing_ok=True)
-        progress.db.change("DELETE FROM position_days WHERE day = ?", (day,))
-    oldest = min(_oldest_event(archive.journal), cutoffs.seq)
-    progress.db.change("DELETE FROM closes WHERE closed AND NOT unsent AND seq < ?", (oldest,))
-    progress.db.change("DELETE FROM sent_scans WHERE arrived < ?", (cutoffs.events,))
-    progress.db.change("DELETE FROM memories WHERE arrived < ?", (cutoffs.events,))
+    for day, arrived in archive.positions.days().items():
+        if cutoffs.results.passed(arrived):
+            archive.positions.drop(day)
+    progress.closes.drop_done(before_seq=min(_oldest_event(archive.journal), cutoffs.seq))
+    for table in ("sent_scans", "memories"):
+        progress.db.change(f"DELETE FROM {table} WHERE {cutoffs.events.sql()}")
     for table in ("alerts", "live_occupancy", "live_flows"):
-        progress.db.change(f"DELETE FROM {table} WHERE arrived < ?", (cutoffs.results,))
+        progress.db.change(f"DELETE FROM {table} WHERE {cutoffs.results.sql()}")
     progress.db.change("DELETE FROM forgotten WHERE upto < ?", (cutoffs.seq,))

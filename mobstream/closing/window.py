@@ -19,6 +19,7 @@ from mobstream.closing.posting import post_alerts
 from mobstream.closing.reception import Spectrum, spectra_of
 from mobstream.closing.scene import Scene, Sources
 from mobstream.config import OPTIONAL_ANALYSES
+from mobstream.errors import DamagedFile
 from mobstream.events import SECOND_MS
 from mobstream.inventory import AccessPoint
 from mobstream.journal import FOR_EVER, Commit, Journal, now_ms
@@ -42,22 +43,31 @@ _ENTRIES_A_PART = 1 << 21
 _UNKNOWN_APS_LISTED = 50
 
 
-def close_window(archive: Archive, window: Window, seq: int) -> None:
-    """Commit the window, and let its alerts and its occupancy take the place of earlier ones."""
-    conditions = Conditions.at(archive.journal, seq)
-    _commit(archive.journal, archive.store, window, seq, conditions)
-    if stored := archive.store.at(window.start):
-        post_alerts(stored, archive.progress.alerts, conditions.outlets)
+def close_window(archive: Archive, window: Window, seq: int, *, revising: bool = False) -> None:
+    """Commit the window with the events up to journal position `seq`.
+
+    Its alerts and its occupancy then take the place of earlier ones. When `revising`, a stored
+    window keeps the settings, inventory and survey that it was closed with.
+    """
+    journal, current = archive.journal, archive.store.at(window.start)
+    stored = current.manifest if current else {}
+    # After a restart a close may be asked for again, and must not undo a revision.
+    seq, set_up = max(seq, stored.get("seq", 0)), max(seq, stored.get("set_up", 0))
+    if revising and journal.latest("settings", stored.get("set_up", 0)):
+        set_up = stored["set_up"]
+    _commit(journal, archive.store, window, seq, set_up)
+    if closed := archive.store.at(window.start):
+        outlets = Conditions.at(journal, seq, ("settings",)).outlets
+        post_alerts(closed, archive.progress.alerts, outlets)
     archive.occupancy.drop_before(window.end)
 
 
-def _commit(
-    journal: Journal, store: Store, window: Window, seq: int, conditions: Conditions
-) -> None:
+def _commit(journal: Journal, store: Store, window: Window, seq: int, set_up: int) -> None:
     """Commit the window's next revision, unless the stored one was made from the same input.
 
     A stored window also stays as it is once retention has taken some of its events.
     """
+    conditions = Conditions.at(journal, set_up)
     settings = conditions.settings
     previous, current = store.before(window.start), store.at(window.start)
     if Conditions.at(journal, FOR_EVER, ("settings",)).calendar.window_at(window.start) != window:
@@ -82,7 +92,7 @@ def _commit(
         "refused": seen.refused,
     }
     # Retention counts from when the events were first seen, however often they are rebuilt.
-    unchanged = current and current.manifest["events"] >= summary["events"]
+    unchanged = current and (set_up < seq or current.manifest["events"] >= summary["events"])
     arrived = current.manifest["arrived"] if current and unchanged else now_ms()
     placed = place(seen, conditions)
     if not (current or summary["events"] or placed.present.any()):
@@ -103,7 +113,8 @@ def _commit(
         summary |= {"capped": graph.capped}
         scene = Scene(window, settings, ids, labels, roles, graph, previous, coverage)
         summary |= _analyse(scene, gathered, files)
-        write_summary(folder, summary | {"digest": digest, "arrived": arrived})
+        origin = {"digest": digest, "arrived": arrived, "seq": seq, "set_up": set_up}
+        write_summary(folder, summary | origin | {"files": files.names})
 
 
 def _digest(
@@ -140,6 +151,8 @@ def _tried(name: str, work: Callable[[], Result]) -> Result | Exception:
     for _ in range(_TRIES):
         try:
             return work()
+        except DamagedFile:
+            raise  # The file is repaired, and the whole window closed again.
         except Exception as error:
             log.exception("the %s analysis failed", name)
             failure = error

@@ -1,5 +1,6 @@
 """Sources and sinks with one partition a site, so that only its owner process opens its files."""
 
+import logging
 import time
 from abc import abstractmethod
 from collections import deque
@@ -12,15 +13,17 @@ from bytewax.inputs import FixedPartitionedSource, StatefulSourcePartition
 from bytewax.outputs import FixedPartitionedSink, StatefulSinkPartition
 
 from mobstream.closing.conditions import in_force
-from mobstream.dataflow.steps import END, Drained
-from mobstream.errors import UserError
+from mobstream.dataflow.steps import BEGINNING, END, Drained
+from mobstream.hostclock import ClockRecord
 from mobstream.journal import Record, now_ms
 from mobstream.live.watched import Watched, checkpoint, resumption
 from mobstream.presence.watermark import Close, Late
-from mobstream.results.progress import LOCATED, Located
+from mobstream.results.progress import IN_STEP, LOCATED, Located
 from mobstream.results.store import StoredWindow
 from mobstream.service.deployment import Deployment
 from mobstream.service.site import Site
+
+log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 
@@ -70,6 +73,11 @@ class _JournalFollower(_Follower[Record]):
     least_wait_s = 0.002
 
     def __init__(self, site: Site, offset: int) -> None:
+        if offset > site.seq_at_start:
+            log.warning("the snapshots of %s are ahead of its journal, and are ignored", site.name)
+            site.progress.set_counter(IN_STEP, 0)
+        if not site.progress.counter(IN_STEP):
+            offset = 0
         super().__init__(site, offset)
         memory = Record(
             site.progress.counter(LOCATED) or 0,
@@ -78,15 +86,10 @@ class _JournalFollower(_Follower[Record]):
             None,
             msgspec.msgpack.encode(site.progress.memories()),
         )
-        self._first = [*in_force(site.journal, offset), site.journal.all_names(), memory]
+        context = in_force(site.journal, offset) if offset else [BEGINNING]
+        self._first = [*context, site.journal.all_names(), memory]
         self._ended = False
         self._snapshots: deque[int] = deque([0], _SNAPSHOTS_IN_DOUBT + 1)
-        if offset > site.seq_at_start:
-            site.control.failure = UserError(
-                f"the snapshots are ahead of the journal of {site.name}, which must come from a"
-                " backup; delete the folder `recovery`"
-            )
-            site.control.abort()
 
     def read(self) -> list[Record]:
         if self._ended:
@@ -149,7 +152,10 @@ class _WatchFollower(_Follower[Record]):
             self._unstored_bytes > _CHECKPOINT_EVERY_BYTES or time.monotonic() > self._store_at
         )
         if self._ended or overdue:
-            records.append(checkpoint(self.offset, now_ms() - site.settings.events_kept_ms))
+            clock = ClockRecord.read(site.journal, now := now_ms())
+            cutoff = clock.cutoff(site.settings.events_kept_ms, now)
+            before = min([cutoff.before, *(first for first, _ in cutoff.spared)])
+            records.append(checkpoint(self.offset, before))
             self._unstored_bytes, self._store_at = 0, time.monotonic() + self._every_s
         records, self._first = self._first + records, []
         return records
@@ -159,9 +165,12 @@ class _WatchFollower(_Follower[Record]):
 
 
 class _WindowFollower(_Follower[StoredWindow]):
+    def __init__(self, site: Site, offset: int) -> None:
+        super().__init__(site, offset if offset <= site.progress.closes.last_id() else 0)
+
     def read(self) -> list[StoredWindow]:
         last_round = self.site.all_closed.is_set()
-        jobs = self.site.progress.closed_after(self.offset)
+        jobs = self.site.progress.closes.closed_after(self.offset)
         if jobs:
             self.offset = jobs[-1].id
         elif last_round:
@@ -220,8 +229,8 @@ class _CloseWriter(_Writer[Close | Late | Drained]):
     def write_batch(self, values: list[Close | Late | Drained]) -> None:
         if closes := [value for value in values if isinstance(value, Close)]:
             self.site.queue_closes(closes)
-        if late := sum(value.events for value in values if isinstance(value, Late)):
-            self.site.count_late(late)
+        if late := [value for value in values if isinstance(value, Late)]:
+            self.site.queue_revisions(late)
         if any(isinstance(value, Drained) for value in values):
             self.site.no_more_closes()
 

@@ -18,6 +18,8 @@ from pathlib import Path
 from bytewax.recovery import RecoveryConfig, init_db_dir
 from bytewax.run import cli_main
 
+from mobstream.database import is_intact
+from mobstream.datadir import DAMAGED, set_aside
 from mobstream.dataflow.flow import Announce, Streams, build
 from mobstream.errors import UserError
 from mobstream.results.store import StoredWindow
@@ -128,13 +130,25 @@ def _has_room(folder: Path) -> bool:
         return False
 
 
+def _has_snapshots(folder: Path) -> bool:
+    """Those that are damaged are set aside."""
+    if not folder.exists():
+        return False
+    part = folder / "part-0.sqlite3"
+    if part.exists() and is_intact(part, "snaps"):
+        return True
+    set_aside(part, folder.with_name(DAMAGED), "the journal is read again from its start")
+    shutil.rmtree(folder)
+    return False
+
+
 def _recovery(deployment: Deployment) -> RecoveryConfig:
     """Snapshots are small, so one partition, kept by the first process, holds them all."""
     folder = deployment.recovery
     if deployment.process:
         folder = folder.with_name(".no-recovery")
         folder.mkdir(parents=True, exist_ok=True)
-    elif not folder.exists():
+    elif not _has_snapshots(folder):
         draft = folder.with_name(".recovery.draft")
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)

@@ -12,6 +12,8 @@ from mobstream.live.watched import Watched
 from mobstream.presence.watermark import Close, Late, Watermark
 from mobstream.results.progress import Located
 
+BEGINNING = Record(seq=0, kind="beginning", arrived=0, clock=None, body=b"")
+"""Says that the journal is read from its start, whatever the snapshots hold. It is never stored."""
 END = Record(seq=0, kind="end", arrived=0, clock=None, body=b"")
 """Follows the last record of a run. It is never stored."""
 
@@ -27,6 +29,8 @@ class Windowing(StatefulBatchLogic[Record, Close | Late | Drained, dict[str, Any
     def on_batch(self, values: list[Record]) -> tuple[Iterable[Close | Late | Drained], bool]:
         found: list[Close | Late | Drained] = []
         for record in values:
+            if record.kind == BEGINNING.kind:
+                self._watermark = Watermark()
             found += [Drained()] if record.kind == END.kind else self._watermark.apply(record)
         return found, self.RETAIN
 

@@ -4,13 +4,15 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from mobstream.config import Settings
+from mobstream.hostclock import HostClock
 from mobstream.intake.channels import NATIVE, Channel
 from mobstream.intake.messages import Delivery, decode_messages
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.ticks import Ticks
-from mobstream.journal import Commit, Journal, now_ms
+from mobstream.journal import FOR_EVER, Commit, Journal
 from mobstream.notices import Notices
 from mobstream.windows import Calendar
 
@@ -21,7 +23,9 @@ class Funnel:
     def __init__(self, journal: Journal, ids: Ids, settings: Settings, *, quiet: bool) -> None:
         self.journal, self._ids, self._hold_ms = journal, ids, settings.hold_ms
         calendar = Calendar(settings.zone, settings.window_ms)
-        self._ticks = Ticks(calendar, settings.grace_ms, journal.horizon())
+        self.clock = HostClock(journal)
+        reached = journal.clock_at(FOR_EVER)
+        self._ticks = Ticks(calendar, settings.grace_ms, journal.horizon(), reached)
         self._turn = threading.Lock()
         self._behind: set[object] = set()
         self._say = (lambda _warning: None) if quiet else Notices(log)
@@ -34,9 +38,11 @@ class Funnel:
     ) -> None:
         """Returns once the events and the bookmark are on disk. It waits out a full disk."""
         with self._turn:
-            decoder = channel.decoder(self._ids, now_ms())
+            now = self.clock.now()
+            decoder = replace(channel.decoder(self._ids, now), margin_ms=self.clock.margin_ms)
             commit = decode_messages(deliveries, channel.feed, decoder, self._hold_ms)
-            self._ticks.heard(commit.events, decoder.now_ms)
+            self.clock.observe(commit.events, now)
+            self._ticks.heard(commit.events, now + decoder.margin_ms)
             commit.horizon, commit.feed, commit.bookmark = (
                 self._ticks.horizon,
                 channel.name,
@@ -59,5 +65,6 @@ class Funnel:
 
     def tick(self, elapsed_ms: float) -> None:
         with self._turn:
-            if not self._behind and (clock := self._ticks.passed(elapsed_ms, now_ms())) is not None:
+            now = self.clock.earliest()
+            if not self._behind and (clock := self._ticks.passed(elapsed_ms, now)) is not None:
                 self.journal.commit(Commit(clock=clock))

@@ -86,6 +86,7 @@ class Listening:
                     # Time stands still while the broker may be holding events for us.
                     if self.mqtt is None or self.mqtt.subscribed.is_set():
                         funnel.tick(_TICK_MS)
+                    funnel.clock.save(if_due=True)
                     self.ticked_at = time.monotonic()
             finally:
                 done.set()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mobstream.config import Settings
+from mobstream.events import DAY_MS, Events, count_events
 from mobstream.intake.channels import Channel
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.reading import Tally, read
@@ -15,6 +16,8 @@ from mobstream.intake.sharing import Reader, shares
 from mobstream.intake.sorter import Sorter
 from mobstream.journal import FOR_EVER, Commit, Journal, now_ms
 from mobstream.windows import Calendar, Window
+
+_STRAY_AFTER_MS = 14 * DAY_MS
 
 
 @dataclass
@@ -47,6 +50,7 @@ class Replay:
         calendar = Calendar(self.settings.zone, self.settings.window_ms)
         reopened: set[Window] | None = None
         windows: set[Window] = set()
+        strays = _Strays(journal.horizon())
         for events in sorter.in_order():
             if stop.is_set():
                 return
@@ -54,11 +58,32 @@ class Replay:
                 earliest = min(int(rows["ts"][0]) for rows in events.values())
                 reopened = reopen(journal, *windows_from(journal, self.settings, earliest))
             windows.update(window for rows in events.values() for window in calendar.touched(rows))
-            newest = max(int(rows["ts"][-1]) for rows in events.values())
-            journal.commit(ids.named(Commit(events, min(newest, now_ms()), feed=self.channel.name)))
+            newest = min(max(int(rows["ts"][-1]) for rows in events.values()), now_ms())
+            clock = None if self.leave_open and strays.are(events, newest) else newest
+            journal.commit(ids.named(Commit(events, clock, feed=self.channel.name)))
         if reopened is not None:
             settle(journal, 0 if self.leave_open else max(windows).end)
             self.tally.windows = {window.start for window in windows | reopened}
+
+
+class _Strays:
+    """Tells the few lines of a backfill that are dated far ahead from the end of a long gap."""
+
+    def __init__(self, reached: int) -> None:
+        self._reached, self._days = reached, set[int]()
+        self._before = self._beyond = 0
+
+    def are(self, events: Events, newest: int) -> bool:
+        """For each day's events in turn. What follows a gap must outnumber an average day's."""
+        count = sum(count_events(kind, rows) for kind, rows in events.items())
+        if self._reached and newest > self._reached + _STRAY_AFTER_MS:
+            self._beyond += count
+            if self._beyond <= max(self._before / max(len(self._days), 1), 1):
+                return True
+        self._reached, self._beyond = max(self._reached, newest), 0
+        self._before += count
+        self._days.add(newest // DAY_MS)
+        return False
 
 
 def windows_from(journal: Journal, settings: Settings, ts: int) -> tuple[int, set[Window]]:
@@ -83,5 +108,6 @@ def reopen(journal: Journal, start: int, windows: set[Window]) -> set[Window]:
 
 
 def settle(journal: Journal, until: int = 0) -> None:
-    """Close the windows that were reopened, and any others that end by `until`."""
+    """Close the windows that were reopened, and others that end by `until` and have ended."""
+    until = min(until, now_ms())
     journal.note("settle", json.dumps({"until": until}).encode())

@@ -5,14 +5,21 @@ while a sender is catching up, and it runs on by itself while nothing newer arri
 quiet night closes the day.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from mobstream.events import MINUTE_MS, SECOND_MS, Events, ends
+import numpy as np
+
+from mobstream.events import MINUTE_MS, SECOND_MS, Array, Events, ends
 from mobstream.windows import Calendar
 
 _BEAT_MS = SECOND_MS
 _CATCHING_UP = 2
 """A sender that is behind and gains less than this on real time has a wrong clock."""
+_QUANTILES = np.arange(0.02, 1, 0.08)
+"""Each follows the senders at one place in time, so that none can hide or stand for another."""
+_LINGER_BEATS = 3
+"""A backlog that has been coming for a while may pause for this long."""
+_MOST_ENDS = 1 << 20
 
 
 @dataclass
@@ -21,10 +28,14 @@ class Ticks:
     grace_ms: int
     horizon: int
     """The latest instant known to have come: an event's start, its stated end, or a tick."""
+    reached: int = 0
+    """The latest clock that was ever written."""
     _newest: int = 0
     _newest_before: int = 0
-    _oldest: int | None = None
-    _behind_at: int | None = None
+    _ends: list[Array] = field(default_factory=list)
+    _quantiles: Array | None = None
+    _held_at: int = 0
+    _beats_held: int = 0
     _elapsed_ms: float = 0
     _idle_ms: float = 0
     _written: int = 0
@@ -33,11 +44,14 @@ class Ticks:
         for rows in events.values():
             over = ends(rows)
             self._newest = max(self._newest, min(int(rows["ts"].max()), now_ms))
-            self._oldest = min(int(over.min()), self._oldest or now_ms)
+            # Holding the clock is no help to the events that it has passed.
+            self._ends.append(over[over >= self.reached - self.grace_ms])
             # An end that was clipped to the present says nothing about time.
             horizon = max(self._newest, int(over.max(initial=0, where=over < now_ms)))
             if horizon > self.horizon:
                 self.horizon, self._idle_ms = horizon, 0
+        if sum(map(len, self._ends)) > _MOST_ENDS:  # Time is standing still, with no beats.
+            self._ends = [np.concatenate(self._ends)[::2].copy()]
 
     def passed(self, elapsed_ms: float, now_ms: int) -> int | None:
         """The clock to write, if it closes a window or has passed into another minute."""
@@ -52,18 +66,34 @@ class Ticks:
         closes_at = self.calendar.window_at(last - self.grace_ms).end + self.grace_ms
         if clock < min(closes_at, -(-last // MINUTE_MS) * MINUTE_MS + 1):
             return None
-        self._written = clock
+        self._written, self.reached = clock, max(self.reached, clock)
         return clock
 
     def _beat(self, elapsed_ms: float) -> int:
-        oldest, self._oldest = self._oldest, None
         settled, self._newest_before = self._newest_before, self._newest
-        behind = oldest is not None and oldest < self._newest - self.grace_ms
-        was_at, self._behind_at = self._behind_at, oldest if behind else None
-        if behind and oldest and (was_at is None or oldest - was_at > _CATCHING_UP * elapsed_ms):
-            return min(settled, oldest)
+        if backlog_at := self._backlog(elapsed_ms):
+            self._held_at = backlog_at
+            self._beats_held = min(self._beats_held + 1, _LINGER_BEATS + 1)
+        else:
+            self._beats_held = max(self._beats_held - 1, 0)
+        if self._beats_held:
+            return min(settled, self._held_at)
         if settled < self._newest:
             return settled
         # Ends count only once the stream pauses, since a trace may be in order of starts.
         self._idle_ms += elapsed_ms
         return self.horizon + round(self._idle_ms)
+
+    def _backlog(self, elapsed_ms: float) -> int:
+        """How far the hindmost sender that is catching up has come in this beat, or 0."""
+        over, self._ends = np.concatenate([np.empty(0, np.int64), *self._ends]), []
+        before, self._quantiles = self._quantiles, None
+        if not len(over):
+            return 0
+        now = self._quantiles = np.quantile(over, _QUANTILES, method="lower")
+        behind = now < self._newest - self.grace_ms
+        if before is not None:
+            # A sender's share may change, so it is looked for among all the earlier quantiles.
+            gained = now[:, None] - before
+            behind &= ~((gained >= 0) & (gained <= _CATCHING_UP * elapsed_ms)).any(axis=1)
+        return int(now[behind].min()) if behind.any() else 0

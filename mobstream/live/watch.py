@@ -71,7 +71,8 @@ class Watch:
             self._conditions.apply(record)
             self._configure(self._radios.heard.rows)
         elif record.kind == "settle":
-            self._drop_minutes(before=msgspec.json.decode(record.body)["until"])
+            until = msgspec.json.decode(record.body)["until"]
+            self._drop_minutes(before=until and self._conditions.calendar.window_at(until).start)
         elif record.kind == "forget":
             held = devices_in(
                 [*self._pulse.census.stored().values(), *self._movers.stored().values()]

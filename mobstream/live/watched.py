@@ -1,10 +1,9 @@
 """What the watch gives, and storing it. This side is at the site's own process."""
 
 import logging
+import sqlite3
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple
-
-import numpy as np
 
 from mobstream.alerts.alert import DEVICE, Alert
 from mobstream.closing.conditions import in_force
@@ -12,8 +11,8 @@ from mobstream.datadir import DataDir
 from mobstream.files import replacing
 from mobstream.journal import Journal, Record
 from mobstream.names import tombstone
-from mobstream.results.progress import WATCHED, Progress
-from mobstream.results.state import State, write_state
+from mobstream.results.progress import TOLD, WATCHED, Progress
+from mobstream.results.state import State, read_state, write_state
 
 if TYPE_CHECKING:
     from mobstream.results.occupancy import Minutes
@@ -37,10 +36,8 @@ class Watched(NamedTuple):
 def resumption(data: DataDir, journal: Journal) -> list[Record]:
     """What a new watch must see first. The last has the position from which to go on."""
     seq, body = 0, b""
-    if data.watch_file.exists():
-        body = data.watch_file.read_bytes()
-        with np.load(data.watch_file) as state:
-            seq = int(state["seq"])
+    if state := read_state(data.watch_file):
+        seq, body = int(state["seq"]), data.watch_file.read_bytes()
     conditions = in_force(journal, seq, ("settings", "inventory"))
     return [journal.all_names(), *conditions, Record(seq, RESUME, 0, None, body)]
 
@@ -54,23 +51,29 @@ class Keeper:
     def __init__(self, data: DataDir, journal: Journal, progress: Progress) -> None:
         self._data, self._journal, self._progress = data, journal, progress
         self._writer = ThreadPoolExecutor(1)
-        self._written: Future[None] | None = None
+        self._written: list[Future[None]] = []
+        self._told_upto = progress.counter(TOLD) or 0
 
     def store(self, watched: Watched) -> None:
         alerts = self._progress.alerts
-        alerts.add(self._named(watched), watched.outlets)
+        alerts.add(self._named(watched), watched.outlets if watched.seq > self._told_upto else ())
         alerts.outlast_silences(watched.now, watched.outlets)
         if watched.minutes:
             from mobstream.results.occupancy import LiveOccupancy
 
             LiveOccupancy(self._progress.db).add(watched.minutes)
+        while self._written and self._written[0].done():
+            self._written.pop(0).result()
         if watched.state is not None:
-            if self._written:
-                self._written.cancel()  # If it is still waiting its turn.
-            self._written = self._writer.submit(self._write, watched.seq, watched.state)
+            # One that is still waiting its turn gives way.
+            self._written = [write for write in self._written if not write.cancel()]
+            self._written.append(self._writer.submit(self._write, watched.seq, watched.state))
 
     def close(self) -> None:
+        """Wait for the state to be written, and raise what that met."""
         self._writer.shutdown()
+        for write in self._written:
+            write.result()
 
     def _named(self, watched: Watched) -> list[Alert]:
         """Devices that keep their names get them, and one that was forgotten meanwhile is gone."""
@@ -97,5 +100,5 @@ class Keeper:
                     with replacing(self._data.watch_file) as draft:
                         write_state(draft, state)
                     self._progress.set_counter(WATCHED, seq)
-        except OSError as error:
+        except (OSError, sqlite3.Error) as error:
             log.warning("cannot store the live state (%s); a restart will take longer", error)

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
-from mobstream.events import DAY_MS, KINDS, count_events, ends
+from mobstream.events import DAY_MS, KINDS, count_events, select
 from mobstream.journal import Record
-from mobstream.windows import Calendar
+from mobstream.windows import Calendar, Window
 
 
 class Close(NamedTuple):
@@ -24,9 +22,12 @@ class Close(NamedTuple):
 
 
 class Late(NamedTuple):
-    """Events that lie wholly in closed windows."""
+    """The events of journal record `seq` that reach into windows which have closed."""
 
     events: int
+    windows: tuple[Window, ...]
+    seq: int
+    publish: bool
 
 
 @dataclass
@@ -88,11 +89,11 @@ class Watermark:
 
     def _take_events(self, record: Record) -> Iterator[Late]:
         rows = record.rows
-        touched = self._calendar.touched(rows, self.reach_ms.get(record.kind, 0))
+        touched = list(self._calendar.touched(rows, self.reach_ms.get(record.kind, 0)))
         self.waiting.update((start, end) for start, end in touched if end > self.closed_until)
-        late = (rows["ts"] < self.closed_until) & (ends(rows) <= self.closed_until)
-        if np.any(late):
-            yield Late(count_events(record.kind, rows[late]))
+        if closed := tuple(window for window in touched if window.end <= self.closed_until):
+            late = select(rows, rows["ts"] < self.closed_until)
+            yield Late(count_events(record.kind, late), closed, record.seq, self.publish)
 
     def _score(self, seq: int) -> Iterator[Close]:
         hour, self.unscored_hour = self.unscored_hour, 0

@@ -6,17 +6,18 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from mobstream.files import sync
 from mobstream.results import parquet
 from mobstream.results.state import STATE, State, write_state
 
 
 class Draft:
-    """Leaving it waits until every file is on disk, and raises what any of them met."""
+    """Leaving it waits until every file is written, and raises what any of them met."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._writer = folder, ThreadPoolExecutor(1)
         self._written: list[Future[None]] = []
+        self.names: list[str] = []
+        """Of the files so far."""
 
     def __enter__(self) -> "Draft":
         return self
@@ -33,8 +34,5 @@ class Draft:
         self._add(f"{step}{STATE}", lambda file: write_state(file, state))
 
     def _add(self, name: str, write: Callable[[Path], None]) -> None:
-        def write_through() -> None:
-            write(self._folder / name)
-            sync(self._folder / name)
-
-        self._written.append(self._writer.submit(write_through))
+        self.names.append(name)
+        self._written.append(self._writer.submit(write, self._folder / name))

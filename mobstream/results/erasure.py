@@ -1,6 +1,7 @@
 """Removing one device from everything stored. It can be run again if it is cut short."""
 
 import os
+import shutil
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator
@@ -46,6 +47,7 @@ def forget(archive: Archive, device: int) -> Counter[str]:
         removed["events"] = _from_journal(archive, device)
         removed["positions"] = progress.db.write(lambda db: _from_positions(db, device))
         archive.store.sweep()
+        shutil.rmtree(archive.data.damaged, ignore_errors=True)
         for name, folder in {
             "positions": archive.data.positions,
             "nodes_provisional": archive.data.provisional,
@@ -68,7 +70,7 @@ def forget(archive: Archive, device: int) -> Counter[str]:
         ):
             with replacing(archive.data.watch_file) as draft:
                 write_state(draft, watch)
-        journal.db.change("DELETE FROM names WHERE id = ? AND used IS NOT NULL", (device,))
+        journal.db.change("DELETE FROM device_names WHERE id = ?", (device,))
         progress.set_counter(LAST_ERASURE, now_ms())
         journal.db.wipe_log()
         progress.db.wipe_log()

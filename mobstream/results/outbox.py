@@ -11,9 +11,10 @@ from mobstream.events import Array
 from mobstream.presence.counts import HOUR_MS
 from mobstream.results.alerts import MQTT
 from mobstream.results.archive import Archive
+from mobstream.results.closes import Job
 from mobstream.results.envelopes import Envelopes, Message
 from mobstream.results.positions import positions_table
-from mobstream.results.progress import Batch, Job
+from mobstream.results.progress import Batch
 from mobstream.results.routes import by_device
 from mobstream.results.tables import SCHEMAS
 from mobstream.results.withholding import without_small_counts
@@ -41,7 +42,7 @@ class Outbox:
                 return False
             progress.mark_positions_sent(batches)
         # Read first, so that a window's alerts are sure to go out before it.
-        job = progress.next_to_send()
+        job = progress.closes.next_to_send()
         if alerts := progress.alerts.unsent(MQTT):
             allowed = [stored for stored in alerts if stored.alert.about in self._audiences]
             if not send(map(self._envelopes.alert, allowed)):
@@ -56,7 +57,7 @@ class Outbox:
         if job:
             if not send(self._provisional(job) if job.provisional else self._window(job)):
                 return False
-            progress.mark_sent(job)
+            progress.closes.mark_sent(job)
         return bool(batches or fresh or job)
 
     def _occupancy(self, minute: int) -> Iterator[Message]:

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from mobstream.errors import DamagedFile
 from mobstream.results.tables import SCHEMAS, TEXT, TIME
 
 BATCH_ROWS = 1 << 17
@@ -60,27 +62,47 @@ def write_summary(folder: Path, manifest: dict[str, Any]) -> None:
 
 def read(path: Path, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
     """Open the file now, so that it can be read even if it is replaced; then yield its parts."""
-    file, schema = _opened(pa.OSFile(str(path)), name), _schema(name, columns)
-    batches = file.iter_batches(BATCH_ROWS, columns=schema.names, use_threads=False)
-    return (_completed(batch, schema) for batch in batches)
+    source, schema = pa.OSFile(str(path)), _schema(name, columns)
+    with _reading(path):
+        file = _opened(source, name)
+
+    def parts() -> Iterator[pa.Table]:
+        with _reading(path):
+            for batch in file.iter_batches(BATCH_ROWS, columns=schema.names, use_threads=False):
+                yield _completed(batch, schema)
+
+    return parts()
 
 
 def pieces(path: Path, name: str, at: int) -> list[Piece]:
     """As `read`, with a piece for each row group."""
     source = pa.OSFile(str(path))
-    file, stat = _opened(source, name), os.fstat(source.fileno())
+    with _reading(path):
+        file, stat = _opened(source, name), os.fstat(source.fileno())
 
     def group(number: int, columns: list[str] | None) -> pa.Table:
         schema, reader = _schema(name, columns), file
         if columns and "device" in columns and file.metadata.num_rows <= BATCH_ROWS:
             # With about a row a device, building the dictionary is most of the work.
             reader = pq.ParquetFile(source, metadata=file.metadata, pre_buffer=False)
-        return _completed(reader.read_row_group(number, schema.names, use_threads=False), schema)
+        with _reading(path):
+            rows = reader.read_row_group(number, schema.names, use_threads=False)
+        return _completed(rows, schema)
 
     return [
         Piece(at, number, partial(group, number), (path, stat.st_ino, stat.st_mtime_ns, number))
         for number in range(file.num_row_groups)
     ]
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowInvalid, OSError) as error:
+        if getattr(error, "errno", None):  # Arrow reports a broken page as an OSError with none.
+            raise
+        raise DamagedFile(path) from None
 
 
 def _opened(source: pa.OSFile, name: str) -> pq.ParquetFile:

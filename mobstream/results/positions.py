@@ -1,6 +1,7 @@
 """The `positions` table: a Parquet file for each UTC day, plus the batches not yet folded in."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mobstream.events import DAY_MS, Array, involving, run_starts, select
+from mobstream.errors import DamagedFile
+from mobstream.events import DAY_MS, SECOND_MS, Array, involving, run_starts, select
 from mobstream.files import replacing
 from mobstream.journal import Journal
 from mobstream.names import pseudonym
@@ -53,6 +55,22 @@ class Positions:
     def __init__(self, folder: Path, progress: Progress, journal: Journal) -> None:
         self._folder, self._progress, self._journal = folder, progress, journal
 
+    def days(self) -> dict[int, int]:
+        """The UTC days that have positions, in order, with when the last of each arrived."""
+        in_files = {}
+        for file in self._folder.glob("????-??-??.parquet"):
+            with suppress(FileNotFoundError):
+                day = (date.fromisoformat(file.stem) - _EPOCH).days
+                in_files[day] = int(file.stat().st_mtime * SECOND_MS)
+        noted = dict(self._progress.db.query("SELECT day, arrived FROM position_days"))
+        return dict(sorted((in_files | noted).items()))
+
+    def drop(self, day: int) -> None:
+        """Delete a day's positions."""
+        self._progress.drop_positions(self._progress.positions_of(day)[0])
+        self.file(day).unlink(missing_ok=True)
+        self._progress.db.change("DELETE FROM position_days WHERE day = ?", (day,))
+
     def fold(self, before: int) -> None:
         """Move the batches of the days that end by `before` into their files."""
         for day in self._progress.position_days():
@@ -73,7 +91,8 @@ class Positions:
             parts.append(
                 positions_table(select(recent, involving(recent, rows["device"])), self._journal)
             )
-            if self.file(day).exists():
+            # A repeat that slips through is merged away when the day's file is next written.
+            with suppress(FileNotFoundError, DamagedFile):
                 parts += parquet.read(self.file(day), "positions", ["ts", "device", "source"])
         asked = positions_table(rows, self._journal)["device"].chunk(0)
         stored = [np.array([-1])]
@@ -92,7 +111,7 @@ class Positions:
 
     def pieces(self, start: int, end: int, device: int | None = None) -> Iterator[parquet.Piece]:
         """Whole days. With a `device`, the rows of others may be left out."""
-        for day in self._progress.all_position_days():
+        for day in self.days():
             if start // DAY_MS <= day <= (end - 1) // DAY_MS:
                 # Batches are read before their file, so a fold in between hides no row.
                 rows = self._progress.positions_of(day)[1]

@@ -4,7 +4,7 @@ Windows and positions are keyed by journal position, so the dataflow may hand on
 """
 
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from mobstream.events import (
 )
 from mobstream.journal import FOR_EVER, now_ms
 from mobstream.names import tombstone
+from mobstream.results import closes
 from mobstream.results.alerts import Alerts
 
 SOURCES = ("gps", "scan", "ap")
@@ -42,13 +43,13 @@ LOCATED = "located up to"
 """A counter: the journal position up to which every position is stored."""
 WATCHED = "watched up to"
 """A counter: the journal position of the stored live state."""
+TOLD = "alerts delivered up to"
+"""A counter: live alerts up to this journal position are stored again, but not delivered again."""
+LATE_COUNTED = "late events counted up to"
+IN_STEP = "in step with the snapshots"
+"""A counter. Until it is 1, this file may lack what the snapshots take as done."""
 
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS closes (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, start INTEGER, end INTEGER, seq INTEGER,
-    unsent INTEGER, provisional INTEGER, closed INTEGER DEFAULT 0, UNIQUE (seq, start));
-CREATE INDEX IF NOT EXISTS to_close ON closes (id) WHERE NOT closed;
-CREATE INDEX IF NOT EXISTS to_send ON closes (id) WHERE unsent;
 CREATE TABLE IF NOT EXISTS positions (
     id INTEGER PRIMARY KEY AUTOINCREMENT, seq INTEGER, part INTEGER, arrived INTEGER, day INTEGER,
     growing INTEGER, last_ts INTEGER, body BLOB, UNIQUE (seq, part, growing, day));
@@ -80,14 +81,6 @@ CREATE TABLE IF NOT EXISTS counters (name TEXT PRIMARY KEY, value INTEGER);
 """
 _FORGOTTEN = "SELECT tombstone FROM forgotten WHERE upto >= ?"
 _SETTLED = "id NOT IN (SELECT id FROM unsent_positions WHERE expires > ?)"
-
-
-class Job(NamedTuple):
-    id: int
-    start: int
-    end: int
-    seq: int
-    provisional: bool
 
 
 class Doubtful(NamedTuple):
@@ -124,42 +117,12 @@ class Batch(NamedTuple):
 
 class Progress:
     def __init__(self, path: Path, patience: Patience | None = None) -> None:
-        self.db = Database(path, _SCHEMA, patience)
+        self.db = Database(path, closes.SCHEMA + _SCHEMA, patience)
+        self.closes = closes.CloseQueue(self.db)
         self.alerts = Alerts(self.db)
 
     def close(self) -> None:
         self.db.close()
-
-    def queue_closes(self, closes: Sequence[tuple[int, int, int, bool, bool]]) -> None:
-        """Provisional scores that are still waiting give way to anything newer."""
-
-        def queue(db: sqlite3.Connection) -> None:
-            for close in closes:
-                sql = "INSERT OR IGNORE INTO closes VALUES (NULL,?,?,?,?,?,0)"
-                if (added := db.execute(sql, close)).rowcount:
-                    sql = "UPDATE closes SET closed = 1, unsent = 0 WHERE NOT closed"
-                    db.execute(f"{sql} AND provisional AND id < ?", (added.lastrowid,))
-
-        self.db.write(queue)
-
-    def next_to_close(self) -> Job | None:
-        return next(iter(self._jobs("NOT closed", limit=1)), None)
-
-    def next_to_send(self) -> Job | None:
-        return next(iter(self._jobs("unsent AND closed", limit=1)), None)
-
-    def closed_after(self, job_id: int) -> list[Job]:
-        return self._jobs(f"id > {job_id:d} AND closed AND NOT provisional", limit=100)
-
-    def mark_closed(self, job: Job) -> None:
-        self.db.change("UPDATE closes SET closed = 1 WHERE id = ?", (job.id,))
-
-    def mark_sent(self, job: Job) -> None:
-        self.db.change("UPDATE closes SET unsent = 0 WHERE id = ?", (job.id,))
-
-    def _jobs(self, condition: str, limit: int) -> list[Job]:
-        sql = f"SELECT {', '.join(Job._fields)} FROM closes WHERE {condition} ORDER BY id LIMIT ?"
-        return [Job(*row) for row in self.db.query(sql, (limit,))]
 
     def add_positions(self, batches: list[Located]) -> None:
         self.db.write(lambda db: _add_all(db, batches))
@@ -217,11 +180,6 @@ class Progress:
     def position_days(self) -> list[int]:
         """The UTC days, counted from 1970, that have batches here."""
         return [day for (day,) in self.db.query("SELECT DISTINCT day FROM positions ORDER BY 1")]
-
-    def all_position_days(self, arrived_before: int = FOR_EVER) -> list[int]:
-        """The days that have positions, here or in a file."""
-        sql = "SELECT day FROM position_days WHERE arrived < ? ORDER BY day"
-        return [day for (day,) in self.db.query(sql, (arrived_before,))]
 
     def positions_of(self, day: int, *, settled: bool = False) -> tuple[list[int], Array]:
         """A day's batches, in journal order; with `settled`, only those not waiting to be sent."""

@@ -4,11 +4,14 @@ An array that is about devices has a `device` field, or one row for each entry o
 That is all that erasure and retention need to know of any analysis.
 """
 
+import zipfile
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
+from mobstream.errors import DamagedFile
 from mobstream.events import Array, devices_in, involving
 
 State: TypeAlias = dict[str, Array]
@@ -21,12 +24,14 @@ def write_state(file: Path, state: State) -> None:
 
 
 def read_state(file: Path) -> State:
-    """Empty if there is no such file."""
+    """Empty if there is no such file. Raises `DamagedFile` if it fails its checksums."""
     try:
-        with np.load(file) as arrays:
+        with file.open("rb") as raw, NpzFile(raw) as arrays:
             return dict(arrays)
     except FileNotFoundError:
         return {}
+    except (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError):
+        raise DamagedFile(file) from None
 
 
 def save_state(folder: Path, step: str, state: State) -> None:

@@ -11,7 +11,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mobstream.events import SECOND_MS, Array
+from mobstream.errors import DamagedFile
+from mobstream.events import DAY_MS, SECOND_MS, Array
 from mobstream.files import sync
 from mobstream.results.state import STATE, read_state
 
@@ -20,6 +21,14 @@ if TYPE_CHECKING:
 
     from mobstream.results.parquet import Piece
 
+MANIFEST = "manifest.json"
+_UNKNOWN: dict[str, Any] = {
+    **dict.fromkeys(("events", "nodes", "edges", "capped", "refused", "coverage"), 0),
+    **dict.fromkeys(("method", "failed", "new_share", "unknown_aps", "forward_slack")),
+    "note": "this row was damaged, and its figures are lost",
+}
+_LONGEST_GAP_MS = 180 * DAY_MS
+"""Longer than any vacation. A window that a wrong clock dates years back then affects no other."""
 _STAMP = "%Y%m%dT%H%M%SZ"
 _FOLDER = re.compile(r"(\d{8}T\d{6}Z)_r(\d+)")
 
@@ -32,13 +41,27 @@ class StoredWindow:
 
     @property
     def manifest(self) -> dict[str, Any]:
-        """The window's row of the `windows` table, and the digest of what it was made from."""
+        """The window's row of the `windows` table, and what it was made from.
+
+        If the file is damaged, the row comes from the table's own file, and the digest is empty.
+        """
+        if manifest := self.stored_manifest():
+            return manifest
+        if newer := self._successor():
+            return newer.manifest
         try:
-            return dict(json.loads((self.folder / "manifest.json").read_bytes()))
-        except FileNotFoundError:
-            if newer := self._successor():
-                return newer.manifest
-            raise
+            [row] = self.rows("windows")
+            row |= {name: round(row[name].timestamp() * SECOND_MS) for name in ("window", "end")}
+        except (DamagedFile, ValueError):
+            row = _UNKNOWN | {"window": self.start, "end": self.start, "revision": self.revision}
+        return row | {"digest": "", "arrived": int(self.folder.stat().st_mtime * SECOND_MS)}
+
+    def stored_manifest(self) -> dict[str, Any] | None:
+        """None if the file is damaged or gone."""
+        try:
+            return dict(json.loads((self.folder / MANIFEST).read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError):
+            return None
 
     def parts(self, name: str, columns: list[str] | None = None) -> Iterator["pa.Table"]:
         """A table in parts. There are none if it has expired, or its analysis failed."""
@@ -90,8 +113,15 @@ class Store:
         return max(self._revisions(_stamp(start)), default=None)
 
     def before(self, start: int) -> StoredWindow | None:
-        earlier = [name for name in self._names() if name < _stamp(start)]
+        """The window whose state the one at `start` carries on."""
+        first, stop = _stamp(max(start - _LONGEST_GAP_MS, 0)), _stamp(start)
+        earlier = [name for name in self._names() if first < name < stop]
         return max(self._revisions(max(earlier).partition("_")[0])) if earlier else None
+
+    def after(self, start: int) -> StoredWindow | None:
+        """The first window that begins later."""
+        later = [name for name in self._names() if name.partition("_")[0] > _stamp(start)]
+        return max(self._revisions(min(later).partition("_")[0])) if later else None
 
     @contextmanager
     def committing(self, start: int, revision: int) -> Iterator[Path]:

@@ -1,89 +1,210 @@
-"""Handing the worker its jobs: windows to close, in order, and retention in between."""
+"""Choosing the worker's next job: a window to close, a stale one to revise, or retention."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
 
 from mobstream.config import Settings
 from mobstream.errors import UserError
-from mobstream.journal import FOR_EVER, now_ms
-from mobstream.results.progress import LOCATED, Progress
+from mobstream.journal import FOR_EVER, Journal
+from mobstream.results.closes import Job
+from mobstream.results.progress import IN_STEP, LOCATED, Progress
+from mobstream.results.store import Store
 from mobstream.service.control import Control
 from mobstream.service.worker import Worker
-from mobstream.windows import Calendar
+from mobstream.windows import Calendar, Window
 
 _TRIES = 3
+_TRIES_BEFORE_LATER_WINDOWS = 8
 _MAX_RETRY_S = 30
 _RETENTION_EVERY_S = 3600
+_LEAST_REST_S, _LONGEST_REST_S = 2, 60
+_REST_FOR_WORK = 4
+"""Revising takes at most a fifth of the worker's time."""
+_LAST_REVISIONS_S = 10
+
+
+class Rounds:
+    """When to revise. A round goes once through the stale windows, from the earliest.
+
+    The rest before a round grows with the time for which late events have kept coming, so that
+    one late batch is taken in at once, and a steady trickle once a minute. Times are seconds.
+    """
+
+    def __init__(self) -> None:
+        self.done: set[Window] | None = None
+        """The windows that the round in hand has been through."""
+        self._due = self._trickling_since = math.inf
+        self._worked_s = self._rested_at = 0.0
+
+    def next_window(self, stale: list[Window], now: float, *, hurry: bool = False) -> Window | None:
+        """The window to revise now, if any. With `hurry`, a round begins without a rest."""
+        if self.done is None:
+            if not stale:
+                if now > self._rested_at + _LONGEST_REST_S:
+                    self._trickling_since = math.inf
+                return None
+            self._trickling_since = min(self._trickling_since, now)
+            self._due = min(self._due, max(now + _LEAST_REST_S, self._rested_at))
+            if now < self._due and not hurry:
+                return None
+            self.done = set()
+        reached = max(self.done, default=Window(-1, -1))
+        return next((window for window in stale if window.start > reached.start), None)
+
+    def worked(self, window: Window, seconds: float) -> None:
+        if self.done is not None:
+            self.done.add(window)
+            self._worked_s += seconds
+
+    def end(self, now: float) -> None:
+        rest_s = min(now - self._trickling_since, _LONGEST_REST_S)
+        self._rested_at = now + max(rest_s, _REST_FOR_WORK * self._worked_s)
+        self.done, self._due, self._worked_s = None, math.inf, 0.0
 
 
 class Closer:
     def __init__(
-        self, worker: Worker, progress: Progress, settings: Settings, control: Control
+        self,
+        worker: Worker,
+        journal: Journal,
+        progress: Progress,
+        store: Store,
+        settings: Settings,
+        control: Control,
     ) -> None:
-        self.worker, self._progress = worker, progress
-        self._settings, self._control = settings, control
+        self.worker, self._journal, self._progress, self._store = worker, journal, progress, store
+        self._queue, self._settings, self._control = progress.closes, settings, control
         self._calendar = Calendar(settings.zone, settings.window_ms)
-        self._retention_due = 0.0
+        self._rounds = Rounds()
+        self._retention_due = self._retry_at = 0.0
+        self._failures: dict[Window, int] = {}
+        self._stop_by = math.inf
         self.wake = threading.Event()
         self.all_queued = False
-        self.trouble: str | None = None
-        """What the worker keeps failing to do."""
+        self.repair_due = True
+        """Set it when a stored file is found to be damaged."""
         self.safe_seq: int | None = None
         """A journal position that the dataflow has caught up to and will not go back before."""
         control.on_abort += [self.wake.set, worker.interrupt]
 
+    @property
+    def trouble(self) -> str | None:
+        """What the worker keeps failing to do."""
+        failing = [window for window, tries in self._failures.copy().items() if tries >= _TRIES]
+        return f"cannot close {self._calendar.iso(min(failing).start)}" if failing else None
+
     def run(self, on_closed: Callable[[], None]) -> None:
+        """Work until everything is queued and done, calling `on_closed` after each window."""
         while not self._control.aborted:
             self.wake.clear()
             last_round, safe_seq = self.all_queued, self.safe_seq
-            job = self._progress.next_to_close()
-            if job and job.provisional:
-                # They are tried once, since a close must not wait behind them.
-                failure = self.worker.run({"score": [job.start, job.end, job.seq]})
-                if not self._control.aborted:
-                    if failure:
-                        self._control.say(f"no provisional scores: {failure}")
-                    self._progress.mark_closed(job)
-                    on_closed()
-            elif job:
-                work = {"close": [job.start, job.end, job.seq], "fold_before": job.end}
-                if self._until_done(work, f"close {self._calendar.iso(job.start)}"):
-                    self._progress.mark_closed(job)
-                    on_closed()
-            elif last_round:
+            job = self._queue.next_to_close()
+            if self.repair_due:
+                self.repair_due = False
+                self._try({"repair": True}, "check the stored files")
+            elif job and (time.monotonic() >= self._retry_at or self._control.stopping.is_set()):
+                self._do(job)
+                on_closed()
+            elif not job and self._revise_next(last_round):
+                continue
+            elif not job and last_round:
                 return
-            elif safe_seq and self._control.endless and time.monotonic() >= self._retention_due:
-                self._expire(safe_seq)
             else:
-                self.note_located(safe_seq or 0)
-                self.wake.wait(1)
+                # Stale windows get their round first, unless a failing job is in its way.
+                if job or not self._queue.stale():
+                    self._expire_if_due(revised=set())
+                self.note_safe(safe_seq or 0)
+                self.wake.wait(0.5)
 
-    def note_located(self, seq: int) -> None:
+    def note_safe(self, seq: int) -> None:
+        """All that follows from the journal up to `seq` is stored or queued."""
         if seq > (self._progress.counter(LOCATED) or 0):
             self._progress.set_counter(LOCATED, seq)
+        if seq and not self._progress.counter(IN_STEP):
+            self._progress.set_counter(IN_STEP, 1)
 
     def fold_positions(self) -> None:
-        if self._progress.position_days():
-            self._until_done({"fold_before": FOR_EVER}, "store positions")
+        if self._progress.position_days() and not self._control.aborted:
+            self._try({"fold_before": FOR_EVER}, "store positions")
 
-    def _expire(self, safe_seq: int) -> None:
+    def _do(self, job: Job) -> None:
+        if job.provisional:
+            # They are tried once, since a close must not wait behind them.
+            self._try({"score": [*job.window, job.seq]}, "give provisional scores")
+            if not self._control.aborted:
+                self._queue.mark_closed(job)
+            return
+        began, revising = time.monotonic(), job.seq is None
+        seq = self._journal.last_seq() if job.seq is None else job.seq
+        work = {"close": [*job.window, seq, revising], "fold_before": job.end}
+        failure = self._try(work, f"close {self._calendar.iso(job.start)}")
+        if self._control.aborted:
+            return
+        if revising:
+            self._rounds.worked(job.window, time.monotonic() - began)
+        if failure:
+            self._failed(job, failure)
+            return
+        self._failures.pop(job.window, None)
+        if revising:
+            stored, following = self._store.at(job.start), self._store.after(job.start)
+            after = self._calendar.window_at(following.start) if following else None
+            self._queue.end_revision(job, seq, stored.revision if stored else 0, after)
+        else:
+            self._queue.mark_closed(job)
+
+    def _failed(self, job: Job, failure: str) -> None:
+        control = self._control
+        tries = self._failures[job.window] = self._failures.get(job.window, 0) + 1
+        if job.seq is None or tries >= _TRIES_BEFORE_LATER_WINDOWS:
+            self._queue.put_off(job)
+        elif tries >= _TRIES and (control.stopping.is_set() or not control.endless):
+            start = self._calendar.iso(job.start)
+            raise UserError(f"cannot close {start}: {failure}; the events are kept")
+        else:
+            self._retry_at = time.monotonic() + min(2**tries / 4, _MAX_RETRY_S)
+
+    def _revise_next(self, last_round: bool) -> bool:
+        """Queue the next stale window, or end a round. False if there is nothing to do yet."""
+        rounds, now = self._rounds, time.monotonic()
+        if not (self._control.endless or last_round) or now > self._stop_by:
+            return False
+        # A run ends with one whole round, for which a service that is stopping has little time.
+        begin_last = last_round and rounds.done is None and self._stop_by == math.inf
+        if begin_last:
+            self._stop_by = now + _LAST_REVISIONS_S if self._control.endless else FOR_EVER
+        elif last_round and rounds.done is None:
+            return False
+        if window := rounds.next_window(self._queue.stale(), now, hurry=begin_last):
+            stored = self._store.at(window.start)
+            self._queue.begin_revision(window, stored.revision if stored else 0)
+            return True
+        if (done := rounds.done) is None:
+            return False
+        rounds.end(now)
+        if not last_round:
+            self._expire_if_due(revised=done - set(self._failures))
+        return True
+
+    def _expire_if_due(self, revised: set[Window]) -> None:
+        """Windows that still wait keep their events.
+
+        Those that have just been `revised` do not, or an endless trickle would keep them for ever.
+        """
+        if not (self.safe_seq and self._control.endless) or time.monotonic() < self._retention_due:
+            return
+        waiting = {*self._queue.waiting(), *self._queue.stale()} - revised
         events_ms, results_ms = self._settings.events_kept_ms, self._settings.results_kept_ms
-        job: dict[str, object] = {"expire": [now_ms() - events_ms, now_ms() - results_ms, safe_seq]}
+        job = {"repair": True, "expire": [events_ms, results_ms, self.safe_seq, sorted(waiting)]}
         every_s = min(events_ms / 4000, _RETENTION_EVERY_S)
-        if (failure := self.worker.run(job)) and not self._control.aborted:
-            self._control.say(f"cannot apply retention: {failure}; trying again")
+        if self._try(job, "apply retention"):
             every_s = min(every_s, _MAX_RETRY_S)
         self._retention_due = time.monotonic() + every_s
 
-    def _until_done(self, job: dict[str, object], doing: str) -> bool:
-        control, tries = self._control, 0
-        while not control.aborted and (failure := self.worker.run(job)) and not control.aborted:
-            tries += 1
-            self.trouble = f"cannot {doing}" if tries >= _TRIES else None
-            if tries >= _TRIES and (control.stopping.is_set() or not control.endless):
-                raise UserError(f"cannot {doing}: {failure}; the events are kept")
-            control.say(f"cannot {doing}: {failure}; trying again")
-            control.stopping.wait(min(2 ** min(tries, 10) / 4, _MAX_RETRY_S))
-        self.trouble = None
-        return not control.aborted
+    def _try(self, job: dict[str, object], doing: str) -> str | None:
+        """Returns why it failed, if it did."""
+        if (failure := self.worker.run(job)) and not self._control.aborted:
+            self._control.say(f"cannot {doing}: {failure}")
+        return failure

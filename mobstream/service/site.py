@@ -13,25 +13,28 @@ from mobstream.broker import Broker
 from mobstream.closing.conditions import Conditions, hooks, settings_record
 from mobstream.config import Settings
 from mobstream.datadir import DataDir
+from mobstream.hostclock import HostClock
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.replay import settle
 from mobstream.inventory import Inventory, read_inventory
 from mobstream.journal import FOR_EVER, Commit, Journal
 from mobstream.live.storing import store
 from mobstream.live.watched import Keeper, Watched
-from mobstream.presence.watermark import Close
-from mobstream.results.progress import Located, Progress
+from mobstream.presence.watermark import Close, Late
+from mobstream.results.progress import LATE_COUNTED, Located, Progress
 from mobstream.results.store import Store
 from mobstream.service.closer import Closer
 from mobstream.service.control import Control
 from mobstream.service.drops import drop_alert
 from mobstream.service.sender import Sender
+from mobstream.service.startup import check_at_start
 from mobstream.service.worker import Worker
-from mobstream.windows import Calendar
+from mobstream.windows import Calendar, Window
 
 log = logging.getLogger(__name__)
 
-LATE = "late: kept, but its window had closed; rebuild takes it in"
+LATE = "late: kept, and its window is revised"
+TOO_LATE = "late: its window cannot be revised, since retention has taken the other events"
 
 
 class Intake(Protocol):
@@ -78,6 +81,7 @@ class Site:
         inventory = self._inventory()
         with ExitStack() as stack:
             stack.enter_context(data.owned())
+            check_at_start(data)
             key = data.remember(settings)
             ids = Ids(key, settings, inventory)
             if unmatched := ", ".join(ids.places.unmatched):
@@ -93,7 +97,8 @@ class Site:
                 closing(Progress(data.progress_file, control.wait_for_disk))
             )
             self._keeper = stack.enter_context(closing(Keeper(data, self.journal, self.progress)))
-            self.closer = Closer(worker, self.progress, settings, control)
+            self.closer = Closer(worker, self.journal, self.progress, self.store, settings, control)
+            HostClock(self.journal).save()
             self._senders = self._outlets()
             self.seq_at_start = self.journal.last_seq()
             self._note_conditions(inventory, key)
@@ -118,13 +123,13 @@ class Site:
             for ended in (self.intake_ended, self.all_closed, *self._all_sent):
                 ended.wait()
             if not self.control.aborted:
-                self.closer.note_located(self.read_upto)
+                self.closer.note_safe(self.read_upto)
             self.closer.fold_positions()
         if self.control.failure and not error_type:
             raise self.control.failure
 
     def queue_closes(self, closes: list[Close]) -> None:
-        self.progress.queue_closes(closes)
+        self.progress.closes.add(closes)
         self.closer.wake.set()
 
     def no_more_closes(self) -> None:
@@ -140,11 +145,23 @@ class Site:
             self._keeper.store(watched)
         self._wake_sender()
 
-    def count_late(self, events: int) -> None:
-        self.journal.commit(Commit(rejects=Counter({LATE: events})))
-        self.control.say(
-            "events are arriving for closed windows; `mobstream rebuild` takes them in"
-        )
+    def queue_revisions(self, records: list[Late]) -> None:
+        """Mark the windows that late events belong to as stale, and count the events once."""
+        counted, hold_ms = self.progress.counter(LATE_COUNTED) or 0, self.settings.hold_ms
+        late, stale = Counter[str](), set[Window]()
+        touched = {window for record in records for window in record.windows}
+        frozen = {w for w in touched if self.journal.has_expired(w.start - hold_ms, w.end)}
+        for record in records:
+            stale |= (windows := set(record.windows) - frozen)
+            late[LATE if windows else TOO_LATE] += record.events if record.seq > counted else 0
+        last = records[-1]
+        self.progress.closes.mark_stale(stale, publish=last.publish, seq=last.seq)
+        if +late:
+            self.progress.set_counter(LATE_COUNTED, last.seq)
+            self.journal.commit(Commit(rejects=late))
+        for reason in +late:
+            self.control.say(f"an event is {reason}; `mobstream export rejects` has the counts")
+        self.closer.wake.set()
 
     def note_broker_drops(self, dropped: int) -> None:
         if alert := drop_alert(self.progress, dropped):

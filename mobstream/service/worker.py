@@ -67,7 +67,7 @@ class Worker:
                 sys.executable,
                 "-P",
                 "-m",
-                "mobstream.closing.worker",
+                "mobstream.service.jobs",
                 self._data.path,
                 self._niceness,
             ],

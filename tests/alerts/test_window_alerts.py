@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from mobstream.closing.retention import Cutoffs, expire
+from mobstream.hostclock import Cutoff
 from mobstream.journal import now_ms
 from mobstream.names import name_id
 from mobstream.results.erasure import forget
@@ -261,7 +262,7 @@ def test_retention_erases_a_device_that_has_left(field, monkeypatch):
     monkeypatch.setattr("mobstream.closing.window.now_ms", lambda: later + 1)
     site.replay(trace.days[FIRST + 1])
     assert name_id("guest") in devices_of(site.store.windows()[-1].state("alerts"))
-    expire(site.archive, Cutoffs(0, later, 0))
+    expire(site.archive, Cutoffs(Cutoff(0), Cutoff(later), 0))
     assert traces_of(site, "guest", "hideout", "d1") == ["d1"]
 
 

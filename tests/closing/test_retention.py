@@ -1,6 +1,7 @@
 import pytest
 
 from mobstream.closing.retention import Cutoffs, expire
+from mobstream.hostclock import Cutoff
 from mobstream.journal import FOR_EVER, Commit
 from mobstream.names import device_id, pseudonym
 from tests.support.field import at, fix, stay
@@ -14,7 +15,7 @@ INVENTORY = "ap,building\nA,Heron\nB,Wren\n"
 def today(monkeypatch):
     """A wall clock that the test sets, in days."""
     clock = [0]
-    for module in ("journal", "closing.window", "results.progress"):
+    for module in ("journal", "closing.window", "results.progress", "closing.retention"):
         monkeypatch.setattr(f"mobstream.{module}.now_ms", lambda: clock[0] * DAY_MS)
     return clock
 
@@ -34,7 +35,7 @@ def live(site, today, days, events_days=3, results_days=6):
         site.publish(*events_of(day, "abcdef" if day else "abcdez"))
         site.archive.positions.fold(FOR_EVER)
         cutoffs = [(today[0] - kept) * DAY_MS for kept in (events_days, results_days)]
-        expire(site.archive, Cutoffs(*cutoffs, site.seq))
+        expire(site.archive, Cutoffs(*map(Cutoff, cutoffs), site.seq))
     return site
 
 
@@ -62,15 +63,15 @@ def test_each_kind_of_data_goes_at_its_own_age(field, today, pseudonymise):
 def test_a_backfill_is_counted_from_its_arrival(field, today):
     today[0] = 30_000
     site = field().replay([event for day in range(5) for event in events_of(day)])
-    expire(site.archive, Cutoffs(29_999 * DAY_MS, 29_999 * DAY_MS, site.seq))
+    expire(site.archive, Cutoffs(Cutoff(29_999 * DAY_MS), Cutoff(29_999 * DAY_MS), site.seq))
     assert days_in(site, "events", "ts") == days_in(site, "nodes", "window") == list(range(5))
 
 
 def test_events_of_an_open_window_or_past_the_snapshot_are_never_taken(field, today):
     site = field().publish(*events_of(0)).publish(*events_of(1))
-    expire(site.archive, Cutoffs(FOR_EVER, 0, seq=1))
+    expire(site.archive, Cutoffs(Cutoff(FOR_EVER), Cutoff(0), seq=1))
     assert days_in(site, "events", "ts") == [0, 1]
-    expire(site.archive, Cutoffs(FOR_EVER, 0, site.seq))
+    expire(site.archive, Cutoffs(Cutoff(FOR_EVER), Cutoff(0), site.seq))
     assert days_in(site, "events", "ts") == [1]
     assert site.flush().rows("windows")[-1]["nodes"] == 6
 
@@ -105,5 +106,5 @@ def test_past_retention_only_the_aggregates_grow(field, today):
 def test_the_last_events_before_a_feed_goes_quiet_expire_too(field, today):
     site = field().publish(stay("23:50", "a", "A", 60))
     site.journal.commit(Commit(clock=int(at("00:15", 2)) * 1000))
-    expire(site.catch_up().archive, Cutoffs(FOR_EVER, 0, site.seq))
+    expire(site.catch_up().archive, Cutoffs(Cutoff(FOR_EVER), Cutoff(0), site.seq))
     assert (site.rows("events"), len(site.rows("nodes"))) == ([], 1)

@@ -53,10 +53,10 @@ def site(simulation, events, tmp_path_factory):
         watermark, seq = Watermark(), 0
         while records := field.journal.after(seq):
             found = [item for record in records for item in watermark.apply(record)]
-            field.progress.queue_closes([item for item in found if isinstance(item, Close)])
+            field.progress.closes.add([item for item in found if isinstance(item, Close)])
             seq = records[-1].seq
-        while job := field.progress.next_to_close():
-            field.progress.mark_closed(job)
+        while job := field.progress.closes.next_to_close():
+            field.progress.closes.mark_closed(job)
         outbox = Outbox(field.archive, field.settings)
         while outbox.send_some(send):
             pass

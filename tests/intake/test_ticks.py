@@ -1,4 +1,7 @@
+import random
+
 import numpy as np
+import pytest
 
 from mobstream.events import CONTACT, DAY_MS, MINUTE_MS
 from mobstream.intake.ticks import Ticks
@@ -37,9 +40,40 @@ def test_repeats_do_not_stop_time():
 def test_a_sender_that_is_catching_up_holds_the_clock_back():
     live = MIDNIGHT + 3 * DAY_MS
     backlog = [MIDNIGHT + step * HOUR_MS for step in range(71)]
-    written = clocks([[(live + n * 1000, 0), (ts, 0)] for n, ts in enumerate(backlog)] + [[]] * 2)
+    written = clocks([[(live + n * 1000, 0), (ts, 0)] for n, ts in enumerate(backlog)] + [[]] * 5)
     assert all(clock <= ts for clock, ts in zip(written, backlog, strict=False))
     assert written[-1] >= live
+
+
+@pytest.mark.parametrize("stuck_share", [0.01, 0.3, 0.9])
+def test_nor_can_a_sender_whose_clock_is_stuck_hide_the_backlog(stuck_share):
+    chance, live, stuck = random.Random(1), MIDNIGHT + 3 * DAY_MS, MIDNIGHT - 1800 * DAY_MS
+    seconds = [
+        [
+            (stuck if chance.random() < stuck_share else MIDNIGHT + step * HOUR_MS + n * 3600, 0)
+            for n in range(1000)
+        ]
+        + [(live + step * 1000, 0)] * chance.choice([1, 300])
+        for step in range(71)
+    ]
+    written = clocks(seconds + [[(stuck, 0), (live + 80_000, 0)]] * 8)
+    assert all(written[step] <= MIDNIGHT + (step + 1) * HOUR_MS for step in range(71))
+    assert written[-1] >= live
+
+
+def test_a_backlog_may_pause_for_a_moment():
+    live = MIDNIGHT + 3 * DAY_MS
+    backlog = [[(live, 0), (MIDNIGHT + step * HOUR_MS, 0)] for step in range(10)]
+    assert clocks([*backlog, [(live, 0)], []])[-1] < MIDNIGHT + 10 * HOUR_MS
+
+
+def test_stragglers_of_any_age_do_not_keep_the_clock_from_the_present():
+    chance, live = random.Random(2), MIDNIGHT + 3 * DAY_MS
+    seconds = [
+        [(live + n * 1000 - chance.randrange(DAY_MS) * (k < 30), 0) for k in range(100)]
+        for n in range(120)
+    ]
+    assert clocks(seconds)[-1] >= live
 
 
 def test_a_sender_whose_clock_is_wrong_does_not():

@@ -1,3 +1,7 @@
+import time
+
+import pytest
+
 from tests.support.field import at, join, stay
 
 
@@ -72,3 +76,30 @@ def test_replaying_an_old_file_leaves_todays_window_open(field):
     site = field().publish(join(at("09:00", 30), "a", "A")).replay([join("09:00", "a", "A")])
     site.publish(join(at("10:00", 30), "b", "A"))
     assert (closed(site), site.late) == ([("01-06", 1, 1)], 0)
+
+
+def test_replay_leaves_a_window_open_until_its_end_has_come(field):
+    now = time.time()
+    site = field("window.length=7d").replay([join(now - 8 * 86400, "a", "A"), join(now, "a", "A")])
+    assert all(window.manifest["end"] <= time.time() * 1000 for window in site.store.windows())
+    assert site.store.windows()
+
+
+@pytest.mark.parametrize("strays", [1, 3])
+def test_stray_lines_far_ahead_do_not_close_a_backfills_last_window(field, strays):
+    events = [join(at("09:00", day), name, "A") for day in range(2) for name in "abcde"]
+    events += [join(at("09:00", 365 + n), "stray", "A") for n in range(strays)]
+    site = field().replay(events, leave_open=True).publish(join(at("10:00", 1), "f", "A"))
+    assert (closed(site), site.late) == ([("01-06", 5, 1)], 0)
+    assert site.journal.horizon() == at("10:00", 1) * 1000
+
+
+def test_a_backfill_goes_on_after_a_vacation(field):
+    events = [join(at("09:00", day), name, "A") for day in (0, 1, 90, 91, 92) for name in "abcde"]
+    assert len(closed(field().replay(events, leave_open=True))) == 4
+
+
+def test_a_window_that_a_wrong_clock_dates_years_back_changes_no_other(field):
+    events = [stay(at("09:00", day), name, "A", 600) for name in "abc" for day in range(2)]
+    site = field().replay(events).replay([stay(at("09:00", -1800), n, "A", 600) for n in "ab"])
+    assert [row["revision"] for row in site.rows("windows")] == [1, 1, 1]

@@ -6,6 +6,7 @@ import pytest
 
 from mobstream.closing import routes as closing_routes
 from mobstream.closing.retention import Cutoffs, expire
+from mobstream.hostclock import Cutoff
 from mobstream.journal import now_ms
 from mobstream.names import name_id
 from mobstream.results.erasure import forget
@@ -167,7 +168,7 @@ def test_retention_takes_a_departed_device_from_the_state_and_the_routes(field):
     first, second = site.store.windows()
     assert name_id("e") in devices_of(second.state("routing"))
     write_summary(first.folder, first.manifest | {"arrived": 0})
-    expire(site.archive, Cutoffs(0, now_ms() - 3_600_000, 0))
+    expire(site.archive, Cutoffs(Cutoff(0), Cutoff(now_ms() - 3_600_000), 0))
     assert set(devices_of(second.state("routing"))) == set(map(name_id, "abcd"))
     drop_departed([second])
     assert list(routes(site)) == list(product("abcd", repeat=2))

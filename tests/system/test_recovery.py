@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support.field import join, lines
-from tests.support.processes import MOBSTREAM, Subscriber, cli, wait_until
+from tests.support.processes import MOBSTREAM, Subscriber, cli, exported, wait_until
 
 
 def test_kills_during_start_ingest_close_and_publishing(trial):
@@ -69,7 +69,7 @@ def test_a_backup_of_a_running_service_restores_with_its_key(trial, tmp_path):
     trial.check()
 
 
-def test_snapshots_from_after_a_backup_are_refused(tmp_path):
+def test_snapshots_from_after_a_backup_are_ignored(tmp_path):
     def replay(hour, data, **more):
         (tmp_path / "events").write_bytes(lines([join(f"{hour}:00", "a", "A")]))
         return cli("replay", tmp_path / "events", "--data", tmp_path / data, **more)
@@ -79,8 +79,10 @@ def test_snapshots_from_after_a_backup_are_refused(tmp_path):
     assert "pseudonym key" in replay(10, "backup", status=1).stderr
     shutil.copy(tmp_path / "data" / "pseudonym.key", tmp_path / "backup")
     replay(10, "data")
+    replay(12, "data")
     shutil.copytree(tmp_path / "data" / "recovery", tmp_path / "backup" / "recovery")
-    assert "delete the folder `recovery`" in replay(11, "backup", status=1).stderr
+    assert "ahead of its journal" in replay(11, "backup").stderr
+    assert json.loads(exported(tmp_path / "backup", "windows"))["events"] == 2
 
 
 def test_messages_that_the_broker_dropped_are_reported(tmp_path, start_mosquitto, start, cleanup):

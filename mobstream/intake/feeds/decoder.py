@@ -96,6 +96,8 @@ class Decoder:
     """Of all the feed's stays."""
     usual_timeout_s: float | None = None
     """Otherwise, of those whose record has none."""
+    margin_ms: int = 0
+    """How much later than `now_ms` it may really be, while the host's clock is in doubt."""
 
     def decode(self, records: Sequence[Record | Shape], rejects: Counter[str]) -> Events:
         readers = {
@@ -121,14 +123,14 @@ class Decoder:
             columns.reject(~(ts >= self.fresh_from_ms), STALE)
         columns.reject_faults("ts", faults)
         columns.reject(ts < EARLIEST_MS, "ts is before the year 2000")
-        columns.reject(ts > self.now_ms + MAX_AHEAD_MS, "ts is in the future")
+        columns.reject(ts > self.now_ms + self.margin_ms + MAX_AHEAD_MS, "ts is in the future")
         return ts
 
     def _duration_ms(self, columns: Columns, ts: Array) -> Array:
         """NaN where there is none. An end in the future is clipped."""
         duration_ms = np.rint(columns.numbers("duration_s").clip(-1, 1e9) * ev.SECOND_MS)
         columns.reject(duration_ms < 0, "duration_s is negative")
-        duration_ms = np.minimum(duration_ms, np.maximum(self.now_ms - ts, 0))
+        duration_ms = np.minimum(duration_ms, np.maximum(self.now_ms + self.margin_ms - ts, 0))
         columns.reject(duration_ms > ev.MAX_DURATION_MS, "duration_s is longer than 14 days")
         return np.asarray(duration_ms)
 

@@ -147,7 +147,7 @@ def _associations(visit: Visit, device: Device) -> Html:
 
 def _positions(visit: Visit, device: Device) -> list[Row]:
     """Of the last UTC day that has any positions; the newest first."""
-    days = visit.view.archive.progress.all_position_days()
+    days = list(visit.view.archive.positions.days())
     return (
         visit.rows("positions", Window(days[-1] * DAY_MS, FOR_EVER), device)[::-1] if days else []
     )

@@ -12,9 +12,13 @@ import sqlite3
 import sys
 import threading
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from mobstream.errors import DamagedFile
 from mobstream.results.lean import give_back_memory, keep_pandas_out
+
+if TYPE_CHECKING:
+    from mobstream.results.archive import Archive
 
 
 def _listen(jobs: "queue.SimpleQueue[dict[str, Any]]") -> None:
@@ -33,13 +37,10 @@ def main(data_path: Path, niceness: int) -> None:
 
     import numpy as np
 
-    from mobstream.closing.provisional import score_provisionally
-    from mobstream.closing.retention import Cutoffs, expire
-    from mobstream.closing.window import close_window
     from mobstream.datadir import DataDir
     from mobstream.presence.identity import Roll
     from mobstream.results.archive import Archive
-    from mobstream.windows import Window
+    from mobstream.service.repair import Repair
 
     data = DataDir(data_path)
     archive = Archive(data)
@@ -51,20 +52,39 @@ def main(data_path: Path, niceness: int) -> None:
         job, failure = jobs.get(), None
         try:
             with data.rewriting():
-                if "close" in job:
-                    start, end, seq = job["close"]
-                    close_window(archive, Window(start, end), seq)
-                if "score" in job:
-                    start, end, seq = job["score"]
-                    score_provisionally(archive, Window(start, end), seq)
-                if "fold_before" in job:
-                    archive.positions.fold(job["fold_before"])
-                if "expire" in job:
-                    expire(archive, Cutoffs(*job["expire"]))
-        except (OSError, sqlite3.Error, MemoryError) as error:
+                while True:
+                    try:
+                        _do(job, archive)
+                        break
+                    except DamagedFile as damaged:
+                        Repair(archive).file(damaged.path)
+        except (OSError, sqlite3.Error, MemoryError, DamagedFile) as error:
             failure = str(error) or "out of memory"
         print(json.dumps(failure), flush=True)
         give_back_memory()
+
+
+def _do(job: dict[str, Any], archive: "Archive") -> None:
+    from mobstream.closing.provisional import score_provisionally
+    from mobstream.closing.retention import Cutoffs, expire
+    from mobstream.closing.window import close_window
+    from mobstream.service.repair import Repair
+    from mobstream.windows import Window
+
+    if "repair" in job:
+        Repair(archive).everything()
+    if "close" in job:
+        start, end, seq, revising = job["close"]
+        Repair(archive).before(start, seq)
+        close_window(archive, Window(start, end), seq, revising=revising)
+    if "score" in job:
+        start, end, seq = job["score"]
+        Repair(archive).before(end, seq)
+        score_provisionally(archive, Window(start, end), seq)
+    if "fold_before" in job:
+        archive.positions.fold(job["fold_before"])
+    if "expire" in job:
+        expire(archive, Cutoffs.now(archive.journal, *job["expire"]))
 
 
 if __name__ == "__main__":

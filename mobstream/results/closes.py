@@ -1,0 +1,153 @@
+"""The windows that are still to be closed, revised or published.
+
+The dataflow may hand over a close or a late record again after a restart, which changes nothing.
+"""
+
+import sqlite3
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from mobstream.database import Database
+from mobstream.journal import now_ms
+from mobstream.windows import Window
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS closes (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, start INTEGER, end INTEGER, seq INTEGER,
+    unsent INTEGER, provisional INTEGER, closed INTEGER DEFAULT 0, UNIQUE (seq, start));
+CREATE INDEX IF NOT EXISTS to_close ON closes (id) WHERE NOT closed;
+CREATE INDEX IF NOT EXISTS to_send ON closes (id) WHERE unsent;
+CREATE TABLE IF NOT EXISTS stale (
+    start INTEGER PRIMARY KEY, end INTEGER, seq INTEGER, since INTEGER, publish INTEGER,
+    revision INTEGER);
+"""
+_INSERT = "INSERT OR IGNORE INTO closes VALUES (NULL,?,?,?,?,?,0)"
+
+
+class Job(NamedTuple):
+    id: int
+    start: int
+    end: int
+    seq: int | None
+    """The journal position to close at. A revision has none, since it takes all that has come."""
+    provisional: bool
+    unsent: bool
+
+    @property
+    def window(self) -> Window:
+        return Window(self.start, self.end)
+
+
+class CloseQueue:
+    """Jobs are done in order. A stale window waits apart until it is made a job."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def add(self, closes: Sequence[tuple[int, int, int, bool, bool]]) -> None:
+        """Provisional scores that are still waiting give way to anything newer."""
+
+        def queue(db: sqlite3.Connection) -> None:
+            for close in closes:
+                if (added := db.execute(_INSERT, close)).rowcount:
+                    sql = "UPDATE closes SET closed = 1, unsent = 0 WHERE NOT closed"
+                    db.execute(f"{sql} AND provisional AND id < ?", (added.lastrowid,))
+
+        self._db.write(queue)
+
+    def next_to_close(self) -> Job | None:
+        return next(iter(self._jobs("NOT closed", limit=1)), None)
+
+    def next_to_send(self) -> Job | None:
+        return next(iter(self._jobs("unsent AND closed", limit=1)), None)
+
+    def closed_after(self, job_id: int) -> list[Job]:
+        return self._jobs(f"id > {job_id:d} AND closed AND NOT provisional", limit=100)
+
+    def last_id(self) -> int:
+        return int(self._db.value("SELECT seq FROM sqlite_sequence WHERE name = 'closes'") or 0)
+
+    def mark_closed(self, job: Job) -> None:
+        self._db.change("UPDATE closes SET closed = 1 WHERE id = ?", (job.id,))
+
+    def mark_sent(self, job: Job) -> None:
+        self._db.change("UPDATE closes SET unsent = 0 WHERE id = ?", (job.id,))
+
+    def waiting(self) -> list[Window]:
+        """The windows that are queued to close."""
+        sql = "SELECT DISTINCT start, end FROM closes WHERE NOT closed AND NOT provisional"
+        return list(map(Window._make, self._db.query(sql)))
+
+    def stale(self) -> list[Window]:
+        """The closed windows that wait to be revised, in order."""
+        return list(map(Window._make, self._db.query("SELECT start, end FROM stale ORDER BY 1")))
+
+    def mark_stale(
+        self, windows: Iterable[Window], *, publish: bool, seq: int = 0, anew: bool = False
+    ) -> None:
+        """Note that windows lack the journal record `seq`.
+
+        With `anew`, each counts as changed even if closing it again makes no new revision.
+        """
+        windows = list(windows)
+        self._db.write(lambda db: _mark_stale(db, windows, publish, seq, anew))
+
+    def begin_revision(self, window: Window, stored_revision: int) -> None:
+        """Make a stale window a job."""
+
+        def begin(db: sqlite3.Connection) -> None:
+            sql = "UPDATE stale SET revision = coalesce(revision, ?) WHERE start = ?"
+            values = (stored_revision, window.start)
+            [(publish,)] = db.execute(f"{sql} RETURNING publish", values).fetchall()
+            db.execute(_INSERT, (*window, None, publish, False))
+
+        self._db.write(begin)
+
+    def end_revision(
+        self, job: Job, seq: int, stored_revision: int, following: Window | None
+    ) -> None:
+        """The window now has the events up to `seq`. If it changed, the one after it is stale."""
+
+        def end(db: sqlite3.Connection) -> None:
+            sql = "SELECT revision FROM stale WHERE start = ?"
+            if db.execute(sql, (job.start,)).fetchone() == (stored_revision,):
+                db.execute("DELETE FROM closes WHERE id = ?", (job.id,))
+            else:
+                db.execute("UPDATE closes SET closed = 1 WHERE id = ?", (job.id,))
+                if job.unsent:  # An absent broker gets only the latest revision.
+                    sql = "UPDATE closes SET unsent = 0 WHERE unsent AND NOT provisional"
+                    db.execute(f"{sql} AND start = ? AND id < ?", (job.start, job.id))
+                _mark_stale(db, [following] if following else [], job.unsent, 0, False)
+            db.execute("DELETE FROM stale WHERE start = ? AND seq <= ?", (job.start, seq))
+            db.execute("UPDATE stale SET revision = NULL WHERE start = ?", (job.start,))
+
+        self._db.write(end)
+
+    def put_off(self, job: Job) -> None:
+        """Let a window that cannot close wait among the stale ones, so that later ones can."""
+
+        def put_off(db: sqlite3.Connection) -> None:
+            db.execute("DELETE FROM closes WHERE id = ?", (job.id,))
+            _mark_stale(db, [job.window], job.unsent, 0, job.seq is not None)
+
+        self._db.write(put_off)
+
+    def drop_done(self, before_seq: int) -> None:
+        """Forget the finished jobs that the dataflow will not hand over again."""
+        first_kept = f"SELECT min(id) FROM closes WHERE seq >= {before_seq:d}"
+        old = f"seq < {before_seq:d} OR seq IS NULL AND id < ({first_kept})"
+        self._db.change(f"DELETE FROM closes WHERE closed AND NOT unsent AND ({old})")
+
+    def _jobs(self, condition: str, limit: int) -> list[Job]:
+        sql = f"SELECT {', '.join(Job._fields)} FROM closes WHERE {condition} ORDER BY id LIMIT ?"
+        return [Job(*row) for row in self._db.query(sql, (limit,))]
+
+
+def _mark_stale(
+    db: sqlite3.Connection, windows: list[Window], publish: bool, seq: int, anew: bool
+) -> None:
+    db.executemany(
+        "INSERT INTO stale VALUES (?,?2,?3,?,?5,?6) ON CONFLICT DO UPDATE SET end = ?2,"
+        " seq = max(seq, ?3), publish = publish OR ?5, revision = coalesce(?6, revision)",
+        [(*window, seq, now_ms(), publish, 0 if anew else None) for window in windows],
+    )
