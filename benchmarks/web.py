@@ -7,7 +7,9 @@ python -m benchmarks.web ingest DIR
 """
 
 import json
+import os
 import re
+import secrets
 import shutil
 import subprocess
 import sys
@@ -37,6 +39,7 @@ LINKED = ("stays", "edges", "embeddings", "routes")
 DASHBOARDS, POLL_S = 10, 3
 ROUNDS, MESSAGES, MESSAGE_BYTES = 32, 400, 50_000
 SECRET = "for-the-benchmark"
+DEVICE_TOKEN = secrets.token_hex(32)
 
 
 def make(data):
@@ -82,9 +85,10 @@ def _earlier(rows, back_ms):
 
 
 @contextmanager
-def started(*arguments, **more):
+def started(*arguments):
     command = [*MOBSTREAM, *map(str, arguments), "--set=http.port=0"]
-    with psutil.Popen(command, stderr=subprocess.PIPE, text=True, **more) as process:
+    environment = os.environ | {"MOBSTREAM_HTTP_DEVICE_TOKEN": DEVICE_TOKEN}
+    with psutil.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
         try:
             said = (re.search(r"dashboard is at (\S+)/", line) for line in process.stderr)
             yield process, next(filter(None, said))[1]
@@ -100,8 +104,9 @@ def readers_of(process):
     return [child for child in process.children() if "mobstream.web.answering" in child.cmdline()]
 
 
-def fetch(url, body=None, headers=()):
-    with urllib.request.urlopen(urllib.request.Request(url, body, dict(headers))) as response:
+def fetch(url, body=None, token=DEVICE_TOKEN):
+    headers = {"Authorization": f"Bearer {token}"}
+    with urllib.request.urlopen(urllib.request.Request(url, body, headers)) as response:
         return response.read()
 
 
@@ -209,7 +214,7 @@ def _round(url, lines):
     bodies = [b"".join(lines.readlines(MESSAGE_BYTES)) for _ in range(MESSAGES)]
     began = time.monotonic()
     for body in bodies:
-        fetch(f"{url}/in/events", body, {"Authorization": f"Bearer {SECRET}"})
+        fetch(f"{url}/in/events", body, SECRET)
     while not re.search(rb"dataflow_lag_seconds.* 0.0\n", fetch(f"{url}/metrics")):
         time.sleep(0.1)
     return sum(body.count(b"\n") for body in bodies) / (time.monotonic() - began)

@@ -39,10 +39,13 @@ services:
       MOBSTREAM_MQTT_PASSWORD_FILE: /run/secrets/mqtt-password
       MOBSTREAM_MQTT_CA_FILE: /run/secrets/ca.crt
       MOBSTREAM_PRIVACY_KEY_FILE: /run/secrets/pseudonym.key
+      # One process, which opens no cluster port whatever mobstream.toml says.
+      MOBSTREAM_CLUSTER_ADDRESSES: "[]"
       MOBSTREAM_HTTP_HOST: 0.0.0.0
       MOBSTREAM_HTTP_TOKEN_FILE: /run/secrets/http.token
       MOBSTREAM_HTTP_DEVICE_TOKEN_FILE: /run/secrets/http-device.token
     secrets: [mqtt-password, ca.crt, pseudonym.key, http.token, http-device.token]
+    # Never publish a cluster's port: whoever reaches it can run code in the service.
     ports:
       - "${HTTP_BIND:-127.0.0.1}:8750:8750"
     healthcheck:

@@ -97,7 +97,8 @@ MEANINGS: dict[str, dict[str, str]] = {
         "http.port": "Unset, a free port is used if 8750 is taken. `0` always takes a free one",
         "http.token_file": "A file with the [token](http.md#access) for aggregates",
         "http.token": "That token itself, only as `MOBSTREAM_HTTP_TOKEN`",
-        "http.device_token_file": "A file with the token that also opens per-device data",
+        "http.device_token_file": "A file with the token that also opens per-device data. Unset,"
+        " the first start makes `http-device.token` in the data directory",
         "http.device_token": "That token itself, only as `MOBSTREAM_HTTP_DEVICE_TOKEN`",
         "http.allowed_hosts": "Host names to answer to, besides loopback's",
         "http.floor_plans": "A CSV of [floor plans](dashboard.md#floor-plans)",
@@ -106,7 +107,8 @@ MEANINGS: dict[str, dict[str, str]] = {
     },
     "Feeds, sites and processes": {
         "feeds": "A table `[feeds.NAME]` for each [feed](feeds.md#settings-of-a-feed)",
-        "cluster.addresses": "`host:port` of every process of a [cluster](cluster.md#a-cluster)",
+        "cluster.addresses": "`host:port` of every process of a [cluster](cluster.md#a-cluster)."
+        " They must be private addresses",
         "cluster.process": "This process's place in that list, from 0",
         "cluster.owner": "The process that takes in, closes and stores the site",
     },

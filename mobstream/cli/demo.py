@@ -23,6 +23,8 @@ from mobstream.intake.survey import read_survey
 from mobstream.service.site import Site
 from mobstream.simulate import Scenario, Simulation, write_inventory, write_survey
 from mobstream.web.hosting import attach
+from mobstream.web.port import Port
+from mobstream.web.tokens import LONGEST_LINK_S
 
 log = logging.getLogger(__name__)
 
@@ -64,13 +66,16 @@ def main(options: Namespace) -> None:
         site = Site(data, settings, campus, broker)
         export = f"mobstream export nodes --data {shlex.quote(str(path))}"
 
-        def announce(url: str) -> None:
-            print(f"The dashboard is at {url}\n", flush=True)
+        def announce(port: Port) -> None:
+            url = f"{port.url}/"
+            link = port.guard.link_to_print(url, LONGEST_LINK_S)  # The devices are simulated.
+            signing_in = f"To see single devices too, sign in at {link}\n" if link else ""
+            print(f"The dashboard is at {url}\n{signing_in}", flush=True)
             if not options.exit:
-                invitation = (viewer, options.days, url, export)
+                invitation = (viewer, options.days, link or url, export)
                 threading.Thread(target=_invite, args=invitation, daemon=True).start()
 
-        attach([(site, intake)], eager=not options.exit, announce=announce)
+        attach([(site, intake)], data.path, eager=not options.exit, announce=announce)
         running.run_site(site, lambda _window: None)
         if not site.control.stopping.is_set():
             viewer.wait_for(len(site.store.windows()), _LAST_MESSAGES_S)

@@ -1,7 +1,8 @@
 """`mobstream run`: the service."""
 
 import logging
-from argparse import Namespace
+import os
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from mobstream.dataflow.flow import Announce, Streams
 from mobstream.errors import UserError
 from mobstream.intake.listening import Listening
 from mobstream.results.store import StoredWindow
+from mobstream.service.addresses import require_private
 from mobstream.service.deployment import Deployment
 from mobstream.service.site import Site
 from mobstream.web.hosting import attach
@@ -31,7 +33,19 @@ def main(options: Namespace) -> None:
 def service_streams(*arguments: str) -> Streams:
     """Start the service for `python -m bytewax.run`, with the options of `mobstream run`."""
     show_messages()
+    if addresses := _addresses_given_to_bytewax():
+        require_private(addresses, len(addresses))
     return running.for_bytewax_run(*_service(parser().parse_args(["run", *arguments])))
+
+
+def _addresses_given_to_bytewax() -> list[str]:
+    """`python -m bytewax.run` has three ways of its own to name a cluster's addresses."""
+    own = ArgumentParser(add_help=False)
+    own.add_argument("-a", "--addresses", default=os.environ.get("BYTEWAX_ADDRESSES"))
+    if listed := own.parse_known_args()[0].addresses:
+        return str(listed).split(";")
+    file = os.environ.get("BYTEWAX_HOSTFILE_PATH")
+    return Path(file).read_text().split() if file else []
 
 
 def _service(options: Namespace) -> tuple[Deployment, Announce]:
@@ -46,6 +60,7 @@ def _service(options: Namespace) -> tuple[Deployment, Announce]:
     owners = {path: Settings(**own).owner for path, own in planned.items()}
     if max(cluster.process, *owners.values()) >= processes:
         raise UserError(f"cluster.process and cluster.owner must be below {processes}")
+    require_private(cluster.addresses, cluster.process)
     if processes > 1 and not values.sites and "site" not in values.common:
         values.common["site"] = cluster.site  # All must agree, whatever one of them remembers.
     mine = [
@@ -53,7 +68,7 @@ def _service(options: Namespace) -> tuple[Deployment, Announce]:
         for path, own in planned.items()
         if owners[path] == cluster.process
     ]
-    attach(mine)
+    attach(mine, root)
     sites = {site.name: site for site, _ in mine}
     names = tuple(values.sites or sites or [cluster.site])
 

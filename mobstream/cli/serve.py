@@ -5,7 +5,7 @@ import time
 from argparse import Namespace
 from contextlib import suppress
 
-from mobstream.cli.options import every_site
+from mobstream.cli.options import data_path, every_site
 from mobstream.datadir import DataDir
 from mobstream.web.hosting import stored
 
@@ -16,6 +16,6 @@ def main(options: Namespace) -> None:
     sites = [(data, data.settings(values, complete=complete)) for data, values in folders]
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), stored(sites):
+    with suppress(KeyboardInterrupt), stored(sites, data_path(options)):
         while True:
             time.sleep(1)  # A signal that another thread receives is handled only when this wakes.

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from importlib.resources import files
 from typing import Any
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, urlencode
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -15,13 +15,15 @@ from starlette.types import Message, Receive, Scope, Send
 
 from mobstream.vitals import CHECKS, problems
 from mobstream.web import metrics
-from mobstream.web.access import Access, proof_of
+from mobstream.web.access import Access
 from mobstream.web.frame import PAGES, sign_in_page
 from mobstream.web.hooks import Hooks, read_body
 from mobstream.web.plans import MEDIA_TYPES
 from mobstream.web.port import Hosted, Port
 from mobstream.web.questions import HTML, Answer, Question, Refusal
 from mobstream.web.readers import Readers
+from mobstream.web.sessions import SESSION_S
+from mobstream.web.tokens import LINK_PARAMETER
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +48,6 @@ _STATIC = {
     "plots.css": ("mobstream.report", "text/css"),
 }
 _MOST_BODY_BYTES = 1 << 20
-_SIGNED_IN_S = 30 * 86400
 
 
 class Application:
@@ -58,12 +59,13 @@ class Application:
         if port.sites:
             routes += [
                 *(Route(path, self._page) for path in PAGES),
+                *(Route(path, self._take_token, methods=["POST"]) for path in (*PAGES, "/sign-in")),
                 Route("/healthz", self._health),
                 Route("/metrics", self._metrics),
                 Route("/api/routes/decide", self._api, methods=["POST"]),
                 *(Route(path, self._api) for path in ("/api", "/api/", "/openapi.json")),
                 Route("/api/{table}", self._api),
-                Route("/sign-in", self._sign_in, methods=["GET", "POST"]),
+                Route("/sign-in", self._ask_for_token),
                 Route("/sign-out", self._sign_out, methods=["POST"]),
                 Route("/plans/{number:int}", self._plan),
                 Route("/static/{name}", self._static),
@@ -103,11 +105,13 @@ class Application:
             answer = answer._replace(media_type=HTML, body=sign_in_page().encode())
         return _response(answer)
 
+    def _session(self, request: Request) -> str | None:
+        return request.cookies.get(self._cookie)
+
     def _access(self, request: Request) -> Access:
-        access = self._guard.access(request.headers, request.cookies.get(self._cookie))
-        if not (access or self._guard.has_tokens):
-            raise Refusal(403, "only this machine is served until http.token_file is set")
-        if not access:
+        if self._guard.is_shut:
+            raise Refusal(403, "only webhooks are served here until http.token_file is set")
+        if not (access := self._guard.access(request.headers, self._session(request))):
             raise Refusal(401, "this needs a valid token, as `Authorization: Bearer <token>`")
         return access
 
@@ -120,11 +124,15 @@ class Application:
 
     def _question(self, request: Request, site: Hosted, access: Access) -> Question:
         path, parameters = request.scope["path"], tuple(request.query_params.multi_items())
-        sites, has_tokens = tuple(self._port.sites), self._guard.has_tokens
-        return Question(site.source, path, parameters, access, sites=sites, has_tokens=has_tokens)
+        sites = tuple(self._port.sites)
+        return Question(site.source, path, parameters, access, sites=sites, has_tokens=True)
 
     async def _page(self, request: Request) -> Response:
+        if LINK_PARAMETER in request.query_params:
+            return await self._follow_link(request)
         access, site = self._access(request), self._site(request)
+        if request.scope["path"] == "/device" and access < Access.DEVICES:
+            return _form(403, "This page is about single devices, and needs the device token.")
         question = self._question(request, site, access)
         vitals, erasure = await asyncio.to_thread(lambda: (site.vitals(), site.last_erasure()))
         # An answer is not shared across an erasure, or a change in health.
@@ -151,7 +159,7 @@ class Application:
             for name, site in self._port.sites.items()
         }
         failing = sorted({part for found in sites.values() for part in found if found[part]})
-        known = self._guard.access(request.headers, request.cookies.get(self._cookie))
+        known = self._guard.access(request.headers, self._session(request))
         report = {"ok": not failing, "failing": failing} | ({"sites": sites} if known else {})
         return JSONResponse(report, 503 if failing else 200)
 
@@ -161,21 +169,42 @@ class Application:
         text = await asyncio.to_thread(lambda: metrics.exposition([s.vitals() for s in sites]))
         return Response(text, media_type=metrics.MEDIA_TYPE)
 
-    async def _sign_in(self, request: Request) -> Response:
-        if request.method != "POST":
-            return Response(sign_in_page(), media_type=HTML)
+    async def _ask_for_token(self, _request: Request) -> Response:
+        return _form(200)
+
+    async def _take_token(self, request: Request) -> Response:
         form = parse_qs((await read_body(request, 4096)).decode(errors="replace"))
-        proof = proof_of(form.get("token", [""])[0].strip())
-        if not self._guard.opened_by(proof):
-            return Response(sign_in_page("That is not a token of this service."), 403, None, HTML)
-        response = RedirectResponse("./", 303)
+        if access := self._guard.of_token(form.get("token", [""])[0]):
+            return await self._sign_in(request, access)
+        return _form(403, "That is not a token of this service.")
+
+    async def _follow_link(self, request: Request) -> Response:
+        """With no code, the link only asks for the form."""
+        if not (code := request.query_params[LINK_PARAMETER]):
+            return _form(200)
+        if access := self._guard.of_link(code):
+            return await self._sign_in(request, access)
+        if self._guard.of_session(self._session(request)) is Access.DEVICES:
+            return _back_to_the_page(request)
+        return _form(403, "That link has expired, or was made with another token.")
+
+    async def _sign_in(self, request: Request, access: Access) -> Response:
+        try:
+            session = await asyncio.to_thread(self._guard.start_session, access)
+        except OSError as error:
+            why = f"The session cannot be stored in the data directory: {error.strerror}."
+            return _form(503, why)
+        self._guard.end_session(self._session(request))
+        response = _back_to_the_page(request)
         secure = request.headers.get("x-forwarded-proto") == "https"
+        # Under "strict", a link in a mail or a chat would arrive without the cookie.
         response.set_cookie(
-            self._cookie, proof, _SIGNED_IN_S, secure=secure, httponly=True, samesite="strict"
+            self._cookie, session, SESSION_S, secure=secure, httponly=True, samesite="lax"
         )
         return response
 
-    async def _sign_out(self, _request: Request) -> Response:
+    async def _sign_out(self, request: Request) -> Response:
+        self._guard.end_session(self._session(request))
         response = RedirectResponse("sign-in", 303)
         response.delete_cookie(self._cookie)
         return response
@@ -194,6 +223,17 @@ class Application:
             raise HTTPException(404)
         package, media_type = _STATIC[name]
         return Response(files(package).joinpath(name).read_bytes(), media_type=media_type)
+
+
+def _form(status: int, complaint: str = "") -> Response:
+    return Response(sign_in_page(complaint), status, media_type=HTML)
+
+
+def _back_to_the_page(request: Request) -> Response:
+    """Without a link's code, so that it stays out of the address bar and of bookmarks."""
+    path = request.scope["path"] if request.scope["path"] in PAGES else "/"
+    kept = [pair for pair in request.query_params.multi_items() if pair[0] != LINK_PARAMETER]
+    return RedirectResponse(f".{path}{'?' * bool(kept)}{urlencode(kept)}", 303)
 
 
 def _response(answer: Answer) -> Response:

@@ -1,6 +1,7 @@
 """What surrounds every page. Addresses are relative, so that a proxy may add a prefix."""
 
 from mobstream.report.markup import Html, tag
+from mobstream.web.tokens import DEVICE_TOKEN_FILE
 
 PAGES = {
     "/": "Now",
@@ -26,20 +27,24 @@ def document(title: str, *body: Html, live: bool = True) -> str:
 
 
 def sign_in_page(complaint: str = "") -> str:
+    """The form. It names no action, so it is posted to the address at which it was shown."""
     entry = tag("input", type="password", name="token", required="", autofocus="")
     form = tag(
         "form",
         tag("h1", "Sign in to mobstream"),
         tag(
             "p",
-            "Paste the token from http.token_file to see aggregates, or the one from"
-            " http.device_token_file to see single devices too.",
+            "To see single devices, open the link that ",
+            tag("code", "mobstream link"),
+            " prints on the server, or paste the device token. That is in ",
+            tag("code", DEVICE_TOKEN_FILE),
+            " in the data directory, unless http.device_token_file names another file."
+            " The token in http.token_file shows aggregates only.",
         ),
         tag("p", complaint, class_="bad", role="alert"),
         tag("label", "Token", entry),
         tag("button", "Sign in"),
         method="post",
-        action="sign-in",
         class_="card sign-in",
     )
     return document("Sign in", tag("main", form), live=False)

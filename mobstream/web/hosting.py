@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 from mobstream.config import KEYS, Settings
 from mobstream.datadir import DataDir
@@ -17,31 +18,39 @@ from mobstream.vitals import Vitals, read_vitals
 from mobstream.web.plans import read_plans
 from mobstream.web.port import Hosted, Port
 from mobstream.web.questions import Source
+from mobstream.web.tokens import LINK_S
 
 log = logging.getLogger(__name__)
 
 _OF_THE_GUARD = ("allowed_hosts", "token", "token_file", "device_token", "device_token_file")
 
 
-def _log_address(url: str) -> None:
-    log.info("the dashboard is at %s", url)
+def _log_address(port: Port) -> None:
+    log.info("the dashboard is at %s/", port.url)
+    if link := port.guard.link_to_print(f"{port.url}/", LINK_S):
+        log.info("to see single devices too, sign in at %s", link)
+        log.info("that link works for %d minutes; `mobstream link` prints another", LINK_S // 60)
 
 
 def attach(
     sites: Sequence[tuple[Site, Listening]],
+    root: Path,
     *,
     eager: bool = False,
-    announce: Callable[[str], None] = _log_address,
+    announce: Callable[[Port], None] = _log_address,
 ) -> None:
-    """Serve each site for as long as it runs. They must be entered in this order."""
+    """Serve each site for as long as it runs. They must be entered in this order.
+
+    `root` is the data directory; with several sites, the one that holds their folders.
+    """
     for group in _by_address([site.settings for site, _ in sites]):
-        _attach([sites[number] for number in group], eager, announce)
+        _attach([sites[number] for number in group], root, eager, announce)
 
 
 def _attach(
-    sites: list[tuple[Site, Listening]], eager: bool, announce: Callable[[str], None]
+    sites: list[tuple[Site, Listening]], root: Path, eager: bool, announce: Callable[[Port], None]
 ) -> None:
-    port, monitors = Port(sites[0][0].settings), []
+    port, monitors = Port(sites[0][0].settings, root), []
     for site, listening in sites:
         monitors.append(monitor := Monitor(site, listening))
         port.sites[site.name] = _running(site, monitor)
@@ -53,7 +62,7 @@ def _attach(
         with port.bound():
             for monitor in monitors:
                 monitor.url = f"{port.url}/"
-            announce(f"{port.url}/")
+            announce(port)
             yield
 
     sites[0][0].alongside.insert(0, bound)
@@ -66,16 +75,19 @@ def _running(site: Site, monitor: Monitor) -> Hosted:
 
 
 @contextmanager
-def stored(sites: Sequence[tuple[DataDir, Settings]]) -> Iterator[None]:
-    """Serve data directories, whether a service of another process writes to them or not."""
+def stored(sites: Sequence[tuple[DataDir, Settings]], root: Path) -> Iterator[None]:
+    """Serve data directories, whether a service of another process writes to them or not.
+
+    `root` is as for `attach`.
+    """
     with ExitStack() as stack:
         for group in _by_address([settings for _, settings in sites]):
-            port = Port(sites[group[0]][1])
+            port = Port(sites[group[0]][1], root)
             for data, settings in (sites[number] for number in group):
                 port.sites[settings.site] = _stored(data, settings, stack)
             stack.enter_context(port.bound())
             stack.enter_context(port.serving(eager=True))
-            _log_address(f"{port.url}/")
+            _log_address(port)
         yield
 
 

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from mobstream.config import Settings
 from mobstream.errors import UserError
@@ -33,10 +34,13 @@ class Hosted:
 
 
 class Port:
-    """Add the sites and their webhooks, and then enter `serving`."""
+    """Add the sites and their webhooks, and then enter `serving`.
 
-    def __init__(self, settings: Settings) -> None:
-        self.guard, self._settings = Guard(settings), settings
+    `folder` is the data directory, as `Guard` takes it. A port with no sites needs none.
+    """
+
+    def __init__(self, settings: Settings, folder: Path | None = None) -> None:
+        self.guard, self._settings = Guard(settings, folder), settings
         self.sites: dict[str, Hosted] = {}
         self.webhooks: dict[str, Webhooks] = {}
         self.url, self.number = "", 0
@@ -44,7 +48,7 @@ class Port:
     @contextmanager
     def bound(self) -> Iterator[None]:
         """Clients may connect from now on, and wait."""
-        if self.sites and not (self.guard.on_loopback or self.guard.has_tokens):
+        if self.sites and self.guard.is_shut:
             needs = f"http.host = {self._settings.http_host} needs a token in http.token_file"
             if not any(hooks.channels for hooks in self.webhooks.values()):
                 raise UserError(f"{needs}, since other machines can reach it")

@@ -23,9 +23,8 @@ from mobstream.results.export import Selection, export
 from mobstream.windows import Calendar
 
 MOBSTREAM = [sys.executable, "-m", "mobstream"]
-MOSQUITTO = shutil.which(
-    "mosquitto", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/local/sbin"
-)
+_DAEMONS = f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/local/sbin"
+MOSQUITTO, NGINX = (shutil.which(name, path=_DAEMONS) for name in ("mosquitto", "nginx"))
 
 
 def wait_until(condition, what, timeout_s=200):
@@ -116,6 +115,29 @@ class Mosquitto:
             publisher.send((topic, payload) for payload in payloads)
 
 
+class Nginx:
+    """A plain `proxy_pass`, which adds no header, from `prefix` to a service of the test's own."""
+
+    def __init__(self, folder, upstream, prefix=""):
+        port = free_port()
+        self.url, self.log_file = f"http://127.0.0.1:{port}{prefix}", folder / "access.log"
+        folder.mkdir()
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        (folder / "nginx.conf").write_text(
+            "daemon off; master_process off; pid nginx.pid; events {}\n"
+            f"http {{ access_log access.log; {' '.join(f'{k}_temp_path {k};' for k in kinds)}\n"
+            f"server {{ listen 127.0.0.1:{port};\n"
+            f"location {prefix}/ {{ proxy_pass {upstream}/; }} }} }}\n"
+        )
+        self.process = subprocess.Popen([NGINX, "-p", folder, "-c", "nginx.conf", "-e", "log"])
+        wait_until(lambda: _listening(port) or self.process.poll() is not None, "nginx")
+        assert self.process.poll() is None, (folder / "log").read_text()
+
+    def close(self):
+        self.process.terminate()
+        self.process.wait()
+
+
 class Subscriber:
     def __init__(self, port, topic="mobstream/#", login=None):
         self.received, ready = [], []
@@ -162,6 +184,11 @@ class Service:
     def url(self):
         """Of its dashboard, with no slash at the end."""
         return re.search(r"dashboard is at (\S+)/\n", self.wait_for("dashboard is at").log)[1]
+
+    @property
+    def link(self):
+        """The sign-in link that it prints when no token is set."""
+        return re.search(r"sign in at (\S+)\n", self.wait_for("sign in at").log)[1]
 
     def wait_for(self, text, times=1, timeout_s=200):
         def said():

@@ -1,7 +1,9 @@
 import signal
+import sys
 
 import pytest
 
+from tests.conftest import ROOT
 from tests.support.field import at, lines, stay
 from tests.support.processes import MOBSTREAM, cli, free_port, wait_until
 
@@ -14,6 +16,29 @@ def stop_all(group):
     for member in group:
         member.process.send_signal(signal.SIGTERM)
     assert [member.process.wait(60) for member in group] == [0] * len(group), [m.log for m in group]
+
+
+def test_a_public_address_is_refused_before_anything_starts(tmp_path, start):
+    """The first process connects to nobody, so even a faulty check would stay on loopback."""
+    data, listed = tmp_path / "data", [f"127.0.0.1:{free_port()}", "203.0.113.7:2101"]
+    broker = f"--broker=mqtt://127.0.0.1:{free_port()}"
+    ours = [
+        *MOBSTREAM,
+        "run",
+        broker,
+        "--data",
+        data,
+        f"--set=cluster.addresses={','.join(listed)}",
+    ]
+    flow = f"flows.service:flow('{broker}', '--data={data}')"
+    for command in (
+        ours,
+        [sys.executable, "-m", "bytewax.run", flow, "-i0", "-a", ";".join(listed)],
+    ):
+        refused = start(*command, cwd=ROOT)
+        assert refused.process.wait(60) == 1
+        assert "203.0.113.7 in cluster.addresses is not a private address" in refused.log
+    assert not data.exists()
 
 
 def test_a_cluster_gives_the_tables_of_one_process_through_a_kill_and_rescaling(trial):

@@ -255,6 +255,20 @@ def test_the_site_file_is_accepted_with_its_examples_switched_on(tmp_path):
     assert Settings(**given).site == "campus"
 
 
+def test_compose_and_systemd_open_a_cluster_port_only_behind_the_firewall():
+    service = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["mobstream"]
+    assert [port.rpartition(":")[2] for port in service["ports"]] == ["8750"]
+    assert given_settings(None, [], service["environment"]).common["addresses"] == ()
+    unit, drop_in, rules = (
+        (DEPLOY / "systemd" / name).read_text()
+        for name in ("mobstream.service", "cluster.conf", "cluster.nft")
+    )
+    [port] = re.findall(r"(?m)^SocketBindDeny=(\d+)$", unit)
+    assert f"\nSocketBindAllow={port}\n" in drop_in
+    assert "\nExecStartPre=+/usr/sbin/nft -f /etc/mobstream/cluster.nft\n" in drop_in
+    assert f"tcp dport {port} drop\n" in rules
+
+
 def test_the_cluster_settings_are_accepted_and_name_the_pods_and_their_files(tmp_path):
     manifests = yaml.safe_load_all((DEPLOY / "kubernetes" / "mobstream.yaml").read_text())
     kinds = {manifest["kind"]: manifest for manifest in manifests}

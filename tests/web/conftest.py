@@ -3,7 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.processes import MOBSTREAM, Service
+from tests.conftest import missing
+from tests.support.processes import MOBSTREAM, NGINX, Nginx, Service
 from tests.web.site import AGGREGATES, DEVICES, small_site
 
 
@@ -26,5 +27,14 @@ def served(site):
         service.stop()
         assert AGGREGATES not in service.log
         assert DEVICES not in service.log
+        assert "sign-in=" not in service.log
     finally:
         service.kill()
+
+
+@pytest.fixture
+def nginx(tmp_path, cleanup):
+    """Starts nginx in front of a service."""
+    if not NGINX:
+        missing("nginx is not installed; on Debian, apt-get install nginx-light")
+    return lambda *target: cleanup.enter_context(closing(Nginx(tmp_path / "nginx", *target)))

@@ -22,8 +22,9 @@ LOCAL, BOTH = {"host": "localhost:8750"}, {"token": AGGREGATES, "device_token": 
 @pytest.mark.parametrize(
     ("settings", "headers", "access"),
     [
-        ({}, LOCAL, Access.DEVICES),
-        ({}, {"host": "[::1]:8750"}, Access.DEVICES),
+        ({}, LOCAL, Access.AGGREGATES),
+        ({}, {"host": "[::1]:8750"}, Access.AGGREGATES),
+        ({}, LOCAL | {"authorization": "Bearer "}, Access.NONE),
         ({}, LOCAL | {"x-forwarded-for": "192.0.2.1"}, Access.NONE),
         ({"allowed_hosts": ("wifi.example",)}, {"host": "wifi.example"}, Access.NONE),
         ({"http_host": "0.0.0.0"}, LOCAL, Access.NONE),
@@ -34,21 +35,21 @@ LOCAL, BOTH = {"host": "localhost:8750"}, {"token": AGGREGATES, "device_token": 
         (BOTH | {"http_host": "::"}, {"authorization": f"Bearer {DEVICES}"}, Access.DEVICES),
     ],
 )
-def test_who_gets_what(settings, headers, access):
-    assert Guard(Settings(**settings)).access(headers, None) is access
+def test_who_gets_what(tmp_path, settings, headers, access):
+    assert Guard(Settings(**settings), tmp_path).access(headers, None) is access
 
 
-def test_beyond_loopback_names_are_checked_if_they_are_listed():
+def test_beyond_loopback_names_are_checked_if_they_are_listed(tmp_path):
     hosts = ("wifi.example:8750", "192.0.2.1:8750", "other.example")
     for names, known in {(): [True] * 3, ("WiFi.example",): [True, True, False]}.items():
-        guard = Guard(Settings(http_host="0.0.0.0", allowed_hosts=names))
+        guard = Guard(Settings(http_host="0.0.0.0", allowed_hosts=names), tmp_path)
         assert [guard.knows_host({"host": host}) for host in hosts] == known
 
 
-def test_tokens_must_be_long_and_differ_and_are_never_shown():
+def test_tokens_must_be_long_and_differ_and_are_never_shown(tmp_path):
     for settings in ({"token": "short"}, {"token": DEVICES, "device_token": DEVICES}):
         with pytest.raises(UserError, match=r"http\.token"):
-            Guard(Settings(**settings))
+            Guard(Settings(**settings), tmp_path)
     settings = Settings(**BOTH)
     assert "a-token" not in f"{settings} {settings.for_journal()}"
 
@@ -107,10 +108,11 @@ def test_aggregate_users_get_no_device_and_no_small_count_from_a_page(served):
 def test_nothing_that_was_shown_outlives_forget(tmp_path, start):
     with closing(small_site(tmp_path / "data")) as site:
         url = start(*MOBSTREAM, "serve", "--data", site.data.path).url
+        token = (site.data.path / "http-device.token").read_text().strip()
         paths = ["/", "/windows", f"/map?{AT}", "/alerts", "/api/nodes"]
         for path in paths:
-            assert PAIR[0] in request(url + path).text, path
+            assert PAIR[0] in request(url + path, token).text, path
         forget(site.archive, site.data.device(PAIR[0], site.settings))
         for path in paths:
-            reply = request(url + path)
+            reply = request(url + path, token)
             assert (reply.status, re.findall(PAIR[0], reply.text)) == (200, []), path

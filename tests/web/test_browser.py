@@ -1,4 +1,5 @@
 import re
+import time
 from contextlib import closing
 from urllib.parse import quote
 
@@ -6,6 +7,7 @@ import pytest
 
 from mobstream.broker import Broker, Publisher
 from mobstream.web.frame import PAGES
+from mobstream.web.tokens import sign_in_link
 from tests.conftest import missing
 from tests.support.browser import CHROMIUM, Browser
 from tests.support.field import join, lines, seconds
@@ -27,9 +29,13 @@ def browser(tmp_path):
 def test_the_pages_of_the_demo_fill_update_and_log_no_errors(tmp_path, start, browser):
     demo = start(*MOBSTREAM, "demo", "--devices=50", "--days=2", "--data", tmp_path / "data")
     url = demo.wait_for("plays on", timeout_s=240).url
+    token = (tmp_path / "data" / "http-device.token").read_text().strip()
+    assert request(f"{url}/api/positions").status == 403
+    browser.open(re.search(r"Watch it at (\S+)", demo.wait_for("Ctrl-C").log)[1])
+    assert browser.value("location.href") == f"{url}/"
 
     def rows(query):
-        return request(f"{url}/api/{query}").json["rows"]
+        return request(f"{url}/api/{query}", token).json["rows"]
 
     minute = wait_until(lambda: rows("occupancy?level=site&since=2025-01-08T10:00"), "the morning")
     [position] = rows("positions?source=scan&limit=1")
@@ -106,3 +112,28 @@ def test_signing_in_and_finding_a_device_by_keyboard(served, browser):
         assert browser.value("document.images.length") == 0
     assert browser.text("h1") == f"AP {MARKUP}"
     assert browser.drain()[0] == []
+
+
+def test_behind_nginx_signing_in_lands_on_the_page_and_signing_out_ends_it(served, nginx, browser):
+    url = nginx(served.url, "/wifi").url
+    page = f"{url}/device?device={PAIR[0]}"
+
+    def lands():
+        browser.wait_for("document.body.innerText.includes('Where it was')")
+        assert browser.value("location.href") == page
+        [cookie] = browser.call("Network.getCookies")["cookies"]
+        copy = f"{cookie['name']}={cookie['value']}"
+        assert request(f"{url}/api/stays", Cookie=copy).status == 200
+        browser.wait_for("!!document.querySelector('footer button')")
+        browser.value("document.querySelector('footer button').click()")
+        browser.wait_for("location.pathname == '/wifi/sign-in'")
+        assert request(f"{url}/api/stays", Cookie=copy).status == 401
+
+    browser.open(page)
+    browser.value(f"document.forms[0].token.value = {DEVICES!r}; document.forms[0].submit()")
+    lands()
+    # From another site, as a link in a web mail is.
+    browser.open(f"data:text/html,<a href='{sign_in_link(page, DEVICES, time.time() + 900)}'>in")
+    browser.wait_for("!!document.links[0]")
+    browser.value("document.links[0].click()")
+    lands()
