@@ -44,6 +44,7 @@ def sign_in_page(complaint: str = "") -> str:
         tag("p", complaint, class_="bad", role="alert"),
         tag("label", "Token", entry),
         tag("button", "Sign in"),
+        tag("a", "Back to the dashboard", href="./"),
         method="post",
         class_="card sign-in",
     )

@@ -154,6 +154,7 @@ def deployed(tmp_path, broker, start):
     here["/etc/mobstream/mobstream.toml"] = DEPLOY / "mobstream.toml"
     here["mqtts://mosquitto:8883"] = f"mqtts://127.0.0.1:{broker.port}"
     here["0.0.0.0"] = "127.0.0.1"
+    here["[]"] = "[]"
     environment = {name: str(here[value]) for name, value in service["environment"].items()}
     environment["MOBSTREAM_DATA_DIR"] = str(tmp_path / "data")
     return lambda: start(*MOBSTREAM, "run", env=os.environ | environment).wait_for("listening on")
