@@ -77,6 +77,9 @@ def parser() -> argparse.ArgumentParser:
 
     command("serve", "serve the dashboard and the API over a data directory")
 
+    add = command("link", "print a link that signs a browser in, to see single devices")
+    add("url", nargs="?", metavar="URL", help="any page of the dashboard (the running service's)")
+
     add = command("status", "show whether the service is well, and what the site is doing")
     add("--json", action="store_true", help="as one JSON object")
 

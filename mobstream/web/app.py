@@ -124,8 +124,11 @@ class Application:
 
     def _question(self, request: Request, site: Hosted, access: Access) -> Question:
         path, parameters = request.scope["path"], tuple(request.query_params.multi_items())
-        sites = tuple(self._port.sites)
-        return Question(site.source, path, parameters, access, sites=sites, has_tokens=True)
+        sites, signed_in = (
+            tuple(self._port.sites),
+            bool(self._guard.of_session(self._session(request))),
+        )
+        return Question(site.source, path, parameters, access, sites=sites, signed_in=signed_in)
 
     async def _page(self, request: Request) -> Response:
         if LINK_PARAMETER in request.query_params:
@@ -136,7 +139,14 @@ class Application:
         question = self._question(request, site, access)
         vitals, erasure = await asyncio.to_thread(lambda: (site.vitals(), site.last_erasure()))
         # An answer is not shared across an erasure, or a change in health.
-        key = (question.path, question.parameters, access, erasure, len(problems(vitals)))
+        key = (
+            question.path,
+            question.parameters,
+            access,
+            question.signed_in,
+            erasure,
+            len(problems(vitals)),
+        )
         answer = await self.readers.page(key, question._replace(vitals=vitals))
         if ("ETag", request.headers.get("if-none-match")) in answer.headers:
             return Response(status_code=304)

@@ -27,7 +27,7 @@ class Question(NamedTuple):
     vitals: Vitals | None = None
     sites: tuple[str, ...] = ()
     """All that the port serves."""
-    has_tokens: bool = False
+    signed_in: bool = False
 
 
 class Answer(NamedTuple):

@@ -11,7 +11,7 @@ from mobstream.web.frame import PAGES
 from mobstream.web.hosting import stored
 from mobstream.web.plans import read_plans
 from tests.support.field import join, lines
-from tests.support.processes import MOBSTREAM, request, wait_until
+from tests.support.processes import MOBSTREAM, cli, request, wait_until
 from tests.web.site import all_rows
 
 SECRET = "correct-horse-battery"
@@ -60,6 +60,9 @@ def test_sites_share_a_port_with_their_webhooks(tmp_path, start):
     for name, count in {"north": 0, "south": 2}.items():
         assert len(all_rows(url, f"/api/events?site={name}", token)) == count
         assert request(f"{url}/api/events?site={name}").status == 403
+    [link] = cli("link", "--data", tmp_path / "data", "--set=sites=north,south").stdout.split()
+    cookie = request(link).headers["Set-Cookie"].partition(";")[0]
+    assert request(f"{url}/api/events?site=south", Cookie=cookie).status == 200
     assert token not in (status := (tmp_path / "data" / "north" / "status.json").read_text())
     assert "sign-in" not in status + request(f"{url}/healthz").text
 

@@ -15,7 +15,7 @@ from mobstream.web.access import Access, Guard
 from mobstream.web.frame import PAGES
 from mobstream.web.sessions import SESSION_S
 from mobstream.web.tokens import LINK_S, sign_in_link, stored_token
-from tests.support.processes import MOBSTREAM, request
+from tests.support.processes import MOBSTREAM, cli, request
 from tests.web.site import AGGREGATES, DEVICES, PAIR, small_site
 
 NOW = 1_800_000_000
@@ -51,6 +51,13 @@ def test_with_no_settings_and_behind_nginx_devices_need_the_token(tmp_path, star
     assert signed_in.headers["Location"] == "./"
     assert request(f"{proxy.url}/api/stays", Cookie=cookie_of(signed_in)).json["rows"]
     assert request(f"{proxy.url}/api/stays", service.link.partition("=")[2]).status == 401
+    assert "give its address" in cli("link", "--data", site.data.path, status=1).stderr
+    link = cli("link", f"{proxy.url}/map?path=x", "--data", site.data.path).stdout.strip()
+    assert (again := request(link)).headers["Location"] == "./map?path=x"
+    assert "Sign out" in request(f"{proxy.url}/map?path=x", Cookie=cookie_of(again)).text
+    closed = request(f"{proxy.url}/map?path=x").text
+    assert "Sign out" not in closed
+    assert 'href="./map?path=x&amp;sign-in="' in closed
     assert token not in service.log + proxy.log_file.read_text()
 
 

@@ -11,6 +11,7 @@ from mobstream.web.pages import alerts, device, maps, now, place, windows
 from mobstream.web.pages.visit import Visit
 from mobstream.web.pages.widgets import card, empty
 from mobstream.web.questions import HTML, Answer, Question, Refusal
+from mobstream.web.tokens import LINK_PARAMETER
 from mobstream.web.view import View
 
 _SECTIONS: dict[str, Callable[[Visit], Iterator[Html]]] = {
@@ -95,7 +96,9 @@ def _footer(visit: Visit) -> Html:
     if not visit.sees_devices:
         level = f"Aggregates only: counts under {visit.settings.min_count} are withheld."
     links = [tag("a", "API", href="api/openapi.json"), tag("a", "Metrics", href="metrics")]
-    if visit.question.has_tokens:
-        links.append(tag("a", "Change token", href="sign-in"))
+    if not visit.sees_devices:
+        here = visit.href(visit.question.path, **visit.asked | {LINK_PARAMETER: ""})
+        links.append(tag("a", "Sign in to see single devices", href=here))
+    if visit.question.signed_in:
         links.append(tag("form", tag("button", "Sign out"), method="post", action="sign-out"))
     return tag("footer", tag("span", f"Times are in {visit.calendar.zone}. {level}"), *links)

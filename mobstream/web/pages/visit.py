@@ -52,7 +52,7 @@ class Visit:
     ) -> list[Row]:
         return list(self.table(name, span, device, **equal).to_pylist())
 
-    def href(self, path: str, **parameters: str | None) -> str:
+    def href(self, path: str, /, **parameters: str | None) -> str:
         site = {"site": self.settings.site} if len(self.question.sites) > 1 else {}
         query = urlencode({k: v for k, v in (site | parameters).items() if v is not None})
         return f".{path}{'?' * bool(query)}{query}"
