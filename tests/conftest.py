@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import clocks
 from tests.support.field import Field
 from tests.support.processes import MOBSTREAM, MOSQUITTO, Mosquitto, Service, Subscriber
 
@@ -87,12 +88,19 @@ def start(tmp_path, cleanup):
 def service(tmp_path, mosquitto, start):
     """Starts `mobstream run` on the test's broker and folder `data`, and waits until it listens."""
 
-    def run(*settings):
+    def run(*settings, **more):
         options = [word for setting in settings for word in ("--set", setting)]
         command = [*MOBSTREAM, "run", "--broker", mosquitto.url, "--data", tmp_path / "data"]
-        return start(*command, *options).wait_for("listening on")
+        return start(*command, *options, **more).wait_for("listening on")
 
     return run
+
+
+@pytest.fixture
+def wrong_clock(tmp_path):
+    if not clocks.LIBRARY:
+        missing("libfaketime is not installed; on Debian, apt-get install faketime")
+    return clocks.WrongClock(tmp_path / "clock")
 
 
 def pytest_make_parametrize_id(val):

@@ -13,6 +13,7 @@ from bytewax.inputs import FixedPartitionedSource, StatefulSourcePartition
 from bytewax.outputs import FixedPartitionedSink, StatefulSinkPartition
 
 from mobstream.closing.conditions import in_force
+from mobstream.dataflow.interruptions import reported
 from mobstream.dataflow.steps import BEGINNING, END, Drained
 from mobstream.hostclock import ClockRecord
 from mobstream.journal import Record, now_ms
@@ -50,6 +51,7 @@ class _Follower(StatefulSourcePartition[tuple[str, Item], int]):
     @abstractmethod
     def read(self) -> list[Item]: ...
 
+    @reported
     def next_batch(self) -> list[tuple[str, Item]]:
         if items := self.read():
             self.site.active_at, self._awake = time.monotonic(), None
@@ -187,6 +189,7 @@ class _SiteSource(FixedPartitionedSource[tuple[str, Item], int]):
     def list_parts(self) -> list[str]:
         return list(self._deployment.sites)
 
+    @reported
     def build_part(self, step_id: str, for_part: str, resume_state: int | None) -> _Follower[Item]:
         follower = self.follower(self._deployment.sites[for_part], resume_state or 0)
         follower.deployment = self._deployment
@@ -216,16 +219,19 @@ class _Writer(StatefulSinkPartition[Item, None]):
 
 
 class _PositionWriter(_Writer[Located]):
+    @reported
     def write_batch(self, values: list[Located]) -> None:
         self.site.store_positions(values)
 
 
 class _WatchedWriter(_Writer[Watched]):
+    @reported
     def write_batch(self, values: list[Watched]) -> None:
         self.site.store_watched(values)
 
 
 class _CloseWriter(_Writer[Close | Late | Drained]):
+    @reported
     def write_batch(self, values: list[Close | Late | Drained]) -> None:
         if closes := [value for value in values if isinstance(value, Close)]:
             self.site.queue_closes(closes)
@@ -247,6 +253,7 @@ class _SiteSink(FixedPartitionedSink[Item, None], Generic[Item]):
     def part_fn(self, item_key: str) -> int:
         return self._deployment.names.index(item_key)
 
+    @reported
     def build_part(self, step_id: str, for_part: str, resume_state: None) -> _Writer[Item]:
         return self.writer(self._deployment.sites[for_part])
 

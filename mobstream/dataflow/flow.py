@@ -16,6 +16,7 @@ from mobstream.dataflow.connectors import (
     WatchedStore,
     WindowCloser,
 )
+from mobstream.dataflow.interruptions import reported
 from mobstream.dataflow.shards import by_device, by_site, shard_keys
 from mobstream.dataflow.steps import Locating, Watching, Windowing
 from mobstream.live.watched import Watched
@@ -55,5 +56,5 @@ def build(deployment: Deployment, announce: Announce) -> Streams:
 
     # The worker process closes each window, which comes back in here once it is committed.
     windows = op.input("closed", flow, ClosedWindows(deployment))
-    op.inspect("announce", windows, lambda _step, item: announce(*item))
+    op.inspect("announce", windows, reported(lambda _step, item: announce(*item)))
     return Streams(flow, positions, watched, windows)

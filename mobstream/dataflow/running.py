@@ -6,13 +6,12 @@ import logging
 import os
 import shutil
 import signal
-import sqlite3
-import tempfile
 import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 from bytewax.recovery import RecoveryConfig, init_db_dir
@@ -21,7 +20,7 @@ from bytewax.run import cli_main
 from mobstream.database import is_intact
 from mobstream.datadir import DAMAGED, set_aside
 from mobstream.dataflow.flow import Announce, Streams, build
-from mobstream.errors import UserError
+from mobstream.dataflow.interruptions import until_clock_is_set_back, wait_out
 from mobstream.results.store import StoredWindow
 from mobstream.service.deployment import Deployment
 from mobstream.service.site import Site
@@ -42,15 +41,17 @@ def run(deployment: Deployment, announce: Announce) -> None:
         gc.freeze()  # A full collection would walk every imported module, stalling positions.
         cluster = {"process_id": deployment.process, "addresses": list(deployment.addresses)}
         while True:
+            flow = partial(
+                cli_main,
+                build(deployment, announce).flow,
+                epoch_interval=SNAPSHOT_INTERVAL,
+                recovery_config=_recovery(deployment),
+                **(cluster if deployment.clustered else {}),
+            )
             try:
-                cli_main(  # type: ignore[no-untyped-call]
-                    build(deployment, announce).flow,
-                    epoch_interval=SNAPSHOT_INTERVAL,
-                    recovery_config=_recovery(deployment),
-                    **(cluster if deployment.clustered else {}),
-                )
+                until_clock_is_set_back(flow)
             except BaseException as error:  # A panic in bytewax is no `Exception`.
-                _wait_out(deployment, error)
+                wait_out(deployment, error)
             else:
                 return
 
@@ -99,35 +100,6 @@ def _once(stop: Callable[[], None], stopping: threading.Event) -> None:
     if not stopping.is_set():
         stopping.set()
         threading.Thread(target=stop, daemon=True).start()
-
-
-def _wait_out(deployment: Deployment, error: BaseException) -> None:
-    """After a full disk, wait for room to resume from the last snapshot. Raise the rest."""
-    controls = [site.control for site in deployment.sites.values()]
-    cause = error
-    while cause.__cause__:
-        cause = cause.__cause__
-    if isinstance(cause, sqlite3.Error):
-        raise cause from None
-    if deployment.clustered and "DiskFull" not in str(error):
-        raise UserError("the cluster has lost a process; restart them all") from None
-    if not any(words in str(error) for words in ("DiskFull", "SystemIoFailure")):
-        raise error
-    full = OSError("no room for a snapshot")
-    while not deployment.clustered and controls[0].wait_for_disk(full):
-        if _has_room(deployment.recovery):
-            for site in deployment.sites.values():
-                site.seq_at_start = site.journal.last_seq()
-            return
-    raise UserError(f"cannot write to {deployment.recovery}; is the disk full?") from None
-
-
-def _has_room(folder: Path) -> bool:
-    try:
-        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
-            return probe.write(bytes(1 << 22)) == 1 << 22
-    except OSError:
-        return False
 
 
 def _has_snapshots(folder: Path) -> bool:

@@ -1,6 +1,5 @@
 """Spreading fixes and scans evenly over the processes of a cluster, by device."""
 
-from collections.abc import Iterator
 from functools import cache
 
 import bytewax.operators as op
@@ -8,6 +7,7 @@ import numpy as np
 from bytewax.dataflow import Dataflow
 from bytewax.testing import TestingSink, TestingSource, cluster_main
 
+from mobstream.dataflow.interruptions import reported
 from mobstream.journal import Record
 from mobstream.live.locator import CONTEXT, LOCATABLE
 from mobstream.results.progress import Located
@@ -40,21 +40,23 @@ def shard_keys(sites: tuple[str, ...], processes: int) -> dict[str, list[str]]:
     }
 
 
+@reported
 def by_device(
     keys: dict[str, list[str]], item: tuple[str, Record]
-) -> Iterator[tuple[str, tuple[int, Record]]]:
+) -> list[tuple[str, tuple[int, Record]]]:
     """Each shard gets its devices' rows, and every change of settings or radio map."""
     site, record = item
-    shards = len(keys[site])
+    shards, found = len(keys[site]), []
     for shard, key in enumerate(keys[site]):
         # The part's number differs with the count of shards, since its devices do.
         part = shards * (shards - 1) // 2 + shard
         if record.kind in CONTEXT or (record.kind in LOCATABLE and shards == 1):
-            yield key, (part, record)
+            found.append((key, (part, record)))
         elif record.kind in LOCATABLE:
             rows = np.compress(record.rows["device"] % shards == shard, record.rows)
             if len(rows):
-                yield key, (part, record._replace(body=rows.tobytes()))
+                found.append((key, (part, record._replace(body=rows.tobytes()))))
+    return found
 
 
 def by_site(item: tuple[str, Located]) -> tuple[str, Located]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from bytewax.operators import StatefulBatchLogic
 
+from mobstream.dataflow.interruptions import reported
 from mobstream.journal import Record
 from mobstream.live.locator import Locator
 from mobstream.live.watched import Watched
@@ -26,6 +27,7 @@ class Windowing(StatefulBatchLogic[Record, Close | Late | Drained, dict[str, Any
     def __init__(self, snapshot: dict[str, Any] | None) -> None:
         self._watermark = Watermark(**snapshot or {})
 
+    @reported
     def on_batch(self, values: list[Record]) -> tuple[Iterable[Close | Late | Drained], bool]:
         found: list[Close | Late | Drained] = []
         for record in values:
@@ -44,6 +46,7 @@ class Locating(StatefulBatchLogic[tuple[int, Record], Located, None]):
     def __init__(self, _snapshot: None) -> None:
         self._locator = Locator()
 
+    @reported
     def on_batch(self, values: list[tuple[int, Record]]) -> tuple[Iterable[Located], bool]:
         found = (self._locator.apply(record, part) for part, record in values)
         return list(filter(None, found)), self.RETAIN
@@ -60,6 +63,7 @@ class Watching(StatefulBatchLogic[Record, Watched, None]):
 
         self._watch = Watch()
 
+    @reported
     def on_batch(self, values: list[Record]) -> tuple[Iterable[Watched], bool]:
         return self._watch.apply(values), self.RETAIN
 

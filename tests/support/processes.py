@@ -39,7 +39,7 @@ def cli(*arguments, status=0, **more):
     done = subprocess.run(
         [*MOBSTREAM, *map(str, arguments)], capture_output=True, text=True, **more
     )
-    assert done.returncode == status, done.stderr
+    assert status in (None, done.returncode), done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
 
