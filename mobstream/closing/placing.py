@@ -1,6 +1,7 @@
 """From a window's observations to where each device was: stays, tracks and stated meetings."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,9 @@ from mobstream.presence.nearness import inferred_spans, whereabouts
 from mobstream.presence.roles import ROLES, roles
 from mobstream.presence.stays import find_stays
 from mobstream.presence.timeline import Track
+
+_READINGS_A_BLOCK = 1 << 19
+"""Scans are located in blocks, since that takes some 140 bytes a reading."""
 
 
 @dataclass(frozen=True)
@@ -115,11 +119,10 @@ def place(seen: Observations, conditions: Conditions) -> Placed:
         meetings["b"],
     ):
         present[devices] = True
-    readings, scanned = seen.events["scan"].copy(), seen.devices["scan"]
-    ts = readings["ts"] = scan_times(readings, settings.gather_ms)
+    scanned, ts = seen.devices["scan"], scan_times(seen.events["scan"], settings.gather_ms)
     # An address that is heard once and never associates is a passer-by or a random MAC.
     trusted = present | (np.bincount(scanned[run_starts(scanned, ts)], minlength=len(present)) > 1)
-    indoor = _indoor_track(seen, readings, conditions, trusted)
+    indoor = _indoor_track(seen, ts, conditions, trusted)
     present[indoor.spans["device"]] = True
     present[scanned[trusted[scanned] & (seen.events["scan"]["ts"] >= start)]] = True
     lasting = meetings[meetings["end"] > meetings["start"]]
@@ -143,24 +146,29 @@ def _outdoor_track(seen: Observations, radius_m: float, hold_ms: int) -> Track:
     return Track(spans, timeline.outdoors(fixes))
 
 
-def _indoor_track(
-    seen: Observations, readings: Array, conditions: Conditions, trusted: Array
-) -> Track:
-    """Each scan is placed alone, since a window must not depend on the order of arrival."""
+def _indoor_track(seen: Observations, ts: Array, conditions: Conditions, trusted: Array) -> Track:
+    """Each scan is placed alone, since a window must not depend on the order of arrival.
+
+    `ts` is the time of the scan that each reading is in.
+    """
     devices, hold_ms = seen.devices["scan"], conditions.settings.hold_ms
-    radio_map = conditions.radio_map() if len(readings) else None
+    radio_map = conditions.radio_map() if len(ts) else None
     if radio_map is None:
         return Track(np.empty(0, timeline.SPAN), np.empty(0, timeline.POINT))
-    scan_of_reading = run_starts(devices, readings["ts"]).cumsum() - 1
-    used = np.zeros(scan_of_reading[-1] + 1, bool)
-    used[scan_of_reading[timeline.sampled(devices, readings["ts"], hold_ms)]] = True
-    kept = used[scan_of_reading] & trusted[devices]
-    readings = readings.compress(kept)
-    readings["device"] = devices[kept]
-    heads, scans = gather_scans(readings)
-    found = radio_map.locate(scans)
-    spans = _track(seen, heads["device"], heads["ts"], found.level >= 0, hold_ms)
-    return Track(spans, timeline.points(found.level, found.x, found.y))
+    firsts = np.flatnonzero(run_starts(devices, ts))
+    used = np.isin(firsts, timeline.sampled(devices, ts, hold_ms)) & trusted[devices[firsts]]
+    kept = used.repeat(np.diff(firsts, append=len(ts)))
+    cuts = [*firsts[run_starts(firsts // _READINGS_A_BLOCK)].tolist(), len(ts)]
+    found = []
+    for first, stop in pairwise(cuts):
+        rows = first + np.flatnonzero(kept[first:stop])
+        readings = seen.events["scan"].take(rows)
+        readings["device"], readings["ts"] = devices[rows], ts[rows]
+        located = radio_map.locate(gather_scans(readings)[1])
+        found.append((located.level, located.x, located.y))
+    level, x, y = map(np.concatenate, zip(*found, strict=True))
+    spans = _track(seen, devices[firsts[used]], ts[firsts[used]], level >= 0, hold_ms)
+    return Track(spans, timeline.points(level, x, y))
 
 
 def _anchors(seen: Observations) -> Array:

@@ -12,6 +12,9 @@ from mobstream.journal import Journal
 from mobstream.presence.counts import HOUR_MS
 from mobstream.windows import Window
 
+MOST_BINS = 3000 * 1024
+"""Of all a window's spectra, as on a large campus. The diagnosis takes 60 bytes for each."""
+
 
 @dataclass(frozen=True)
 class Reception:
@@ -45,7 +48,11 @@ def reception_of(seen: Observations) -> Reception:
 
 
 def spectra_of(journal: Journal, window: Window, seq: int, inventory: Inventory) -> list[Spectrum]:
-    """Summed a batch at a time, in whole numbers, so that their order changes nothing."""
+    """Summed a batch at a time, in whole numbers, so that their order changes nothing.
+
+    Beyond `MOST_BINS` in all, the widest have their bins averaged in runs.
+    """
+    grids: dict[bytes, bytes] = {}
     taken: set[bytes] = set()
     sums: dict[tuple[AccessPoint, bytes], tuple[Array, int]] = {}
     aps: dict[int, AccessPoint] = {}
@@ -58,10 +65,23 @@ def spectra_of(journal: Journal, window: Window, seq: int, inventory: Inventory)
             if (code := int(capture["ap"][0])) not in aps:
                 name = journal.names([code])[code]
                 aps[code] = inventory.find(name) or AccessPoint(name)
-            band = (aps[code], capture["hz"].tobytes())
+            grid = capture["hz"].tobytes()
+            band = (aps[code], grids.setdefault(grid, grid))  # APs share one copy.
             total, count = sums.get(band, (np.zeros(len(capture), np.int64), 0))
             sums[band] = (total + capture["centi_dbm"], count + 1)
-    return [
-        Spectrum(ap, np.frombuffer(hz, "<i8") / 1e6, total / count / 100, count)
-        for (ap, hz), (total, count) in sorted(sums.items(), key=lambda s: (s[0][0].name, s[0][1]))
-    ]
+    widths = np.array([len(total) for total, _ in sums.values()], np.int64)
+    width = int(widths.max(initial=0))
+    while width >= 8 and widths.clip(max=width).sum() > MOST_BINS:
+        width //= 2
+    spectra = []
+    for ap, hz in sorted(sums, key=lambda band: (band[0].name, band[1])):
+        total, count = sums.pop((ap, hz))
+        mhz, dbm = np.frombuffer(hz, "<i8") / 1e6, total / count / 100
+        spectra.append(Spectrum(ap, _narrowed(mhz, width), _narrowed(dbm, width), count))
+    return spectra
+
+
+def _narrowed(values: Array, width: int) -> Array:
+    """At most `width` means of equal runs. A shorter run at the end is left out."""
+    run = -(-len(values) // width)
+    return np.asarray(values[: len(values) // run * run].reshape(-1, run).mean(axis=1))

@@ -1,14 +1,19 @@
-"""A group of messages as one commit."""
+"""Messages as commits, in bounded time and memory.
+
+What a message costs goes by its inflated and decoded size, not by the bytes that were sent.
+Decoding must end well within a keep-alive, or the message comes back for ever.
+"""
 
 import gzip
 import io
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from mobstream.events import KINDS, Array, concatenate
+from mobstream.events import KINDS, Array, Events, concatenate, count_events
 from mobstream.files import GZIP_ERRORS, GZIP_MAGIC
 from mobstream.intake.feeds.decoder import Decoder
 from mobstream.intake.feeds.feed import Feed, NotEvents, Origin
@@ -21,6 +26,14 @@ MAX_MESSAGE_BYTES = 16 << 20
 TOO_LARGE = f"message is larger than {MAX_MESSAGE_BYTES >> 20} MiB"
 MAX_RECORDS, MAX_BROKEN = 500_000, 10_000
 GIVEN_UP = f"rest of a message with over {MAX_RECORDS:,} records or {MAX_BROKEN:,} broken ones"
+MAX_ROWS = 2_000_000
+"""Readings and levels. They take about 60 MB, of which each later step makes a few copies."""
+TOO_MANY_ROWS = f"scan or spectrum is past the {MAX_ROWS:,} values that a message may hold"
+_LEAST_ROWS, _BINS_A_BYTE = 100_000, 4
+"""Measurements have noise, so gzip leaves over a byte a reading, and over two bits a level."""
+TOO_DENSE = "scan or spectrum is in a gzipped message too repetitive to be measurements"
+PORTION_BYTES = 1 << 20
+"""Takes some seconds to decode at the very worst, when every line is broken."""
 
 
 class Delivery(NamedTuple):
@@ -33,62 +46,136 @@ class Delivery(NamedTuple):
     file: Path | None = None
     changed_ms: int | None = None
     """When the file was last written, if that was not just now."""
+    sent_bytes: int | None = None
+    """Its size as it came, if the payload has since been inflated."""
+
+
+def portions(deliveries: Iterable[Delivery]) -> Iterator[list[Delivery]]:
+    """The deliveries in order, inflated, in lists that are each quick to decode and commit.
+
+    A list has `PORTION_BYTES` at most, or one delivery. Commit and acknowledge each before
+    taking the next.
+    """
+    portion: list[Delivery] = []
+    size = 0
+    for delivery in deliveries:
+        cost = len(delivery.payload or b"")
+        if _is_gzipped(delivery):
+            cost = MAX_MESSAGE_BYTES  # If it is damaged, which `decode_messages` will count.
+            with suppress(*GZIP_ERRORS):
+                delivery = _inflated(delivery)
+                cost = len(delivery.payload or b"")
+        if portion and size + cost > PORTION_BYTES:
+            yield portion
+            portion, size = [], 0
+        portion.append(delivery)
+        size += cost
+    if portion:
+        yield portion
 
 
 def decode_messages(
     deliveries: list[Delivery], feed: Feed, decoder: Decoder, hold_ms: int
 ) -> Commit:
-    """A retained event counts only while it would still hold."""
+    """The events of one delivery, or of one of `portions`. Faults are counted, never raised.
+
+    A retained event counts only while it would still hold.
+    """
     rejects: Counter[str] = Counter()
     parts: dict[str, list[Array]] = {}
+    decoder.names.ration(decoder.now_ms)
     cautious = replace(decoder, fresh_from_ms=decoder.now_ms - hold_ms)
     for retained, checker in ((True, cautious), (False, decoder)):
-        alike = (delivery for delivery in deliveries if delivery.retained == retained)
-        for records in _in_batches(alike, feed, decoder.now_ms, rejects):
-            for kind, rows in checker.decode(records, rejects).items():
-                parts.setdefault(kind, []).append(rows)
-    events = {kind: concatenate(parts[kind], KINDS[kind]) for kind in parts}
+        batch = _Batch(checker, parts, rejects)
+        for delivery in deliveries:
+            if delivery.retained == retained:
+                _take(delivery, feed, batch)
+        batch.decode()
+    events = {kind: concatenate(parts.pop(kind), KINDS[kind]) for kind in list(parts)}
     return Commit(events, rejects=rejects)
 
 
-def _in_batches(
-    deliveries: Iterable[Delivery], feed: Feed, now_ms: int, rejects: Counter[str]
-) -> Iterator[list[Record | Shape]]:
+class _Batch:
     """Small messages are checked together, since a column costs little more than one value."""
-    batch: list[Record | Shape] = []
-    for delivery in deliveries:
-        broken, count = rejects.get(NOT_JSON, 0), 0
-        try:
-            for records in _records(delivery, feed, now_ms, rejects):
-                batch += records
-                count += len(records)
-                # Decoding must end well within a keep-alive, or the message comes back for ever.
-                if rejects.get(NOT_JSON, 0) - broken > MAX_BROKEN or count > MAX_RECORDS:
-                    rejects[GIVEN_UP] += 1
-                    break
-                if len(batch) >= CHUNK_ROWS:
-                    yield batch
-                    batch = []
-        except NotEvents as error:
-            rejects[f"message is {error}"] += 1
-        except GZIP_ERRORS:
-            rejects["message is damaged gzip"] += 1
-        except Exception as error:  # A plug-in's fault would otherwise recur at every restart.
-            rejects[f"the decoder failed on a message, with {type(error).__name__}"] += 1
-    if batch:
-        yield batch
+
+    def __init__(
+        self, decoder: Decoder, parts: dict[str, list[Array]], rejects: Counter[str]
+    ) -> None:
+        self.decoder, self._parts, self.rejects = decoder, parts, rejects
+        self.records: list[Record | Shape] = []
+
+    def checked(self) -> Events:
+        """The events of the records, which are then let go."""
+        records, self.records = self.records, []
+        return self.decoder.decode(records, self.rejects) if records else {}
+
+    def keep(self, events: Events) -> None:
+        for kind, rows in events.items():
+            self._parts.setdefault(kind, []).append(rows)
+
+    def decode(self) -> None:
+        self.keep(self.checked())
 
 
-def _records(
-    delivery: Delivery, feed: Feed, now_ms: int, rejects: Counter[str]
-) -> Iterable[Sequence[Record | Shape]]:
-    payload, topic, retained, file, changed_ms = delivery
-    if payload and payload.startswith(GZIP_MAGIC):
-        payload = gzip.GzipFile(fileobj=io.BytesIO(payload)).read(MAX_MESSAGE_BYTES + 1)
-    if payload is None or len(payload) > MAX_MESSAGE_BYTES:
-        rejects[TOO_LARGE] += 1
-        return []
+def _take(delivery: Delivery, feed: Feed, batch: _Batch) -> None:
+    rejects = batch.rejects
+    try:
+        delivery = _inflated(delivery) if _is_gzipped(delivery) else delivery
+        if delivery.payload is None or len(delivery.payload) > MAX_MESSAGE_BYTES:
+            rejects[TOO_LARGE] += 1
+        elif len(delivery.payload) > CHUNK_BYTES:
+            _take_large(delivery, feed, batch)
+        else:
+            for records in _records(delivery, feed, batch):
+                batch.records += records
+                if len(batch.records) >= CHUNK_ROWS:
+                    batch.decode()
+    except NotEvents as error:
+        rejects[f"message is {error}"] += 1
+    except GZIP_ERRORS:
+        rejects["message is damaged gzip"] += 1
+    except Exception as error:  # A plug-in's fault would otherwise recur at every restart.
+        rejects[f"the decoder failed on a message, with {type(error).__name__}"] += 1
+
+
+def _take_large(delivery: Delivery, feed: Feed, batch: _Batch) -> None:
+    """A chunk at a time. Scans and spectra past a limit are dropped, and other events kept."""
+    batch.decode()
+    rejects = batch.rejects
+    sent_bytes = delivery.sent_bytes or len(delivery.payload or b"")
+    broken, count, rows = rejects.get(NOT_JSON, 0), 0, Counter[str]()
+    for records in _records(delivery, feed, batch):
+        batch.records += records
+        events = batch.checked()
+        measured = [kind for kind in ("scan", "spectrum") if kind in events]
+        rows.update({kind: len(events[kind]) for kind in measured})
+        noise_bytes = rows["scan"] + rows["spectrum"] // _BINS_A_BYTE
+        too_dense = rows.total() > _LEAST_ROWS and noise_bytes > sent_bytes
+        for kind in measured if too_dense or rows.total() > MAX_ROWS else ():
+            reason = TOO_DENSE if too_dense else TOO_MANY_ROWS
+            rejects[reason] += count_events(kind, events.pop(kind))
+        batch.keep(events)
+        count += len(records)
+        if rejects.get(NOT_JSON, 0) - broken > MAX_BROKEN or count > MAX_RECORDS:
+            rejects[GIVEN_UP] += 1
+            return
+
+
+def _is_gzipped(delivery: Delivery) -> bool:
+    return delivery.sent_bytes is None and (delivery.payload or b"").startswith(GZIP_MAGIC)
+
+
+def _inflated(delivery: Delivery) -> Delivery:
+    """Up to a byte past the limit."""
+    sent = delivery.payload or b""
+    payload = gzip.GzipFile(fileobj=io.BytesIO(sent)).read(MAX_MESSAGE_BYTES + 1)
+    return delivery._replace(payload=payload, sent_bytes=len(sent))
+
+
+def _records(delivery: Delivery, feed: Feed, batch: _Batch) -> Iterable[Sequence[Record | Shape]]:
+    payload, changed_ms = delivery.payload or b"", delivery.changed_ms
     if type(feed) is Native and payload.startswith((b"{", b"[")) and len(payload) <= CHUNK_BYTES:
-        return [shaped_records(payload, rejects)]
-    origin = Origin(changed_ms or now_ms, not (retained or changed_ms), topic, file)
-    return feed.read(io.BufferedReader(io.BytesIO(payload)), origin, rejects)
+        return [shaped_records(payload, batch.rejects)]
+    live = not (delivery.retained or changed_ms)
+    origin = Origin(changed_ms or batch.decoder.now_ms, live, delivery.topic, delivery.file)
+    return feed.read(io.BufferedReader(io.BytesIO(payload)), origin, batch.rejects)

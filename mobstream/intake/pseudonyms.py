@@ -1,18 +1,24 @@
 """Turning names into ids. With a key, a device's name goes no further than this."""
 
+import math
 from collections import Counter
 from dataclasses import replace
 
 from mobstream.config import Settings
-from mobstream.events import Events, count_events, devices_in, select
+from mobstream.events import DAY_MS, Events, count_events, devices_in, select
 from mobstream.intake.exclusions import ExcludedPlaces, ReportsFromThere, strongest_at
-from mobstream.intake.feeds.columns import Codes
+from mobstream.intake.feeds.columns import Codes, NotNow
 from mobstream.inventory import Inventory
 from mobstream.journal import Commit
 from mobstream.names import ap_name, device_id, device_name, name_id, radio_id
 
 AT_EXCLUDED_PLACE = "position is at an excluded place"
 _MAX_DEVICE_NAMES = 500_000
+_LEAST_NAME_BYTES = 40
+"""A shorter name costs as much to hold."""
+_NAME_BYTES_A_DAY, _NAME_BYTES_A_COMMIT = 50_000 * _LEAST_NAME_BYTES, 1000 * _LEAST_NAME_BYTES
+"""As many new AP names as live occupancy takes in. Past those, real new APs must still get in."""
+_MAX_AP_NAMES = 500_000
 
 
 class Ids:
@@ -31,6 +37,9 @@ class Ids:
         self._reports = ReportsFromThere(settings.gather_ms)
         self._excluded_radios: set[int] = set()
         self._unsaved_aps: dict[int, str] = {}
+        self._inventory = inventory or Inventory([])
+        self._known_aps: set[int] = set()
+        self._name_room, self._name_day = math.inf, 0
         self._device_names: dict[int, str] = {}
         self.devices, self.aps, self.radios = map(Codes, (self._device, self._ap, self._radio))
 
@@ -46,6 +55,12 @@ class Ids:
             rejects[AT_EXCLUDED_PLACE] += count_events(kind, rows[there])
             events[kind] = select(rows, ~there)
         return {kind: rows for kind, rows in events.items() if len(rows)}
+
+    def ration(self, now_ms: int) -> None:
+        """Limit the new AP names of the coming commit, since each is stored and held for good."""
+        if (day := now_ms // DAY_MS) != self._name_day:
+            self._name_room, self._name_day = _NAME_BYTES_A_DAY, day
+        self._name_room = max(self._name_room, _NAME_BYTES_A_COMMIT)
 
     def named(self, commit: Commit) -> Commit:
         """The commit with the names that must be stored along with it."""
@@ -68,6 +83,8 @@ class Ids:
         if len(self._device_names) > _MAX_DEVICE_NAMES:
             self._device_names.clear()
             self.devices.clear()
+        if len(self._known_aps) > _MAX_AP_NAMES:
+            self._known_aps.clear()
 
     def _device(self, value: object) -> int:
         name = device_name(value)
@@ -82,7 +99,12 @@ class Ids:
         name = ap_name(value)
         if self.places.has_ap(name):
             raise ValueError("is excluded")
-        self._unsaved_aps[code := name_id(name)] = name
+        if (code := name_id(name)) not in self._known_aps and not self._inventory.find(name):
+            if self._name_room <= 0:
+                raise NotNow("is one of too many new names")
+            self._name_room -= max(len(name), _LEAST_NAME_BYTES)
+            self._known_aps.add(code)
+        self._unsaved_aps[code] = name
         return code
 
     def _radio(self, value: object) -> int:

@@ -20,6 +20,8 @@ from mobstream.events import (
 
 RUN_ROWS = 1 << 19
 SLICE_ROWS = 1 << 17
+CROWDED_ROWS = 1 << 20
+"""A minute with more rows is not merged, but given a run at a time."""
 HELD_BYTES = 192 << 20
 """The first runs stay in memory, up to this much."""
 
@@ -62,7 +64,10 @@ class Sorter:
         self.runs().extend(runs)
 
     def in_order(self) -> Iterator[Events]:
-        """Consecutive stretches of time, each sorted and within one UTC day."""
+        """Consecutive stretches of time, each sorted and within one UTC day.
+
+        Only the stretches of one crowded minute overlap.
+        """
         if not self.runs():
             return
         minutes, which = np.unique(
@@ -70,14 +75,21 @@ class Sorter:
         )
         sizes = np.bincount(which, np.concatenate([np.diff(run.rows) for run in self._runs]))
         firsts = run_starts(minutes * MINUTE_MS // DAY_MS, (sizes.cumsum() - sizes) // SLICE_ROWS)
+        firsts |= sizes > CROWDED_ROWS
         cuts = np.append(minutes[firsts], minutes[-1] + 1)
         edges = np.array([run.rows[run.minutes.searchsorted(cuts)] for run in self._runs])
-        for begins, stops in zip(edges.T, edges.T[1:], strict=False):
-            parts: dict[str, list[Array]] = {}
-            for index in np.flatnonzero(stops > begins):
-                run = self._runs[index]
-                parts.setdefault(run.kind, []).append(self._read(run, begins[index], stops[index]))
-            yield {kind: _sorted(parts[kind]) for kind in KINDS if kind in parts}
+        crowded = sizes[firsts] > CROWDED_ROWS
+        for begins, stops, apart in zip(edges.T, edges.T[1:], crowded, strict=False):
+            runs = np.flatnonzero(stops > begins)
+            for together in runs[:, None] if apart else [runs]:
+                yield self._merged(together, begins, stops)
+
+    def _merged(self, runs: Array, begins: Array, stops: Array) -> Events:
+        parts: dict[str, list[Array]] = {}
+        for index in runs:
+            run = self._runs[index]
+            parts.setdefault(run.kind, []).append(self._read(run, begins[index], stops[index]))
+        return {kind: _sorted(parts[kind]) for kind in KINDS if kind in parts}
 
     def _write_runs(self) -> None:
         for kind, parts in self._waiting.items():

@@ -16,6 +16,10 @@ _MAX_REMEMBERED = 500_000
 _NOT_TEXT = object()
 
 
+class NotNow(ValueError):
+    """Refuses a value that may be accepted another time."""
+
+
 class Codes:
     """Remembers what `convert` makes of each value: a code from 0, or a reason for refusing it.
 
@@ -47,6 +51,8 @@ class Codes:
             if str(error) not in self.reasons:
                 self.reasons.append(str(error))
             code = -1 - self.reasons.index(str(error))
+            if isinstance(error, NotNow):
+                return code
         if value is None or (type(value) is str and len(value) <= 64):
             if len(self._known) >= _MAX_REMEMBERED:
                 self.clear()

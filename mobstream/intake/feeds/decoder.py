@@ -38,6 +38,9 @@ class Names(Protocol):
     aps: Codes
     radios: Codes
 
+    def ration(self, now_ms: int) -> None:
+        """Limit the new AP names that are taken from now until the next call."""
+
     def screen(self, events: Events, rejects: Counter[str]) -> Events:
         """Leave out what must not be stored."""
 
@@ -172,14 +175,15 @@ class Decoder:
         owner = np.repeat(np.flatnonzero(columns.ok), sizes[columns.ok])
         radio = self.names.radios.of(list(itertools.chain.from_iterable(scans)))
         values = list(itertools.chain.from_iterable(map(dict.values, scans)))
-        if list in set(map(type, values)):
-            samples = [value[:MAX_READINGS] if type(value) is list else [value] for value in values]
-            owner, radio = (np.repeat(x, list(map(len, samples))) for x in (owner, radio))
-            values = list(itertools.chain.from_iterable(samples))
         readings = Columns([{}] * len(values), set(), columns.rejects)
-        rssi_dbm, _ = numbers(values)
         readings.reject(radio < 0, "reading set aside: its AP has no usable name")
-        readings.reject(~is_reading(rssi_dbm), NO_READING)
+        if list in set(map(type, values)):
+            rssi_dbm, unusable = _mean_samples(values)
+            columns.rejects[NO_READING] += int(unusable[readings.ok].sum())
+            readings.ok &= ~np.isnan(rssi_dbm)
+        else:
+            rssi_dbm, _ = numbers(values)
+            readings.reject(~is_reading(rssi_dbm), NO_READING)
         heard = np.bincount(owner[readings.ok], minlength=len(ts)) > 0
         columns.reject(~heard & ~one_reading, "scan has no usable reading")
         return readings.rows(
@@ -229,6 +233,26 @@ class Decoder:
 def _known(column: Array, mask: Array | bool = True) -> Array:
     """One bit pattern for NaN and one for zero, since events are compared as bytes."""
     return np.where(mask & ~np.isnan(column), column + 0.0, np.nan)
+
+
+def _mean_samples(values: list[Any]) -> tuple[Array, Array]:
+    """The mean of each list's distinct strengths, or NaN; and how many samples are no strength.
+
+    That is all that positioning takes from a list, so one row stands for any number of samples.
+
+    >>> _mean_samples([[-50, -50, -60, 0], -70, []])
+    (array([-55., -70.,  nan]), array([1, 0, 0]))
+    """
+    samples = [value[:MAX_READINGS] if type(value) is list else [value] for value in values]
+    owner = np.repeat(np.arange(len(samples)), list(map(len, samples)))
+    dbm, _ = numbers(list(itertools.chain.from_iterable(samples)))
+    usable = is_reading(dbm)
+    # The list's number above the strength's bits, so that one sort finds the repeats.
+    keys = ev.distinct(owner[usable] << 32 | dbm[usable].astype(np.float32).view(np.uint32))
+    total = np.bincount(keys >> 32, keys.astype(np.uint32).view(np.float32), len(samples))
+    count = np.bincount(keys >> 32, minlength=len(samples))
+    mean_dbm = total / np.where(count, count, np.nan)
+    return mean_dbm, np.bincount(owner[~usable], minlength=len(samples))
 
 
 def _readings(rssi: object, ap: object) -> dict[Any, Any]:

@@ -131,7 +131,7 @@ def csv_batches(sheet: Sheet, numeric: set[str], rejects: Counter[str]) -> Itera
     while True:
         rows: list[list[str]] = []
         try:
-            rows.extend(itertools.islice(sheet.rows, CHUNK_ROWS))
+            _take_rows(sheet.rows, rows)
         except csv.Error:
             rejects["CSV cell is too long, or a quote is never closed"] += 1
         else:
@@ -145,6 +145,15 @@ def csv_batches(sheet: Sheet, numeric: set[str], rejects: Counter[str]) -> Itera
         if sheet.decimal_comma:
             _read_decimal_commas(records, numeric.intersection(columns))
         yield records
+
+
+def _take_rows(source: Iterator[list[str]], rows: list[list[str]]) -> None:
+    """Fill a batch by its text as well as its rows, since a cell may hold a whole scan."""
+    size = 0
+    for row in itertools.islice(source, CHUNK_ROWS):
+        rows.append(row)
+        if (size := size + len(",".join(row))) > CHUNK_BYTES:
+            return
 
 
 def _read_decimal_commas(records: list[Record], columns: set[str]) -> None:

@@ -12,7 +12,8 @@ from mobstream.notices import Notices
 
 log = logging.getLogger(__name__)
 
-MAX_REQUESTS = 32
+MAX_REQUESTS = 16
+"""Each may hold a body of 16 MiB while it waits its turn."""
 PATIENCE_S = 10
 
 
