@@ -14,11 +14,38 @@ from mobstream.names import ap_name, device_id, device_name, name_id, radio_id
 
 AT_EXCLUDED_PLACE = "position is at an excluded place"
 _MAX_DEVICE_NAMES = 500_000
-_LEAST_NAME_BYTES = 40
-"""A shorter name costs as much to hold."""
-_NAME_BYTES_A_DAY, _NAME_BYTES_A_COMMIT = 50_000 * _LEAST_NAME_BYTES, 1000 * _LEAST_NAME_BYTES
-"""As many new AP names as live occupancy takes in. Past those, real new APs must still get in."""
-_MAX_AP_NAMES = 500_000
+_MAX_KNOWN = 1_000_000
+_APS_A_DAY = 50_000
+"""As many as live occupancy takes in."""
+_NEW_A_COMMIT = 1000
+_NAME_CHARACTERS = 40
+"""A stored name counts once for each this many, which take as much memory as its bookkeeping."""
+
+
+class _Ration:
+    """Room for new ids, each of which costs memory for days. It has no limit until `renew`.
+
+    Once a day's room is used up, each commit still gets a little, for the real newcomers.
+    """
+
+    def __init__(self, a_day: int) -> None:
+        self._a_day, self._room, self._day = a_day, math.inf, 0
+        self._known: set[int] = set()
+
+    def renew(self, now_ms: int) -> None:
+        if (day := now_ms // DAY_MS) != self._day:
+            self._room, self._day = self._a_day, day
+        self._room = max(self._room, _NEW_A_COMMIT)
+        if len(self._known) > _MAX_KNOWN:
+            self._known.clear()
+
+    def admit(self, code: int, stored_name: str) -> None:
+        """Raises `NotNow` for a new id that there is no room for."""
+        if self._day and code not in self._known:
+            if self._room <= 0:
+                raise NotNow("is one of too many new names")
+            self._room -= max(len(stored_name) / _NAME_CHARACTERS, 1)
+            self._known.add(code)
 
 
 class Ids:
@@ -38,8 +65,8 @@ class Ids:
         self._excluded_radios: set[int] = set()
         self._unsaved_aps: dict[int, str] = {}
         self._inventory = inventory or Inventory([])
-        self._known_aps: set[int] = set()
-        self._name_room, self._name_day = math.inf, 0
+        self._new_aps = _Ration(_APS_A_DAY)
+        self._new_devices = _Ration(max(settings.max_new_devices, Settings().max_new_devices))
         self._device_names: dict[int, str] = {}
         self.devices, self.aps, self.radios = map(Codes, (self._device, self._ap, self._radio))
 
@@ -57,10 +84,9 @@ class Ids:
         return {kind: rows for kind, rows in events.items() if len(rows)}
 
     def ration(self, now_ms: int) -> None:
-        """Limit the new AP names of the coming commit, since each is stored and held for good."""
-        if (day := now_ms // DAY_MS) != self._name_day:
-            self._name_room, self._name_day = _NAME_BYTES_A_DAY, day
-        self._name_room = max(self._name_room, _NAME_BYTES_A_COMMIT)
+        """Limit the new devices and AP names of the coming commit."""
+        self._new_devices.renew(now_ms)
+        self._new_aps.renew(now_ms)
 
     def named(self, commit: Commit) -> Commit:
         """The commit with the names that must be stored along with it."""
@@ -83,14 +109,13 @@ class Ids:
         if len(self._device_names) > _MAX_DEVICE_NAMES:
             self._device_names.clear()
             self.devices.clear()
-        if len(self._known_aps) > _MAX_AP_NAMES:
-            self._known_aps.clear()
 
     def _device(self, value: object) -> int:
         name = device_name(value)
         device = name_id(name, self._key)
         if device in self._excluded:
             raise ValueError("is excluded")
+        self._new_devices.admit(device, "" if self._key else name)
         if not self._key or device in self.in_clear:
             self._device_names[device] = name
         return device
@@ -99,11 +124,9 @@ class Ids:
         name = ap_name(value)
         if self.places.has_ap(name):
             raise ValueError("is excluded")
-        if (code := name_id(name)) not in self._known_aps and not self._inventory.find(name):
-            if self._name_room <= 0:
-                raise NotNow("is one of too many new names")
-            self._name_room -= max(len(name), _LEAST_NAME_BYTES)
-            self._known_aps.add(code)
+        code = name_id(name)
+        if not self._inventory.find(name):
+            self._new_aps.admit(code, name)
         self._unsaved_aps[code] = name
         return code
 

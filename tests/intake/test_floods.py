@@ -76,12 +76,24 @@ def test_a_message_is_cut_past_the_most_rows(monkeypatch):
 
 
 def test_new_ap_names_are_rationed_and_known_ones_are_not(monkeypatch):
-    monkeypatch.setattr(pseudonyms, "_NAME_BYTES_A_DAY", 50 * 40)
-    monkeypatch.setattr(pseudonyms, "_NAME_BYTES_A_COMMIT", 5 * 40)
+    monkeypatch.setattr(pseudonyms, "_APS_A_DAY", 50)
+    monkeypatch.setattr(pseudonyms, "_NEW_A_COMMIT", 5)
     ids, message = Ids(b""), [Delivery(lines(seen("09:00", "d", f"ap{n}") for n in range(100)))]
     commits = [decode(message, ids, NOW_MS + later) for later in (0, 1, DAY_MS)]
     assert [len(commit.events["assoc"]) for commit in commits] == [50, 55, 100]
     assert +commits[0].rejects == {"ap is one of too many new names": 50}
+
+
+def test_a_flood_of_new_devices_keeps_out_neither_known_ones_nor_the_next_newcomer():
+    ids, header = Ids(b"key"), b"type,ts,device,ap\n"
+
+    def accepted(names):
+        rows = "".join(f"assoc,{at('09:00')},{name},A\n" for name in names).encode()
+        return len(decode([Delivery(header + rows)], ids).events["assoc"])
+
+    assert accepted(["known"]) == 1
+    assert accepted([*range(201_000), "known"]) == 200_000
+    assert accepted(["newcomer"]) == 1
 
 
 def test_a_batch_of_csv_is_bounded_by_its_text():

@@ -39,7 +39,7 @@ class Names(Protocol):
     radios: Codes
 
     def ration(self, now_ms: int) -> None:
-        """Limit the new AP names that are taken from now until the next call."""
+        """Limit the new devices and AP names that are taken from now until the next call."""
 
     def screen(self, events: Events, rejects: Counter[str]) -> Events:
         """Leave out what must not be stored."""
