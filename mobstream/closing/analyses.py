@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from mobstream import embedding
-from mobstream.closing import alerts, groups, occupancy, routes, signals
+from mobstream.closing import alerts, groups, occupancy, routes, signals, strangers
 from mobstream.closing.scene import Analysis, Outcome, Scene
+from mobstream.closing.strangers import forgetting
 from mobstream.events import SECOND_MS, Array
 from mobstream.presence.roles import ROLES
 from mobstream.results.state import State
@@ -68,11 +69,12 @@ def _previous_edges(scene: Scene) -> list[Array]:
 
 
 ANALYSES = {
+    strangers.NAME: Analysis(strangers.analyse, strangers.gather),
     "occupancy": Analysis(occupancy.analyse, occupancy.gather),
-    "embedding": Analysis(embed),
-    "groups": Analysis(groups.analyse, groups.gather),
+    "embedding": Analysis(forgetting(embed)),
+    "groups": Analysis(forgetting(groups.analyse), groups.gather),
     "signals": Analysis(signals.analyse, signals.gather),
-    "routing": Analysis(routes.analyse, routes.gather),
-    "alerts": Analysis(alerts.analyse, alerts.gather),
+    "routing": Analysis(forgetting(routes.analyse), routes.gather),
+    "alerts": Analysis(forgetting(alerts.analyse), alerts.gather),
 }
-"""In the order in which they run. The `analyses` setting can turn off all but the first two."""
+"""In the order in which they run. The `analyses` setting can turn off all but the first three."""

@@ -4,22 +4,26 @@ import numpy as np
 
 from mobstream.closing.scene import Outcome, Scene, Sources
 from mobstream.events import MINUTE_MS, Array
+from mobstream.names import name_id
 from mobstream.presence import levels, occupancy
 from mobstream.presence.counts import HOUR_MS
+from mobstream.presence.strangers import ROOM_FOR_APS, places_among, surplus_aps
 from mobstream.presence.usual import Usual, unusually_quiet
 from mobstream.results.occupancy import flows_table, occupancy_table
 from mobstream.results.state import State
 from mobstream.windows import Calendar
 
 STEP_MS = 5 * MINUTE_MS
+_ONE_VISIT_H = 2
+"""A silent place that was never in use for more hours than one visit touches is a stranger."""
 
 
 def gather(sources: Sources) -> Outcome:
-    """Every AP of the inventory is listed, and every other that the window heard of."""
+    """Every AP of the inventory is listed, and every other that was heard and has room."""
     seen, settings = sources.seen, sources.conditions.settings
     state = sources.previous.state("occupancy") if sources.previous else {}
-    unheard = sorted(set(sources.conditions.inventory.aps) - set(seen.aps), key=lambda ap: ap.name)
-    places = levels.places_of([*seen.aps, *unheard], settings.site)
+    usual = Usual(state.get("places"), state.get("usual"))
+    places = _places(sources, usual.ids)
     visits = np.zeros(len(seen.roll), occupancy.VISIT)
     visits["device"] = seen.roll.ids
     carried = state.get("visits", visits[:0])
@@ -33,9 +37,10 @@ def gather(sources: Sources) -> Outcome:
 
     calendar = Calendar(settings.zone, HOUR_MS)
     hours = np.arange(calendar.window_at(start).start, end, HOUR_MS)
-    usual = Usual(state.get("places"), state.get("usual"))
     # A place that is silent for a window keeps what is known of it.
-    absent = usual.ids[~np.isin(usual.ids, places.ids)][: levels.MAX_APS]
+    silent = ~np.isin(usual.ids, places.ids)
+    surplus = surplus_aps(np.zeros(len(silent)), silent & (usual.busy_hours() <= _ONE_VISIT_H))
+    absent = usual.ids[silent & ~surplus][: levels.MAX_APS]
     usual = usual.among(np.append(places.ids, absent))
     ts, expected = np.array(instants, np.int64), np.empty(counts.devices.shape, np.float32)
     observed = _hours_observed(sources, hours)
@@ -54,6 +59,23 @@ def gather(sources: Sources) -> Outcome:
     }
     under_way = visits[occupancy.under_way(visits, end)]
     return Outcome(tables, {"visits": under_way, "places": usual.ids, "usual": usual.moments})
+
+
+def _places(sources: Sources, known: Array) -> levels.Places:
+    """An unlisted AP is a stranger with under two events, unless it is `known` and has a stay."""
+    seen, inventory = sources.seen, sources.conditions.inventory
+    listed, events = set(inventory.aps), seen.events["assoc"]
+    unheard = sorted(listed - set(seen.aps), key=lambda ap: ap.name)
+    aps = [*seen.aps, *unheard]
+    stranger = np.array([ap not in listed for ap in aps], bool)
+    first = np.zeros(len(aps), np.int64)
+    if np.count_nonzero(stranger) > ROOM_FOR_APS:
+        ap_of_event = seen.ap_of_radio[seen.radios.searchsorted(events["ap"])]
+        first[ap_of_event] = events["ts"]
+        stranger &= np.bincount(ap_of_event, minlength=len(aps)) <= 1
+        in_use = np.bincount(sources.placed.presence.stays["ap"], minlength=len(aps)) > 0
+        stranger &= ~(in_use & np.isin([name_id(f"{levels.AP} {ap.name}") for ap in aps], known))
+    return places_among(aps, surplus_aps(first, stranger), sources.conditions.settings.site)
 
 
 def _hours_observed(sources: Sources, hours: Array) -> list[bool]:

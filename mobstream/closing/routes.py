@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 from mobstream.closing.placing import Placed, contacts_of, listed_ids, only
 from mobstream.closing.scene import Outcome, Scene, Sources
+from mobstream.closing.strangers import surplus_of
 from mobstream.closing.visits import visits_of
 from mobstream.config import Settings
 from mobstream.embedding import Embedding
@@ -156,7 +157,8 @@ def _outlook(scene: Scene, grouping: Grouping) -> Outlook:
     hours = hours_of(np.array([end - midnight]), np.array([end - midnight + ahead_ms]))
     embedding = Embedding.restored(_state_of(scene, "embedding"), "vectors")
     coming = Coming(days.local(end).toordinal(), int(hours[0]))
-    return Outlook(coming, midnight, embedding.vectors_of, grouping.group_of)
+    surplus = surplus_of(scene).devices
+    return Outlook(coming, midnight, embedding.vectors_of, grouping.group_of, surplus)
 
 
 def _tables(routing: Routing, others: list[str], window: int) -> dict[str, pa.Table]:

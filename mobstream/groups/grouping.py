@@ -1,6 +1,6 @@
 """One window's update, from time at places to groups, and the state that it hands on."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -29,14 +29,14 @@ class Grouping:
         return np.where(found["device"] == devices, found["group"], NONE)
 
     def stored(self) -> dict[str, Array]:
-        return vars(self.history) | {"members": self.members, "next_id": np.array([self.next_id])}
+        own = {"members": self.members, "next_id": np.array([self.next_id])}
+        return self.history.stored() | own
 
     @classmethod
     def restored(cls, state: dict[str, Array]) -> "Grouping":
         if not state:
             return cls()
-        history = History(**{part.name: state[part.name] for part in fields(History)})
-        return cls(history, state["members"], int(state["next_id"][0]))
+        return cls(History.restored(state), state["members"], int(state["next_id"][0]))
 
 
 def update(

@@ -1,12 +1,12 @@
 """The rolling association matrices of all devices, one record a device."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from mobstream.events import Array, distinct
+from mobstream.events import Array, distinct, select
 
 DAYS = 60
 PLACES_A_DAY = 8
@@ -53,6 +53,30 @@ class History:
     @property
     def devices(self) -> Array:
         return self.matrices["device"]
+
+    def stored(self) -> dict[str, Array]:
+        """Devices with no day but the last are kept apart, without their empty days."""
+        new = np.asarray(~self.matrices["share"][:, :-1, 0].any(axis=1))
+        rows = self.matrices[new]
+        newcomers = np.zeros(len(rows), _record(min(len(self.days), 1), len(self.places)))
+        newcomers["device"] = rows["device"]
+        for name in ("place", "share"):
+            newcomers[name] = rows[name][:, -1:]
+        return vars(self) | {"matrices": select(self.matrices, ~new), "newcomers": newcomers}
+
+    @classmethod
+    def restored(cls, state: dict[str, Array]) -> "History":
+        """From what `stored` gave. Format 1 has no `newcomers`."""
+        parts = {part.name: state[part.name] for part in fields(cls)}
+        if len(newcomers := state.get("newcomers", np.empty(0))):
+            known = parts["matrices"]
+            devices = distinct(np.append(known["device"], newcomers["device"]))
+            matrices = parts["matrices"] = np.zeros(len(devices), known.dtype)
+            matrices.put(devices.searchsorted(known["device"]), known)
+            matrices["device"] = devices
+            for name in ("place", "share"):
+                matrices[name][devices.searchsorted(newcomers["device"]), -1:] = newcomers[name]
+        return cls(**parts)
 
     def vectors(self, rows: slice | Array) -> csr_array:
         """The association vectors of some devices: `len(days)` rows for each in turn."""

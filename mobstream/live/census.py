@@ -61,6 +61,10 @@ class Census:
     def waiting(self) -> int:
         return sum(map(len, self._waiting))
 
+    def radios(self) -> Array:
+        """The AP names that its stays and waiting events refer to, with repeats."""
+        return np.concatenate([self._carry.rows["radio"], *(rows["ap"] for rows in self._waiting)])
+
     def count(self, minutes: range, radios: Radios, timeout_ms: int) -> Count:
         """Take in the events up to and including the last of these instants, and count at each."""
         span = Window(minutes.start - MINUTE_MS + 1, minutes[-1] + 1)

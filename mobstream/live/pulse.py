@@ -99,6 +99,7 @@ class Pulse:
             self.now, self._hour, self._moves = minute - MINUTE_MS, self._hour[:0], self._moves[:0]
 
     def _count(self, minutes: range, hour: Window, radios: Radios) -> Iterator[Alert | Minutes]:
+        radios.review(minutes.start)
         places, local = radios.places, self._hours.local(hour.start)
         if not np.array_equal(places.ids, self._hour["id"]):
             self._hour, self._usual = (
@@ -152,4 +153,5 @@ class Pulse:
         self._moves = self._moves[:0]
         if self._hours.local(hour.end).date() != local.date():
             self.census.end_day(self.now, self._settings.timeout_ms)
+            radios.release(self.now, self.census.radios())
             self._sentry.end_day()

@@ -1,6 +1,7 @@
 """The APs that live analyses know: those of the inventory, and the others that have been heard."""
 
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -10,21 +11,30 @@ from mobstream.inventory import AccessPoint, Inventory
 from mobstream.kernels.ledger import Ledger
 from mobstream.names import name_id
 from mobstream.presence import timeline
-from mobstream.presence.levels import AP, Places, floor_name, places_of
+from mobstream.presence.counts import HOUR_MS
+from mobstream.presence.levels import AP, Places, floor_name
+from mobstream.presence.strangers import places_among, surplus_aps
 
 MAX_RADIOS = 50_000
 """Events under further AP names count only when their window closes."""
 _KEPT_MS = 35 * DAY_MS
-RADIO = np.dtype([(name, "<i8") for name in ("id", "first", "last", "source", "leaves")])
+_SILENCE_A_LIFETIME = 7
+"""An AP is a stranger again once it has been silent this many times as long as it was heard."""
+_AGAIN = -1
+RADIO = np.dtype([(name, "<i8") for name in ("id", "first", "last", "source", "leaves", "sole")])
 """A name that an AP goes by: the source that last told of it, and whether it reports leaves.
 
-It is part of the data format.
+`sole` is a checksum of its one event so far, or `_AGAIN` once there has been another. It is part
+of the data format.
 """
 
 
 class Radios:
     def __init__(self, rows: Array, names: dict[int, str], inventory: Inventory, site: str) -> None:
-        self.heard, self._names, self._inventory, self._site = Ledger(rows), names, inventory, site
+        self.heard = Ledger(rows if rows.dtype == RADIO else _from_format_1(rows))
+        self._names, self._inventory, self._site = names, inventory, site
+        self._surplus = np.empty(0, bool)
+        """Marks the APs that are no places. Those added since the last review are places."""
         self.aps: list[AccessPoint] = []
         self.spots = Ledger(np.empty(0, SPOT), np.array([(0, 0, 0, 0, *[np.nan] * 3)], SPOT))
         """In the order of `aps`."""
@@ -39,16 +49,40 @@ class Radios:
             self.heard.keep(np.arange(len(self.heard)) < MAX_RADIOS)
             events, radio = events[radio < MAX_RADIOS], radio[radio < MAX_RADIOS]
         rows = self.heard.rows
+        checksum = (events["ts"] + events["device"]) & 0xFFFF
         if len(rows) > len(self.ap_of_radio):
             new = np.flatnonzero(radio >= len(self.ap_of_radio))[::-1]
             rows["first"][radio[new]] = events["ts"][new]
+            rows["sole"][radio[new]] = checksum[new]
             self._name_new()
         touched = np.flatnonzero(np.bincount(radio))
-        rows["last"][touched] = np.maximum(rows["last"][touched], events["ts"].max(initial=0))
+        if (rows["sole"][touched] != _AGAIN).any():
+            other = (rows["sole"][radio] != checksum) | (rows["first"][radio] != events["ts"])
+            rows["sole"][radio[other]] = _AGAIN
+        last = rows["last"].copy()
+        np.maximum.at(last, radio, events["ts"].astype(np.int64))
+        rows["last"] = last
         rows["source"][touched] = source
         if not rows["leaves"][touched].all():
             rows["leaves"][radio[events["action"] == LEAVE]] = 1
         return events, self.spots.rows["id"][self.ap_of_radio[radio]]
+
+    def review(self, now: int) -> None:
+        """Decide which APs are places: all but the strangers that there is no room for."""
+        rows, regular = self.heard.rows, np.zeros(len(self.aps), bool)
+        patience_ms = HOUR_MS + _SILENCE_A_LIFETIME * (rows["last"] - rows["first"])
+        lively = (rows["sole"] == _AGAIN) & (now - rows["last"] <= patience_ms)
+        regular[self.ap_of_radio[lively]] = regular[: len(self._inventory.aps)] = True
+        surplus = surplus_aps(self.known_since(), ~regular)
+        if not np.array_equal(surplus, self._surplus):
+            self._surplus = surplus
+            self.__dict__.pop("places", None)
+
+    def release(self, now: int, needed: Array) -> None:
+        """Put out of use the surplus names that have been silent for a day and are not `needed`."""
+        rows = self.heard.rows
+        idle = (rows["last"] < now - DAY_MS) & ~np.isin(rows["id"], needed)
+        rows["last"][idle & self._surplus[self.ap_of_radio]] = 0
 
     def in_use(self, now: int) -> Array:
         return np.asarray(self.heard.rows[self.heard.rows["last"] > now - _KEPT_MS])
@@ -73,7 +107,11 @@ class Radios:
 
     @cached_property
     def places(self) -> Places:
-        return places_of(self.aps, self._site)
+        return places_among(self.aps, self._surplus, self._site)
+
+    def counted(self) -> list[AccessPoint]:
+        """The APs that are places."""
+        return list(compress(self.aps, self.places.of_ap[:, AP] >= 0))
 
     def _name_new(self) -> None:
         names = [
@@ -90,8 +128,17 @@ class Radios:
         }:
             _fill(self.spots.rows[len(self.aps) :], list(new.values()))
             self.aps += new.values()
+            self._surplus = np.append(self._surplus, np.zeros(len(new), bool))
             self.__dict__.pop("places", None)
         return numbers
+
+
+def _from_format_1(old: Array) -> Array:
+    rows = np.zeros(len(old), RADIO)
+    for name in old.dtype.names or ():
+        rows[name] = old[name]
+    rows["sole"][rows["last"] > rows["first"]] = _AGAIN
+    return rows
 
 
 def described(ap: AccessPoint) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from mobstream.events import Array
 from mobstream.live.census import Count
 from mobstream.live.radios import Radios, described
 from mobstream.live.stowing import stow, unstow
-from mobstream.presence.levels import AP, FLOOR, Places
+from mobstream.presence.levels import FLOOR, Places
 from mobstream.presence.usual import Expected, Usual
 from mobstream.results.state import State
 
@@ -78,7 +78,7 @@ class Sentry:
         if places is self._places:
             return
         self._places = places
-        aps = sorted(radios.aps[: np.count_nonzero(places.level == AP)], key=lambda ap: ap.name)
+        aps = sorted(radios.counted(), key=lambda ap: ap.name)
         sources = [Source(ap.name, ap.building, described(ap)) for ap in aps]
         self._follow("aps", places.ids[: len(aps)], sources)
         self._crowdable = np.flatnonzero(places.level != FLOOR)

@@ -59,6 +59,10 @@ class Usual:
         variance = own["sd"] ** 2 + (pool["sd"] ** 2 - own["sd"] ** 2) / (1 + weeks**2 / 2)
         return Expected(mean, np.sqrt(variance), weeks, days)
 
+    def busy_hours(self) -> Array:
+        """For each series, in how many hours of the week it has been above zero."""
+        return np.asarray(np.count_nonzero(self.moments["mean"][: 7 * 24], axis=0))
+
     def learn(self, local: datetime, values: Array, suspect: Array | bool = False) -> None:
         """Take an hour's value of each series. NaN is left out.
 

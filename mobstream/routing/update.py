@@ -48,6 +48,8 @@ class Outlook(NamedTuple):
     """The start of the coming day, which may have begun."""
     vectors_of: Callable[[Array], Array | None] = lambda _devices: None
     group_of: Callable[[Array], Array] = lambda devices: np.full(len(devices), -1)
+    unrouted: Array = _NO_IDS
+    """Devices that get no routes unless they are listed, since they are unlikely to return."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,7 @@ def update(
     if rehearsals.is_due(outlook.coming.day) and history.days[-1] < outlook.coming.day - 2:
         rehearsals = _rehearsed(rehearsals, history, listing, outlook)
     included = listing.take_part(devices) if crowded else np.ones(len(devices), bool)
+    included &= ~np.isin(devices, np.setdiff1d(outlook.unrouted, listing.devices))
     carriers = destinations = _NO_IDS
     utility = np.empty((0, 0), np.float32)
     if included.any() and (any(map(len, listing)) or not crowded):
