@@ -23,6 +23,7 @@ from mobstream.journal import Journal
 from mobstream.names import pseudonym
 from mobstream.presence.identity import Roll, in_order
 from mobstream.presence.stays import CARRY, NOWHERE, no_carry
+from mobstream.presence.strangers import SIGHTING
 from mobstream.results.store import StoredWindow
 from mobstream.windows import Window
 
@@ -83,7 +84,10 @@ class Observations:
 
 
 def carry_of(window: StoredWindow | None) -> Array:
-    return (window.state("stays") if window else {}).get("carry", np.empty(0, CARRY))
+    """What a window hands on about stays, except those of the strangers that it dropped."""
+    carry = (window.state("stays") if window else {}).get("carry", np.empty(0, CARRY))
+    seen = (window.state("strangers") if window else {}).get("sightings", np.empty(0, SIGHTING))
+    return select(carry, ~np.isin(carry["device"], seen["device"][seen["dropped"]]))
 
 
 def known_of(window: StoredWindow | None) -> Array:

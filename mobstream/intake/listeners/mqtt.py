@@ -18,7 +18,7 @@ from mobstream.errors import UserError
 from mobstream.intake.channels import Channel
 from mobstream.intake.funnel import Funnel
 from mobstream.intake.listeners.receiver import Message, Receiver
-from mobstream.intake.messages import Delivery
+from mobstream.intake.messages import Delivery, portions
 from mobstream.notices import Notices
 
 log = logging.getLogger(__name__)
@@ -126,12 +126,18 @@ class MqttListener:
     def _commit_group(self, client: Receiver) -> None:
         self._collect(client)
         group, self._group, self._group_bytes = self._group, [], 0
-        if not group:
-            return
+        deliveries = (Delivery(m.payload, self._route(m.topic)[1], m.retained) for m in group)
+        done = 0
+        # Each portion's acks show the broker that we live, however long the whole group takes.
+        for portion in portions(deliveries):
+            self._commit_portion(client, group[done : (done := done + len(portion))], portion)
+
+    def _commit_portion(
+        self, client: Receiver, group: list[Message], portion: list[Delivery]
+    ) -> None:
         routed: dict[int, list[Delivery]] = {}
-        for message in group:
-            number, topic = self._route(message.topic)
-            routed.setdefault(number, []).append(Delivery(message.payload, topic, message.retained))
+        for message, delivery in zip(group, portion, strict=True):
+            routed.setdefault(self._route(message.topic)[0], []).append(delivery)
         # The session may still hold the filter of a feed that is no longer configured.
         if routed.pop(_NO_ROUTE, None):
             self._say("ignoring messages on a topic that no feed is configured for")
