@@ -153,7 +153,8 @@ class Store:
             self.remove(window)
 
     def _names(self) -> list[str]:
-        return list(filter(_FOLDER.fullmatch, os.listdir(self._folder)))  # noqa: PTH208
+        with os.scandir(self._folder) as entries:
+            return [e.name for e in entries if _FOLDER.fullmatch(e.name) and e.is_dir()]
 
     def _revisions(self, prefix: str = "") -> list[StoredWindow]:
         found = []

@@ -197,7 +197,8 @@ class Closer:
             return
         waiting = {*self._queue.waiting(), *self._queue.stale()} - revised
         events_ms, results_ms = self._settings.events_kept_ms, self._settings.results_kept_ms
-        job = {"repair": True, "expire": [events_ms, results_ms, self.safe_seq, sorted(waiting)]}
+        job: dict[str, object] = {"expire": [events_ms, results_ms, self.safe_seq, sorted(waiting)]}
+        self.repair_due = True
         every_s = min(events_ms / 4000, _RETENTION_EVERY_S)
         if self._try(job, "apply retention"):
             every_s = min(every_s, _MAX_RETRY_S)

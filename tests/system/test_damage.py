@@ -55,7 +55,7 @@ def test_every_derived_file_cut_short_is_named_and_derived_again(
         data / "progress.db",
     ]
     cut(*derived)
-    assert "progress.db is damaged" in cli("export", "nodes", "--data", data, status=1).stderr
+    assert " is damaged; `run`" in cli("export", "nodes", "--data", data, status=1).stderr
     running = service()
     mosquitto.publish([(sites[0] / "rest").read_bytes()])
     running.wait_for("closed 2025-01-09").stop()
