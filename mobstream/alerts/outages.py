@@ -113,11 +113,11 @@ class Outages:
             if len(members) > 1:
                 kind, subject = "outage", group or self.site
                 which = f"{len(members)} APs ({self._listed(members)}) have"
-            before = sources["before"][members].sum()
+            before = sources["before"][members]
             reason = (
                 f"{which} reported nothing for {silent}, with {self._count(before)} devices when"
                 " last heard. The usual load at this hour is"
-                f" {self._count(usual[members].sum())}."
+                f" {self._count(usual[members])}."
             )
         # A silence of one AP must not cover the outage of many.
         places = tuple(p for p in places if all(p in self.described[n].places for n in members))
@@ -132,10 +132,15 @@ class Outages:
         more = len(names) - _NAMES_LISTED
         return ", ".join(names[:_NAMES_LISTED]) + f" and {more} more" * (more > 0)
 
-    def _count(self, devices: float) -> str:
-        if np.isnan(devices):
+    def _count(self, devices: Array) -> str:
+        """The sum for some APs, less the small counts, which it would give away."""
+        if np.isnan(devices).any():
             return "not yet known"
-        return f"{devices:,.0f}" if devices >= self.min_count else f"fewer than {self.min_count}"
+        if (large := devices >= self.min_count).all() or self.min_count == 1:
+            return f"{devices.sum():,.0f}"
+        if large.any():
+            return f"at least {devices[large].sum():,.0f}"
+        return f"fewer than {self.min_count * len(devices):,}"
 
 
 def no_sources() -> Array:

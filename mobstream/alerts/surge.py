@@ -1,6 +1,6 @@
 """A crowd far beyond the most that a place usually holds at this hour of the week."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -61,9 +61,11 @@ class Surges:
         peak: Array,
         ids: Array,
         places: Sequence[tuple[str, ...]],
+        shown: Callable[[int], Array],
     ) -> Iterator[Alert]:
         """`devices` has a row for each minute from `first`.
 
+        `shown` gives such a row as aggregate readers get it, and alerts quote that.
         A crowd must be growing: devices that an outage has left behind are none.
         """
         limit = np.maximum(limit, self.min_count)
@@ -94,8 +96,10 @@ class Surges:
                 crowded = len(self.crowds) >= _MOST_AT_ONCE + len(ids) // 500
                 index = len(ids) - 1 if crowded else index
                 usual = f"{max(peak[index], self.min_count):,.0f}"
+                count = shown(row)[index]
+                quoted = "a few" if np.isnan(count) else f"{count:,.0f}"
                 reason = (
-                    f"{places[index][0]} has {counts[index]:,} devices. At this hour of the week it"
+                    f"{places[index][0]} has {quoted} devices. At this hour of the week it"
                     f" usually has at most {usual}." + " Many places are crowded." * crowded
                 )
                 alert = Alert(ts, "surge", places[index][0], WARNING, reason, SITE)

@@ -8,7 +8,7 @@ import numpy as np
 from mobstream import signals
 from mobstream.closing.reception import Reception, Spectrum, reception_of
 from mobstream.closing.scene import Outcome, Scene, Sources
-from mobstream.events import DAY_MS
+from mobstream.events import DAY_MS, Array, distinct
 from mobstream.presence.counts import HOUR_MS
 from mobstream.results.state import State
 from mobstream.results.tables import table, text
@@ -17,8 +17,14 @@ from mobstream.windows import Calendar
 KEPT_CENTROIDS = 10
 
 
-def gather(sources: Sources) -> tuple[list[Spectrum], Reception]:
-    return sources.spectra, reception_of(sources.seen)
+def gather(sources: Sources) -> tuple[list[Spectrum], Reception, Array]:
+    """The last is how many devices gave each AP's readings."""
+    seen = sources.seen
+    rows = seen.events["assoc"]
+    heard = ~np.isnan(rows["rssi_dbm"]) & (rows["ts"] >= seen.window.start)
+    ap = seen.ap_of_radio[seen.radios.searchsorted(rows["ap"][heard])].astype(np.int64)
+    pairs = distinct(ap << 32 | seen.devices["assoc"][heard])
+    return sources.spectra, reception_of(seen), np.bincount(pairs >> 32, minlength=len(seen.aps))
 
 
 def analyse(scene: Scene, state: State) -> Outcome:
@@ -55,11 +61,12 @@ def analyse(scene: Scene, state: State) -> Outcome:
 
 def _fleets(scene: Scene) -> Iterator[signals.Fleet]:
     """Spectra band by band, then the client RSSI of the APs that sent none."""
-    spectra, heard = scene.gathered
+    spectra, heard, devices = scene.gathered
     yield from signals.spectrum_fleets((s.ap, s.mhz, s.mean_dbm) for s in spectra)
     captured = {spectrum.ap.name for spectrum in spectra}
     least = max(signals.LEAST_READINGS, scene.settings.min_count)
-    busy = np.flatnonzero(heard.readings.sum(1) >= least)
+    # A row goes out on a site topic, and would tell that an AP's only user had come.
+    busy = np.flatnonzero((heard.readings.sum(1) >= least) & (devices >= scene.settings.min_count))
     if rest := [row for row in busy if heard.aps[row].name not in captured]:
         aps = [heard.aps[row] for row in rest]
         yield signals.rssi_fleet(aps, heard.readings[rest], heard.mean_dbm[rest], least)

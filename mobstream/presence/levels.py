@@ -34,10 +34,15 @@ def floor_name(ap: AccessPoint) -> str | None:
     return f"{ap.building}/{ap.floor}" if ap.building and ap.floor else ap.floor
 
 
+def place_names(ap: AccessPoint) -> tuple[str | None, ...]:
+    """The place that an AP counts towards at each level below the site, if any."""
+    return ap.name, floor_name(ap), ap.building
+
+
 def places_of(aps: Sequence[AccessPoint], site: str) -> Places:
     """Only the first `MAX_APS` are places themselves."""
     names = [
-        (ap.name if number < MAX_APS else None, floor_name(ap), ap.building, site)
+        (ap.name if number < MAX_APS else None, *place_names(ap)[1:], site)
         for number, ap in enumerate(aps)
     ]
     found = sorted({(level, name) for row in names for level, name in enumerate(row) if name})

@@ -17,7 +17,7 @@ from mobstream.results.positions import positions_table
 from mobstream.results.progress import Batch
 from mobstream.results.routes import by_device
 from mobstream.results.tables import SCHEMAS
-from mobstream.results.withholding import without_small_counts
+from mobstream.results.withholding import Withholding
 
 _Key: TypeAlias = tuple[int, int]
 
@@ -33,6 +33,7 @@ class Outbox:
         self._archive, self._settings = archive, settings
         self._envelopes = Envelopes(archive.data.instance, settings)
         self._audiences = {"site", "device"} if settings.device_topics else {"site"}
+        self._withholding = Withholding(settings.min_count, archive.journal, archive.occupancy)
 
     def send_some(self, send: Callable[[Iterable[Message]], bool]) -> bool:
         """Send the next positions, alerts, occupancy and window. False if none were sent."""
@@ -62,12 +63,12 @@ class Outbox:
 
     def _occupancy(self, minute: int) -> Iterator[Message]:
         """Only the newest minute goes out, so a backlog is not published minute by minute."""
-        live, least = self._archive.occupancy, self._settings.min_count
+        live = self._archive.occupancy
         for name, parts in {
             "occupancy": live.between(minute, minute + 1),
             "flows": live.flows_between(minute + 1 - HOUR_MS, minute + 1),
         }.items():
-            shown = (without_small_counts(name, part, least) for part in parts)
+            shown = (self._withholding.table(name, part) for part in parts)
             yield from self._in_parts("site", name, str(minute), shown)
 
     def _positions(self, batches: list[Batch]) -> Iterator[Message]:
@@ -118,7 +119,7 @@ class Outbox:
                 ):
                     yield f"{topic}/{level}", body
         table = pa.Table.from_pylist([manifest], SCHEMAS["windows"])
-        table = without_small_counts("windows", table, self._settings.min_count)
+        table = self._withholding.table("windows", table)
         yield self._envelopes.of("site", "windows", key, table, revision=revision)
 
 

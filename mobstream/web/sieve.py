@@ -39,19 +39,10 @@ class Sieve(NamedTuple):
         """The other columns are read only if some row passes."""
         devices = device_columns(self.table) if self.device else []
         tested = [*devices, *(column for column, _ in self.among)]
-        timed = "ts" in SCHEMAS[self.table].names and self.span != EVERYTHING
-        if not (first := list(dict.fromkeys(tested + ["ts"] * timed))):
+        if not (first := list(dict.fromkeys(tested + ["ts"] * self._timed))):
             return self._overlapping(piece.read(None))
         rows = piece.read(first)
-        kept = np.ones(len(rows), bool)
-        if self.device:
-            kept = np.any([_among(rows[column], self.device.labels) for column in devices], axis=0)
-        for column, values in self.among:
-            kept &= _among(rows[column], values)
-        if timed:
-            ts = milliseconds(rows["ts"])
-            kept &= (ts >= self.span.start) & (ts < self.span.end)
-        if not kept.any():
+        if not (kept := self.passing(rows)).any():
             return SCHEMAS[self.table].empty_table()
         if others := [name for name in SCHEMAS[self.table].names if name not in rows.column_names]:
             rest = piece.read(others)
@@ -60,6 +51,23 @@ class Sieve(NamedTuple):
         rows = rows.select(SCHEMAS[self.table].names)
         rows = rows if kept.all() else rows.take(np.flatnonzero(kept))
         return self._overlapping(rows.cast(SCHEMAS[self.table]))
+
+    def passing(self, rows: pa.Table) -> Array:
+        """Mark the rows that have the device and the values asked for, and a `ts` in the span."""
+        kept = np.ones(len(rows), bool)
+        if self.device:
+            devices = device_columns(self.table)
+            kept = np.any([_among(rows[column], self.device.labels) for column in devices], axis=0)
+        for column, values in self.among:
+            kept &= _among(rows[column], values)
+        if self._timed:
+            ts = milliseconds(rows["ts"])
+            kept &= (ts >= self.span.start) & (ts < self.span.end)
+        return kept
+
+    @property
+    def _timed(self) -> bool:
+        return "ts" in SCHEMAS[self.table].names and self.span != EVERYTHING
 
     def _overlapping(self, rows: pa.Table) -> pa.Table:
         if self.table != "stays" or self.span == EVERYTHING:

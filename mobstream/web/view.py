@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property, partial
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
@@ -14,10 +15,10 @@ from mobstream.inventory import Inventory
 from mobstream.names import device_name
 from mobstream.results.archive import Archive
 from mobstream.results.erasure import LAST_ERASURE, labels_of
-from mobstream.results.export import pieces
+from mobstream.results.export import Selection, pieces
 from mobstream.results.parquet import Piece
 from mobstream.results.tables import SCHEMAS, TEXT, TIME, device_columns
-from mobstream.results.withholding import without_small_counts
+from mobstream.results.withholding import Withholding
 from mobstream.web.access import Access
 from mobstream.web.questions import Source, need_devices
 from mobstream.web.sieve import Device, Sieve
@@ -41,6 +42,9 @@ class View:
         self.settings, self.plans = source.settings, source.plans
         self.archive = Archive(DataDir(source.path))
         self.calendar = Calendar(self.settings.zone, self.settings.window_ms)
+        self._withholding = Withholding(
+            self.settings.min_count, self.archive.journal, self.archive.occupancy
+        )
         self._memory: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._bytes, self._erasure = 0, self.archive.progress.counter(LAST_ERASURE)
 
@@ -95,8 +99,16 @@ class View:
         """Every read of a table passes here, and gets only what `access` allows."""
         if sieve.table not in ABOUT_THE_SITE:
             need_devices(access, f"the table {sieve.table}")
-        for piece in pieces(self.archive, sieve.table, self.calendar, sieve.selection, at):
-            yield piece._replace(read=partial(self._sifted, piece, sieve, access))
+        selection = self.selection(sieve, access)
+        found = pieces(self.archive, sieve.table, self.calendar, selection, at)
+        if access is not Access.DEVICES and sieve.table == "occupancy":
+            found = _whole_instants(found)
+        for piece in found:
+            yield piece._replace(read=partial(self._read, piece, sieve, access))
+
+    def selection(self, sieve: Sieve, access: Access) -> Selection:
+        """What must be read. What may be shown of a total depends on every level below it."""
+        return sieve.selection if access is Access.DEVICES else Selection(sieve.span)
 
     def rows(self, sieve: Sieve, access: Access) -> pa.Table:
         """All that pass, with plain text, and with times as epoch milliseconds."""
@@ -108,21 +120,41 @@ class View:
             )
         return pa.concat_tables(parts)
 
-    def allowed(self, name: str, rows: pa.Table, access: Access) -> pa.Table:
+    def allowed(self, piece: Piece, sieve: Sieve, access: Access) -> pa.Table:
+        """The rows that pass. The sieve tests nothing that is withheld, so it reveals nothing."""
         if access is Access.DEVICES:
-            return rows
-        if device_columns(name):
-            rows = Sieve(name, among=(("about", (SITE,)),)).sift(Piece.of(0, rows))
-        return without_small_counts(name, rows, self.settings.min_count)
+            return sieve.sift(piece)
+        if device_columns(sieve.table):
+            return sieve._replace(among=(*sieve.among, ("about", (SITE,)))).sift(piece)
+        if sieve.table == "occupancy":
+            return self._withholding.occupancy(piece.read(None), sieve.passing)
+        if sieve.table == "building_hours":
+            window = self.archive.store.at(piece.at)
+            occupancy = window.parts("occupancy") if window else ()
+            rows = self._withholding.building_hours(piece.read(None), occupancy)
+        else:
+            rows = self._withholding.table(sieve.table, piece.read(None))
+        return sieve.sift(Piece.of(0, rows))
 
-    def _sifted(self, piece: Piece, sieve: Sieve, access: Access, _: object) -> pa.Table:
-        return self.allowed(sieve.table, sieve.sift(piece), access)
+    def _read(self, piece: Piece, sieve: Sieve, access: Access, _: object) -> pa.Table:
+        return self.allowed(piece, sieve, access)
 
 
 def plain(name: str, rows: pa.Table) -> pa.Table:
     """It also lets go of the dictionaries, which may name every device of a window."""
     simpler = {TEXT: pa.string(), TIME: pa.int64()}
     return rows.cast(pa.schema([(f.name, simpler.get(f.type, f.type)) for f in SCHEMAS[name]]))
+
+
+def _whole_instants(found: Iterator[Piece]) -> Iterator[Piece]:
+    """A file's row groups may part in the middle of an instant, so they are read as one."""
+
+    def read(groups: list[Piece], columns: list[str] | None) -> pa.Table:
+        return pa.concat_tables([group.read(columns) for group in groups])
+
+    for _, same_file in groupby(found, lambda piece: piece.at):
+        groups = list(same_file)
+        yield groups[0]._replace(read=partial(read, groups))
 
 
 def _read_plainly(name: str, piece: Piece) -> pa.Table:

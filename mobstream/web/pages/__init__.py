@@ -94,7 +94,12 @@ def _health(visit: Visit) -> Html:
 def _footer(visit: Visit) -> Html:
     level = "Single devices are shown."
     if not visit.sees_devices:
-        level = f"Aggregates only: counts under {visit.settings.min_count} are withheld."
+        level = "Aggregates only."
+        if (least := visit.settings.min_count) > 1:
+            level = (
+                f"Aggregates only: counts under {least} are withheld, and a total may leave out a"
+                " few devices so as not to reveal them."
+            )
     links = [tag("a", "API", href="api/openapi.json"), tag("a", "Metrics", href="metrics")]
     if not visit.sees_devices:
         here = visit.href(visit.question.path, **visit.asked | {LINK_PARAMETER: ""})

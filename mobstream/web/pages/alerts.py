@@ -8,10 +8,11 @@ from mobstream.events import DAY_MS
 from mobstream.journal import FOR_EVER
 from mobstream.report.markup import Html, joined, tag
 from mobstream.results.export import alerts_table
+from mobstream.results.parquet import Piece
 from mobstream.vitals import span
 from mobstream.web.pages.visit import Row, Visit
 from mobstream.web.pages.widgets import card, empty, heading, pill, remark
-from mobstream.web.sieve import Device
+from mobstream.web.sieve import Device, Sieve
 from mobstream.web.view import plain
 from mobstream.windows import Window
 
@@ -46,7 +47,8 @@ def sections(visit: Visit) -> Iterator[Html]:
 def still_open(visit: Visit, *, silenced: bool = False) -> list[Row]:
     """The most severe first, and then the newest."""
     found = [each for each in visit.view.archive.progress.alerts.open() if silenced or not each[1]]
-    table = visit.view.allowed("alerts", alerts_table(found, visit.calendar), visit.question.access)
+    piece = Piece.of(0, alerts_table(found, visit.calendar))
+    table = visit.view.allowed(piece, Sieve("alerts"), visit.question.access)
     rows = plain("alerts", table).to_pylist()
     return sorted(rows, key=lambda row: (-SEVERITIES.index(row["severity"]), -row["ts"]))
 

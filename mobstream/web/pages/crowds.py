@@ -14,7 +14,7 @@ from mobstream.report.markup import Html, joined, tag
 from mobstream.results.parquet import Piece
 from mobstream.results.tables import SCHEMAS
 from mobstream.web.pages.visit import Row, Visit
-from mobstream.web.pages.widgets import UNKNOWN, count, duration, empty, listing, number
+from mobstream.web.pages.widgets import UNKNOWN, duration, empty, listing, number
 from mobstream.web.parameters import instant_of
 from mobstream.web.sieve import Sieve
 from mobstream.web.view import plain
@@ -66,13 +66,25 @@ def at(visit: Visit, ts: int) -> dict[str, list[Row]]:
     return levels
 
 
+def no_aps(places: dict[str, list[Row]]) -> str:
+    """Why an instant has no rows of APs."""
+    return "No AP has enough devices to be shown." if places["site"] else NOBODY
+
+
 def _fewer(row: Row) -> float:
-    return -0.5 if row["devices"] is None else -row["devices"]
+    return float(-(row["devices"] or 0))
+
+
+def present(visit: Visit, row: Row) -> str:
+    """The count of a row of `occupancy`, or the bound of one that is withheld."""
+    if row["devices"] is None:
+        return f"< {visit.most_withheld(row['level'], row['place']) + 1}"
+    return f"{row['devices']:,}"
 
 
 def in_words(visit: Visit, row: Row) -> str:
     usual = "" if row["usual"] is None else f", usually {row['usual']:,.0f}"
-    return count(visit, row["devices"]) + usual
+    return present(visit, row) + usual
 
 
 def against_usual(row: Row) -> str:
@@ -99,7 +111,7 @@ def ranking(visit: Visit, kind: str, rows: list[Row], most: int, if_none: str) -
         [
             visit.place_link(row["level"], row["place"]),
             _meter(row, full),
-            count(visit, row["devices"]),
+            present(visit, row),
             number(row["usual"]),
             duration(row["dwell_s"]),
         ]
@@ -186,7 +198,10 @@ def _history(visit: Visit, level: str, place: str | None, span: Window) -> pa.Ta
 
 
 def _live(visit: Visit, sieve: Sieve, instants: range) -> pa.Table:
-    live, levels = visit.view.archive.occupancy, sieve.selection.levels
-    parts = [part for ts in instants for part in live.between(ts, ts + 1, levels)]
-    rows = sieve.sift(Piece.of(0, pa.concat_tables([SCHEMAS["occupancy"].empty_table(), *parts])))
-    return plain("occupancy", visit.view.allowed("occupancy", rows, visit.question.access))
+    view, access = visit.view, visit.question.access
+    parts = [
+        view.allowed(Piece.of(ts, part), sieve, access)
+        for ts in instants
+        for part in view.archive.occupancy.between(ts, ts + 1, view.selection(sieve, access).levels)
+    ]
+    return plain("occupancy", pa.concat_tables([SCHEMAS["occupancy"].empty_table(), *parts]))

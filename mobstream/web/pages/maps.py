@@ -13,7 +13,7 @@ from mobstream.report.markup import Html, joined, tag
 from mobstream.web.pages import crowds
 from mobstream.web.pages.ground import Backdrop, Bubble, Dot, drawn, flattened
 from mobstream.web.pages.visit import Row, Visit
-from mobstream.web.pages.widgets import card, count, empty, heading, number, remark
+from mobstream.web.pages.widgets import card, empty, heading, number, remark
 from mobstream.web.questions import Refusal
 from mobstream.web.view import plain
 
@@ -135,14 +135,14 @@ def _floor(
         content = [picture, _legend(visit, dots)]
     if counted:
         content.append(crowds.ranking(visit, "AP", list(counted.values()), 8, ""))
-    devices = "".join(f": {count(visit, row['devices'])} present" for row in total)
+    devices = "".join(f": {crowds.present(visit, row)} present" for row in total)
     return card(title + devices, *content, key=title)
 
 
 def _bubble(visit: Visit, name: str, spot: complex, counted: dict[str, Row], href: str) -> Bubble:
     if not (row := counted.get(name)):
         return Bubble(spot, name, 0, "", "c1", plots.Tip(name, href))
-    figure = count(visit, row["devices"])
+    figure = crowds.present(visit, row)
     tip = plots.Tip(f"{name}: {crowds.in_words(visit, row)}", href)
     return Bubble(spot, name, row["devices"] or 0, figure, crowds.colour(row), tip)
 

@@ -12,7 +12,6 @@ from mobstream.web.pages.visit import Row, Visit
 from mobstream.web.pages.widgets import (
     UNKNOWN,
     card,
-    count,
     duration,
     heading,
     listing,
@@ -36,27 +35,31 @@ def sections(visit: Visit) -> Iterator[Html]:
     yield card("Devices over 24 hours", crowds.chart(visit, "site", None, day), wide=True)
     if still_open:
         yield card("Open alerts", alerts.listed(visit, still_open, _ROWS, ""), wide=True)
-    nothing = _NO_BUILDINGS if places["ap"] else crowds.NOBODY
+    nothing = _NO_BUILDINGS if places["site"] else crowds.NOBODY
     buildings = crowds.ranking(visit, "Building", places["building"], _ROWS, nothing)
     yield card("Buildings", buildings, crowds.key() if places["building"] else "")
     if places["building"]:
         yield card("Moves between buildings", _flows(visit, moment.ts))
         floors = crowds.ranking(visit, "Floor", places["floor"], _ROWS, "No AP has a floor.")
         yield card("Busiest floors", floors)
-    yield card("Busiest APs", crowds.ranking(visit, "AP", places["ap"], _ROWS, crowds.NOBODY))
+    yield card(
+        "Busiest APs", crowds.ranking(visit, "AP", places["ap"], _ROWS, crowds.no_aps(places))
+    )
     yield card("Feeds", _feeds(visit))
     yield card("Rejects", _rejects(visit))
 
 
 def _tiles(visit: Visit, places: dict[str, list[Row]], still_open: list[Row]) -> Html:
-    site, where = next(iter(places["site"]), None), "building" if places["building"] else "ap"
+    site = next(iter(places["site"]), None)
+    # The dwell of many buildings is withheld, and a mean of the others would mislead.
+    where = "building" if places["building"] and visit.sees_devices else "ap"
     known = [row for row in places[where] if row["devices"] and row["dwell_s"] is not None]
     present = sum(row["devices"] for row in known)
     dwell_s = sum(row["devices"] * row["dwell_s"] for row in known) / present if known else None
     vitals, service = visit.vitals, visit.vitals["service"]
     events = sum(feed["events"] for feed in vitals["feeds"])
     rejects = sum(count for *_, count in vitals["rejects"])
-    usual = "The usual is not yet known"
+    usual = "The usual is not yet known" + ", or is withheld" * (not visit.sees_devices)
     if site and site["usual"] is not None:
         usual = f"Usually {site['usual']:,.0f} ({crowds.against_usual(site)})".removesuffix(
             f" ({UNKNOWN})"
@@ -64,7 +67,7 @@ def _tiles(visit: Visit, places: dict[str, list[Row]], still_open: list[Row]) ->
     severities = Counter(alert["severity"] for alert in still_open)
     rate = sum(feed.get("per_s", 0) for feed in vitals["feeds"])
     return tiles(
-        ("Devices", count(visit, site["devices"]) if site else UNKNOWN, usual),
+        ("Devices", crowds.present(visit, site) if site else UNKNOWN, usual),
         ("Dwell", duration(dwell_s), "Mean, at an AP" if where == "ap" else "Mean, in a building"),
         (
             "Open alerts",
@@ -96,7 +99,7 @@ def _flows(visit: Visit, ts: int) -> Html:
         ]
         for row in rows[:_ROWS]
     ]
-    least = "" if visit.sees_devices else f" of {visit.settings.min_count} or more devices"
+    least = "" if visit.sees_devices else " to show"
     header = ["In this hour", "Moves", "Stayed before"]
     return listing(header, cells, f"No moves{least} in this hour.", words=[0], of=len(rows))
 

@@ -13,7 +13,6 @@ from mobstream.web.pages import alerts, crowds
 from mobstream.web.pages.visit import Row, Visit
 from mobstream.web.pages.widgets import (
     card,
-    count,
     duration,
     heading,
     listing,
@@ -44,7 +43,7 @@ def sections(visit: Visit) -> Iterator[Html]:
     for each, kind in _KINDS.items():
         found = [row for row in places[each] if name.casefold() in row["place"].casefold()]
         if each == "ap" or places[each]:
-            none = "None has that in its name." if places[each] else crowds.NOBODY
+            none = "None has that in its name." if places[each] else crowds.no_aps(places)
             ranked = crowds.ranking(visit, kind, found, _MOST_FOUND // (1 + (each != "ap")), none)
             yield card(f"{kind}s", ranked, wide=each == "ap")
 
@@ -69,7 +68,7 @@ def _history(
     for row in places[level]:
         if row["place"] == name:
             yield tiles(
-                ("Devices", count(visit, row["devices"]), f"At {visit.when(row['ts'])}"),
+                ("Devices", crowds.present(visit, row), f"At {visit.when(row['ts'])}"),
                 ("Usual", number(row["usual"]), "For this hour"),
                 ("Against the usual", crowds.against_usual(row), ""),
                 ("Dwell", duration(row["dwell_s"]), "Mean time here so far"),

@@ -4,9 +4,12 @@ from functools import cached_property
 from typing import Any, TypeAlias
 from urllib.parse import urlencode
 
+import numpy as np
 import pyarrow as pa
 
 from mobstream.events import DAY_MS
+from mobstream.presence.disclosure import Hierarchy, Place, enclosing_places
+from mobstream.presence.levels import AP, LEVELS, SITE
 from mobstream.report.markup import Html, tag
 from mobstream.results.export import EVERYTHING
 from mobstream.results.store import StoredWindow
@@ -70,6 +73,24 @@ class Visit:
     @cached_property
     def _places(self) -> set[str | None]:
         return {name for ap in self.view.inventory().aps for name in (ap.name, ap.building)}
+
+    def most_withheld(self, level: str, name: str) -> int:
+        """The most devices that a place may hold when its count is withheld."""
+        most, number = self.settings.min_count - 1, LEVELS.index(level)
+        if number == AP:
+            return most
+        return self._most_withheld.get(
+            (number, "" if number == SITE else name), (number + 1) * most
+        )
+
+    @cached_property
+    def _most_withheld(self) -> dict[Place, int]:
+        """A withheld place has only withheld parts, so its bound is that of an empty site."""
+        enclosing, least = enclosing_places(self.view.inventory().aps), self.settings.min_count
+        places = [*sorted(enclosing), (SITE, "")]
+        most = Hierarchy(places, enclosing).shown(np.zeros((len(places), 1)), least).left_out
+        most[-1] += least - 1  # For an AP that is not listed. With more, the site's pool counts.
+        return dict(zip(places, map(int, most[:, 0].tolist()), strict=True))
 
     def form(self, *controls: Html, **kept: str | None) -> Html:
         """It asks for this page again, with the site and the `kept` parameters."""
