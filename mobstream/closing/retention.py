@@ -133,12 +133,13 @@ def _expire_records(journal: Journal, cutoffs: Cutoffs, unneeded: str) -> None:
         large = sum(row[2] for row in rows) > 32 << 20
         first, seq = seq, rows[:_SEQS_A_TRANSACTION][-1][0] if large else rows[-1][0]
         _delete_events(journal, f"seq > {first:d} AND seq <= {seq:d} AND {old} AND {unneeded}")
-    # The set-up in force at the oldest kept event stays.
+    # The set-up in force at the oldest kept event stays. So does every inventory: withholding
+    # small counts from an old window takes the one that it was counted with.
     oldest = _oldest_event(journal)
     kept = [record.seq for kind in KINDS if (record := journal.latest(kind, min(oldest, seq)))]
     journal.db.change(
         f"DELETE FROM records WHERE last_end IS NULL AND seq <= ? AND {old}"
-        f" AND seq NOT IN ({', '.join(map(str, kept))})",
+        f" AND kind != 'inventory' AND seq NOT IN ({', '.join(map(str, kept))})",
         (min(oldest, seq),),
     )
 

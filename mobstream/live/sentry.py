@@ -14,6 +14,7 @@ from mobstream.events import Array
 from mobstream.live.census import Count
 from mobstream.live.radios import Radios, described
 from mobstream.live.stowing import stow, unstow
+from mobstream.presence.disclosure import shown_counts
 from mobstream.presence.levels import FLOOR, Places
 from mobstream.presence.usual import Expected, Usual
 from mobstream.results.state import State
@@ -134,8 +135,13 @@ class Sentry:
             peak, peaks.deviation, peaks.weeks, sunday.mean, radios.places.level[self._crowdable]
         )
         ids = self._usual["peaks"].ids
+
+        def shown(row: int) -> Array:
+            counts = shown_counts(devices[row], radios.places, radios.aps, self._surges.min_count)
+            return np.asarray(counts[self._crowdable])
+
         yield from self._surges.alerts(
-            first, devices[:, self._crowdable], limit, peak, ids, self._within
+            first, devices[:, self._crowdable], limit, peak, ids, self._within, shown
         )
 
     def end_hour(self, local: datetime, peak: Array, quiet: bool, radios: Radios) -> Array | bool:

@@ -57,7 +57,7 @@ class Readings:
             if stored:
                 manifest = stored[-1].manifest
                 last = {name: manifest.get(name) for name in _OF_A_WINDOW}
-                if 0 < manifest["nodes"] < self._settings.min_count:
+                if self._settings.min_count > max(manifest["nodes"], 1):
                     last |= {"nodes": None, "edges": None}
             # A further change within the file system's tick would leave the time as it is.
             settled = changed < (now_ms() - 1000) * 1_000_000
@@ -69,12 +69,13 @@ class Readings:
         if minute != self._crowds[0]:
             # Arrow loads here, off the path to the first event.
             from mobstream.results.occupancy import LiveOccupancy
-            from mobstream.results.withholding import without_small_counts
+            from mobstream.results.withholding import Withholding
 
             live, crowds = LiveOccupancy(self._progress.db), list[Crowd]()
-            for part in live.between(minute, minute + 1, ("building", "site")) if minute else ():
-                shown = without_small_counts("occupancy", part, self._settings.min_count)
+            withholding = Withholding(self._settings.min_count, self._journal, live)
+            for part in live.between(minute, minute + 1) if minute else ():
+                shown = withholding.table("occupancy", part)
                 rows = shown.select(["level", "place", "devices", "usual"]).to_pylist()
-                crowds += [row | {"ts": minute} for row in rows]
+                crowds += [r | {"ts": minute} for r in rows if r["level"] in ("building", "site")]
             self._crowds = (minute, crowds)
         return self._crowds[1]

@@ -21,7 +21,7 @@ HELP = {
     "feed_last_arrival_timestamp_seconds": "When the last event arrived.",
     "feed_newest_event_timestamp_seconds": "The latest event time.",
     "dataflow_lag_seconds": "The age of the oldest journal record that the dataflow has not read.",
-    "devices": "Devices present in the newest minute. Counts under privacy.min_count are absent.",
+    "devices": "Devices present in the newest minute. Small counts are withheld.",
     "usual_devices": "Devices usually present at this hour.",
     "open_alerts": "Alerts about the site that are open and not silenced.",
     "windows_closed": "Windows that are stored.",

@@ -101,7 +101,7 @@ def test_only_the_newest_minute_is_published_and_small_counts_are_withheld(field
         {at("09:12")},
     )
     shown = {row["place"]: (row["devices"], row["dwell_s"]) for row in rows}
-    assert (shown["campus"], shown["hall"], shown["B"]) == ((7, 720), (None, None), (0, None))
+    assert (shown["campus"], shown["hall"], shown["B"]) == ((7, 720), (None, None), (None, None))
 
 
 def test_a_late_leave_does_not_undo_a_later_join(field):
