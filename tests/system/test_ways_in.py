@@ -47,7 +47,7 @@ def append(path, text):
         file.write(text)
 
 
-def test_a_file_is_followed_through_rotation_truncation_and_restart(tmp_path, start):
+def test_a_file_is_followed_through_rotation_truncation_compression_and_restart(tmp_path, start):
     log, header, expected = tmp_path / "wifi.csv", "type,ts,device,ap\n", []
 
     def arrives(*devices):
@@ -72,6 +72,13 @@ def test_a_file_is_followed_through_rotation_truncation_and_restart(tmp_path, st
     arrives("e", "f", "g")
     log.write_text(header + row("h"))
     arrives("h")
+    running.stop()
+    append(log, row("i"))
+    for name, device in (("wifi.csv.4", "j"), ("wifi.csv.3", "k")):
+        subprocess.run(["gzip", log.rename(name)], check=True)
+        append(log, header + row(device))
+    running = start(*command)
+    arrives("i", "j", "k")
     running.stop()
     assert cli("export", "rejects").stdout == "feed,reason,count\n"
 
@@ -130,7 +137,7 @@ def test_a_plug_in_reads_its_own_topic_and_its_faults_stop_nothing(tmp_path, mos
     )
     (tmp_path / "doors.py").write_text(documented("python"))
     command = run("feeds.doors.timeout=10m", f"mqtt.broker={mosquitto.url}")
-    running = start(*command, env=os.environ | {"PYTHONPATH": str(tmp_path)}).wait_for(
+    running = start(*command, env=os.environ | {"PYTHONPATH": f"{tmp_path}:{ROOT}"}).wait_for(
         "listening on"
     )
     mosquitto.publish([b"\xff", b"1736154000 card-7\n"], "doors/heron")

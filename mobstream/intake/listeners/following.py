@@ -1,125 +1,246 @@
 """Files that are still being written, and standard input."""
 
-import glob
+import io
 import logging
 import os
 import select
 import sys
 import threading
 import zlib
-from pathlib import Path
+from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 
-from mobstream.files import GZIP_MAGIC
 from mobstream.intake.channels import Channel
 from mobstream.intake.feeds.feed import HEAD_BYTES
 from mobstream.intake.funnel import Funnel
+from mobstream.intake.listeners.rotation import DAMAGE, LogFile, content_of, log_files
 from mobstream.intake.messages import Delivery
-from mobstream.journal import now_ms
+from mobstream.journal import FOR_EVER, now_ms
 from mobstream.notices import Notices
 
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.25
 _PIECE_BYTES = 1 << 21
-_CHECKED_BYTES = 512
 _JUST_NOW_MS = 5000
+_SPARE_MARKS = 64  # Of files that are gone, beside one for each file that is there.
+_OWN_BYTES = 512  # A shorter start may be no more than a header, which every rotation has.
+_MTIME_SLACK_MS = 2000  # The coarsest step of a file system's times.
 
-Bookmarks = dict[int, tuple[int, int]]
-"""By inode: how far a file is read, and a checksum of its start. Paths may name hosts."""
+
+class Mark(NamedTuple):
+    """How far a file's content is read, and how to know that content under any name."""
+
+    offset: int
+    checksum: int
+    checked_bytes: int = 512
+    """The checksum is of so many bytes at the start, or of all that were read if they are fewer."""
+    compressed_bytes: int = 0
+    """The size of a compressed file that is read to its end, and need not be inflated again."""
+
+    @classmethod
+    def at(cls, offset: int, head: bytes) -> "Mark":
+        checked = min(offset, len(head))
+        return cls(offset, zlib.crc32(head[:checked]), checked)
+
+    def fits(self, head: bytes) -> bool:
+        return self.checksum == zlib.crc32(head[: min(self.offset, self.checked_bytes)])
+
+
+class History(NamedTuple):
+    """The rotations that were there before the feed was followed, and are never read."""
+
+    follow: int
+    """A checksum of the patterns. Neither they nor any path is stored, as they may name hosts."""
+    until_ms: int
+    heads: set[int]
+    """A checksum of each one's start, since compressing it may give it a new time."""
 
 
 def follow_files(
     channel: Channel, funnel: Funnel, stop: threading.Event, *, from_end: bool
 ) -> None:
-    """The bookmarks are committed with the events, so a restart neither skips nor repeats."""
-    stored = funnel.journal.bookmark(channel.name)
-    marks: Bookmarks = msgspec.json.decode(stored, type=Bookmarks) if stored else {}
-    if from_end:
-        marks = {
-            s.st_ino: (s.st_size, _checksum(_head(p), s.st_size)) for p, s in _files(channel, marks)
-        }
+    """Read a feed's files until `stop` is set; with `from_end`, only what is written from now on.
+
+    The bookmarks are committed with the events, so a restart neither skips nor repeats.
+    """
+    follower = _Follower(channel, funnel, stop, from_end=from_end)
     log.info("following %s for %s", ", ".join(channel.follow), channel.name)
     say, unchanged = Notices(log), set[tuple[int, int, int]]()
     while not stop.is_set():
-        files = _files(channel, marks)
-        if not files:
+        files = follower.look()
+        if not any(file.followed for file in files):
             say(f"no file matches the follow of {channel.name} yet")
-        else:
-            marks = {s.st_ino: marks[s.st_ino] for _, s in files if s.st_ino in marks}
         looked_at, unchanged = unchanged, set()
         with funnel.catching_up():
-            for path, status in files:
-                version = (status.st_ino, status.st_size, status.st_mtime_ns)
+            for file in files:
+                version = (file.status.st_ino, file.status.st_size, file.status.st_mtime_ns)
                 try:
-                    while version not in looked_at and not stop.is_set():
-                        if not _read_piece(channel, funnel, path, status, marks):
-                            break
+                    if version not in looked_at and not follower.read(file):
+                        break  # It was rotated just now, and must be found before any newer one.
+                except DAMAGE:
+                    if now_ms() - file.status.st_mtime_ns // 1_000_000 > _JUST_NOW_MS:
+                        say(f"a compressed file of {channel.name} is damaged; its rest is left out")
                 except OSError as error:
-                    say(f"cannot read a file of {channel.name}: {error.strerror}")
-                else:
-                    unchanged.add(version)
+                    say(f"cannot read a file of {channel.name}: {error.strerror or error}")
+                    continue
+                unchanged.add(version)
         stop.wait(_POLL_S)
 
 
-def _files(channel: Channel, marks: Bookmarks) -> list[tuple[Path, os.stat_result]]:
-    """Oldest first: those that match, and those beside them that did until they were rotated."""
-    paths = {Path(p) for pattern in channel.follow for p in glob.glob(pattern)}  # noqa: PTH207
-    for folder in {path.parent for path in (*paths, *map(Path, channel.follow))}:
-        if marks and folder.is_dir() and os.access(folder, os.R_OK):
-            with os.scandir(folder) as entries:
-                paths |= {Path(entry.path) for entry in entries if entry.inode() in marks}
-    found = {}
-    for path in sorted(paths):
+class _Follower:
+    def __init__(
+        self, channel: Channel, funnel: Funnel, stop: threading.Event, *, from_end: bool
+    ) -> None:
+        self._channel, self._funnel, self._stop = channel, funnel, stop
+        stored = funnel.journal.bookmark(channel.name) or b"{}"
+        self._marks = msgspec.json.decode(stored, type=dict[int, Mark])
+        """By inode. Those of content that has left its inode are under -1, -2 and so on."""
+        files = log_files(channel.follow, self._marks)
+        if from_end:
+            self._marks = {
+                file.status.st_ino: Mark.at(file.status.st_size, _head(file))
+                for file in files
+                if file.followed
+            }
+        self._history = self._recall_history(files)
+
+    def look(self) -> list[LogFile]:
+        """The files that there are now, in the order in which to read them."""
+        if files := log_files(self._channel.follow, self._marks):
+            for inode in self._marks.keys() - {file.status.st_ino for file in files}:
+                if inode >= 0:
+                    self._retire(inode)
+            retired = sorted(key for key in self._marks if key < 0)
+            for key in retired[len(files) + _SPARE_MARKS :]:
+                del self._marks[key]
+        return files
+
+    def read(self, file: LogFile) -> bool:
+        """Commit the whole records that are new. False if the file has moved meanwhile."""
+        inode, size = file.status.st_ino, file.status.st_size
         try:
-            if path.is_file():
-                status = path.stat()
-                found[status.st_ino] = (path, status)
-        except OSError:
-            continue
-    return sorted(found.values(), key=lambda file: file[1].st_mtime_ns)
-
-
-def _matches(channel: Channel, path: Path) -> bool:
-    return any(path.match(pattern) for pattern in channel.follow)
-
-
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(HEAD_BYTES)
-
-
-def _checksum(head: bytes, offset: int) -> int:
-    return zlib.crc32(head[: min(offset, _CHECKED_BYTES)])
-
-
-def _read_piece(
-    channel: Channel, funnel: Funnel, path: Path, status: os.stat_result, marks: Bookmarks
-) -> bool:
-    """Commit the next whole records. False if there are none."""
-    with path.open("rb") as file:
-        now, head = os.fstat(file.fileno()), file.read(HEAD_BYTES)
-        if now.st_ino != status.st_ino or head.startswith(GZIP_MAGIC):
+            raw = file.path.open("rb")
+        except FileNotFoundError:
             return False
-        offset, checksum = marks.get(now.st_ino, (0, 0))
-        if offset > now.st_size or checksum != _checksum(head, offset):
-            # It was truncated, or its inode now belongs to another file.
-            offset = 0
-            marks.pop(now.st_ino, None)
-            if not _matches(channel, path):
+        with raw:
+            if os.fstat(raw.fileno()).st_ino != inode:
                 return False
-        file.seek(offset)
-        piece = _whole_records(file.read(_PIECE_BYTES), channel.feed.record_end(head))
-    if not piece:
-        return False
-    marks[now.st_ino] = (offset + len(piece), _checksum(head, offset + len(piece)))
-    changed_ms = now.st_mtime_ns // 1_000_000
-    backlog = now_ms() - changed_ms > _JUST_NOW_MS or len(piece) > _PIECE_BYTES // 2
-    payload = (channel.feed.preamble(head) if offset else b"") + piece
-    delivery = Delivery(payload, file=path, changed_ms=changed_ms if backlog else None)
-    funnel.submit(channel, [delivery], (channel.name, msgspec.json.encode(marks)))
-    return True
+            content = content_of(raw)
+            head, compressed = content.read(HEAD_BYTES), content is not raw
+            if not file.followed and zlib.crc32(head) in self._history.heads:
+                return True
+            mark = self._marks.get(inode)
+            if mark and (
+                not mark.fits(head) or (file.followed and not compressed and mark.offset > size)
+            ):
+                self._retire(inode)  # It was truncated, or its inode now belongs to another file.
+                mark = None
+            if not (mark := mark or self._first_mark(file, head, compressed)):
+                return True
+            if mark.offset:
+                self._marks[inode] = mark
+            if compressed and mark.compressed_bytes == size:
+                return True
+            content.seek(mark.offset)
+            offset, waiting = mark.offset, b""
+            while not self._stop.is_set():
+                waiting, damage = _filled(content, waiting)
+                if not compressed and os.pread(raw.fileno(), len(head), 0) != head:
+                    return False
+                ended = compressed and len(waiting) < _PIECE_BYTES and not damage
+                piece = (
+                    waiting
+                    if ended
+                    else _whole_records(waiting, self._channel.feed.record_end(head))
+                )
+                if piece or ended:
+                    self._marks[inode] = Mark.at(offset + len(piece), head)._replace(
+                        compressed_bytes=size * ended
+                    )
+                    self._submit(file, os.fstat(raw.fileno()), head if offset else b"", piece)
+                if damage:
+                    raise damage
+                if ended or not piece:
+                    break
+                offset, waiting = offset + len(piece), waiting[len(piece) :]
+                if (
+                    len(head) < HEAD_BYTES
+                ):  # It may have grown, and the mark should know more of it.
+                    head = os.pread(raw.fileno(), HEAD_BYTES, 0)
+        return True
+
+    def _first_mark(self, file: LogFile, head: bytes, compressed: bool) -> Mark | None:
+        """Where to start in a file that its inode says nothing of. None to leave it alone."""
+        if file.followed and not compressed:
+            return Mark.at(0, head)
+        if not (head and file.rotated_from):
+            return None
+        if known := [mark for mark in self._marks.values() if mark.fits(head)]:
+            return max(known, key=lambda mark: mark.offset)
+        is_new = file.status.st_mtime_ns // 1_000_000 >= self._history.until_ms
+        return Mark.at(0, head) if is_new else None
+
+    def _retire(self, inode: int) -> None:
+        """Keep its mark, since the content may turn up in a copy or in a compressed file."""
+        self._marks[min(0, *self._marks) - 1] = self._marks[inode]
+        del self._marks[inode]
+
+    def _submit(self, file: LogFile, status: os.stat_result, head: bytes, piece: bytes) -> None:
+        channel, changed_ms = self._channel, status.st_mtime_ns // 1_000_000
+        backlog = now_ms() - changed_ms > _JUST_NOW_MS or len(piece) > _PIECE_BYTES // 2
+        delivery = Delivery(
+            (channel.feed.preamble(head) if head else b"") + piece,
+            file=file.rotated_from or file.path,
+            changed_ms=changed_ms if backlog else None,
+        )
+        bookmark = (channel.name, msgspec.json.encode(self._marks))
+        self._funnel.submit(channel, [delivery] if piece else [], bookmark)
+
+    def _recall_history(self, files: list[LogFile]) -> History:
+        """As stored; or, the first time that these patterns are followed, as the files give it."""
+        channel, journal = self._channel, self._funnel.journal
+        name, follow = f"{channel.name}.history", zlib.crc32(msgspec.json.encode(channel.follow))
+        stored = journal.bookmark(name)
+        if stored and (history := msgspec.json.decode(stored, type=History)).follow == follow:
+            return history
+        began_ms = FOR_EVER
+        if not stored and journal.bookmark(channel.name):
+            # It was followed before any history was kept, at least until its last event came.
+            arrivals = [heard.arrived for heard in journal.feeds() if heard.feed == channel.name]
+            began_ms = max(arrivals, default=began_ms)
+        heads, until_ms = set(), min(began_ms, now_ms())
+        for file in files:
+            changed_ms = file.status.st_mtime_ns // 1_000_000
+            if file.followed:
+                until_ms = min(until_ms, changed_ms)
+            elif changed_ms <= began_ms:
+                head, marks = _head(file), self._marks.values()
+                if not any(mark.offset >= _OWN_BYTES and mark.fits(head) for mark in marks):
+                    heads.add(zlib.crc32(head))
+        history = History(follow, until_ms - _MTIME_SLACK_MS, heads)
+        self._funnel.submit(channel, [], (name, msgspec.json.encode(history)))
+        return history
+
+
+def _head(file: LogFile) -> bytes:
+    """The start of its content, or nothing if that cannot be read."""
+    with suppress(OSError, *DAMAGE), file.path.open("rb") as raw:
+        return content_of(raw).read(HEAD_BYTES)
+    return b""
+
+
+def _filled(content: io.BufferedIOBase, waiting: bytes) -> tuple[bytes, Exception | None]:
+    """`waiting` with what follows it, up to a full piece; and the damage that ended it, if any."""
+    piece = bytearray(waiting)
+    try:
+        while len(piece) < _PIECE_BYTES and (more := content.read1(_PIECE_BYTES - len(piece))):
+            piece += more
+    except DAMAGE as damage:
+        return bytes(piece), damage
+    return bytes(piece), None
 
 
 def _whole_records(data: bytes, record_end: bytes) -> bytes:
