@@ -12,6 +12,7 @@ from mobstream.journal import FOR_EVER, now_ms
 
 MQTT, WEBHOOK, ALERTMANAGER = "mqtt", "webhook", "alertmanager"
 """The outlets. Each has its own queue, so that one that is down holds up no other."""
+_LAST_TAKEN = "{} last took an alert at"
 _COLUMNS = ", ".join(Alert._fields)
 _DAY_BEFORE = f"live.ts <= alerts.ts AND coalesce(live.end, {FOR_EVER}) > alerts.ts - {DAY_MS}"
 _EXPLAINED = {NETWORK_CHANGE: f"live.kind IN {OUTAGES}", "clone": "live.subject = alerts.subject"}
@@ -105,16 +106,48 @@ class Alerts:
         """The conditions that still hold."""
         return self._select("end IS NULL")
 
-    def unsent(self, outlet: str) -> list[Stored]:
-        return self._select("id IN (SELECT id FROM deliveries WHERE outlet = ? LIMIT 500)", outlet)
+    def unsent(self, outlet: str, without: Iterable[str] = ()) -> list[Stored]:
+        """The next 500 in an outlet's queue, passing over the ids in `without`."""
+        others = "id NOT IN (SELECT value FROM json_each(?))"
+        queued = f"SELECT id FROM deliveries WHERE outlet = ? AND {others} LIMIT 500"
+        return self._select(f"id IN ({queued})", outlet, json.dumps(list(without)))
 
-    def mark_sent(self, outlet: str, alerts: Sequence[Alert]) -> None:
-        """One that has ended since it was read stays in the queue."""
+    def queued(self, outlet: str, alert_id: str) -> list[Stored]:
+        """That alert as it is now, or nothing if it has left the outlet's queue."""
+        queued = "SELECT id FROM deliveries WHERE outlet = ? AND id = ?"
+        return self._select(f"id IN ({queued})", outlet, alert_id)
+
+    def waiting(self) -> dict[str, int]:
+        """How many are in the queue of each outlet that has any."""
+        sql = "SELECT outlet, count(*) FROM deliveries JOIN alerts USING (id) GROUP BY outlet"
+        return dict(self._db.query(sql))
+
+    def stalled(self, outlet: str) -> bool:
+        """Whether an alert waits that was queued after the outlet last took one."""
+        sql = (
+            "SELECT 1 FROM deliveries JOIN alerts USING (id) WHERE outlet = ?"
+            " AND arrived > coalesce((SELECT value FROM counters WHERE name = ?), 0) LIMIT 1"
+        )
+        return self._db.value(sql, (outlet, _LAST_TAKEN.format(outlet))) is not None
+
+    def mark_sent(self, outlet: str, alerts: Sequence[Alert], *, taken: bool = True) -> None:
+        """One that has ended since it was read stays in the queue.
+
+        Without `taken`, they were withheld, which says nothing of the outlet.
+        """
         sql = (
             "DELETE FROM deliveries WHERE outlet = ? AND id = ?2"
             " AND NOT EXISTS (SELECT 1 FROM alerts WHERE id = ?2 AND end IS NOT ?)"
         )
-        self._db.write(lambda db: db.executemany(sql, [(outlet, a.id, a.end) for a in alerts]))
+
+        def mark(db: sqlite3.Connection) -> None:
+            db.executemany(sql, [(outlet, alert.id, alert.end) for alert in alerts])
+            if taken:
+                counter = (_LAST_TAKEN.format(outlet), now_ms())
+                db.execute("INSERT OR REPLACE INTO counters VALUES (?,?)", counter)
+
+        if alerts:
+            self._db.write(mark)
 
     def silence(self, silence: Silence) -> int:
         """Returns its number. It applies to the alerts that are found from now on."""

@@ -4,10 +4,8 @@ import json
 import threading
 import time
 import urllib.request
-from collections.abc import Iterator
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
-from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
 from urllib.error import HTTPError
@@ -16,15 +14,16 @@ from mobstream.alerts.alert import SITE, Alert
 from mobstream.config import Settings
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
-from mobstream.results.alerts import WEBHOOK, Stored
+from mobstream.results.alerts import WEBHOOK, Alerts, Stored
 from mobstream.results.progress import Progress
+from mobstream.results.refusals import MAX_RETRY_S, Refusals
 from mobstream.service.control import Control
 
 _TIMEOUT_S = 10
-_MAX_RETRY_S = 30
 _REFRESH_S = 60
 """Alertmanager forgets an alert that is not repeated, and all of them when it restarts."""
-_BAD_MESSAGE = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_ENTITY_TOO_LARGE, 422)
+_UNAVAILABLE = (*range(300, 400), 401, 404, 405, 407, 408, 429, 502, 503, 504)
+"""Statuses that any alert would get. Another, even 403 or 500, may be due to the alert."""
 
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
@@ -35,12 +34,12 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 class Courier:
-    """An alert stays queued until it is answered with 2xx."""
+    """An alert stays queued until it is answered with 2xx. A refused one holds up no other."""
 
     def __init__(
         self, outlet: str, url: str, data: DataDir, settings: Settings, control: Control
     ) -> None:
-        self._outlet, self._data, self._settings, self._control = outlet, data, settings, control
+        self.name, self._data, self._settings, self._control = outlet, data, settings, control
         self._url = url if outlet == WEBHOOK else f"{url.rstrip('/')}/api/v2/alerts"
         self._headers = {"Content-Type": "application/json", "User-Agent": "mobstream"}
         if settings.delivery_token_file:
@@ -50,7 +49,10 @@ class Courier:
             self._headers["Authorization"] = f"Bearer {token}"
         self._opener = urllib.request.build_opener(_NoRedirects)
         self._finishing, self._refresh_at = False, 0.0
+        self._refused, self._refusal = Refusals[str](), ""
         self.wake = threading.Event()
+        self.trouble: str | None = None
+        """Why alerts are not getting through, if they are not."""
 
     def finish(self) -> None:
         """Everything is stored. One more try is made, and the rest waits for the next start."""
@@ -64,27 +66,24 @@ class Courier:
                 self.wake.clear()
                 last_round = self._finishing
                 if last_round or time.monotonic() >= retry_at:
-                    failures = 0 if self._deliver(progress) else failures + 1
-                    retry_at = time.monotonic() + min(2 ** min(failures, 9) / 2 - 0.5, _MAX_RETRY_S)
+                    failures = 0 if self._deliver(progress.alerts) else failures + 1
+                    retry_at = time.monotonic() + min(2 ** min(failures, 9) / 2 - 0.5, MAX_RETRY_S)
                 if last_round:
                     return
                 self.wake.wait(1)
 
-    def _deliver(self, progress: Progress) -> bool:
-        """Whether the queue is now empty."""
-        alerts = progress.alerts
+    def _deliver(self, alerts: Alerts) -> bool:
+        """False if the outlet is unavailable."""
         try:
-            if self._outlet != WEBHOOK and time.monotonic() >= self._refresh_at:
-                for _ in self._send([stored for stored in alerts.open() if not stored.silenced]):
-                    pass
+            if self.name != WEBHOOK and time.monotonic() >= self._refresh_at:
+                refused = set(self._refused)
+                lasting = [s for s in alerts.open() if not (s.silenced or s.alert.id in refused)]
+                self._repeat([stored for stored in lasting if self._allowed(stored)])
                 self._refresh_at = time.monotonic() + _REFRESH_S
-            while (queued := alerts.unsent(self._outlet)) and not self._control.aborted:
-                done = 0
-                for sent in self._send(queued):
-                    alerts.mark_sent(self._outlet, sent)
-                    done += len(sent)
-                if done < len(queued):
-                    return False
+            while not self._control.aborted and (queued := alerts.unsent(self.name, self._refused)):
+                self._send(alerts, queued)
+            for alert_id in self._refused.due():
+                self._send(alerts, alerts.queued(self.name, alert_id))
         except (OSError, HTTPException) as error:
             # The address may hold a secret, so the message gives only the cause.
             cause = (
@@ -92,32 +91,51 @@ class Courier:
                 if isinstance(error, HTTPError)
                 else type(getattr(error, "reason", error)).__name__
             )
-            self._control.say(f"cannot reach delivery.{self._outlet} ({cause}); alerts wait")
+            self.trouble = f"cannot reach delivery.{self.name} ({cause}); alerts wait"
+            self._control.say(self.trouble)
             return False
+        self.trouble = self._refusal if self._refused and alerts.stalled(self.name) else None
         return True
 
-    def _send(self, alerts: list[Stored]) -> Iterator[list[Alert]]:
-        """Yields those that are done with."""
-        allowed = [s for s in alerts if self._settings.device_topics or s.alert.about == SITE]
-        if len(allowed) < len(alerts):
-            yield [alert for alert, _ in set(alerts) - set(allowed)]
-        if self._outlet == WEBHOOK and allowed:
+    def _allowed(self, stored: Stored) -> bool:
+        return self._settings.device_topics or stored.alert.about == SITE
+
+    def _send(self, alerts: Alerts, queued: list[Stored]) -> None:
+        """Each is marked as sent or set aside. A batch that is refused is tried in halves."""
+        withheld = [stored.alert for stored in queued if not self._allowed(stored)]
+        alerts.mark_sent(self.name, withheld, taken=False)
+        if self._control.aborted or not (batch := list(filter(self._allowed, queued))):
+            return
+        if (len(batch) == 1 or self.name != WEBHOOK) and self._post(batch):
+            alerts.mark_sent(self.name, [stored.alert for stored in batch])
+        elif len(batch) == 1:
+            self._refused.add(batch[0].alert.id)
+        else:
+            self._send(alerts, batch[: len(batch) // 2])
+            self._send(alerts, batch[len(batch) // 2 :])
+
+    def _repeat(self, batch: list[Stored]) -> None:
+        if batch and not self._post(batch) and len(batch) > 1:
+            self._repeat(batch[: len(batch) // 2])
+            self._repeat(batch[len(batch) // 2 :])
+
+    def _post(self, batch: list[Stored]) -> bool:
+        """False if this one request is refused. A webhook takes one alert at a time."""
+        if self.name == WEBHOOK:
             from mobstream.results.envelopes import Envelopes
 
-            envelopes = Envelopes(self._data.instance, self._settings)
-            yield from ([s.alert] for s in allowed if self._post(envelopes.alert(s)[1]))
-        elif allowed and self._post(json.dumps([self._posted(a) for a, _ in allowed]).encode()):
-            yield [alert for alert, _ in allowed]
-
-    def _post(self, body: bytes) -> bool:
-        """False if this one message is refused, which must not hold up the others."""
+            _, body = Envelopes(self._data.instance, self._settings).alert(*batch)
+        else:
+            body = json.dumps([self._posted(alert) for alert, _ in batch]).encode()
         try:
             request = urllib.request.Request(self._url, body, self._headers)
             self._opener.open(request, timeout=_TIMEOUT_S).close()
         except HTTPError as error:
-            if error.code not in _BAD_MESSAGE:
+            error.close()
+            if error.code in _UNAVAILABLE:
                 raise
-            self._control.say(f"delivery.{self._outlet} refuses an alert (HTTP {error.code})")
+            self._refusal = f"delivery.{self.name} refuses an alert (HTTP {error.code})"
+            self._control.say(self._refusal)
             return False
         return True
 

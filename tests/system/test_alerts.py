@@ -23,11 +23,13 @@ def inventory(tmp_path):
 
 @pytest.fixture
 def hook(cleanup):
-    """A receiver that answers with its `status`, and keeps what it has accepted."""
+    """A receiver that answers `status`, or 400 to what it `refuses`, and keeps what it takes."""
 
     class Receiver(BaseHTTPRequestHandler):
         def do_POST(self):
             body, status = self.rfile.read(int(self.headers["Content-Length"])), server.status
+            if server.refuses and server.refuses in body:
+                status = 400
             if status == 200:
                 server.taken.append((self.headers["Authorization"], json.loads(body)))
             self.send_response(status)
@@ -38,7 +40,7 @@ def hook(cleanup):
             pass
 
     server = cleanup.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Receiver))
-    server.status, server.taken = 200, []
+    server.status, server.taken, server.refuses = 200, [], None
     server.url = f"http://127.0.0.1:{server.server_port}/hush-hush"
     threading.Thread(target=server.serve_forever, daemon=True).start()
     cleanup.callback(server.shutdown)
