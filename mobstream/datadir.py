@@ -41,6 +41,7 @@ class DataDir:
         self.journal_file = self.path / "journal.db"
         self.progress_file = self.path / "progress.db"
         self.watch_file = self.path / "watch.state.npz"
+        self.lock_file = self.path / "lock"
         self.windows = self.path / "windows"
         self.positions = self.path / "positions"
         self.provisional = self.path / "provisional"
@@ -85,10 +86,20 @@ class DataDir:
         """Never published, since whoever knows it can take over the session at the broker."""
         return f"ms{self._stamp()['session']}"
 
+    @property
+    def session_home(self) -> dict[str, Any]:
+        """Where this directory was when it last took its session. Empty if it never has."""
+        return dict(self._stamp().get("session_home", {}))
+
+    def claim_session(self, home: dict[str, Any], *, new: bool) -> None:
+        """Record where the session is in use. With `new`, the client id changes first."""
+        session = {"session": secrets.token_hex(10)} if new else {}
+        self._write(self._stamp() | session | {"session_home": home})
+
     @contextmanager
     def owned(self) -> Iterator[None]:
         """Be the one process that takes in events and closes windows here."""
-        with (self.path / "lock").open("a") as lock:
+        with self.lock_file.open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:

@@ -1,6 +1,8 @@
 """MQTT as a source. A message is acknowledged only after its events are on disk."""
 
 import logging
+import math
+import secrets
 import ssl
 import threading
 import time
@@ -18,6 +20,7 @@ from mobstream.errors import UserError
 from mobstream.intake.channels import Channel
 from mobstream.intake.funnel import Funnel
 from mobstream.intake.listeners.receiver import Message, Receiver
+from mobstream.intake.listeners.session import Session
 from mobstream.intake.messages import Delivery
 from mobstream.notices import Notices
 
@@ -30,6 +33,13 @@ _IDLE_WAIT_S = 0.25
 _LINGER_S, _ENOUGH_MESSAGES, _ENOUGH_MESSAGES_V5 = 0.015, 10, 30
 _MAX_GROUP_S, _MAX_GROUP_BYTES = 0.05, 4 << 20
 _REMEMBERED_TOPICS, _NO_ROUTE = 1 << 16, -1
+_PROBATION_S = MAX_RETRY_S + 3
+"""How long a running service has to take its session back: its longest wait, and a commit."""
+# Two services with one client id disconnect each other at once. The one that started lately
+# gives way after three such connections in a row, and one that has run for a while after six.
+_BRIEF_S, _LATELY_S, _BRIEF_IN_A_ROW = 2, 600, 3
+_FIRST_ACK_S = 0.5
+"""Until one connection has lasted so long, acks wait, in case a running service takes it back."""
 DROP_COUNTER = "$SYS/broker/publish/messages/dropped"
 
 
@@ -41,10 +51,21 @@ class MqttListener:
         self._route = lru_cache(_REMEMBERED_TOPICS)(self._find_route)
         self._group: list[Message] = []
         self._group_bytes, self._group_since = 0, 0.0
+        self._unacknowledged: list[Message] = []
+        self._acks_from = 0.0
         self._answer: ReasonCode | None = None
         self._say = Notices(log)
+        self._status = f"{self._topic}/status"
+        self._online = self._status_refused = False
+        # Whether the session may be another service's, and whether one has been taking it from us.
+        self._in_doubt = self._disputed = False
+        # Whether the broker should have the session, and whether it last said that it had.
+        self._expected = self._present = False
         self.client_id = ""
         """Without one, the broker keeps no session and is told no status."""
+        self.session: Session | None = None
+        """It gives the client id, and changes it if another service turns out to have it."""
+        self.on_session_lost: Callable[[str], None] = lambda _cause: None
         self.on_drop_counter: Callable[[int], None] = lambda _count: None
         self.subscribed = threading.Event()
         self.messages = 0
@@ -54,15 +75,29 @@ class MqttListener:
         self._funnel, self._stop = funnel, stop
         automatic = self._broker.protocol == "auto"
         v5, retry_s = self._broker.protocol != "3.1.1", 0.1
+        started, brief = time.monotonic(), 0
+        if self.session:
+            self.client_id, self._expected = self.session.client_id, self.session.begun
+            self._in_doubt = not self.session.at_home()
+            self._acks_from = 0 if self._in_doubt else math.inf
         while not stop.is_set():
             self._answer = None
             try:
-                self._session(v5)
+                if self.session and self._in_doubt:
+                    self._settle_session(self.session, v5)
+                began = time.monotonic()
+                if not self._in_doubt:
+                    self._listen(v5)
             except ssl.SSLCertVerificationError as error:
                 raise UserError(f"{self._broker} is not trusted: {error.verify_message}") from None
             except OSError as error:
                 self._say(f"cannot reach {self._broker} ({error.strerror or error}); retrying")
+                brief = 0
             else:
+                accepted = self._answer is not None and not self._answer.is_failure
+                brief = brief + 1 if accepted and time.monotonic() - began < _BRIEF_S else 0
+                if self.session and brief >= _BRIEF_IN_A_ROW * (1 + (began > started + _LATELY_S)):
+                    self._in_doubt, self._disputed, brief = True, True, 0
                 if self.subscribed.is_set():
                     self.subscribed.clear()
                     retry_s = 0.1
@@ -70,7 +105,7 @@ class MqttListener:
                         log.warning("lost the connection to %s; reconnecting", self._broker)
                 elif self._answer and (refusal := self._broker.refusal(self._answer)):
                     raise refusal
-                elif not stop.is_set():
+                elif not (accepted or stop.is_set()):
                     if not (automatic and v5):
                         why = self._answer or "it closed the connection"
                         self._say(f"{self._broker} did not accept us ({why}); retrying")
@@ -79,29 +114,111 @@ class MqttListener:
             stop.wait(retry_s)
             retry_s = min(retry_s * 2, MAX_RETRY_S)
 
-    def _session(self, v5: bool) -> None:
-        """One connection, with a client of its own so that no ack outlives it."""
-        lasting = bool(self.client_id)
-        client = self._broker.client_of(Receiver, self.client_id, v5=v5, persistent=lasting)
-        client.on_connect, client.on_subscribe = self._on_connect, self._on_subscribe
-        if lasting:
-            client.will_set(f"{self._topic}/status", "offline", qos=1, retain=True)
+    def _settle_session(self, session: Session, v5: bool) -> None:
+        """End the doubt over whose the session is, unless the broker does not let us in."""
+        taken = session.in_use_nearby() or self._taken_back(v5)
+        if taken is None:
+            return
+        session.claim(new=taken)
+        if taken:
+            log.warning(
+                "another service is using this data directory's session at %s, so one of the two"
+                " directories is a copy; this one now has a session of its own",
+                self._broker,
+            )
+            if self._disputed:
+                self.on_session_lost("gave this service's session to a copy of its data directory")
+        self.client_id, self._answer = session.client_id, None
+        self._in_doubt = self._expected = self._disputed = False
+
+    def _taken_back(self, v5: bool) -> bool | None:
+        """Hold the session for a while, taking nothing. None if the broker did not accept us.
+
+        Few brokers say why they hang up. So a second connection is kept beside it: if that one
+        still works when the first has ended, then neither the broker nor the network failed.
+        """
+        witness = self._connect("", v5, will=False)
+        clients, answers = [witness], []
+        witness.on_unsubscribe = lambda *_: answers.append(True)
+        try:
+            if not self._accepted(witness):
+                return None
+            clients.append(client := self._connect(self.client_id, v5, will=False))
+            if not self._accepted(client):
+                return None
+            self._note_session()
+            if not self._present:
+                return False
+            log.info("checking that no other service is using the session at %s", self._broker)
+            deadline = time.monotonic() + _PROBATION_S
+            if self._loop(client, lambda: time.monotonic() > deadline, 2 * _PROBATION_S):
+                return False
+            witness.unsubscribe(DROP_COUNTER)
+            if self._loop(witness, lambda: bool(answers), KEEPALIVE_S):
+                return True
+            if self._stop.is_set():
+                return None
+            raise ConnectionError("the connection was cut")
+        finally:
+            for each in clients:
+                each.disconnect()
+
+    def _loop(self, client: Receiver, done: Callable[[], bool], timeout_s: float) -> bool:
+        """Whether `done` came before the end of the connection. Messages are left unanswered."""
+        deadline = time.monotonic() + timeout_s
+        while not done():
+            client.packets.messages.clear()
+            late = self._stop.is_set() or time.monotonic() > deadline
+            if late or client.loop(_IDLE_WAIT_S) != mqtt.MQTT_ERR_SUCCESS:
+                return False
+        return True
+
+    def _connect(self, client_id: str, v5: bool, *, will: bool) -> Receiver:
+        """Without a `client_id`, the broker keeps no session."""
+        name = client_id or f"ms{secrets.token_hex(10)}t"
+        client = self._broker.client_of(Receiver, name, v5=v5, persistent=bool(client_id))
+        client.on_connect, self._answer = self._on_connect, None
+        if will:
+            client.will_set(self._status, "offline", qos=1, retain=True)
         session: dict[str, Any] = {}
-        if v5 and lasting:
+        if v5 and client_id:
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
             properties.SessionExpiryInterval = _SESSION_EXPIRY_S
             properties.ReceiveMaximum = _RECEIVE_MAXIMUM
             session = {"clean_start": False, "properties": properties}
         client.connect(self._broker.host, self._broker.port, KEEPALIVE_S, **session)
-        patience_s = ANSWER_S if v5 and self._broker.protocol == "auto" else KEEPALIVE_S
-        deadline = time.monotonic() + patience_s
+        return client
+
+    def _accepted(self, client: Receiver) -> bool:
+        """Wait for the broker's answer. Messages that come with it are kept."""
+        trying_v5 = client.protocol == mqtt.MQTTv5 and self._broker.protocol == "auto"
+        self._loop(client, lambda: self._answer is not None, ANSWER_S if trying_v5 else KEEPALIVE_S)
+        return self._answer is not None and not self._answer.is_failure
+
+    def _note_session(self) -> None:
+        if self._expected and not self._present:
+            self.on_session_lost("has lost this service's session")
+        self._expected = bool(self.client_id)
+
+    def _listen(self, v5: bool) -> None:
+        """One connection, with a client of its own so that no ack outlives it."""
+        lasting, self._online = bool(self.client_id), False
+        client = self._connect(self.client_id, v5, will=lasting)
+        client.on_subscribe, client.on_publish = self._on_subscribe, self._on_publish
         try:
-            while not self._stop.is_set() and self._step(client):
-                if self._answer is None and time.monotonic() > deadline:
-                    break
+            if self._accepted(client):
+                self._note_session()
+                self._acks_from = self._acks_from and time.monotonic() + _FIRST_ACK_S
+                own = [(DROP_COUNTER, 0), *[(self._status, 0)] * lasting]
+                client.subscribe([*((topic, 1) for topic, _ in self._filters), *own])
+                while not self._stop.is_set() and self._step(client):
+                    pass
         finally:
             self._commit_group(client)
-        if client.is_connected() and lasting:
+            if self._stop.is_set():
+                self._end_wait_for_acks(client)
+            self._unacknowledged.clear()
+        if client.is_connected() and lasting and not self._status_refused:
             self._sign_off(client)
         if connection := client.socket():
             connection.close()
@@ -116,6 +233,8 @@ class MqttListener:
             return False
         self._collect(client)
         now = time.monotonic()
+        if 0 < self._acks_from < now:
+            self._end_wait_for_acks(client)
         if self._group:
             age_s = now - self._group_since
             lull = len(self._group) == waiting and (enough or age_s > _LINGER_S)
@@ -137,20 +256,30 @@ class MqttListener:
             self._say("ignoring messages on a topic that no feed is configured for")
         for number, deliveries in routed.items():
             self._funnel.submit(self._filters[number][1], deliveries)
-        if client.is_connected():
-            client.acknowledge(group)
+        self._acknowledge(client, group)
         self.messages += len(group)
+
+    def _acknowledge(self, client: Receiver, messages: list[Message]) -> None:
+        if self._acks_from:
+            self._unacknowledged += [message._replace(payload=None) for message in messages]
+        elif client.is_connected():
+            client.acknowledge(messages)
+
+    def _end_wait_for_acks(self, client: Receiver) -> None:
+        self._acks_from, waiting, self._unacknowledged = 0, self._unacknowledged, []
+        self._acknowledge(client, waiting)
 
     def _find_route(self, raw_topic: bytes) -> tuple[int, str]:
         topic = raw_topic.decode(errors="replace")
-        if not topic.startswith((f"{self._topic}/out/", f"{self._topic}/status")):
+        if not topic.startswith((f"{self._topic}/out/", self._status)):
             for number, (wanted, _) in enumerate(self._filters):
                 if mqtt.topic_matches_sub(wanted, topic):
                     return number, topic
         return _NO_ROUTE, topic
 
     def _sign_off(self, client: Receiver) -> None:
-        farewell = client.publish(f"{self._topic}/status", "offline", qos=1, retain=True)
+        self._online = False
+        farewell = client.publish(self._status, "offline", qos=1, retain=True)
         deadline = time.monotonic() + 2
         while farewell.rc == mqtt.MQTT_ERR_SUCCESS and not farewell.is_published():
             if time.monotonic() > deadline or client.loop(0.05) != mqtt.MQTT_ERR_SUCCESS:
@@ -159,11 +288,15 @@ class MqttListener:
         client.disconnect()
 
     def _on_connect(
-        self, client: mqtt.Client, _: Any, __: Any, reason: ReasonCode, ___: Any
+        self, _client: Any, _data: Any, flags: mqtt.ConnectFlags, reason: ReasonCode, _: Any
     ) -> None:
-        self._answer = reason
-        if not reason.is_failure:
-            client.subscribe([*((topic, 1) for topic, _ in self._filters), (DROP_COUNTER, 0)])
+        self._answer, self._present = reason, flags.session_present
+
+    def _on_publish(self, _client: Any, _data: Any, _mid: int, reason: ReasonCode, _: Any) -> None:
+        # Mosquitto also hangs up, so that to go on trying would stop the intake.
+        if reason == "Not authorized":
+            log.warning("%s does not let us write to %s; see its ACL", self._broker, self._status)
+            self._status_refused, self._online = True, False
 
     def _on_subscribe(
         self, client: mqtt.Client, _data: Any, __: int, reasons: list[ReasonCode], ___: Any
@@ -171,8 +304,9 @@ class MqttListener:
         for (topic, _), reason in zip(self._filters, reasons, strict=False):
             if reason.is_failure:
                 raise UserError(f"{self._broker} refused the subscription to {topic}")
-        if self.client_id:
-            client.publish(f"{self._topic}/status", "online", qos=1, retain=True)
+        if self.client_id and not self._status_refused:
+            self._online = True
+            client.publish(self._status, "online", qos=1, retain=True)
         self.subscribed.set()
         self._say.reset()
         log.info(
@@ -182,8 +316,14 @@ class MqttListener:
     def _collect(self, client: Receiver) -> None:
         if not self._group:
             self._group_since = time.monotonic()
+        status, drop_counter = self._status.encode(), DROP_COUNTER.encode()
         for message in client.packets.messages:
-            if message.topic != DROP_COUNTER.encode():
+            if message.topic == status:
+                self._acknowledge(client, [message])
+                # A copy of this service has stopped, or an old connection's will came late.
+                if self._online and message.payload == b"offline" and not message.retained:
+                    client.publish(self._status, "online", qos=1, retain=True)
+            elif message.topic != drop_counter:
                 self._group.append(message)
                 self._group_bytes += len(message.payload or b"")
             elif message.payload and message.payload.isdigit() and len(message.payload) < 19:
