@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
-CHECKS = ("broker", "intake", "dataflow", "worker")
+CHECKS = ("broker", "intake", "dataflow", "worker", "delivery", "rejects")
 _FILE = "status.json"
 _UNITS_S = {"d": 86400, "h": 3600, "min": 60}
 
@@ -33,12 +33,20 @@ class Crowd(TypedDict):
     usual: float | None
 
 
+class Outlet(TypedDict):
+    outlet: str
+    trouble: str | None
+    """Why it is not taking what we deliver, or None."""
+    alerts_waiting: int
+
+
 class Service(TypedDict):
     url: str
     started: int
     stuck_after_s: float
     checks: dict[str, str | None]
     """What is wrong with each part, or None."""
+    outlets: list[Outlet]
     lag_s: float
     """The age of the oldest journal record that the dataflow has not read."""
 

@@ -32,12 +32,19 @@ groups:
         annotations:
           summary: "Events from {{ $labels.feed }} at {{ $labels.site }} are old; check its clock and time zone"
 
+      # Without the reasons that a sound feed gives too, such as a log's lines about other things.
+      - record: mobstream:faulty_records:rate10m
+        expr: >-
+          sum by (instance, site, feed) (rate(mobstream_rejects_total{reason!~
+          "late: .*|no fix: .*|.* set aside: .*|.*excluded.*|.* kept out|retained message is stale.*|log line is not a join or a leave|leave is from a radio .*|left out by .*|topic does not match .*|Mist topic is not .*|OwnTracks message is not a location|ESPresense id names a kind .*|Meraki (report is not of|client is not|observation has no) .*|RADIUS (packet is not a Start|session is not Wi-Fi|packet is for a session).*"
+          }[10m]))
+
       - alert: MobstreamRejecting
         # The second clause is for a feed that has never given a good event.
         expr: >-
-          sum by (instance, site, feed) (rate(mobstream_rejects_total[10m]))
+          mobstream:faulty_records:rate10m
           > 0.05 * sum by (instance, site, feed) (rate(mobstream_events_total[10m]))
-          or (sum by (instance, site, feed) (rate(mobstream_rejects_total[10m])) > 0
+          or (mobstream:faulty_records:rate10m > 0
           unless on (instance, site, feed) mobstream_events_total)
         for: 15m
         labels: {severity: warning}

@@ -9,17 +9,11 @@ SITE, DEVICE = "site", "device"
 NETWORK_CHANGE = "network_change"
 OUTAGES = ("feed_silent", "outage")
 """The kinds that explain a change in the whole network, which then gets no alert of its own."""
+SESSION_LOST, FEED_UNHEARD = "session_lost", "feed_unheard"
 KINDS = (
     *("impossible_travel", "clone", "identity_swap", "new_place", "mobility_jump"),
-    *(
-        "importance_jump",
-        "ap_silent",
-        *OUTAGES,
-        "surge",
-        "flapping",
-        NETWORK_CHANGE,
-        "broker_drops",
-    ),
+    *("importance_jump", "ap_silent", *OUTAGES, "surge", "flapping", NETWORK_CHANGE),
+    *("broker_drops", SESSION_LOST, FEED_UNHEARD),
 )
 
 

@@ -78,6 +78,11 @@ def _describe(path: Path, vitals: Vitals | None) -> Iterator[str]:
             ]
         ),
         "Windows": list(_windows(vitals)),
+        "Delivery": [
+            f"{each['outlet']}: {'FAILING' if each['trouble'] else 'working'},"
+            f" alerts waiting: {each['alerts_waiting']:,}"
+            for each in service.get("outlets", ())  # The service may be of an earlier release.
+        ],
         "Open alerts": _first([f"{a['severity']}: {a['reason']}" for a in vitals["open_alerts"]]),
         "Disk": [f"{vitals['disk_free_bytes'] / 1e9:,.1f} GB free"],
     }

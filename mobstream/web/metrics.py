@@ -16,6 +16,8 @@ HELP = {
     "build_info": "The release, as a label.",
     "service_running": "Whether a service is running on the data directory.",
     "healthy": "Whether a part of the service passes its check.",
+    "delivery_failing": "Whether an outlet is not taking what is delivered to it.",
+    "alerts_waiting": "Alerts in an outlet's queue, those that it has refused included.",
     "events_total": "Events accepted, repeats included.",
     "rejects_total": "Events and messages rejected, or kept but late.",
     "feed_last_arrival_timestamp_seconds": "When the last event arrived.",
@@ -71,6 +73,9 @@ def _samples(vitals: Vitals) -> Iterator[_Sample]:
         yield "dataflow_lag_seconds", {}, service["lag_s"]
         for part, problem in service["checks"].items():
             yield "healthy", {"part": part}, problem is None
+        for outlet in service.get("outlets", ()):  # The service may be of an earlier release.
+            yield "delivery_failing", {"outlet": outlet["outlet"]}, outlet["trouble"] is not None
+            yield "alerts_waiting", {"outlet": outlet["outlet"]}, outlet["alerts_waiting"]
     for feed in vitals["feeds"]:
         labels = {"feed": feed["feed"], "kind": feed["kind"]}
         yield "events_total", labels, feed["events"]

@@ -1,0 +1,58 @@
+import re
+
+import pytest
+
+from mobstream.intake.feeds import (
+    decoder,
+    espresense,
+    mapped,
+    meraki,
+    mist,
+    owntracks,
+    radius,
+    radius_sessions,
+    records,
+    syslog,
+    syslog_times,
+    traccar,
+)
+from mobstream.intake.pseudonyms import AT_EXCLUDED_PLACE
+from mobstream.journal import KEPT_OUT
+from mobstream.service.rejections import ORDINARY, Rejections
+from tests.conftest import ROOT
+
+
+def test_only_what_a_sound_feed_gives_is_ordinary():
+    ordinary = [
+        *(syslog.UNRELATED, syslog.OLD_RADIO, decoder.STALE, decoder.NO_READING, KEPT_OUT),
+        *(meraki.NOT_WIFI, meraki.NOT_ASSOCIATED, meraki.NOT_HEARD, mist.OTHER_TOPIC),
+        *(radius.NO_STATUS, radius.NOT_WIFI, radius.SKEWED, radius_sessions.AFTER_STOP),
+        *(mapped.LEFT_OUT, mapped.OTHER_TOPIC, owntracks.NOT_LOCATION, espresense.SHARED_ID),
+        *(traccar.OUTDATED, AT_EXCLUDED_PLACE, "device is excluded"),
+    ]
+    faults = [records.NOT_JSON, syslog.NO_SENDER, syslog_times.NO_ZONE, owntracks.ENCRYPTED]
+    faults += [radius.NO_CLIENT, meraki.OLD_VERSION, "ts is in the future"]
+    assert [reason for reason in ordinary + faults if re.fullmatch(ORDINARY, reason)] == ordinary
+    assert f'"{ORDINARY}"' in (ROOT / "deploy" / "prometheus" / "rules.yml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("steps", "unwell"),
+    [
+        ([(1, 0, 9)], False),
+        ([(1, 50, 50)], False),
+        ([(1, 49, 51)], True),
+        ([(1, 0, 1000), (300, 0, 0)], True),
+        ([(1, 0, 1000), (302, 0, 0)], False),
+        ([(1, 0, 1000), (40, 10, 0)], False),
+        ([(1, 1000, 0), (40, 0, 10)], True),
+        ([(minute * 60, 0, 1) for minute in range(1, 11)], True),
+    ],
+)
+def test_a_feed_is_judged_on_its_latest_records_and_not_on_its_past(steps, unwell):
+    rejections, events, faults = Rejections(), 10**6, 10**7
+    for now_s, more_events, more_faults in [(0, 0, 0), *steps]:
+        events, faults = events + more_events, faults + more_faults
+        feeds = [{"feed": "a", "events": events}, {"feed": "busy", "events": now_s * 1000}]
+        said = rejections.review(now_s, feeds, [("a", "not valid JSON", faults)])
+    assert bool(said) == unwell
