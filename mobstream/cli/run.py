@@ -14,6 +14,7 @@ from mobstream.datadir import DataDir
 from mobstream.dataflow import running
 from mobstream.dataflow.flow import Announce, Streams
 from mobstream.errors import UserError
+from mobstream.intake.listeners.session import Session
 from mobstream.intake.listening import Listening
 from mobstream.results.store import StoredWindow
 from mobstream.service.deployment import Deployment
@@ -74,7 +75,7 @@ def _site(path: Path, values: dict[str, Any], complete: bool) -> tuple[Site, Lis
     intake = Listening(settings, broker)
     site = Site(data, settings, intake, broker)
     if intake.mqtt:
-        intake.mqtt.client_id, intake.mqtt.on_drop_counter = data.client_id, site.note_broker_drops
+        intake.mqtt.session, intake.mqtt.on_drop_counter = Session(data), site.note_broker_drops
     intake.greeting = (
         f"retention at {site.name}: events {period(settings.events_kept_ms)}, per-device results"
         f" {period(settings.results_kept_ms)}, then only hourly building counts; device ids are"

@@ -1,24 +1,29 @@
 """Publishing committed results. Each reaches the broker at least once; repeats keep their id."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
+from mobstream.broker import Refused
 from mobstream.config import Settings
 from mobstream.events import Array
 from mobstream.presence.counts import HOUR_MS
-from mobstream.results.alerts import MQTT
+from mobstream.results.alerts import MQTT, Stored
 from mobstream.results.archive import Archive
 from mobstream.results.envelopes import Envelopes, Message
 from mobstream.results.positions import positions_table
 from mobstream.results.progress import Batch, Job
+from mobstream.results.refusals import Refusals
 from mobstream.results.routes import by_device
 from mobstream.results.tables import SCHEMAS
 from mobstream.results.withholding import without_small_counts
 
 _Key: TypeAlias = tuple[int, int]
+Send: TypeAlias = Callable[[Iterable[Message]], bool]
+"""As `Publisher.send`: False if it was interrupted, and `Refused` for what was not taken."""
 
 ROWS_A_MESSAGE = 500  # About 100 kB. Some hosted brokers take no more than 128.
 WINDOW_TABLES = {"nodes": "device", "groups": "device", "signals": "site", "relays": "device"}
@@ -32,32 +37,91 @@ class Outbox:
         self._archive, self._settings = archive, settings
         self._envelopes = Envelopes(archive.data.instance, settings)
         self._audiences = {"site", "device"} if settings.device_topics else {"site"}
+        self._refused_alerts, self._refused_jobs = Refusals[str](), Refusals[Job](a_round=1)
+        self._refused_minute = Refusals[int]()
+        self._topics_left: dict[Job, set[str]] = {}
+        self._positions_refused = False
 
-    def send_some(self, send: Callable[[Iterable[Message]], bool]) -> bool:
-        """Send the next positions, alerts, occupancy and window. False if none were sent."""
+    def send_some(self, send: Send) -> bool:
+        """Send the next positions, alerts, occupancy and window. False if none were sent.
+
+        What the broker refuses stays queued and is tried again later, while the rest goes on.
+        """
         progress = self._archive.progress
-        if batches := progress.unsent_positions():
-            if "device" in self._audiences and not send(self._positions(batches)):
-                return False
-            progress.mark_positions_sent(batches)
+        if (batches := progress.unsent_positions()) and not self._send_positions(send, batches):
+            return False
         # Read first, so that a window's alerts are sure to go out before it.
-        job = progress.next_to_send()
-        if alerts := progress.alerts.unsent(MQTT):
-            allowed = [stored for stored in alerts if stored.alert.about in self._audiences]
-            if not send(map(self._envelopes.alert, allowed)):
-                return False
-            progress.alerts.mark_sent(MQTT, [stored.alert for stored in alerts])
-            return True
+        job = progress.next_to_send(without=self._refused_jobs)
+        if alerts := progress.alerts.unsent(MQTT, self._refused_alerts):
+            return self._send_alerts(send, alerts)
         minute = self._archive.occupancy.newest() or 0
-        if fresh := minute > (progress.counter(_OCCUPANCY_SENT) or 0):
-            if not send(self._occupancy(minute)):
-                return False
-            progress.set_counter(_OCCUPANCY_SENT, minute)
-        if job:
-            if not send(self._provisional(job) if job.provisional else self._window(job)):
-                return False
-            progress.mark_sent(job)
-        return bool(batches or fresh or job)
+        fresh = minute > (progress.counter(_OCCUPANCY_SENT) or 0) and not self._refused_minute
+        done = (
+            (not (fresh or list(self._refused_minute.due())) or self._send_minute(send, minute))
+            and (not job or self._send_job(send, job))
+            and all(self._send_job(send, again) for again in self._refused_jobs.due())
+            and all(
+                self._send_alerts(send, progress.alerts.queued(MQTT, again))
+                for again in self._refused_alerts.due()
+            )
+        )
+        return done and bool(batches or fresh or job)
+
+    def held_back(self) -> bool:
+        """Whether refusals keep results waiting. An alert does not count once a later one is in."""
+        progress = self._archive.progress
+        return bool(
+            self._refused_jobs
+            or self._refused_minute
+            or (self._positions_refused and progress.next_due_ms() is not None)
+            or (self._refused_alerts and progress.alerts.stalled(MQTT))
+        )
+
+    def _send_positions(self, send: Send, batches: list[Batch]) -> bool:
+        messages = self._positions(batches) if "device" in self._audiences else ()
+        if (refused := _refused(send, messages)) is None:
+            return False
+        # An id is the instance, the table, and then the five levels of a batch's key.
+        keys = {"/".join(json.loads(body)["id"].split("/")[2:7]) for _, body in refused}
+        self._archive.progress.mark_positions_sent([b for b in batches if b.key not in keys])
+        if refused:
+            self._archive.progress.postpone_positions([b for b in batches if b.key in keys])
+        self._positions_refused = bool(refused)
+        return True
+
+    def _send_alerts(self, send: Send, alerts: list[Stored]) -> bool:
+        queue = self._archive.progress.alerts
+        allowed = [stored for stored in alerts if stored.alert.about in self._audiences]
+        if (refused := _refused(send, map(self._envelopes.alert, allowed))) is None:
+            return False
+        ids = {json.loads(body)["rows"][0]["id"] for _, body in refused}
+        for alert_id in ids:
+            self._refused_alerts.add(alert_id)
+        done = [alert for alert, _ in alerts if alert.id not in ids]
+        queue.mark_sent(MQTT, done, taken=len(ids) < len(allowed))
+        return True
+
+    def _send_minute(self, send: Send, minute: int) -> bool:
+        if (refused := _refused(send, self._occupancy(minute))) is None:
+            return False
+        if refused:
+            self._refused_minute.add(minute)
+        else:
+            self._archive.progress.set_counter(_OCCUPANCY_SENT, minute)
+        return True
+
+    def _send_job(self, send: Send, job: Job) -> bool:
+        messages = self._provisional(job) if job.provisional else self._window(job)
+        if left := self._topics_left.pop(job, None):
+            messages = (message for message in messages if message[0] in left)
+        if (refused := _refused(send, messages)) is None:
+            return False
+        if refused:
+            self._topics_left[job] = {topic for topic, _ in refused}
+            self._refused_jobs.add(job)
+        else:
+            self._archive.progress.mark_sent(job)
+        return True
 
     def _occupancy(self, minute: int) -> Iterator[Message]:
         """Only the newest minute goes out, so a backlog is not published minute by minute."""
@@ -119,6 +183,14 @@ class Outbox:
         table = pa.Table.from_pylist([manifest], SCHEMAS["windows"])
         table = without_small_counts("windows", table, self._settings.min_count)
         yield self._envelopes.of("site", "windows", key, table, revision=revision)
+
+
+def _refused(send: Send, messages: Iterable[Message]) -> list[Message] | None:
+    """Send them, and return those that the broker would not take. None if it was interrupted."""
+    try:
+        return [] if send(messages) else None
+    except Refused as refusal:
+        return refusal.messages
 
 
 def _keys(rows: Array) -> list[_Key]:

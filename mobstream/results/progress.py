@@ -145,8 +145,9 @@ class Progress:
     def next_to_close(self) -> Job | None:
         return next(iter(self._jobs("NOT closed", limit=1)), None)
 
-    def next_to_send(self) -> Job | None:
-        return next(iter(self._jobs("unsent AND closed", limit=1)), None)
+    def next_to_send(self, without: Iterable[Job] = ()) -> Job | None:
+        others = f"id NOT IN ({', '.join(f'{job.id:d}' for job in without)})"
+        return next(iter(self._jobs(f"unsent AND closed AND {others}", limit=1)), None)
 
     def closed_after(self, job_id: int) -> list[Job]:
         return self._jobs(f"id > {job_id:d} AND closed AND NOT provisional", limit=100)
@@ -213,6 +214,13 @@ class Progress:
                         )
 
         self.db.write(mark)
+
+    def postpone_positions(self, batches: list[Batch]) -> None:
+        """Each waits as long again as it has waited so far, and a second at least."""
+        now = now_ms()
+        rows = [(now + max(now - batch.arrived, 1000), batch.id) for batch in batches]
+        sql = "UPDATE unsent_positions SET due = ? WHERE id = ?"
+        self.db.write(lambda db: db.executemany(sql, rows))
 
     def position_days(self) -> list[int]:
         """The UTC days, counted from 1970, that have batches here."""

@@ -42,7 +42,12 @@ class Intake(Protocol):
 
 
 class Outlet(Protocol):
+    name: str
     wake: threading.Event
+
+    @property
+    def trouble(self) -> str | None:
+        """Why deliveries are not getting through, if they are not."""
 
     def run(self) -> None: ...
 
@@ -94,7 +99,7 @@ class Site:
             )
             self._keeper = stack.enter_context(closing(Keeper(data, self.journal, self.progress)))
             self.closer = Closer(worker, self.progress, settings, control)
-            self._senders = self._outlets()
+            self.outlets = self._outlets()
             self.seq_at_start = self.journal.last_seq()
             self._note_conditions(inventory, key)
             if settings.pseudonymise:
@@ -106,14 +111,14 @@ class Site:
             lambda: self._intake.run(self.journal, ids, control.stopping)
         )
         self.all_closed = control.start(lambda: self.closer.run(self._wake_sender))
-        self._all_sent = [control.start(sender.run) for sender in self._senders]
+        self._all_sent = [control.start(sender.run) for sender in self.outlets]
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         with self._resources:
             if error_type or not self.all_closed.is_set():
                 self.control.abort()
-            for sender in self._senders:
+            for sender in self.outlets:
                 sender.finish()
             for ended in (self.intake_ended, self.all_closed, *self._all_sent):
                 ended.wait()
@@ -155,7 +160,7 @@ class Site:
             self._wake_sender()
 
     def _wake_sender(self) -> None:
-        for sender in self._senders:
+        for sender in self.outlets:
             sender.wake.set()
 
     def _outlets(self) -> list[Outlet]:

@@ -23,17 +23,22 @@ IN, STATUS = "mobstream/campus/in/wifi", "mobstream/campus/status"
 SITE, DEVICE = "mobstream/campus/out/site/windows", "mobstream/campus/out/device/nodes"
 OTHER_SITE = "mobstream/elsewhere/in/wifi"
 DROPPED = "$SYS/broker/publish/messages/dropped"
+MERAKI, TRACCAR = "meraki/v1/mr/N_1/ap/wifi/client", "positions"
+ESPRESENSE, OWNTRACKS = "espresense/devices/tag/hall", "owntracks/sender-owntracks/phone"
+VENDORS = {"meraki": MERAKI, "traccar": TRACCAR, "espresense": ESPRESENSE, "owntracks": OWNTRACKS}
 WRITES = {
+    **{f"sender-{vendor}": {topic} for vendor, topic in VENDORS.items()},
     "sender-campus": {IN},
     "aggregate-reader": set(),
     "device-reader": set(),
     "mobstream": {SITE, DEVICE, STATUS},
 }
 READS = {
+    **{f"sender-{vendor}": set() for vendor in VENDORS},
     "sender-campus": set(),
     "aggregate-reader": {SITE, STATUS},
     "device-reader": {SITE, DEVICE, STATUS},
-    "mobstream": {IN, DROPPED},
+    "mobstream": {IN, DROPPED, STATUS, *VENDORS.values()},
 }
 
 
@@ -164,6 +169,7 @@ def test_each_role_can_do_its_part_and_no_more(login):
     assert set(re.findall(r"(?m)^user (.*)", acl)) == set(WRITES)
     clients = {user: login(user).subscribe("#", "$SYS/#") for user in WRITES}
     topics = (IN, OTHER_SITE, SITE, DEVICE, STATUS, DROPPED, "mobstream/campus/other", "other")
+    topics += (*VENDORS.values(), "owntracks/another/phone")
     written = {
         user: {topic for topic in topics if client.publish(topic, user)}
         for user, client in clients.items()
