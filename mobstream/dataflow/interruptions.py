@@ -57,8 +57,9 @@ def until_clock_is_set_back(run: Callable[[], None]) -> None:
 
     def interrupt(_number: int, frame: FrameType | None) -> None:
         # Only while bytewax itself is waiting, and none of our code is half done.
-        if frame and frame.f_code is until_clock_is_set_back.__code__ and not ended.is_set():
-            raise _ClockSetBack
+        if frame and frame.f_code is until_clock_is_set_back.__code__ and not _failures:
+            _failures.append(_ClockSetBack())
+            raise _failures[-1]
 
     signal.signal(signal.SIGURG, interrupt)
     threading.Thread(target=watch, daemon=True).start()
@@ -71,8 +72,8 @@ def until_clock_is_set_back(run: Callable[[], None]) -> None:
 def wait_out(deployment: Deployment, error: BaseException) -> None:
     """Return once the flow can resume from its last snapshot, or raise the real cause."""
     if _failures:
-        raise _failures[0] from None
-    if isinstance(error, _ClockSetBack):
+        if not isinstance(cause := _failures.pop(0), _ClockSetBack):
+            raise cause from None
         if deployment.clustered:
             raise UserError("the host's clock was set back; restart the whole cluster") from None
     elif deployment.clustered and "DiskFull" not in str(error):

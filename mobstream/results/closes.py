@@ -58,8 +58,9 @@ class CloseQueue:
     def next_to_close(self) -> Job | None:
         return next(iter(self._jobs("NOT closed", limit=1)), None)
 
-    def next_to_send(self) -> Job | None:
-        return next(iter(self._jobs("unsent AND closed", limit=1)), None)
+    def next_to_send(self, without: Iterable[Job] = ()) -> Job | None:
+        others = f"id NOT IN ({', '.join(f'{job.id:d}' for job in without)})"
+        return next(iter(self._jobs(f"unsent AND closed AND {others}", limit=1)), None)
 
     def closed_after(self, job_id: int) -> list[Job]:
         return self._jobs(f"id > {job_id:d} AND closed AND NOT provisional", limit=100)

@@ -177,6 +177,13 @@ class Progress:
 
         self.db.write(mark)
 
+    def postpone_positions(self, batches: list[Batch]) -> None:
+        """Each waits as long again as it has waited so far, and a second at least."""
+        now = now_ms()
+        rows = [(now + max(now - batch.arrived, 1000), batch.id) for batch in batches]
+        sql = "UPDATE unsent_positions SET due = ? WHERE id = ?"
+        self.db.write(lambda db: db.executemany(sql, rows))
+
     def position_days(self) -> list[int]:
         """The UTC days, counted from 1970, that have batches here."""
         return [day for (day,) in self.db.query("SELECT DISTINCT day FROM positions ORDER BY 1")]
