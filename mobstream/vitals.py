@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
-CHECKS = ("broker", "intake", "dataflow", "worker", "delivery", "rejects")
+CHECKS = ("broker", "intake", "dataflow", "worker", "clock", "delivery", "rejects")
 _FILE = "status.json"
 _UNITS_S = {"d": 86400, "h": 3600, "min": 60}
 
@@ -64,9 +64,17 @@ class Vitals(TypedDict):
     open_alerts: list[dict[str, Any]]
     windows: int
     windows_to_close: int
+    windows_to_revise: int
+    """Closed windows that late events or a repair will change, with those after them."""
+    revising_from: int | None
+    """The start of the first of those."""
     windows_to_send: int
     last_window: dict[str, Any] | None
     """Its row of the `windows` table."""
+    clock_doubt: str | None
+    """Why deletions wait, while a jump of the host's clock or a long stop is not confirmed."""
+    damaged_files: list[str]
+    """Those that were set aside, until retention takes them."""
     disk_free_bytes: int
 
 

@@ -150,11 +150,11 @@ spec:
             - {name: http, containerPort: 8750}
           # A process that owns no site opens no HTTP port, and cannot have these.
           readinessProbe:
-            httpGet: {path: "/healthz?skip=delivery,rejects", port: http}
+            httpGet: {path: "/healthz?skip=clock,delivery,rejects", port: http}
             timeoutSeconds: 5
           # A restart mends no broker, outlet or feed, and the worker may be waiting for a long `forget`.
           livenessProbe:
-            httpGet: {path: "/healthz?skip=broker,worker,delivery,rejects", port: http}
+            httpGet: {path: "/healthz?skip=broker,worker,clock,delivery,rejects", port: http}
             timeoutSeconds: 5
             periodSeconds: 30
             failureThreshold: 10

@@ -39,7 +39,7 @@ def _read(path: Path) -> Vitals | None:
 
 
 def _closed(path: Path) -> list[Path]:
-    return sorted(path.glob("windows/[0-9]*/manifest.json"))
+    return sorted(path.glob("windows/[0-9]*_r*"))
 
 
 def _state(vitals: Vitals | None) -> str:
@@ -55,7 +55,8 @@ def _describe(path: Path, vitals: Vitals | None) -> Iterator[str]:
             yield f"One last ran there {_ago(vitals['taken'])}."
         if closed := _closed(path):
             zone = json.loads((path / "mobstream.json").read_bytes())["settings"].get("timezone")
-            latest = _local(json.loads(closed[-1].read_bytes())["window"], zone or "UTC")
+            start = datetime.fromisoformat(closed[-1].name.partition("_")[0])
+            latest = _local(int(start.timestamp() * 1000), zone or "UTC")
             yield f"Closed windows: {len(closed):,}, the latest from {latest}."
         yield "`mobstream run` starts one, and `mobstream serve` shows what is stored."
         return
@@ -84,6 +85,8 @@ def _describe(path: Path, vitals: Vitals | None) -> Iterator[str]:
             for each in service.get("outlets", ())  # The service may be of an earlier release.
         ],
         "Open alerts": _first([f"{a['severity']}: {a['reason']}" for a in vitals["open_alerts"]]),
+        "Clock": [doubt] if (doubt := vitals.get("clock_doubt")) and doubt not in wrong else [],
+        "Set aside": _first(damaged) if (damaged := vitals.get("damaged_files")) else [],
         "Disk": [f"{vitals['disk_free_bytes'] / 1e9:,.1f} GB free"],
     }
     for label, lines in rows.items():
@@ -108,6 +111,9 @@ def _windows(vitals: Vitals) -> Iterator[str]:
         f"{vitals['windows']:,} closed, {vitals['windows_to_close']:,} waiting to close,"
         f" {vitals['windows_to_send']:,} waiting to be published"
     )
+    if first := vitals.get("revising_from"):
+        start = _local(first, vitals["zone"])
+        yield f"{vitals['windows_to_revise']:,} waiting to be revised, from {start}"
     if last := vitals["last_window"]:
         failed = f"; FAILED: {last['failed']}" if last["failed"] else ""
         start = _local(last["window"], vitals["zone"])

@@ -114,9 +114,9 @@ class Store:
 
     def before(self, start: int) -> StoredWindow | None:
         """The window whose state the one at `start` carries on."""
-        first, stop = _stamp(max(start - _LONGEST_GAP_MS, 0)), _stamp(start)
-        earlier = [name for name in self._names() if first < name < stop]
-        return max(self._revisions(max(earlier).partition("_")[0])) if earlier else None
+        earlier = [name for name in self._names() if name < _stamp(start)]
+        last = max(self._revisions(max(earlier).partition("_")[0])) if earlier else None
+        return last if last and follows(last.start, start) else None
 
     def after(self, start: int) -> StoredWindow | None:
         """The first window that begins later."""
@@ -164,6 +164,11 @@ class Store:
                 start = int(datetime.fromisoformat(stamp).timestamp()) * SECOND_MS
                 found.append(StoredWindow(start, int(revision), self._folder / name))
         return sorted(found)
+
+
+def follows(earlier: int, later: int) -> bool:
+    """Whether a window is near enough to the one before it to carry on its state."""
+    return later - earlier <= _LONGEST_GAP_MS
 
 
 def _stamp(start: int) -> str:

@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from mobstream.config import Settings
 from mobstream.errors import UserError
@@ -83,8 +84,7 @@ class Closer:
         self._stop_by = math.inf
         self.wake = threading.Event()
         self.all_queued = False
-        self.repair_due = True
-        """Set it when a stored file is found to be damaged."""
+        self._repair_due, self._damaged = True, set[Path]()
         self.safe_seq: int | None = None
         """A journal position that the dataflow has caught up to and will not go back before."""
         control.on_abort += [self.wake.set, worker.interrupt]
@@ -101,9 +101,11 @@ class Closer:
             self.wake.clear()
             last_round, safe_seq = self.all_queued, self.safe_seq
             job = self._queue.next_to_close()
-            if self.repair_due:
-                self.repair_due = False
+            if self._repair_due:
+                self._repair_due = False
                 self._try({"repair": True}, "check the stored files")
+            elif self._damaged:
+                self._try({"damaged": str(self._damaged.pop())}, "repair a file")
             elif job and (time.monotonic() >= self._retry_at or self._control.stopping.is_set()):
                 self._do(job)
                 on_closed()
@@ -117,6 +119,11 @@ class Closer:
                     self._expire_if_due(revised=set())
                 self.note_safe(safe_seq or 0)
                 self.wake.wait(0.5)
+
+    def repair(self, file: Path) -> None:
+        """Have the worker repair a file that another thread has found damaged."""
+        self._damaged.add(file)
+        self.wake.set()
 
     def note_safe(self, seq: int) -> None:
         """All that follows from the journal up to `seq` is stored or queued."""
@@ -198,7 +205,7 @@ class Closer:
         waiting = {*self._queue.waiting(), *self._queue.stale()} - revised
         events_ms, results_ms = self._settings.events_kept_ms, self._settings.results_kept_ms
         job: dict[str, object] = {"expire": [events_ms, results_ms, self.safe_seq, sorted(waiting)]}
-        self.repair_due = True
+        self._repair_due = True
         every_s = min(events_ms / 4000, _RETENTION_EVERY_S)
         if self._try(job, "apply retention"):
             every_s = min(every_s, _MAX_RETRY_S)

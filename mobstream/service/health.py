@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 
+from mobstream.hostclock import ClockRecord
 from mobstream.intake.listening import Listening
 from mobstream.journal import now_ms
 from mobstream.results.alerts import MQTT
@@ -33,6 +34,7 @@ class Monitor:
         self._worker_ticks, self._worker_moved_at = 0, time.monotonic()
         self._rejections = Rejections()
         self._rejecting: str | None = None
+        self._clock: str | None = None
         self._delivering_at: dict[str, float] = {}
         self.url = ""
 
@@ -81,7 +83,8 @@ class Monitor:
             t for name, t in self._troubles().items() if name != MQTT or not found.get("broker")
         ]
         delivery = "; ".join(filter(None, troubles)) or None
-        return found | {"worker": self._worker(), "delivery": delivery, "rejects": self._rejecting}
+        found |= {"worker": self._worker(), "clock": self._clock}
+        return found | {"delivery": delivery, "rejects": self._rejecting}
 
     def vitals(self) -> Vitals:
         vitals = self._readings.take()
@@ -93,6 +96,10 @@ class Monitor:
         sql = "SELECT arrived FROM records WHERE seq > ? ORDER BY seq LIMIT 1"
         unread = self._site.journal.db.value(sql, (self._site.read_upto,))
         waiting = self._site.progress.alerts.waiting()
+        # An ordinary stop looks like a small jump forward, and is no fault.
+        clock = ClockRecord.read(self._site.journal, now_ms())
+        ordinary = 0 <= clock.jump_ms <= self._site.settings.events_kept_ms
+        self._clock = None if ordinary else clock.doubt()
         vitals["service"] = Service(
             url=self.url,
             started=self._started,

@@ -73,6 +73,8 @@ def _do(job: dict[str, Any], archive: "Archive") -> None:
 
     if "repair" in job:
         Repair(archive).everything()
+    if "damaged" in job and (file := Path(job["damaged"])).exists():
+        Repair(archive).file(file)
     if "close" in job:
         start, end, seq, revising = job["close"]
         Repair(archive).before(start, seq)

@@ -1,14 +1,16 @@
 """The part of a site's vitals that is read from its files, whether a service runs or not."""
 
 import shutil
+from itertools import pairwise
 from typing import Any
 
 from mobstream.alerts.alert import SITE
 from mobstream.config import Settings
 from mobstream.datadir import DataDir
+from mobstream.hostclock import ClockRecord
 from mobstream.journal import Journal, now_ms
 from mobstream.results.progress import Progress
-from mobstream.results.store import Store
+from mobstream.results.store import Store, follows
 from mobstream.vitals import Crowd, Feed, Vitals
 
 _OF_A_WINDOW = ("window", "end", "events", "nodes", "edges", "coverage", "failed", "note")
@@ -22,12 +24,16 @@ class Readings:
     ) -> None:
         self._data, self._settings = data, settings
         self._journal, self._progress = journal, progress
-        self._windows: tuple[int, int, dict[str, Any] | None] = (0, 0, None)
+        self._windows: tuple[int, list[int], dict[str, Any] | None] = (0, [], None)
         self._crowds: tuple[int | None, list[Crowd]] = (None, [])
 
     def take(self) -> Vitals:
         waiting = "SELECT count(*) FROM closes WHERE NOT provisional AND"
-        windows, last_window = self._closed()
+        starts, last_window = self._closed()
+        stale = {window.start for window in self._progress.closes.stale()}
+        for earlier, later in pairwise(sorted({*starts, *stale})) if stale else ():
+            if earlier in stale and follows(earlier, later):
+                stale.add(later)
         return Vitals(
             site=self._settings.site,
             zone=self._settings.zone,
@@ -44,14 +50,18 @@ class Readings:
                 for alert, silenced in self._progress.alerts.open()
                 if alert.about == SITE and not silenced
             ],
-            windows=windows,
-            windows_to_close=self._progress.db.value(f"{waiting} NOT closed"),
+            windows=len(starts),
+            windows_to_close=self._progress.db.value(f"{waiting} NOT closed AND seq NOT NULL"),
+            windows_to_revise=len(stale),
+            revising_from=min(stale, default=None),
             windows_to_send=self._progress.db.value(f"{waiting} unsent AND closed"),
             last_window=last_window,
+            clock_doubt=ClockRecord.read(self._journal, now_ms()).doubt(),
+            damaged_files=sorted(file.name for file in self._data.damaged.glob("*")),
             disk_free_bytes=shutil.disk_usage(self._data.path).free,
         )
 
-    def _closed(self) -> tuple[int, dict[str, Any] | None]:
+    def _closed(self) -> tuple[list[int], dict[str, Any] | None]:
         if (changed := self._data.windows.stat().st_mtime_ns) != self._windows[0]:
             stored, last = Store(self._data.windows).windows(), None
             if stored:
@@ -61,7 +71,7 @@ class Readings:
                     last |= {"nodes": None, "edges": None}
             # A further change within the file system's tick would leave the time as it is.
             settled = changed < (now_ms() - 1000) * 1_000_000
-            self._windows = (changed if settled else 0, len(stored), last)
+            self._windows = (changed if settled else 0, [w.start for w in stored], last)
         return self._windows[1:]
 
     def _occupancy(self) -> list[Crowd]:

@@ -5,11 +5,12 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from pathlib import Path
 
 from mobstream.broker import Broker, Message, Publisher, Refused, packet_bytes
 from mobstream.config import Settings
 from mobstream.datadir import DataDir
-from mobstream.errors import UserError
+from mobstream.errors import DamagedFile, UserError
 from mobstream.journal import now_ms
 from mobstream.results.alerts import MQTT
 from mobstream.results.cutting import cut_to_fit
@@ -25,11 +26,19 @@ class Sender:
 
     name = MQTT
 
-    def __init__(self, data: DataDir, settings: Settings, broker: Broker, control: Control) -> None:
+    def __init__(
+        self,
+        data: DataDir,
+        settings: Settings,
+        broker: Broker,
+        control: Control,
+        on_damaged: Callable[[Path], None],
+    ) -> None:
         self._data, self._settings, self._broker, self._control = data, settings, broker, control
         self._finish_by: float | None = None
         self._refusal, self._held_back = "", False
         self.wake = threading.Event()
+        self._on_damaged = on_damaged
         # An id of its own, so that a copy of the data directory does not disconnect it.
         self._publisher = Publisher(broker, f"ms{secrets.token_hex(10)}o")
         # Now, so that a wrong address is an error before any work.
@@ -76,7 +85,14 @@ class Sender:
             while not interrupted():
                 self.wake.clear()
                 last_round, limit = self._finish_by is not None, self._publisher.max_packet_bytes
-                busy = outbox.send_some(lambda messages: self._send(messages, interrupted))
+                try:
+                    busy = outbox.send_some(lambda messages: self._send(messages, interrupted))
+                except DamagedFile as damaged:
+                    if last_round:
+                        raise
+                    self._on_damaged(damaged.path)
+                    self.wake.wait(1)
+                    continue
                 self._held_back = outbox.held_back()
                 if not busy and limit == self._publisher.max_packet_bytes:
                     due_ms = archive.progress.next_due_ms()

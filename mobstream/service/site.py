@@ -188,7 +188,7 @@ class Site:
 
             outlets += [Courier(name, url, data, settings, control) for name, url in urls.items()]
         if self._broker:
-            outlets.append(Sender(data, settings, self._broker, control))
+            outlets.append(Sender(data, settings, self._broker, control, self.closer.repair))
         return outlets
 
     def _inventory(self) -> Inventory:

@@ -28,6 +28,7 @@ HELP = {
     "open_alerts": "Alerts about the site that are open and not silenced.",
     "windows_closed": "Windows that are stored.",
     "windows_to_close": "Windows that are over and wait for the worker.",
+    "windows_to_revise": "Closed windows that late events or a repair will change.",
     "windows_to_publish": "Closed windows that wait for the broker.",
     "last_window_end_timestamp_seconds": "The end of the latest closed window.",
     "last_window_coverage_ratio": "The share of the latest window that was observed.",
@@ -92,6 +93,7 @@ def _samples(vitals: Vitals) -> Iterator[_Sample]:
         yield "open_alerts", {"severity": severity}, severities[severity]
     yield "windows_closed", {}, vitals["windows"]
     yield "windows_to_close", {}, vitals["windows_to_close"]
+    yield "windows_to_revise", {}, vitals.get("windows_to_revise")
     yield "windows_to_publish", {}, vitals["windows_to_send"]
     if last := vitals["last_window"]:
         yield "last_window_end_timestamp_seconds", {}, last["end"] and last["end"] / 1000

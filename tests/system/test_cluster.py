@@ -99,3 +99,20 @@ def test_each_site_has_its_own_settings_files_and_topics(
     export = ["export", "nodes", "--config", config, "--data", tmp_path / f"p{processes - 1}"]
     assert "choose one of north, south" in cli(*export, status=1).stderr
     assert len(cli(*export, "--set=site=north").stdout.splitlines()) == 1 + 5
+
+
+def test_a_steps_own_error_is_not_taken_for_a_lost_process(tmp_path, mosquitto, start):
+    faulty = (
+        "from mobstream.presence.watermark import Watermark\n"
+        "from mobstream.cli.main import main\n"
+        "Watermark.apply = lambda *_: {}['the real cause']\n"
+        "main()"
+    )
+    run = [sys.executable, "-c", faulty, "run", "--broker", mosquitto.url, addresses(2)]
+    group = [
+        start(*run, f"--set=cluster.process={n}", "--data", tmp_path / f"p{n}") for n in range(2)
+    ]
+    assert [member.process.wait(60) for member in group] == [1, 1]
+    ends = sorted(member.log.splitlines()[-1] for member in group)
+    assert ends[0] == "KeyError: 'the real cause'"
+    assert "the cluster has lost a process" in ends[1]

@@ -25,8 +25,7 @@ def test_events_that_are_queued_for_a_host_whose_clock_is_behind_are_kept(
     wait_until(lambda: count(data, "events") == 500, "the events")
     assert "the host's clock is 24 h behind" in running.log
     assert {json.loads(row)["duration_s"] for row in exported(data, "events").splitlines()} == {60}
-    [site] = json.loads(cli("status", "--json", "--data", data, status=1).stdout)["sites"]
-    assert "behind" in site["service"]["checks"]["clock"]
+    wait_until(lambda: "UNWELL: the host's clock is 24 h behind" in status(data), "the status")
     wrong_clock.set(days=0)
     running.wait_for("agrees with the journal again")
     wait_until(lambda: "is well" in status(data), "it to be well")

@@ -2,9 +2,10 @@ import json
 import time
 from contextlib import closing
 
+from mobstream.datadir import DataDir
 from mobstream.journal import Journal
 from tests.support.field import WINDOW_TABLES, at, join, lines, stay
-from tests.support.processes import cli, exported, wait_until
+from tests.support.processes import cli, exported, request, wait_until
 
 EXACT = ("privacy.min_count=1", "privacy.pseudonymise=false")
 
@@ -31,7 +32,11 @@ def test_sessions_reported_at_their_end_revise_the_days_that_they_began_in(
     mosquitto.publish([lines(early)])
     wait_until(lambda: len(latest(subscriber)) == 2, "two windows")
     assert latest(subscriber)["06"]["edges"] == 15
-    mosquitto.publish([lines(overnight)])
+    with DataDir(data).rewriting():  # The worker waits, as it would for a backup.
+        mosquitto.publish([lines(overnight)])
+        pending = "2 waiting to be revised, from 2025-01-06 00:00"
+        wait_until(lambda: pending in cli("status", "--data", data).stdout, "the status")
+        assert "2 windows are waiting to be revised" in request(f"{running.url}/windows").text
     wait_until(lambda: latest(subscriber)["07"]["revision"] == 2, "the revisions")
     assert [row["edges"] for row in latest(subscriber).values()] == [60, 60]
     nodes = [body for body in subscriber.bodies("nodes") if body["revision"] == 2]

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from tests.support.field import join, lines
+from tests.support.mishaps import endure
 from tests.support.processes import MOBSTREAM, Subscriber, cli, exported, wait_until
 
 
@@ -127,3 +128,10 @@ def test_an_oversized_message_is_refused_without_being_held(service, mosquitto, 
         peak = max(peak, process.memory_info().rss)
     running.wait_for("closed 2025-01-07")
     assert peak - before < 150 << 20
+
+
+def test_lag_late_sessions_clock_jumps_and_damage_beside_the_kills(
+    tmp_path, mosquitto, subscriber, cleanup, wrong_clock
+):
+    (folder := tmp_path / "trial").mkdir()
+    assert endure(folder, mosquitto, subscriber, cleanup, seed=1, kills=4)

@@ -34,7 +34,7 @@ def answer(question: Question, view: View) -> Answer:
         sections = [
             card("This cannot be shown", empty(f"{words[0].upper()}{words[1:]}."), wide=True)
         ]
-    main = tag("main", _health(visit), *sections, id="main")
+    main = tag("main", _health(visit), *_pending(visit), *sections, id="main")
     title = f"{PAGES[question.path]} · {view.settings.site}"
     body = document(title, _header(visit), main, _footer(visit)).encode()
     return Answer(status, HTML, body, (("ETag", f'"{blake2b(body).hexdigest()[:24]}"'),))
@@ -89,6 +89,16 @@ def _health(visit: Visit) -> Html:
         text = f"The last event came {span(max(quiet_s, 0))} ago."
     words = (tag("b", head), f" {text}") if shown else ()
     return tag("section", *words, id="health", class_=f"banner {style}")
+
+
+def _pending(visit: Visit) -> Iterator[Html]:
+    """On every page, since any of them may show a window that is about to change."""
+    if first := visit.vitals.get("revising_from"):
+        count = visit.vitals["windows_to_revise"]
+        head = f"{count:,} window{'s are' if count > 1 else ' is'} waiting to be revised."
+        start = f"{visit.calendar.local(first):%Y-%m-%d %H:%M}"
+        text = f" Results from {start} on may change, since events came late or a file was damaged."
+        yield tag("section", tag("b", head), text, id="pending", class_="banner warn")
 
 
 def _footer(visit: Visit) -> Html:
