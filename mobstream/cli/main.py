@@ -102,7 +102,7 @@ def parser() -> argparse.ArgumentParser:
         "file", nargs="?", type=Path, default="mobstream.toml", metavar="FILE", help="(%(default)s)"
     )
 
-    publishing(command("rebuild", "compute the closed windows again, late events included"))
+    publishing(command("rebuild", "compute the closed windows again, with changed settings"))
 
     add = command("survey", "build the radio map, and print its cross-validated error")
     add("files", nargs="+", type=Path, metavar="FILE", help="scans at known positions")

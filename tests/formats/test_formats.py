@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from mobstream.datadir import FORMAT
+from mobstream.migration import to_format_2
+from tests.support.field import stay
 from tests.support.processes import cli
 
 
@@ -26,3 +28,16 @@ def test_data_of_every_format_opens_whole_and_goes_on(tmp_path, version):
     cli("replay", tmp_path / "rest.jsonl", "--data", tmp_path / "data")
     last = exported("windows")[2]
     assert (last["failed"], last["new_share"] < 0.5) == (None, True)
+
+
+def test_a_name_that_format_1_knew_only_as_a_device_is_found_to_be_an_ap_too(field):
+    site = field().publish(stay("09:00", "x", "A", 60), stay("09:10", "b", "x", 60))
+    site.journal.db.query("SELECT 1").connection.executescript(
+        "DELETE FROM names WHERE name = 'x';"
+        "ALTER TABLE names ADD used; ALTER TABLE names ADD retired DEFAULT 0;"
+        "INSERT INTO names SELECT * FROM device_names; DROP TABLE device_names"
+    )
+    for _ in range(2):
+        to_format_2(site.data.journal_file, site.data.progress_file, site.data.windows)
+    assert sorted(json.loads(site.journal.all_names().body).values()) == ["A", "x"]
+    assert [row[:2] for row in site.flush().stays()] == [("b", "x"), ("x", "A")]

@@ -129,3 +129,9 @@ def test_a_name_may_be_a_device_and_later_an_ap(tmp_path):
     cli("replay", "-", "--data", tmp_path / "data", input=json.dumps(events[2]))
     stays = map(json.loads, exported(tmp_path / "data", "stays").splitlines())
     assert [(row["device"], row["ap"]) for row in stays] == [("b", "x"), ("c", "A")]
+
+
+def test_a_fault_in_storing_the_live_state_is_not_swallowed(field, monkeypatch):
+    monkeypatch.setattr("mobstream.live.watched.write_state", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        field().publish(*day(0)).checkpoint()
