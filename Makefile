@@ -12,7 +12,7 @@ demo: .venv/.run
 	$(BIN)/mobstream demo --exit
 
 docs: .venv/.run
-	$(BIN)/python -m mobstream.reference
+	$(BIN)/python -m tools.reference
 
 test: .venv/.test
 	$(BIN)/pytest -n 3 --dist worksteal

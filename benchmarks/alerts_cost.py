@@ -13,8 +13,8 @@ import tracemalloc
 from collections import Counter
 from pathlib import Path
 
-from mobstream.closing.analyses import ANALYSES
-from mobstream.closing.scene import Analysis
+from mobstream.analysis import Analysis
+from mobstream.pipeline.analyses import ANALYSES
 from mobstream.simulate import Scenario, Simulation
 from tests.support.field import Field
 

@@ -15,12 +15,12 @@ from statistics import median
 
 import numpy as np
 
-from mobstream.closing.conditions import settings_record
-from mobstream.config import Settings
-from mobstream.events import SCAN
-from mobstream.intake.survey import read_survey
-from mobstream.journal import Commit, Journal
+from mobstream.journal.config import settings_record
+from mobstream.journal.records import Commit, Journal
+from mobstream.model.events import SCAN
+from mobstream.positioning.survey_files import read_survey
 from mobstream.results.progress import POSITION, Progress
+from mobstream.settings.declarations import Settings
 from tests.support.processes import MOBSTREAM, Mosquitto, Service, cli, free_port, wait_until
 
 DATA = Path(os.environ.get("MOBSTREAM_DATA", Path(__file__).parents[2] / "shared" / "data"))

@@ -20,12 +20,11 @@ from benchmarks import embedding_peers as peers
 from benchmarks.embedding_scoring import auc, score_series
 from benchmarks.embedding_series import TRACES, as_graph, campus_graph, read_traces
 from mobstream import kernels
-from mobstream.embedding import walks
+from mobstream.embedding import node2vec
 from mobstream.embedding.affinity import unit_rows
-from mobstream.embedding.factors import Penalties, solve_for
-from mobstream.embedding.ppmi import ppmi
-from mobstream.embedding.seeds import streams
-from mobstream.events import DAY_MS, Array
+from mobstream.embedding.node2vec import Penalties, ppmi, solve_for
+from mobstream.embedding.products import streams
+from mobstream.model.events import DAY_MS, Array
 from mobstream.simulate import Scenario, Simulation
 from tests.embedding import exact
 from tests.embedding.planted import (
@@ -55,7 +54,7 @@ def report_exact() -> None:
     """Each step of dynamic node2vec against its definition, with the paper's parameters."""
     rng, paper = np.random.default_rng(0), peers.PAPER
     graph = equal_weights(np.arange(12) % 2, rng)
-    paths = walks.sample(graph, streams(np.arange(12), 0), (100_000, 8), paper.p, paper.q)
+    paths = node2vec.sample(graph, streams(np.arange(12), 0), (100_000, 8), paper.p, paper.q)
     counts = exact.step_counts(paths, 12)
     shares = counts / counts.sum(axis=2, keepdims=True).clip(min=1)
     gap = abs(shares - exact.step_chances(graph.toarray() > 0, paper.p, paper.q)).max()
@@ -63,7 +62,7 @@ def report_exact() -> None:
 
     n = 600
     graph, shape = equal_weights(np.arange(n) % 12, rng), (paper.walks, paper.walk_length)
-    paths = walks.sample(graph, streams(np.arange(n), 0), shape, paper.p, paper.q)
+    paths = node2vec.sample(graph, streams(np.arange(n), 0), shape, paper.p, paper.q)
     matrix, counted = ppmi(paths, n, paper.context), exact.counted_ppmi(paths, n, paper.context)
     print(f"Largest gap between PPMI and a direct count: {abs(matrix - counted).max():.1e}")
 

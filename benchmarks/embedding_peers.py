@@ -15,8 +15,8 @@ from scipy.sparse import csr_array, diags_array, triu
 from mobstream.embedding import DIMENSIONS, Embedding, Node2Vec, contact_change, update
 from mobstream.embedding.affinity import unit_rows
 from mobstream.embedding.alignment import procrustes
-from mobstream.embedding.seeds import seed_vectors
-from mobstream.events import Array
+from mobstream.embedding.products import seed_vectors
+from mobstream.model.events import Array
 
 PAPER = Node2Vec()
 

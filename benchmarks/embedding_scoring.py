@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from scipy.stats import rankdata, spearmanr
 
 from benchmarks.embedding_peers import Method
-from mobstream.events import DAY_MS, Array
+from mobstream.model.events import DAY_MS, Array
 from tests.embedding.planted import random_ids
 
 MIN_ACTIVE = 10

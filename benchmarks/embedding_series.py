@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from mobstream.events import SECOND_MS, Array
+from mobstream.model.events import SECOND_MS, Array
 from mobstream.simulate import Day
 
 TRACES = Path(os.environ.get("MOBSTREAM_DATA", "../shared/data")) / "traces"

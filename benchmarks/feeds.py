@@ -12,11 +12,11 @@ from bytewax.dataflow import Dataflow
 from bytewax.testing import TestingSource, run_main
 
 from benchmarks.baseline import count_by_ap_and_day
-from mobstream.events import count_events
-from mobstream.intake.feeds.decoder import Decoder
 from mobstream.intake.messages import Delivery, decode_messages
 from mobstream.intake.pseudonyms import Ids
-from mobstream.journal import now_ms
+from mobstream.intake.validation import Validator
+from mobstream.journal.records import now_ms
+from mobstream.model.events import count_events
 from mobstream.simulate import Scenario, Simulation
 from tests.support import dialects, vendors
 from tests.support.field import lines
@@ -38,7 +38,7 @@ def rate(name, deliveries):
     for _ in range(3):
         feed = vendors.feed_named(name, ZoneInfo("UTC"), **vendors.OPTIONS.get(name, {}))
         began = time.process_time()
-        commit = decode_messages(deliveries, feed, Decoder(Ids(b"key"), feed.zone, now_ms()), 1)
+        commit = decode_messages(deliveries, feed, Validator(Ids(b"key"), feed.zone, now_ms()), 1)
         seconds = time.process_time() - began
         best = max(best, sum(count_events(*item) for item in commit.events.items()) / seconds)
     return best

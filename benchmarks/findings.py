@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.measuring import MOBSTREAM, measure, simulate
-from mobstream.study import Study, spread
+from mobstream.study import Study, measures
 from tests.support.field import lines
 from tests.support.traces import studentlife
 
@@ -61,7 +61,7 @@ def spread_cells(study):
     counts = [str(study.history.population), str(len(study.history.windows))]
     if not measured["distance_mean"].count():
         return counts + ["null"] * (len(PAPER_SPREAD) - len(counts))
-    unaligned = spread.measures(study.pair_distances(align=False), study.history.norms)
+    unaligned = measures.measures(study.pair_distances(align=False), study.history.norms)
 
     def deciles(values):
         low, high = values.quantile([0.1, 0.9])

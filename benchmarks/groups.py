@@ -22,10 +22,10 @@ from scipy.spatial.distance import cdist, squareform
 from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics import adjusted_rand_score
 
-from mobstream.closing import groups as closing
+from mobstream.groups import analysis as closing
 from mobstream.groups import eigen
 from mobstream.groups.grouping import Grouping, update
-from mobstream.groups.history import DAYS, History, Sighting, advanced
+from mobstream.groups.history import DAYS, AssociationHistory, WindowVisits, advanced
 from mobstream.groups.sizes import power_law
 from mobstream.simulate import Scenario, Simulation
 from tests.groups.planted import Population, grouped, labels
@@ -63,7 +63,7 @@ def simulated(devices, days, by_building):
         stays = day.stays
         time_ms = (stays["end"] - stays["start"]).astype(np.int64) * 1000
         visits = csr_array((time_ms, (stays["device"], place[stays["ap"]])), (devices, len(places)))
-        yield Sighting(np.arange(devices), places.tolist(), visits, day.date.toordinal()), day
+        yield WindowVisits(np.arange(devices), places.tolist(), visits, day.date.toordinal()), day
 
 
 def campus():
@@ -143,7 +143,7 @@ def agreement(title, matrices):
 
 def with_history(sightings):
     """The groups of a full history, and one more day."""
-    history = History()
+    history = AssociationHistory()
     for _, seen in zip(range(DAYS - 1), sightings, strict=False):
         history = advanced(history, seen)
     return grouped([next(sightings)], Grouping(history))[0], next(sightings)
@@ -184,7 +184,7 @@ def at_scale(devices):
         time_ms = np.random.default_rng(day).integers(1, 3_600_000, haunts.size)
         where = np.arange(devices).repeat(8), haunts.ravel()
         places = [f"{number:04}" for number in range(3000)]
-        return Sighting(np.arange(devices), places, csr_array((time_ms, where)), day)
+        return WindowVisits(np.arange(devices), places, csr_array((time_ms, where)), day)
 
     def popular(day):
         """No groups either: each device has its own few of 150 buildings, some of them popular."""
@@ -194,7 +194,7 @@ def at_scale(devices):
         time_ms = np.random.default_rng(day).exponential(mean_ms).astype(np.int64)
         where = np.arange(devices).repeat(6), haunts.ravel()
         places = [f"{number:04}" for number in range(150)]
-        return Sighting(np.arange(devices), places, csr_array((time_ms, where)), day)
+        return WindowVisits(np.arange(devices), places, csr_array((time_ms, where)), day)
 
     week = [seen for seen, _ in simulated(devices, 7, False)]
     cases = {

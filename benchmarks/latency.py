@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks.measuring import simulate
 from mobstream.broker import Broker
 from mobstream.intake.replay import settle
-from mobstream.journal import Journal
+from mobstream.journal.records import Journal
 from tests.support.field import MONDAY, seconds
 from tests.support.processes import MOBSTREAM, Mosquitto, Service, Subscriber, cli, wait_until
 

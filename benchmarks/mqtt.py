@@ -12,7 +12,7 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from mobstream.journal import Journal
+from mobstream.journal.records import Journal
 from mobstream.simulate import Scenario, Simulation
 from tests.support.field import join, lines
 from tests.support.processes import MOBSTREAM, Mosquitto, Service, Subscriber, wait_until

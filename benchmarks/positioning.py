@@ -25,15 +25,15 @@ from sklearn.model_selection import GroupKFold
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from threadpoolctl import threadpool_limits
 
-from mobstream.events import Array, Scans
-from mobstream.intake.feeds.readings import is_reading
-from mobstream.intake.survey import read_survey
+from mobstream.intake.validation import is_reading
+from mobstream.model.events import Array, Scans
 from mobstream.positioning import Located, RadioMap, Survey
+from mobstream.positioning.field import aged, averaged, take
 from mobstream.positioning.fingerprints import UNHEARD_DBM
 from mobstream.positioning.knn import first_heading
-from mobstream.positioning.offsets import OFFSET
+from mobstream.positioning.memory import OFFSET
 from mobstream.positioning.radio_map import prepare
-from mobstream.positioning.trials import aged, averaged, take
+from mobstream.positioning.survey_files import read_survey
 
 DATA = Path(os.environ.get("MOBSTREAM_DATA", Path(__file__).parents[2] / "shared" / "data"))
 SURVEYS = {

@@ -12,11 +12,11 @@ import tracemalloc
 from collections import Counter
 from pathlib import Path
 
-from mobstream.closing import window
-from mobstream.closing.analyses import ANALYSES
-from mobstream.closing.scene import Analysis
+from mobstream.analysis import Analysis
+from mobstream.pipeline import close_window
+from mobstream.pipeline.analyses import ANALYSES
+from mobstream.publish.outbox import Outbox
 from mobstream.results import parquet
-from mobstream.results.outbox import Outbox
 from mobstream.results.progress import Job
 from mobstream.simulate import Scenario, Simulation
 from tests.support.field import Field
@@ -89,7 +89,7 @@ if __name__ == "__main__":
     )
     ANALYSES["routing"] = Analysis(timed("routing", _remembered), timed("routing", routing.gather))
     ANALYSES["embedding"] = Analysis(timed("graph and embedding", embedding.analyse))
-    window.graph_of = timed("graph and embedding", window.graph_of)
+    close_window.graph_of = timed("graph and embedding", close_window.graph_of)
     print("| Devices | Rows | Routing s | Writing s | Graph, embedding s | MB | JSON s | MB sent |")
     for devices in options.devices:
         measure(devices, options.days, options.gateways)

@@ -8,7 +8,7 @@ import time
 import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
-from mobstream.signals import diagnose, findings
+from mobstream.signals.diagnosis import diagnose, findings
 from tests.signals import planted
 
 SEEDS = range(101, 104)

@@ -28,7 +28,7 @@ import pyarrow.compute as pc
 
 from benchmarks.measuring import MOBSTREAM, measure, simulate, with_site_files
 from mobstream.datadir import DataDir
-from mobstream.events import DAY_MS
+from mobstream.model.events import DAY_MS
 from mobstream.results import parquet
 from mobstream.results.archive import Archive
 from mobstream.results.tables import SCHEMAS, TABLES, TIME, device_columns
@@ -101,7 +101,9 @@ def processor_s(processes):
 
 
 def readers_of(process):
-    return [child for child in process.children() if "mobstream.web.answering" in child.cmdline()]
+    return [
+        child for child in process.children() if "mobstream.web.reader_process" in child.cmdline()
+    ]
 
 
 def fetch(url, body=None, token=DEVICE_TOKEN):

@@ -17,9 +17,8 @@ from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.exception import MQTTException
 from paho.mqtt.reasoncodes import ReasonCode
 
-from mobstream.config import Settings
-from mobstream.errors import UserError
-from mobstream.notices import Notices
+from mobstream.errors import RepeatedWarnings, UserError
+from mobstream.settings.declarations import Settings
 
 Client = TypeVar("Client", bound=mqtt.Client)
 Message: TypeAlias = tuple[str, bytes]
@@ -186,7 +185,7 @@ class Publisher:
         self._v5, self._negotiating = broker.protocol != "3.1.1", broker.protocol == "auto"
         self._connection: _Connection | None = None
         self._retry_at = self._retry_s = 0.0
-        self._say = Notices(logging.getLogger(__name__))
+        self._say = RepeatedWarnings(logging.getLogger(__name__))
         self._unwelcome: set[str] = set()
         self.max_packet_bytes = math.inf
         """What the broker says that it takes, or else half the size at which it last hung up."""

@@ -11,11 +11,11 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
-from mobstream.config import KEYS, Settings
 from mobstream.errors import UserError
 from mobstream.files import replacing
-from mobstream.journal import Journal
-from mobstream.names import device_id
+from mobstream.journal.records import Journal
+from mobstream.model.ids import device_id
+from mobstream.settings.declarations import KEYS, Settings
 
 log = logging.getLogger(__name__)
 

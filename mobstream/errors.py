@@ -1,6 +1,10 @@
-"""The errors that a user can mend."""
+"""What the user is told: errors that they can mend, and warnings about conditions that last."""
 
+import logging
+import time
 from pathlib import Path
+
+# The errors that a user can mend.
 
 
 class UserError(Exception):
@@ -13,3 +17,24 @@ class DamagedFile(UserError):
     def __init__(self, path: Path, remedy: str = "`run` or `rebuild` will repair it") -> None:
         super().__init__(f"{path} is damaged; {remedy}")
         self.path = path
+
+
+# Warnings about conditions that last, which would otherwise flood the log.
+
+_REPEAT_S = 60
+
+
+class RepeatedWarnings:
+    """Call it with a warning. Each is logged once a minute at most."""
+
+    def __init__(self, log: logging.Logger) -> None:
+        self._log = log
+        self._quiet_until: dict[str, float] = {}
+
+    def __call__(self, warning: str) -> None:
+        if time.monotonic() >= self._quiet_until.get(warning, 0):
+            self._quiet_until[warning] = time.monotonic() + _REPEAT_S
+            self._log.warning("%s", warning)
+
+    def reset(self) -> None:
+        self._quiet_until.clear()

@@ -1,15 +1,23 @@
-"""Opening users' files, and writing ours so that a crash leaves the old one or the new one."""
+"""Reading users' files as people save them, and writing ours so that a crash cannot tear them."""
 
+import csv
 import gzip
 import io
+import itertools
+import math
 import os
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
 from mobstream.errors import UserError
+
+# Opening users' files, and writing ours so that a crash leaves the old one or the new one.
 
 GZIP_MAGIC = b"\x1f\x8b"
 GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
@@ -60,3 +68,108 @@ def replacing(path: Path) -> Iterator[Path]:
     sync(draft)
     draft.replace(path)
     sync(path.parent)
+
+
+# Delimited text as people save it: any usual separator, title rows, empty rows, loose headers.
+
+MAX_TITLE_LINES = 30
+_SEPARATORS = ",;\t|"
+_BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
+_DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+(e[+-]?\d+)?")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+def column_name(text: str) -> str:
+    """One spelling for a header cell or a JSON key.
+
+    >>> column_name(" Duration (s) ")
+    'duration_s'
+    """
+    return "_".join(re.findall(r"[^\W_]+", text.casefold()))
+
+
+def parse_number(value: object, decimal_comma: bool = False) -> float:
+    """A finite number from a cell or a JSON value, or NaN for a blank.
+
+    `1,234` is a fraction only with `decimal_comma`. Otherwise it is ambiguous, and a `ValueError`.
+
+    >>> parse_number("-72"), parse_number("52,1002"), parse_number("n/a")
+    (-72.0, 52.1002, nan)
+    """
+    if value is None:
+        return math.nan
+    if isinstance(value, str):
+        value = value.strip().lower().replace("−", "-")
+        if value in _BLANKS:
+            return math.nan
+        if "," in value and _DECIMAL_COMMA.fullmatch(value):
+            if _THOUSANDS.fullmatch(value) and not decimal_comma:
+                raise ValueError("has a comma that may mark thousands or decimals")
+            value = value.replace(",", ".")
+    elif isinstance(value, bool) or not isinstance(value, int | float):
+        raise ValueError("is not a number")
+    try:
+        number = float(value)
+    except (ValueError, OverflowError):
+        raise ValueError("is not a number") from None
+    if math.isinf(number):
+        raise ValueError("is not a number")
+    return number
+
+
+class Sheet(NamedTuple):
+    """A table being read. `rows` leaves out empty rows; a row may be shorter than `header`."""
+
+    header: list[str]
+    """The header cells as written, trimmed."""
+    columns: list[str]
+    """The same, as `column_name` spells them."""
+    rows: Iterator[list[str]]
+    decimal_comma: bool
+    """Semicolons separate the cells where the comma is the decimal mark."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a header line says about the lines under it."""
+
+    header: list[str]
+    separator: str
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return [column_name(cell) for cell in self.header]
+
+    def sheet(self, lines: Iterable[str]) -> Sheet:
+        rows = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
+        filled = (row for row in rows if "".join(row).strip())
+        return Sheet(self.header, self.columns, filled, self.separator == ";")
+
+
+def read_layout(line: str, is_header: Callable[[set[str]], bool]) -> Layout | None:
+    """None unless some separator cuts the line into column names that satisfy `is_header`."""
+    for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
+        if is_header(set(map(column_name, line.split(separator)))):
+            header = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            return Layout([cell.strip() for cell in header], separator)
+    return None
+
+
+def find_layout(lines: Iterator[str], layout_of: Callable[[str], Layout | None]) -> Layout | None:
+    """Take lines up to and including the first that has a layout, if one of the first 30 does."""
+    for line in itertools.islice(lines, MAX_TITLE_LINES):
+        if len(line) > csv.field_size_limit() * 8:
+            break
+        if layout := layout_of(line):
+            return layout
+    return None
+
+
+def read_sheet(lines: Iterable[str], is_header: Callable[[set[str]], bool]) -> Sheet | None:
+    """Find the first line whose column names satisfy `is_header`, and read on from there.
+
+    Returns None if none of the first 30 lines does. Reading `rows` may raise `csv.Error`.
+    """
+    lines = iter(lines)
+    layout = find_layout(lines, lambda line: read_layout(line, is_header))
+    return layout.sheet(lines) if layout else None

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from mobstream.events import KINDS
 from mobstream.files import replacing
-from mobstream.journal import Journal
+from mobstream.journal.records import Journal
+from mobstream.model.events import KINDS
 
 
 def to_format_2(journal_file: Path, progress_file: Path, windows: Path) -> None:

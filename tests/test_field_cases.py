@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from mobstream.intake.feeds.decoder import NO_READING, STALE
+from mobstream.intake.validation import NO_READING, STALE
 from tests.support.field import at, fix, join, leave, scan, seen, stay
 
 RADIOS = "ap,aliases\nA,00:00:5e:00:53:a1;00:00:5e:00:53:a2\n"

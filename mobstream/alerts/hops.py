@@ -1,9 +1,21 @@
-"""From a device's sightings to its hops: each move to another AP, or far by GPS."""
+"""Each device's moves from AP to AP, and what they tell of which APs are neighbours."""
 
 import numpy as np
 
-from mobstream.events import LEAVE, MINUTE_MS, SECOND_MS, SEEN, WHOLE_STAY, Array, ends
 from mobstream.kernels import inner, kernel
+from mobstream.kernels.id_table import IdTable
+from mobstream.model.events import (
+    DAY_MS,
+    LEAVE,
+    MINUTE_MS,
+    SECOND_MS,
+    SEEN,
+    WHOLE_STAY,
+    Array,
+    ends,
+)
+
+# From a device's sightings to its hops: each move to another AP, or far by GPS.
 
 FAR_M = 150.0
 """Two sightings this far apart cannot be of one place, whatever the reach of an AP."""
@@ -60,7 +72,7 @@ def between_fixes(fixes: Array, device: Array, points: Array, trails: Array) -> 
 
 
 @inner
-def haste(distance_m: float, took_ms: int, by_road: bool) -> float:
+def speed_ratio(distance_m: float, took_ms: int, by_road: bool) -> float:
     """The speed that a hop needs, over the most that is possible at that distance."""
     limit_m_s = 300.0 if distance_m > 200_000 else 90.0 if by_road or distance_m > 10_000 else 15.0
     return (distance_m - FAR_M) / (took_ms / SECOND_MS + _CLOCK_ERROR_S) / limit_m_s
@@ -117,7 +129,11 @@ def _between_fixes(
                 here.x - trail.x_before, here.y - trail.y_before, here.z - trail.z_before
             )
             hop.back = off_m < step_m / 2 and ts - trail.ts_before <= _RETURN_MS
-            hop.distance_m, hop.far, hop.haste = step_m, True, haste(sure_m, hop.took_ms, True)
+            hop.distance_m, hop.far, hop.haste = (
+                step_m,
+                True,
+                speed_ratio(sure_m, hop.took_ms, True),
+            )
             hop.brief = True
             count += 1
             trail.x_before, trail.y_before, trail.z_before = trail.x, trail.y, trail.z
@@ -130,3 +146,93 @@ def _between_fixes(
 @inner
 def _apart(x: float, y: float, z: float) -> float:
     return float((x * x + y * y + z * z) ** 0.5)
+
+
+# Which APs are neighbours and which are far apart: by the inventory, and by how devices move.
+
+_NEAR_M = 100.0
+_PAST_A_LATE_LEAVE_M = 1500.0
+"""Nobody walks or cycles this far in the five minutes that a controller may take to notice."""
+_OFTEN = 3
+_WELL_KNOWN = 30
+_ENOUGH_TRIPS = 10
+_A_WALK_S = 60.0
+_AT_ONCE_S = 3.0
+_KEPT_MS = 28 * DAY_MS
+
+SPOT = np.dtype(
+    [
+        *((name, "<i8") for name in ("id", "building", "floor", "frame")),
+        *((name, "<f8") for name in ("x", "y", "z")),
+    ]
+)
+"""What the inventory says of an AP. An unknown id is 0, and an unknown coordinate NaN."""
+USE = np.dtype([(name, "<i8") for name in ("id", "first", "last", "trips")])
+PAIR = np.dtype(
+    [("id", "<i8"), ("last", "<i8"), ("trips", "<i4"), ("absent", "<i4"), ("quickest_s", "<f4")]
+)
+"""The trips between two APs, either way. Like `USE`, of one AP, it is part of the data format."""
+
+
+class Handovers:
+    def __init__(self, uses: Array | None = None, pairs: Array | None = None) -> None:
+        self.uses = IdTable(np.empty(0, USE) if uses is None else uses)
+        self.pairs = IdTable(np.empty(0, PAIR) if pairs is None else pairs)
+
+    def judge(self, hops: Array, spots: IdTable) -> None:
+        """Fill in each hop's distance, haste and whether it is far; then learn from it."""
+        origin, target = hops["origin"], hops["target"]
+        numbers = np.column_stack(
+            [
+                *(ledger.numbers(end) for ledger in (spots, self.uses) for end in (origin, target)),
+                self.pairs.numbers(origin ^ target),
+            ]
+        )
+        _judge(hops, numbers, spots.rows, self.uses.rows, self.pairs.rows)
+
+    def drop_unused(self, now: int) -> None:
+        for ledger in (self.uses, self.pairs):
+            ledger.keep(ledger.rows["last"] > now - _KEPT_MS)
+
+
+@kernel
+def _judge(hops: Array, numbers: Array, spots: Array, uses: Array, pairs: Array) -> None:
+    for index in range(len(hops)):
+        hop, a, b = hops[index], spots[numbers[index, 0]], spots[numbers[index, 1]]
+        use_a, use_b, pair = (
+            uses[numbers[index, 2]],
+            uses[numbers[index, 3]],
+            pairs[numbers[index, 4]],
+        )
+        took_s = hop.took_ms / SECOND_MS
+        distance_m = ((a.x - b.x) ** 2 + (a.y - b.y) ** 2 + (a.z - b.z) ** 2) ** 0.5
+        hop.distance_m = distance_m if a.frame == b.frame else np.nan
+        other_building = a.building != 0 and b.building != 0 and a.building != b.building
+        # With no leaves, a trip's time would include the wait for a keep-alive.
+        timed = pair.absent >= max(_ENOUGH_TRIPS, pair.trips // 2)
+        if hop.distance_m > FAR_M:
+            hop.took_ms = hop.away_ms if hop.distance_m > _PAST_A_LATE_LEAVE_M else hop.took_ms
+            hop.far, hop.haste = True, speed_ratio(hop.distance_m, hop.took_ms, False)
+        elif timed and pair.quickest_s >= _A_WALK_S:
+            hop.far = True
+            if np.isnan(hop.distance_m):
+                hop.quickest_s = pair.quickest_s
+                hop.haste = min(pair.quickest_s / 4, _A_WALK_S) / max(took_s, 1.0)
+        elif pair.trips < _OFTEN and not (a.floor and a.floor == b.floor):
+            strangers = min(use_a.trips, use_b.trips) >= _WELL_KNOWN
+            settled = 0 < max(use_a.first, use_b.first) < hop.ts - DAY_MS
+            # Keep-alives from two APs in turn are two sessions. A device that flaps joins anew.
+            two_sessions = hop.unannounced and (hop.joins or settled)
+            hop.far = two_sessions or (
+                (other_building or strangers) and not hop.distance_m < _NEAR_M
+            )
+            if other_building and strangers and np.isnan(hop.distance_m):
+                hop.haste = _AT_ONCE_S / max(took_s, 1.0)
+        hop.far |= other_building and (hop.overlap_ms > 0 or (hop.unannounced and hop.joins))
+        use_a.first, use_b.first = use_a.first or hop.ts, use_b.first or hop.ts
+        use_a.last = use_b.last = pair.last = hop.ts
+        if not hop.back and hop.haste <= 1 and not (hop.unannounced and hop.joins):
+            pair.quickest_s = min(pair.quickest_s, took_s) if pair.trips else took_s
+            pair.trips, pair.absent = min(pair.trips + 1, 1 << 30), pair.absent + hop.absent
+            use_a.trips += 1
+            use_b.trips += 1

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.events import Array
+from mobstream.model.events import Array
 
 SERIES = MOBILITY, IMPORTANCE, DEGREE, HOURS = range(4)
 """All but mobility are logarithms."""

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.alerts import cells
 from mobstream.alerts.habits import Habits, strongest
-from mobstream.events import Array, distinct
+from mobstream.model import grid
+from mobstream.model.events import Array, distinct
 
 _PASSED_THROUGH = 0.3
 """An AP with less weight than this, which ten minutes give, is still new."""
@@ -58,7 +58,7 @@ def _by_cells(habits: Habits, found: Novelty) -> None:
     number = keys.searchsorted(habits.key)
     pairs = habits.node.astype(np.int64) << 32 | number
     fresh = np.flatnonzero((habits.hours > 0) & (habits.weight == 0))
-    around, is_key = _find(keys, habits.key[fresh, None] + cells.AROUND)
+    around, is_key = _find(keys, habits.key[fresh, None] + grid.AROUND)
     rows, is_own = _find(pairs, (pairs[fresh, None] >> 32 << 32) | around)
     is_own &= is_key
     new = ~(is_own & (habits.weight[rows] > 0)).any(axis=1)
@@ -73,8 +73,8 @@ def _by_cells(habits: Habits, found: Novelty) -> None:
     main, spot = np.zeros((2, habits.count), np.int64)
     heaviest = strongest(habits.node, habits.weight, 1)
     main[habits.node[heaviest]], spot[node[best]] = habits.key[heaviest], key[best]
-    far = cells.apart_m(key, main[node]) > _JOURNEY_M
-    elsewhere = far & (cells.apart_m(key, spot[node]) > 5 * cells.CELL_M)
+    far = grid.apart_m(key, main[node]) > _JOURNEY_M
+    elsewhere = far & (grid.apart_m(key, spot[node]) > 5 * grid.CELL_M)
     travelling = (np.bincount(node, elsewhere, habits.count) > 0)[node]
     travelling = far & (travelling | (hours > _MOST_OF_A_DAY * habits.total(habits.hours)[node]))
 

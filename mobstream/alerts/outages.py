@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.alerts.alert import CRITICAL, SITE, WARNING, Alert
-from mobstream.alerts.budget import Threshold
-from mobstream.alerts.silence import SOURCE, Limits, Minutes, listen
-from mobstream.alerts.units import span
-from mobstream.events import DAY_MS, MINUTE_MS, Array
-from mobstream.kernels.ledger import Ledger
+from mobstream.alerts.inactivity import SOURCE, Limits, SourceMinutes, score_inactivity
+from mobstream.alerts.thresholds import Threshold
+from mobstream.kernels.id_table import IdTable
+from mobstream.model.alert import CRITICAL, SITE, WARNING, Alert
+from mobstream.model.events import DAY_MS, MINUTE_MS, Array
+from mobstream.model.units import span
 
 _TOGETHER_MS = 15 * MINUTE_MS
 _GIVEN_UP_MS = 7 * DAY_MS
 _NAMES_LISTED = 5
 
 
-class Source(NamedTuple):
+class EventSource(NamedTuple):
     name: str
     group: str | None
     """An AP's building; or the feed, of which each kind of event is a source."""
@@ -40,17 +40,17 @@ class Outages:
     ) -> None:
         self.sources, self.causes, self._feeds = sources, causes, feeds
         self.threshold = Threshold(1.0, past)
-        self.described: Sequence[Source] = ()
+        self.described: Sequence[EventSource] = ()
         self.site, self.min_count = "", 1
 
-    def among(self, ids: Array, described: Sequence[Source]) -> None:
-        self.sources, self.described = Ledger(self.sources).take(ids), described
+    def among(self, ids: Array, described: Sequence[EventSource]) -> None:
+        self.sources, self.described = IdTable(self.sources).take(ids), described
 
-    def alerts(self, minutes: Minutes, limits: Limits, usual: Array) -> Iterator[Alert]:
+    def alerts(self, minutes: SourceMinutes, limits: Limits, usual: Array) -> Iterator[Alert]:
         """`usual` is for the sentence: an AP's devices, or a feed's longest gap in minutes."""
         row, threshold = 0, self.threshold.value
         while row < len(minutes.heard):
-            row = listen(self.sources, minutes, limits, threshold, row)
+            row = score_inactivity(self.sources, minutes, limits, threshold, row)
             ts = minutes.first + (row - 1) * MINUTE_MS
             yield from self._ended(ts)
             scores = self.sources["score"]

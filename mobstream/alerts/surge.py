@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.alerts.alert import SITE, WARNING, Alert
-from mobstream.alerts.budget import Threshold
-from mobstream.events import MINUTE_MS, Array
+from mobstream.alerts.thresholds import Threshold
+from mobstream.model.alert import SITE, WARNING, Alert
+from mobstream.model.events import MINUTE_MS, Array
 
 _LEAST_EXCESS = 15
 _OVER_AT = 0.7

@@ -4,8 +4,7 @@ from argparse import Namespace
 from contextlib import closing
 
 from mobstream.cli.options import site_data
-from mobstream.results.archive import Archive
-from mobstream.results.backup import back_up
+from mobstream.results.archive import Archive, back_up
 
 
 def main(options: Namespace) -> None:

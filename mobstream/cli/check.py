@@ -12,20 +12,20 @@ from pathlib import Path
 from mobstream.broker import Broker
 from mobstream.cli.options import one_site
 from mobstream.cli.wording import counted
-from mobstream.config import Settings
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
-from mobstream.intake.channels import NATIVE, channel_named
-from mobstream.intake.checking import Findings, examine, lines_of_rejects
-from mobstream.intake.listening import Listening
+from mobstream.intake.checking import FeedSummary, examine, lines_of_rejects
+from mobstream.intake.feed_config import NATIVE, feed_named
+from mobstream.intake.live import LiveIntake
+from mobstream.intake.parallel_reader import STDIN
 from mobstream.intake.pseudonyms import Ids
-from mobstream.intake.reading import STDIN
 from mobstream.intake.replay import Replay
-from mobstream.inventory import Inventory, read_inventory
-from mobstream.journal import Journal, now_ms
-from mobstream.kinds import duration_ms
-from mobstream.web.port import Port
-from mobstream.windows import Calendar
+from mobstream.journal.records import Journal, now_ms
+from mobstream.model.calendar import Calendar
+from mobstream.model.inventory import Inventory, read_inventory
+from mobstream.settings.declarations import Settings
+from mobstream.settings.parsers import duration_ms
+from mobstream.web.listener import HttpListener
 
 _SKEW_S = 60
 _MIN_CROWD, _CROWDED_SHARE = 5, 0.9
@@ -47,7 +47,7 @@ def main(options: Namespace) -> int:
         closing(Journal(Path(folder, "journal"))) as journal,
     ):
         if options.files:
-            channel = channel_named(options.feed or NATIVE, settings)
+            channel = feed_named(options.feed or NATIVE, settings)
             replay = Replay(options.files, channel, settings, Path(folder))
             replay.run(journal, ids, threading.Event())
             faults = replay.tally.faults
@@ -78,7 +78,7 @@ def _listen(options: Namespace, settings: Settings, journal: Journal, ids: Ids) 
         )
     broker = Broker.from_settings(settings) if settings.broker else None
     listening, stop = (
-        Listening(settings, broker, only=options.feed, dry_run=True),
+        LiveIntake(settings, broker, only=options.feed, dry_run=True),
         threading.Event(),
     )
     timer = threading.Timer(seconds, stop.set)
@@ -86,7 +86,7 @@ def _listen(options: Namespace, settings: Settings, journal: Journal, ids: Ids) 
     timer.start()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         if listening.webhooks.channels:
-            port = Port(settings)
+            port = HttpListener(settings)
             port.webhooks[settings.site] = listening.webhooks
             stack.enter_context(port.bound())
             stack.enter_context(port.serving())
@@ -103,7 +103,7 @@ def _where(
         )
         if wanted and file != STDIN:
             with suppress(UserError):
-                channel = partial(channel_named, options.feed or NATIVE, settings)
+                channel = partial(feed_named, options.feed or NATIVE, settings)
                 for reason, lines in lines_of_rejects(file, channel, ids, wanted).items():
                     if lines:
                         more = ", ..." if len(lines) < rejects[reason] else ""
@@ -112,7 +112,7 @@ def _where(
     return places
 
 
-def _describe(found: Findings, calendar: Calendar, inventory: Inventory, *, live: bool) -> None:
+def _describe(found: FeedSummary, calendar: Calendar, inventory: Inventory, *, live: bool) -> None:
     if not found.events.total():
         print("Understood no events.")
         return

@@ -12,19 +12,16 @@ from pathlib import Path
 from mobstream.cli.options import given
 from mobstream.cli.survey import install
 from mobstream.datadir import DataDir
-from mobstream.dataflow import running
-from mobstream.demo.broker import embedded_broker
-from mobstream.demo.campus import PACE, Campus
-from mobstream.demo.plans import write_plans
-from mobstream.demo.viewer import Viewer
 from mobstream.errors import UserError
-from mobstream.intake.listening import Listening
-from mobstream.intake.survey import read_survey
-from mobstream.service.site import Site
+from mobstream.intake.live import LiveIntake
+from mobstream.pipeline import running
+from mobstream.pipeline.site import Site
+from mobstream.positioning.survey_files import read_survey
 from mobstream.simulate import Scenario, Simulation, write_inventory, write_survey
+from mobstream.simulate.demo import PACE, DemoIntake, Viewer, embedded_broker, write_plans
+from mobstream.web.access import LONGEST_LINK_S
 from mobstream.web.hosting import attach
-from mobstream.web.port import Port
-from mobstream.web.tokens import LONGEST_LINK_S
+from mobstream.web.listener import HttpListener
 
 log = logging.getLogger(__name__)
 
@@ -61,12 +58,12 @@ def main(options: Namespace) -> None:
             "few seconds.\n",
             flush=True,
         )
-        intake = Listening(replace(settings, feeds=()), broker)
-        campus = Campus(simulation, broker, settings.site, intake, linger=not options.exit)
+        intake = LiveIntake(replace(settings, feeds=()), broker)
+        campus = DemoIntake(simulation, broker, settings.site, intake, linger=not options.exit)
         site = Site(data, settings, campus, broker)
         export = f"mobstream export nodes --data {shlex.quote(str(path))}"
 
-        def announce(port: Port) -> None:
+        def announce(port: HttpListener) -> None:
             url = f"{port.url}/"
             link = port.guard.link_to_print(url, LONGEST_LINK_S)  # The devices are simulated.
             signing_in = f"To see single devices too, sign in at {link}\n" if link else ""

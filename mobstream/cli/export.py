@@ -7,10 +7,10 @@ from contextlib import closing
 
 from mobstream.cli.options import site_data
 from mobstream.errors import UserError
+from mobstream.model.calendar import Calendar
+from mobstream.pipeline.process_memory import keep_pandas_out
 from mobstream.results.archive import Archive
 from mobstream.results.export import ALL, EVERYTHING, Selection, export, span_of
-from mobstream.results.lean import keep_pandas_out
-from mobstream.windows import Calendar
 
 log = logging.getLogger(__name__)
 

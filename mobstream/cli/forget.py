@@ -5,9 +5,9 @@ from contextlib import closing
 
 from mobstream.cli.options import site_data
 from mobstream.errors import UserError
+from mobstream.pipeline.process_memory import keep_pandas_out
 from mobstream.results.archive import Archive
 from mobstream.results.erasure import forget, keep_out
-from mobstream.results.lean import keep_pandas_out
 
 
 def main(options: Namespace) -> None:

@@ -9,10 +9,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from mobstream.cli.options import data_path, every_site
-from mobstream.config import Settings
 from mobstream.errors import UserError
-from mobstream.vitals import read_vitals
-from mobstream.web.tokens import DEVICE_TOKEN_FILE, LINK_S, given_token, sign_in_link
+from mobstream.settings.declarations import Settings
+from mobstream.status import read_status
+from mobstream.web.access import DEVICE_TOKEN_FILE, LINK_S, given_token, sign_in_link
 
 
 def main(options: Namespace) -> None:
@@ -29,7 +29,7 @@ def main(options: Namespace) -> None:
 
 
 def _dashboard(path: Path) -> str:
-    vitals = read_vitals(path)
+    vitals = read_status(path)
     if not (vitals and vitals["service"]):
         raise UserError(
             f"no service is running on {path}; for `serve`, give its address: mobstream link URL"

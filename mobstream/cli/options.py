@@ -5,8 +5,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mobstream.config import Given, Settings, given_settings
 from mobstream.errors import UserError
+from mobstream.settings.declarations import Given, Settings, given_settings
 
 if TYPE_CHECKING:
     from mobstream.datadir import DataDir

@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from mobstream.events import DAY_MS
+from mobstream.model.calendar import Calendar
+from mobstream.model.events import DAY_MS
 from mobstream.results import text
-from mobstream.windows import Calendar
 
 
 def print_csv(columns: Mapping[str, Any]) -> None:

@@ -4,8 +4,8 @@ from argparse import Namespace
 from contextlib import closing
 
 from mobstream.cli.options import site_data
-from mobstream.journal import Journal
-from mobstream.names import device_name, pseudonym
+from mobstream.journal.records import Journal
+from mobstream.model.ids import device_name, pseudonym
 
 
 def main(options: Namespace) -> None:

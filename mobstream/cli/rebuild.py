@@ -6,10 +6,10 @@ from mobstream.broker import Broker
 from mobstream.cli.main import INTERRUPTED
 from mobstream.cli.options import site_data
 from mobstream.cli.wording import counted, window_line
-from mobstream.dataflow import running
+from mobstream.pipeline import running
+from mobstream.pipeline.rebuild import Rebuild
+from mobstream.pipeline.site import Site
 from mobstream.results.store import StoredWindow
-from mobstream.service.rebuild import Rebuild
-from mobstream.service.site import Site
 
 
 def main(options: Namespace) -> int:

@@ -13,14 +13,14 @@ from mobstream.broker import Broker
 from mobstream.cli.main import INTERRUPTED
 from mobstream.cli.options import site_data
 from mobstream.cli.wording import counted, reason_lines, window_line, window_name
-from mobstream.dataflow import running
 from mobstream.errors import UserError
-from mobstream.intake.channels import NATIVE, channel_named
-from mobstream.intake.reading import STDIN
+from mobstream.intake.feed_config import NATIVE, feed_named
+from mobstream.intake.parallel_reader import STDIN
 from mobstream.intake.replay import Replay
-from mobstream.journal import Journal
+from mobstream.journal.records import Journal
+from mobstream.pipeline import running
+from mobstream.pipeline.site import Site
 from mobstream.results.store import StoredWindow
-from mobstream.service.site import Site
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def main(options: Namespace) -> int:
     broker = Broker.from_settings(settings) if options.publish else None
     replay = Replay(
         options.files,
-        channel_named(options.feed or NATIVE, settings),
+        feed_named(options.feed or NATIVE, settings),
         settings,
         data.path,
         options.leave_open,

@@ -68,11 +68,11 @@ def _contacts(options: Namespace, devices: list[str] | None = None) -> "Contacts
 
 
 def _evaluate(options: Namespace) -> None:
-    from mobstream import kinds
+    from mobstream.settings import parsers
     from mobstream.study.routing import Trial, shown
 
     try:
-        ttl_ms = kinds.span_ms(options.ttl)
+        ttl_ms = parsers.span_ms(options.ttl)
     except ValueError as expected:
         raise UserError(f"--ttl must be {expected}") from None
     trial = Trial(_contacts(options), options.messages, ttl_ms, options.seed)
@@ -89,9 +89,9 @@ def _evaluate(options: Namespace) -> None:
 
 def _decide(options: Namespace) -> None:
     from mobstream.cli.options import site_data
-    from mobstream.dtn.nodes import labeller
     from mobstream.results.archive import Archive
     from mobstream.results.forwarding import Forwarder
+    from mobstream.routing.node_list import labeller
 
     data, settings = site_data(options)
     with closing(Archive(data)) as archive:
@@ -114,23 +114,23 @@ def _decide(options: Namespace) -> None:
 
 
 def _export(options: Namespace) -> None:
-    from mobstream.dtn import ion, nodes, one
+    from mobstream.routing import exports, node_list
 
     if options.rate < 1:
         raise UserError(f"--rate must be at least 1, not {options.rate}")
-    listed = nodes.read_nodes(options.nodes) if options.nodes else {}
-    numbers = nodes.numbers_of(listed)
+    listed = node_list.read_nodes(options.nodes) if options.nodes else {}
+    numbers = node_list.numbers_of(listed)
     contacts = _contacts(options, list(listed.values()) or None)
     numbers = numbers or list(range(1, len(contacts.devices) + 1))
     if options.kind == "nodes":
-        sys.stdout.buffer.write(nodes.nodes_csv(numbers, contacts.devices))
+        sys.stdout.buffer.write(node_list.nodes_csv(numbers, contacts.devices))
     elif options.kind == "one":
-        sys.stdout.writelines(one.connection_events(contacts.spans, numbers, contacts.start))
+        sys.stdout.writelines(exports.connection_events(contacts.spans, numbers, contacts.start))
         origin = contacts.calendar.iso(contacts.start)
         log.info("time 0 is %s; the ONE needs %d hosts", origin, max(numbers))
     else:
         predicted = contacts.predicted(options.hours, options.confidence)
-        sys.stdout.writelines(ion.contact_plan(predicted, numbers, options.rate))
+        sys.stdout.writelines(exports.contact_plan(predicted, numbers, options.rate))
         origin = contacts.calendar.iso(contacts.end)
         log.info("contacts expected in the %d h from %s: %d", options.hours, origin, len(predicted))
 
@@ -140,20 +140,23 @@ def _dtn7(options: Namespace) -> None:
     import threading
 
     from mobstream.cli.options import site_data
-    from mobstream.dtn import erouting, link, nodes
     from mobstream.results.archive import Archive
     from mobstream.results.forwarding import Forwarder
+    from mobstream.routing import dtn7, node_list
 
     data, settings = site_data(options)
-    listed, stop = nodes.read_nodes(options.nodes) if options.nodes else {}, threading.Event()
+    listed, stop = node_list.read_nodes(options.nodes) if options.nodes else {}, threading.Event()
     node = options.node.removeprefix("dtn://").removeprefix("ipn:").removesuffix("/")
     node = node.partition(".")[0] if options.node.startswith("ipn:") else node
     with closing(Archive(data)) as archive:
-        routes, label = Forwarder(archive).routes_or_none, nodes.labeller(listed, archive, settings)
+        routes, label = (
+            Forwarder(archive).routes_or_none,
+            node_list.labeller(listed, archive, settings),
+        )
         if (latest := routes()) is None:
             log.warning("there are no routes yet; until then, bundles go only to their destination")
         elif not latest.knows(label(node, latest)):
             log.warning("the routes know nothing of %r; --nodes says which device it is", node)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stop.set())
-        link.serve(options.daemon, erouting.Router(node, routes, label), stop, when_idle=routes)
+        dtn7.serve(options.daemon, dtn7.Router(node, routes, label), stop, when_idle=routes)

@@ -10,17 +10,16 @@ from mobstream.broker import Broker
 from mobstream.cli.main import parser, show_messages
 from mobstream.cli.options import data_path, given
 from mobstream.cli.wording import period, window_line
-from mobstream.config import Settings
 from mobstream.datadir import DataDir
-from mobstream.dataflow import running
-from mobstream.dataflow.flow import Announce, Streams
 from mobstream.errors import UserError
-from mobstream.intake.listeners.session import Session
-from mobstream.intake.listening import Listening
+from mobstream.intake.listeners.mqtt import Session
+from mobstream.intake.live import LiveIntake
+from mobstream.pipeline import running
+from mobstream.pipeline.cluster import Deployment, require_private
+from mobstream.pipeline.flow import Announce, Streams
+from mobstream.pipeline.site import Site
 from mobstream.results.store import StoredWindow
-from mobstream.service.addresses import require_private
-from mobstream.service.deployment import Deployment
-from mobstream.service.site import Site
+from mobstream.settings.declarations import Settings
 from mobstream.web.hosting import attach
 
 log = logging.getLogger(__name__)
@@ -82,12 +81,12 @@ def _service(options: Namespace) -> tuple[Deployment, Announce]:
     return Deployment(sites, names, root / "recovery", cluster.addresses, cluster.process), announce
 
 
-def _site(path: Path, values: dict[str, Any], complete: bool) -> tuple[Site, Listening]:
+def _site(path: Path, values: dict[str, Any], complete: bool) -> tuple[Site, LiveIntake]:
     asked = Settings(**values)
     broker = Broker.from_settings(asked) if asked.broker or not asked.feeds else None
     data = DataDir.create(path)
     settings = data.settings(values, complete=complete)
-    intake = Listening(settings, broker)
+    intake = LiveIntake(settings, broker)
     site = Site(data, settings, intake, broker)
     if intake.mqtt:
         intake.mqtt.session, intake.mqtt.on_drop_counter = Session(data), site.note_broker_drops

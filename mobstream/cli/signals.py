@@ -6,12 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from mobstream import signals
 from mobstream.cli.printing import print_csv
 from mobstream.cli.wording import counted
 from mobstream.errors import UserError
-from mobstream.events import Array
-from mobstream.intake.captures import read_captures
+from mobstream.model.events import Array
+from mobstream.signals.captures import read_captures
+from mobstream.signals.departures import LEAST_SOURCES
+from mobstream.signals.diagnosis import Diagnosis, Findings, diagnose, findings
+from mobstream.signals.fleet import SPECTRUM, Fleet
 
 
 def main(options: Namespace) -> None:
@@ -19,11 +21,11 @@ def main(options: Namespace) -> None:
     sources = captures.sources
     if options.clusters is not None and not 1 <= options.clusters <= len(sources):
         raise UserError(f"--clusters must be from 1 to the number of sources, {len(sources):,}")
-    fleet = signals.Fleet(signals.SPECTRUM, sources, captures.axis, captures.levels_db)
-    if (diagnosis := signals.diagnose(fleet, options.clusters)) is None:
+    fleet = Fleet(SPECTRUM, sources, captures.axis, captures.levels_db)
+    if (diagnosis := diagnose(fleet, options.clusters)) is None:
         raise UserError(f"{options.file}: no source has levels in two or more bins")
     span = None if captures.in_mhz else partial(_bin_span, captures.axis)
-    found = signals.findings(fleet, diagnosis, span)
+    found = findings(fleet, diagnosis, span)
     names, clusters = [source.name for source in sources], np.ma.masked_less(diagnosis.clusters, 0)
     print_csv({"ap": names, "cluster": clusters, "finding": found.sources})
     lines = [f"{counted(len(sources), 'source')} of {counted(len(captures.axis), 'bin')}"]
@@ -34,7 +36,7 @@ def main(options: Namespace) -> None:
         print("".join(c if c.isprintable() else "�" for c in line), file=sys.stderr)
 
 
-def _summary(diagnosis: signals.Diagnosis, found: signals.Findings, asked: int | None) -> list[str]:
+def _summary(diagnosis: Diagnosis, found: Findings, asked: int | None) -> list[str]:
     choice, clusters = diagnosis.choice, diagnosis.clusters
     lines = [
         f"K by the elbow: {choice.elbow}; by stable classes: {choice.stable};"
@@ -49,8 +51,8 @@ def _summary(diagnosis: signals.Diagnosis, found: signals.Findings, asked: int |
         lines.append(f"k-means could not part the sources into {asked} clusters")
     if left_out := int((clusters < 0).sum()):
         lines.append(f"{counted(left_out, 'source')} with under two levels not clustered")
-    if np.count_nonzero(clusters >= 0) < signals.LEAST_SOURCES:
-        lines.append(f"a finding needs {signals.LEAST_SOURCES} sources to compare")
+    if np.count_nonzero(clusters >= 0) < LEAST_SOURCES:
+        lines.append(f"a finding needs {LEAST_SOURCES} sources to compare")
     return lines
 
 

@@ -5,17 +5,17 @@ import logging
 from argparse import Namespace
 from contextlib import closing, suppress
 
-from mobstream import kinds
-from mobstream.alerts.alert import KINDS
+from mobstream.alerts.store import Silence
 from mobstream.cli.options import site_data
-from mobstream.config import Settings
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
-from mobstream.journal import FOR_EVER, Journal, now_ms
-from mobstream.names import ap_name, device_name, pseudonym
-from mobstream.results.alerts import Silence
+from mobstream.journal.records import FOR_EVER, Journal, now_ms
+from mobstream.model.alert import KINDS
+from mobstream.model.calendar import Calendar
+from mobstream.model.ids import ap_name, device_name, pseudonym
 from mobstream.results.progress import Progress
-from mobstream.windows import Calendar
+from mobstream.settings import parsers
+from mobstream.settings.declarations import Settings
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def _asked(options: Namespace, data: DataDir, settings: Settings, calendar: Cale
     end = FOR_EVER
     if options.until:
         with suppress(ValueError):
-            length_ms = kinds.retention_ms(options.until)
+            length_ms = parsers.retention_ms(options.until)
             start = start or now_ms()
             end = start + length_ms
         if end == FOR_EVER:

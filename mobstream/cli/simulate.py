@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from mobstream.cli.options import one_site
 from mobstream.cli.wording import counted
-from mobstream.config import Settings
+from mobstream.settings.declarations import Settings
 from mobstream.simulate import Scenario, Simulation, TruthWriter, write_inventory, write_survey
 
 log = logging.getLogger(__name__)

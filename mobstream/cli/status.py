@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 from mobstream.cli.options import every_site
 from mobstream.errors import UserError
-from mobstream.vitals import Vitals, problems, read_vitals, span
+from mobstream.status import Status, problems, read_status, span
 
 _EXITS = {"well": 0, "unwell": 1, "stopped": 3}
 _MOST_LINES = 5
@@ -32,23 +32,23 @@ def main(options: Namespace) -> int:
     return _EXITS[worst]
 
 
-def _read(path: Path) -> Vitals | None:
+def _read(path: Path) -> Status | None:
     if not (path / "mobstream.json").is_file():
         raise UserError(f"{path} holds no mobstream data; name the directory with --data")
-    return read_vitals(path)
+    return read_status(path)
 
 
 def _closed(path: Path) -> list[Path]:
     return sorted(path.glob("windows/[0-9]*_r*"))
 
 
-def _state(vitals: Vitals | None) -> str:
+def _state(vitals: Status | None) -> str:
     if not (vitals and vitals["service"]):
         return "stopped"
     return "unwell" if problems(vitals) else "well"
 
 
-def _describe(path: Path, vitals: Vitals | None) -> Iterator[str]:
+def _describe(path: Path, vitals: Status | None) -> Iterator[str]:
     if not (vitals and (service := vitals["service"])):
         yield f"No service is running on {path}."
         if vitals:
@@ -99,14 +99,14 @@ def _first(lines: list[str]) -> list[str]:
     return [*lines[:_MOST_LINES], f"and {more:,} more"] if more > 0 else lines or ["none"]
 
 
-def _devices(vitals: Vitals) -> Iterator[str]:
+def _devices(vitals: Status) -> Iterator[str]:
     for crowd in vitals["occupancy"][-1:]:
         count = "a few" if crowd["devices"] is None else f"{crowd['devices']:,}"
         usual = "" if crowd["usual"] is None else f"; {crowd['usual']:,.0f} is usual"
         yield f"{count} at {_local(crowd['ts'], vitals['zone'])}{usual}"
 
 
-def _windows(vitals: Vitals) -> Iterator[str]:
+def _windows(vitals: Status) -> Iterator[str]:
     yield (
         f"{vitals['windows']:,} closed, {vitals['windows_to_close']:,} waiting to close,"
         f" {vitals['windows_to_send']:,} waiting to be published"

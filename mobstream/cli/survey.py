@@ -12,13 +12,19 @@ from mobstream.cli.options import site_data
 from mobstream.cli.wording import counted, reason_lines
 from mobstream.datadir import DataDir, InUse
 from mobstream.errors import UserError
-from mobstream.intake.survey import read_survey, read_survey_with_names
-from mobstream.journal import Commit, Journal
-from mobstream.names import name_id, radio_id
+from mobstream.journal.records import Commit, Journal
+from mobstream.model.ids import name_id, radio_id
 from mobstream.positioning import RadioMap, Survey
-from mobstream.positioning.diagnosis import WeakArea, idle_aps, weak_areas
+from mobstream.positioning.diagnosis import (
+    ErrorSummary,
+    WeakArea,
+    averaged,
+    idle_aps,
+    score,
+    weak_areas,
+)
 from mobstream.positioning.radio_map import prepare
-from mobstream.positioning.scoring import Score, averaged, score
+from mobstream.positioning.survey_files import read_survey, read_survey_with_names
 
 _LISTED_APS = 8
 
@@ -91,7 +97,7 @@ def _validation_lines(survey: Survey, radio_map: RadioMap, estimator: str) -> It
         yield "Weakest areas: none stands out."
 
 
-def _errors(check: Score) -> str:
+def _errors(check: ErrorSummary) -> str:
     return (
         f"mean {check.mean_m:.2f} m, median {check.median_m:.2f} m, 90% within {check.p90_m:.2f} m"
     )

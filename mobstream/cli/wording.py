@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from mobstream.events import DAY_MS
-from mobstream.windows import Calendar
+from mobstream.model.calendar import Calendar
+from mobstream.model.events import DAY_MS
 
 
 def counted(count: int, noun: str) -> str:

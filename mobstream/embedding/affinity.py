@@ -25,11 +25,10 @@ This departs from the alternating least squares of dynamic node2vec in three way
 import numpy as np
 from scipy.sparse import csr_array
 
-from mobstream.embedding.products import product
-from mobstream.embedding.seeds import seed_vectors
+from mobstream.embedding.products import product, seed_vectors
 from mobstream.embedding.state import DIMENSIONS
-from mobstream.events import Array
 from mobstream.kernels import kernel
+from mobstream.model.events import Array
 
 # The edges that keep the full weight, so that a night at one AP does not drown the rest of the day:
 # so many a node or, in a dense graph, this share. A node's long contacts say best where it belongs,

@@ -9,7 +9,7 @@ graph repeats, the previous direction is already within reach and nothing moves.
 import numpy as np
 
 from mobstream.embedding.affinity import unit_rows
-from mobstream.events import Array
+from mobstream.model.events import Array
 
 # A distance between unit vectors; as a cosine distance it is SLACK² / 2, about 0.06.
 SLACK = 0.35

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mobstream.events import DAY_MS, Array
+from mobstream.model.events import DAY_MS, Array
 
 DIMENSIONS = 50
 KEEP_MS = 120 * DAY_MS

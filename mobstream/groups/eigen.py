@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.events import Array
+from mobstream.model.events import Array
 
 POWER = 0.9
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from mobstream.events import Array, distinct, select
+from mobstream.model.events import Array, distinct, select
 
 DAYS = 60
 PLACES_A_DAY = 8
@@ -24,7 +24,7 @@ def _record(days: int, places: int) -> np.dtype:
     return np.dtype([("device", np.int64), ("place", number, slots), ("share", np.uint8, slots)])
 
 
-class Sighting(NamedTuple):
+class WindowVisits(NamedTuple):
     """One window's time at places."""
 
     devices: Array
@@ -37,7 +37,7 @@ class Sighting(NamedTuple):
 
 
 @dataclass(frozen=True)
-class History:
+class AssociationHistory:
     """Every field is an array, and rows may be removed from `matrices` and `today`."""
 
     matrices: Array = field(default_factory=lambda: np.empty(0, _record(0, 0)))
@@ -65,7 +65,7 @@ class History:
         return vars(self) | {"matrices": select(self.matrices, ~new), "newcomers": newcomers}
 
     @classmethod
-    def restored(cls, state: dict[str, Array]) -> "History":
+    def restored(cls, state: dict[str, Array]) -> "AssociationHistory":
         """From what `stored` gave. Format 1 has no `newcomers`."""
         parts = {part.name: state[part.name] for part in fields(cls)}
         if len(newcomers := state.get("newcomers", np.empty(0))):
@@ -89,7 +89,7 @@ class History:
         return csr_array((values[filled], records["place"][filled], offsets), shape=shape)
 
 
-def advanced(history: History, seen: Sighting) -> History:
+def advanced(history: AssociationHistory, seen: WindowVisits) -> AssociationHistory:
     """The history with one more window. Windows of one day add up to one association vector."""
     kept_days = np.flatnonzero((history.days > seen.day - DAYS) & (history.days < seen.day))
     span = slice(kept_days[0], kept_days[-1] + 1) if len(kept_days) else slice(0, 0)
@@ -127,7 +127,9 @@ def advanced(history: History, seen: Sighting) -> History:
         so_far["device"] = devices.repeat(np.diff(totals.indptr))
         so_far["place"], so_far["time_ms"] = totals.indices, totals.data
     weights = np.append(np.ones(len(kept_days)), min(seen.elapsed, 1))
-    return History(matrices, places, np.append(history.days[span], seen.day), weights, so_far)
+    return AssociationHistory(
+        matrices, places, np.append(history.days[span], seen.day), weights, so_far
+    )
 
 
 def longest_first(matrix: csr_array, most: int) -> tuple[Array, Array, Array, Array]:
@@ -146,7 +148,7 @@ def _fill_last_day(matrices: Array, time_ms: csr_array) -> None:
     matrices["place"][row, -1, rank] = place * (share > 0)
 
 
-def _remembered(history: History, span: slice, present: Array, day: int) -> Array:
+def _remembered(history: AssociationHistory, span: slice, present: Array, day: int) -> Array:
     """The rows to keep. Passers-by and changing addresses would otherwise pile up for 60 days."""
     attended = history.matrices["share"][:, span, 0] > 0
     last = (attended * history.days[span]).max(axis=1, initial=0)
@@ -158,7 +160,7 @@ def _remembered(history: History, span: slice, present: Array, day: int) -> Arra
     return np.flatnonzero(here)
 
 
-def _places_in(history: History, rows: Array, span: slice) -> Array:
+def _places_in(history: AssociationHistory, rows: Array, span: slice) -> Array:
     used = np.zeros(len(history.places), bool)
     for first in range(0, len(rows), BLOCK):
         block = rows[first : first + BLOCK]

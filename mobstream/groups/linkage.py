@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from mobstream.events import Array
 from mobstream.kernels import inner, kernel
+from mobstream.model.events import Array
 
 THRESHOLD = 0.8
 """A routine with two modes scores √½ = 0.71 against either mode, and against their mean."""

@@ -1,25 +1,27 @@
-"""Each device as a sparse unit vector, such that a dot product is `eigen.similarity`.
-
-For an association matrix A, Σᵢ wᵢ uᵢuᵢᵀ = AᵀA / ‖A‖². So Σᵢ Σⱼ wᵢ w′ⱼ (uᵢ · u′ⱼ)², taken over all
-eigen-behaviours and normalised, is the cosine between AᵀA and A′ᵀA′, and needs no decomposition.
-A profile is the upper triangle of AᵀA, with the entries off the diagonal times √2.
-"""
+"""Each device's behaviour as a sparse unit vector, and profile-cast, which searches them."""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from mobstream.events import Array, distinct
-from mobstream.groups.history import BLOCK, PLACES_A_DAY, History
+from mobstream.groups.eigen import amvd, eigen_behaviours, paper_similarity
+from mobstream.groups.history import BLOCK, PLACES_A_DAY, AssociationHistory
 from mobstream.kernels import in_blocks, kernel
+from mobstream.model.events import Array, distinct
+
+# Each device as a sparse unit vector, such that a dot product is `eigen.similarity`.
+#
+# For an association matrix A, Σᵢ wᵢ uᵢuᵢᵀ = AᵀA / ‖A‖². So Σᵢ Σⱼ wᵢ w′ⱼ (uᵢ · u′ⱼ)², taken over all
+# eigen-behaviours and normalised, is the cosine between AᵀA and A′ᵀA′, and needs no decomposition.
+# A profile is the upper triangle of AᵀA, with the entries off the diagonal times √2.
 
 MOST_PAIRS = 64
 BANDS = np.array([2, 0.2, 0.1, 0.05, 0.03, 0.02])
 """Entries are taken band by band until there is no room. Those under the last are left out."""
 
 
-class Profiles(NamedTuple):
+class ProfileVectors(NamedTuple):
     vectors: csr_array
     """A row for each device, and a column for each pair of places."""
     pairs: Array
@@ -28,7 +30,7 @@ class Profiles(NamedTuple):
     """‖AᵀA‖ of each device, with nothing left out."""
 
 
-def profiles_of(history: History) -> Profiles:
+def profiles_of(history: AssociationHistory) -> ProfileVectors:
     places = len(history.places)
 
     def work(first: int, stop: int) -> tuple[Array, ...]:
@@ -53,7 +55,7 @@ def profiles_of(history: History) -> Profiles:
     used = distinct(keys)
     arrays = values, used.searchsorted(keys).astype(np.int32), np.append(0, sizes.cumsum())
     vectors = csr_array((*arrays[:2], arrays[2].astype(np.int32)), shape=(len(sizes), len(used)))
-    return Profiles(vectors, np.stack(np.divmod(used, max(places, 1)), axis=1), norms)
+    return ProfileVectors(vectors, np.stack(np.divmod(used, max(places, 1)), axis=1), norms)
 
 
 @kernel
@@ -113,3 +115,47 @@ def _profiles(
             values[entry] /= kept_squares**0.5
         for p in range(known):
             own_number[own_places[p]] = -1
+
+
+# Profile-cast: the devices whose behaviour is most like a target's.
+
+MATCH = np.dtype(
+    [("device", np.int64)]
+    + [(name, np.float64) for name in ("similarity", "paper_similarity", "amvd")]
+)
+
+
+def similarities(history: AssociationHistory, target: csr_array) -> Array:
+    """`eigen.similarity`, over all eigen-behaviours, of each device to an association matrix.
+
+    It is ‖ATᵀ‖² / (‖AᵀA‖ ‖TᵀT‖), with Frobenius norms.
+    """
+    shared = np.zeros(len(history.devices))
+    for first in range(0, len(shared), BLOCK):
+        products = history.vectors(slice(first, first + BLOCK)) @ target.T
+        by_day = (products**2).sum(axis=1)
+        shared[first : first + BLOCK] = by_day.reshape(-1, len(history.days)).sum(axis=1)
+    scale = profiles_of(history).norms * np.linalg.norm((target @ target.T).data)
+    return np.asarray(shared / scale)
+
+
+def most_alike(
+    history: AssociationHistory, target: csr_array, count: int, but: int | None = None
+) -> Array:
+    """`MATCH`es, best first, among the devices that share a place with the target."""
+    scores = similarities(history, target)
+    rows = np.flatnonzero((scores > 0) & (history.devices != but))
+    rows = rows[np.argsort(-scores[rows], kind="stable")[:count]]
+    matches = np.empty(len(rows), MATCH)
+    for rank, row in enumerate(rows):
+        days = history.vectors(slice(row, row + 1))
+        places = distinct(np.append(target.indices, days.indices))
+        one, other = target[:, places].toarray(), days[:, places].toarray()
+        paper = paper_similarity(eigen_behaviours(one), eigen_behaviours(other))
+        matches[rank] = history.devices[row], scores[row], paper, amvd(_whole(one), _whole(other))
+    return matches
+
+
+def _whole(days: Array) -> Array:
+    """AMVD compares shares, so a day in progress is scaled back up."""
+    return np.asarray(days / days.sum(axis=1, keepdims=True).clip(1e-300))

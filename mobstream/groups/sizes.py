@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import zeta
 
-from mobstream.events import Array
+from mobstream.model.events import Array
 
 LEAST_GROUPS = 10
 _EXPONENTS = np.arange(1.01, 6, 0.01)

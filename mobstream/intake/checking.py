@@ -9,13 +9,21 @@ from pathlib import Path
 
 import numpy as np
 
-from mobstream.events import KINDS, Array, count_events, devices_in, distinct, ends, run_starts
 from mobstream.files import open_input
-from mobstream.intake.channels import Channel
+from mobstream.intake.feed_config import FeedConfig
 from mobstream.intake.feeds.feed import NotEvents, Origin, head_of
 from mobstream.intake.pseudonyms import Ids
-from mobstream.inventory import Inventory
-from mobstream.journal import Journal, now_ms
+from mobstream.journal.records import Journal, now_ms
+from mobstream.model.events import (
+    KINDS,
+    Array,
+    count_events,
+    devices_in,
+    distinct,
+    ends,
+    run_starts,
+)
+from mobstream.model.inventory import Inventory
 
 LINES_SHOWN = 5
 _RECORDS_A_TRIAL = 256
@@ -23,7 +31,7 @@ _MAX_SINGLE_TRIALS = 20_000
 
 
 @dataclass
-class Findings:
+class FeedSummary:
     events: Counter[str] = field(default_factory=Counter)
     devices: int = 0
     first_ts: int = 0
@@ -36,8 +44,8 @@ class Findings:
     """The median of arrival less event time."""
 
 
-def examine(journal: Journal, inventory: Inventory) -> Findings:
-    found, seq = Findings(), 0
+def examine(journal: Journal, inventory: Inventory) -> FeedSummary:
+    found, seq = FeedSummary(), 0
     devices, lags, spans = [], [], []
     pairs = [np.empty((0, 2), np.int64)]
     while records := journal.after(seq):
@@ -77,7 +85,7 @@ def _distinct_pairs(ap: Array, device: Array) -> Array:
 
 
 def lines_of_rejects(
-    path: Path, new_channel: Callable[[], Channel], ids: Ids, wanted: Counter[str]
+    path: Path, new_channel: Callable[[], FeedConfig], ids: Ids, wanted: Counter[str]
 ) -> dict[str, list[int]]:
     """The first few line numbers for each reason, found by decoding pieces of the file alone."""
     lines: dict[str, list[int]] = {reason: [] for reason in wanted}
@@ -86,7 +94,7 @@ def lines_of_rejects(
     # A feed may remember what it has read, so no one instance reads anything twice.
     channel, one_by_one = new_channel(), new_channel()
 
-    def reasons(channel: Channel, piece: bytes) -> set[str]:
+    def reasons(channel: FeedConfig, piece: bytes) -> set[str]:
         rejects: Counter[str] = Counter()
         try:
             for records in channel.feed.read(

@@ -13,14 +13,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from mobstream.events import KINDS, Array, Events, concatenate, count_events
 from mobstream.files import GZIP_ERRORS, GZIP_MAGIC
-from mobstream.intake.feeds.decoder import Decoder
+from mobstream.intake.columns import Shape, shaped_records
 from mobstream.intake.feeds.feed import Feed, NotEvents, Origin
 from mobstream.intake.feeds.native import Native
-from mobstream.intake.feeds.records import CHUNK_BYTES, CHUNK_ROWS, NOT_JSON, Record
-from mobstream.intake.feeds.shapes import Shape, shaped_records
-from mobstream.journal import Commit
+from mobstream.intake.records import CHUNK_BYTES, CHUNK_ROWS, NOT_JSON, Record
+from mobstream.intake.validation import Validator
+from mobstream.journal.records import Commit
+from mobstream.model.events import KINDS, Array, Events, concatenate, count_events
 
 MAX_MESSAGE_BYTES = 16 << 20
 TOO_LARGE = f"message is larger than {MAX_MESSAGE_BYTES >> 20} MiB"
@@ -75,7 +75,7 @@ def portions(deliveries: Iterable[Delivery]) -> Iterator[list[Delivery]]:
 
 
 def decode_messages(
-    deliveries: list[Delivery], feed: Feed, decoder: Decoder, hold_ms: int
+    deliveries: list[Delivery], feed: Feed, decoder: Validator, hold_ms: int
 ) -> Commit:
     """The events of one delivery, or of one of `portions`. Faults are counted, never raised.
 
@@ -99,7 +99,7 @@ class _Batch:
     """Small messages are checked together, since a column costs little more than one value."""
 
     def __init__(
-        self, decoder: Decoder, parts: dict[str, list[Array]], rejects: Counter[str]
+        self, decoder: Validator, parts: dict[str, list[Array]], rejects: Counter[str]
     ) -> None:
         self.decoder, self._parts, self.rejects = decoder, parts, rejects
         self.records: list[Record | Shape] = []

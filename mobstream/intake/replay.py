@@ -7,15 +7,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mobstream.config import Settings
-from mobstream.events import DAY_MS, Events, count_events
-from mobstream.intake.channels import Channel
+from mobstream.intake.feed_config import FeedConfig
+from mobstream.intake.parallel_reader import Reader, Tally, read, shares
 from mobstream.intake.pseudonyms import Ids
-from mobstream.intake.reading import Tally, read
-from mobstream.intake.sharing import Reader, shares
 from mobstream.intake.sorter import Sorter
-from mobstream.journal import FOR_EVER, Commit, Journal, now_ms
-from mobstream.windows import Calendar, Window
+from mobstream.journal.records import FOR_EVER, Commit, Journal, now_ms
+from mobstream.model.calendar import Calendar, Window
+from mobstream.model.events import DAY_MS, Events, count_events
+from mobstream.settings.declarations import Settings
 
 _STRAY_AFTER_MS = 14 * DAY_MS
 
@@ -23,7 +22,7 @@ _STRAY_AFTER_MS = 14 * DAY_MS
 @dataclass
 class Replay:
     paths: list[Path]
-    channel: Channel
+    channel: FeedConfig
     settings: Settings
     scratch: Path
     leave_open: bool = False

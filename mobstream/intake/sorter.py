@@ -7,7 +7,7 @@ from typing import IO
 
 import numpy as np
 
-from mobstream.events import (
+from mobstream.model.events import (
     DAY_MS,
     KINDS,
     MINUTE_MS,

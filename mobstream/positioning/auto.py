@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.events import Array, Scans
 from mobstream.kernels import inner, kernel
-from mobstream.positioning.blending import NO_LEVEL, Places, Weights, elect, weigh
-from mobstream.positioning.elementary import decay
+from mobstream.kernels.fast_math import decay
+from mobstream.model.events import Array, Scans
+from mobstream.positioning.blending import NO_LEVEL, SurveyedPlaces, Weights, elect, weigh
 from mobstream.positioning.field import TILE_CELLS, Field
 from mobstream.positioning.fingerprints import (
     NO_POSITION,
@@ -22,7 +22,7 @@ from mobstream.positioning.fingerprints import (
 )
 from mobstream.positioning.knn import HEADINGS
 from mobstream.positioning.likelihood import score_tile
-from mobstream.positioning.offsets import OFFSET
+from mobstream.positioning.memory import OFFSET
 from mobstream.positioning.survey import Survey
 from mobstream.positioning.tracking import NO_CLOUDS, Clouds
 
@@ -71,7 +71,7 @@ class Auto:
     """A survey's fingerprints and places, ready to be combined with a field of that survey."""
 
     def __init__(self, survey: Survey, weights: Weights) -> None:
-        places = Places(survey)
+        places = SurveyedPlaces(survey)
         self._radios = survey.radios
         self._index = index_fingerprints(survey)
         self._places = (places.x, places.y, places.level, places.building)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.events import Array
 from mobstream.kernels import inner, kernel
+from mobstream.model.events import Array
 from mobstream.positioning.fingerprints import NO_POSITION, Neighbours
 from mobstream.positioning.survey import Survey
 
@@ -34,7 +34,7 @@ class Blend(NamedTuple):
     spread_m: Array
 
 
-class Places:
+class SurveyedPlaces:
     """Where each surveyed position is."""
 
     def __init__(self, survey: Survey) -> None:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.events import Array
 from mobstream.kernels import inner
+from mobstream.model.events import Array
 from mobstream.positioning.survey import Survey
 
 UNHEARD_DBM = -105.0

@@ -13,9 +13,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from mobstream.errors import UserError
-from mobstream.events import Array, Scans
 from mobstream.kernels import kernel
-from mobstream.positioning.blending import Places, Weights
+from mobstream.model.events import Array, Scans
+from mobstream.positioning.blending import SurveyedPlaces, Weights
 from mobstream.positioning.fingerprints import NO_POSITION, Neighbours
 from mobstream.positioning.survey import Survey
 
@@ -137,7 +137,7 @@ class PaperKnn:
             stances.rssi_dbm[kept],
             stances.heading_deg[trial],
         )
-        truth, places = position[trial], Places(survey)
+        truth, places = position[trial], SurveyedPlaces(survey)
         neighbours = self.nearest(scans, MAX_CHOSEN_K + 1, truth)
 
         def squared_error(k: int) -> float:

@@ -12,9 +12,9 @@ The second is Student's t, with ν = 4 and σ = 4 dB. b takes two reweighted ste
 
 import numpy as np
 
-from mobstream.events import Array
 from mobstream.kernels import inner
-from mobstream.positioning.elementary import log
+from mobstream.kernels.fast_math import log
+from mobstream.model.events import Array
 from mobstream.positioning.field import STEPS_A_DB, STEPS_A_LOGIT, Field
 
 FREEDOM = 4.0

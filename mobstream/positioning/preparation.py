@@ -5,15 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.events import Array, Scans
+from mobstream.model.events import Array, Scans
 from mobstream.positioning.auto import Auto, Estimate, Mix
 from mobstream.positioning.blending import Weights
-from mobstream.positioning.field import Field, fit_field
-from mobstream.positioning.glitches import without_glitches
+from mobstream.positioning.field import Field, aged, averaged, fit_field, spread_out, take
 from mobstream.positioning.knn import MAX_CHOSEN_K, PaperKnn, first_heading
-from mobstream.positioning.paper import Paper, Pull
-from mobstream.positioning.survey import Survey
-from mobstream.positioning.trials import aged, averaged, spread_out, take
+from mobstream.positioning.knn_estimator import Paper, Pull
+from mobstream.positioning.survey import Survey, without_glitches
 from mobstream.positioning.uncertainty import ErrorModel
 
 AUTO_WEIGHTS = Weights(9, 2, True)

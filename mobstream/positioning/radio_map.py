@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from mobstream.errors import UserError
-from mobstream.events import Array, Scans
 from mobstream.kernels import in_blocks
+from mobstream.model.events import Array, Scans
 from mobstream.positioning.auto import MAX_CELLS, Auto, Estimate
 from mobstream.positioning.blending import NO_LEVEL, Weights
-from mobstream.positioning.field import Field
-from mobstream.positioning.glitches import without_glitches
+from mobstream.positioning.field import Field, spread_out, take
 from mobstream.positioning.knn import PaperKnn
-from mobstream.positioning.paper import Paper
+from mobstream.positioning.knn_estimator import Paper
 from mobstream.positioning.preparation import (
     AUTO_WEIGHTS,
     Fitted,
@@ -22,9 +21,8 @@ from mobstream.positioning.preparation import (
     folds,
     prepare,
 )
-from mobstream.positioning.survey import Survey
+from mobstream.positioning.survey import Survey, without_glitches
 from mobstream.positioning.tracking import Clouds, smooth
-from mobstream.positioning.trials import spread_out, take
 from mobstream.positioning.uncertainty import ErrorModel
 
 __all__ = ["ESTIMATORS", "Located", "RadioMap", "prepare"]

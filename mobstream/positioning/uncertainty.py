@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.events import Array
 from mobstream.kernels import kernel
+from mobstream.model.events import Array
 from mobstream.positioning.survey import Survey
 
 COVERAGE = 0.7

@@ -1,8 +1,16 @@
-"""Charts, each a function from data to SVG."""
+"""Charts, each a function from data to inline SVG."""
 
-from collections.abc import Mapping
+import io
+import re
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from functools import wraps
+from html import escape
+from typing import Concatenate, ParamSpec
 
 import matplotlib
+import matplotlib.style
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -12,9 +20,58 @@ from matplotlib.ticker import PercentFormatter
 from scipy.cluster import hierarchy
 
 from mobstream.report import plots
-from mobstream.report.drawing import chart
 from mobstream.report.markup import Html, grid
 from mobstream.report.markup import figure as captioned
+
+# From a function that draws on a matplotlib figure to one that returns inline SVG.
+
+Data = ParamSpec("Data")
+
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "mobstream",
+    "text.parse_math": False,  # A device may be called $x^2$.
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#6b7280",
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e5e7eb",
+}
+_NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+# matplotlib's settings are global, and a server may draw from several threads.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def chart(
+    description: str,
+) -> Callable[[Callable[Concatenate[Figure, Data], None]], Callable[Data, Html]]:
+    """The decorated function is called without its first argument, the figure."""
+
+    def decorate(draw: Callable[Concatenate[Figure, Data], None]) -> Callable[Data, Html]:
+        @wraps(draw)
+        def svg(*data: Data.args, **more: Data.kwargs) -> Html:
+            out = io.StringIO()
+            style = matplotlib.style.context(_STYLE, after_reset=True)
+            with _ONE_AT_A_TIME, style, warnings.catch_warnings():
+                # The browser draws the text, with its own fonts.
+                warnings.filterwarnings("ignore", "Glyph .* missing")
+                figure = Figure(layout="constrained")
+                draw(figure, *data, **more)
+                figure.savefig(out, format="svg", dpi=150, metadata=_NO_METADATA)
+            _, _, element = out.getvalue().partition("<svg")
+            # Every chart numbers its groups from 1, and ids must not repeat in a page.
+            element = re.sub(r'<g id="[\w.]+"', "<g", element)
+            return Html(f'<svg role="img" aria-label="{escape(description)}"{element}')
+
+        return svg
+
+    return decorate
+
+
+# Charts, each a function from data to SVG.
 
 WIDE_IN, HALF_IN = 9.6, 4.7
 BLUE, RED, GREY, DARK_GREY = "#2166ac", "#b2182b", "#c3c8d0", "#8a8a8a"

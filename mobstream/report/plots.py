@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.events import MINUTE_MS, Array
+from mobstream.model.calendar import Calendar
+from mobstream.model.events import MINUTE_MS, Array
 from mobstream.report.markup import Html, tag
-from mobstream.windows import Calendar
 
 MOST_POINTS = 1500
 _STEPS_MIN = (1, 5, 15, 30, 60, 180, 360, 720, 1440)

@@ -1,11 +1,76 @@
 """What the page holds. To add a section, add it to `SECTIONS`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 
-from mobstream.report import correlations, groups, importance, mobility, overview, routing, signals
-from mobstream.report.markup import Html
+from mobstream.report import analyses, charts, embedding, plots
+from mobstream.report.markup import Html, figure, note, table
 from mobstream.study import Study
+
+# The section that says what the page covers, and what it leaves out.
+
+_MOST_BARS = 366
+
+
+def overview(study: Study) -> Iterator[Html]:
+    windows = study.table("windows").set_index("window")
+    if windows.empty:
+        yield note(
+            "No window has closed yet. Replay some events with “mobstream replay”, or let"
+            " “mobstream run” pass the end of a window, and make the report again."
+        )
+        return
+    history = study.history
+    first, last = (f"{start:%Y-%m-%d}" for start in windows.index[[0, -1]])
+    facts = {
+        "Site": study.settings.site,
+        "From": first,
+        "To": last,
+        "Time zone": study.calendar.zone,
+        "Windows": f"{len(windows):,}",
+        "Devices with scores": f"{history.population:,}",
+        "Method": ", ".join(windows["method"].dropna().unique()),
+    }
+    yield table(list(facts), [list(facts.values())])
+    shown = windows[["nodes", "edges"]].set_axis(["Devices present", "Pairs in contact"], axis=1)
+    yield charts.counts(shown.tail(_MOST_BARS))
+    if len(shown) > _MOST_BARS:
+        yield note(f"The bars are those of the latest {_MOST_BARS} windows.")
+    yield from _latest_scores(study, windows.index[-1])
+    yield from map(note, _limits(study))
+    for start, text in windows["note"].dropna().tail(1).items():
+        yield note(f"The service's latest note, for {start:%Y-%m-%d}: {text}")
+
+
+def _latest_scores(study: Study, start: datetime) -> Iterator[Html]:
+    nodes = study.table("nodes", start)
+    mobility, importance = (nodes[name].to_numpy(float) for name in ("mobility", "importance"))
+    if len(drawn := plots.worth_drawing(mobility, importance)):
+        caption = f"The latest window: {len(drawn):,} of its {len(nodes):,} devices"
+        yield figure(plots.scores(mobility[drawn], importance[drawn]), caption)
+
+
+def _limits(study: Study) -> Iterator[str]:
+    history, counts = study.history, study.window_counts
+    if counts["expired"]:
+        yield f"Windows past retention, of which only these counts remain: {counts['expired']:,}."
+    if counts["studied"] < counts["closed"] - counts["expired"]:
+        yield f"The analyses cover the latest {counts['studied']:,} windows."
+    if unscored := counts["studied"] - len(history.windows):
+        yield (
+            f"Windows left out because no device has scores in them: {unscored:,}. A device needs a"
+            " contact to have scores, and dynamic-node2vec gives none where embedding.lambda is too"
+            " large for the graph."
+        )
+    if history.sampled:
+        yield (
+            f"Sampled: the analyses cover {len(history.devices):,} of the {history.population:,}"
+            " devices, drawn at random, first from those active in at least two windows."
+        )
+
+
+# What the page holds. To add a section, add it to `SECTIONS`.
 
 
 @dataclass(frozen=True)
@@ -23,7 +88,7 @@ SECTIONS = [
         "Each window's contact graph gives every device a vector. How far the vector turns"
         " (cosine distance) is mobility: a change of company, not metres. Its length (norm) is"
         " importance. A device is active in a window if it has a contact and scores there.",
-        overview.overview,
+        overview,
         needs_scores=False,
     ),
     Section(
@@ -32,63 +97,63 @@ SECTIONS = [
         " same company, 1 unrelated company, 2 the most possible. The curves give the share of"
         " devices at or below each value. A coefficient of variation (CV) over 30% means that"
         " change comes in bursts.",
-        mobility.spread,
+        embedding.distance_spread,
     ),
     Section(
         "All pairs of windows",
         "Each cell is the devices' mean distance between two windows, aligned directly to each"
         " other. Blue blocks are settled periods, a red cross is a window unlike the rest, and"
         " stripes beside the diagonal are a routine. Grey pairs share too few devices.",
-        mobility.all_pairs,
+        embedding.all_pairs,
     ),
     Section(
         "Most and least mobile",
         "The same map for single devices, on one colour scale: red where the device kept different"
         " company in the two windows, blue where it kept the same, grey where it was not active."
         " Devices that are seldom active are not considered.",
-        mobility.extremes,
+        embedding.extremes,
     ),
     Section(
         "Paths",
         "t-SNE flattens the vectors of the latest windows into one map, a grey dot for each device"
         " and window. The numbered path follows the device that moved most, or least, from one"
         " window to the next. Near dots keep like company; the length of a long jump means little.",
-        mobility.paths,
+        embedding.paths,
     ),
     Section(
         "Importance",
         "The curves give the share of devices at or below each mean norm and each CV. A steep"
         " curve on the left means that devices matter about equally; a CV over 30% means that a"
         " device matters only at times.",
-        importance.spread,
+        embedding.norm_spread,
     ),
     Section(
         "Importance by window",
         "A row is a device and a column a window: red is more important than that window's"
         " average, blue less, and grey not active. The tree joins devices whose importance rises"
         " and falls together; the nearer the map two branches meet, the more alike they are.",
-        importance.by_window,
+        embedding.by_window,
     ),
     Section(
         "Correlations",
         "Pearson's r over the devices runs from −1 (one measure falls as the other rises) to +1."
-        f" Bold, shaded cells have p < {correlations.SIGNIFICANT}. With thousands of devices even a"
+        f" Bold, shaded cells have p < {embedding.SIGNIFICANT}. With thousands of devices even a"
         " slight correlation does, so judge by the size of r.",
-        correlations.among_measures,
+        embedding.among_measures,
     ),
     Section(
         "Against centrality",
         "The same test against each device's mean centralities and clustering coefficient in the"
         " unweighted graphs. An r near ±1 means that the measure says little that the classic one"
         " does not. Devices in one graph are not independent, so p is optimistic.",
-        correlations.with_centralities,
+        embedding.with_centralities,
     ),
     Section(
         "Behavioural groups",
         "Devices in one group divide their days among the same places in the same way, over the"
         " last 60 days. Each group is described by its places in order of weight. On the"
         " logarithmic axes, sizes that follow a power law lie along the line.",
-        groups.content,
+        analyses.groups_section,
         needs_scores=False,
     ),
     Section(
@@ -97,7 +162,7 @@ SECTIONS = [
         " day, whatever its level. A coloured centroid that leaves the black one shows the band or"
         " hours at fault. K comes from the elbow of the WCSS curve, the stable cells of the"
         " cross-table and the F rule; clusters with the same fault are then joined.",
-        signals.content,
+        analyses.signals_section,
         needs_scores=False,
     ),
     Section(
@@ -106,7 +171,7 @@ SECTIONS = [
         " policy in turn and with no knowledge of the future. Higher and further left is better:"
         " more delivered, from fewer copies. Epidemic is the most that can arrive. The last column"
         " is the copies of each message that the busiest tenth of the devices take in.",
-        routing.content,
+        analyses.routing_section,
         needs_scores=False,
     ),
 ]

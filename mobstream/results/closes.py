@@ -7,9 +7,9 @@ import sqlite3
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from mobstream.database import Database
-from mobstream.journal import now_ms
-from mobstream.windows import Window
+from mobstream.journal.database import Database
+from mobstream.journal.records import now_ms
+from mobstream.model.calendar import Window
 
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS closes (

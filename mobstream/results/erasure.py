@@ -10,15 +10,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from mobstream.events import KINDS, count_events, involving, select
 from mobstream.files import replacing
-from mobstream.journal import now_ms
-from mobstream.names import pseudonym, tombstone
+from mobstream.journal.records import now_ms
+from mobstream.model.events import KINDS, count_events, involving, select
+from mobstream.model.ids import pseudonym, tombstone
+from mobstream.model.state import without
 from mobstream.results import parquet
 from mobstream.results.archive import Archive
 from mobstream.results.progress import POSITION
-from mobstream.results.state import read_state, save_state, without, write_state
-from mobstream.results.store import StoredWindow
+from mobstream.results.store import StoredWindow, read_state, save_state, write_state
 from mobstream.results.tables import FOUND, SCHEMAS, TEXT, about, device_columns
 
 LAST_ERASURE = "last erasure"

@@ -9,8 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from mobstream.alerts.store import StoredAlert
 from mobstream.errors import UserError
-from mobstream.events import (
+from mobstream.journal.records import FOR_EVER, Journal, Record
+from mobstream.model.calendar import Calendar, Window
+from mobstream.model.events import (
     ABOUT_DEVICES,
     DAY_MS,
     MAX_DURATION_MS,
@@ -20,18 +23,15 @@ from mobstream.events import (
     involving,
     select,
 )
-from mobstream.journal import FOR_EVER, Journal, Record
-from mobstream.names import pseudonym
-from mobstream.presence.levels import LEVELS
+from mobstream.model.ids import pseudonym
+from mobstream.occupancy.places import LEVELS
+from mobstream.positioning.store import named, within
 from mobstream.results import text
-from mobstream.results.alerts import Stored
 from mobstream.results.archive import Archive
 from mobstream.results.erasure import labels_of
-from mobstream.results.parquet import BATCH_ROWS, Piece
-from mobstream.results.positions import named, within
+from mobstream.results.parquet import BATCH_ROWS, LazyChunk
 from mobstream.results.tables import SCHEMAS, TABLES, about, device_columns, plain_schema, table
 from mobstream.results.tables import text as text_column
-from mobstream.windows import Calendar, Window
 
 EVERYTHING = Window(0, FOR_EVER)
 ACTIONS: list[str | None] = ["leave", "seen", "join", None]
@@ -53,7 +53,7 @@ def span_of(when: str, calendar: Calendar, option: str = "--window") -> Window:
     return Window(calendar.window_at(start).start, calendar.window_at(end - SECOND_MS).end)
 
 
-def alerts_table(alerts: list[Stored], calendar: Calendar) -> pa.Table:
+def alerts_table(alerts: list[StoredAlert], calendar: Calendar) -> pa.Table:
     rows = [
         alert._asdict()
         | {"id": alert.id, "window": calendar.window_at(alert.ts).start, "silenced": silenced}
@@ -66,7 +66,7 @@ def read_table(
     archive: Archive, name: str, calendar: Calendar, wanted: Selection
 ) -> Iterator[pa.Table]:
     """A table in parts, none of them empty."""
-    wholes = (piece.read(None) for piece in pieces(archive, name, calendar, wanted))
+    wholes = (piece.read(None) for piece in chunks(archive, name, calendar, wanted))
     if name == "positions":
         wholes = (within(rows, *wanted.span) for rows in wholes)
     parts = (
@@ -87,9 +87,9 @@ def read_table(
     return filter(len, theirs)
 
 
-def pieces(
+def chunks(
     archive: Archive, name: str, calendar: Calendar, wanted: Selection, at: int = 0
-) -> Iterator[Piece]:
+) -> Iterator[LazyChunk]:
     """The pieces that may hold wanted rows, from the one `at` on. They may hold others too."""
     if name == "events":
         yield from _event_pieces(archive.journal, wanted, at)
@@ -99,7 +99,7 @@ def pieces(
         rows = [
             dict(zip(SCHEMAS[name].names, row, strict=True)) for row in archive.journal.rejects()
         ]
-        yield Piece.of(0, pa.Table.from_pylist(rows, SCHEMAS[name]))
+        yield LazyChunk.of(0, pa.Table.from_pylist(rows, SCHEMAS[name]))
     elif name == "alerts":
         yield from _alert_pieces(archive, calendar, start, end)
     elif name == "positions":
@@ -121,7 +121,9 @@ def pieces(
                 yield from _by_time(live.between(start, end, wanted.levels))
 
 
-def _alert_pieces(archive: Archive, calendar: Calendar, start: int, end: int) -> Iterator[Piece]:
+def _alert_pieces(
+    archive: Archive, calendar: Calendar, start: int, end: int
+) -> Iterator[LazyChunk]:
     """A day at a time."""
     db, between = archive.progress.db, "FROM alerts WHERE ts >= ? AND ts < ?"
 
@@ -131,15 +133,15 @@ def _alert_pieces(archive: Archive, calendar: Calendar, start: int, end: int) ->
     while (first := db.value(f"SELECT min(ts) {between}", (start, end))) is not None:
         span = Window(first, start := min(first + DAY_MS, end))
         sql = f"SELECT count(*), count(end), total(arrived % {DAY_MS}), total(silenced) {between}"
-        yield Piece(first, 0, partial(read, span), (span, *db.query(sql, span).fetchall()))
+        yield LazyChunk(first, 0, partial(read, span), (span, *db.query(sql, span).fetchall()))
 
 
-def _by_time(parts: Iterable[pa.Table]) -> Iterator[Piece]:
+def _by_time(parts: Iterable[pa.Table]) -> Iterator[LazyChunk]:
     for at, alike in groupby(filter(len, parts), lambda rows: rows["ts"][0].value):
-        yield Piece.of(at, pa.concat_tables(alike))
+        yield LazyChunk.of(at, pa.concat_tables(alike))
 
 
-def _event_pieces(journal: Journal, wanted: Selection, at: int) -> Iterator[Piece]:
+def _event_pieces(journal: Journal, wanted: Selection, at: int) -> Iterator[LazyChunk]:
     """In order of arrival. A piece is `at` the position of its first record."""
     (start, end), first, last = wanted.span, 0, FOR_EVER
     if wanted.span != EVERYTHING:
@@ -149,7 +151,7 @@ def _event_pieces(journal: Journal, wanted: Selection, at: int) -> Iterator[Piec
         [(first, last)] = journal.db.query(sql, bounds).fetchall()
     seq = max(at, first or 0) - 1
     while last and seq < last and (records := journal.after(seq)):
-        yield Piece.of(records[0].seq, _events_of(records, wanted, journal))
+        yield LazyChunk.of(records[0].seq, _events_of(records, wanted, journal))
         seq = records[-1].seq
 
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from mobstream.errors import UserError
 from mobstream.results.archive import Archive
-from mobstream.results.routes import Routes
+from mobstream.routing.store import Routes
 
 
 class Decision(NamedTuple):

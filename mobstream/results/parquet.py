@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -12,12 +13,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mobstream.errors import DamagedFile
+from mobstream.model.state import State
+from mobstream.results.store import STATE, write_state
 from mobstream.results.tables import SCHEMAS, TEXT, TIME
+
+# Result tables as Parquet files that any reader sees as plain text, times and numbers.
 
 BATCH_ROWS = 1 << 17
 
 
-class Piece(NamedTuple):
+class LazyChunk(NamedTuple):
     """A part of a table, not yet read. Pieces come in order of `at` and then `number`."""
 
     at: int
@@ -28,7 +33,7 @@ class Piece(NamedTuple):
     """If there is one, it changes whenever the rows do."""
 
     @classmethod
-    def of(cls, at: int, rows: pa.Table) -> "Piece":
+    def of(cls, at: int, rows: pa.Table) -> "LazyChunk":
         return cls(at, 0, lambda _columns: rows)
 
 
@@ -74,7 +79,7 @@ def read(path: Path, name: str, columns: list[str] | None = None) -> Iterator[pa
     return parts()
 
 
-def pieces(path: Path, name: str, at: int) -> list[Piece]:
+def chunks(path: Path, name: str, at: int) -> list[LazyChunk]:
     """As `read`, with a piece for each row group."""
     source = pa.OSFile(str(path))
     with _reading(path):
@@ -90,7 +95,7 @@ def pieces(path: Path, name: str, at: int) -> list[Piece]:
         return _completed(rows, schema)
 
     return [
-        Piece(at, number, partial(group, number), (path, stat.st_ino, stat.st_mtime_ns, number))
+        LazyChunk(at, number, partial(group, number), (path, stat.st_ino, stat.st_mtime_ns, number))
         for number in range(file.num_row_groups)
     ]
 
@@ -122,3 +127,34 @@ def _completed(rows: pa.RecordBatch | pa.Table, schema: pa.Schema) -> pa.Table:
         for field in schema
     ]
     return pa.Table.from_arrays(arrays, schema.names)
+
+
+# Filling a window's folder on a thread of its own, while the next table is being computed.
+
+
+class WindowDraft:
+    """Leaving it waits until every file is written, and raises what any of them met."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._writer = folder, ThreadPoolExecutor(1)
+        self._written: list[Future[None]] = []
+        self.names: list[str] = []
+        """Of the files so far."""
+
+    def __enter__(self) -> "WindowDraft":
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._writer.shutdown(cancel_futures=error_type is not None)
+        for written in () if error_type else self._written:
+            written.result()
+
+    def table(self, name: str, parts: Iterable[pa.Table]) -> None:
+        self._add(f"{name}.parquet", lambda file: write(file, name, parts))
+
+    def state(self, step: str, state: State) -> None:
+        self._add(f"{step}{STATE}", lambda file: write_state(file, state))
+
+    def _add(self, name: str, write: Callable[[Path], None]) -> None:
+        self.names.append(name)
+        self._written.append(self._writer.submit(write, self._folder / name))

@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.database import Database, Patience
-from mobstream.events import (
+from mobstream.alerts.store import AlertStore
+from mobstream.journal.database import Database, ShouldRetry
+from mobstream.journal.records import FOR_EVER, now_ms
+from mobstream.model.events import (
     DAY_MS,
     MINUTE_MS,
     Array,
@@ -21,10 +23,8 @@ from mobstream.events import (
     involving,
     select,
 )
-from mobstream.journal import FOR_EVER, now_ms
-from mobstream.names import tombstone
+from mobstream.model.ids import tombstone
 from mobstream.results import closes
-from mobstream.results.alerts import Alerts
 
 SOURCES = ("gps", "scan", "ap")
 POSITION = np.dtype(
@@ -83,7 +83,7 @@ _FORGOTTEN = "SELECT tombstone FROM forgotten WHERE upto >= ?"
 _SETTLED = "id NOT IN (SELECT id FROM unsent_positions WHERE expires > ?)"
 
 
-class Doubtful(NamedTuple):
+class OutOfOrder(NamedTuple):
     """Positions that are older than their device's latest: out of order, or repeated."""
 
     rows: Array
@@ -91,7 +91,7 @@ class Doubtful(NamedTuple):
     """Each is a repeat if its device has a stored position at its time, or this long before."""
 
 
-class Located(NamedTuple):
+class PositionBatch(NamedTuple):
     """The `POSITION` rows that one part of a journal record gave."""
 
     seq: int
@@ -102,11 +102,11 @@ class Located(NamedTuple):
     growing: Array
     """From scans that other APs' reports may join for `gather_ms`. A later row replaces each."""
     gather_ms: int
-    doubtful: Doubtful
+    doubtful: OutOfOrder
     memories: dict[int, bytes]
 
 
-class Batch(NamedTuple):
+class UnsentPositions(NamedTuple):
     id: int
     key: str
     """The same whenever these positions are computed again."""
@@ -116,18 +116,18 @@ class Batch(NamedTuple):
 
 
 class Progress:
-    def __init__(self, path: Path, patience: Patience | None = None) -> None:
+    def __init__(self, path: Path, patience: ShouldRetry | None = None) -> None:
         self.db = Database(path, closes.SCHEMA + _SCHEMA, patience)
         self.closes = closes.CloseQueue(self.db)
-        self.alerts = Alerts(self.db)
+        self.alerts = AlertStore(self.db)
 
     def close(self) -> None:
         self.db.close()
 
-    def add_positions(self, batches: list[Located]) -> None:
+    def add_positions(self, batches: list[PositionBatch]) -> None:
         self.db.write(lambda db: _add_all(db, batches))
 
-    def unsent_positions(self, *, due: bool = True, limit: int = 64) -> list[Batch]:
+    def unsent_positions(self, *, due: bool = True, limit: int = 64) -> list[UnsentPositions]:
         """Those that are due to be sent; or else all that wait for their scans to stop growing."""
         rows = self.db.query(
             "SELECT id, arrived || '/' || seq || '/' || part || '/' || growing || '/' || day,"
@@ -137,7 +137,7 @@ class Progress:
             (now_ms(), limit),
         )
         return [
-            Batch(i, key, arrived, bool(grows), np.frombuffer(body, POSITION))
+            UnsentPositions(i, key, arrived, bool(grows), np.frombuffer(body, POSITION))
             for i, key, arrived, grows, body in rows
         ]
 
@@ -159,7 +159,7 @@ class Progress:
         """For the time and device of a scan that was growing."""
         return bool(self.db.value("SELECT 1 FROM sent_scans WHERE ts = ? AND device = ?", scan))
 
-    def mark_positions_sent(self, batches: list[Batch]) -> None:
+    def mark_positions_sent(self, batches: list[UnsentPositions]) -> None:
         def mark(db: sqlite3.Connection) -> None:
             for batch in batches:
                 db.execute("DELETE FROM unsent_positions WHERE id = ?", (batch.id,))
@@ -177,7 +177,7 @@ class Progress:
 
         self.db.write(mark)
 
-    def postpone_positions(self, batches: list[Batch]) -> None:
+    def postpone_positions(self, batches: list[UnsentPositions]) -> None:
         """Each waits as long again as it has waited so far, and a second at least."""
         now = now_ms()
         rows = [(now + max(now - batch.arrived, 1000), batch.id) for batch in batches]
@@ -216,12 +216,12 @@ class Progress:
         self.db.change("INSERT OR REPLACE INTO counters VALUES (?,?)", (name, value))
 
 
-def _add_all(db: sqlite3.Connection, batches: list[Located]) -> None:
+def _add_all(db: sqlite3.Connection, batches: list[PositionBatch]) -> None:
     for batch in batches:
         _add_positions(db, batch)
 
 
-def _add_positions(db: sqlite3.Connection, found: Located) -> None:
+def _add_positions(db: sqlite3.Connection, found: PositionBatch) -> None:
     # The batch may have been on its way here while one of its devices was being forgotten.
     gone = []
     if tombstones := {value for (value,) in db.execute(_FORGOTTEN, (found.seq,))}:
@@ -244,7 +244,9 @@ def _add_positions(db: sqlite3.Connection, found: Located) -> None:
             _add_batch(db, found, growing, day, select(rows, days == day))
 
 
-def _add_batch(db: sqlite3.Connection, found: Located, growing: int, day: int, rows: Array) -> None:
+def _add_batch(
+    db: sqlite3.Connection, found: PositionBatch, growing: int, day: int, rows: Array
+) -> None:
     where = (found.seq, found.part, found.arrived, day, growing, int(rows["ts"].max()))
     sql = "INSERT OR IGNORE INTO positions VALUES (NULL,?,?,?,?,?,?,?)"
     added = db.execute(sql, (*where, rows.view("u1").data))

@@ -12,7 +12,7 @@ from mobstream.results import parquet
 TABLE = "nodes_provisional"
 
 
-class Provisional:
+class ProvisionalStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 

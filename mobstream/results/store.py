@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,16 +12,20 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from numpy.lib.npyio import NpzFile
+
 from mobstream.errors import DamagedFile
-from mobstream.events import DAY_MS, SECOND_MS, Array
 from mobstream.files import sync
-from mobstream.results.state import STATE, read_state
+from mobstream.model.events import DAY_MS, SECOND_MS, Array
+from mobstream.model.state import State
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from mobstream.results.parquet import Piece
+    from mobstream.results.parquet import LazyChunk
 
+STATE = ".state.npz"
 MANIFEST = "manifest.json"
 _UNKNOWN: dict[str, Any] = {
     **dict.fromkeys(("events", "nodes", "edges", "capped", "refused", "coverage"), 0),
@@ -73,19 +78,19 @@ class StoredWindow:
             newer = self._successor()
             return newer.parts(name, columns) if newer else iter(())
 
-    def pieces(self, name: str) -> list["Piece"]:
+    def pieces(self, name: str) -> list["LazyChunk"]:
         """As `parts`, to be read at will."""
         from mobstream.results import parquet
 
         try:
-            return parquet.pieces(self.folder / f"{name}.parquet", name, self.start)
+            return parquet.chunks(self.folder / f"{name}.parquet", name, self.start)
         except FileNotFoundError:
             newer = self._successor()
             return newer.pieces(name) if newer else []
 
     def _successor(self) -> "StoredWindow | None":
         """The revision that has replaced this one since it was listed."""
-        latest = Store(self.folder.parent).at(self.start)
+        latest = WindowStore(self.folder.parent).at(self.start)
         return latest if latest and latest.revision > self.revision else None
 
     def rows(self, name: str) -> list[dict[str, Any]]:
@@ -101,7 +106,7 @@ class StoredWindow:
         return read_state(self.folder / f"{name}{STATE}")
 
 
-class Store:
+class WindowStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -164,6 +169,26 @@ class Store:
                 start = int(datetime.fromisoformat(stamp).timestamp()) * SECOND_MS
                 found.append(StoredWindow(start, int(revision), self._folder / name))
         return sorted(found)
+
+
+def write_state(file: Path, state: State) -> None:
+    with file.open("wb") as out:
+        np.savez(out, allow_pickle=False, **state)
+
+
+def read_state(file: Path) -> State:
+    """Empty if there is no such file. Raises `DamagedFile` if it fails its checksums."""
+    try:
+        with file.open("rb") as raw, NpzFile(raw) as arrays:
+            return dict(arrays)
+    except FileNotFoundError:
+        return {}
+    except (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError):
+        raise DamagedFile(file) from None
+
+
+def save_state(folder: Path, step: str, state: State) -> None:
+    write_state(folder / f"{step}{STATE}", state)
 
 
 def follows(earlier: int, later: int) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mobstream.events import Array
+from mobstream.model.events import Array
 
 TIME = pa.timestamp("ms", "UTC")
 TEXT = pa.dictionary(pa.int32(), pa.string())

@@ -1,16 +1,20 @@
-"""Tables as CSV and JSON, built a column at a time."""
+"""Tables as CSV and JSON, built a column at a time, and the JSON Schema of their rows."""
 
 import json
 import re
 from collections.abc import Callable
 from datetime import timedelta
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mobstream.events import MINUTE_MS
-from mobstream.windows import Calendar
+from mobstream.model.calendar import Calendar
+from mobstream.model.events import MINUTE_MS
+from mobstream.results.tables import SCHEMAS, TIME
+
+# Tables as CSV and JSON, built a column at a time.
 
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
@@ -88,3 +92,30 @@ def _joined(pieces: list[pa.Array | str]) -> pa.Buffer:
     """The rows lie end to end in Arrow's buffer, which is therefore the text of them all."""
     rows = pc.binary_join_element_wise(*pieces, "")
     return rows.buffers()[2][: np.frombuffer(rows.buffers()[1], np.int32)[len(rows)]]
+
+
+# The JSON Schema of each table's rows, as MQTT, the API and `export` all write them.
+
+Schema: TypeAlias = dict[str, Any]
+
+
+def row_schema(name: str) -> Schema:
+    """Every column is there and may be null. Others are allowed, so that columns can be added."""
+    cells = {field.name: cell_schema(field.type) for field in SCHEMAS[name]}
+    return object_of(
+        **{key: cell | {"type": [cell["type"], "null"]} for key, cell in cells.items()}
+    )
+
+
+def cell_schema(kind: pa.DataType) -> Schema:
+    if kind == TIME:
+        return {"type": "string", "format": "date-time"}
+    if pa.types.is_list(kind):
+        return {"type": "array", "items": cell_schema(kind.value_type)}
+    if pa.types.is_floating(kind):
+        return {"type": "number"}
+    return {"type": {pa.bool_(): "boolean", pa.int64(): "integer"}.get(kind, "string")}
+
+
+def object_of(**properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "required": list(properties)}

@@ -3,7 +3,7 @@
 import networkx as nx
 import numpy as np
 
-from mobstream.events import Array
+from mobstream.model.events import Array
 
 _FAMILIAR = 10
 

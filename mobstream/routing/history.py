@@ -4,9 +4,84 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from mobstream.events import SECOND_MS, Array, distinct, run_starts
-from mobstream.routing.week import recency
+from mobstream.model.events import MINUTE_MS, SECOND_MS, Array, distinct, run_starts
+
+# Hours of the day, and how much a past day says about a coming one.
+#
+# Days are ordinals, as `date.toordinal` gives.
+
+HOUR_MS = 60 * MINUTE_MS
+ALL_DAY = (1 << 24) - 1
+HALF_LIFE_DAYS = 7
+_SAME_WEEKDAY, _OTHER_KIND = 1.5, 0.5
+
+
+def likeness(past: Array, coming: int) -> Array:
+    """The same weekday counts for more, and a weekend for less towards a working day, or back.
+
+    >>> likeness(np.array([1, 2, 6]), coming=8).tolist()  # Day 1 is a Monday.
+    [1.5, 1.0, 0.5]
+    """
+    weekday, target = (past - 1) % 7, (coming - 1) % 7
+    same_kind = (weekday > 4) == (target > 4)
+    return np.select([weekday == target, same_kind], [_SAME_WEEKDAY, 1.0], _OTHER_KIND)
+
+
+def recency(count: int, half_life: float = HALF_LIFE_DAYS) -> Array:
+    """Weights for that many days, the newest first. Days without data do not age the others."""
+    return np.asarray(0.5 ** (np.arange(count) / half_life))
+
+
+def hours_of(start_ms: Array, end_ms: Array) -> Array:
+    """A bit for each hour of the day that each span touches. Times count from a midnight.
+
+    >>> bin(hours_of(np.array([23 * HOUR_MS]), np.array([26 * HOUR_MS]))[0])
+    '0b100000000000000000000011'
+    """
+    first = start_ms // HOUR_MS
+    count = ((end_ms - 1) // HOUR_MS - first + 1).clip(1, 24).astype(np.int64)
+    bits = ((1 << count) - 1) << first % 24
+    return np.asarray((bits | bits >> 24) & ALL_DAY, np.uint32)
+
+
+# The part of a window's graph that routing remembers.
+
+_MOST_ENTRIES = 200_000
+_LEAST_A_NODE = 3
+_BLOCK_NODES = 2048
+
+
+def strong_ties(adjacency: csr_array, whole: Array) -> tuple[Array, Array, Array]:
+    """Pairs `a < b` and their weights: all of a small graph, and those of the nodes in `whole`.
+
+    In a large one, each other row is cut into equal runs and the strongest of each run is kept.
+    """
+    count, offsets = adjacency.shape[0], adjacency.indptr
+    if adjacency.nnz <= _MOST_ENTRIES:
+        row = np.repeat(np.arange(count), np.diff(offsets))
+        upper = np.flatnonzero(row < adjacency.indices)
+        return row[upper], adjacency.indices[upper], adjacency.data[upper]
+    runs, chosen = max(_MOST_ENTRIES // count, _LEAST_A_NODE), []
+    for first in range(0, count, _BLOCK_NODES):
+        bounds = offsets[first : first + _BLOCK_NODES + 1].astype(np.int64)
+        starts = (bounds[:-1, None] + np.diff(bounds)[:, None] * np.arange(runs) // runs).ravel()
+        starts = starts[run_starts(starts) & (starts < bounds[-1])]
+        # The weight leads and the position follows, so that the maximum says where it lies.
+        packed = adjacency.data[bounds[0] : bounds[-1]].astype(np.int64) << 32
+        packed |= np.arange(bounds[0], bounds[-1])
+        chosen.append(np.maximum.reduceat(packed, starts - bounds[0]) & 0xFFFFFFFF)
+    chosen += [np.arange(offsets[node], offsets[node + 1]) for node in np.flatnonzero(whole)]
+    entry = np.concatenate(chosen)
+    row, column = offsets.searchsorted(entry, "right") - 1, adjacency.indices[entry]
+    a, b = np.minimum(row, column), np.maximum(row, column)
+    order = (a * count + b).argsort()
+    once = order[run_starts(a[order], b[order])]
+    return a[once], b[once], adjacency.data[entry[once]]
+
+
+# Who was about, and who met whom, on each of the last days that had data.
 
 DAYS = 14
 MOST_TIES = 250_000
@@ -33,7 +108,7 @@ class Times(NamedTuple):
     ms: Array
 
 
-class Sighting(NamedTuple):
+class WindowContacts(NamedTuple):
     """One window. Devices and places are ids."""
 
     day: int
@@ -48,7 +123,7 @@ class Sighting(NamedTuple):
 
 
 @dataclass(frozen=True)
-class History:
+class ContactHistory:
     """Daily fields have a column for each of `days`, and zeros after those."""
 
     days: Array = field(default_factory=lambda: np.empty(0, np.int64))
@@ -58,18 +133,20 @@ class History:
     ties: Array = field(default_factory=lambda: np.empty(0, TIE))
     visits: Array = field(default_factory=lambda: np.empty(0, VISIT))
 
-    def before(self, day: int) -> "History":
+    def before(self, day: int) -> "ContactHistory":
         """Without that day and later ones. All rows stay."""
         later = int(np.count_nonzero(self.days >= day))
         parts = (_shifted(rows, -later) for rows in (self.nodes, self.ties, self.visits))
-        return History(self.days[later:], *parts)
+        return ContactHistory(self.days[later:], *parts)
 
     def largest_day(self) -> int:
         """The most devices that were about on one day."""
         return int(np.count_nonzero(self.nodes["hours"], axis=0).max())
 
 
-def advanced(before: History, seen: Sighting, most_nodes: int, favoured: Array) -> History:
+def advanced(
+    before: ContactHistory, seen: WindowContacts, most_nodes: int, favoured: Array
+) -> ContactHistory:
     """With a window added to its day.
 
     Beyond `most_nodes`, those that have been away longest are dropped, and beyond `MOST_TIES`,
@@ -92,7 +169,7 @@ def advanced(before: History, seen: Sighting, most_nodes: int, favoured: Array) 
         ties = _that_matter(ties, ids, favoured)
     places = distinct(np.append(before.visits["place"], seen.visits.other))
     visits = _with_times(_shifted(before.visits, turn), seen.visits, ids, places)
-    return History(days, nodes, ties, visits)
+    return ContactHistory(days, nodes, ties, visits)
 
 
 def positions(ascending: Array, ids: Array) -> Array:
@@ -114,7 +191,7 @@ def _shifted(rows: Array, days: int) -> Array:
     return moved
 
 
-def _with_nodes(old: Array, seen: Sighting) -> Array:
+def _with_nodes(old: Array, seen: WindowContacts) -> Array:
     old = old.compress(old["hours"].any(axis=1))
     ids = distinct(np.append(old["device"], seen.devices))
     nodes = np.zeros(len(ids), _node(max(old["label"].itemsize, seen.labels.itemsize)))

@@ -1,24 +1,145 @@
 """One window's update: from its contacts to routes for the next, and the state that it hands on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.events import Array
-from mobstream.routing.history import History, Sighting, advanced
-from mobstream.routing.network import Coming, Network, habits_of, network_of
-from mobstream.routing.slack import Rehearsals, rehearsed
-from mobstream.routing.targets import group_targets, joined, node_targets, place_targets
-from mobstream.routing.utility import relay_utilities, utilities
+from mobstream.model.events import DAY_MS, Array
+from mobstream.routing.history import ContactHistory, WindowContacts, advanced, positions
+from mobstream.routing.policies import prophet
+from mobstream.routing.simulator import (
+    DAY_SLOTS,
+    Period,
+    busiest,
+    by_utility,
+    random_messages,
+    score,
+    slotted,
+    taken_in,
+)
+from mobstream.routing.utility import (
+    ForecastPeriod,
+    Network,
+    group_targets,
+    habits_of,
+    joined,
+    network_of,
+    node_targets,
+    place_targets,
+    relay_utilities,
+    utilities,
+)
+
+# Choosing `forward_slack` by rehearsal: replaying the last days under ours and PRoPHET's rule.
+
+DEFAULT = 0.8
+MOST_EDGES = 12_000
+"""In a window. A denser network is not rehearsed, and keeps the slack that it has."""
+LOGGED = np.dtype([(name, "<i8") for name in ("device", "peer", "start", "end")])
+
+_STEPS = np.array([-1.5, -0.6, 0.0, 0.6, 1.2])  # The slacks tried, as log(log slack / log DEFAULT).
+TAKEN = np.dtype([("device", "<i8"), ("copies", "<f8", 1 + len(_STEPS))])
+# What is aimed for, against PRoPHET: its delivery and a little more, unless that would take more
+# than these shares of its transmissions or of its load on the busiest nodes.
+_LEAD, _MOST_TRANSMISSIONS, _MOST_LOAD = 0.01, 0.67, 0.97
+_MEMORY, _DOUBT = 0.85, 0.3
+_DAYS = 3  # One for PRoPHET to learn in, one in which messages are born, and one for them to live.
+_SETTLED, _THEN_EVERY_DAYS = 3, 3
+_EVERY_SLOTS = 6
+_MOST_CONTACTS, _WORK = 150_000, 6_000_000
+
+
+@dataclass(frozen=True)
+class SlackBacktest:
+    log: Array = field(default_factory=lambda: np.empty(0, LOGGED))
+    """The contacts of the last days."""
+    delivery: Array = field(default_factory=lambda: np.zeros(1 + len(_STEPS)))
+    """Under PRoPHET and then each slack: a decaying sum over the rehearsals."""
+    taken: Array = field(default_factory=lambda: np.empty(0, TAKEN))
+    """The same of each device's copies. One day's busiest need not be the week's."""
+    weight: Array = field(default_factory=lambda: np.zeros(()))
+    """The same sum of the rehearsals' weights."""
+    last_day: Array = field(default_factory=lambda: np.zeros((), np.int64))
+
+    def logged(self, contacts: Array, midnight: int) -> "SlackBacktest":
+        recent = self.log[self.log["end"] > midnight - _DAYS * DAY_MS]
+        return replace(self, log=np.append(recent, contacts))
+
+    def is_due(self, today: int) -> bool:
+        pause = _THEN_EVERY_DAYS if self.weight >= _SETTLED else 1
+        return bool(len(self.log) and today - self.last_day >= pause)
+
+    def slack(self) -> float:
+        """Near `DEFAULT` while there is little to go by."""
+        copies, delivery = self.taken["copies"], self.delivery / max(self.weight, 1e-9)
+        if not (self.weight and copies[:, 0].any()):
+            return DEFAULT
+        sent, load = copies.sum(axis=0), busiest(copies)
+        step = min(
+            _crossing(delivery[1:], delivery[0] + _LEAD),
+            _crossing(sent[1:] / sent[0], _MOST_TRANSMISSIONS),
+            _crossing(load[1:] / load[0], _MOST_LOAD),
+        )
+        return round(float(DEFAULT ** np.exp(step * self.weight / (self.weight + _DOUBT))), 3)
+
+
+def rehearsed(
+    before: SlackBacktest,
+    devices: Array,
+    sources: Array,
+    today: tuple[int, int],
+    liveliness: float,
+    utilities_on: Callable[[int], Array],
+) -> SlackBacktest:
+    """With the last two whole days replayed, each under the routes that were known at its start.
+
+    `today` is the ordinal and the start of the day after them. `devices` are ascending ids, and
+    `sources` the numbers of those among them that send. The days count for `liveliness`, up to 1.
+    """
+    (day, midnight), log = today, before.log
+    before, origin = replace(before, last_day=np.array(day)), midnight - _DAYS * DAY_MS
+    a, b = positions(devices, log["device"]), positions(devices, log["peer"])
+    start, end = (log[edge].clip(origin, midnight) - origin for edge in ("start", "end"))
+    kept = (a >= 0) & (b >= 0) & (end > start)
+    trace = slotted(len(devices), a[kept], b[kept], start[kept], end[kept], _EVERY_SLOTS)
+    if not (0 < len(trace.contacts) <= _MOST_CONTACTS and len(sources) and len(devices) > 1):
+        return before
+    count = int(np.clip(_WORK // len(trace.contacts), 200, 1000))
+    born = np.arange(DAY_SLOTS, 2 * DAY_SLOTS)
+    messages = random_messages(sources, np.arange(len(devices)), born, count, DAY_SLOTS, seed=day)
+    tables = [(DAY_SLOTS * (_DAYS - ago), utilities_on(day - ago)) for ago in (2, 1)]
+    runs = [prophet(trace, messages)]
+    for slack in DEFAULT ** np.exp(_STEPS):
+        runs.append(by_utility(trace, messages, [Period(*table, slack) for table in tables]))
+    delivery = np.array([score(run, messages).delivery for run in runs])
+    taken, row = np.empty(len(devices), TAKEN), positions(devices, before.taken["device"])
+    taken["device"] = devices
+    taken["copies"] = liveliness * np.stack([taken_in(run, messages) for run in runs], axis=1)
+    taken["copies"][row[row >= 0]] += _MEMORY * before.taken["copies"][row >= 0]
+    return replace(
+        before,
+        delivery=_MEMORY * before.delivery + liveliness * delivery,
+        taken=taken,
+        weight=np.array(_MEMORY * before.weight + liveliness),
+    )
+
+
+def _crossing(values: Array, level: float) -> float:
+    """The step at which values that grow with it reach a level, or else the nearer end."""
+    rising = np.maximum.accumulate(values) + 1e-9 * np.arange(len(values))
+    return float(np.interp(level, rising, _STEPS))
+
+
+# One window's update: from its contacts to routes for the next, and the state that it hands on.
 
 EVERY_PAIR_UP_TO = 1000
 MOST_CELLS = 10_000_000
 _NO_IDS = np.empty(0, np.int64)
 
 
-class Listing(NamedTuple):
+class RoutingScope(NamedTuple):
     """What the operator has listed, as ids. Places and groups are ascending."""
 
     members: Array = _NO_IDS
@@ -40,10 +161,10 @@ class Listing(NamedTuple):
         return np.asarray(np.logical_or(*self.roles(devices)))
 
 
-class Outlook(NamedTuple):
+class ForecastInputs(NamedTuple):
     """What is known at a window's end, besides the window's contacts."""
 
-    coming: Coming
+    coming: ForecastPeriod
     midnight: int
     """The start of the coming day, which may have begun."""
     vectors_of: Callable[[Array], Array | None] = lambda _devices: None
@@ -53,19 +174,21 @@ class Outlook(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Memory:
-    history: History = field(default_factory=History)
-    rehearsals: Rehearsals = field(default_factory=Rehearsals)
+class RoutingState:
+    history: ContactHistory = field(default_factory=ContactHistory)
+    rehearsals: SlackBacktest = field(default_factory=SlackBacktest)
 
     def stored(self) -> dict[str, Array]:
         return vars(self.history) | vars(self.rehearsals)
 
     @classmethod
-    def restored(cls, state: dict[str, Array]) -> "Memory":
+    def restored(cls, state: dict[str, Array]) -> "RoutingState":
         if not state:
             return cls()
-        history, rehearsals = ([state[f.name] for f in fields(c)] for c in (History, Rehearsals))
-        return cls(History(*history), Rehearsals(*rehearsals))
+        history, rehearsals = (
+            [state[f.name] for f in fields(c)] for c in (ContactHistory, SlackBacktest)
+        )
+        return cls(ContactHistory(*history), SlackBacktest(*rehearsals))
 
     def is_crowded(self, nodes: int) -> bool:
         """Too large for every pair. A large site stays so through its nights and weekends."""
@@ -75,7 +198,7 @@ class Memory:
 class Routing(NamedTuple):
     """Nodes are given by their rows in `memory.history.nodes`."""
 
-    memory: Memory
+    memory: RoutingState
     carriers: Array
     destinations: Array
     utility: Array
@@ -86,7 +209,11 @@ class Routing(NamedTuple):
 
 
 def update(
-    before: Memory, seen: Sighting, contacts: Array, listing: Listing, outlook: Outlook
+    before: RoutingState,
+    seen: WindowContacts,
+    contacts: Array,
+    listing: RoutingScope,
+    outlook: ForecastInputs,
 ) -> Routing:
     """`contacts` are the window's as `slack.LOGGED` rows, or none if it is not to be rehearsed."""
     crowded = before.is_crowded(len(seen.devices))
@@ -107,12 +234,12 @@ def update(
         carriers = np.flatnonzero(included)
         destinations = carriers[nodes]
     relays = relay_utilities(habits_of(history.nodes, history.days, outlook.coming))
-    memory = Memory(history, rehearsals)
+    memory = RoutingState(history, rehearsals)
     return Routing(memory, carriers, destinations, utility, relays, rehearsals.slack())
 
 
 def _routes(
-    network: Network, visits: Array, listing: Listing, outlook: Outlook
+    network: Network, visits: Array, listing: RoutingScope, outlook: ForecastInputs
 ) -> tuple[Array, Array]:
     """The nodes that are destinations, and the utilities. Gateways come before members."""
     devices = network.devices
@@ -129,8 +256,8 @@ def _routes(
 
 
 def _rehearsed(
-    before: Rehearsals, history: History, listing: Listing, outlook: Outlook
-) -> Rehearsals:
+    before: SlackBacktest, history: ContactHistory, listing: RoutingScope, outlook: ForecastInputs
+) -> SlackBacktest:
     """The embedding is left out: only today's is at hand, and it has seen the days in question."""
     devices = history.nodes["device"]
     included, (carries, barred) = listing.take_part(devices), listing.roles(devices)
@@ -138,7 +265,7 @@ def _rehearsed(
         return before
 
     def utilities_on(day: int) -> Array:
-        network = network_of(history.before(day), Coming(day), included, carries, barred)
+        network = network_of(history.before(day), ForecastPeriod(day), included, carries, barred)
         return utilities(network, node_targets(network, np.arange(len(network.devices))))
 
     today, sources = (outlook.coming.day, outlook.midnight), np.flatnonzero(carries[included])

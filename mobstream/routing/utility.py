@@ -1,18 +1,179 @@
-"""Each node's utility for each destination.
+"""Each node's utility for each destination, from what the history leads one to expect."""
 
-*Reach* estimates the chance that a node gets a message to the destination, itself or through a
-peer. The forwarding rule compares ratios, and the ratios of such chances say little about how
-many copies are worth making. So the utility falls with a node's place in the order of reach, and
-the surer that order is, the faster: a steep fall makes few copies, and a gentle one many.
-"""
-
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array, vstack
 
-from mobstream.events import Array
-from mobstream.routing.network import Habits, Network, unit_rows
-from mobstream.routing.targets import Targets
+from mobstream.model.events import DAY_MS, SECOND_MS, Array
+from mobstream.routing.history import (
+    ALL_DAY,
+    DAYS,
+    HALF_LIFE_DAYS,
+    SECONDS,
+    WEIGHT,
+    ContactHistory,
+    likeness,
+    positions,
+    recency,
+)
+
+# What the history leads one to expect: how often nodes meet, and who will be about.
+
+_PRESENCE_HALF_LIFE_DAYS = 2
+_LASTING = 0.7
+
+
+class ForecastPeriod(NamedTuple):
+    """When the routes will be used."""
+
+    day: int
+    hours: int = ALL_DAY
+    """A bit for each local hour."""
+
+
+class NodeTraits(NamedTuple):
+    """A number for each node."""
+
+    presence: Array
+    """The chance of having any contact on the coming day."""
+    soon: Array
+    """The same, and of being about in the coming hours."""
+    days_seen: Array
+    days_known: Array
+    """The weight of the days since the first on which it had a contact."""
+    degree: Array
+    """Peers a day."""
+
+
+@dataclass(frozen=True)
+class Network:
+    """The nodes that routes are made for. They are numbered in the order of `devices`."""
+
+    devices: Array
+    carries: Array
+    """Which of them take other nodes' messages."""
+    barred: Array
+    """Which of them only receive their own."""
+    rates: csr_array
+    """Meetings a day, symmetric, and damped so that close company counts for only so much."""
+    habits: NodeTraits
+    timetable: Array
+    """A unit vector for each node, of how often it is about in each hour of the day."""
+    weights: Array
+    """Of each day of the history."""
+
+
+def habits_of(nodes: Array, days: Array, coming: ForecastPeriod) -> NodeTraits:
+    """A node is judged only by the days since it first appeared."""
+    met = nodes["degree"] > 0
+    known = np.logical_or.accumulate(met[:, ::-1], axis=1)[:, ::-1]
+    weights, lately = _weights(days, coming), _weights(days, coming, _PRESENCE_HALF_LIFE_DAYS)
+
+    def chance(happened: Array) -> Array:
+        return np.asarray((happened @ lately + 0.3) / (known @ lately + 0.5))
+
+    soon = chance(met & (nodes["hours"] & coming.hours > 0))
+    days_known = (known @ weights).clip(min=weights[0] or 1)
+    degree = nodes["degree"] @ weights / days_known
+    return NodeTraits(chance(met), soon, np.count_nonzero(met, axis=1), days_known, degree)
+
+
+def network_of(
+    history: ContactHistory, coming: ForecastPeriod, included: Array, carries: Array, barred: Array
+) -> Network:
+    """The masks are over `history.nodes`."""
+    nodes, ties, weights = history.nodes[included], history.ties, _weights(history.days, coming)
+    habits, devices = habits_of(nodes, history.days, coming), nodes["device"].copy()
+    a, b = positions(devices, ties["device"]), positions(devices, ties["peer"])
+    inside = np.flatnonzero((a >= 0) & (b >= 0))
+    a, b = a[inside], b[inside]
+    both_known = np.minimum(habits.days_known[a], habits.days_known[b])
+    rate = rates_of(ties["levels"][inside], weights, both_known)
+    upper = csr_array((rate, (a, b)), shape=(len(nodes),) * 2)
+    timetable = np.zeros((len(nodes), 24), np.float32)
+    for day in range(len(history.days)):
+        octets = np.ascontiguousarray(nodes["hours"][:, day]).view(np.uint8).reshape(-1, 4)
+        timetable += weights[day] * np.unpackbits(octets, axis=1, count=24, bitorder="little")
+    rates, roles = csr_array(upper + upper.T), (carries[included], barred[included])
+    return Network(devices, *roles, rates, habits, unit_rows(timetable), weights)
+
+
+def rates_of(levels: Array, weights: Array, days_known: Array) -> Array:
+    """A contact that filled much of the latest day is likely to be going on still."""
+    lasting = np.minimum(SECONDS * SECOND_MS / DAY_MS, 1)[levels[:, 0]]
+    usual = np.log1p(WEIGHT[levels] @ weights / days_known)
+    return np.asarray(usual + _LASTING * lasting, np.float32)
+
+
+def unit_rows(vectors: Array) -> Array:
+    """A row of zeros or of NaN becomes zeros."""
+    vectors = np.nan_to_num(vectors)
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-30))
+
+
+def _weights(days: Array, coming: ForecastPeriod, half_life: float = HALF_LIFE_DAYS) -> Array:
+    weights = np.zeros(DAYS, np.float32)
+    weights[: len(days)] = recency(len(days), half_life) * likeness(days, coming.day)
+    return weights
+
+
+# Destinations: nodes, places and groups, each described by how often every node meets it.
+
+
+class Targets(NamedTuple):
+    """A row for each destination. Matrices have a column for each node of the network."""
+
+    rates: csr_array
+    inside: csr_array
+    """The nodes at which a message has arrived: one, a group's members, or none for a place."""
+    node: Array
+    """Its number, or -1."""
+
+    def part(self, rows: slice) -> "Targets":
+        return Targets(self.rates[rows], self.inside[rows], self.node[rows])
+
+
+def node_targets(network: Network, nodes: Array) -> Targets:
+    inside = _marks(np.arange(len(nodes)), nodes, len(nodes), network)
+    return Targets(network.rates[nodes], inside, nodes)
+
+
+def place_targets(network: Network, visits: Array, places: Array) -> Targets:
+    """A place is met by being there. `places` are ids, ascending."""
+    row, node = positions(places, visits["place"]), positions(network.devices, visits["device"])
+    kept = (row >= 0) & (node >= 0)
+    row, node, shape = row[kept], node[kept], (len(places), len(network.devices))
+    rate = rates_of(visits["levels"][kept], network.weights, network.habits.days_known[node])
+    nobody = _marks(row[:0], node[:0], len(places), network)
+    return Targets(csr_array((rate, (row, node)), shape), nobody, np.full(len(places), -1))
+
+
+def group_targets(network: Network, group_of_node: Array, groups: Array) -> Targets:
+    """A group is met by meeting any member. `groups` are ascending."""
+    row = positions(groups, group_of_node)
+    members = _marks(row[row >= 0], np.flatnonzero(row >= 0), len(groups), network)
+    return Targets(csr_array(members @ network.rates).log1p(), members, np.full(len(groups), -1))
+
+
+def joined(parts: list[Targets]) -> Targets:
+    if len(parts) == 1:
+        return parts[0]
+    rates, inside, node = zip(*parts, strict=True)
+    return Targets(csr_array(vstack(rates)), csr_array(vstack(inside)), np.concatenate(node))
+
+
+def _marks(rows: Array, nodes: Array, count: int, network: Network) -> csr_array:
+    return csr_array((np.ones(len(rows), np.float32), (rows, nodes)), (count, len(network.devices)))
+
+
+# Each node's utility for each destination.
+#
+# *Reach* estimates the chance that a node gets a message to the destination, itself or through a
+# peer. The forwarding rule compares ratios, and the ratios of such chances say little about how
+# many copies are worth making. So the utility falls with a node's place in the order of reach, and
+# the surer that order is, the faster: a steep fall makes few copies, and a gentle one many.
 
 BEST_RELAY = 0.5
 """Well under the destination's own 1, so that a copy that has met it is passed on no further."""
@@ -63,7 +224,7 @@ def utilities(network: Network, targets: Targets, vectors: Array | None = None) 
     return utility
 
 
-def relay_utilities(habits: Habits) -> Array:
+def relay_utilities(habits: NodeTraits) -> Array:
     """Each node's utility for a destination of which nothing is known: by its peers a day."""
     degree = habits.degree.astype(np.float32)[:, None]
     place = _places(degree, habits.degree > 0)[:, 0]

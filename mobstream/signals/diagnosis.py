@@ -1,16 +1,73 @@
-"""From a fleet's levels to its clusters, and the departures of each source and each cluster."""
+"""From a fleet's levels to its clusters and departures, and those as sentences for a technician."""
 
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
-from mobstream.events import Array
 from mobstream.kernels.blas import one_thread
-from mobstream.signals.baseline import Baseline, baseline
-from mobstream.signals.choice import Choice, choose
-from mobstream.signals.departures import Departure, curve, departures, measured
-from mobstream.signals.fleet import Fleet
-from mobstream.signals.kmeans import standardised
+from mobstream.model.events import DEGREE_M, Array
+from mobstream.model.inventory import AccessPoint
+from mobstream.signals.clustering import Choice, choose, standardised
+from mobstream.signals.departures import Baseline, Departure, baseline, curve, departures, measured
+from mobstream.signals.fleet import RSSI, Fleet
+
+# Whether the sources of a cluster sit together, which points to one shared cause.
+
+_NEAR_M = 50
+_MOST = 0.75
+
+
+def place_of(ap: AccessPoint) -> str:
+    floor = ap.floor and f"floor {ap.floor}"
+    return ", ".join(filter(None, (ap.building and f"building {ap.building}", floor)))
+
+
+def whereabouts(members: Sequence[AccessPoint], fleet: Sequence[AccessPoint]) -> str:
+    """Of two or more sources. A place that holds the whole fleet sets none of them apart.
+
+    >>> aps = [AccessPoint(name, building=name[0]) for name in ("A1", "A2", "B1")]
+    >>> whereabouts(aps[:2], aps), whereabouts(aps[1:], aps)
+    ('together in building A', 'scattered over 2 buildings')
+    """
+    for name_of in (place_of, _building_of):
+        place, count = Counter(map(name_of, members)).most_common(1)[0]
+        if place and count >= _MOST * len(members) and any(name_of(ap) != place for ap in fleet):
+            some = "" if count == len(members) else f"{count} of them "
+            return f"{some}together in {place}"
+    across_m = _across_m(members)
+    if across_m is not None and across_m <= _NEAR_M:
+        return f"together within {max(across_m, 1):.0f} m"
+    buildings = {ap.building for ap in members if ap.building}
+    if len(buildings) > 1:
+        return f"scattered over {len(buildings)} buildings"
+    if across_m is not None:
+        return f"scattered over {across_m:,.0f} m"
+    if not all(places := {place_of(ap) for ap in members}):
+        return "locations not known"
+    return f"scattered over {len(places)} floors" if len(places) > 1 else f"all in {places.pop()}"
+
+
+def _building_of(ap: AccessPoint) -> str:
+    return f"building {ap.building}" if ap.building else ""
+
+
+def _across_m(aps: Sequence[AccessPoint]) -> float | None:
+    """The diagonal of the box around them, if all have coordinates of one kind."""
+    points = np.array([(ap.lat, ap.lon) for ap in aps], float)
+    if np.isnan(points).any():
+        points = np.array([(ap.x, ap.y) for ap in aps], float)
+        # Each building may have its own origin.
+        if np.isnan(points).any() or len({ap.building for ap in aps}) > 1:
+            return None
+    else:
+        points *= DEGREE_M * np.array([1, np.cos(np.radians(points[0, 0]))])
+    return float(np.hypot(*np.ptp(points, axis=0)))
+
+
+# From a fleet's levels to its clusters, and the departures of each source and each cluster.
 
 UNCLUSTERED = -1
 _ALIKE_COSINE = 0.8
@@ -137,3 +194,68 @@ def _by_fault(groups: list[Array], found: list[list[Departure]], axis: Array) ->
             faults.append(members)
     healthy = np.flatnonzero([not terms for terms in found])
     return ([healthy] if len(healthy) else []) + sorted(faults, key=len, reverse=True)
+
+
+# A diagnosis as sentences that tell a technician what to look at, and where.
+
+_MOST_NAMED = 5
+
+SpanName: TypeAlias = Callable[[int, int], str]
+"""Names the bins from a first to a stop, which is left out."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """None stands for healthy."""
+
+    sources: list[str | None]
+    clusters: list[str | None]
+
+
+def frequency_span(mhz: Array, first: int, stop: int) -> str:
+    """
+    >>> frequency_span(np.array([2400, 2400.5, 2401]), 0, 2)
+    '2400–2400.5 MHz'
+    """
+    ends = (np.format_float_positional(float(mhz[i]), 3, trim="-") for i in (first, stop - 1))
+    return "–".join(dict.fromkeys(ends)) + " MHz"
+
+
+def findings(fleet: Fleet, diagnosis: Diagnosis, span: SpanName | None = None) -> Findings:
+    """A source's finding has its own figures, and its cluster's members and whereabouts."""
+    name = span or (lambda first, stop: frequency_span(fleet.axis, first, stop))
+    subject = "client RSSI" if fleet.profile.name == RSSI.name else "level"
+    sources: list[str | None] = [None] * len(fleet.sources)
+    clusters: list[str | None] = []
+    for label, shared in enumerate(diagnosis.cluster_departures):
+        members = np.flatnonzero(diagnosis.clusters == label).tolist()
+        faulty = [i for i in members if diagnosis.departures[i]]
+        company = _company([fleet.sources[i] for i in faulty], fleet) if shared else ""
+        clusters.append(f"{_what(shared, subject, name)}; {company}" if shared else None)
+        for i in faulty:
+            what = _what(diagnosis.departures[i], subject, name)
+            if np.nanmax(fleet.levels_db[i]) == np.nanmin(fleet.levels_db[i]):
+                what = f"flat at {np.nanmax(fleet.levels_db[i]):.1f} dB throughout, so {what}"
+            sources[i] = f"{what}; {company or _company([fleet.sources[i]], fleet)}"
+    return Findings(sources, clusters)
+
+
+def _what(terms: list[Departure], subject: str, name: SpanName) -> str:
+    phrases = []
+    for term in terms:
+        size, span = f"{abs(term.db):.1f} dB", name(term.first, term.stop)
+        if term.tilt:
+            phrases.append(f"tilted {'up' if term.db > 0 else 'down'} by {size} across {span}")
+        else:
+            phrases.append(f"{size} {'above' if term.db > 0 else 'below'} the rest at {span}")
+    return f"{subject} {' and '.join(phrases)}"
+
+
+def _company(members: list[AccessPoint], fleet: Fleet) -> str:
+    if len(members) == 1:
+        place = place_of(members[0])
+        return f"only {members[0].name}" + (f", in {place}" if place else "")
+    names = sorted(ap.name for ap in members)
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    listed = ", ".join(names[:_MOST_NAMED]) + more
+    return f"{len(names):,} sources ({listed}), {whereabouts(members, fleet.sources)}"

@@ -5,10 +5,8 @@
 True
 """
 
-from mobstream.simulate.day import Day
 from mobstream.simulate.scenario import Scenario
-from mobstream.simulate.simulation import Simulation
-from mobstream.simulate.site_files import write_inventory, write_survey
-from mobstream.simulate.truth import TruthWriter
+from mobstream.simulate.simulation import Day, Simulation
+from mobstream.simulate.truth import TruthWriter, write_inventory, write_survey
 
 __all__ = ["Day", "Scenario", "Simulation", "TruthWriter", "write_inventory", "write_survey"]

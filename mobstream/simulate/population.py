@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mobstream.events import Array
+from mobstream.model.events import Array
 from mobstream.simulate.campus import COMMONS, RESIDENCE, Campus
-from mobstream.simulate.clock import LocalDay
-from mobstream.simulate.scenario import Scenario, Stream
+from mobstream.simulate.scenario import LocalDay, Scenario, Stream
 
 OFF_CAMPUS = -1
 COHORT_SIZE = 25

@@ -1,4 +1,7 @@
-"""The classic measures of a node's place in an unweighted graph, exact or estimated."""
+"""The classic measures of a node's place in a contact graph, and their means over the windows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import networkx as nx
 import numpy as np
@@ -6,7 +9,11 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import eigsh
 
-from mobstream.events import Array
+from mobstream.model.events import Array
+from mobstream.results.store import StoredWindow
+from mobstream.study import reading
+
+# The classic measures of a node's place in an unweighted graph, exact or estimated.
 
 CENTRALITIES = ("degree", "betweenness", "closeness", "eigenvector", "clustering")
 # Nodes times edges, to which the time of exact betweenness is proportional.
@@ -117,3 +124,40 @@ def _clustering(adjacency: csr_array, rng: np.random.Generator) -> Array:
         a, b = (adjacency.indices[offset + end].ravel() for end in (one, other))
         found[nodes] = (np.reshape(adjacency[a, b], one.shape) != 0).mean(axis=1)
     return found
+
+
+# Each device's centralities, averaged over the windows in which it has a contact.
+
+_EDGES_IN_ALL = 4_000_000
+_FEWEST_WINDOWS = 3
+
+
+@dataclass(frozen=True)
+class Topology:
+    means: pd.DataFrame
+    windows: int
+    """How many windows have an edge."""
+    used: int
+    """How many of those the means are taken over."""
+    estimated: int
+    """How many of those were too large for exact centralities."""
+
+
+def read_topology(windows: Sequence[StoredWindow], devices: pd.Index, seed: int) -> Topology:
+    """Where the graphs are large, a random sample of the windows stands for them all."""
+    edges = {window: sum(row["edges"] for row in window.rows("windows")) for window in windows}
+    linked = [window for window in windows if edges[window]]
+    count = max(_FEWEST_WINDOWS, _EDGES_IN_ALL * len(linked) // max(sum(edges.values()), 1))
+    found, estimated = [], 0
+    for index in sorted(np.random.default_rng(seed).permutation(len(linked))[:count]):
+        names, adjacency = reading.adjacency(linked[index])
+        if adjacency.nnz:
+            rows = centralities(adjacency, seed + int(index)).set_axis(names)
+            estimated += bool(rows.pop("sampled").any())
+            found.append(rows[names.isin(devices)])
+    if found:
+        means = pd.concat(found).groupby(level=0).mean().reindex(devices)
+    else:
+        means = pd.DataFrame(index=devices, columns=list(CENTRALITIES), dtype=float)
+    sampled = estimated > 0 or count < len(linked)
+    return Topology(means.assign(sampled=sampled), len(linked), len(found), estimated)

@@ -8,23 +8,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mobstream.closing.conditions import Conditions
-from mobstream.closing.observations import carry_of, known_of, observe
-from mobstream.closing.placing import contacts_of, listed_ids, nodes_of, only, place
-from mobstream.config import Settings
+from mobstream.contacts.analysis import build_timelines, contacts_of, listed_ids, nodes_of, only
+from mobstream.contacts.observations import carry_of, known_of, observe
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
-from mobstream.events import DAY_MS, Array
-from mobstream.journal import FOR_EVER
+from mobstream.journal.config import ConfigSnapshot
+from mobstream.journal.records import FOR_EVER
+from mobstream.model.calendar import Calendar, Window
+from mobstream.model.events import DAY_MS, Array
 from mobstream.results.archive import Archive
 from mobstream.results.erasure import labels_of
 from mobstream.results.store import StoredWindow
-from mobstream.routing.plan import HOUR, predicted_contacts
-from mobstream.routing.trace import CONTACT, merged
+from mobstream.routing.exports import HOUR, predicted_contacts
+from mobstream.routing.history import HOUR_MS
+from mobstream.routing.simulator import CONTACT, merged
 from mobstream.routing.update import EVERY_PAIR_UP_TO
-from mobstream.routing.week import HOUR_MS
+from mobstream.settings.declarations import Settings
 from mobstream.study.reading import device_of, rows_in, scores
-from mobstream.windows import Calendar, Window
 
 _MOST_HOURS = 14 * 24
 
@@ -89,7 +89,7 @@ def read_contacts(
     data = DataDir.open(Path(path).expanduser())
     settings = settings or data.settings({})
     with closing(Archive(data)) as archive:
-        conditions = Conditions.at(archive.journal, FOR_EVER)
+        conditions = ConfigSnapshot.at(archive.journal, FOR_EVER)
         stored = conditions.settings
         windows = _with_events(archive, days, stored.hold_ms)
         members, gateways = (
@@ -141,7 +141,7 @@ def _everyone(windows: list[StoredWindow]) -> list[str]:
 
 
 def _of_window(
-    archive: Archive, conditions: Conditions, stored: StoredWindow, devices: pd.Index
+    archive: Archive, conditions: ConfigSnapshot, stored: StoredWindow, devices: pd.Index
 ) -> Array:
     """For the pairs that are in the window's graph."""
     window, previous = (
@@ -150,7 +150,7 @@ def _of_window(
     )
     carried, known = carry_of(previous), known_of(previous)
     seen = observe(archive.journal, window, FOR_EVER, conditions, carried, known)
-    placed = place(seen, conditions)
+    placed = build_timelines(seen, conditions)
     number = devices.get_indexer(nodes_of(seen, placed)[1].to_pylist())
     del seen
     node = np.full(len(devices) + 1, -1)

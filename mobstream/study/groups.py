@@ -12,17 +12,16 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from mobstream.config import Settings
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
-from mobstream.events import distinct
-from mobstream.groups.casting import most_alike
 from mobstream.groups.eigen import POWER, eigen_behaviours
-from mobstream.groups.grouping import Grouping
-from mobstream.groups.lineage import NONE
-from mobstream.names import pseudonym
+from mobstream.groups.grouping import NONE, Grouping
+from mobstream.groups.profiles import most_alike
+from mobstream.model.events import distinct
+from mobstream.model.ids import pseudonym
 from mobstream.results.archive import Archive
-from mobstream.results.store import Store
+from mobstream.results.store import WindowStore
+from mobstream.settings.declarations import Settings
 from mobstream.study.reading import device_of
 
 
@@ -34,7 +33,7 @@ class Profiles:
     ) -> None:
         self._data = DataDir.open(Path(path).expanduser())
         self._settings = settings or self._data.settings({})
-        self._grouping = _latest(Store(self._data.windows))
+        self._grouping = _latest(WindowStore(self._data.windows))
         self._history = self._grouping.history
         self.places = [name.decode() for name in self._history.places]
 
@@ -107,7 +106,7 @@ class Profiles:
         raise UserError(f"no device has been seen lately at a place called {name!r}{hint}")
 
 
-def _latest(store: Store) -> Grouping:
+def _latest(store: WindowStore) -> Grouping:
     while windows := store.windows():
         if state := windows[-1].state("groups"):
             return Grouping.restored(state)

@@ -11,24 +11,21 @@ from typing import IO, TYPE_CHECKING, TypeAlias
 import networkx as nx
 import pandas as pd
 
-from mobstream.config import Settings
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
-from mobstream.events import DAY_MS
+from mobstream.model.calendar import Calendar, Window
+from mobstream.model.events import DAY_MS
 from mobstream.results.archive import Archive
 from mobstream.results.erasure import labels_of
 from mobstream.results.export import EVERYTHING, Selection, read_table, span_of
-from mobstream.results.store import Store, StoredWindow
+from mobstream.results.store import StoredWindow, WindowStore
 from mobstream.results.tables import SCHEMAS
-from mobstream.study import distances, graphs, norms, reading, spread
-from mobstream.study.centrality import CENTRALITIES
-from mobstream.study.correlation import correlations
-from mobstream.study.history import History, read_history
-from mobstream.study.neighbours import nearest
-from mobstream.study.paths import tsne_paths
+from mobstream.settings.declarations import Settings
+from mobstream.study import measures, reading
+from mobstream.study import reading as graphs
+from mobstream.study.centrality import CENTRALITIES, Topology, read_topology
+from mobstream.study.measures import VectorHistory, correlations, nearest, read_history, tsne_paths
 from mobstream.study.reading import device_of
-from mobstream.study.topology import Topology, read_topology
-from mobstream.windows import Calendar, Window
 
 if TYPE_CHECKING:
     from mobstream.study.routing import Trial
@@ -56,7 +53,7 @@ class Study:
     ) -> None:
         _at_least_one(max_devices=max_devices, max_windows=max_windows)
         self._data = DataDir.open(Path(path).expanduser())
-        self._store = Store(self._data.windows)
+        self._store = WindowStore(self._data.windows)
         self._max_devices, self.seed = max_devices, seed
         self.settings = settings or self._data.settings({})
         self.calendar = Calendar(self.settings.zone, self.settings.window_ms)
@@ -114,7 +111,7 @@ class Study:
         raise UserError("no stored window has scores for that device")
 
     @cached_property
-    def history(self) -> History:
+    def history(self) -> VectorHistory:
         """The devices and windows that the analyses cover, with their vectors."""
         return read_history(self._windows, self.calendar.zone, self._max_devices, self.seed)
 
@@ -127,20 +124,20 @@ class Study:
         """Cosine distance for each device (rows) and each pair of windows (columns)."""
         if align:
             return self._pairs.copy()
-        return distances.pair_distances(self.history, align=False)
+        return measures.pair_distances(self.history, align=False)
 
     def distances(self, device: str | None = None) -> pd.DataFrame:
         """Windows by windows: one device's cosine distances, or the mean of all devices'."""
         history, pairs = self.history, self._pairs
         if device is None:
-            return distances.square(pairs.mean(), history.norms.notna().any())
+            return measures.square(pairs.mean(), history.norms.notna().any())
         labels = self._labels(device)
         if history.sampled and not history.devices.isin(labels).any():
             zone = self.calendar.zone
             history = read_history(self._windows, zone, self._max_devices, self.seed, labels)
-            pairs = distances.pair_distances(history)
+            pairs = measures.pair_distances(history)
         for label in history.devices.intersection(labels):
-            return distances.square(pairs.loc[label], history.norms.loc[label].notna())
+            return measures.square(pairs.loc[label], history.norms.loc[label].notna())
         raise UserError("no window of the study has scores for that device")
 
     def measures(self) -> pd.DataFrame:
@@ -149,25 +146,25 @@ class Study:
 
     def summary(self) -> pd.DataFrame:
         """The 10th, 50th and 90th percentile of each measure."""
-        return spread.summary(self._measures)
+        return measures.summary(self._measures)
 
     def cdf(self, measure: str) -> pd.DataFrame:
         """Each `value` of a measure, and the `share` of devices at or below it."""
-        if measure not in spread.MEASURES:
-            raise UserError(f"the measures are {', '.join(spread.MEASURES)}, not {measure!r}")
-        return spread.cdf(self._measures[measure])
+        if measure not in measures.MEASURES:
+            raise UserError(f"the measures are {', '.join(measures.MEASURES)}, not {measure!r}")
+        return measures.cdf(self._measures[measure])
 
     def extremes(self) -> pd.DataFrame:
         """The devices with the highest and lowest mean and CV of distance."""
-        return spread.extremes(self._measures)
+        return measures.extremes(self._measures)
 
     def norm_zscores(self) -> pd.DataFrame:
         """Devices by windows: the norm, in standard deviations from the window's mean."""
-        return norms.zscores(self.history.norms)
+        return measures.zscores(self.history.norms)
 
     def dendrogram(self, rows: pd.DataFrame | None = None) -> pd.DataFrame:
         """SciPy's linkage matrix of `norm_zscores()`, or of some of its rows, by Pearson's r."""
-        return norms.dendrogram(self.norm_zscores() if rows is None else rows)
+        return measures.dendrogram(self.norm_zscores() if rows is None else rows)
 
     def tsne_paths(self, windows: int = 6, devices: int = 150) -> pd.DataFrame:
         """Points in two dimensions for the latest windows, the most and least mobile marked."""
@@ -180,12 +177,12 @@ class Study:
 
     def correlations(self) -> pd.DataFrame:
         """Pearson's r and p among the four measures."""
-        return correlations(self._measures, combinations(spread.MEASURES, 2))
+        return correlations(self._measures, combinations(measures.MEASURES, 2))
 
     def centrality_correlations(self) -> pd.DataFrame:
         """Pearson's r and p of each measure against each centrality."""
         means = self.topology.means
-        found = correlations(self._measures.join(means), product(spread.MEASURES, CENTRALITIES))
+        found = correlations(self._measures.join(means), product(measures.MEASURES, CENTRALITIES))
         return found.assign(sampled=means["sampled"].any())
 
     def routing(self, days: int = 14, messages: int = 3000, ttl_ms: int = DAY_MS) -> "Trial":
@@ -198,11 +195,11 @@ class Study:
 
     @cached_property
     def _pairs(self) -> pd.DataFrame:
-        return distances.pair_distances(self.history)
+        return measures.pair_distances(self.history)
 
     @cached_property
     def _measures(self) -> pd.DataFrame:
-        return spread.measures(self._pairs, self.history.norms)
+        return measures.measures(self._pairs, self.history.norms)
 
     def _span(self, when: When | None) -> Window:
         if when is None:

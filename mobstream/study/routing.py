@@ -6,17 +6,23 @@ import numpy as np
 import pandas as pd
 
 from mobstream.errors import UserError
-from mobstream.events import DAY_MS, Array
-from mobstream.results.routes import Routes
+from mobstream.model.events import DAY_MS, Array
 from mobstream.results.store import StoredWindow
 from mobstream.routing import simulator
 from mobstream.routing.bubble import bubble_ranks
-from mobstream.routing.prophet import prophet
-from mobstream.routing.simulator import Period, by_utility, for_any_destination
-from mobstream.routing.slack import DEFAULT
-from mobstream.routing.spray import spray_and_wait
-from mobstream.routing.trace import DAY_SLOTS, SLOT_MS, random_messages, slotted
-from mobstream.routing.week import HOUR_MS
+from mobstream.routing.history import HOUR_MS
+from mobstream.routing.policies import prophet, spray_and_wait
+from mobstream.routing.simulator import (
+    DAY_SLOTS,
+    SLOT_MS,
+    Period,
+    by_utility,
+    for_any_destination,
+    random_messages,
+    slotted,
+)
+from mobstream.routing.store import Routes
+from mobstream.routing.update import DEFAULT
 from mobstream.study.contacts import Contacts
 from mobstream.study.reading import scores
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mobstream.results.state import State
+from mobstream.model.state import State
 from mobstream.study.notebook import Study
 
 RULES = ("elbow", "stable classes", "F rule")

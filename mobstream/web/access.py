@@ -1,16 +1,152 @@
-"""Who may see what: the Host check, the two tokens, and the sessions that they open."""
+"""Who may see what: the Host check, the two tokens, sign-in links and sessions."""
 
+import fcntl
 import hmac
 import ipaddress
+import logging
+import os
+import secrets
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 
-from mobstream.config import Settings
 from mobstream.errors import UserError
-from mobstream.web.sessions import Sessions
-from mobstream.web.tokens import given_token, is_valid_code, sign_in_link, stored_token
+from mobstream.files import replacing
+from mobstream.settings.declarations import Settings
+
+# Where the tokens come from, and the sign-in links that stand in for one for a short time.
+
+log = logging.getLogger(__name__)
+
+DEVICE_TOKEN_FILE = "http-device.token"
+"""In the data directory. It is used unless the settings give a device token."""
+LINK_PARAMETER = "sign-in"
+LINK_S = 15 * 60
+"""Long enough to copy a link to a browser, and short enough that one in a log is soon useless."""
+LONGEST_LINK_S = 86400
+_MIN_TOKEN = 16
+
+
+def given_token(key: str, value: str | None, file: str | None) -> str | None:
+    """The token of the setting `key`, from its file or its value. None if it has neither.
+
+    Raises `UserError` if the token is weak, and `OSError` if the file cannot be read.
+    """
+    if not (file or value):
+        return None
+    token = (Path(file).read_text(errors="replace") if file else value or "").strip()
+    if not _is_token(token):
+        raise UserError(
+            f"{key} must have at least {_MIN_TOKEN} ASCII characters; try `openssl rand -hex 32`"
+        )
+    return token
+
+
+def stored_token(folder: Path) -> str:
+    """The device token in a data directory. One that is missing or damaged is made anew.
+
+    Raises `UserError` if its file cannot be read or written.
+    """
+    file, lock = folder / DEVICE_TOKEN_FILE, os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Processes that start together must get the same one.
+        if file.exists() and _is_token(token := file.read_text(errors="replace").strip()):
+            return token
+        with replacing(file) as draft:
+            draft.touch(mode=0o600)
+            draft.write_text(f"{(token := secrets.token_hex(32))}\n")
+        log.info("made the token for per-device data, %s", file)
+        return token
+    except OSError as error:
+        raise UserError(
+            f"cannot use {file}: {error.strerror}; http.device_token_file can name another token"
+        ) from None
+    finally:
+        os.close(lock)
+
+
+def signature(token: str, text: str) -> str:
+    """32 hex digits that only a holder of the token can work out, and that do not reveal it."""
+    return hmac.new(token.encode(), text.encode(errors="replace"), "sha256").hexdigest()[:32]
+
+
+def sign_in_link(url: str, token: str, until: float) -> str:
+    """The address of a page, with a code that signs a browser in before `until`, in epoch seconds.
+
+    >>> sign_in_link("http://localhost:8750/map?site=north", "a token", 1800000000)[:56]
+    'http://localhost:8750/map?site=north&sign-in=1800000000.'
+    """
+    page, mark, anchor = url.partition("#")
+    joint = "&" if "?" in page else "?"
+    return f"{page}{joint}{LINK_PARAMETER}={_code(token, str(int(until)))}{mark}{anchor}"
+
+
+def is_valid_code(code: str, token: str, now: float) -> bool:
+    """Whether a link's code was made from this token and still works at `now`, in epoch seconds."""
+    until = code.partition(".")[0]
+    genuine = hmac.compare_digest(code.encode(errors="replace"), _code(token, until).encode())
+    # The upper bound is for a link that was made while the clock was far ahead.
+    return genuine and now < int(until) <= now + LONGEST_LINK_S
+
+
+def _code(token: str, until: str) -> str:
+    return f"{until}.{signature(token, f'link {until}')}"
+
+
+def _is_token(text: str) -> bool:
+    return len(text) >= _MIN_TOKEN and text.isascii() and text.isprintable()
+
+
+# The browsers that are signed in.
+#
+# A browser holds a random id. The server holds an empty file, named by the id's signature under the
+# token that opened the session. So sessions outlast a restart, a changed token finds none of them,
+# and the folder holds nothing that a browser could present.
+
+SESSION_S = 30 * 86400
+MAX_SESSIONS = 1000
+
+
+class Sessions:
+    """The sessions of one token, kept in `folder`. Times are in epoch seconds."""
+
+    def __init__(self, folder: Path, token: str) -> None:
+        self._folder, self._token = folder, token
+
+    def start(self, now: float) -> str:
+        """A new session's id. Past `MAX_SESSIONS` the oldest ends. Raises `OSError`."""
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        ages = {file: _age_s(file, now) for file in self._folder.iterdir()}
+        for number, file in enumerate(sorted(ages, key=ages.__getitem__), 1):
+            if number >= MAX_SESSIONS or ages[file] >= SESSION_S:
+                file.unlink(missing_ok=True)
+        session = secrets.token_urlsafe(32)
+        self._file(session).touch(mode=0o600)
+        os.utime(self._file(session), (now, now))
+        return session
+
+    def is_open(self, session: str, now: float) -> bool:
+        """Whether it was started under this token less than `SESSION_S` ago, and has not ended."""
+        return _age_s(self._file(session), now) < SESSION_S
+
+    def end(self, session: str) -> None:
+        """End it for every holder of its id. An unknown id is ignored."""
+        self._file(session).unlink(missing_ok=True)
+
+    def _file(self, session: str) -> Path:
+        return self._folder / signature(self._token, f"session {session}")
+
+
+def _age_s(file: Path, now: float) -> float:
+    """A session that began while the clock was far ahead counts as old, as does a missing one."""
+    with suppress(OSError):
+        return abs(now - file.stat().st_mtime)
+    return SESSION_S
+
+
+# Who may see what: the Host check, the two tokens, and the sessions that they open.
 
 _FROM_A_PROXY = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
 

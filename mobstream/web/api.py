@@ -7,12 +7,12 @@ from urllib.parse import urlencode
 import pyarrow as pa
 
 from mobstream.errors import UserError
+from mobstream.publish.outbox import SCHEMA_VERSION
 from mobstream.results import text
-from mobstream.results.envelopes import SCHEMA_VERSION
 from mobstream.results.tables import SCHEMAS, TABLES
 from mobstream.web.openapi import description
 from mobstream.web.parameters import Cursor, Query, query_of
-from mobstream.web.questions import JSON, Answer, Question, Refusal, need_devices
+from mobstream.web.requests import JSON, HttpError, ReadRequest, ReadResponse, need_devices
 from mobstream.web.view import View
 
 SEARCH_S = 0.6
@@ -20,7 +20,7 @@ SEARCH_S = 0.6
 _OF_A_DECISION = ("carrier", "peers", "destination", "best")
 
 
-def answer(question: Question, view: View) -> Answer:
+def answer(question: ReadRequest, view: View) -> ReadResponse:
     name = question.path.removeprefix("/api").strip("/")
     if name == "routes/decide":
         return _decide(question, view)
@@ -30,11 +30,11 @@ def answer(question: Question, view: View) -> Answer:
         tables = {table: f"/api/{table}" for table in TABLES}
         return _json({"sites": question.sites, "tables": tables, "openapi": "/api/openapi.json"})
     if name not in TABLES:
-        raise Refusal(404, f"there is no table {name!r}; the tables are {', '.join(TABLES)}")
+        raise HttpError(404, f"there is no table {name!r}; the tables are {', '.join(TABLES)}")
     return _table(name, question, view)
 
 
-def _table(name: str, question: Question, view: View) -> Answer:
+def _table(name: str, question: ReadRequest, view: View) -> ReadResponse:
     query = query_of(name, question, view)
     parts, cursor = _page(query, question, view)
     following, headers = None, tuple[tuple[str, str], ...]()
@@ -44,13 +44,15 @@ def _table(name: str, question: Question, view: View) -> Answer:
         headers = (("Link", f'<{following}>; rel="next"'),)
     if query.form == "csv":
         lines = [text.csv_header(SCHEMAS[name]), *(text.csv_lines(p, view.calendar) for p in parts)]
-        return Answer(200, "text/csv; charset=utf-8", b"".join(lines), headers)
+        return ReadResponse(200, "text/csv; charset=utf-8", b"".join(lines), headers)
     head = {"schema": SCHEMA_VERSION, "site": view.settings.site, "table": name, "next": following}
     rows = b"".join(text.json_objects(part, view.calendar, ",") for part in parts)[:-1]
-    return Answer(200, JSON, b'%b, "rows": [%b]}' % (json.dumps(head)[:-1].encode(), rows), headers)
+    return ReadResponse(
+        200, JSON, b'%b, "rows": [%b]}' % (json.dumps(head)[:-1].encode(), rows), headers
+    )
 
 
-def _page(query: Query, question: Question, view: View) -> tuple[list[pa.Table], Cursor | None]:
+def _page(query: Query, question: ReadRequest, view: View) -> tuple[list[pa.Table], Cursor | None]:
     """The cursor names a piece, so a page costs the same however deep it lies."""
     cursor, room, deadline = query.cursor, query.limit, time.process_time() + SEARCH_S
     parts, searched = list[pa.Table](), False
@@ -69,7 +71,7 @@ def _page(query: Query, question: Question, view: View) -> tuple[list[pa.Table],
     return parts, None
 
 
-def _decide(question: Question, view: View) -> Answer:
+def _decide(question: ReadRequest, view: View) -> ReadResponse:
     need_devices(question.access, "a routing decision")
     try:
         asked = json.loads(question.body)
@@ -80,5 +82,5 @@ def _decide(question: Question, view: View) -> Answer:
     return _json(view.forwarder.decide(**asked)._asdict())
 
 
-def _json(value: object) -> Answer:
-    return Answer(200, JSON, json.dumps(value).encode())
+def _json(value: object) -> ReadResponse:
+    return ReadResponse(200, JSON, json.dumps(value).encode())

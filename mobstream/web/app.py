@@ -1,29 +1,91 @@
-"""The routes. Whatever needs results is passed to a reader."""
+"""The routes. Whatever needs results is passed to a reader process."""
 
 import asyncio
 import logging
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
 from importlib.resources import files
 from typing import Any
 from urllib.parse import parse_qs, urlencode
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
-from mobstream.vitals import CHECKS, problems
+from mobstream.intake.listeners.webhooks import MAX_REQUESTS, PATIENCE_S, Webhooks
+from mobstream.intake.messages import MAX_MESSAGE_BYTES
+from mobstream.status import CHECKS, problems
 from mobstream.web import metrics
-from mobstream.web.access import Access
+from mobstream.web.access import LINK_PARAMETER, SESSION_S, Access
 from mobstream.web.frame import PAGES, sign_in_page
-from mobstream.web.hooks import Hooks, read_body
+from mobstream.web.listener import Hosted, HttpListener
 from mobstream.web.plans import MEDIA_TYPES
-from mobstream.web.port import Hosted, Port
-from mobstream.web.questions import HTML, Answer, Question, Refusal
 from mobstream.web.readers import Readers
-from mobstream.web.sessions import SESSION_S
-from mobstream.web.tokens import LINK_PARAMETER
+from mobstream.web.requests import HTML, HttpError, ReadRequest, ReadResponse
+
+# The HTTP side of the webhooks at `/in/<feed>`, or `/in/<site>/<feed>`.
+
+
+async def read_body(request: Request, most_bytes: int) -> bytes:
+    length = request.headers.get("content-length", "")
+    if not length.isdecimal() or "transfer-encoding" in request.headers:
+        raise HttpError(411, "the request needs a Content-Length")
+    if int(length) > most_bytes:
+        raise HttpError(413, f"the request may have {most_bytes:,} bytes at most")
+    body, stream = bytearray(), request.stream()
+    try:
+        while chunk := await asyncio.wait_for(anext(stream, b""), PATIENCE_S):
+            body += chunk
+    except (ClientDisconnect, TimeoutError):
+        raise HttpError(400, "the request was cut short") from None
+    return bytes(body)
+
+
+class Hooks:
+    """They prove their own secrets, so neither the Host check nor a token applies."""
+
+    def __init__(self, sites: dict[str, Webhooks]) -> None:
+        feeds = [(site, name, hooks) for site, hooks in sites.items() for name in hooks.channels]
+        names = [name for _, name, _ in feeds]
+        self._paths = {f"{site}/{name}": (hooks, name) for site, name, hooks in feeds}
+        self._paths |= {name: (hooks, name) for _, name, hooks in feeds if names.count(name) == 1}
+        self._room = asyncio.Semaphore(MAX_REQUESTS)
+        self._threads = ThreadPoolExecutor(MAX_REQUESTS)
+
+    def close(self) -> None:
+        self._threads.shutdown()
+
+    async def answer(self, request: Request) -> Response:
+        hook = self._paths.get(request.path_params["feed"].rstrip("/"))
+        if request.method == "POST":
+            status = await self._take(request, hook)
+        elif greeting := hook and hook[0].channels[hook[1]].feed.greeting():
+            return PlainTextResponse(str(greeting))
+        else:
+            status = HTTPStatus.METHOD_NOT_ALLOWED if hook else HTTPStatus.NOT_FOUND
+        return PlainTextResponse(status.phrase, status)
+
+    async def _take(self, request: Request, hook: tuple[Webhooks, str] | None) -> HTTPStatus:
+        try:
+            await asyncio.wait_for(self._room.acquire(), PATIENCE_S)
+        except TimeoutError:
+            return HTTPStatus.SERVICE_UNAVAILABLE
+        try:
+            body = await read_body(request, MAX_MESSAGE_BYTES)
+            if not hook:
+                return HTTPStatus.NOT_FOUND
+            taking = self._threads.submit(hook[0].take, hook[1], dict(request.headers), body)
+            return await asyncio.wrap_future(taking)
+        except HttpError as refusal:
+            return HTTPStatus(refusal.status)
+        finally:
+            self._room.release()
+
+
+# The routes. Whatever needs results is passed to a reader.
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +113,7 @@ _MOST_BODY_BYTES = 1 << 20
 
 
 class Application:
-    def __init__(self, port: Port) -> None:
+    def __init__(self, port: HttpListener) -> None:
         self._port, self._guard = port, port.guard
         self._hooks, self.readers = Hooks(port.webhooks), Readers()
         self._cookie = f"mobstream{port.number}"  # Browsers share cookies among a host's ports.
@@ -70,7 +132,9 @@ class Application:
                 Route("/plans/{number:int}", self._plan),
                 Route("/static/{name}", self._static),
             ]
-        handlers: dict[Any, Any] = dict.fromkeys((Refusal, HTTPException, Exception), self._refuse)
+        handlers: dict[Any, Any] = dict.fromkeys(
+            (HttpError, HTTPException, Exception), self._refuse
+        )
         self._routes = Starlette(routes=routes, exception_handlers=handlers)
         self._routes.router.redirect_slashes = False
 
@@ -87,19 +151,19 @@ class Application:
         if scope["path"].startswith("/in/") or self._guard.knows_host(Request(scope).headers):
             await self._routes(scope, receive, send_with_headers)
         else:
-            refusal = Refusal(403, "this host name is not in http.allowed_hosts")
+            refusal = HttpError(403, "this host name is not in http.allowed_hosts")
             await _response(refusal.answer())(scope, receive, send_with_headers)
 
     async def _refuse(self, request: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
-            refusal = Refusal(
+            refusal = HttpError(
                 error.status_code, f"{error.detail.lower()}; /api lists what there is"
             )
-        elif isinstance(error, Refusal):
+        elif isinstance(error, HttpError):
             refusal = error
         else:
             log.error("a request failed", exc_info=error)
-            refusal = Refusal(500, "the request failed; the service's log says why")
+            refusal = HttpError(500, "the request failed; the service's log says why")
         answer = refusal.answer()
         if refusal.status == 401 and request.scope["path"] in PAGES:
             answer = answer._replace(media_type=HTML, body=sign_in_page().encode())
@@ -110,25 +174,25 @@ class Application:
 
     def _access(self, request: Request) -> Access:
         if self._guard.is_shut:
-            raise Refusal(403, "only webhooks are served here until http.token_file is set")
+            raise HttpError(403, "only webhooks are served here until http.token_file is set")
         if not (access := self._guard.access(request.headers, self._session(request))):
-            raise Refusal(401, "this needs a valid token, as `Authorization: Bearer <token>`")
+            raise HttpError(401, "this needs a valid token, as `Authorization: Bearer <token>`")
         return access
 
     def _site(self, request: Request, *, must_choose: bool = False) -> Hosted:
         sites = self._port.sites
         default = None if must_choose and len(sites) > 1 else next(iter(sites))
         if (name := request.query_params.get("site", default)) not in sites:
-            raise Refusal(404 if name else 400, f"site must be one of {', '.join(sites)}")
+            raise HttpError(404 if name else 400, f"site must be one of {', '.join(sites)}")
         return sites[name]
 
-    def _question(self, request: Request, site: Hosted, access: Access) -> Question:
+    def _question(self, request: Request, site: Hosted, access: Access) -> ReadRequest:
         path, parameters = request.scope["path"], tuple(request.query_params.multi_items())
         sites, signed_in = (
             tuple(self._port.sites),
             bool(self._guard.of_session(self._session(request))),
         )
-        return Question(site.source, path, parameters, access, sites=sites, signed_in=signed_in)
+        return ReadRequest(site.source, path, parameters, access, sites=sites, signed_in=signed_in)
 
     async def _page(self, request: Request) -> Response:
         if LINK_PARAMETER in request.query_params:
@@ -163,7 +227,7 @@ class Application:
         """It needs no token, so it tells a stranger only which parts are failing."""
         skipped = set(filter(None, request.query_params.get("skip", "").split(",")))
         if skipped - set(CHECKS):
-            raise Refusal(400, f"skip takes some of {', '.join(CHECKS)}")
+            raise HttpError(400, f"skip takes some of {', '.join(CHECKS)}")
         sites = {
             name: {part: problem for part, problem in site.checks().items() if part not in skipped}
             for name, site in self._port.sites.items()
@@ -225,7 +289,7 @@ class Application:
             image = self._site(request).source.plans[request.path_params["number"]].image
             body = await asyncio.to_thread(image.read_bytes)
         except (IndexError, OSError):
-            raise Refusal(404, "there is no such floor plan") from None
+            raise HttpError(404, "there is no such floor plan") from None
         return Response(body, 200, _OF_A_PLAN, MEDIA_TYPES[image.suffix.lower()])
 
     async def _static(self, request: Request) -> Response:
@@ -246,5 +310,5 @@ def _back_to_the_page(request: Request) -> Response:
     return RedirectResponse(f".{path}{'?' * bool(kept)}{urlencode(kept)}", 303)
 
 
-def _response(answer: Answer) -> Response:
+def _response(answer: ReadResponse) -> Response:
     return Response(answer.body, answer.status, dict(answer.headers), answer.media_type)

@@ -1,7 +1,7 @@
 """What surrounds every page. Addresses are relative, so that a proxy may add a prefix."""
 
 from mobstream.report.markup import Html, tag
-from mobstream.web.tokens import DEVICE_TOKEN_FILE
+from mobstream.web.access import DEVICE_TOKEN_FILE
 
 PAGES = {
     "/": "Now",

@@ -5,27 +5,27 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from mobstream.config import KEYS, Settings
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
-from mobstream.intake.listening import Listening
-from mobstream.journal import Journal
+from mobstream.intake.live import LiveIntake
+from mobstream.journal.records import Journal
+from mobstream.pipeline.health import Monitor
+from mobstream.pipeline.site import Site
+from mobstream.pipeline.status_collector import StatusCollector
 from mobstream.results.progress import Progress
-from mobstream.service.health import Monitor
-from mobstream.service.readings import Readings
-from mobstream.service.site import Site
-from mobstream.vitals import Vitals, read_vitals
+from mobstream.settings.declarations import KEYS, Settings
+from mobstream.status import Status, read_status
+from mobstream.web.access import LINK_S
+from mobstream.web.listener import Hosted, HttpListener
 from mobstream.web.plans import read_plans
-from mobstream.web.port import Hosted, Port
-from mobstream.web.questions import Source
-from mobstream.web.tokens import LINK_S
+from mobstream.web.requests import SiteSource
 
 log = logging.getLogger(__name__)
 
 _OF_THE_GUARD = ("allowed_hosts", "token", "token_file", "device_token", "device_token_file")
 
 
-def _log_address(port: Port) -> None:
+def _log_address(port: HttpListener) -> None:
     log.info("the dashboard is at %s/", port.url)
     if link := port.guard.link_to_print(f"{port.url}/", LINK_S):
         log.info("to see single devices too, sign in at %s", link)
@@ -33,11 +33,11 @@ def _log_address(port: Port) -> None:
 
 
 def attach(
-    sites: Sequence[tuple[Site, Listening]],
+    sites: Sequence[tuple[Site, LiveIntake]],
     root: Path,
     *,
     eager: bool = False,
-    announce: Callable[[Port], None] = _log_address,
+    announce: Callable[[HttpListener], None] = _log_address,
 ) -> None:
     """Serve each site for as long as it runs. They must be entered in this order.
 
@@ -48,9 +48,12 @@ def attach(
 
 
 def _attach(
-    sites: list[tuple[Site, Listening]], root: Path, eager: bool, announce: Callable[[Port], None]
+    sites: list[tuple[Site, LiveIntake]],
+    root: Path,
+    eager: bool,
+    announce: Callable[[HttpListener], None],
 ) -> None:
-    port, monitors = Port(sites[0][0].settings, root), []
+    port, monitors = HttpListener(sites[0][0].settings, root), []
     for site, listening in sites:
         monitors.append(monitor := Monitor(site, listening))
         port.sites[site.name] = _running(site, monitor)
@@ -82,7 +85,7 @@ def stored(sites: Sequence[tuple[DataDir, Settings]], root: Path) -> Iterator[No
     """
     with ExitStack() as stack:
         for group in _by_address([settings for _, settings in sites]):
-            port = Port(sites[group[0]][1], root)
+            port = HttpListener(sites[group[0]][1], root)
             for data, settings in (sites[number] for number in group):
                 port.sites[settings.site] = _stored(data, settings, stack)
             stack.enter_context(port.bound())
@@ -94,14 +97,14 @@ def stored(sites: Sequence[tuple[DataDir, Settings]], root: Path) -> Iterator[No
 def _stored(data: DataDir, settings: Settings, stack: ExitStack) -> Hosted:
     journal = stack.enter_context(closing(Journal(data.journal_file)))
     progress = stack.enter_context(closing(Progress(data.progress_file)))
-    readings = Readings(data, settings, journal, progress)
+    readings = StatusCollector(data, settings, journal, progress)
 
-    def vitals() -> Vitals:
-        written = read_vitals(data.path)
+    def vitals() -> Status:
+        written = read_status(data.path)
         return written if written and written["service"] else readings.take()
 
     def checks() -> dict[str, str | None]:
-        written = read_vitals(data.path)
+        written = read_status(data.path)
         return written["service"]["checks"] if written and written["service"] else {}
 
     return Hosted(_source(data, settings), vitals, checks, lambda: _last_erasure(progress))
@@ -113,8 +116,8 @@ def _last_erasure(progress: Progress) -> int | None:
     return progress.counter(LAST_ERASURE)
 
 
-def _source(data: DataDir, settings: Settings) -> Source:
-    return Source(data.path, settings, read_plans(settings.floor_plans))
+def _source(data: DataDir, settings: Settings) -> SiteSource:
+    return SiteSource(data.path, settings, read_plans(settings.floor_plans))
 
 
 def _by_address(sites: list[Settings]) -> list[list[int]]:

@@ -8,8 +8,8 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.metrics_core import Metric
 
 from mobstream import __version__
-from mobstream.alerts.alert import SEVERITIES
-from mobstream.vitals import Vitals
+from mobstream.model.alert import SEVERITIES
+from mobstream.status import Status
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 HELP = {
@@ -41,7 +41,7 @@ _Sample = tuple[str, dict[str, str], float | None]
 
 @dataclass(eq=False)
 class _Sites:
-    sites: list[Vitals]
+    sites: list[Status]
 
     def collect(self) -> Iterator[Metric]:
         families = {
@@ -60,14 +60,14 @@ class _Sites:
         yield from families.values()
 
 
-def exposition(sites: list[Vitals]) -> bytes:
+def exposition(sites: list[Status]) -> bytes:
     registry = CollectorRegistry()
     registry.register(_Sites(sites))
     ProcessCollector(registry=registry)
     return generate_latest(registry)
 
 
-def _samples(vitals: Vitals) -> Iterator[_Sample]:
+def _samples(vitals: Status) -> Iterator[_Sample]:
     yield "build_info", {"version": __version__}, 1
     yield "service_running", {}, vitals["service"] is not None
     if service := vitals["service"]:

@@ -1,10 +1,10 @@
 """The OpenAPI description, made from the tables' schemas."""
 
 from mobstream import __version__
-from mobstream.results.schemas import Schema, cell_schema, object_of, row_schema
 from mobstream.results.tables import SCHEMAS, TABLES
+from mobstream.results.text import Schema, cell_schema, object_of, row_schema
 from mobstream.web.parameters import DEFAULT_ROWS, MOST_ROWS, columns_of, parameters_of
-from mobstream.web.questions import JSON
+from mobstream.web.requests import JSON
 from mobstream.web.view import ABOUT_THE_SITE
 
 _STRING, _NUMBER = {"type": "string"}, {"type": "number"}

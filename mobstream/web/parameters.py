@@ -9,15 +9,15 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
-from mobstream import kinds
 from mobstream.errors import UserError
-from mobstream.events import SECOND_MS
+from mobstream.model.calendar import Window
+from mobstream.model.events import SECOND_MS
 from mobstream.results.export import EVERYTHING, span_of
 from mobstream.results.tables import SCHEMAS, TEXT, device_columns
-from mobstream.web.questions import Question, need_devices
-from mobstream.web.sieve import Sieve
+from mobstream.settings import parsers
+from mobstream.web.requests import ReadRequest, need_devices
+from mobstream.web.sieve import RowFilter
 from mobstream.web.view import View
-from mobstream.windows import Window
 
 DEFAULT_ROWS, MOST_ROWS = 1000, 10_000
 _NUMBERED = ("group", "cluster", "rank")
@@ -45,7 +45,7 @@ class Cursor(NamedTuple):
 
 
 class Query(NamedTuple):
-    sieve: Sieve
+    sieve: RowFilter
     limit: int
     cursor: Cursor
     form: str
@@ -69,7 +69,7 @@ def columns_of(table: str) -> list[str]:
     ]
 
 
-def query_of(table: str, question: Question, view: View) -> Query:
+def query_of(table: str, question: ReadRequest, view: View) -> Query:
     given, known, columns = defaultdict(list), parameters_of(table), columns_of(table)
     for name, value in question.parameters:
         if name not in known:
@@ -84,16 +84,16 @@ def query_of(table: str, question: Question, view: View) -> Query:
         need_devices(question.access, "the parameter device")
     try:
         name = "limit"
-        limit = kinds.up_to(MOST_ROWS)(one.get(name, DEFAULT_ROWS))
+        limit = parsers.up_to(MOST_ROWS)(one.get(name, DEFAULT_ROWS))
         name = "format"
-        form = kinds.one_of("json", "csv")(one.get(name, "json"))
+        form = parsers.one_of("json", "csv")(one.get(name, "json"))
         among = []
         for name in filter(given.__contains__, columns):
             among.append((name, tuple(_value(table, name, text) for text in given[name])))
     except ValueError as expected:
         raise UserError(f"{name} must be {expected}") from None
     device = view.device(one["device"]) if "device" in one else None
-    sieve = Sieve(table, _span(one, view), device, tuple(among))
+    sieve = RowFilter(table, _span(one, view), device, tuple(among))
     return Query(sieve, limit, _cursor(one.get("cursor"), table), form)
 
 
@@ -143,7 +143,7 @@ def _value(table: str, column: str, text: str) -> object:
     kind = SCHEMAS[table].field(column).type
     if kind == TEXT:
         return text
-    return kinds.flag(text) if kind == pa.bool_() else kinds.up_to(2**53, least=0)(text)
+    return parsers.flag(text) if kind == pa.bool_() else parsers.up_to(2**53, least=0)(text)
 
 
 def _cursor(text: str | None, table: str) -> Cursor:

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mobstream.errors import UserError
-from mobstream.files import as_text, open_input
-from mobstream.tabular import parse_number, read_sheet
+from mobstream.files import as_text, open_input, parse_number, read_sheet
 
 MEDIA_TYPES = {
     ".png": "image/png",

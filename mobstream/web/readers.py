@@ -12,7 +12,7 @@ from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 
-from mobstream.web.questions import Answer, Question, Refusal
+from mobstream.web.requests import HttpError, ReadRequest, ReadResponse
 
 _MOST_WAITING = 64
 _LONGEST_ANSWER_S = 120
@@ -32,9 +32,9 @@ class _Reader:
     def warm_up(self) -> None:
         self._thread.submit(self._connection)
 
-    async def ask(self, question: Question) -> Answer:
+    async def ask(self, question: ReadRequest) -> ReadResponse:
         if self._waiting >= _MOST_WAITING or self._closed:
-            raise Refusal(503, "too many requests are waiting; try again")
+            raise HttpError(503, "too many requests are waiting; try again")
         self._waiting += 1
         try:
             return await asyncio.wrap_future(self._thread.submit(self._ask, question))
@@ -48,17 +48,17 @@ class _Reader:
         self._thread.shutdown()
         self._end()
 
-    def _ask(self, question: Question) -> Answer:
+    def _ask(self, question: ReadRequest) -> ReadResponse:
         try:
             connection = self._connection()
             connection.send(question)
             if connection.poll(_LONGEST_ANSWER_S):
-                answer: Answer = connection.recv()
+                answer: ReadResponse = connection.recv()
                 return answer
         except (OSError, EOFError):
             pass
         self._end()
-        raise Refusal(503, "the results could not be read just now; try again")
+        raise HttpError(503, "the results could not be read just now; try again")
 
     def _connection(self) -> Connection:
         if self._closed:
@@ -69,7 +69,7 @@ class _Reader:
             self._ours = Connection(ours.detach())
             with theirs:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "mobstream.web.answering"],
+                    [sys.executable, "-P", "-m", "mobstream.web.reader_process"],
                     stdin=theirs.fileno(),
                     env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
                     process_group=0,  # Ctrl-C is for the service.
@@ -89,12 +89,12 @@ class Readers:
 
     def __init__(self) -> None:
         self._pages, self.api = _Reader(), _Reader()
-        self._shared: dict[Hashable, asyncio.Task[Answer]] = {}
+        self._shared: dict[Hashable, asyncio.Task[ReadResponse]] = {}
 
     def warm_up(self) -> None:
         self._pages.warm_up()
 
-    async def page(self, key: Hashable, question: Question) -> Answer:
+    async def page(self, key: Hashable, question: ReadRequest) -> ReadResponse:
         """All who ask with one key get one answer, while it is made and for some seconds after."""
         if key not in self._shared:
             self._shared[key] = asyncio.create_task(self._make(key, question))
@@ -104,12 +104,12 @@ class Readers:
         self._pages.close()
         self.api.close()
 
-    async def _make(self, key: Hashable, question: Question) -> Answer:
+    async def _make(self, key: Hashable, question: ReadRequest) -> ReadResponse:
         kept_s = 0.0
         try:
             answer = await self._pages.ask(question)
             kept_s = min(max(answer.cost_s * _KEPT_FOR_ITS_COST, _KEPT_S[0]), _KEPT_S[1])
-        except Refusal as refusal:
+        except HttpError as refusal:
             answer = refusal.answer()
         finally:
             asyncio.get_running_loop().call_later(kept_s, self._shared.pop, key)

@@ -11,12 +11,12 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from mobstream.intake.listeners.webhooks import PATIENCE_S
 from mobstream.web.app import Application
-from mobstream.web.port import Port
+from mobstream.web.listener import HttpListener
 
 _MAX_CONNECTIONS = 256
 
 
-class _Impatient(H11Protocol):
+class _HeaderTimeoutProtocol(H11Protocol):
     """Hangs up on a client that does not finish its request's headers, as uvicorn never would."""
 
     def connection_made(self, transport: Any) -> None:
@@ -47,7 +47,7 @@ class _Server(uvicorn.Server):
         self.config.app.readers.close()  # type: ignore[union-attr]
 
 
-def serve(port: Port, listener: socket.socket, stopped: int, *, eager: bool) -> None:
+def serve(port: HttpListener, listener: socket.socket, stopped: int, *, eager: bool) -> None:
     """Until the descriptor `stopped` can be read."""
     # Its warnings are about clients' mistakes. Addresses and paths are never logged.
     logging.getLogger("uvicorn.error").setLevel(logging.CRITICAL)
@@ -56,7 +56,7 @@ def serve(port: Port, listener: socket.socket, stopped: int, *, eager: bool) -> 
             application.readers.warm_up()
         config = uvicorn.Config(
             application,
-            http=_Impatient,
+            http=_HeaderTimeoutProtocol,
             loop="asyncio",
             ws="none",
             lifespan="off",

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mobstream.events import Array
-from mobstream.presence.levels import LEVELS
+from mobstream.model.calendar import Window
+from mobstream.model.events import Array
+from mobstream.occupancy.places import LEVELS
 from mobstream.results.export import EVERYTHING, Selection
-from mobstream.results.parquet import Piece
+from mobstream.results.parquet import LazyChunk
 from mobstream.results.tables import SCHEMAS, device_columns
-from mobstream.windows import Window
 
 
 class Device(NamedTuple):
@@ -20,7 +20,7 @@ class Device(NamedTuple):
     labels: tuple[str, ...]
 
 
-class Sieve(NamedTuple):
+class RowFilter(NamedTuple):
     table: str
     span: Window = EVERYTHING
     """Rows with a `ts` must lie in it. Stays and windows need only overlap it."""
@@ -35,7 +35,7 @@ class Sieve(NamedTuple):
         levels = tuple(level for level in LEVELS if level in asked)
         return Selection(self.span, self.device.id if self.device else None, levels)
 
-    def sift(self, piece: Piece) -> pa.Table:
+    def sift(self, piece: LazyChunk) -> pa.Table:
         """The other columns are read only if some row passes."""
         devices = device_columns(self.table) if self.device else []
         tested = [*devices, *(column for column, _ in self.among)]

@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
-from mobstream.alerts.alert import SITE
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
-from mobstream.inventory import Inventory
-from mobstream.names import device_name
+from mobstream.model.alert import SITE
+from mobstream.model.calendar import Calendar
+from mobstream.model.ids import device_name
+from mobstream.model.inventory import Inventory
+from mobstream.occupancy.suppression import Suppression
 from mobstream.results.archive import Archive
 from mobstream.results.erasure import LAST_ERASURE, labels_of
-from mobstream.results.export import Selection, pieces
-from mobstream.results.parquet import Piece
+from mobstream.results.export import Selection, chunks
+from mobstream.results.parquet import LazyChunk
 from mobstream.results.tables import SCHEMAS, TEXT, TIME, device_columns
-from mobstream.results.withholding import Withholding
 from mobstream.web.access import Access
-from mobstream.web.questions import Source, need_devices
-from mobstream.web.sieve import Device, Sieve
-from mobstream.windows import Calendar
+from mobstream.web.requests import SiteSource, need_devices
+from mobstream.web.sieve import Device, RowFilter
 
 if TYPE_CHECKING:
     from mobstream.results.forwarding import Forwarder
@@ -38,11 +38,11 @@ _MOST_BYTES, _BYTES_AN_ENTRY = 96 << 20, 4096
 
 
 class View:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SiteSource) -> None:
         self.settings, self.plans = source.settings, source.plans
         self.archive = Archive(DataDir(source.path))
         self.calendar = Calendar(self.settings.zone, self.settings.window_ms)
-        self._withholding = Withholding(
+        self._withholding = Suppression(
             self.settings.min_count, self.archive.journal, self.archive.occupancy
         )
         self._memory: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
@@ -95,22 +95,22 @@ class View:
             return Device(None, (name,))
         return Device(number, tuple(labels_of(self.archive, number)))
 
-    def pieces(self, sieve: Sieve, access: Access, at: int = 0) -> Iterator[Piece]:
+    def pieces(self, sieve: RowFilter, access: Access, at: int = 0) -> Iterator[LazyChunk]:
         """Every read of a table passes here, and gets only what `access` allows."""
         if sieve.table not in ABOUT_THE_SITE:
             need_devices(access, f"the table {sieve.table}")
         selection = self.selection(sieve, access)
-        found = pieces(self.archive, sieve.table, self.calendar, selection, at)
+        found = chunks(self.archive, sieve.table, self.calendar, selection, at)
         if access is not Access.DEVICES and sieve.table == "occupancy":
             found = _whole_instants(found)
         for piece in found:
             yield piece._replace(read=partial(self._read, piece, sieve, access))
 
-    def selection(self, sieve: Sieve, access: Access) -> Selection:
+    def selection(self, sieve: RowFilter, access: Access) -> Selection:
         """What must be read. What may be shown of a total depends on every level below it."""
         return sieve.selection if access is Access.DEVICES else Selection(sieve.span)
 
-    def rows(self, sieve: Sieve, access: Access) -> pa.Table:
+    def rows(self, sieve: RowFilter, access: Access) -> pa.Table:
         """All that pass, with plain text, and with times as epoch milliseconds."""
         parts = [plain(sieve.table, SCHEMAS[sieve.table].empty_table())]
         for piece in self.pieces(sieve, access):
@@ -120,7 +120,7 @@ class View:
             )
         return pa.concat_tables(parts)
 
-    def allowed(self, piece: Piece, sieve: Sieve, access: Access) -> pa.Table:
+    def allowed(self, piece: LazyChunk, sieve: RowFilter, access: Access) -> pa.Table:
         """The rows that pass. The sieve tests nothing that is withheld, so it reveals nothing."""
         if access is Access.DEVICES:
             return sieve.sift(piece)
@@ -134,9 +134,9 @@ class View:
             rows = self._withholding.building_hours(piece.read(None), occupancy)
         else:
             rows = self._withholding.table(sieve.table, piece.read(None))
-        return sieve.sift(Piece.of(0, rows))
+        return sieve.sift(LazyChunk.of(0, rows))
 
-    def _read(self, piece: Piece, sieve: Sieve, access: Access, _: object) -> pa.Table:
+    def _read(self, piece: LazyChunk, sieve: RowFilter, access: Access, _: object) -> pa.Table:
         return self.allowed(piece, sieve, access)
 
 
@@ -146,10 +146,10 @@ def plain(name: str, rows: pa.Table) -> pa.Table:
     return rows.cast(pa.schema([(f.name, simpler.get(f.type, f.type)) for f in SCHEMAS[name]]))
 
 
-def _whole_instants(found: Iterator[Piece]) -> Iterator[Piece]:
+def _whole_instants(found: Iterator[LazyChunk]) -> Iterator[LazyChunk]:
     """A file's row groups may part in the middle of an instant, so they are read as one."""
 
-    def read(groups: list[Piece], columns: list[str] | None) -> pa.Table:
+    def read(groups: list[LazyChunk], columns: list[str] | None) -> pa.Table:
         return pa.concat_tables([group.read(columns) for group in groups])
 
     for _, same_file in groupby(found, lambda piece: piece.at):
@@ -157,5 +157,5 @@ def _whole_instants(found: Iterator[Piece]) -> Iterator[Piece]:
         yield groups[0]._replace(read=partial(read, groups))
 
 
-def _read_plainly(name: str, piece: Piece) -> pa.Table:
+def _read_plainly(name: str, piece: LazyChunk) -> pa.Table:
     return plain(name, piece.read(None))

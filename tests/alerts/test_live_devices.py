@@ -1,7 +1,7 @@
 import pytest
 
-from mobstream.inventory import AccessPoint, Inventory
-from mobstream.names import device_id, pseudonym
+from mobstream.model.ids import device_id, pseudonym
+from mobstream.model.inventory import AccessPoint, Inventory
 from mobstream.results.erasure import forget
 from tests.support.field import at, fix, join, leave, seconds, seen, stay
 from tests.support.injections import Trace, campus, clone

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from mobstream.results.alerts import Silence
+from mobstream.alerts.store import Silence
 from tests.support import faults
 from tests.support.field import at, fix, seconds, seen
 from tests.support.injections import DAY_S, HOUR_S, black_out, campus, clone

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from mobstream.closing.retention import Cutoffs, expire
-from mobstream.hostclock import Cutoff
-from mobstream.journal import now_ms
-from mobstream.names import name_id
+from mobstream.journal.host_clock import Cutoff
+from mobstream.journal.records import now_ms
+from mobstream.model.ids import name_id
+from mobstream.model.state import devices_of
+from mobstream.pipeline.retention import Cutoffs, expire
 from mobstream.results.erasure import forget
-from mobstream.results.state import devices_of
 from mobstream.results.tables import FOUND
 from tests.support import injections, traces
 from tests.support.field import MONDAY, at, contact, join, leave, seen, stay
@@ -259,7 +259,7 @@ def test_retention_erases_a_device_that_has_left(field, monkeypatch):
     site, trace = field("analyses=alerts"), village(2)
     later = now_ms() + DAY_S * 1000
     site.replay(trace.days[FIRST] + visit(0, 1, 9, "guest", "hideout"))
-    monkeypatch.setattr("mobstream.closing.window.now_ms", lambda: later + 1)
+    monkeypatch.setattr("mobstream.pipeline.close_window.now_ms", lambda: later + 1)
     site.replay(trace.days[FIRST + 1])
     assert name_id("guest") in devices_of(site.store.windows()[-1].state("alerts"))
     expire(site.archive, Cutoffs(Cutoff(0), Cutoff(later), 0))

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from mobstream.alerts import cells, jumps, likeness
-from mobstream.alerts.alternation import beyond_one_pair, turns
-from mobstream.alerts.habits import Habits, Time, strongest
+from mobstream.alerts import identity_swap, jumps
+from mobstream.alerts.habits import Habits, Time, beyond_one_pair, strongest, turns
 from mobstream.alerts.novelty import novelty
-from mobstream.alerts.tail import Tail, no_scores
+from mobstream.alerts.thresholds import TailQuantile, no_scores
+from mobstream.model import grid
 
 SEEDS = range(5)
 
@@ -57,7 +57,7 @@ def test_likeness_is_that_of_comparing_all_pairs(seed):
     today = usual * rng.random(usual.shape) * 3 + (rng.random(usual.shape) < 0.02)
     today[[0, 1, 2, 3]], today[4] = today[[1, 0, 3, 2]], 0
     usual /= usual.sum(axis=1, keepdims=True)
-    found = likeness.compare(csr_array(today), csr_array(usual), likeness.Scale(1, 1))
+    found = identity_swap.compare(csr_array(today), csr_array(usual), identity_swap.Scale(1, 1))
     traded, copied = slow_compare(today, usual)
     assert found.traded == pytest.approx(traded, abs=1e-4)
     assert found.copied == pytest.approx(copied, abs=1e-4)
@@ -67,8 +67,8 @@ def test_likeness_is_that_of_comparing_all_pairs(seed):
 def test_a_bounded_search_starts_with_the_worst_fits(monkeypatch):
     usual = np.column_stack([np.eye(100), np.ones(100)]) / 2
     today = usual[[99, *range(1, 99), 0]]
-    monkeypatch.setattr(likeness, "_MOST_STEPS", 500)
-    found = likeness.compare(csr_array(today), csr_array(usual), likeness.Scale(1, 1))
+    monkeypatch.setattr(identity_swap, "_MOST_STEPS", 500)
+    found = identity_swap.compare(csr_array(today), csr_array(usual), identity_swap.Scale(1, 1))
     assert np.flatnonzero(found.traded).tolist() == [0, 99]
 
 
@@ -103,9 +103,7 @@ def test_new_cells_are_those_with_no_known_neighbour(seed):
     )
 
     def keyed(day):
-        return {
-            (n, int(cells.on_plan(*np.array(at) * 100 - 350))): h for (n, *at), h in day.items()
-        }
+        return {(n, int(grid.on_plan(*np.array(at) * 100 - 350))): h for (n, *at), h in day.items()}
 
     def touch(a, b):
         return a[0] == b[0] and abs(a[1] - b[1]) <= 1 and abs(a[2] - b[2]) <= 1
@@ -117,7 +115,7 @@ def test_new_cells_are_those_with_no_known_neighbour(seed):
 
 
 def test_a_journey_is_no_new_place():
-    home, near, far, further = cells.on_plan(np.array([0, 2e3, 9e4, 9.5e4]), np.zeros(4)).tolist()
+    home, near, far, further = grid.on_plan(np.array([0, 2e3, 9e4, 9.5e4]), np.zeros(4)).tolist()
     today = {(0, home): 9, (0, near): 6, (1, home): 9, (1, far): 6, (1, further): 1, (2, far): 9}
     found = novelty(habits_of(3, {(n, home): 20 for n in range(3)}, today))
     assert found.hours.tolist() == [6, 0, 0]
@@ -127,9 +125,9 @@ def test_a_journey_is_no_new_place():
 def test_cells_are_square_everywhere(lat, lon):
     north, east = 1 / 111_195, 1 / 111_195 / math.cos(math.radians(lat))
     lats, lons = lat + np.array([0, 90, 3000]) * north, lon + np.array([0, 90, 4000]) * east
-    here, beside, away = cells.on_globe(lats, lons)
-    assert beside - here in cells.AROUND
-    assert cells.apart_m(here, away) == pytest.approx(5000, abs=200)
+    here, beside, away = grid.on_globe(lats, lons)
+    assert beside - here in grid.AROUND
+    assert grid.apart_m(here, away) == pytest.approx(5000, abs=200)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -157,7 +155,7 @@ def test_the_busiest_pair_is_left_out():
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("anomalies", [0, 0.1])
 def test_a_threshold_keeps_the_budget_among_anomalies(seed, anomalies):
-    rng, tail = np.random.default_rng(seed), Tail(scale=0.1, share=0.005)
+    rng, tail = np.random.default_rng(seed), TailQuantile(scale=0.1, share=0.005)
     planted = rng.uniform(15, 30, int(20_000 * anomalies))
     threshold = tail.threshold(tail.counted(np.append(rng.exponential(1, 20_000), planted)))
     assert 0.002 < math.exp(-threshold) < 0.008
@@ -165,13 +163,13 @@ def test_a_threshold_keeps_the_budget_among_anomalies(seed, anomalies):
 
 def test_a_smaller_budget_raises_the_threshold_with_or_without_a_past():
     scores = np.random.default_rng(0).exponential(1, 20_000)
-    tails = [Tail(0.1, share) for share in (0.05, 0.005, 0.0005)]
+    tails = [TailQuantile(0.1, share) for share in (0.05, 0.005, 0.0005)]
     for counts in (no_scores(), tails[0].counted(scores)):
         assert (np.diff([tail.threshold(counts) for tail in tails]) > 0).all()
 
 
 def test_what_is_common_is_ordinary():
-    tail = Tail(scale=0.1, share=0.005)
+    tail = TailQuantile(scale=0.1, share=0.005)
     assert tail.threshold(tail.counted(np.repeat([0.0, 8.0], [600, 400]))) > 8
 
 

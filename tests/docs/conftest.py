@@ -5,8 +5,8 @@ from itertools import pairwise
 import pytest
 from jsonschema import Draft202012Validator
 
-from mobstream.presence.watermark import Close, Watermark
-from mobstream.results.outbox import Outbox
+from mobstream.pipeline.watermark import Close, Watermark
+from mobstream.publish.outbox import Outbox
 from mobstream.simulate import Scenario, Simulation, write_inventory
 from tests.conftest import ROOT
 from tests.support.field import Field, at

@@ -23,9 +23,9 @@ import pytest
 
 from mobstream.cli.main import parser
 from mobstream.cli.options import given
-from mobstream.config import Settings, given_settings
-from mobstream.intake.channels import configured_channels
-from mobstream.intake.survey import read_survey
+from mobstream.intake.feed_config import configured_feeds
+from mobstream.positioning.survey_files import read_survey
+from mobstream.settings.declarations import Settings, given_settings
 from mobstream.simulate import write_survey
 from tests.docs.conftest import DEVICES
 from tests.docs.pages import PAGES, blocks, pages_with
@@ -242,7 +242,7 @@ def test_toml_examples(page):
         Path("site.toml").write_text(block.text)
         values = given_settings(Path("site.toml"), [], {})
         for own in values.sites.values() or [values.common]:
-            configured_channels(Settings(**own))
+            configured_feeds(Settings(**own))
 
 
 @pytest.mark.parametrize("page", pages_to_run("json"))

@@ -5,15 +5,14 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
-from mobstream.config import DEFAULTS
-from mobstream.meanings import MEANINGS, WHEN_UNSET
-from mobstream.reference import generated
-from mobstream.reference.schemas import PUBLISHED, documents
 from mobstream.results.tables import TABLES
+from mobstream.settings.declarations import DEFAULTS
+from mobstream.settings.meanings import MEANINGS, WHEN_UNSET
 from tests.conftest import ROOT
 from tests.support.field import MONDAY, contact, fix, join, scan
 from tests.support.processes import exported
 from tests.support.vendors import validated
+from tools.reference import PUBLISHED, documents, generated
 
 SPECTRUM = {"type": "spectrum", "ts": MONDAY, "ap": "a", "start_mhz": 2400, "step_mhz": 0.5}
 ROWS_CHECKED = 20

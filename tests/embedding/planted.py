@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from mobstream.events import MINUTE_MS, Array
+from mobstream.model.events import MINUTE_MS, Array
 
 Generator = Callable[[Array, np.random.Generator], csr_array]
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mobstream.embedding import DIMENSIONS, affinity, products, seeds
+from mobstream.embedding import DIMENSIONS, affinity, products
 from tests.embedding.planted import graph, heavy_tails
 
 
@@ -47,11 +47,11 @@ def test_all_edges_or_so_many_a_node_or_a_share_count_in_full(n, full_edges):
 
 
 def test_a_seed_vector_depends_on_the_id_alone():
-    together = seeds.seed_vectors(np.array([2**63 - 1, 0, 17]), DIMENSIONS)
-    assert np.array_equal(together[2], seeds.seed_vectors(np.array([17]), DIMENSIONS)[0])
+    together = products.seed_vectors(np.array([2**63 - 1, 0, 17]), DIMENSIONS)
+    assert np.array_equal(together[2], products.seed_vectors(np.array([17]), DIMENSIONS)[0])
 
 
 def test_seed_vectors_of_consecutive_ids_look_independent():
-    vectors = seeds.seed_vectors(np.arange(20_000), DIMENSIONS)
+    vectors = products.seed_vectors(np.arange(20_000), DIMENSIONS)
     neighbours = np.hstack([vectors[:-1], vectors[1:]])
     np.testing.assert_allclose(3 * neighbours.T @ neighbours / len(vectors), np.eye(100), atol=0.04)

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from scipy.sparse import triu
 from scipy.spatial.distance import cosine
 
-from mobstream.embedding import change, contact_change
-from mobstream.events import DAY_MS
+from mobstream.embedding import contact_change, scores
+from mobstream.model.events import DAY_MS
 from tests.embedding.planted import graph
 
 
@@ -26,7 +26,7 @@ def test_it_matches_the_cosine_distance_of_dense_rows(n, absent, seed):
     ends = rng.permuted(np.array([edges.row, edges.col])[:, order], axis=0)
     a, b = np.ascontiguousarray(np.where(ends < n, ends, -1))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(change, "_EDGES_PER_BLOCK", 16)
+        patch.setattr(scores, "_EDGES_PER_BLOCK", 16)
         found = contact_change(now, a, b, edges.data[order])
     np.testing.assert_allclose(found, expected, atol=1e-12)
 

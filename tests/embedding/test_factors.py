@@ -3,7 +3,7 @@ import pytest
 from scipy.sparse import block_diag, csr_array
 
 from mobstream.embedding import Node2Vec, node2vec
-from mobstream.embedding.factors import Penalties, leading_eigenvalues, solve_for
+from mobstream.embedding.node2vec import Penalties, leading_eigenvalues, solve_for
 from tests.embedding.exact import objective
 from tests.embedding.planted import equal_weights
 

@@ -6,9 +6,9 @@ from scipy.sparse import block_diag, csr_array
 from sklearn.metrics import roc_auc_score
 
 from mobstream import kernels
-from mobstream.embedding import Embedding, Node2Vec, products, update, walks
-from mobstream.events import DAY_MS
-from mobstream.results.state import without
+from mobstream.embedding import Embedding, Node2Vec, node2vec, products, update
+from mobstream.model.events import DAY_MS
+from mobstream.model.state import without
 from tests.embedding.planted import days_with_movers, equal_weights, graph
 from tests.support.field import Field, at, contact
 
@@ -88,7 +88,7 @@ def test_the_order_of_stored_entries_does_not_matter_and_is_left_alone():
 
 def test_the_result_is_the_same_bit_for_bit_on_any_number_of_threads(monkeypatch):
     whole = run(DAYS).embedding.vectors
-    monkeypatch.setattr(walks, "_WALKS_PER_BLOCK", 100)
+    monkeypatch.setattr(node2vec, "_WALKS_PER_BLOCK", 100)
     monkeypatch.setattr(products, "_ENTRIES_PER_BLOCK", 5000)
     for threads in (1, 3):
         monkeypatch.setattr(kernels, "THREADS", threads)

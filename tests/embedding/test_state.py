@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from mobstream.embedding import DIMENSIONS, Embedding
-from mobstream.events import DAY_MS
+from mobstream.model.events import DAY_MS
 
 
 def with_rows(state, rows, now_ms=0):

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from mobstream import kernels
 from mobstream.embedding import DIMENSIONS, Embedding, update
-from mobstream.events import DAY_MS, MINUTE_MS
+from mobstream.model.events import DAY_MS, MINUTE_MS
 from tests.embedding.planted import (
     GENERATORS,
     days_with_movers,

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mobstream.embedding import walks
-from mobstream.embedding.ppmi import ppmi
-from mobstream.embedding.seeds import streams
+from mobstream.embedding import node2vec
+from mobstream.embedding.node2vec import ppmi
+from mobstream.embedding.products import streams
 from tests.embedding.exact import counted_ppmi, step_chances, step_counts
 from tests.embedding.planted import graph
 
@@ -16,7 +16,7 @@ STREAMS = streams(np.arange(7), 0)
 
 @pytest.mark.parametrize(("p", "q"), [(1, 0.5), (0.25, 4), (4, 1), (1, 0.02), (1e6, 1e-6)])
 def test_steps_are_taken_with_the_exact_chances_whatever_the_weights(p, q):
-    counts = step_counts(walks.sample(KITE, STREAMS, (4000, 8), p, q), 7)
+    counts = step_counts(node2vec.sample(KITE, STREAMS, (4000, 8), p, q), 7)
     chances = step_chances(KITE.toarray() > 0, p, q)
     expected = counts.sum(axis=2, keepdims=True) * chances
     assert not counts[chances == 0].any()
@@ -24,7 +24,7 @@ def test_steps_are_taken_with_the_exact_chances_whatever_the_weights(p, q):
 
 
 def test_each_node_with_a_contact_starts_its_walks_with_a_uniform_step():
-    paths = walks.sample(KITE, STREAMS, (6000, 2), 0.1, 10)
+    paths = node2vec.sample(KITE, STREAMS, (6000, 2), 0.1, 10)
     counts = np.zeros((7, 7))
     np.add.at(counts, tuple(paths.T), 1)
     linked = KITE.toarray() > 0
@@ -34,7 +34,7 @@ def test_each_node_with_a_contact_starts_its_walks_with_a_uniform_step():
 
 def test_walks_follow_from_the_ids_and_the_window():
     def sample(first_id, window_ms):
-        return walks.sample(KITE, streams(first_id + np.arange(7), window_ms), (4, 8), 1, 0.5)
+        return node2vec.sample(KITE, streams(first_id + np.arange(7), window_ms), (4, 8), 1, 0.5)
 
     assert np.array_equal(sample(0, -5), sample(0, -5))
     assert not np.array_equal(sample(0, 0), sample(0, 1))

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mobstream.groups.grouping import Grouping, update
-from mobstream.groups.history import Sighting
+from mobstream.groups.history import WindowVisits
 
 HOUR_MS = 3_600_000
 ROUTINES = np.array(
@@ -42,7 +42,7 @@ class Population:
         time_ms = csr_array(
             ((hours * HOUR_MS).astype(np.int64).ravel(), where), (count, len(self.places))
         )
-        return Sighting(self.devices, self.places, time_ms, day)
+        return WindowVisits(self.devices, self.places, time_ms, day)
 
 
 def sighting(day, hours, elapsed=1.0):
@@ -50,7 +50,7 @@ def sighting(day, hours, elapsed=1.0):
     places = sorted({place for visits in hours.values() for place in visits})
     cells = [[visits.get(place, 0) * HOUR_MS for place in places] for visits in hours.values()]
     time_ms = csr_array(np.array(cells, np.int64).reshape(len(hours), len(places)))
-    return Sighting(np.array(list(hours), np.int64), places, time_ms, day, elapsed)
+    return WindowVisits(np.array(list(hours), np.int64), places, time_ms, day, elapsed)
 
 
 def grouped(sightings, grouping=None):

@@ -3,9 +3,8 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from mobstream.groups import eigen, history
-from mobstream.groups.grouping import Grouping
-from mobstream.groups.lineage import NONE, inherited
-from mobstream.results.state import devices_of, without
+from mobstream.groups.grouping import NONE, Grouping, inherited
+from mobstream.model.state import devices_of, without
 from tests.groups.planted import Population, grouped, labels, sighting
 
 
@@ -113,7 +112,7 @@ def test_the_longest_absent_make_room(monkeypatch):
 def test_there_may_be_more_places_than_two_bytes_can_number():
     population = Population(30_000, 4, attendance=1)
     population.places = [f"{number:06}" for number in range(999_999)]
-    past = history.History()
+    past = history.AssociationHistory()
     for day in (1, 2, 3):
         past = history.advanced(past, seen := population.day(day))
     assert len(past.places) > 1 << 16

@@ -4,7 +4,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.sparse import csr_array
 from sklearn.metrics import adjusted_rand_score
 
-from mobstream.groups.history import History, advanced
+from mobstream.groups.history import AssociationHistory, advanced
 from mobstream.groups.linkage import THRESHOLD, TWINS, average_linkage, clusters
 from mobstream.groups.profiles import profiles_of
 from tests.groups.planted import Population
@@ -69,7 +69,7 @@ def test_a_close_call_falls_as_it_did_before(cosine, earlier, together):
 
 
 def test_the_bounded_search_finds_planted_groups_and_comes_close_to_the_exact_one(monkeypatch):
-    population, history = Population(3000, 12, stray=0.4), History()
+    population, history = Population(3000, 12, stray=0.4), AssociationHistory()
     for day in range(1, 15):
         history = advanced(history, population.day(day))
     planted, diffuse = profiles_of(history).vectors, csr_array(unit_rows(2500, 0))

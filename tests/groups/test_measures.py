@@ -3,9 +3,8 @@ import pytest
 from scipy.sparse import csr_array
 
 from mobstream.groups import eigen
-from mobstream.groups.casting import most_alike, similarities
-from mobstream.groups.history import History, advanced
-from mobstream.groups.profiles import BANDS, MOST_PAIRS, profiles_of
+from mobstream.groups.history import AssociationHistory, advanced
+from mobstream.groups.profiles import BANDS, MOST_PAIRS, most_alike, profiles_of, similarities
 from mobstream.groups.sizes import power_law
 from tests.groups.planted import Population, sighting
 
@@ -63,7 +62,7 @@ def test_a_device_that_was_never_there_is_like_no_other():
 
 @pytest.fixture(scope="module")
 def history():
-    population, history = Population(40, 8, stray=0.5), History()
+    population, history = Population(40, 8, stray=0.5), AssociationHistory()
     for day in range(1, 10):
         history = advanced(history, population.day(day)._replace(elapsed=1 if day < 9 else 0.5))
     return history
@@ -100,7 +99,7 @@ def test_profiles_come_close_to_the_similarity_and_profile_cast_equals_it(histor
 
 
 def test_a_device_that_goes_everywhere_keeps_a_bounded_profile():
-    history = History()
+    history = AssociationHistory()
     for day in range(1, 11):
         history = advanced(history, sighting(day, {1: {f"{day} {n}": 1 for n in range(8)}}))
     vectors = profiles_of(history).vectors

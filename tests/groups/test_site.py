@@ -8,7 +8,7 @@ import pytest
 
 from mobstream.cli import alike
 from mobstream.errors import UserError
-from mobstream.report.groups import content
+from mobstream.report.analyses import groups_section
 from mobstream.study import Study
 from mobstream.study.groups import Profiles
 from tests.support.field import Field, at, contact, stay
@@ -67,7 +67,7 @@ def test_contacts_alone_or_one_device_make_no_group(field, events):
     assert [row["failed"] for row in site.rows("windows")] == [None]
     assert set(latest_groups(site).values()) == {None}
     assert site.rows("group_places") == []
-    assert "has no groups" in "".join(content(Study(site.data.path)))
+    assert "has no groups" in "".join(groups_section(Study(site.data.path)))
 
 
 def test_profile_cast_by_device_and_by_places(site):
@@ -131,7 +131,7 @@ def test_a_site_without_groups_says_why(field):
     site = field("analyses=signals")
     with pytest.raises(UserError, match="no window has closed"):
         Profiles(site.data.path)
-    assert "has no groups" in "".join(content(Study(site.data.path)))
+    assert "has no groups" in "".join(groups_section(Study(site.data.path)))
     with pytest.raises(UserError, match="among the `analyses`"):
         Profiles(site.replay(campus(1)).data.path)
 
@@ -144,7 +144,7 @@ def test_the_report_lists_the_groups_and_fits_their_sizes(field):
         for room, size in enumerate(sizes)
         for n in range(size)
     ]
-    html = "".join(content(Study(field("analyses=groups").replay(events).data.path)))
+    html = "".join(groups_section(Study(field("analyses=groups").replay(events).data.path)))
     assert "<td>30</td><td>&lt;room 23&gt; 100%</td>" in html
     assert "power law with exponent" in html
     assert "<svg" in html

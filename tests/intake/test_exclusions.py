@@ -2,9 +2,9 @@ import gzip
 
 import pytest
 
-from mobstream.closing.window import TOO_MANY_DEVICES
 from mobstream.intake import messages
-from mobstream.intake.feeds.records import TOO_DEEP
+from mobstream.intake.records import TOO_DEEP
+from mobstream.pipeline.close_window import TOO_MANY_DEVICES
 from tests.intake.test_native import decode
 from tests.support.field import at, contact, fix, lines, scan, stay
 from tests.support.searching import files_with

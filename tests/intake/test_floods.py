@@ -6,21 +6,23 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from mobstream.events import DAY_MS
+from mobstream.files import read_sheet
 from mobstream.intake import messages, pseudonyms, sorter
-from mobstream.intake.feeds.decoder import NO_READING, Decoder
 from mobstream.intake.feeds.native import Native
-from mobstream.intake.feeds.records import CHUNK_BYTES, csv_batches
 from mobstream.intake.messages import Delivery, decode_messages, portions
 from mobstream.intake.pseudonyms import Ids
-from mobstream.tabular import read_sheet
+from mobstream.intake.records import CHUNK_BYTES, csv_batches
+from mobstream.intake.validation import NO_READING, Validator
+from mobstream.model.events import DAY_MS
 from tests.support.field import at, lines, scan, seen, stay
 
 NOW_MS = 1_800_000_000_000
 
 
 def decode(deliveries, ids=None, now_ms=NOW_MS):
-    return decode_messages(deliveries, Native({}, None), Decoder(ids or Ids(b""), None, now_ms), 1)
+    return decode_messages(
+        deliveries, Native({}, None), Validator(ids or Ids(b""), None, now_ms), 1
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -13,10 +13,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from mobstream.intake.channels import Channel
+from mobstream.intake.feed_config import FeedConfig
 from mobstream.intake.feeds.native import Native
-from mobstream.intake.listeners.following import follow_files
-from mobstream.journal import Heard, now_ms
+from mobstream.intake.listeners.files import follow_files
+from mobstream.journal.records import Heard, now_ms
 
 HEADER = b"type,ts,device,ap\n"
 COMPRESSORS = {".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
@@ -63,7 +63,7 @@ class Reader:
     """Stands for the funnel and its journal. Each call is a start, one look, and a stop."""
 
     def __init__(self, pattern):
-        self.channel = Channel("wifi", Native(Native.options, None), follow=(str(pattern),))
+        self.channel = FeedConfig("wifi", Native(Native.options, None), follow=(str(pattern),))
         self.bookmarks, self.catching_up, self.heard = {}, nullcontext, []
         self.journal = SimpleNamespace(bookmark=self.bookmarks.get, feeds=lambda: self.heard)
 

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mobstream.events import count_events
-from mobstream.intake.feeds.decoder import Decoder
 from mobstream.intake.feeds.native import Native
 from mobstream.intake.messages import MAX_MESSAGE_BYTES, TOO_LARGE, Delivery, decode_messages
 from mobstream.intake.pseudonyms import Ids
+from mobstream.intake.validation import Validator
+from mobstream.model.events import count_events
 from tests.support.field import at, contact, fix, join, lines, scan, stay
 
 NOW_MS = int(at("00:00", 400)) * 1000
@@ -33,7 +33,7 @@ contact,1736154000,d1,,,,20,,,,d2
 
 def decode(*payloads, zone=None):
     return decode_messages(
-        list(map(Delivery, payloads)), Native({}, zone), Decoder(Ids(b"key"), zone, NOW_MS), 1
+        list(map(Delivery, payloads)), Native({}, zone), Validator(Ids(b"key"), zone, NOW_MS), 1
     )
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from mobstream.intake.feeds import records
+from mobstream.intake import records
 
 OBJECTS = [{"n": n, "inner": [{"a": "},{"}, {"b": "\n{"}]} for n in range(200)]
 

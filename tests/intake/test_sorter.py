@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from mobstream.events import DAY_MS, KINDS
 from mobstream.intake import sorter
+from mobstream.model.events import DAY_MS, KINDS
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -4,11 +4,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from mobstream.names import radio_id
+from mobstream.model.ids import radio_id
 from mobstream.positioning import Located, Survey
-from mobstream.positioning.arrays import to_scans
-from mobstream.positioning.diagnosis import idle_aps, weak_areas
-from mobstream.positioning.scoring import averaged, score
+from mobstream.positioning.diagnosis import averaged, idle_aps, score, weak_areas
+from mobstream.positioning.estimator import to_scans
 
 LEVELS = [("Heron", "1"), ("Heron", "2")]
 GRID = [(x, y, level) for level in (0, 1) for x in range(0, 40, 2) for y in range(0, 20, 2)]

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from mobstream.errors import UserError
-from mobstream.names import radio_id
+from mobstream.model.ids import radio_id
 from mobstream.positioning import Survey
-from mobstream.positioning.arrays import to_scans
+from mobstream.positioning.estimator import to_scans
 from mobstream.positioning.knn import PaperKnn
 
 APS = {"a": (0, 0), "b": (9, 0), "c": (0, 9), "d": (9, 9)}

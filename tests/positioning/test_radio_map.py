@@ -8,17 +8,15 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from mobstream.errors import UserError
-from mobstream.events import Scans
-from mobstream.live.memory import TRACK
+from mobstream.kernels.fast_math import decay, log
+from mobstream.model.events import Scans
 from mobstream.positioning import RadioMap, Survey
-from mobstream.positioning.elementary import decay, log
-from mobstream.positioning.field import krige
-from mobstream.positioning.glitches import without_glitches
+from mobstream.positioning.diagnosis import score
+from mobstream.positioning.field import krige, take
 from mobstream.positioning.likelihood import score_tile
-from mobstream.positioning.offsets import OFFSET
+from mobstream.positioning.memory import OFFSET, TRACK
 from mobstream.positioning.preparation import Fitted, prepare
-from mobstream.positioning.scoring import score
-from mobstream.positioning.trials import take
+from mobstream.positioning.survey import without_glitches
 
 A, B, C, NEW = 1, 2, 3, 999
 P, Q = {A: -50, B: -60, C: -90}, {A: -70, B: -75, C: -40}

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from mobstream.events import Scans
+from mobstream.model.events import Scans
 from mobstream.positioning import Survey
 
 SCANS = Scans(

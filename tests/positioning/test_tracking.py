@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mobstream.live.memory import TRACK
+from mobstream.positioning.memory import TRACK
 from mobstream.positioning.tracking import SPEED_M_S, TAU_S, Clouds, smooth
 
 ERROR_M = 3.1

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from mobstream.config import Settings
 from mobstream.datadir import DataDir
-from mobstream.events import DAY_MS, SECOND_MS
-from mobstream.names import name_id, pseudonym
+from mobstream.model.events import DAY_MS, SECOND_MS
+from mobstream.model.ids import name_id, pseudonym
 from mobstream.results import parquet
-from mobstream.results.store import Store
+from mobstream.results.store import WindowStore
 from mobstream.results.tables import table, text
+from mobstream.settings.declarations import Settings
 from tests.support.field import MONDAY
 
 GROUP = 20
@@ -25,7 +25,7 @@ def write_site(path, devices=50_000, days=90, edges_a_device=250):
     """Devices change group, each at its own rate. Every day shares one file of edges."""
     data = DataDir.create(path)
     data.remember(Settings())
-    store, rng = Store(data.windows), np.random.default_rng(0)
+    store, rng = WindowStore(data.windows), np.random.default_rng(0)
     labels = pa.array([pseudonym(name_id(str(number))) for number in range(devices)])
     centres = rng.standard_normal((devices // GROUP, 50), np.float32)
     group = np.arange(devices) // GROUP

@@ -3,12 +3,12 @@ import json
 
 import pytest
 
-from mobstream.alerts.alert import Alert
-from mobstream.journal import FOR_EVER, KEPT_OUT
-from mobstream.names import device_id, pseudonym
+from mobstream.journal.records import FOR_EVER, KEPT_OUT
+from mobstream.model.alert import Alert
+from mobstream.model.calendar import Calendar
+from mobstream.model.ids import device_id, pseudonym
 from mobstream.results.erasure import forget, keep_out
 from mobstream.results.export import Selection, export
-from mobstream.windows import Calendar
 from tests.support.field import at, contact, fix, scan, stay
 from tests.support.searching import files_with, forms_of
 

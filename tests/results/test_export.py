@@ -4,11 +4,11 @@ import io
 import pandas as pd
 import pytest
 
-from mobstream.journal import FOR_EVER
+from mobstream.journal.records import FOR_EVER
+from mobstream.model.calendar import Calendar
+from mobstream.positioning.store import PositionStore
 from mobstream.results.export import span_of
-from mobstream.results.positions import Positions
 from mobstream.results.tables import SCHEMAS, TABLES
-from mobstream.windows import Calendar
 from tests.support.field import at, fix, stay
 
 NAMES = ['=HYPERLINK("x")', "+1+1", "@a", "-1", 'a,"b"', "é\\ü;"]
@@ -57,7 +57,7 @@ def test_a_date_selects_its_local_window(site):
 
 def test_positions_read_the_same_before_and_after_folding_and_repeats_count_once(field):
     site = field().publish(fix("10:00", "b", x=1, y=1), fix("34:00", "a", x=2, y=2))
-    positions = Positions(site.data.positions, site.progress, site.journal)
+    positions = PositionStore(site.data.positions, site.progress, site.journal)
     positions.fold(FOR_EVER)
     site.publish(fix("10:00", "b", x=1, y=1), fix("10:00", "a", x=3, y=3))
     before = site.rows("positions")

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from mobstream.errors import UserError
-from mobstream.names import name_id
+from mobstream.model.ids import name_id
 from mobstream.results.erasure import forget
 from mobstream.results.forwarding import Forwarder, decide
-from mobstream.results.routes import Routes
+from mobstream.routing.store import Routes
 from tests.routing.sites import chain, routes
 from tests.support.field import at, contact
 from tests.support.processes import cli

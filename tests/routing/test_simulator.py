@@ -3,16 +3,19 @@ import pytest
 
 from mobstream.routing import simulator
 from mobstream.routing.bubble import bubble_ranks
-from mobstream.routing.prophet import prophet
-from mobstream.routing.simulator import NEVER, Period, by_utility, for_any_destination, score
-from mobstream.routing.spray import spray_and_wait
-from mobstream.routing.trace import (
+from mobstream.routing.policies import prophet, spray_and_wait
+from mobstream.routing.simulator import (
     CONTACT,
+    NEVER,
     SLOT_MS,
     Messages,
+    Period,
     Trace,
+    by_utility,
+    for_any_destination,
     merged,
     random_messages,
+    score,
     slotted,
 )
 

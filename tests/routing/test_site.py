@@ -4,16 +4,16 @@ from itertools import product
 
 import pytest
 
-from mobstream.closing import routes as closing_routes
-from mobstream.closing.retention import Cutoffs, expire
-from mobstream.hostclock import Cutoff
-from mobstream.journal import now_ms
-from mobstream.names import name_id
+from mobstream.journal.host_clock import Cutoff
+from mobstream.journal.records import now_ms
+from mobstream.model.ids import name_id
+from mobstream.model.state import devices_of
+from mobstream.pipeline.retention import Cutoffs, expire
 from mobstream.results.erasure import forget
 from mobstream.results.parquet import write_summary
-from mobstream.results.routes import by_device, drop_departed
-from mobstream.results.state import devices_of
+from mobstream.routing import analysis as closing_routes
 from mobstream.routing import update
+from mobstream.routing.store import by_device, drop_departed
 from tests.routing.sites import chain, routes
 from tests.support.field import at, contact, fix, lines, seconds, stay
 from tests.support.processes import Subscriber, cli, wait_until

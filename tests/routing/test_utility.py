@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from mobstream.routing import history, slack, thinning, utility
-from mobstream.routing.history import SECONDS, History, Sighting, Times, advanced
-from mobstream.routing.network import Coming, network_of
-from mobstream.routing.slack import Rehearsals
-from mobstream.routing.targets import node_targets
+from mobstream.routing import history, update, utility
+from mobstream.routing.history import SECONDS, ContactHistory, Times, WindowContacts, advanced
+from mobstream.routing.update import SlackBacktest
+from mobstream.routing.utility import ForecastPeriod, network_of, node_targets
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -17,7 +16,7 @@ def sighting(day, a, b, ms=600_000):
     devices, degree = np.unique([a, b], return_counts=True)
     ties = Times(np.array(a), np.array(b), np.broadcast_to(ms, len(a)))
     labels, hours = devices.astype("S"), np.ones(len(devices), np.uint32)
-    return Sighting(day, devices, labels, hours, degree, ties, Times(NOBODY, NOBODY, NOBODY))
+    return WindowContacts(day, devices, labels, hours, degree, ties, Times(NOBODY, NOBODY, NOBODY))
 
 
 def random_pairs(chance, nodes=30, share=0.2):
@@ -25,15 +24,15 @@ def random_pairs(chance, nodes=30, share=0.2):
 
 
 def utilities_of(a, b, vectors=None):
-    known = advanced(History(), sighting(1, a, b), 1000, NOBODY)
+    known = advanced(ContactHistory(), sighting(1, a, b), 1000, NOBODY)
     everyone = np.ones(len(known.nodes), bool)
-    network = network_of(known, Coming(2), everyone, everyone, ~everyone)
+    network = network_of(known, ForecastPeriod(2), everyone, everyone, ~everyone)
     return utility.utilities(network, node_targets(network, np.flatnonzero(everyone)), vectors)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_history_adds_windows_to_their_days(seed):
-    chance, known, seconds = np.random.default_rng(seed), History(), {}
+    chance, known, seconds = np.random.default_rng(seed), ContactHistory(), {}
     days = np.sort(chance.integers(1, 60, 40))
     for day in days:
         a, b = random_pairs(chance, 12, 0.1)
@@ -55,18 +54,18 @@ def test_the_history_adds_windows_to_their_days(seed):
 def test_the_ties_of_favoured_devices_are_dropped_last(monkeypatch):
     monkeypatch.setattr(history, "MOST_TIES", 30)
     a, b = random_pairs(np.random.default_rng(0), share=0.5)
-    ties = advanced(History(), sighting(1, a, b), 1000, np.array([0])).ties
+    ties = advanced(ContactHistory(), sighting(1, a, b), 1000, np.array([0])).ties
     assert len(ties) == 30
     assert np.count_nonzero(ties["device"] == 0) == np.count_nonzero(a == 0)
 
 
 def test_thinning_keeps_each_nodes_strongest_tie_and_whole_rows(monkeypatch):
-    monkeypatch.setattr(thinning, "_MOST_ENTRIES", 10)
-    monkeypatch.setattr(thinning, "_BLOCK_NODES", 7)
+    monkeypatch.setattr(history, "_MOST_ENTRIES", 10)
+    monkeypatch.setattr(history, "_BLOCK_NODES", 7)
     weights = np.triu(np.random.default_rng(1).permutation(1600).reshape(40, 40), 1)
     weights[20:29] = weights[:, 20:29] = 0
     weights += weights.T
-    a, b, ms = thinning.strong_ties(csr_array(weights.astype(np.int32)), np.arange(40) == 5)
+    a, b, ms = history.strong_ties(csr_array(weights.astype(np.int32)), np.arange(40) == 5)
     kept = np.zeros_like(weights)
     kept[a, b] = kept[b, a] = ms
     assert (weights[a, b] == ms).all()
@@ -104,19 +103,19 @@ def test_a_hub_is_marked_down(monkeypatch):
 def slack_after(delivery, transmissions, load):
     """PRoPHET delivers 0.5 from 10 copies, of which the busiest two of 20 devices take 2."""
     sent, busiest = np.append(10, transmissions), np.append(2, load)
-    taken = np.zeros(20, slack.TAKEN)
+    taken = np.zeros(20, update.TAKEN)
     taken["copies"][:2], taken["copies"][2:] = busiest / 2, (sent - busiest) / 18
     sums = {"delivery": 1e6 * np.append(0.5, delivery), "weight": np.array(1e6)}
-    return Rehearsals(taken=taken, **sums).slack()
+    return SlackBacktest(taken=taken, **sums).slack()
 
 
 def test_the_slack_buys_prophets_delivery_but_stays_within_its_budgets():
     rising, cheap, light = np.arange(-2, 3) / 100, [1, 2, 3, 4, 5], [1] * 5
-    assert Rehearsals().slack() == slack.DEFAULT
-    assert slack_after(0.5 + slack._LEAD + rising, cheap, light) == slack.DEFAULT
+    assert SlackBacktest().slack() == update.DEFAULT
+    assert slack_after(0.5 + update._LEAD + rising, cheap, light) == update.DEFAULT
     assert slack_after(0.9 + rising, cheap, light) > 0.9
     assert slack_after(0.1 + rising, cheap, light) < 0.6
     assert (
-        slack_after(0.1 + rising, 10 * slack._MOST_TRANSMISSIONS + rising, light) == slack.DEFAULT
+        slack_after(0.1 + rising, 10 * update._MOST_TRANSMISSIONS + rising, light) == update.DEFAULT
     )
-    assert slack_after(0.1 + rising, cheap, 2 * slack._MOST_LOAD + rising) == slack.DEFAULT
+    assert slack_after(0.1 + rising, cheap, 2 * update._MOST_LOAD + rising) == update.DEFAULT

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mobstream.inventory import AccessPoint
-from mobstream.signals import SPECTRUM, Fleet, rssi_fleet
+from mobstream.model.inventory import AccessPoint
+from mobstream.signals.fleet import SPECTRUM, Fleet, rssi_fleet
 from mobstream.simulate import Scenario, Simulation
 
 BANDS_MHZ = {1: (88, 108, 12), 2: (700, 740, 8), 4: (430, 442, -15)}

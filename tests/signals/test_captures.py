@@ -6,7 +6,7 @@ import pytest
 
 from mobstream.cli.signals import main
 from mobstream.errors import UserError
-from mobstream.intake.captures import read_captures
+from mobstream.signals.captures import read_captures
 
 
 def saved(tmp_path, text):

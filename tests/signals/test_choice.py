@@ -3,7 +3,7 @@ import pytest
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
-from mobstream.signals import choice, kmeans
+from mobstream.signals import clustering
 
 
 def blobs(bins):
@@ -20,7 +20,7 @@ def slow_wcss(points, labels):
 @pytest.mark.parametrize("bins", [12, 200])
 def test_wcss_and_f_match_the_formulas(bins):
     points, _ = blobs(bins)
-    made, solutions = choice.choose(points)
+    made, solutions = clustering.choose(points)
     sums = [slow_wcss(points, labels) for labels in solutions]
     f = [(sums[k - 1] - sums[k]) / (sums[k] / (60 - k - 1)) for k in range(1, len(sums))]
     assert [len(set(labels)) for labels in solutions] == list(range(1, 12))
@@ -32,7 +32,7 @@ def test_wcss_and_f_match_the_formulas(bins):
 @pytest.mark.parametrize("bins", [12, 200])
 def test_kmeans_is_as_good_as_scikit_learn(bins):
     points, classes = blobs(bins)
-    made, solutions = choice.choose(points)
+    made, solutions = clustering.choose(points)
     assert adjusted_rand_score(classes, solutions[3]) == 1
     assert made.wcss[3] == pytest.approx(KMeans(4, n_init=5, random_state=0).fit(points).inertia_)
 
@@ -40,20 +40,20 @@ def test_kmeans_is_as_good_as_scikit_learn(bins):
 def test_lloyd_matches_scikit_learn_from_the_same_centres():
     points = np.random.default_rng(2).normal(size=(200, 5))
     expected = KMeans(6, init=points[:6], n_init=1, tol=0).fit(points).labels_
-    assert kmeans.lloyd(points, points[:6]).tolist() == expected.tolist()
+    assert clustering.lloyd(points, points[:6]).tolist() == expected.tolist()
 
 
 def test_standardising_removes_level_and_scale():
     shape = np.array([1.0, 4, 2, 9])
     expected = (shape - shape.mean()) / shape.std()
     np.testing.assert_allclose(
-        kmeans.standardised(np.array([shape, 3 * shape - 90])), [expected] * 2
+        clustering.standardised(np.array([shape, 3 * shape - 90])), [expected] * 2
     )
 
 
 def test_the_f_rule_stops_at_the_first_value_of_ten_or_less():
-    assert choice.by_f_rule(np.array([50, 10.1, 10, 40])) == 3
+    assert clustering.by_f_rule(np.array([50, 10.1, 10, 40])) == 3
 
 
 def test_stable_classes_are_cells_of_five_percent():
-    assert choice.by_stable_classes(np.array([[60, 4], [5, 31]])) == 3
+    assert clustering.by_stable_classes(np.array([[60, 4], [5, 31]])) == 3

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mobstream.signals import diagnose
+from mobstream.signals.diagnosis import diagnose
 from tests.signals.planted import campus_days, hourly
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from mobstream.inventory import AccessPoint
-from mobstream.signals import SPECTRUM, Fleet, diagnose, findings, spectrum_fleets
-from mobstream.signals.places import whereabouts
+from mobstream.model.inventory import AccessPoint
+from mobstream.signals.diagnosis import diagnose, findings, whereabouts
+from mobstream.signals.fleet import SPECTRUM, Fleet, spectrum_fleets
 from tests.signals.planted import modems, named, names_the_fault
 
 MHZ = 2400 + 0.5 * np.arange(200)

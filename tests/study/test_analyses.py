@@ -10,11 +10,8 @@ import pytest
 from scipy import linalg, spatial, stats
 from scipy.cluster import hierarchy
 
-from mobstream.study import Study, topology
-from mobstream.study.correlation import correlations
-from mobstream.study.distances import pair_distances
-from mobstream.study.history import History
-from mobstream.study.norms import zscores
+from mobstream.study import Study, centrality
+from mobstream.study.measures import VectorHistory, correlations, pair_distances, zscores
 from tests.study.sites import DAYS, ISOLATED, ISOLATED_DAY, WANDERER, society
 from tests.support.field import Field, at, contact
 
@@ -60,7 +57,7 @@ def test_distances_over_all_pairs(study, slow_distances):
 def test_a_frame_that_has_turned_is_no_mobility():
     before = stats.uniform_direction(5).rvs(40, random_state=1)
     after = before @ stats.ortho_group.rvs(5, random_state=2)
-    history = History(pd.DataFrame(np.ones((40, 2))), np.stack([before, after]), 40)
+    history = VectorHistory(pd.DataFrame(np.ones((40, 2))), np.stack([before, after]), 40)
     assert (pair_distances(history) == 0).all(axis=None)
     unaligned = list(map(spatial.distance.cosine, before, after))
     np.testing.assert_allclose(pair_distances(history, align=False).iloc[:, 0], unaligned, 1e-5)
@@ -179,7 +176,7 @@ def test_devices_seen_once_are_sampled_last(field):
 
 
 def test_a_sample_of_windows_is_marked(folder, monkeypatch):
-    monkeypatch.setattr(topology, "_EDGES_IN_ALL", 1)
+    monkeypatch.setattr(centrality, "_EDGES_IN_ALL", 1)
     study = Study(folder)
     assert study.topology.used < study.topology.windows == DAYS
     assert study.centrality_correlations()["sampled"].all()

@@ -6,27 +6,26 @@ import threading
 from datetime import datetime
 
 from mobstream.cli.survey import install
-from mobstream.closing.conditions import settings_record
-from mobstream.closing.provisional import score_provisionally
-from mobstream.closing.window import close_window
-from mobstream.config import given_settings
 from mobstream.datadir import DataDir
-from mobstream.intake.channels import NATIVE, channel_named
+from mobstream.intake.feed_config import NATIVE, feed_named
 from mobstream.intake.messages import Delivery, decode_messages
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.replay import Replay, settle
-from mobstream.intake.survey import read_survey
-from mobstream.inventory import read_inventory
-from mobstream.journal import Commit, now_ms
-from mobstream.live.locator import Locator
-from mobstream.live.storing import store
-from mobstream.live.watch import Watch
-from mobstream.live.watched import Keeper, checkpoint, resumption
-from mobstream.presence.watermark import Close, Watermark
+from mobstream.journal.config import settings_record
+from mobstream.journal.records import Commit, now_ms
+from mobstream.model.calendar import Calendar, Window
+from mobstream.model.inventory import read_inventory
+from mobstream.pipeline.close_window import close_window, score_provisionally
+from mobstream.pipeline.live import LiveAnalytics
+from mobstream.pipeline.live_output import LiveOutputWriter, checkpoint, resumption
+from mobstream.pipeline.rebuild import Rebuild
+from mobstream.pipeline.watermark import Close, Watermark
+from mobstream.positioning.live import LivePositioning
+from mobstream.positioning.queue import store
+from mobstream.positioning.survey_files import read_survey
 from mobstream.results.archive import Archive
 from mobstream.results.export import EVERYTHING, Selection, export
-from mobstream.service.rebuild import Rebuild
-from mobstream.windows import Calendar, Window
+from mobstream.settings.declarations import given_settings
 
 MONDAY = 1736121600  # 2025-01-06T00:00:00Z
 WINDOW_TABLES = ("windows", "stays", "edges", "nodes", "embeddings")
@@ -94,8 +93,11 @@ class Field:
         self.archive = Archive(self.data)
         self.journal, self.store = self.archive.journal, self.archive.store
         self.progress = self.archive.progress
-        self.watermark, self.locator = Watermark(), Locator()
-        self.watch, self.keeper = Watch(), Keeper(self.data, self.journal, self.progress)
+        self.watermark, self.locator = Watermark(), LivePositioning()
+        self.watch, self.keeper = (
+            LiveAnalytics(),
+            LiveOutputWriter(self.data, self.journal, self.progress),
+        )
         self.seq = self.late = 0
         self.key = self.data.remember(self.settings)
         self.journal.note("settings", settings_record(self.settings, self.key, publish=live))
@@ -115,7 +117,7 @@ class Field:
         return self.catch_up()
 
     def commit(self, *events, retained=(), now=None):
-        channel = channel_named(NATIVE, self.settings)
+        channel = feed_named(NATIVE, self.settings)
         decoder = channel.decoder(self.ids, int(now * 1000) if now else now_ms())
         deliveries = [Delivery(lines([event])) for event in events]
         deliveries += [Delivery(lines([event]), retained=True) for event in retained]
@@ -128,7 +130,7 @@ class Field:
         file = self.data.path / "input"
         file.write_bytes(content if isinstance(content, bytes) else lines(content))
         replay = Replay(
-            [file], channel_named(feed, self.settings), self.settings, self.data.path, leave_open
+            [file], feed_named(feed, self.settings), self.settings, self.data.path, leave_open
         )
         replay.run(self.journal, self.ids, threading.Event())
         file.unlink()
@@ -168,12 +170,12 @@ class Field:
     def checkpoint(self):
         self.keep([checkpoint(self.seq)])
         self.keeper.close()
-        self.keeper = Keeper(self.data, self.journal, self.progress)
+        self.keeper = LiveOutputWriter(self.data, self.journal, self.progress)
         return self
 
     def restart(self):
         """The watch loses what it has not stored."""
-        self.watch, first = Watch(), resumption(self.data, self.journal)
+        self.watch, first = LiveAnalytics(), resumption(self.data, self.journal)
         self.keep(records := first)
         while records := self.journal.after(records[-1].seq):
             self.keep(records)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from mobstream.simulate import Scenario, Simulation
-from mobstream.simulate.site_files import write_inventory
+from mobstream.simulate.truth import write_inventory
 
 DAY_S, HOUR_S = 86400, 3600
 KINDS = ("swap", "clone", "used place", "unused place", "moved events")

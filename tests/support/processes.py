@@ -18,9 +18,9 @@ import paho.mqtt.client as mqtt
 
 from mobstream.broker import Broker, Publisher
 from mobstream.datadir import DataDir
+from mobstream.model.calendar import Calendar
 from mobstream.results.archive import Archive
 from mobstream.results.export import Selection, export
-from mobstream.windows import Calendar
 
 MOBSTREAM = [sys.executable, "-m", "mobstream"]
 _DAEMONS = f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/local/sbin"

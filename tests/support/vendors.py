@@ -5,11 +5,11 @@ import json
 from collections import Counter
 from datetime import UTC, datetime
 
-from mobstream.events import count_events
-from mobstream.intake.feeds.decoder import Decoder
 from mobstream.intake.feeds.feed import Origin
 from mobstream.intake.feeds.registry import decoder_named
 from mobstream.intake.pseudonyms import Ids
+from mobstream.intake.validation import Validator
+from mobstream.model.events import count_events
 from tests.support.field import at
 
 NINE = int(at("09:00"))
@@ -196,5 +196,5 @@ def read(feed, payload, topic="", live=True, file=None):
 def validated(records, zone=None):
     """How many events the records give, and the rejects."""
     rejects = Counter()
-    events = Decoder(Ids(b"key"), zone, NOW_MS).decode(records, rejects)
+    events = Validator(Ids(b"key"), zone, NOW_MS).decode(records, rejects)
     return sum(count_events(kind, rows) for kind, rows in events.items()), +rejects

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from mobstream.simulate import Scenario, Simulation, write_survey
-from mobstream.simulate.radio import UNHEARD
+from mobstream.simulate.campus import UNHEARD
 from tests.support.field import at, scan, seconds
 
 PLACE = np.dtype([("building", "i4"), ("floor", "i4"), ("x", "f8"), ("y", "f8")])

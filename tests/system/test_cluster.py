@@ -103,7 +103,7 @@ def test_each_site_has_its_own_settings_files_and_topics(
 
 def test_a_steps_own_error_is_not_taken_for_a_lost_process(tmp_path, mosquitto, start):
     faulty = (
-        "from mobstream.presence.watermark import Watermark\n"
+        "from mobstream.pipeline.watermark import Watermark\n"
         "from mobstream.cli.main import main\n"
         "Watermark.apply = lambda *_: {}['the real cause']\n"
         "main()"

@@ -132,6 +132,6 @@ def test_a_name_may_be_a_device_and_later_an_ap(tmp_path):
 
 
 def test_a_fault_in_storing_the_live_state_is_not_swallowed(field, monkeypatch):
-    monkeypatch.setattr("mobstream.live.watched.write_state", lambda *_: 1 / 0)
+    monkeypatch.setattr("mobstream.pipeline.live_output.write_state", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         field().publish(*day(0)).checkpoint()

@@ -8,9 +8,9 @@ from contextlib import closing, suppress
 
 import pytest
 
-from mobstream.alerts.alert import SITE, WARNING, Alert
 from mobstream.broker import Broker, Publisher, Refused
 from mobstream.intake.listeners.receiver import Packets
+from mobstream.model.alert import SITE, WARNING, Alert
 from mobstream.results.progress import Progress
 from tests.support.field import at, fix, lines, stay
 from tests.support.processes import MOBSTREAM, Subscriber, cli, request, wait_until

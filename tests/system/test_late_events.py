@@ -3,7 +3,7 @@ import time
 from contextlib import closing
 
 from mobstream.datadir import DataDir
-from mobstream.journal import Journal
+from mobstream.journal.records import Journal
 from tests.support.field import WINDOW_TABLES, at, join, lines, stay
 from tests.support.processes import cli, exported, request, wait_until
 

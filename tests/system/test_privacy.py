@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 
 from mobstream.intake.replay import settle
-from mobstream.journal import Journal
+from mobstream.journal.records import Journal
 from tests.support.field import at, contact, fix, join, lines, scan, stay
 from tests.support.processes import MOBSTREAM, cli, wait_until
 from tests.support.searching import files_with, forms_of, spellings_of

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from mobstream.intake.feeds.radius import Radius
+from mobstream.intake.feeds.radius.feed import Radius
 from mobstream.simulate import Scenario, Simulation
 from tests.conftest import ROOT, missing
 from tests.support import dialects

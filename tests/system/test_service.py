@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from mobstream.demo.broker import embedded_broker
+from mobstream.simulate.demo import embedded_broker
 from tests.conftest import ROOT
 from tests.support.field import at, fix, join, lines, scan, stay
 from tests.support.processes import MOBSTREAM, cli, wait_until

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from mobstream.datadir import DataDir
-from mobstream.journal import Journal
+from mobstream.journal.records import Journal
 from tests.support.field import join, lines
 from tests.support.processes import MOBSTREAM, cli, exported, request, wait_until
 

@@ -8,9 +8,9 @@ from mobstream.cli import survey as command
 from mobstream.cli.main import parser
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
-from mobstream.intake.survey import read_survey_with_names
-from mobstream.journal import Journal
+from mobstream.journal.records import Journal
 from mobstream.positioning.radio_map import prepare
+from mobstream.positioning.survey_files import read_survey_with_names
 from tests.support.processes import cli
 
 SURVEY = "x,y,floor,west,east,dead\n0,0,1,-40,-80,\n10,0,1,-60,-60,\n20,0,2,-80,-40,\n"

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from mobstream.config import Settings, given_settings
-from mobstream.intake.channels import configured_channels
+from mobstream.intake.feed_config import configured_feeds
+from mobstream.settings.declarations import Settings, given_settings
 from tests.conftest import ROOT
 from tests.support.field import at, join, lines, stay
 from tests.support.processes import MOBSTREAM, cli, exported, free_port, request, wait_until
@@ -198,7 +198,7 @@ def test_init_writes_a_config_whose_every_line_is_accepted(tmp_path):
     file = tmp_path / "mobstream.toml"
     assert given_settings(file, [], {}).common == {}
     file.write_text(file.read_text().replace("\n# ", "\n"))
-    channels = configured_channels(Settings(**given_settings(file, [], {}).common))
+    channels = configured_feeds(Settings(**given_settings(file, [], {}).common))
     assert [bool(c.follow or c.syslog or c.secret or c.topics) for c in channels] == [True] * 4
 
 

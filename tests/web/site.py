@@ -1,6 +1,6 @@
 """Two closed days of a small site, and the morning after."""
 
-from mobstream.alerts.alert import CRITICAL, DEVICE, SITE, WARNING, Alert
+from mobstream.model.alert import CRITICAL, DEVICE, SITE, WARNING, Alert
 from tests.support.field import Field, at, fix, join, stay
 from tests.support.processes import request
 

@@ -4,10 +4,10 @@ from urllib.parse import quote
 
 import pytest
 
-from mobstream.config import Settings
 from mobstream.errors import UserError
 from mobstream.results.erasure import forget
 from mobstream.results.tables import TABLES, device_columns
+from mobstream.settings.declarations import Settings
 from mobstream.web.access import Access, Guard
 from mobstream.web.frame import PAGES
 from tests.support.processes import MOBSTREAM, request

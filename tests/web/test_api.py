@@ -7,7 +7,7 @@ from mobstream.results import parquet
 from mobstream.results.tables import SCHEMAS, TABLES
 from mobstream.web import api
 from mobstream.web.access import Access
-from mobstream.web.questions import Question, Source
+from mobstream.web.requests import ReadRequest, SiteSource
 from mobstream.web.view import View
 from tests.support.field import at, seconds
 from tests.support.processes import request
@@ -105,11 +105,11 @@ def test_a_long_search_ends_its_page_and_goes_on_within_a_file(field, monkeypatc
     [part] = window.parts("nodes")
     parquet.write(window.folder / "nodes.parquet", "nodes", [part] * 4)
     monkeypatch.setattr(api, "SEARCH_S", -1)
-    source, cursor, sizes = Source(site.data.path, site.settings, ()), (), []
+    source, cursor, sizes = SiteSource(site.data.path, site.settings, ()), (), []
     view = View(source)
     while cursor is not None:
         page = json.loads(
-            api.answer(Question(source, "/api/nodes", cursor, Access.DEVICES), view).body
+            api.answer(ReadRequest(source, "/api/nodes", cursor, Access.DEVICES), view).body
         )
         sizes.append(len(page["rows"]))
         cursor = page["next"] and (("cursor", page["next"].partition("=")[2]),)

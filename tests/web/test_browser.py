@@ -6,8 +6,8 @@ from urllib.parse import quote
 import pytest
 
 from mobstream.broker import Broker, Publisher
+from mobstream.web.access import sign_in_link
 from mobstream.web.frame import PAGES
-from mobstream.web.tokens import sign_in_link
 from tests.conftest import missing
 from tests.support.browser import CHROMIUM, Browser
 from tests.support.field import join, lines, seconds

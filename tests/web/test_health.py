@@ -107,5 +107,5 @@ def test_status_describes_a_replayed_directory_and_loads_nothing_heavy(site):
 def test_a_service_starts_without_loading_the_server():
     script = "import sys, mobstream.cli.run; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
-    assert "mobstream.web.port" in loaded
+    assert "mobstream.web.listener" in loaded
     assert not {"uvicorn", "starlette", "prometheus_client", "pyarrow"} & set(loaded.split())

@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from mobstream.config import Settings
 from mobstream.errors import UserError
-from mobstream.web import port
+from mobstream.settings.declarations import Settings
+from mobstream.web import listener
 from mobstream.web.frame import PAGES
 from mobstream.web.hosting import stored
 from mobstream.web.plans import read_plans
@@ -24,7 +24,7 @@ def taken():
 
 
 def test_a_taken_default_port_gives_way_to_a_free_one(site, tmp_path, taken, monkeypatch, caplog):
-    monkeypatch.setattr(port, "DEFAULT_PORT", taken)
+    monkeypatch.setattr(listener, "DEFAULT_PORT", taken)
     with caplog.at_level("INFO", "mobstream"), stored([(site.data, site.settings)], tmp_path):
         url = caplog.text.split("the dashboard is at ")[1].split()[0]
         assert request(f"{url}healthz").status == 200

@@ -7,14 +7,12 @@ from urllib.parse import urlencode
 
 import pytest
 
-from mobstream.config import Settings
-from mobstream.results.backup import back_up
+from mobstream.results.archive import back_up
 from mobstream.results.tables import TABLES, device_columns
-from mobstream.web import sessions
-from mobstream.web.access import Access, Guard
+from mobstream.settings.declarations import Settings
+from mobstream.web import access as sessions
+from mobstream.web.access import LINK_S, SESSION_S, Access, Guard, sign_in_link, stored_token
 from mobstream.web.frame import PAGES
-from mobstream.web.sessions import SESSION_S
-from mobstream.web.tokens import LINK_S, sign_in_link, stored_token
 from tests.support.processes import MOBSTREAM, cli, request
 from tests.web.site import AGGREGATES, DEVICES, PAIR, small_site
 

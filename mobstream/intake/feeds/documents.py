@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import IO, Any, TypeAlias, cast
 
-from mobstream import kinds
 from mobstream.intake.feeds.feed import Feed, Origin
-from mobstream.intake.feeds.records import CHUNK_BYTES, Record, json_batches, json_records
+from mobstream.intake.records import CHUNK_BYTES, Record, json_batches, json_records
+from mobstream.settings import parsers
 
 Document: TypeAlias = dict[str, Any]
 Arrival: TypeAlias = int | str | None
@@ -113,7 +113,7 @@ def objects(value: object, what: str, rejects: Counter[str]) -> list[Document]:
 def flag(settings: Mapping[str, Any], key: str) -> bool:
     """An option that is true or false, perhaps given as text."""
     try:
-        return kinds.flag(settings[key])
+        return parsers.flag(settings[key])
     except ValueError as expected:
         raise ValueError(f"{key} must be {expected}") from None
 

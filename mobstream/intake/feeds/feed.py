@@ -1,21 +1,22 @@
-"""What a feed is: a decoder from some system's bytes to records in mobstream's own format.
-
-A feed does no input or output. Its records are then checked and pseudonymised like any others,
-so it may pass on values as it finds them. It must leave out user names, addresses and host names.
-"""
+"""What a feed is: a decoder from some system's bytes to records in mobstream's own format."""
 
 import hmac
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from io import BufferedReader
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
-from mobstream.intake.feeds.records import Record
-from mobstream.intake.feeds.shapes import Shape
+from mobstream.intake.columns import Shape
+from mobstream.intake.records import Record
+
+# What a feed is: a decoder from some system's bytes to records in mobstream's own format.
+#
+# A feed does no input or output. Its records are then checked and pseudonymised like any others,
+# so it may pass on values as it finds them. It must leave out user names, addresses and host names.
 
 HEAD_BYTES = 8192
 """How much of an input's start is enough to tell its format and find its header."""
@@ -84,3 +85,40 @@ class Feed(ABC):
     def greeting(self) -> str | None:
         """The answer to a GET, for a system that checks a webhook's address first."""
         return None
+
+
+# A mapping of bounded size, for what a decoder remembers between messages.
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+class Recent(dict[Key, Value | None]):
+    """Holds at most `size` keys, among them always the `size // 2` that were used last.
+
+    Read it with `[]`, which gives None for a key that it does not hold, and write it with `put`.
+
+    >>> recent = Recent(4)
+    >>> for key in "abcde":
+    ...     recent.put(key, key.upper())
+    >>> recent["a"], recent["d"]
+    (None, 'D')
+    """
+
+    def __init__(self, size: int) -> None:
+        self._half = size // 2
+        self._older: dict[Key, Value | None] = {}
+
+    def __missing__(self, key: Key) -> Value | None:
+        if (value := self._older.get(key)) is not None:
+            self.put(key, value)
+        return value
+
+    def put(self, key: Key, value: Value) -> None:
+        if len(self) >= self._half:
+            self._older = self.copy()
+            self.clear()
+        self[key] = value
+
+    def held(self) -> Iterable[Value]:
+        return (value for value in {**self._older, **self}.values() if value is not None)

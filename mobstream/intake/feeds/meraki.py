@@ -17,7 +17,7 @@ from mobstream.intake.feeds.documents import (
     objects,
     one_reading,
 )
-from mobstream.intake.feeds.records import Record
+from mobstream.intake.records import Record
 
 NOT_SCANNING = "not a Meraki Scanning API message: it has no data.observations"
 OLD_VERSION = "Meraki Scanning API version is not 3; choose V3 in the dashboard"

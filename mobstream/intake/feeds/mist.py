@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from datetime import tzinfo
 from typing import Any, ClassVar
 
+from mobstream.files import parse_number
 from mobstream.intake.feeds.documents import Arrival, Document, JsonFeed, Unusable, objects
-from mobstream.intake.feeds.records import Record
-from mobstream.tabular import parse_number
+from mobstream.intake.records import Record
 
 NOT_MIST = "not a Mist webhook: it has no topic and events"
 OTHER_TOPIC = "Mist topic is not client-join or client-sessions"

@@ -4,12 +4,11 @@ import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from mobstream.files import as_text
-from mobstream.intake.feeds.decoder import FIELDS, NUMERIC
+from mobstream.files import as_text, read_sheet
+from mobstream.intake.columns import Shape, shaped_records
 from mobstream.intake.feeds.feed import Feed, NotEvents, Origin, head_of
-from mobstream.intake.feeds.records import Record, csv_batches, is_json, json_chunks
-from mobstream.intake.feeds.shapes import Shape, shaped_records
-from mobstream.tabular import read_sheet
+from mobstream.intake.records import Record, csv_batches, is_json, json_chunks
+from mobstream.intake.validation import FIELDS, NUMERIC
 
 
 class Native(Feed):

@@ -8,19 +8,19 @@ from mobstream.intake.feeds.feed import Feed
 GROUP = "mobstream.feeds"
 BUILT_IN = {
     "events": "native:Native",
-    "mapped": "mapped:Mapped",
-    "radius": "radius:Radius",
-    "syslog": "syslog:Syslog",
-    "hostapd": "syslog:Hostapd",
-    "aruba": "syslog:Aruba",
-    "cisco": "syslog:Cisco",
-    "unifi": "syslog:Unifi",
+    "mapped": "mapped.feed:Mapped",
+    "radius": "radius.feed:Radius",
+    "syslog": "syslog.feed:Syslog",
+    "hostapd": "syslog.feed:Hostapd",
+    "aruba": "syslog.feed:Aruba",
+    "cisco": "syslog.feed:Cisco",
+    "unifi": "syslog.feed:Unifi",
     "mist": "mist:Mist",
     "meraki": "meraki:MerakiScanning",
     "meraki-mqtt": "meraki:MerakiMqtt",
-    "owntracks": "owntracks:OwnTracks",
-    "traccar": "traccar:Traccar",
-    "espresense": "espresense:Espresense",
+    "owntracks": "trackers:OwnTracks",
+    "traccar": "trackers:Traccar",
+    "espresense": "trackers:Espresense",
 }
 
 

@@ -7,7 +7,9 @@ import ssl
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import paho.mqtt.client as mqtt
@@ -16,13 +18,67 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from mobstream.broker import ANSWER_S, KEEPALIVE_S, MAX_RETRY_S, Broker
-from mobstream.errors import UserError
-from mobstream.intake.channels import Channel
-from mobstream.intake.funnel import Funnel
+from mobstream.datadir import DataDir
+from mobstream.errors import RepeatedWarnings, UserError
+from mobstream.intake.feed_config import FeedConfig
 from mobstream.intake.listeners.receiver import Message, Receiver
-from mobstream.intake.listeners.session import Session
 from mobstream.intake.messages import Delivery, portions
-from mobstream.notices import Notices
+from mobstream.intake.writer import JournalWriter
+from mobstream.status import read_status
+
+# Whose the session at the broker is, when a data directory may have been copied.
+#
+# A copy has the original's client id, and a broker gives the session to whoever connected last.
+# The files cannot tell a copy beside a running service from a backup that replaces a dead one. So a
+# directory that is not where it was first holds the session for a while and acknowledges nothing.
+# A running service takes it back, with all its messages, and the copy then makes one of its own.
+
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+class Session:
+    """A data directory's claim to its session. Use it only while the directory is owned."""
+
+    def __init__(self, data: DataDir) -> None:
+        self._data = data
+
+    @property
+    def client_id(self) -> str:
+        return self._data.client_id
+
+    @property
+    def begun(self) -> bool:
+        """Whether the broker should have a session for us."""
+        return bool(self._data.session_home)
+
+    def at_home(self) -> bool:
+        """Whether this is the very directory that last took the session, and so no copy."""
+        return self._data.session_home == self._here()
+
+    def in_use_nearby(self) -> bool:
+        """Whether the directory that this was copied from is on this machine, and running."""
+        original = DataDir(Path(self._data.session_home.get("path", self._data.path)))
+        with suppress(OSError, UserError):
+            if not original.path.samefile(self._data.path):
+                vitals = read_status(original.path)
+                return bool(vitals and vitals["service"]) and original.client_id == self.client_id
+        return False
+
+    def claim(self, *, new: bool) -> None:
+        """Make this directory the session's home; with `new`, that of a session of its own."""
+        self._data.claim_session(self._here(), new=new)
+
+    def _here(self) -> dict[str, Any]:
+        """No copy of a file keeps its inode and ctime, and no clone of a disk keeps the boot."""
+        lock = self._data.lock_file.stat()
+        return {
+            "path": str(self._data.path.resolve()),
+            "lock": [lock.st_ino, lock.st_ctime_ns],
+            "boot": _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else "",
+        }
+
+
+# MQTT as a source. A message is acknowledged only after its events are on disk.
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +100,7 @@ DROP_COUNTER = "$SYS/broker/publish/messages/dropped"
 
 
 class MqttListener:
-    def __init__(self, broker: Broker, site: str, channels: list[Channel]) -> None:
+    def __init__(self, broker: Broker, site: str, channels: list[FeedConfig]) -> None:
         """A message goes to the first channel that has a filter for its topic."""
         self._broker, self._topic = broker, f"mobstream/{site}"
         self._filters = [(topic, channel) for channel in channels for topic in channel.topics]
@@ -54,7 +110,7 @@ class MqttListener:
         self._unacknowledged: list[Message] = []
         self._acks_from = 0.0
         self._answer: ReasonCode | None = None
-        self._say = Notices(log)
+        self._say = RepeatedWarnings(log)
         self._status = f"{self._topic}/status"
         self._online = self._status_refused = False
         # Whether the session may be another service's, and whether one has been taking it from us.
@@ -71,7 +127,7 @@ class MqttListener:
         self.messages = 0
         """How many have been committed."""
 
-    def run(self, funnel: Funnel, stop: threading.Event) -> None:
+    def run(self, funnel: JournalWriter, stop: threading.Event) -> None:
         self._funnel, self._stop = funnel, stop
         automatic = self._broker.protocol == "auto"
         v5, retry_s = self._broker.protocol != "3.1.1", 0.1

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from mobstream.errors import UserError
-from mobstream.intake.channels import Channel
-from mobstream.intake.funnel import Funnel
+from mobstream.intake.feed_config import FeedConfig
 from mobstream.intake.messages import Delivery
+from mobstream.intake.writer import JournalWriter
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ def frames(data: bytes) -> tuple[list[bytes], bytes]:
 
 
 def receive_syslog(
-    channel: Channel, address: Address, funnel: Funnel, stop: threading.Event
+    channel: FeedConfig, address: Address, funnel: JournalWriter, stop: threading.Event
 ) -> None:
     with ExitStack() as stack:
         server = stack.enter_context(_bound(address))

@@ -5,10 +5,10 @@ import sqlite3
 import threading
 from http import HTTPStatus
 
-from mobstream.intake.channels import Channel
-from mobstream.intake.funnel import Funnel
+from mobstream.errors import RepeatedWarnings
+from mobstream.intake.feed_config import FeedConfig
 from mobstream.intake.messages import Delivery
-from mobstream.notices import Notices
+from mobstream.intake.writer import JournalWriter
 
 log = logging.getLogger(__name__)
 
@@ -20,15 +20,15 @@ PATIENCE_S = 10
 class Webhooks:
     """A site's feeds that have a secret. The server in `mobstream.web` brings their requests."""
 
-    def __init__(self, channels: list[Channel]) -> None:
+    def __init__(self, channels: list[FeedConfig]) -> None:
         self.channels = {channel.name: channel for channel in channels if channel.secret}
         self._secrets = {channel.name: channel.secret() for channel in channels if channel.secret}
-        self._say = Notices(log)
+        self._say = RepeatedWarnings(log)
         self._started, self._changed = threading.Event(), threading.Condition()
-        self._funnel: Funnel | None = None
+        self._funnel: JournalWriter | None = None
         self._in_hand = 0
 
-    def run(self, funnel: Funnel, stop: threading.Event) -> None:
+    def run(self, funnel: JournalWriter, stop: threading.Event) -> None:
         """Accept requests until `stop`, and then finish those in hand."""
         self._funnel = funnel
         self._started.set()

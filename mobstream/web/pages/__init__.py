@@ -1,20 +1,19 @@
-"""The dashboard's pages. Each is a function from a `Visit` to the sections of its body."""
+"""The dashboard's pages. Each is a function from a `PageContext` to the sections of its body."""
 
 from collections.abc import Callable, Iterator
 from hashlib import blake2b
 
 from mobstream.errors import UserError
 from mobstream.report.markup import Html, tag
-from mobstream.vitals import problems, span
+from mobstream.status import problems, span
+from mobstream.web.access import LINK_PARAMETER
 from mobstream.web.frame import PAGES, document
 from mobstream.web.pages import alerts, device, maps, now, place, windows
-from mobstream.web.pages.visit import Visit
-from mobstream.web.pages.widgets import card, empty
-from mobstream.web.questions import HTML, Answer, Question, Refusal
-from mobstream.web.tokens import LINK_PARAMETER
+from mobstream.web.pages.context import PageContext, card, empty
+from mobstream.web.requests import HTML, HttpError, ReadRequest, ReadResponse
 from mobstream.web.view import View
 
-_SECTIONS: dict[str, Callable[[Visit], Iterator[Html]]] = {
+_SECTIONS: dict[str, Callable[[PageContext], Iterator[Html]]] = {
     "/": now.sections,
     "/map": maps.sections,
     "/windows": windows.sections,
@@ -24,12 +23,12 @@ _SECTIONS: dict[str, Callable[[Visit], Iterator[Html]]] = {
 }
 
 
-def answer(question: Question, view: View) -> Answer:
-    visit, status = Visit(question, view), 200
+def answer(question: ReadRequest, view: View) -> ReadResponse:
+    visit, status = PageContext(question, view), 200
     try:
         sections = list(_SECTIONS[question.path](visit))
-    except (UserError, Refusal) as error:
-        status = error.status if isinstance(error, Refusal) else 400
+    except (UserError, HttpError) as error:
+        status = error.status if isinstance(error, HttpError) else 400
         words = str(error)
         sections = [
             card("This cannot be shown", empty(f"{words[0].upper()}{words[1:]}."), wide=True)
@@ -37,10 +36,10 @@ def answer(question: Question, view: View) -> Answer:
     main = tag("main", _health(visit), *_pending(visit), *sections, id="main")
     title = f"{PAGES[question.path]} · {view.settings.site}"
     body = document(title, _header(visit), main, _footer(visit)).encode()
-    return Answer(status, HTML, body, (("ETag", f'"{blake2b(body).hexdigest()[:24]}"'),))
+    return ReadResponse(status, HTML, body, (("ETag", f'"{blake2b(body).hexdigest()[:24]}"'),))
 
 
-def _header(visit: Visit) -> Html:
+def _header(visit: PageContext) -> Html:
     question = visit.question
     links = [
         tag("a", name, href=visit.href(path), aria_current=_current(path == question.path))
@@ -66,7 +65,7 @@ def _current(here: bool) -> str:
     return "page" if here else "false"
 
 
-def _health(visit: Visit) -> Html:
+def _health(visit: PageContext) -> Html:
     """On the first page always, and on the others when something is wrong."""
     vitals, shown = visit.vitals, visit.question.path == "/"
     urgent = [alert for alert in vitals["open_alerts"] if alert["severity"] != "info"]
@@ -91,7 +90,7 @@ def _health(visit: Visit) -> Html:
     return tag("section", *words, id="health", class_=f"banner {style}")
 
 
-def _pending(visit: Visit) -> Iterator[Html]:
+def _pending(visit: PageContext) -> Iterator[Html]:
     """On every page, since any of them may show a window that is about to change."""
     if first := visit.vitals.get("revising_from"):
         count = visit.vitals["windows_to_revise"]
@@ -101,7 +100,7 @@ def _pending(visit: Visit) -> Iterator[Html]:
         yield tag("section", tag("b", head), text, id="pending", class_="banner warn")
 
 
-def _footer(visit: Visit) -> Html:
+def _footer(visit: PageContext) -> Html:
     level = "Single devices are shown."
     if not visit.sees_devices:
         level = "Aggregates only."

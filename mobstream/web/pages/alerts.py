@@ -3,25 +3,24 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from mobstream.alerts.alert import DEVICE, SEVERITIES
-from mobstream.events import DAY_MS
-from mobstream.journal import FOR_EVER
+from mobstream.journal.records import FOR_EVER
+from mobstream.model.alert import DEVICE, SEVERITIES
+from mobstream.model.calendar import Window
+from mobstream.model.events import DAY_MS
 from mobstream.report.markup import Html, joined, tag
 from mobstream.results.export import alerts_table
-from mobstream.results.parquet import Piece
-from mobstream.vitals import span
-from mobstream.web.pages.visit import Row, Visit
-from mobstream.web.pages.widgets import card, empty, heading, pill, remark
-from mobstream.web.sieve import Device, Sieve
+from mobstream.results.parquet import LazyChunk
+from mobstream.status import span
+from mobstream.web.pages.context import PageContext, Row, card, empty, heading, pill, remark
+from mobstream.web.sieve import Device, RowFilter
 from mobstream.web.view import plain
-from mobstream.windows import Window
 
 DAYS = 14
 _ROWS = 100
 _STYLES = dict(zip(SEVERITIES, ("", "warn", "bad"), strict=True))
 
 
-def sections(visit: Visit) -> Iterator[Html]:
+def sections(visit: PageContext) -> Iterator[Html]:
     over = [row for row in recent(visit) if row["end"] is not None]
     kinds, chosen = Counter(row["kind"] for row in over), visit.asked.get("kind")
     choices = [
@@ -44,30 +43,30 @@ def sections(visit: Visit) -> Iterator[Html]:
     )
 
 
-def still_open(visit: Visit, *, silenced: bool = False) -> list[Row]:
+def still_open(visit: PageContext, *, silenced: bool = False) -> list[Row]:
     """The most severe first, and then the newest."""
     found = [each for each in visit.view.archive.progress.alerts.open() if silenced or not each[1]]
-    piece = Piece.of(0, alerts_table(found, visit.calendar))
-    table = visit.view.allowed(piece, Sieve("alerts"), visit.question.access)
+    piece = LazyChunk.of(0, alerts_table(found, visit.calendar))
+    table = visit.view.allowed(piece, RowFilter("alerts"), visit.question.access)
     rows = plain("alerts", table).to_pylist()
     return sorted(rows, key=lambda row: (-SEVERITIES.index(row["severity"]), -row["ts"]))
 
 
-def recent(visit: Visit, device: Device | None = None, **equal: object) -> list[Row]:
+def recent(visit: PageContext, device: Device | None = None, **equal: object) -> list[Row]:
     """The newest first."""
     newest = visit.view.archive.journal.horizon()
     since = max(newest // DAY_MS - DAYS, 0) * DAY_MS
     return visit.rows("alerts", Window(since, FOR_EVER), device, **equal)[::-1]
 
 
-def listed(visit: Visit, rows: list[Row], most: int, if_none: str) -> Html:
+def listed(visit: PageContext, rows: list[Row], most: int, if_none: str) -> Html:
     if not rows:
         return empty(if_none)
     more = [remark(f"The first {most:,} of {len(rows):,}.")] * (len(rows) > most)
     return joined(tag("ul", *(_item(visit, row) for row in rows[:most]), class_="alerts"), *more)
 
 
-def _item(visit: Visit, row: Row) -> Html:
+def _item(visit: PageContext, row: Row) -> Html:
     subject = row["subject"]
     if row["about"] == DEVICE:
         subject = visit.device_link(subject)

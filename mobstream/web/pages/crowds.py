@@ -7,18 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mobstream.events import MINUTE_MS
-from mobstream.presence.counts import HOUR_MS
+from mobstream.model.calendar import Window
+from mobstream.model.events import HOUR_MS, MINUTE_MS
 from mobstream.report import plots
 from mobstream.report.markup import Html, joined, tag
-from mobstream.results.parquet import Piece
+from mobstream.results.parquet import LazyChunk
 from mobstream.results.tables import SCHEMAS
-from mobstream.web.pages.visit import Row, Visit
-from mobstream.web.pages.widgets import UNKNOWN, duration, empty, listing, number
+from mobstream.web.pages.context import UNKNOWN, PageContext, Row, duration, empty, listing, number
 from mobstream.web.parameters import instant_of
-from mobstream.web.sieve import Sieve
+from mobstream.web.sieve import RowFilter
 from mobstream.web.view import plain
-from mobstream.windows import Window
 
 NOBODY = (
     "No occupancy has been counted for this time. It starts a minute after the first association"
@@ -35,7 +33,7 @@ class Moment(NamedTuple):
     """Whether it is the newest live minute."""
 
 
-def moment_of(visit: Visit) -> Moment:
+def moment_of(visit: PageContext) -> Moment:
     """The one asked for; or the newest live minute; or else the last closed instant."""
     if "at" in visit.asked:
         return Moment(instant_of(visit.asked["at"], visit.calendar.zone, "the time"), live=False)
@@ -49,14 +47,14 @@ def moment_of(visit: Visit) -> Moment:
     return Moment(archive.journal.horizon() or visit.vitals["taken"], live=True)
 
 
-def time_picker(visit: Visit, moment: Moment, **kept: str | None) -> Html:
+def time_picker(visit: PageContext, moment: Moment, **kept: str | None) -> Html:
     value = f"{visit.calendar.local(moment.ts):%Y-%m-%dT%H:%M}"
     box = tag("input", type="datetime-local", name="at", value=value, aria_label="Time")
     latest = tag("a", "Latest", href=visit.href(visit.question.path, **kept))
     return visit.form(box, tag("button", "Show"), *[latest] * ("at" in visit.asked), **kept)
 
 
-def at(visit: Visit, ts: int) -> dict[str, list[Row]]:
+def at(visit: PageContext, ts: int) -> dict[str, list[Row]]:
     """The places of each level, the busiest first, at the last instant counted up to `ts`."""
     rows = visit.table("occupancy", Window(max(ts + 1 - _STEP_MS, 0), ts + 1))
     rows = rows.filter(pc.equal(rows["ts"], pc.max(rows["ts"])))
@@ -75,14 +73,14 @@ def _fewer(row: Row) -> float:
     return float(-(row["devices"] or 0))
 
 
-def present(visit: Visit, row: Row) -> str:
+def present(visit: PageContext, row: Row) -> str:
     """The count of a row of `occupancy`, or the bound of one that is withheld."""
     if row["devices"] is None:
         return f"< {visit.most_withheld(row['level'], row['place']) + 1}"
     return f"{row['devices']:,}"
 
 
-def in_words(visit: Visit, row: Row) -> str:
+def in_words(visit: PageContext, row: Row) -> str:
     usual = "" if row["usual"] is None else f", usually {row['usual']:,.0f}"
     return present(visit, row) + usual
 
@@ -104,7 +102,7 @@ def colour(row: Row | None) -> str:
     return "c2" if excess > 0 else "c0"
 
 
-def ranking(visit: Visit, kind: str, rows: list[Row], most: int, if_none: str) -> Html:
+def ranking(visit: PageContext, kind: str, rows: list[Row], most: int, if_none: str) -> Html:
     shown = rows[:most]
     full = max([1, *(row[name] or 0 for row in shown for name in ("devices", "usual"))])
     cells = [
@@ -135,7 +133,7 @@ def _meter(row: Row, full: float) -> Html:
     return tag("svg", *marks, class_="meter", aria_hidden="true")
 
 
-def chart(visit: Visit, level: str, place: str | None, span: Window) -> Html:
+def chart(visit: PageContext, level: str, place: str | None, span: Window) -> Html:
     """Devices against the usual. Each instant leads to the first page at that time."""
     rows = _history(visit, level, place, span)
     if not len(rows):
@@ -173,14 +171,14 @@ def chart(visit: Visit, level: str, place: str | None, span: Window) -> Html:
     return joined(drawn, plots.legend(("c1", "Devices"), *known))
 
 
-def _history(visit: Visit, level: str, place: str | None, span: Window) -> pa.Table:
+def _history(visit: PageContext, level: str, place: str | None, span: Window) -> pa.Table:
     among = {"level": level} | ({"place": place} if place else {})
     spans = [visit.span(w) for w in visit.windows[-20 * _MOST_WINDOWS :] if w.start < span.end]
     closed = [each for each in spans if each.end > span.start][-_MOST_WINDOWS:]
     parts = [visit.table("occupancy", each, None, **among) for each in closed]
     newest = visit.view.archive.occupancy.newest() or 0
     start, end = max([span.start, *(each.end for each in spans[-1:])]), min(span.end, newest + 1)
-    sieve = Sieve("occupancy", among=tuple((key, (value,)) for key, value in among.items()))
+    sieve = RowFilter("occupancy", among=tuple((key, (value,)) for key, value in among.items()))
     live = []
     for hour in range(start // HOUR_MS * HOUR_MS, end if start < end else 0, HOUR_MS):
         # Each live minute is read by itself, so only the present hour is read closely.
@@ -197,10 +195,10 @@ def _history(visit: Visit, level: str, place: str | None, span: Window) -> pa.Ta
     return rows.filter((pc.field("ts") >= span.start) & (pc.field("ts") < span.end))
 
 
-def _live(visit: Visit, sieve: Sieve, instants: range) -> pa.Table:
+def _live(visit: PageContext, sieve: RowFilter, instants: range) -> pa.Table:
     view, access = visit.view, visit.question.access
     parts = [
-        view.allowed(Piece.of(ts, part), sieve, access)
+        view.allowed(LazyChunk.of(ts, part), sieve, access)
         for ts in instants
         for part in view.archive.occupancy.between(ts, ts + 1, view.selection(sieve, access).levels)
     ]

@@ -5,17 +5,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mobstream.events import DAY_MS
-from mobstream.journal import FOR_EVER
-from mobstream.presence.counts import HOUR_MS
+from mobstream.journal.records import FOR_EVER
+from mobstream.model.calendar import Window
+from mobstream.model.events import DAY_MS, HOUR_MS
 from mobstream.report import plots
 from mobstream.report.markup import Html, joined
 from mobstream.results.export import ACTIONS
 from mobstream.web.pages import alerts
-from mobstream.web.pages.visit import Row, Visit
-from mobstream.web.pages.widgets import (
+from mobstream.web.pages.context import (
     NO_WINDOW,
     UNKNOWN,
+    PageContext,
+    Row,
     card,
     duration,
     empty,
@@ -28,14 +29,13 @@ from mobstream.web.pages.widgets import (
     window_picker,
 )
 from mobstream.web.pages.windows import leaders
-from mobstream.web.questions import need_devices
+from mobstream.web.requests import need_devices
 from mobstream.web.sieve import Device
-from mobstream.windows import Window
 
 _ROWS, _MOST_STAYS, _MOST_WINDOWS = 8, 200, 90
 
 
-def sections(visit: Visit) -> Iterator[Html]:
+def sections(visit: PageContext) -> Iterator[Html]:
     need_devices(visit.question.access, "this page")
     box = search_box(visit, "device", "MAC, name or pseudonym")
     if "device" not in visit.asked:
@@ -69,7 +69,7 @@ def sections(visit: Visit) -> Iterator[Html]:
     yield card("Alerts", alerts.listed(visit, alerts.recent(visit, device), _ROWS, none), wide=True)
 
 
-def _window(visit: Visit, device: Device, span: Window) -> Iterator[Html]:
+def _window(visit: PageContext, device: Device, span: Window) -> Iterator[Html]:
     for node in visit.rows("nodes", span, device):
         group = [
             row["group"] for row in visit.rows("groups", span, device) if row["group"] is not None
@@ -106,7 +106,7 @@ def _window(visit: Visit, device: Device, span: Window) -> Iterator[Html]:
     yield card("Longest contacts", shown)
 
 
-def _timeline(visit: Visit, stays: list[Row], span: Window) -> Html:
+def _timeline(visit: PageContext, stays: list[Row], span: Window) -> Html:
     if not stays:
         return empty("It was at no AP in this window.")
     lengths = Counter[str]()
@@ -130,7 +130,7 @@ def _timeline(visit: Visit, stays: list[Row], span: Window) -> Html:
     )
 
 
-def _associations(visit: Visit, device: Device) -> Html:
+def _associations(visit: PageContext, device: Device) -> Html:
     """From the journal, since stays are stored only when their window closes."""
     journal = visit.view.archive.journal
     start, theirs = journal.horizon() - HOUR_MS, list[tuple[int, int, int]]()
@@ -145,7 +145,7 @@ def _associations(visit: Visit, device: Device) -> Html:
     return listing(["AP", "Time", "Event"], cells, "No AP has reported it.", of=len(latest))
 
 
-def _positions(visit: Visit, device: Device) -> list[Row]:
+def _positions(visit: PageContext, device: Device) -> list[Row]:
     """Of the last UTC day that has any positions; the newest first."""
     days = list(visit.view.archive.positions.days())
     return (
@@ -153,7 +153,7 @@ def _positions(visit: Visit, device: Device) -> list[Row]:
     )
 
 
-def _position_listing(visit: Visit, positions: list[Row]) -> Html:
+def _position_listing(visit: PageContext, positions: list[Row]) -> Html:
     cells = []
     for row in positions[:_ROWS]:
         where = [row["building"], row["floor"] and f"floor {row['floor']}"]

@@ -5,16 +5,15 @@ from collections.abc import Iterator
 
 import pyarrow.compute as pc
 
-from mobstream.events import MINUTE_MS
-from mobstream.inventory import AccessPoint
-from mobstream.presence.levels import floor_name
+from mobstream.model.events import MINUTE_MS
+from mobstream.model.inventory import AccessPoint
+from mobstream.occupancy.places import floor_name
 from mobstream.report import plots
 from mobstream.report.markup import Html, joined, tag
 from mobstream.web.pages import crowds
-from mobstream.web.pages.ground import Backdrop, Bubble, Dot, drawn, flattened
-from mobstream.web.pages.visit import Row, Visit
-from mobstream.web.pages.widgets import card, empty, heading, number, remark
-from mobstream.web.questions import Refusal
+from mobstream.web.pages.context import PageContext, Row, card, empty, heading, number, remark
+from mobstream.web.pages.map_svg import Backdrop, Bubble, Dot, drawn, flattened
+from mobstream.web.requests import HttpError
 from mobstream.web.view import plain
 
 _FRESH_MIN = 15
@@ -25,7 +24,7 @@ _NO_COORDINATES = (
 )
 
 
-def sections(visit: Visit) -> Iterator[Html]:
+def sections(visit: PageContext) -> Iterator[Html]:
     moment, building = crowds.moment_of(visit), visit.asked.get("building")
     places, positions = crowds.at(visit, moment.ts), _positions(visit, moment)
     aps: dict[str | None, list[AccessPoint]] = defaultdict(list)
@@ -34,7 +33,7 @@ def sections(visit: Visit) -> Iterator[Html]:
     plans = [plan._asdict() for plan in visit.view.plans]
     names = sorted(filter(None, {*aps, *(each["building"] for each in (*positions, *plans))}))
     if building and building not in names:
-        raise Refusal(404, "there is no building of that name")
+        raise HttpError(404, "there is no building of that name")
     yield heading(
         f"{building or 'The site'} at {visit.when(moment.ts)}",
         *([_building_picker(visit, names)] if names else []),
@@ -61,7 +60,7 @@ def _storey(floor: str | None) -> tuple[float, str]:
         return float("inf"), floor or ""
 
 
-def _building_picker(visit: Visit, names: list[str]) -> Html:
+def _building_picker(visit: PageContext, names: list[str]) -> Html:
     chosen = visit.asked.get("building")
     options = [tag("option", "The whole site", value="")] + [
         tag("option", name, value=name, **({"selected": ""} if name == chosen else {}))
@@ -71,7 +70,7 @@ def _building_picker(visit: Visit, names: list[str]) -> Html:
     return visit.form(choice, tag("button", "Show"), at=visit.asked.get("at"))
 
 
-def _positions(visit: Visit, moment: crowds.Moment) -> list[Row]:
+def _positions(visit: PageContext, moment: crowds.Moment) -> list[Row]:
     """Each device's latest, if it is fresh."""
     if not visit.sees_devices:
         return []
@@ -83,7 +82,10 @@ def _positions(visit: Visit, moment: crowds.Moment) -> list[Row]:
 
 
 def _site(
-    visit: Visit, aps: dict[str | None, list[AccessPoint]], counted: list[Row], fixes: list[Row]
+    visit: PageContext,
+    aps: dict[str | None, list[AccessPoint]],
+    counted: list[Row],
+    fixes: list[Row],
 ) -> Html:
     housed = [ap for building, own in aps.items() if building for ap in own]
     # Each building may have x and y of its own, so the globe comes first.
@@ -107,7 +109,7 @@ def _site(
 
 
 def _floor(
-    visit: Visit,
+    visit: PageContext,
     floor: AccessPoint,
     aps: list[AccessPoint],
     positions: list[Row],
@@ -139,7 +141,9 @@ def _floor(
     return card(title + devices, *content, key=title)
 
 
-def _bubble(visit: Visit, name: str, spot: complex, counted: dict[str, Row], href: str) -> Bubble:
+def _bubble(
+    visit: PageContext, name: str, spot: complex, counted: dict[str, Row], href: str
+) -> Bubble:
     if not (row := counted.get(name)):
         return Bubble(spot, name, 0, "", "c1", plots.Tip(name, href))
     figure = crowds.present(visit, row)
@@ -147,7 +151,7 @@ def _bubble(visit: Visit, name: str, spot: complex, counted: dict[str, Row], hre
     return Bubble(spot, name, row["devices"] or 0, figure, crowds.colour(row), tip)
 
 
-def _dots(visit: Visit, rows: list[Row], spots: list[complex | None]) -> list[Dot]:
+def _dots(visit: PageContext, rows: list[Row], spots: list[complex | None]) -> list[Dot]:
     return [
         Dot(
             spot,
@@ -161,6 +165,6 @@ def _dots(visit: Visit, rows: list[Row], spots: list[complex | None]) -> list[Do
     ]
 
 
-def _legend(visit: Visit, dots: list[Dot]) -> Html:
+def _legend(visit: PageContext, dots: list[Dot]) -> Html:
     located = [("c3", f"Located in the last {_FRESH_MIN} min: {len(dots):,}")] * visit.sees_devices
     return plots.legend(*crowds.COLOURS.items(), *located)

@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from mobstream.events import DAY_MS
-from mobstream.presence.counts import HOUR_MS
+from mobstream.model.calendar import Window
+from mobstream.model.events import DAY_MS, HOUR_MS
 from mobstream.report.markup import Html, joined
-from mobstream.vitals import span
+from mobstream.status import span
 from mobstream.web.pages import alerts, crowds
-from mobstream.web.pages.visit import Row, Visit
-from mobstream.web.pages.widgets import (
+from mobstream.web.pages.context import (
     UNKNOWN,
+    PageContext,
+    Row,
     card,
     duration,
     heading,
@@ -19,13 +20,12 @@ from mobstream.web.pages.widgets import (
     remark,
     tiles,
 )
-from mobstream.windows import Window
 
 _ROWS = 8
 _NO_BUILDINGS = "No AP has a building. Give the inventory a building column."
 
 
-def sections(visit: Visit) -> Iterator[Html]:
+def sections(visit: PageContext) -> Iterator[Html]:
     moment = crowds.moment_of(visit)
     places, still_open = crowds.at(visit, moment.ts), alerts.still_open(visit)
     title = f"{visit.calendar.local(moment.ts):%a %Y-%m-%d, %H:%M}"
@@ -49,7 +49,7 @@ def sections(visit: Visit) -> Iterator[Html]:
     yield card("Rejects", _rejects(visit))
 
 
-def _tiles(visit: Visit, places: dict[str, list[Row]], still_open: list[Row]) -> Html:
+def _tiles(visit: PageContext, places: dict[str, list[Row]], still_open: list[Row]) -> Html:
     site = next(iter(places["site"]), None)
     # The dwell of many buildings is withheld, and a mean of the others would mislead.
     where = "building" if places["building"] and visit.sees_devices else "ap"
@@ -88,7 +88,7 @@ def _tiles(visit: Visit, places: dict[str, list[Row]], still_open: list[Row]) ->
     )
 
 
-def _flows(visit: Visit, ts: int) -> Html:
+def _flows(visit: PageContext, ts: int) -> Html:
     rows = visit.rows("flows", Window(max(ts + 1 - HOUR_MS, 0), ts + 1))
     rows.sort(key=lambda row: -row["moves"])
     cells = [
@@ -104,7 +104,7 @@ def _flows(visit: Visit, ts: int) -> Html:
     return listing(header, cells, f"No moves{least} in this hour.", words=[0], of=len(rows))
 
 
-def _feeds(visit: Visit) -> Html:
+def _feeds(visit: PageContext) -> Html:
     now, running = visit.vitals["taken"], visit.vitals["service"] is not None
     cells = [
         [
@@ -123,7 +123,7 @@ def _feeds(visit: Visit) -> Html:
     return listing(["Feed", "Events", "A second", "Last heard", "Newest event"], cells, waiting)
 
 
-def _rejects(visit: Visit) -> Html:
+def _rejects(visit: PageContext) -> Html:
     rows = sorted(visit.vitals["rejects"], key=lambda row: -row[2])
     cells = [[feed, reason, f"{count:,}"] for feed, reason, count in rows[:_ROWS]]
     header = ["Feed", "Reason", "Count"]

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 
 import pyarrow.compute as pc
 
-from mobstream.events import DAY_MS
-from mobstream.journal import FOR_EVER
-from mobstream.names import ap_name
-from mobstream.presence.levels import floor_name
+from mobstream.journal.records import FOR_EVER
+from mobstream.model.calendar import Window
+from mobstream.model.events import DAY_MS
+from mobstream.model.ids import ap_name
+from mobstream.occupancy.places import floor_name
 from mobstream.report.markup import Html, tag
 from mobstream.web.pages import alerts, crowds
-from mobstream.web.pages.visit import Row, Visit
-from mobstream.web.pages.widgets import (
+from mobstream.web.pages.context import (
+    PageContext,
+    Row,
     card,
     duration,
     heading,
@@ -21,13 +23,12 @@ from mobstream.web.pages.widgets import (
     search_box,
     tiles,
 )
-from mobstream.windows import Window
 
 _ROWS, _MOST_FOUND, _DAYS = 8, 24, 7
 _KINDS = {"ap": "AP", "floor": "Floor", "building": "Building"}
 
 
-def sections(visit: Visit) -> Iterator[Html]:
+def sections(visit: PageContext) -> Iterator[Html]:
     moment = crowds.moment_of(visit)
     places, box = crowds.at(visit, moment.ts), search_box(visit, "name", "AP, floor or building")
     name, level = visit.asked.get("name", "").strip(), visit.asked.get("level")
@@ -49,7 +50,7 @@ def sections(visit: Visit) -> Iterator[Html]:
 
 
 def _history(
-    visit: Visit, level: str, name: str, places: dict[str, list[Row]], now: int, box: Html
+    visit: PageContext, level: str, name: str, places: dict[str, list[Row]], now: int, box: Html
 ) -> Iterator[Html]:
     own = [
         ap
@@ -88,7 +89,7 @@ def _history(
     yield card("Alerts", alerts.listed(visit, found, _ROWS, none), wide=level == "ap")
 
 
-def _signals(visit: Visit, name: str) -> Html:
+def _signals(visit: PageContext, name: str) -> Html:
     since = visit.windows[-_ROWS:][0].start if visit.windows else 0
     cells = [
         [
@@ -102,7 +103,7 @@ def _signals(visit: Visit, name: str) -> Html:
     return listing(["Window", "Profile", "Finding"], cells, none, words=[1, 2])
 
 
-def _visitors(visit: Visit, name: str) -> Html:
+def _visitors(visit: PageContext, name: str) -> Html:
     window = visit.windows[-1]
     stays = visit.table("stays", visit.span(window), ap=name)
     stays = stays.append_column("ms", pc.subtract(stays["end"], stays["start"]))

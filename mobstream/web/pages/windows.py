@@ -8,12 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mobstream.model.calendar import Window
 from mobstream.report import plots
 from mobstream.report.markup import Html, joined, tag
-from mobstream.web.pages.visit import Row, Visit
-from mobstream.web.pages.widgets import (
+from mobstream.web.pages.context import (
     NO_WINDOW,
     UNKNOWN,
+    PageContext,
+    Row,
     card,
     count,
     empty,
@@ -25,13 +27,12 @@ from mobstream.web.pages.widgets import (
     window_bars,
     window_picker,
 )
-from mobstream.windows import Window
 
 _ROWS, _MOST_BARS, _MOST_NAMED = 8, 120, 6
 _NO_SCORES = "No device has this score. It takes contacts, and mobility takes two windows of them."
 
 
-def sections(visit: Visit) -> Iterator[Html]:
+def sections(visit: PageContext) -> Iterator[Html]:
     if not visit.windows:
         yield heading("Windows")
         yield card("Nothing yet", empty(NO_WINDOW), wide=True)
@@ -53,7 +54,7 @@ def sections(visit: Visit) -> Iterator[Html]:
     yield card("Pairs in contact", window_bars(visit, summaries, "edges"))
 
 
-def _summary(visit: Visit, row: Row) -> Iterator[Html]:
+def _summary(visit: PageContext, row: Row) -> Iterator[Html]:
     new = "" if row["new_share"] is None else f"{row['new_share']:.0%} are new"
     observed = UNKNOWN if row["coverage"] is None else f"{row['coverage']:.0%}"
     yield tiles(
@@ -71,7 +72,7 @@ def _summary(visit: Visit, row: Row) -> Iterator[Html]:
         yield tag("section", *notes, id="notes", class_="banner warn")
 
 
-def _devices(visit: Visit, span: Window, groups: list[int]) -> Html:
+def _devices(visit: PageContext, span: Window, groups: list[int]) -> Html:
     nodes = visit.table("nodes", span)
     mobility, importance = (nodes[name].to_numpy() for name in ("mobility", "importance"))
     drawn, picture = plots.worth_drawing(mobility, importance), empty(_NO_SCORES)
@@ -90,7 +91,7 @@ def _devices(visit: Visit, span: Window, groups: list[int]) -> Html:
     )
 
 
-def leaders(visit: Visit, nodes: pa.Table) -> Iterator[Html]:
+def leaders(visit: PageContext, nodes: pa.Table) -> Iterator[Html]:
     for title, score in (("Most mobile", "mobility"), ("Most important", "importance")):
         scored = nodes.filter(pc.is_valid(nodes[score]))
         cells = [
@@ -104,11 +105,11 @@ def leaders(visit: Visit, nodes: pa.Table) -> Iterator[Html]:
         yield card(title, listing(["Device", "Mobility", "Importance", "Peers"], cells, _NO_SCORES))
 
 
-def _tips(visit: Visit, rows: pa.Table) -> list[plots.Tip]:
+def _tips(visit: PageContext, rows: pa.Table) -> list[plots.Tip]:
     return [plots.Tip(n, visit.href("/device", device=n)) for n in rows["device"].to_pylist()]
 
 
-def _embedding(visit: Visit, span: Window, groups: list[int]) -> Html:
+def _embedding(visit: PageContext, span: Window, groups: list[int]) -> Html:
     """Half of the points go to the largest groups, which a large site would otherwise drown."""
     rows = visit.table("embeddings", span)
     if (total := len(rows)) < 3:
@@ -136,7 +137,7 @@ def _embedding(visit: Visit, span: Window, groups: list[int]) -> Html:
     )
 
 
-def _groups(visit: Visit, span: Window) -> dict[int, list[Row]]:
+def _groups(visit: PageContext, span: Window) -> dict[int, list[Row]]:
     """The places of each, the largest group first."""
     rows = visit.table("group_places", span, rank=(1, 2, 3))
     groups = defaultdict(list)
@@ -158,7 +159,7 @@ def _group_listing(groups: dict[int, list[Row]]) -> Html:
     return listing(["Group", "Devices", "Main places"], cells, none, words=[2], of=len(groups))
 
 
-def _findings(visit: Visit, span: Window) -> Html:
+def _findings(visit: PageContext, span: Window) -> Html:
     rows, aps = visit.rows("signals", span), defaultdict(list)
     for row in rows:
         if row["finding"]:

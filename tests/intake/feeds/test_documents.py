@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mobstream.config import given_settings
 from mobstream.datadir import DataDir
-from mobstream.intake.channels import configured_channels
+from mobstream.intake.feed_config import configured_feeds
 from mobstream.intake.feeds import documents
 from mobstream.intake.feeds.feed import NotEvents
-from mobstream.intake.feeds.times import epoch_ms
+from mobstream.intake.times import epoch_ms
+from mobstream.settings.declarations import given_settings
 from tests.support import vendors
 from tests.support.field import lines
 from tests.support.vendors import (
@@ -136,6 +136,6 @@ def test_every_documented_config_is_accepted(page, tmp_path):
     data, file, decoders = DataDir.create(tmp_path / "data"), tmp_path / "site.toml", set()
     for block in re.findall(r"```toml\n(.*?)```", text, re.DOTALL):
         file.write_text(block)
-        (channel,) = configured_channels(data.settings(given_settings(file, [], {}).common))
+        (channel,) = configured_feeds(data.settings(given_settings(file, [], {}).common))
         decoders.add(type(channel.feed))
     assert type(feed_for(page)) in decoders

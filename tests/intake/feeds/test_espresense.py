@@ -1,6 +1,6 @@
 import pytest
 
-from mobstream.intake.feeds.espresense import NO_RECEIVER, SHARED_ID
+from mobstream.intake.feeds.trackers import NO_RECEIVER, SHARED_ID
 from tests.support.vendors import IRK, NOW_MS, espresense, feed_named, read, validated
 
 

@@ -16,13 +16,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mobstream.intake.channels import Channel
 from mobstream.intake.checking import lines_of_rejects
-from mobstream.intake.feeds import mapped
-from mobstream.intake.feeds.decoder import Decoder
+from mobstream.intake.feed_config import FeedConfig
 from mobstream.intake.feeds.feed import NotEvents
-from mobstream.intake.feeds.mapped_tables import UNEVEN
+from mobstream.intake.feeds.mapped import feed as mapped
+from mobstream.intake.feeds.mapped.tables import UNEVEN
 from mobstream.intake.pseudonyms import Ids
+from mobstream.intake.validation import Validator
 from tests.support import traces
 from tests.support.field import fix, join, lines, scan, stay
 from tests.support.vendors import NINE, NOW_MS, feed_named, read, validated
@@ -54,7 +54,7 @@ def documented(name):
 
 def events(records, zone=None):
     """Validated records, in a form that compares equal in any order."""
-    found = Decoder(Ids(b"key"), zone, NOW_MS).decode(records, Counter())
+    found = Validator(Ids(b"key"), zone, NOW_MS).decode(records, Counter())
     assert found
     return {kind: sorted(rows.view(f"V{rows.itemsize}").tolist()) for kind, rows in found.items()}
 
@@ -292,7 +292,7 @@ def test_a_dry_run_does_not_blame_the_lines_above_the_first_row(tmp_path):
     (path := tmp_path / "fixes.csv").write_text(f"Title\n\n{CSV}soon,d3,c,52.5,9.5\n")
     wanted = Counter(validated(from_file(path.read_text())[0])[1])
     found = lines_of_rejects(
-        path, lambda: Channel("fixes", feed_named("mapped", **GPS)), Ids(b"key"), wanted
+        path, lambda: FeedConfig("fixes", feed_named("mapped", **GPS)), Ids(b"key"), wanted
     )
     assert list(found.values()) == [[6]]
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from mobstream.intake.feeds import meraki as decoder
-from mobstream.intake.feeds.decoder import NO_READING
+from mobstream.intake.validation import NO_READING
 from tests.support.field import at, lines
 from tests.support.vendors import (
     NINE,

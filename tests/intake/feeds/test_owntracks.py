@@ -1,6 +1,6 @@
 import pytest
 
-from mobstream.intake.feeds.owntracks import ENCRYPTED, NO_PHONE, NOT_LOCATION
+from mobstream.intake.feeds.trackers import ENCRYPTED, NO_PHONE, NOT_LOCATION
 from tests.support.field import lines
 from tests.support.vendors import NINE, feed_named, owntracks, read
 

@@ -9,11 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mobstream.intake.feeds import radius, radius_sessions
 from mobstream.intake.feeds.feed import NotEvents, Origin
-from mobstream.intake.feeds.radius import Radius
-from mobstream.intake.feeds.radius_packets import ATTRIBUTES
-from mobstream.intake.feeds.records import NOT_JSON, TOO_LONG
+from mobstream.intake.feeds.radius import feed as radius
+from mobstream.intake.feeds.radius import sessions
+from mobstream.intake.feeds.radius.feed import Radius
+from mobstream.intake.feeds.radius.packets import ATTRIBUTES
+from mobstream.intake.records import NOT_JSON, TOO_LONG
 from tests.support.dialects import PERSONAL, decode, detail, json_lines, packet
 from tests.support.field import at, seconds
 
@@ -158,7 +159,7 @@ def test_another_attribute_can_name_the_ap(write, attribute):
         ({"NAS_Port_Type": None, "Calling_Station_Id": "192.0.2.77"}, radius.NO_CLIENT),
         ({"Called_Station_Id": "192.0.2.10:eduroam"}, radius.AP_IS_ADDRESS),
         ({"Called_Station_Id": "2001:db8::1"}, radius.AP_IS_ADDRESS),
-        ({"Called_Station_Id": None}, radius_sessions.NO_AP),
+        ({"Called_Station_Id": None}, sessions.NO_AP),
         ({"Acct_Status_Type": "Failed"}, radius.NO_STATUS),
         ({"Acct_Delay_Time": "soon"}, radius.BAD_NUMBER),
         ({"Timestamp": None, "Event_Timestamp": "Oct  5 2026 11:00:00 CST"}, radius.BAD_DATE),
@@ -269,7 +270,7 @@ def test_an_interim_after_the_stop(site, before):
     result = site(*before, stop("09:10", 600), interim("09:10:03", 598))
     (stay,) = result.rows("stays")
     assert (seconds(stay["start"]), seconds(stay["end"])) == (NINE, NINE + 600)
-    assert result.rejects() == {radius_sessions.AFTER_STOP: 1}
+    assert result.rejects() == {sessions.AFTER_STOP: 1}
 
 
 def test_a_session_that_starts_and_stops_in_one_second_does_not_stay_open(site):
@@ -322,7 +323,7 @@ def test_one_bad_clock(site, ts, reason):
 
 
 def test_the_oldest_sessions_are_forgotten(monkeypatch):
-    monkeypatch.setattr(radius_sessions, "MAX_SESSIONS", 10)
+    monkeypatch.setattr(sessions, "MAX_SESSIONS", 10)
     packets = [start("09:00", f"d{number}") for number in range(100)]
     records, _ = decode(feed(), detail([*packets, packet("Accounting-Off", at("09:05"))]))
     assert 5 <= sum(record["event"] == "leave" for record in records) <= 15

@@ -14,10 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mobstream.files import open_input
-from mobstream.intake.feeds import syslog, syslog_times
 from mobstream.intake.feeds.feed import Origin
 from mobstream.intake.feeds.registry import decoder_named
-from mobstream.intake.feeds.syslog_patterns import built_in
+from mobstream.intake.feeds.syslog import feed as syslog
+from mobstream.intake.feeds.syslog import header as syslog_times
+from mobstream.intake.feeds.syslog.feed import built_in
 from tests.support import dialects
 from tests.support.dialects import decode
 from tests.support.field import at, join, leave, seconds

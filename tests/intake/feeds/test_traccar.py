@@ -1,6 +1,6 @@
 import pytest
 
-from mobstream.intake.feeds.traccar import INVALID, NOT_TRACCAR, OUTDATED
+from mobstream.intake.feeds.trackers import INVALID, NOT_TRACCAR, OUTDATED
 from tests.support.field import lines, seconds
 from tests.support.vendors import NINE, feed_named, read, traccar
 

@@ -1,0 +1,203 @@
+"""What the alerts know of each device: its history, and its day so far."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mobstream.alerts import jumps
+from mobstream.alerts.features import DailyFeatures, LocalDay, company
+from mobstream.alerts.habits import Habits, Time
+from mobstream.analysis import WindowContext
+from mobstream.contacts.stays import PASSER_BY
+from mobstream.model.events import Array, distinct, involving
+from mobstream.model.state import State
+
+_PLACE_UNIT_H, _CONTACT_UNIT_H = 0.5, 1 / 600
+_KEPT_DAYS, _KEPT_DAYS_A_DAY_SEEN = 90, 14
+_ALL_DAY = 0.9
+_TORN_RATE, _MOST_TORN = 0.15, 6
+_MONDAY_AFTER_FRIDAY = 3
+
+ROSTER = np.dtype(
+    [
+        ("device", "<i8"),
+        ("seen_on", "<u2"),  # The last day before today.
+        ("days", "<u2"),
+        ("still_days", "<u2"),  # Spent at one AP.
+        ("unsettled_on", "<u2"),  # The last day that was no ground for tomorrow's mobility.
+        ("usual_torn", "<f4"),  # Hours a day in which it is heard at two places in turn.
+        ("torn", "<u4"),  # Today's, a bit each.
+        ("present", "?"),
+        ("alerted", "?"),
+        ("sums", "<f4", (3,)),  # Of today's mobility, importance and degree.
+        ("windows", "<u4", (3,)),
+        *jumps.COURSE,
+    ]
+)
+TRADE = np.dtype([("device", "<i8"), ("peer", "<i8"), ("day", "<i8")])
+"""A pair that was reported as swapped. Like `ROSTER`, it is part of the data format."""
+_HISTORY = ("days", "still_days", "usual_torn", *(name for name, *_ in jumps.COURSE))
+
+
+@dataclass(frozen=True)
+class DeviceHistory:
+    """Devices are numbered in the order of `roster`, which is that of their ids."""
+
+    roster: Array
+    places: Habits
+    contacts: Habits
+    """Of the devices that are seen at no place."""
+    trades: Array
+
+    @classmethod
+    def restored(cls, state: State, scene: WindowContext) -> "DeviceHistory":
+        """With room for the scene's new devices."""
+        before = state.get("roster", np.empty(0, ROSTER))
+        ids = distinct(np.append(before["device"], scene.ids[scene.roles != PASSER_BY]))
+        roster = np.zeros(len(ids), ROSTER)
+        roster[ids.searchsorted(before["device"])] = before
+        roster["device"] = ids
+        return cls(
+            roster,
+            Habits.restored(state.get("places"), ids, _PLACE_UNIT_H),
+            Habits.restored(state.get("contacts"), ids, _CONTACT_UNIT_H),
+            state.get("trades", np.empty(0, TRADE)),
+        )
+
+    def stored(self, day: LocalDay) -> State:
+        """Without the devices that have long been gone. A one-off address goes soonest."""
+        roster, ids = self.roster, self.roster["device"]
+        patience = np.minimum(roster["days"].astype(int) * _KEPT_DAYS_A_DAY_SEEN, _KEPT_DAYS)
+        kept = roster["present"] | (roster["seen_on"] + patience >= day.number)
+        places, contacts = self.places, self.contacts
+        if not kept.all():
+            places = places.where(kept[places.node])
+            contacts = contacts.where(kept[contacts.node] & kept[self.peers()])
+        return {
+            "roster": roster[kept],
+            "places": places.stored(ids, "place"),
+            "contacts": contacts.stored(ids, "peer"),
+            "trades": self.trades[~involving(self.trades, ids[~kept])],
+        }
+
+    def numbers(self, ids: Array) -> Array:
+        return np.asarray(self.roster["device"].searchsorted(ids), np.int32)
+
+    def peers(self) -> Array:
+        return self.numbers(self.contacts.key)
+
+    def plus(self, scene: WindowContext) -> "DeviceHistory":
+        """With the scene's window added to today."""
+        sights: DailyFeatures = scene.gathered
+        counted, number = scene.roles != PASSER_BY, self.numbers(scene.ids)
+        time = Time(*(column[counted[sights.time.node]] for column in sights.time))
+        places = self.places.plus(time._replace(node=number[time.node]))
+        nodes = np.flatnonzero(counted)
+        nowhere = nodes[places.total(places.hours + places.weight)[number[nodes]] == 0]
+        met = company(scene, nowhere)
+        met = Time(*(column[counted[met.key]] for column in met))
+        contacts = self.contacts.plus(met._replace(node=number[met.node], key=scene.ids[met.key]))
+        self.roster["present"][number[nodes]] = True
+        torn = counted[sights.turns.node]
+        np.bitwise_or.at(
+            self.roster["torn"], number[sights.turns.node[torn]], sights.turns.when[torn]
+        )
+        if embedding := scene.earlier.get("embedding"):
+            table = embedding.tables["nodes"]
+            names = ("mobility", "importance", "degree")
+            scores = np.column_stack([table[name].to_numpy() for name in names])[nodes]
+            self.roster["sums"][number[nodes]] += np.nan_to_num(scores)
+            self.roster["windows"][number[nodes]] += ~np.isnan(scores)
+        return replace(self, places=places, contacts=contacts)
+
+    def scores(self, day: LocalDay) -> Array:
+        """Today's `jumps.SERIES`. Mobility is unknown unless yesterday was ordinary."""
+        roster = self.roster
+        hours = self.places.total(self.places.hours) + self.contacts.total(self.contacts.hours)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            values = np.column_stack([roster["sums"] / roster["windows"], hours])
+            values[:, 1:] = np.log(values[:, 1:])
+        yesterday = day.number - day.days
+        steady = (roster["seen_on"] == yesterday) & (roster["unsettled_on"] != yesterday)
+        values[~steady, jumps.MOBILITY] = np.nan
+        return np.where(np.isfinite(values), values, np.nan).astype(np.float32)
+
+    def repeating(self, day: LocalDay) -> Array:
+        """Mark the devices that do again what raised an alert on their last day, or on Friday."""
+        since = self.roster["seen_on"].astype(int)
+        if day.weekday == 0:
+            since = np.minimum(since, day.number - _MONDAY_AFTER_FRIDAY)
+        again = self.places.repeating(since) | self.contacts.repeating(since)
+        return np.asarray(again & ~self.roster["alerted"])
+
+    def with_trades(self, a: Array, b: Array, day: LocalDay) -> "DeviceHistory":
+        """A device's latest trade takes the place of an earlier one."""
+        ids = self.roster["device"]
+        pairs = np.unique(np.sort([ids[a], ids[b]], axis=0), axis=1)
+        new = np.empty(pairs.shape[1], TRADE)
+        new["device"], new["peer"], new["day"] = *pairs, day.number
+        earlier = self.trades[~involving(self.trades, pairs.ravel())]
+        return replace(self, trades=np.append(earlier, new))
+
+    def keeping(self, day: LocalDay) -> Array:
+        """For each device, the one whose id it has kept since an earlier day, or itself."""
+        whose = np.arange(len(self.roster), dtype=np.int32)
+        earlier = self.trades[self.trades["day"] < day.number]
+        for a, b in zip(
+            self.numbers(earlier["device"]), self.numbers(earlier["peer"]), strict=True
+        ):
+            if self.places.traded(a, b) or self.contacts.traded(a, b):
+                whose[a], whose[b] = b, a
+        return whose
+
+    def fixed(self) -> Array:
+        """A resident may stay in for a weekend; equipment stays on most days."""
+        return np.asarray(self.roster["still_days"] > 0.6 * self.roster["days"])
+
+    def learned(self, day: LocalDay, heard_h: float, whole: bool) -> "DeviceHistory":
+        """After the day, of which the site was heard for `heard_h`."""
+        whose = self.keeping(day)
+        kept = whose != np.arange(len(whose))
+        return self._with_trades_settled(day, whose, kept)._learned(
+            day, heard_h, kept | (not whole)
+        )
+
+    def _with_trades_settled(self, day: LocalDay, whose: Array, kept: Array) -> "DeviceHistory":
+        """Two devices that keep each other's ids take their histories along."""
+        roster, places, contacts = self.roster, self.places, self.contacts
+        if kept.any():
+            for name in _HISTORY:
+                roster[name] = roster[name][whose]
+            places = places.renamed(whose[places.node], places.key)
+            contacts = contacts.renamed(whose[contacts.node], roster["device"][whose[self.peers()]])
+        unseen = ~involving(self.trades, roster["device"][roster["present"]])
+        trades = self.trades[unseen | (self.trades["day"] == day.number)]
+        return DeviceHistory(roster, places, contacts, trades)
+
+    def _learned(self, day: LocalDay, heard_h: float, unsettled: Array) -> "DeviceHistory":
+        roster, places, contacts = self.roster, self.places, self.contacts
+        present, alerted, repeating = roster["present"], roster["alerted"], self.repeating(day)
+        unsettled = unsettled | alerted | repeating
+        values = self.scores(day)
+        values[unsettled] = np.nan
+        jumps.learn(roster, values, jumps.kind_of_day(day.weekday))
+        jumps.restart(roster, repeating)
+        rate = np.where(repeating, 1, np.maximum(1 / (roster["days"] + 1.0), _TORN_RATE))
+        more = np.bitwise_count(roster["torn"]) - roster["usual_torn"]
+        roster["usual_torn"] += present * rate * np.where(alerted, more.clip(max=_MOST_TORN), more)
+        still = places.total((places.hours > _ALL_DAY * heard_h) & (places.key >= 0)) > 0
+        roster["still_days"] += (still & (places.total(places.hours > 0) == 1)) * np.uint16(
+            day.days
+        )
+        roster["days"] += present * np.uint16(day.days)
+        roster["seen_on"][present] = roster["unsettled_on"][unsettled] = day.number
+        after = replace(
+            self,
+            places=places.learned(day.number, day.weekend, alerted, repeating, np.array(False)),
+            contacts=contacts.learned(
+                day.number, day.weekend, alerted, repeating, alerted[self.peers()]
+            ),
+        )
+        for name in ("present", "alerted", "torn", "sums", "windows"):
+            roster[name] = 0
+        return after

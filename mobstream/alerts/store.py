@@ -1,0 +1,173 @@
+"""Alerts as they are stored, silenced and queued for delivery. Storing one twice is harmless."""
+
+import json
+import sqlite3
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from mobstream.journal.database import Database
+from mobstream.journal.records import FOR_EVER, now_ms
+from mobstream.model.alert import NETWORK_CHANGE, OUTAGES, Alert
+from mobstream.model.events import DAY_MS
+
+MQTT, WEBHOOK, ALERTMANAGER = "mqtt", "webhook", "alertmanager"
+"""The outlets. Each has its own queue, so that one that is down holds up no other."""
+_LAST_TAKEN = "{} last took an alert at"
+_COLUMNS = ", ".join(Alert._fields)
+_DAY_BEFORE = f"live.ts <= alerts.ts AND coalesce(live.end, {FOR_EVER}) > alerts.ts - {DAY_MS}"
+_EXPLAINED = {NETWORK_CHANGE: f"live.kind IN {OUTAGES}", "clone": "live.subject = alerts.subject"}
+"""Kinds of alert at a window's close, and the live alerts that have said as much already."""
+
+
+class StoredAlert(NamedTuple):
+    alert: Alert
+    silenced: bool
+
+
+class Silence(NamedTuple):
+    """It covers the alerts that match all that it names."""
+
+    device: str | None = None
+    place: str | None = None
+    kind: str | None = None
+    start: int = 0
+    end: int = FOR_EVER
+
+    def covers(self, alert: Alert, ts: int) -> bool:
+        places = [name.casefold() for name in (alert.subject, *alert.places)]
+        return (
+            self.start <= ts < self.end
+            and self.kind in (None, alert.kind)
+            and self.device in (None, alert.subject)
+            and (self.place is None or self.place.casefold() in places)
+        )
+
+
+class AlertStore:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def add(
+        self, alerts: Iterable[Alert], outlets: Sequence[str], window: int | None = None
+    ) -> None:
+        """With a `window`, they take the place of those that its earlier revisions gave."""
+        found = {alert.id: alert for alert in alerts}
+
+        def add(db: sqlite3.Connection) -> None:
+            if window is not None:
+                kept = "SELECT value FROM json_each(?)"
+                sql = f"DELETE FROM alerts WHERE window = ? AND id NOT IN ({kept})"
+                db.execute(sql, (window, json.dumps(list(found))))
+            silences = list(self.silences().values())
+            for alert in found.values():
+                silenced = any(silence.covers(alert, alert.ts) for silence in silences)
+                row = (*alert[:-1], json.dumps(alert.places), alert.id, silenced, window, now_ms())
+                changed = db.execute(
+                    f"INSERT INTO alerts ({_COLUMNS}, id, silenced, window, arrived)"
+                    f" VALUES ({', '.join('?' * len(row))}) ON CONFLICT DO UPDATE SET"
+                    " end = excluded.end, arrived = excluded.arrived"
+                    " WHERE end IS NULL AND excluded.end NOT NULL RETURNING silenced",
+                    row,
+                ).fetchall()
+                if changed == [(0,)]:
+                    _queue(db, alert, outlets)
+            for kind, cause in _EXPLAINED.items():
+                db.execute(
+                    "DELETE FROM alerts WHERE kind = ? AND window NOT NULL AND EXISTS (SELECT 1"
+                    f" FROM alerts AS live WHERE {cause} AND live.window IS NULL"
+                    f" AND {_DAY_BEFORE})",
+                    (kind,),
+                )
+            db.execute("DELETE FROM deliveries WHERE id NOT IN (SELECT id FROM alerts)")
+
+        if found or window is not None:
+            self._db.write(add)
+
+    def outlast_silences(self, now: int, outlets: Sequence[str]) -> None:
+        """Deliver the conditions that still hold when their silence is over."""
+        if not (hushed := self._select("end IS NULL AND silenced")):
+            return
+        silences = self.silences().values()
+
+        due = [a for a, _ in hushed if not any(s.covers(a, max(now, a.ts)) for s in silences)]
+
+        def deliver(db: sqlite3.Connection) -> None:
+            for alert in due:
+                db.execute("UPDATE alerts SET silenced = 0 WHERE id = ?", (alert.id,))
+                _queue(db, alert, outlets)
+
+        if due:
+            self._db.write(deliver)
+
+    def between(self, start: int = 0, end: int = FOR_EVER) -> list[StoredAlert]:
+        return self._select("ts >= ? AND ts < ?", start, end)
+
+    def open(self) -> list[StoredAlert]:
+        """The conditions that still hold."""
+        return self._select("end IS NULL")
+
+    def unsent(self, outlet: str, without: Iterable[str] = ()) -> list[StoredAlert]:
+        """The next 500 in an outlet's queue, passing over the ids in `without`."""
+        others = "id NOT IN (SELECT value FROM json_each(?))"
+        queued = f"SELECT id FROM deliveries WHERE outlet = ? AND {others} LIMIT 500"
+        return self._select(f"id IN ({queued})", outlet, json.dumps(list(without)))
+
+    def queued(self, outlet: str, alert_id: str) -> list[StoredAlert]:
+        """That alert as it is now, or nothing if it has left the outlet's queue."""
+        queued = "SELECT id FROM deliveries WHERE outlet = ? AND id = ?"
+        return self._select(f"id IN ({queued})", outlet, alert_id)
+
+    def waiting(self) -> dict[str, int]:
+        """How many are in the queue of each outlet that has any."""
+        sql = "SELECT outlet, count(*) FROM deliveries JOIN alerts USING (id) GROUP BY outlet"
+        return dict(self._db.query(sql))
+
+    def stalled(self, outlet: str) -> bool:
+        """Whether an alert waits that was queued after the outlet last took one."""
+        sql = (
+            "SELECT 1 FROM deliveries JOIN alerts USING (id) WHERE outlet = ?"
+            " AND arrived > coalesce((SELECT value FROM counters WHERE name = ?), 0) LIMIT 1"
+        )
+        return self._db.value(sql, (outlet, _LAST_TAKEN.format(outlet))) is not None
+
+    def mark_sent(self, outlet: str, alerts: Sequence[Alert], *, taken: bool = True) -> None:
+        """One that has ended since it was read stays in the queue.
+
+        Without `taken`, they were withheld, which says nothing of the outlet.
+        """
+        sql = (
+            "DELETE FROM deliveries WHERE outlet = ? AND id = ?2"
+            " AND NOT EXISTS (SELECT 1 FROM alerts WHERE id = ?2 AND end IS NOT ?)"
+        )
+
+        def mark(db: sqlite3.Connection) -> None:
+            db.executemany(sql, [(outlet, alert.id, alert.end) for alert in alerts])
+            if taken:
+                counter = (_LAST_TAKEN.format(outlet), now_ms())
+                db.execute("INSERT OR REPLACE INTO counters VALUES (?,?)", counter)
+
+        if alerts:
+            self._db.write(mark)
+
+    def silence(self, silence: Silence) -> int:
+        """Returns its number. It applies to the alerts that are found from now on."""
+        sql = "INSERT INTO silences VALUES (NULL,?,?,?,?,?)"
+        return self._db.write(lambda db: db.execute(sql, silence).lastrowid or 0)
+
+    def silences(self) -> dict[int, Silence]:
+        return {number: Silence(*row) for number, *row in self._db.query("SELECT * FROM silences")}
+
+    def lift(self, number: int) -> bool:
+        return self._db.change("DELETE FROM silences WHERE number = ?", (number,)) > 0
+
+    def _select(self, condition: str, *values: Any) -> list[StoredAlert]:
+        sql = f"SELECT {_COLUMNS}, silenced FROM alerts WHERE {condition} ORDER BY ts, id"
+        return [
+            StoredAlert(Alert._make([*row, tuple(json.loads(places))]), bool(silenced))
+            for *row, places, silenced in self._db.query(sql, values)
+        ]
+
+
+def _queue(db: sqlite3.Connection, alert: Alert, outlets: Sequence[str]) -> None:
+    rows = [(outlet, alert.id) for outlet in outlets]
+    db.executemany("INSERT OR IGNORE INTO deliveries VALUES (?,?)", rows)

@@ -1,0 +1,97 @@
+"""Thresholds that follow from a budget of false alarms and from past scores."""
+
+from dataclasses import dataclass
+from math import log
+
+import numpy as np
+
+from mobstream.model.events import Array
+
+# A threshold that follows from a budget and from past scores, of which many may be anomalies.
+
+_EDGES = np.append(0, np.geomspace(0.1, 400, 400))
+"""Of the histogram, in units of `TailQuantile.scale`."""
+_FADE = 0.97
+_TRUSTED_FROM = 0.4
+"""A share of the floor."""
+_BAND, _POWER = 1.5, 2
+_MOST_ANOMALIES = 0.2
+
+
+def no_scores() -> Array:
+    return np.zeros(len(_EDGES))
+
+
+@dataclass(frozen=True)
+class TailQuantile:
+    """The lowest score that only `share` of ordinary ones have passed.
+
+    Past scores hold anomalies too, which would raise a plain quantile above themselves. But
+    ordinary scores thin out as they rise: the number past t is taken to fall at least as fast as
+    1 / t². So each band of scores bounds the ordinary ones beyond it, and a heap that lies behind
+    a thin band is not counted. Only the highest fifth of all scores can be set aside in this way.
+
+    >>> tail = Tail(scale=0.1, share=0.01)
+    >>> ordinary = np.random.default_rng(0).exponential(1.0, 9000)
+    >>> round(tail.threshold(tail.counted(np.append(ordinary, np.full(1000, 30.0)))))
+    5
+    """
+
+    scale: float
+    """The mean score of the calmest site. It sets the floor, which also serves with no past."""
+    share: float
+    """Of ordinary scores, those that may pass."""
+
+    def counted(self, scores: Array) -> Array:
+        bins = _EDGES.searchsorted(np.maximum(scores, 0) / self.scale, "right") - 1
+        return np.bincount(bins, minlength=len(_EDGES)).astype(float)
+
+    def threshold(self, counts: Array) -> float:
+        floor, past = log(1 / self.share), counts[::-1].cumsum()[::-1]
+        common = _EDGES[np.argmax(np.append(past[:-1], 0) <= _MOST_ANOMALIES * past[0])]
+        start = max(floor * _TRUSTED_FROM, common)
+        tried = np.union1d(_EDGES[start < _EDGES], [start, max(floor, start)])
+        beyond = np.interp(tried, _EDGES, past)
+        band = beyond - np.interp(tried * _BAND, _EDGES, past) + 1
+        most = np.minimum.accumulate(band / (1 - _BAND**-_POWER) * tried**_POWER) / tried**_POWER
+        fits = (np.minimum(beyond, most) <= self.share * past[0] + 1) & (tried >= floor)
+        return float(tried[fits.argmax() if fits.any() else -1] * self.scale)
+
+
+def faded(past: Array, latest: Array) -> Array:
+    """The counts of earlier days, and of one more."""
+    return np.asarray(past * _FADE + latest)
+
+
+# A live detector's threshold: its part of the false-alarm budget, and the scores of past days.
+
+LIVE_SHARE = 0.25
+"""The part of the budget that live detectors spend. The rest is for those at a window's close."""
+_DEFAULT_BUDGET = 0.01
+
+
+class Threshold:
+    """`floor` is what it is at the default budget, until past scores call for more.
+
+    >>> import numpy as np
+    >>> threshold = Threshold(floor=4.0)
+    >>> threshold.learn(np.array([9.0, 9.0, 9.0]), subjects=100)
+    >>> round(threshold.value, 6)
+    4.0
+    """
+
+    def __init__(self, floor: float, past: Array | None = None, part: float = 1.0) -> None:
+        self.past, self._share = no_scores() if past is None else past, LIVE_SHARE * part
+        self._scale = floor / log(1 / (_DEFAULT_BUDGET * self._share))
+        self.spend(_DEFAULT_BUDGET)
+
+    def spend(self, budget: float) -> None:
+        self._tail = TailQuantile(self._scale, budget * self._share)
+        self.value = round(self._tail.threshold(self.past), 9)
+
+    def learn(self, scores: Array, subjects: int) -> None:
+        """Take a day's highest score of each subject. Those that are 0 may be left out."""
+        today = self._tail.counted(scores := scores[scores > 0])
+        today[0] += max(subjects - len(scores), 0)
+        self.past = faded(self.past, today)
+        self.spend(self._tail.share / self._share)

@@ -1,0 +1,211 @@
+"""From association events to stays, and from stays to each device's role."""
+
+from typing import Any
+
+import numpy as np
+
+from mobstream.kernels import inner, kernel
+from mobstream.model.calendar import Window
+from mobstream.model.events import (
+    DAY_MS,
+    JOIN,
+    LEAVE,
+    MAX_DURATION_MS,
+    MINUTE_MS,
+    SECOND_MS,
+    WHOLE_STAY,
+    Array,
+    run_starts,
+)
+
+# From association events to stays: the spans of time that a device spends at one AP.
+#
+# A stay holds its start and not its end. It ends with its own leave, with an event at another AP,
+# with its stated duration, or `timeout_ms` after it was last heard. A leave that comes after the
+# timeout restores the stay, as far back as the start of the window in which the leave falls.
+
+ENDINGS = ("leave", "roam", "timeout", "duration", "window")
+BY_LEAVE, BY_ROAM, BY_TIMEOUT, BY_DURATION, BY_WINDOW = range(len(ENDINGS))
+NOWHERE = -1
+_SAME_SESSION_MS = 5 * SECOND_MS
+
+STAY = np.dtype(
+    [("device", "<i4"), ("ap", "<i4"), ("start", "<i4"), ("end", "<i4"), ("ended_by", "i1")],
+    align=True,
+)
+"""Devices and APs by their numbers in the window; times in milliseconds from its start."""
+
+CARRY = np.dtype(
+    [
+        ("device", "<i8"),
+        ("radio", "<i8"),  # The AP's name as last joined, or NOWHERE.
+        ("start", "<i8"),
+        ("joined", "<i8"),
+        ("heard", "<i8"),
+        ("stated_end", "<i8"),
+        ("parted", "<i8"),  # The last word from the stay before this one.
+        ("open_ended", "<i8"),
+        ("timeout_ms", "<i8"),  # Of its last event's feed, or 0.
+    ]
+)
+"""What a window hands to the next about one device. It is part of the data format."""
+
+
+def find_stays(
+    rows: Array,
+    offsets: Array,
+    carry: Array,
+    radios: Array,
+    ap_of_radio: Array,
+    window: Window,
+    timeout_ms: int,
+) -> tuple[Array, Array]:
+    """The stays within a window, by device and time, and what to carry into the next.
+
+    Device `i` has the events `rows[offsets[i]:offsets[i + 1]]`, in order, and the state
+    `carry[i]`. `radios` lists the AP names in both, ascending, and `ap_of_radio` their APs.
+    """
+    carry = carry.copy()
+    stays = walk(rows, offsets, carry, radios, ap_of_radio, window, timeout_ms)
+    return stays, carry[last_word(carry) > window.end - MAX_DURATION_MS]
+
+
+def walk(
+    rows: Array,
+    offsets: Array,
+    carry: Array,
+    radios: Array,
+    ap_of_radio: Array,
+    span: Window,
+    timeout_ms: int,
+) -> Array:
+    """As `find_stays`, changing `carry` in place."""
+    stays = np.empty(len(rows) + len(carry), STAY)
+    return stays[: _walk(rows, offsets, carry, radios, ap_of_radio, *span, timeout_ms, stays)]
+
+
+def last_word(carry: Array) -> Array:
+    return np.asarray(np.maximum(carry["heard"], carry["parted"]))
+
+
+def no_carry(ids: Array) -> Array:
+    """The state of devices about which nothing is known."""
+    carry = np.zeros(len(ids), CARRY)
+    carry["device"], carry["radio"] = ids, NOWHERE
+    return carry
+
+
+@kernel
+def _walk(
+    rows: Array,
+    offsets: Array,
+    carry: Array,
+    radios: Array,
+    ap_of_radio: Array,
+    window_start: int,
+    window_end: int,
+    timeout_ms: int,
+    stays: Array,
+) -> int:
+    count = np.int64(0)
+    for device in range(len(carry)):
+        stay = carry[device]
+        here = NOWHERE if stay.radio == NOWHERE else ap_of_radio[_find(radios, stay.radio)]
+        for event in rows[offsets[device] : offsets[device + 1]]:
+            ts, ap = event.ts, ap_of_radio[_find(radios, event.ap)]
+            if ts < window_start:
+                # A whole stay from an earlier window counts unless the device has since moved on.
+                moved_on = here != NOWHERE and ap != here and ts <= stay.start
+                if moved_on or ts < stay.parted:
+                    continue
+            expiry, ended_by = _expiry(stay, timeout_ms)
+            if event.action == LEAVE:
+                band_change = event.ap != stay.radio and ts - stay.joined <= SECOND_MS
+                if ap != here or band_change or not (stay.open_ended or ts <= expiry):
+                    continue
+                expiry, ended_by = ts, BY_LEAVE
+            elif ts < expiry:
+                expiry, ended_by = ts, BY_ROAM
+            if here != NOWHERE and (event.action == LEAVE or ap != here or ts > expiry):
+                begin, end = stay.start - window_start, expiry - window_start
+                count = _emit(stays, count, device, here, begin, end, ended_by)
+                stay.parted = ts if event.action == LEAVE else stay.heard
+                here = stay.radio = NOWHERE
+            if event.action == LEAVE:
+                continue
+            if here == NOWHERE:
+                here, stay.radio, stay.start, stay.heard = ap, event.ap, ts, ts
+                stay.stated_end, stay.open_ended, stay.joined = ts, 1, 0
+            # A join and a whole stay that start together are two reports of one session.
+            same_session = abs(ts - stay.joined) <= _SAME_SESSION_MS
+            if event.action == JOIN and (stay.open_ended or not same_session):
+                stay.radio, stay.joined, stay.open_ended = event.ap, ts, 1
+            elif event.action == WHOLE_STAY:
+                stay.stated_end = max(stay.stated_end, ts + event.duration_ms)
+                if same_session or not (stay.joined and stay.open_ended):
+                    stay.joined, stay.open_ended = max(stay.joined, ts), 0
+            if ts >= stay.heard:
+                stay.heard, stay.timeout_ms = ts, event.timeout_s * SECOND_MS
+        if here != NOWHERE:
+            expiry, ended_by = _expiry(stay, timeout_ms)
+            if expiry > window_end:
+                expiry, ended_by = window_end, BY_WINDOW
+            begin, end = stay.start - window_start, expiry - window_start
+            count = _emit(stays, count, device, here, begin, end, ended_by)
+    return int(count)
+
+
+@inner
+def _expiry(stay: Any, timeout_ms: int) -> tuple[int, int]:
+    """When and why a stay ends if nothing more is heard."""
+    timeout_ms = stay.timeout_ms or timeout_ms
+    if stay.open_ended and stay.heard + timeout_ms > stay.stated_end:
+        return stay.heard + timeout_ms, BY_TIMEOUT
+    return stay.stated_end, BY_DURATION
+
+
+@inner
+def _find(ascending: Array, value: int) -> int:
+    low, size = 0, len(ascending)
+    while size > 1:
+        half = size >> 1
+        low += half * (ascending[low + half] <= value)
+        size -= half
+    return low
+
+
+@inner
+def _emit(
+    stays: Array, count: Any, device: int, ap: int, start: int, end: int, ended_by: int
+) -> Any:
+    """Add the part of a stay that is in the window, joined to the one before if they touch."""
+    start = max(start, 0)
+    if end <= start:
+        return count
+    last = stays[max(count - 1, 0)]
+    if not (count and last.device == device and last.ap == ap and last.end == start):
+        last = stays[count]
+        last.device, last.ap, last.start = device, ap, start
+        count += 1
+    last.end, last.ended_by = end, ended_by
+    return count
+
+
+# Telling people's devices from fixed equipment and from passers-by, by their stays.
+
+ROLES = ("personal", "fixed", "passer-by")
+PERSONAL, FIXED, PASSER_BY = range(len(ROLES))
+_BRIEF_MS = 2 * MINUTE_MS
+_ALWAYS = 0.95
+_SHORTEST_DAY_MS = DAY_MS - 60 * MINUTE_MS
+
+
+def roles(stays: Array, otherwise_seen: Array, length_ms: int) -> Array:
+    """Fixed is at one AP nearly all day. A passer-by is known only from brief stays."""
+    device, count = stays["device"], len(otherwise_seen)
+    time_ms = np.bincount(device, stays["end"] - stays["start"], count)
+    moves = np.bincount(device[run_starts(device, stays["ap"])], minlength=count) - 1
+    found = np.full(count, PERSONAL, np.int8)
+    found[(time_ms < _BRIEF_MS) & ~otherwise_seen & (length_ms > 10 * _BRIEF_MS)] = PASSER_BY
+    found[(time_ms >= _ALWAYS * length_ms) & (moves == 0) & (length_ms >= _SHORTEST_DAY_MS)] = FIXED
+    return found

@@ -1,1 +1,0 @@
-"""The bytewax dataflow. Wiring only, and the one package that imports bytewax."""

@@ -1,0 +1,255 @@
+"""Checked columns from a batch of records, with no Python code run per record on clean input."""
+
+import itertools
+import struct
+from collections import Counter
+from collections.abc import Callable, Sequence
+from math import nan
+from operator import attrgetter
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+import numpy as np
+
+from mobstream.files import parse_number
+from mobstream.intake.records import Record, json_records
+from mobstream.model.events import Array
+
+# Our own events as they are usually written, which decode twice as fast as free-form objects.
+#
+# Text with anything else in it, such as another key or a number in quotes, is read as plain
+# records.
+# The same checks apply to both.
+
+_Name: TypeAlias = str | int
+_Number: TypeAlias = float | None
+
+
+class Shape(msgspec.Struct, tag_field="type", tag=str.lower, forbid_unknown_fields=True, gc=False):
+    ts: float | str
+
+
+class Assoc(Shape):
+    device: _Name
+    ap: _Name
+    event: Literal["join", "leave", "seen"] = "seen"
+    rssi: _Number = nan
+    duration_s: _Number = nan
+    timeout_s: _Number = nan
+
+
+class Scan(Shape):
+    device: _Name
+    rssi: dict[str, float]
+    heading: _Number = nan
+
+
+class Gps(Shape):
+    device: _Name
+    lat: _Number = nan
+    lon: _Number = nan
+    x: _Number = nan
+    y: _Number = nan
+    accuracy_m: _Number = nan
+
+
+class Contact(Shape):
+    device: _Name
+    peer: _Name
+    duration_s: float
+
+
+class Spectrum(Shape):
+    ap: _Name
+    start_mhz: float
+    step_mhz: float
+    dbm: list[float]
+
+
+Event: TypeAlias = Assoc | Scan | Gps | Contact | Spectrum
+SHAPES: dict[str, type[Shape]] = {
+    str(shape.__struct_config__.tag): shape for shape in (Assoc, Scan, Gps, Contact, Spectrum)
+}
+_LINES, _ARRAY = msgspec.json.Decoder(Event), msgspec.json.Decoder(list[Event])
+
+
+def shaped_records(text: bytes, rejects: Counter[str]) -> Sequence[Shape | Record]:
+    try:
+        return _ARRAY.decode(text) if text[:1] == b"[" else _LINES.decode_lines(text)
+    except (ValueError, RecursionError):
+        return json_records(text, rejects)
+
+
+# Checked columns from a batch of records, with no Python code run per record on clean input.
+
+_MAX_REMEMBERED = 500_000
+_NOT_TEXT = object()
+
+
+class NotNow(ValueError):
+    """Refuses a value that may be accepted another time."""
+
+
+class Codes:
+    """Remembers what `convert` makes of each value: a code from 0, or a reason for refusing it.
+
+    Reason `i` has the code `-1 - i`.
+    """
+
+    def __init__(self, convert: Callable[[object], int]) -> None:
+        self._convert = convert
+        self._known: dict[object, int] = {}
+        self.reasons: list[str] = []
+
+    def clear(self) -> None:
+        self._known.clear()
+
+    def __getitem__(self, value: object) -> int:
+        # Only text is remembered, because 1 and true are one key to a dict.
+        value = (
+            str(value)
+            if type(value) is int
+            else _NOT_TEXT
+            if isinstance(value, list | dict)
+            else value
+        )
+        if (code := self._known.get(value)) is not None:
+            return code
+        try:
+            code = self._convert(value)
+        except ValueError as error:
+            if str(error) not in self.reasons:
+                self.reasons.append(str(error))
+            code = -1 - self.reasons.index(str(error))
+            if isinstance(error, NotNow):
+                return code
+        if value is None or (type(value) is str and len(value) <= 64):
+            if len(self._known) >= _MAX_REMEMBERED:
+                self.clear()
+            self._known[value] = code
+        return code
+
+    def of(self, values: Sequence[object]) -> Array:
+        try:
+            codes = list(map(self._known.get, values))
+        except TypeError:
+            codes = [None] * len(values)
+        try:
+            packed = struct.pack(f"{len(codes)}q", *codes)
+        except struct.error:
+            if set(map(type, values)) == {int}:
+                return self.of(list(map(str, values)))
+            pairs = zip(values, codes, strict=True)
+            return np.array([self[v] if code is None else code for v, code in pairs], np.int64)
+        return np.frombuffer(packed, np.int64)
+
+
+def numbers(values: Sequence[Any] | Array) -> tuple[Array, dict[int, str]]:
+    """Floats, NaN for a blank or a fault, and what is wrong at each faulty position.
+
+    >>> numbers([1, "2.5", None, "x"])
+    (array([1. , 2.5, nan, nan]), {3: 'is not a number'})
+    """
+    if isinstance(values, np.ndarray):
+        return values, {}
+    if set(map(type, values)) <= {int, float, str, type(None)}:
+        try:
+            floats = np.array(
+                [None if v == "" else v for v in values] if "" in values else values, float
+            )
+        except (ValueError, OverflowError):
+            pass
+        else:
+            if not np.isinf(floats).any():
+                return floats, {}
+    floats, faults = np.full(len(values), np.nan), {}
+    for index, value in enumerate(values):
+        try:
+            floats[index] = parse_number(value)
+        except ValueError as error:
+            faults[index] = str(error)
+    return floats, faults
+
+
+class Columns:
+    """Records that are read a column at a time. Each is rejected for its first fault only."""
+
+    def __init__(self, records: Sequence[Any], keys: set[str], rejects: Counter[str]) -> None:
+        self.records, self.keys, self.rejects = records, keys, rejects
+        self.ok = np.ones(len(records), bool)
+
+    def subset(self, mask: Array) -> "Columns":
+        records = self.records if mask.all() else list(itertools.compress(self.records, mask.data))
+        return Columns(records, self.keys, self.rejects)
+
+    def values(self, key: str) -> list[Any]:
+        if key not in self.keys:
+            return [None] * len(self.records)
+        return list(map(dict.get, self.records, itertools.repeat(key)))
+
+    def numeric(self, key: str) -> list[Any] | Array:
+        """As `values`, or as floats if they are known to be nothing else."""
+        return self.values(key)
+
+    def reject(self, mask: Array, reason: str) -> None:
+        if count := int(np.count_nonzero(mask & self.ok)):
+            self.rejects[reason] += count
+            self.ok &= ~mask
+
+    def reject_faults(self, key: str, faults: dict[int, str]) -> None:
+        self.rejects.update(f"{key} {fault}" for index, fault in faults.items() if self.ok[index])
+        self.ok[list(faults)] = False
+
+    def codes(self, key: str, codes: Codes) -> Array:
+        column = codes.of(self.values(key))
+        if len(column) and column.min() < 0:
+            for index, reason in enumerate(codes.reasons):
+                self.reject(column == -1 - index, f"{key} {reason}")
+        return column
+
+    def numbers(self, key: str) -> Array:
+        """NaN where the column is blank. A record with anything but a number is rejected."""
+        if key not in self.keys:
+            return np.full(len(self.records), np.nan)
+        column, faults = numbers(self.numeric(key))
+        self.reject_faults(key, faults)
+        return column
+
+    def rows(self, dtype: np.dtype[Any], **columns: Array) -> Array:
+        """The records that have passed, as a record array."""
+        rows = np.empty(np.count_nonzero(self.ok), dtype)
+        for name, column in columns.items():
+            rows[name] = column if len(rows) == len(column) else column[self.ok]
+        return rows
+
+
+# Spelt out, since Python then reads the attribute twice as fast as `attrgetter` does.
+_COMMON: dict[str, Callable[[Sequence[Any]], list[Any]]] = {
+    "ts": lambda records: [record.ts for record in records],
+    "device": lambda records: [record.device for record in records],
+    "ap": lambda records: [record.ap for record in records],
+    "event": lambda records: [record.event for record in records],
+    "rssi": lambda records: [record.rssi for record in records],
+    "duration_s": lambda records: [record.duration_s for record in records],
+    "timeout_s": lambda records: [record.timeout_s for record in records],
+}
+
+
+class ShapedColumns(Columns):
+    """Records of one `Shape`, whose types the JSON decoder has checked."""
+
+    def __init__(self, records: Sequence[Any], rejects: Counter[str]) -> None:
+        super().__init__(records, set(records[0].__struct_fields__), rejects)
+
+    def values(self, key: str) -> list[Any]:
+        if key not in self.keys:
+            return super().values(key)
+        quick = _COMMON.get(key)
+        return quick(self.records) if quick else list(map(attrgetter(key), self.records))
+
+    def numeric(self, key: str) -> list[Any] | Array:
+        values = self.values(key)
+        try:
+            return np.frombuffer(struct.pack(f"{len(values)}d", *values))
+        except struct.error:
+            return values

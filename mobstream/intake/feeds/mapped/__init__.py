@@ -1,0 +1,1 @@
+"""Any other JSON, CSV or Parquet, read by a field mapping in the config."""

@@ -1,0 +1,1 @@
+"""RADIUS accounting, as FreeRADIUS writes it."""

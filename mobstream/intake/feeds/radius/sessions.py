@@ -1,0 +1,216 @@
+"""From accounting sessions to joins, keep-alives and leaves. All of it is in memory only.
+
+Times are epoch seconds. Packets may repeat, go missing or come out of order, and a replay may give
+files in any order, so no rule takes the session that was read last for the one that began last.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from mobstream.intake.feeds.feed import Recent
+from mobstream.intake.records import Record
+from mobstream.intake.times import INSTANT_S
+from mobstream.model.events import MAX_DURATION_MS, SECOND_MS
+
+AFTER_STOP = "RADIUS packet is for a session that has ended"
+SUPERSEDED = "RADIUS packet is for a session that the device has left"
+NO_AP = "RADIUS packet does not name the AP; see the feed's ap_attribute"
+
+MAX_SESSIONS = 400_000
+INTERVALS_TO_TIMEOUT = 2.5  # One Interim may be lost, and the next be late.
+# A NAS also sends an Interim when a client gets an address, so a short gap proves nothing.
+_SHORTEST_INTERVAL_S, _ADVISED_INTERVAL_S, _LONGEST_INTERVAL_S = 60, 600, 6 * 3600
+_UNKNOWN_TIMEOUT_S = 2 * 3600
+_LONGEST_STAY_S = MAX_DURATION_MS / SECOND_MS
+
+Nas = tuple[str, str]
+"""Its address and its identifier. Either may be empty."""
+
+
+Report = tuple[float, Nas, str, str, str, float, float]
+"""A Start, Interim or Stop: its time, NAS, device, session id, AP, the session's age in seconds,
+and the stated seconds between Interims or 0. A named tuple would cost a tenth of the speed."""
+
+
+@dataclass(slots=True, eq=False)
+class _Session:
+    nas: Nas
+    device: str
+    ap: str
+    start: float
+    heard: float
+    interval_s: float = 0
+    """The time between Interims: as stated, as measured, or else that of its NAS, or 0."""
+    stated: bool = False
+    timeout_s: float = 0
+    end: float | None = None
+    stopped: bool = False
+    """Whether its own Stop ended it, after which only a Start can use its id again."""
+
+    def expect(self, interval_s: float, stated: bool) -> None:
+        self.interval_s, self.stated = interval_s, stated
+        self.timeout_s = interval_s * INTERVALS_TO_TIMEOUT
+
+    def lasts_until(self, ts: float) -> bool:
+        if self.end is not None:
+            return ts < self.end
+        return ts <= self.heard + (self.timeout_s or _UNKNOWN_TIMEOUT_S)
+
+    def event(self, event: str, ts: float) -> Record:
+        record = {"type": "assoc", "ts": ts, "device": self.device, "ap": self.ap, "event": event}
+        if self.timeout_s and event != "leave":
+            record["timeout_s"] = self.timeout_s
+        return record
+
+    def span(self, start: float, end: float) -> list[Record]:
+        """A whole stay, for time in which the session is known to have gone on unreported."""
+        if not 0 < end - start <= _LONGEST_STAY_S:
+            return []
+        record = {"type": "assoc", "ts": start, "device": self.device, "ap": self.ap}
+        return [record | {"duration_s": end - start}]
+
+    def bridge(self, ts: float) -> list[Record]:
+        """The silence up to `ts`, if the stay may have timed out in it."""
+        limit_s = self.timeout_s or _ADVISED_INTERVAL_S * INTERVALS_TO_TIMEOUT
+        return self.span(self.heard, ts) if ts - self.heard > limit_s else []
+
+
+class AccountingSessions:
+    """Each method takes a packet and gives its records."""
+
+    def __init__(self) -> None:
+        self._by_id: Recent[tuple[Nas, str, str], _Session] = Recent(MAX_SESSIONS)
+        self._current: Recent[str, _Session] = Recent(MAX_SESSIONS)
+        self._interval_s: Recent[Nas, float] = Recent(MAX_SESSIONS)
+        self._by_nas: dict[Nas, set[_Session]] = {}
+        self._opened = 0
+
+    def start(self, report: Report, rejects: Counter[str]) -> list[Record]:
+        ts, nas, device, session_id, ap, _, _ = report
+        known = self._by_id[(nas, device, session_id)]
+        if known and known.start <= ts < (known.heard if known.end is None else known.end):
+            return []
+        if not ap:
+            rejects[NO_AP] += 1
+            return []
+        session = self._open(report, ts)
+        self._current.put(device, session)
+        return [session.event("join", ts)]
+
+    def interim(self, report: Report, rejects: Counter[str], look_back: bool) -> list[Record]:
+        """Without `look_back`, an unknown session is taken up from now and not from its start."""
+        ts, nas, device, session_id, ap, elapsed_s, stated_s = report
+        session = self._by_id[nas, device, session_id]
+        if session and session.end is not None and (session.stopped or ts <= session.end):
+            rejects[AFTER_STOP] += 1
+            return []
+        if not session or session.end is not None or ts < session.start:
+            start = max(ts - elapsed_s * look_back, (session and session.end) or 0)
+            return self._recover(report, start, "join", rejects)
+        current = self._current[device]
+        if current is not session and _supersedes(current, session.start, ts):
+            rejects[SUPERSEDED] += 1
+            return []
+        if ts <= session.heard and (ts < session.heard or ap in ("", session.ap)):
+            return []
+        if current is not session:
+            self._current.put(device, session)
+        if stated_s:
+            session.expect(stated_s, stated=True)
+        if ap and ap != session.ap:
+            session.ap, session.heard = ap, ts
+            return [session.event("join", ts)]
+        gap_s = ts - session.heard
+        # The usual Interim, which comes on time, teaches nothing.
+        if gap_s <= session.interval_s and session.heard > session.start:
+            session.heard = ts
+            return [session.event("seen", ts)]
+        records = session.bridge(ts) if current is session else []
+        if gap_s >= _SHORTEST_INTERVAL_S and not session.stated:
+            session.expect(min(max(gap_s, _ADVISED_INTERVAL_S), _LONGEST_INTERVAL_S), stated=False)
+            self._interval_s.put(nas, session.interval_s)
+        session.heard = ts
+        # After a whole stay, only a join leaves the end open again.
+        records.append(session.event("join" if records else "seen", ts))
+        return records
+
+    def stop(self, report: Report, rejects: Counter[str]) -> list[Record]:
+        ts, nas, device, session_id, _, elapsed_s, _ = report
+        session = self._by_id[(nas, device, session_id)]
+        if session and session.end is not None:
+            if session.stopped or ts - elapsed_s < session.end:
+                rejects[AFTER_STOP] += 1
+                return []
+            session = None
+        if not session or ts < session.start - _SHORTEST_INTERVAL_S:
+            return self._recover(report, ts - elapsed_s, "leave", rejects)
+        # Events of one instant apply leave first, which would keep a brief session open.
+        session.end, session.stopped = max(ts, session.heard + INSTANT_S), bool(session_id)
+        current = self._current[device]
+        if current and current is not session and _supersedes(current, session.start, ts):
+            # A leave would end the newer session too, if that is on any radio of the same AP.
+            return session.bridge(current.start)
+        return [*session.bridge(ts), session.event("leave", session.end)]
+
+    def reboot(self, nas: Nas, ts: float) -> list[Record]:
+        """Accounting-On or Accounting-Off: every session of that NAS has ended."""
+        records = []
+        same = {known for known in self._by_nas if _same_nas(known, nas)}
+        for session in [session for known in same for session in self._by_nas[known]]:
+            if session.end is None and session.heard <= ts:
+                # A leave would revive a stay that has timed out, or end the device's next one.
+                current = self._current[session.device]
+                if session.lasts_until(ts) and not _supersedes(current, session.start, ts):
+                    records.append(session.event("leave", max(ts, session.start + INSTANT_S)))
+                session.end = ts
+        return records
+
+    def _open(self, report: Report, start: float) -> _Session:
+        ts, nas, device, session_id, ap, _, stated_s = report
+        session = _Session(nas, device, ap, start, ts)
+        session.expect(stated_s or self._interval_s[nas] or 0, stated=bool(stated_s))
+        if replaced := self._by_id[key := (nas, device, session_id)]:
+            self._by_nas.get(nas, set()).discard(replaced)
+        self._by_id.put(key, session)
+        self._by_nas.setdefault(nas, set()).add(session)
+        self._opened += 1
+        if self._opened % (MAX_SESSIONS // 2) == 0:
+            self._index_open_sessions()
+        return session
+
+    def _index_open_sessions(self) -> None:
+        """Drop from the index what has ended or been forgotten."""
+        self._by_nas = {}
+        for session in self._by_id.held():
+            if session.end is None:
+                self._by_nas.setdefault(session.nas, set()).add(session)
+
+    def _recover(
+        self, report: Report, start: float, event: str, rejects: Counter[str]
+    ) -> list[Record]:
+        """A session whose Start was not seen. It takes no time from the device's other session."""
+        ts, _, device, session_id, ap, _, _ = report
+        if not ap:
+            rejects[NO_AP] += 1
+            return []
+        session = self._open(report, start)
+        if event == "leave":
+            session.end, session.stopped = ts, bool(session_id)
+        other = self._current[device]
+        if other and _supersedes(other, start, ts):
+            return session.span(start, other.start)
+        if other and other.start <= ts:
+            start = max(start, other.heard if other.end is None else other.end)
+        self._current.put(device, session)
+        return [*session.span(start, ts), session.event(event, ts)]
+
+
+def _supersedes(other: _Session | None, start: float, ts: float) -> bool:
+    """Whether `other` began after `start` and is going on at `ts`."""
+    return other is not None and start < other.start <= ts and other.lasts_until(ts)
+
+
+def _same_nas(one: Nas, other: Nas) -> bool:
+    """Accounting-On may name its NAS in fewer ways than the sessions did."""
+    shared = [a == b for a, b in zip(one, other, strict=True) if a and b]
+    return all(shared) if shared else one == other

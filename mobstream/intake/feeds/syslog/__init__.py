@@ -1,0 +1,1 @@
+"""The log lines of access points and their controllers."""

@@ -1,0 +1,97 @@
+"""Running every configured way in, until the service stops or one of them fails."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from functools import partial
+
+from mobstream.broker import Broker
+from mobstream.errors import UserError
+from mobstream.intake.feed_config import NATIVE, FeedConfig, configured_feeds, feed_named
+from mobstream.intake.listeners.files import follow_files, follow_stdin
+from mobstream.intake.listeners.mqtt import MqttListener
+from mobstream.intake.listeners.syslog import receive_syslog, syslog_address
+from mobstream.intake.listeners.webhooks import Webhooks
+from mobstream.intake.pseudonyms import Ids
+from mobstream.intake.writer import JournalWriter
+from mobstream.journal.records import Journal
+from mobstream.settings.declarations import Settings
+
+log = logging.getLogger(__name__)
+
+_TICK_MS = 250
+
+
+class LiveIntake:
+    endless = True
+
+    def __init__(
+        self,
+        settings: Settings,
+        broker: Broker | None,
+        *,
+        only: str | None = None,
+        dry_run: bool = False,
+    ) -> None:
+        """A dry run takes only what comes from now on."""
+        self._settings, self._dry_run = settings, dry_run
+        self.greeting = ""
+        """Logged at the start."""
+        self.ticked_at = time.monotonic()
+        """A tick waits for the commit in hand, so this stands still while the intake is stuck."""
+        channels = configured_feeds(settings)
+        if broker:
+            own = (f"mobstream/{settings.site}/in/#",)
+            native = feed_named(NATIVE, settings)
+            channels.append(FeedConfig(NATIVE, native.feed, native.timeout_s, own))
+        if only:
+            channels = [c for c in channels if c.name == only] or [feed_named(only, settings)]
+        if (on_topics := [channel for channel in channels if channel.topics]) and not broker:
+            raise UserError(f"feeds.{on_topics[0].name} needs a broker; name it with --broker")
+        self.mqtt = MqttListener(broker, settings.site, on_topics) if broker and on_topics else None
+        self._listeners: list[Callable[[JournalWriter, threading.Event], None]] = []
+        for channel in channels:
+            if channel.follow:
+                self._listeners.append(partial(follow_files, channel, from_end=dry_run))
+            if channel.stdin:
+                self._listeners.append(partial(follow_stdin, channel))
+            for address in channel.syslog:
+                self._listeners.append(partial(receive_syslog, channel, syslog_address(address)))
+        if sum(channel.stdin for channel in channels) > 1:
+            raise UserError("only one feed can read stdin")
+        self.webhooks = Webhooks(channels)
+        """They hear only what an HTTP server hands them."""
+        if self.webhooks.channels:
+            self._listeners.append(self.webhooks.run)
+        if self.mqtt:
+            self._listeners.append(self.mqtt.run)
+        if not self._listeners:
+            raise UserError(
+                "name the broker with --broker mqtt://host:port, or give a feed a way in"
+            )
+
+    def run(self, journal: Journal, ids: Ids, stop: threading.Event) -> None:
+        if self.greeting:
+            log.info("%s", self.greeting)
+        funnel, done = (
+            JournalWriter(journal, ids, self._settings, quiet=self._dry_run),
+            threading.Event(),
+        )
+        with ThreadPoolExecutor(len(self._listeners)) as pool:
+            try:
+                running = [pool.submit(listener, funnel, done) for listener in self._listeners]
+                while not stop.is_set():
+                    ended, going = wait(running, _TICK_MS / 1000, FIRST_EXCEPTION)
+                    if not going or any(future.exception() for future in ended):
+                        break
+                    # Time stands still while the broker may be holding events for us.
+                    if self.mqtt is None or self.mqtt.subscribed.is_set():
+                        funnel.tick(_TICK_MS)
+                    funnel.clock.save(if_due=True)
+                    self.ticked_at = time.monotonic()
+            finally:
+                done.set()
+        for future in running:
+            future.result()

@@ -1,0 +1,213 @@
+"""Reading files into a sorter, in several processes if they are large."""
+
+import io
+import os
+import pickle
+import select
+import subprocess
+import sys
+import tempfile
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from mobstream.errors import UserError
+from mobstream.files import GZIP_ERRORS, GZIP_MAGIC, inflate, open_raw
+from mobstream.intake.feed_config import FeedConfig
+from mobstream.intake.feeds.feed import NotEvents, Origin, head_of
+from mobstream.intake.feeds.native import Native
+from mobstream.intake.pseudonyms import Ids
+from mobstream.intake.records import MAX_RECORD_BYTES, is_json
+from mobstream.intake.sorter import Sorter
+from mobstream.journal.records import now_ms
+from mobstream.model.events import KINDS, count_events
+
+# Reading files, or stretches of them, into a sorter.
+
+STDIN = Path("-")
+
+
+class Stretch(NamedTuple):
+    path: Path
+    start: int = 0
+    stop: int | None = None
+
+
+@dataclass
+class Tally:
+    """How a replay is going. Other threads read it."""
+
+    bytes_read: int = 0
+    """By this process, which is one of `readers` with equal shares."""
+    readers: int = 1
+    events: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(KINDS, 0)))
+    rejects: Counter[str] = field(default_factory=Counter)
+    faults: list[str] = field(default_factory=list)
+    """Files that could not be read to the end."""
+    windows: set[int] | None = None
+    """The starts of the windows that it touches, known once everything is journalled."""
+
+
+def read(
+    stretch: Stretch,
+    channel: FeedConfig,
+    ids: Ids,
+    sorter: Sorter,
+    tally: Tally,
+    stop: threading.Event,
+) -> None:
+    path, before = stretch.path, tally.bytes_read - stretch.start
+    found = tally.events.total() + tally.rejects.total()
+    try:
+        with _opened(stretch) as raw:
+            changed_ms = now_ms() if path == STDIN else int(path.stat().st_mtime * 1000)
+            origin = Origin(changed_ms, live=False, file=path)
+            for records in channel.feed.read(inflate(raw), origin, tally.rejects):
+                if stop.is_set():
+                    return
+                events = channel.decoder(ids, now_ms()).decode(records, tally.rejects)
+                sorter.add(events)
+                tally.events.update({k: count_events(k, rows) for k, rows in events.items()})
+                if not raw.closed and raw.seekable():
+                    tally.bytes_read = before + raw.tell()
+    except NotEvents as error:
+        tally.faults.append(f"{path} is {error}")
+    except GZIP_ERRORS as error:
+        tally.faults.append(f"{path} is a damaged gzip file, read up to the damage: {error}")
+    else:
+        if found == tally.events.total() + tally.rejects.total():
+            tally.faults.append(f"{path} holds no events")
+
+
+class _UpTo(io.FileIO):
+    stop: int
+
+    def readinto(self, buffer: Any) -> int:
+        return super().readinto(memoryview(buffer)[: self.stop - self.tell()])
+
+
+@contextmanager
+def _opened(stretch: Stretch) -> Iterator[io.BufferedReader]:
+    if stretch.path == STDIN:
+        yield cast(io.BufferedReader, sys.stdin.buffer)
+    elif stretch.stop is None:
+        with open_raw(stretch.path) as whole:
+            yield whole
+    else:
+        with _UpTo(stretch.path) as file:
+            file.stop = stretch.stop
+            file.seek(stretch.start)
+            yield io.BufferedReader(file)
+
+
+# Sharing the reading of large input among processes, since decoding holds Python's lock.
+#
+# Only our own format is shared out: other feeds remember sessions from one record to the next.
+
+LEAST_SHARE_BYTES = 64 << 20
+_MOST_READERS = 8
+_GZIP_RATIO = 10
+
+
+def shares(paths: list[Path], channel: FeedConfig, ids: Ids) -> list[list[Stretch]]:
+    """The input in order, cut into about equal shares. Only lines of JSON are cut within a file."""
+    whole = [[Stretch(path) for path in paths]]
+    # What an excluded AP reported also bears on the events that follow it.
+    if type(channel.feed) is not Native or ids.places or not all(map(_regular, paths)):
+        return whole
+    sizes = [path.stat().st_size * (_GZIP_RATIO if path.suffix == ".gz" else 1) for path in paths]
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+    if (count := min(cores, _MOST_READERS, sum(sizes) // LEAST_SHARE_BYTES)) < 2:
+        return whole
+    found: list[list[Stretch]] = [[] for _ in range(count)]
+    before, each = 0, sum(sizes) // count + 1
+    for path, size in zip(paths, sizes, strict=True):
+        cuts = _cuts(path, range(each - before % each, size, each))
+        for start, stop in zip([0, *cuts], [*cuts, size], strict=True):
+            stretch = Stretch(path, start, stop) if cuts else Stretch(path)
+            found[(before + (start + stop) // 2) // each].append(stretch)
+        before += size
+    return list(filter(None, found))
+
+
+def _regular(path: Path) -> bool:
+    return path != STDIN and path.is_file() and not path.is_relative_to("/dev")
+
+
+def _cuts(path: Path, wanted: range) -> list[int]:
+    """Where the first object that begins a line is, from each wanted offset on."""
+    cuts = set()
+    with open_raw(path) as file:
+        head = head_of(file)
+        for offset in wanted if is_json(head) and not head.startswith(GZIP_MAGIC) else ():
+            file.seek(offset)
+            if (found := file.read(MAX_RECORD_BYTES).find(b"\n{")) >= 0:
+                cuts.add(offset + found + 1)
+    return sorted(cuts)
+
+
+class Reader:
+    """Another process, which sorts its share into a file that both have open."""
+
+    def __init__(
+        self, share: list[Stretch], channel: FeedConfig, ids: Ids, scratch: Path, stack: ExitStack
+    ) -> None:
+        spill = stack.enter_context(tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
+        command = [sys.executable, "-P", "-m", __name__, str(spill.fileno())]
+        pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+        self._process = stack.enter_context(
+            subprocess.Popen(command, **pipes, pass_fds=[spill.fileno()], process_group=0)
+        )
+        stack.callback(self._process.kill)
+        # By a pipe, since the ids hold the pseudonym key. It stays open, to show that we live.
+        assert self._process.stdin
+        pickle.dump((share, replace(channel, secret=None), ids), self._process.stdin)
+        self._process.stdin.flush()
+
+    def finish(self, ids: Ids, sorter: Sorter, tally: Tally, stop: threading.Event) -> None:
+        """Wait for it, and add what it has read."""
+        answers = self._process.stdout
+        assert answers
+        while not select.select([answers], [], [], 0.2)[0]:
+            if stop.is_set():
+                return
+        try:
+            found = pickle.load(answers)
+        except (EOFError, pickle.UnpicklingError):
+            raise UserError(
+                "a process that was reading the files died; nothing is stored"
+            ) from None
+        if isinstance(found, Exception):
+            raise found
+        names, runs, theirs = found
+        ids.learn(names)
+        sorter.extend(runs)
+        tally.events.update(theirs.events)
+        tally.rejects.update(theirs.rejects)
+        tally.faults += theirs.faults
+
+
+def _exit_with_the_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+def _main(descriptor: int) -> object:
+    share, channel, ids = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=_exit_with_the_parent, daemon=True).start()
+    try:
+        with os.fdopen(descriptor, "wb") as spill:
+            sorter, tally = Sorter(spill, held_bytes=0), Tally()
+            for stretch in share:
+                read(stretch, channel, ids, sorter, tally, threading.Event())
+            return ids.names(), sorter.runs(), tally
+    except (OSError, UserError) as error:
+        return error
+
+
+if __name__ == "__main__":
+    pickle.dump(_main(int(sys.argv[1])), sys.stdout.buffer)

@@ -1,0 +1,1 @@
+"""The record of all accepted events and changes of set-up, which determines every result."""

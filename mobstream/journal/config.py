@@ -1,0 +1,97 @@
+"""The settings, inventory and radio map in force at a point in the journal."""
+
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from mobstream.alerts.store import ALERTMANAGER, MQTT, WEBHOOK
+from mobstream.journal.records import Control, Journal, Record
+from mobstream.model.calendar import Calendar
+from mobstream.model.ids import radio_id
+from mobstream.model.inventory import Inventory
+from mobstream.settings.declarations import Settings
+
+if TYPE_CHECKING:
+    from mobstream.positioning import RadioMap
+
+KINDS: tuple[Control, ...] = ("settings", "inventory", "survey")
+
+
+def hooks(settings: Settings) -> dict[str, str]:
+    """The HTTP outlets of alerts, with their addresses."""
+    urls = {WEBHOOK: settings.webhook, ALERTMANAGER: settings.alertmanager}
+    return {outlet: url for outlet, url in urls.items() if url}
+
+
+def settings_record(
+    settings: Settings, key: bytes = b"", *, publish: bool, live: bool = False
+) -> bytes:
+    """`publish` is for a run with a broker, and `live` for one that anybody follows as it goes."""
+    outlets = [MQTT] * publish + list(hooks(settings) if live or publish else ())
+    run = {"publish": publish, "live": live or publish, "outlets": outlets}
+    values = settings.concealed(key).for_journal() | run | {"reach_ms": settings.reach_ms}
+    return json.dumps(values).encode()
+
+
+def in_force(journal: Journal, seq: int, kinds: tuple[Control, ...] = KINDS) -> list[Record]:
+    return [record for kind in kinds if (record := journal.latest(kind, seq))]
+
+
+@dataclass
+class ConfigSnapshot:
+    settings: Settings = Settings()  # noqa: RUF009
+    """Devices are listed by their pseudonyms, even those that keep their names."""
+    publish: bool = False
+    live: bool = False
+    outlets: tuple[str, ...] = ()
+    inventory: Inventory = Inventory([])  # noqa: RUF009
+    survey: bytes = b""
+    map_id: int = 0
+    """Changes with the survey. It is 0 without one."""
+    _map: "RadioMap | None" = None
+
+    @classmethod
+    def at(cls, journal: Journal, seq: int, kinds: tuple[Control, ...] = KINDS) -> "ConfigSnapshot":
+        conditions = cls()
+        for record in in_force(journal, seq, kinds):
+            conditions.apply(record)
+        return conditions
+
+    def apply(self, record: Record) -> None:
+        if record.kind in KINDS:
+            self._map = None
+        if record.kind == "settings":
+            values = json.loads(record.body)
+            self.publish, _ = values.pop("publish"), values.pop("reach_ms")
+            self.live, self.outlets = values.pop("live"), tuple(values.pop("outlets"))
+            self.settings = Settings.from_json(values)
+        elif record.kind == "inventory":
+            self.inventory = Inventory.from_bytes(record.body)
+        elif record.kind == "survey":
+            self.survey, self.map_id = record.body, record.seq
+
+    @property
+    def calendar(self) -> Calendar:
+        return Calendar(self.settings.zone, self.settings.window_ms)
+
+    def radio_map(self) -> "RadioMap | None":
+        if self._map is None and self.survey:
+            s = self.settings
+            self._map = _radio_map(self.survey, s.estimator, s.k, s.weighted, s.angles, s.aps)
+        return self._map
+
+
+@lru_cache(4)
+def _radio_map(
+    survey: bytes,
+    estimator: str,
+    k: int | None,
+    weighted: bool,
+    angles: int | None,
+    aps: tuple[str, ...],
+) -> "RadioMap":
+    from mobstream.positioning import RadioMap, Survey
+
+    radios = tuple(map(radio_id, aps))
+    return RadioMap(Survey.from_bytes(survey), estimator, k, weighted, angles, radios)

@@ -1,0 +1,158 @@
+"""Events as column batches: one NumPy record array for each kind.
+
+Times are epoch milliseconds. Devices and APs are ids (see `mobstream.model.ids`). An unknown number
+is NaN. These layouts are what the journal stores, so they are part of the data format.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+SECOND_MS = 1000
+MINUTE_MS = 60 * SECOND_MS
+HOUR_MS = 60 * MINUTE_MS
+DAY_MS = 24 * HOUR_MS
+MAX_DURATION_MS = 14 * DAY_MS
+MAX_TIMEOUT_S = 18 * 3600
+EARTH_RADIUS_M = 6_371_008.8
+DEGREE_M = math.radians(EARTH_RADIUS_M)
+
+# What an association event says. Events of one device at one instant apply in this order.
+LEAVE, SEEN, JOIN, WHOLE_STAY = range(4)
+
+_WHEN_WHO = [("ts", "<i8"), ("device", "<i8")]
+ASSOC = np.dtype(
+    [
+        *_WHEN_WHO,
+        ("action", "i1"),
+        ("duration_ms", "<i4"),
+        ("ap", "<i8"),
+        ("rssi_dbm", "<f4"),
+        ("timeout_s", "<u2"),  # 0 for the site's own.
+    ]
+)
+# One row a reading. The readings that share a time and a device are one scan. A reading
+# that came `alone` in its event may be one AP's report of the device.
+SCAN = np.dtype(
+    [*_WHEN_WHO, ("radio", "<i8"), ("rssi_dbm", "<f4"), ("heading_deg", "<f4"), ("alone", "i1")]
+)
+GPS = np.dtype([*_WHEN_WHO, *((name, "<f8") for name in ("accuracy_m", "lat", "lon", "x", "y"))])
+# `device` is the smaller id of the two, so that both ends report the same event.
+CONTACT = np.dtype([*_WHEN_WHO, ("peer", "<i8"), ("duration_ms", "<i4")])
+
+# One row a bin. The bins of a capture lie together, from the one marked `first`.
+SPECTRUM = np.dtype(
+    [("ts", "<i8"), ("ap", "<i8"), ("first", "?"), ("hz", "<i8"), ("centi_dbm", "<i2")]
+)
+
+ABOUT_DEVICES = {"assoc": ASSOC, "scan": SCAN, "gps": GPS, "contact": CONTACT}
+KINDS: dict[str, np.dtype[Any]] = {**ABOUT_DEVICES, "spectrum": SPECTRUM}
+
+Events: TypeAlias = dict[str, Array]
+"""Rows by kind. A kind with no rows may be left out."""
+
+
+def ends(rows: Array) -> Array:
+    """When each event is over: its time, plus its duration if it has one."""
+    lasting = "duration_ms" in (rows.dtype.names or ())
+    return np.asarray(rows["ts"] + rows["duration_ms"] if lasting else rows["ts"])
+
+
+def device_columns(rows: Array) -> list[Array]:
+    """Every column that names a device."""
+    return [rows[name] for name in ("device", "peer") if name in (rows.dtype.names or ())]
+
+
+def involving(rows: Array, devices: Array | list[int]) -> Array:
+    """Mark the rows about any of the devices, at either end of a contact."""
+    found = np.zeros(len(rows), bool)
+    for column in device_columns(rows):
+        found |= np.isin(column, devices)
+    return found
+
+
+def distinct(values: Array) -> Array:
+    """The distinct values, ascending. Sorting beats the hash table of `np.unique` on ids."""
+    ordered = np.sort(values)
+    return np.asarray(ordered[run_starts(ordered)])
+
+
+def devices_in(batches: Iterable[Array]) -> Array:
+    """The distinct devices of some record arrays, ascending."""
+    found = [distinct(column) for rows in batches for column in device_columns(rows)]
+    return distinct(np.concatenate([np.empty(0, np.int64), *found]))
+
+
+def run_starts(*columns: Array) -> Array:
+    """Mark each row that differs from the one before it in any of the columns."""
+    starts = np.zeros(len(columns[0]), bool)
+    starts[:1] = True
+    for column in columns:
+        starts[1:] |= column[1:] != column[:-1]
+    return starts
+
+
+def count_events(kind: str, rows: Array) -> int:
+    """The number of events in rows where the readings of a scan lie together."""
+    if kind == "spectrum":
+        return int(rows["first"].sum())
+    return int(run_starts(rows["ts"], rows["device"]).sum()) if kind == "scan" else len(rows)
+
+
+def select(rows: Array, mask: Array) -> Array:
+    """`rows[mask]`, which NumPy copies field by field, as a copy of whole rows or none at all."""
+    return rows if mask.all() else rows.compress(mask)
+
+
+def by_time(rows: Array) -> Array:
+    """Rows with equal times keep their order. Those in order already are not copied."""
+    ts = rows["ts"]
+    return rows if (ts[1:] >= ts[:-1]).all() else rows.take(ts.argsort(kind="stable"))
+
+
+def concatenate(parts: list[Array], dtype: np.dtype[Any]) -> Array:
+    """Join record arrays by their bytes, which is several times faster than field by field."""
+    return np.frombuffer(bytearray().join(part.view(np.uint8).data for part in parts), dtype)
+
+
+@dataclass(frozen=True)
+class Scans:
+    """Scans in compressed rows: scan `i` is the readings `offsets[i]:offsets[i + 1]`.
+
+    Within a scan, radios ascend and none repeats.
+    """
+
+    offsets: Array
+    radio: Array
+    rssi_dbm: Array
+    heading_deg: Array
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+
+def gather_scans(readings: Array) -> tuple[Array, Scans]:
+    """Group `SCAN` rows by device and time; return one row of each scan, and the scans.
+
+    A repeated reading counts once. Different readings of one radio in one scan are averaged.
+    """
+    order = ("heading_deg", "rssi_dbm", "radio", "ts", "device")
+    rows = readings.take(np.lexsort([readings[name] for name in order]))
+    rows = select(rows, run_starts(rows["device"], rows["ts"], rows["radio"], rows["rssi_dbm"]))
+    new_radio = run_starts(rows["device"], rows["ts"], rows["radio"])
+    group = np.cumsum(new_radio) - 1
+    mean_dbm = np.bincount(group, rows["rssi_dbm"]) / np.bincount(group)
+    rows = select(rows, new_radio)
+    firsts = np.flatnonzero(run_starts(rows["device"], rows["ts"]))
+    heads = rows.take(firsts)
+    offsets = np.append(firsts, len(rows))
+    scans = Scans(
+        offsets, rows["radio"].copy(), mean_dbm.astype(np.float32), heads["heading_deg"].copy()
+    )
+    return heads, scans

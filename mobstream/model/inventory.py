@@ -1,0 +1,118 @@
+"""The list of a site's access points: their other names, and where they are."""
+
+import csv
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from mobstream.errors import UserError
+from mobstream.files import as_text, open_input, parse_number, read_sheet
+from mobstream.model.ids import ap_name, clean_name, name_id
+
+_COORDINATE_LIMITS = {"lat": 90.0, "lon": 180.0, "x": 1e8, "y": 1e8}
+
+
+@dataclass(frozen=True)
+class AccessPoint:
+    name: str
+    aliases: tuple[str, ...] = ()
+    building: str | None = None
+    floor: str | None = None
+    lat: float | None = None
+    lon: float | None = None
+    x: float | None = None
+    y: float | None = None
+
+
+class Inventory:
+    """Finds an AP by its name or an alias, in any letter case, with or without `:SSID`.
+
+    >>> inventory = Inventory([AccessPoint("heron-2f-01", ("00:00:5e:00:53:a0",))])
+    >>> inventory.find("HERON-2F-01:lab:iot").name, inventory.find("heron-2f-02")
+    ('heron-2f-01', None)
+    """
+
+    def __init__(self, aps: list[AccessPoint]) -> None:
+        self.aps = sorted(aps, key=lambda ap: ap.name)
+        self._by_name: dict[str, AccessPoint] = {}
+        for ap in self.aps:
+            for name in (ap.name, *ap.aliases):
+                other = self._by_name.setdefault(ap_name(name).casefold(), ap)
+                if other != ap:
+                    owners = "twice" if other.name == ap.name else f"for {other.name} and {ap.name}"
+                    raise ValueError(f"{name} is listed {owners}")
+
+    def find(self, name: str) -> AccessPoint | None:
+        """Look up a name that `ap_name` has cleaned."""
+        name = name.casefold()
+        while name and name not in self._by_name:
+            name = name.rpartition(":")[0]
+        return self._by_name.get(name)
+
+    def place_names(self) -> dict[int, str]:
+        """The buildings and floors, by id."""
+        return {name_id(name): name for ap in self.aps for name in (ap.building, ap.floor) if name}
+
+    def to_bytes(self) -> bytes:
+        return msgspec.json.encode(self.aps)
+
+    @classmethod
+    def from_bytes(cls, body: bytes) -> "Inventory":
+        return cls(msgspec.json.decode(body, type=list[AccessPoint]))
+
+
+def read_inventory(path: Path) -> Inventory:
+    """Read the CSV. Any fault refuses the file, since a wrong AP changes every later window."""
+    with open_input(path) as stream:
+        sheet = read_sheet(as_text(stream), lambda columns: "ap" in columns)
+        if sheet is None:
+            raise UserError(f"inventory {path} has no header with a column named ap")
+        try:
+            aps = [_access_point(sheet.columns, row, sheet.decimal_comma) for row in sheet.rows]
+            return Inventory(list(set(aps)))
+        except (ValueError, csv.Error) as error:
+            raise UserError(f"inventory {path}: {error}") from None
+
+
+def _access_point(columns: list[str], row: list[str], decimal_comma: bool) -> AccessPoint:
+    cells = dict(zip(columns, (cell.strip() for cell in row), strict=False))
+    column = "ap"
+    try:
+        name = clean_name(cells.get("ap"))
+        if "".join(row[len(columns) :]).strip():
+            column = "the row"
+            raise ValueError("has more cells than the header")
+        column = "aliases"
+        aliases = tuple(map(clean_name, _split_aliases(cells.get("aliases", ""))))
+        levels = []
+        for column in ("building", "floor"):
+            # A spreadsheet may save floor 2 as 2.0.
+            cell = re.sub(r"^(-?\d+)[.,]0+$", r"\1", cells.get(column, ""))
+            levels.append(clean_name(cell) if cell else None)
+        coordinates: list[float | None] = []
+        for column, limit in _COORDINATE_LIMITS.items():
+            number = parse_number(cells.get(column), decimal_comma)
+            if abs(number) > limit:
+                raise ValueError("is out of range")
+            coordinates.append(None if math.isnan(number) else number)
+    except ValueError as error:
+        raise ValueError(f"{column} {error} in the row that starts {row[0][:40]!r}") from None
+    lat, lon, x, y = coordinates
+    if (lat is None) != (lon is None) or (x is None) != (y is None):
+        raise ValueError(f"{name} has only one of a pair of coordinates")
+    if lat == lon == 0:
+        lat = lon = None
+    building, floor = levels
+    return AccessPoint(name, aliases, building, floor, lat, lon, x, y)
+
+
+def _split_aliases(cell: str) -> list[str]:
+    """Names may hold spaces, so a space separates only words that look like ids."""
+    parts = [part for part in re.split(r"[;|,\n]", cell) if part.strip()]
+    words = cell.split()
+    if len(parts) == 1 and all(re.search(r"[:.-]|^[0-9a-fA-F]{12}$", word) for word in words):
+        return words
+    return parts

@@ -1,0 +1,1 @@
+"""How many devices are at each place, live and in closed windows, and what is usual there."""

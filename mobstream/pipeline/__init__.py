@@ -1,0 +1,1 @@
+"""The dataflow, and the threads and the worker process of a running site."""

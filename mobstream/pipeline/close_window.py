@@ -1,0 +1,291 @@
+"""Closing one window: a pure function of a journal range and the previous window's folder."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from mobstream.alerts.tables import post_alerts
+from mobstream.analysis import WindowContext, WindowInputs
+from mobstream.contacts.analysis import (
+    DeviceTimelines,
+    build_timelines,
+    graph_of,
+    nodes_of,
+    stays_of,
+)
+from mobstream.contacts.graph import Graph
+from mobstream.contacts.observations import (
+    MeanSpectrum,
+    Observations,
+    carry_of,
+    known_of,
+    observe,
+    spectra_of,
+)
+from mobstream.contacts.stays import ENDINGS
+from mobstream.embedding.analysis import embed
+from mobstream.errors import DamagedFile
+from mobstream.journal.config import ConfigSnapshot
+from mobstream.journal.records import FOR_EVER, Commit, Journal, now_ms
+from mobstream.model.calendar import Window
+from mobstream.model.events import HOUR_MS, SECOND_MS
+from mobstream.model.inventory import AccessPoint
+from mobstream.occupancy.counting import hourly_counts
+from mobstream.pipeline.analyses import ANALYSES
+from mobstream.results.archive import Archive
+from mobstream.results.parquet import WindowDraft, write_summary
+from mobstream.results.provisional import TABLE
+from mobstream.results.store import StoredWindow, WindowStore
+from mobstream.results.tables import SCHEMAS, table, text
+from mobstream.settings.declarations import OPTIONAL_ANALYSES
+
+# Closing one window: a pure function of a journal range and the previous window's folder.
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+TOO_MANY_DEVICES = "device left out of a window: over limits.new_devices"
+_TRIES = 2
+_ENTRIES_A_PART = 1 << 21
+_UNKNOWN_APS_LISTED = 50
+
+
+def close_window(archive: Archive, window: Window, seq: int, *, revising: bool = False) -> None:
+    """Commit the window with the events up to journal position `seq`.
+
+    Its alerts and its occupancy then take the place of earlier ones. When `revising`, a stored
+    window keeps the settings, inventory and survey that it was closed with.
+    """
+    journal, current = archive.journal, archive.store.at(window.start)
+    stored = current.manifest if current else {}
+    # After a restart a close may be asked for again, and must not undo a revision.
+    seq, set_up = max(seq, stored.get("seq", 0)), max(seq, stored.get("set_up", 0))
+    if revising and journal.latest("settings", stored.get("set_up", 0)):
+        set_up = stored["set_up"]
+    _commit(journal, archive.store, window, seq, set_up)
+    if closed := archive.store.at(window.start):
+        outlets = ConfigSnapshot.at(journal, seq, ("settings",)).outlets
+        post_alerts(closed, archive.progress.alerts, outlets)
+    archive.occupancy.drop_before(window.end)
+
+
+def _commit(journal: Journal, store: WindowStore, window: Window, seq: int, set_up: int) -> None:
+    """Commit the window's next revision, unless the stored one was made from the same input.
+
+    A stored window also stays as it is once retention has taken some of its events.
+    """
+    conditions = ConfigSnapshot.at(journal, set_up)
+    settings = conditions.settings
+    previous, current = store.before(window.start), store.at(window.start)
+    if (
+        ConfigSnapshot.at(journal, FOR_EVER, ("settings",)).calendar.window_at(window.start)
+        != window
+    ):
+        return  # A rebuild has changed the calendar since this was queued.
+    if current and journal.has_expired(window.start - settings.hold_ms, window.end):
+        return
+    seen = observe(journal, window, seq, conditions, carry_of(previous), known_of(previous))
+    spectra = spectra_of(journal, window, seq, conditions.inventory)
+    digest = _digest(seen, spectra, conditions, previous)
+    if current and current.manifest["digest"] == digest and not current.manifest["failed"]:
+        return
+    if seen.refused:
+        journal.commit(Commit(rejects=Counter({TOO_MANY_DEVICES: seen.refused})))
+    summary: dict[str, object] = dict.fromkeys(SCHEMAS["windows"].names) | {
+        "window": window.start,
+        "end": window.end,
+        "events": seen.count() + sum(spectrum.captures for spectrum in spectra),
+        "coverage": (coverage := seen.coverage()),
+        "method": settings.method,
+        "revision": (revision := current.revision + 1 if current else 1),
+        "unknown_aps": _unknown_aps(seen, conditions),
+        "refused": seen.refused,
+    }
+    # Retention counts from when the events were first seen, however often they are rebuilt.
+    unchanged = current and (set_up < seq or current.manifest["events"] >= summary["events"])
+    arrived = current.manifest["arrived"] if current and unchanged else now_ms()
+    placed = build_timelines(seen, conditions)
+    if not (current or summary["events"] or placed.present.any()):
+        return  # It was within reach of an event, but nobody stayed that long.
+    present, (ids, labels, roles) = placed.present, nodes_of(seen, placed)
+    aps, gathered = seen.aps, _gather(WindowInputs(seen, placed, conditions, spectra, previous))
+    del seen  # Events, stays and graph are each large; only one is kept at a time.
+    with store.committing(window.start, revision) as folder, WindowDraft(folder) as files:
+        files.state("stays", {"carry": placed.carry})
+        files.state("nodes", {"devices": ids})
+        files.table("building_hours", [_building_hours(placed, window, aps, settings.min_count)])
+        files.table("stays", _stays(placed, window, labels, [ap.name for ap in aps]))
+        graph = graph_of(placed, conditions)
+        del placed
+        graph = graph.among(present)
+        files.table("edges", _edges(graph, window, labels))
+        summary |= {"nodes": len(ids), "edges": graph.adjacency.nnz // 2}
+        summary |= {"capped": graph.capped}
+        scene = WindowContext(window, settings, ids, labels, roles, graph, previous, coverage)
+        summary |= _analyse(scene, gathered, files)
+        origin = {"digest": digest, "arrived": arrived, "seq": seq, "set_up": set_up}
+        write_summary(folder, summary | origin | {"files": files.names})
+
+
+def _digest(
+    seen: Observations,
+    spectra: list[MeanSpectrum],
+    conditions: ConfigSnapshot,
+    previous: StoredWindow | None,
+) -> str:
+    settings = conditions.settings.for_journal()
+    for name in ("site", "timezone", "grace_ms", "provisional_ms", "tracking"):
+        del settings[name]
+    lineage = [previous.manifest["digest"], previous.manifest["failed"]] if previous else None
+    return seen.digest(
+        json.dumps([settings, seen.window, lineage]).encode(),
+        conditions.inventory.to_bytes(),
+        conditions.survey if len(seen.events["scan"]) else b"",
+        *(
+            f"{s.ap.name} {s.captures}".encode() + s.mhz.tobytes() + s.mean_dbm.tobytes()
+            for s in spectra
+        ),
+    )
+
+
+def _unknown_aps(seen: Observations, conditions: ConfigSnapshot) -> str | None:
+    if not conditions.inventory.aps:
+        return None
+    names = [ap.name for ap in seen.aps if not conditions.inventory.find(ap.name)]
+    if (more := len(names) - _UNKNOWN_APS_LISTED) > 0:
+        names[_UNKNOWN_APS_LISTED:] = [f"and {more} more"]
+    return ", ".join(names) or None
+
+
+def _tried(name: str, work: Callable[[], Result]) -> Result | Exception:
+    for _ in range(_TRIES):
+        try:
+            return work()
+        except DamagedFile:
+            raise  # The file is repaired, and the whole window closed again.
+        except Exception as error:
+            log.exception("the %s analysis failed", name)
+            failure = error
+    return failure.with_traceback(None)
+
+
+def _gather(sources: WindowInputs) -> dict[str, Any]:
+    """For each analysis that is on."""
+    return {
+        name: _tried(name, partial(analysis.gather, sources))
+        for name, analysis in ANALYSES.items()
+        if name not in OPTIONAL_ANALYSES or name in sources.conditions.settings.analyses
+    }
+
+
+def _analyse(
+    scene: WindowContext, gathered: dict[str, Any], files: WindowDraft
+) -> dict[str, object]:
+    """An analysis that fails keeps its previous state, is named in `failed`, and stops no other."""
+    summary: dict[str, object] = {}
+    failed = []
+    for name in list(gathered):
+        state = scene.previous.state(name) if scene.previous else {}
+        outcome = gathered.pop(name)
+        if not isinstance(outcome, Exception):
+            own = replace(scene, gathered=outcome)
+            outcome = _tried(name, partial(ANALYSES[name].analyse, own, state))
+        if isinstance(outcome, Exception):
+            failed.append(name)
+        else:
+            for table_name, rows in outcome.tables.items():
+                files.table(table_name, [rows])
+            state, scene.earlier[name] = outcome.state, outcome
+            summary |= outcome.summary
+        files.state(name, state)
+    return summary | {"failed": ", ".join(failed) or None}
+
+
+def _stays(
+    placed: DeviceTimelines, window: Window, labels: pa.Array, aps: list[str]
+) -> Iterator[pa.Table]:
+    stays, node = placed.presence.stays, placed.present.cumsum() - 1
+    for first in range(0, len(stays), _ENTRIES_A_PART // 2):
+        part = stays[first : first + _ENTRIES_A_PART // 2]
+        yield table(
+            "stays",
+            device=text(node[part["device"]], labels),
+            ap=text(part["ap"], aps),
+            start=part["start"].astype(np.int64) + window.start,
+            end=part["end"].astype(np.int64) + window.start,
+            ended_by=text(part["ended_by"], list(ENDINGS)),
+        )
+
+
+def _building_hours(
+    placed: DeviceTimelines, window: Window, aps: list[AccessPoint], min_count: int
+) -> pa.Table:
+    names = sorted({ap.building for ap in aps}, key=lambda name: name or "")
+    numbers = {name: number for number, name in enumerate(names)}
+    building_of_ap = np.array([numbers[ap.building] for ap in aps], np.int32)
+    hour, building, devices = hourly_counts(placed.presence.stays, building_of_ap)
+    return table(
+        "building_hours",
+        ts=window.start + hour * HOUR_MS,
+        building=text(building, names),
+        devices=np.where(devices < min_count, np.nan, devices),
+    )
+
+
+def _edges(graph: Graph, window: Window, labels: pa.Array) -> Iterator[pa.Table]:
+    """One row a pair, with `a` before `b`."""
+    offsets, peers, weights_ms = (
+        graph.adjacency.indptr,
+        graph.adjacency.indices,
+        graph.adjacency.data,
+    )
+    for first in range(0, len(peers), _ENTRIES_A_PART):
+        part = slice(first, first + _ENTRIES_A_PART)
+        sizes = np.diff(offsets.clip(part.start, part.stop))
+        a = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+        upper = a < peers[part]
+        yield table(
+            "edges",
+            window=window.start,
+            a=text(a[upper], labels),
+            b=text(peers[part][upper], labels),
+            seconds=weights_ms[part][upper] / SECOND_MS,
+        )
+
+
+# Scores over the trailing window, between closes. Nothing else ever reads them.
+
+
+def score_provisionally(archive: Archive, trailing: Window, seq: int) -> None:
+    journal, store = archive.journal, archive.store
+    conditions = ConfigSnapshot.at(journal, seq)
+    calendar = conditions.calendar
+    still_open = calendar.window_at(trailing.end)
+    last_closed = store.before(still_open.start)
+    known = known_of(last_closed)
+    # Stays under way when the trailing window starts are found by walking up to it.
+    lead_in = Window(calendar.window_at(trailing.start).start, trailing.start)
+    carried = carry_of(store.before(lead_in.start))
+    if lead_in.end > lead_in.start:
+        seen = observe(journal, lead_in, seq, conditions, carried, known)
+        carried = stays_of(seen, conditions)[1]
+        del seen
+    seen = observe(journal, trailing, seq, conditions, carried, known)
+    placed = build_timelines(seen, conditions)
+    ids, labels, roles = nodes_of(seen, placed)
+    del seen
+    graph = graph_of(placed, conditions).among(placed.present)
+    del placed
+    scene = WindowContext(trailing, conditions.settings, ids, labels, roles, graph, last_closed)
+    nodes = embed(scene, last_closed.state("embedding") if last_closed else {}).tables["nodes"]
+    columns = {name: nodes[name].combine_chunks() for name in nodes.column_names}
+    rows = table(TABLE, **columns | {"window": np.int64(still_open.start), "ts": trailing.end})
+    archive.provisional.write(trailing.end, rows, calendar.window_at(still_open.start - 1).start)

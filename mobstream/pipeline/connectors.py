@@ -1,0 +1,270 @@
+"""Sources and sinks with one partition a site, so that only its owner process opens its files."""
+
+import logging
+import time
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Generic, TypeVar
+
+import msgspec
+from bytewax.inputs import FixedPartitionedSource, StatefulSourcePartition
+from bytewax.outputs import FixedPartitionedSink, StatefulSinkPartition
+
+from mobstream.journal.config import in_force
+from mobstream.journal.host_clock import ClockRecord
+from mobstream.journal.records import Record, now_ms
+from mobstream.pipeline.cluster import Deployment
+from mobstream.pipeline.interruptions import reported
+from mobstream.pipeline.live_output import LiveOutput, checkpoint, resumption
+from mobstream.pipeline.site import Site
+from mobstream.pipeline.steps import BEGINNING, END, Drained
+from mobstream.pipeline.watermark import Close, Late
+from mobstream.results.progress import IN_STEP, LOCATED, PositionBatch
+from mobstream.results.store import StoredWindow
+
+log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+
+_LONGEST_WAIT_S = 0.2
+_WATCH_EVERY_S = 0.1
+_CHECKPOINT_EVERY_S = 1800
+_CHECKPOINT_EVERY_BYTES = 1 << 30
+_SNAPSHOTS_IN_DOUBT = 2
+
+
+class _Follower(StatefulSourcePartition[tuple[str, Item], int]):
+    """Follows a table by an offset, which is its snapshot. It polls less often as the site idles.
+
+    At each snapshot bytewax waits for every source, so none may sleep long while another is busy.
+    """
+
+    least_wait_s = 0.01
+    deployment: Deployment
+
+    def __init__(self, site: Site, offset: int) -> None:
+        self.site, self.offset = site, offset
+        self._awake: datetime | None = None
+
+    @abstractmethod
+    def read(self) -> list[Item]: ...
+
+    @reported
+    def next_batch(self) -> list[tuple[str, Item]]:
+        if items := self.read():
+            self.site.active_at, self._awake = time.monotonic(), None
+        else:
+            wait_s = max((time.monotonic() - self.site.active_at) / 20, self.least_wait_s)
+            self._awake = datetime.now(UTC) + timedelta(seconds=self.rest(wait_s))
+        return [(self.site.name, item) for item in items]
+
+    def rest(self, wait_s: float) -> float:
+        """How long bytewax is to leave it alone."""
+        return min(wait_s, _LONGEST_WAIT_S)
+
+    def next_awake(self) -> datetime | None:
+        return self._awake
+
+    def snapshot(self) -> int:
+        return self.offset
+
+
+class _JournalFollower(_Follower[Record]):
+    least_wait_s = 0.002
+
+    def __init__(self, site: Site, offset: int) -> None:
+        if offset > site.seq_at_start:
+            log.warning("the snapshots of %s are ahead of its journal, and are ignored", site.name)
+            site.progress.set_counter(IN_STEP, 0)
+        if not site.progress.counter(IN_STEP):
+            offset = 0
+        super().__init__(site, offset)
+        memory = Record(
+            site.progress.counter(LOCATED) or 0,
+            "memory",
+            0,
+            None,
+            msgspec.msgpack.encode(site.progress.memories()),
+        )
+        context = in_force(site.journal, offset) if offset else [BEGINNING]
+        self._first = [*context, site.journal.all_names(), memory]
+        self._ended = False
+        self._snapshots: deque[int] = deque([0], _SNAPSHOTS_IN_DOUBT + 1)
+
+    def read(self) -> list[Record]:
+        if self._ended:
+            raise StopIteration
+        if self._first:
+            records, self._first = self._first, []
+            return records
+        last_round = self.site.intake_ended.is_set()
+        records = [] if self.site.control.aborted else self.site.journal.after(self.offset)
+        self.site.read_upto, self.site.polled_at = self.offset, time.monotonic()
+        if records:
+            self.offset = records[-1].seq
+        elif last_round:
+            self._ended = True
+            return [END]
+        return records
+
+    def rest(self, wait_s: float) -> float:
+        """bytewax wakes each millisecond, which costs 2% of a core. When all is idle, hold it."""
+        sites = self.deployment.sites.values()
+        idle_s = time.monotonic() - max(site.active_at for site in sites)
+        if idle_s / 20 < _LONGEST_WAIT_S or self.deployment.clustered or not self.site.live:
+            return super().rest(wait_s)
+        time.sleep(_LONGEST_WAIT_S / len(sites))
+        return 0
+
+    def snapshot(self) -> int:
+        # A snapshot is taken before it is durable, but an older one is, with all that it led to.
+        self._snapshots.append(self.offset)
+        if self._snapshots[0] > self.site.seq_at_start:
+            self.site.closer.safe_seq = self._snapshots[0]
+        return self.offset
+
+
+class _LiveFollower(_Follower[Record]):
+    """It goes on from the watch's stored state, whatever its snapshot says."""
+
+    def __init__(self, site: Site, _offset: int) -> None:
+        self._first = resumption(site.data, site.journal) if site.watching else []
+        super().__init__(site, self._first[-1].seq if self._first else 0)
+        self._ended, self._unstored_bytes = not site.watching, 0
+        self._every_s = min(site.settings.events_kept_ms / 4000, _CHECKPOINT_EVERY_S)
+        self._store_at, self._read_at = time.monotonic() + self._every_s, 0.0
+
+    def read(self) -> list[Record]:
+        site = self.site
+        if self._ended or site.control.aborted:
+            raise StopIteration
+        last_round = site.intake_ended.is_set()
+        # It would slow the reading of files, and small batches would slow positions.
+        if not last_round and (not site.live or time.monotonic() < self._read_at):
+            return []
+        if records := site.journal.after(self.offset):
+            self.offset = records[-1].seq
+            self._unstored_bytes += sum(len(record.body) for record in records)
+        if self.offset >= site.read_upto:
+            self._read_at = time.monotonic() + _WATCH_EVERY_S
+        self._ended = last_round and not records
+        overdue = (
+            self._unstored_bytes > _CHECKPOINT_EVERY_BYTES or time.monotonic() > self._store_at
+        )
+        if self._ended or overdue:
+            clock = ClockRecord.read(site.journal, now := now_ms())
+            cutoff = clock.cutoff(site.settings.events_kept_ms, now)
+            before = min([cutoff.before, *(first for first, _ in cutoff.spared)])
+            records.append(checkpoint(self.offset, before))
+            self._unstored_bytes, self._store_at = 0, time.monotonic() + self._every_s
+        records, self._first = self._first + records, []
+        return records
+
+    def next_awake(self) -> datetime | None:
+        return None if self.site.intake_ended.is_set() else super().next_awake()
+
+
+class _WindowFollower(_Follower[StoredWindow]):
+    def __init__(self, site: Site, offset: int) -> None:
+        super().__init__(site, offset if offset <= site.progress.closes.last_id() else 0)
+
+    def read(self) -> list[StoredWindow]:
+        last_round = self.site.all_closed.is_set()
+        jobs = self.site.progress.closes.closed_after(self.offset)
+        if jobs:
+            self.offset = jobs[-1].id
+        elif last_round:
+            raise StopIteration
+        return [window for job in jobs if (window := self.site.store.at(job.start))]
+
+
+class _SiteSource(FixedPartitionedSource[tuple[str, Item], int]):
+    follower: Callable[[Site, int], _Follower[Item]]
+
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+
+    def list_parts(self) -> list[str]:
+        return list(self._deployment.sites)
+
+    @reported
+    def build_part(self, step_id: str, for_part: str, resume_state: int | None) -> _Follower[Item]:
+        follower = self.follower(self._deployment.sites[for_part], resume_state or 0)
+        follower.deployment = self._deployment
+        return follower
+
+
+class JournalRecords(_SiteSource[Record]):
+    follower = _JournalFollower
+
+
+class LiveRecords(_SiteSource[Record]):
+    follower = _LiveFollower
+
+
+class ClosedWindows(_SiteSource[StoredWindow]):
+    follower = _WindowFollower
+
+
+class _Writer(StatefulSinkPartition[Item, None]):
+    """Writes are durable when they return and harmless when repeated, so there is no snapshot."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+
+    def snapshot(self) -> None:
+        return None
+
+
+class _PositionWriter(_Writer[PositionBatch]):
+    @reported
+    def write_batch(self, values: list[PositionBatch]) -> None:
+        self.site.store_positions(values)
+
+
+class _LiveOutputWriter(_Writer[LiveOutput]):
+    @reported
+    def write_batch(self, values: list[LiveOutput]) -> None:
+        self.site.store_watched(values)
+
+
+class _CloseWriter(_Writer[Close | Late | Drained]):
+    @reported
+    def write_batch(self, values: list[Close | Late | Drained]) -> None:
+        if closes := [value for value in values if isinstance(value, Close)]:
+            self.site.queue_closes(closes)
+        if late := [value for value in values if isinstance(value, Late)]:
+            self.site.queue_revisions(late)
+        if any(isinstance(value, Drained) for value in values):
+            self.site.no_more_closes()
+
+
+class _SiteSink(FixedPartitionedSink[Item, None], Generic[Item]):
+    writer: Callable[[Site], _Writer[Item]]
+
+    def __init__(self, deployment: Deployment) -> None:
+        self._deployment = deployment
+
+    def list_parts(self) -> list[str]:
+        return list(self._deployment.sites)
+
+    def part_fn(self, item_key: str) -> int:
+        return self._deployment.names.index(item_key)
+
+    @reported
+    def build_part(self, step_id: str, for_part: str, resume_state: None) -> _Writer[Item]:
+        return self.writer(self._deployment.sites[for_part])
+
+
+class PositionSink(_SiteSink[PositionBatch]):
+    writer = _PositionWriter
+
+
+class LiveOutputSink(_SiteSink[LiveOutput]):
+    writer = _LiveOutputWriter
+
+
+class CloseSink(_SiteSink[Close | Late | Drained]):
+    writer = _CloseWriter

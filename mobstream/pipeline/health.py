@@ -1,0 +1,324 @@
+"""Watching a running site: whether each part is moving, and whether events are getting through."""
+
+import contextlib
+import logging
+import re
+import sqlite3
+import threading
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from mobstream.alerts.store import MQTT
+from mobstream.intake.feed_config import NATIVE, FeedConfig, configured_feeds
+from mobstream.intake.listeners.mqtt import MqttListener
+from mobstream.intake.live import LiveIntake
+from mobstream.journal.config import ConfigSnapshot
+from mobstream.journal.host_clock import ClockRecord
+from mobstream.journal.records import FOR_EVER, now_ms
+from mobstream.model.alert import CRITICAL, FEED_UNHEARD, SESSION_LOST, SITE, WARNING, Alert
+from mobstream.pipeline.site import Site
+from mobstream.pipeline.status_collector import StatusCollector
+from mobstream.status import FeedStatus, OutletStatus, ServiceStatus, Status, StatusFile, span
+
+# Telling when most of what a feed sends is being rejected.
+
+ORDINARY = (
+    "late: .*|no fix: .*|.* set aside: .*|.*excluded.*|.* kept out|retained message is stale.*"
+    "|log line is not a join or a leave|leave is from a radio .*|left out by .*"
+    "|topic does not match .*|Mist topic is not .*|OwnTracks message is not a location"
+    "|ESPresense id names a kind .*|Meraki (report is not of|client is not|observation has no) .*"
+    "|RADIUS (packet is not a Start|session is not Wi-Fi|packet is for a session).*"
+)
+"""The reasons that a sound feed gives too: its input is about other things, or was kept, or was
+left out on purpose. deploy/prometheus/rules.yml has the same pattern."""
+
+# A feed is judged on its last half minute, or on as much of the last hour as holds ten records.
+_RECENT_S, _LONGEST_S, _ENOUGH = 30, 3600, 10
+_OVER_AFTER_S = 300
+
+
+class _Step(NamedTuple):
+    at: float
+    events: int
+    faults: Counter[str]
+
+
+class Rejections:
+    """Follows the journal's counts from the first that it is shown."""
+
+    def __init__(self) -> None:
+        self._events: Counter[str] | None = None
+        self._faults: dict[str, Counter[str]] = {}
+        self._steps = defaultdict[str, deque[_Step]](deque)
+
+    def review(
+        self, now_s: float, feeds: Iterable[FeedStatus], rejects: Iterable[tuple[str, str, int]]
+    ) -> str | None:
+        """Take the counts as they stand at a monotonic time. Returns what is wrong, or None."""
+        events, faults = Counter[str](), defaultdict[str, Counter[str]](Counter)
+        for heard in feeds:
+            events[heard["feed"]] += heard["events"]
+        for feed, reason, count in rejects:
+            if not re.fullmatch(ORDINARY, reason):
+                faults[feed][reason] = count
+        if self._events is not None:
+            for feed in {*events, *faults}:
+                more = faults[feed] - self._faults.get(feed, Counter())
+                if (accepted := events[feed] - self._events[feed]) or more:
+                    self._steps[feed].appendleft(_Step(now_s, accepted, more))
+        self._events, self._faults = events, faults
+        return "; ".join(filter(None, (self._judge(f, now_s) for f in sorted(self._steps)))) or None
+
+    def _judge(self, feed: str, now_s: float) -> str | None:
+        steps, events, faults, lately = self._steps[feed], 0, Counter[str](), False
+        while steps and now_s - steps[-1].at > _LONGEST_S:
+            steps.pop()
+        for step in steps:
+            if now_s - step.at > _RECENT_S and events + faults.total() >= _ENOUGH:
+                break
+            events += step.events
+            faults.update(step.faults)
+            lately |= bool(step.faults) and now_s - step.at < _OVER_AFTER_S
+        rejected = faults.total()
+        if not lately or rejected <= events or events + rejected < _ENOUGH:
+            return None
+        [(reason, _)] = faults.most_common(1)
+        return (
+            f"{rejected:,} of the last {events + rejected:,} from {feed} were rejected ({reason})"
+        )
+
+
+# Alerts about events that never reach the journal, and that no detector can therefore miss.
+#
+# They go by the wall clock, since event time stands still while nothing arrives.
+
+log = logging.getLogger(__name__)
+
+_UNHEARD_AFTER = 10
+"""In multiples of `http.stuck_after`: five minutes, as for a feed that falls silent."""
+_SESSION_HOLDS_S = 10
+"""How long a new session must last to end the alert. Its start is delivered meanwhile."""
+_EVENTS_BEFORE = "events of {} before it was listened for"
+
+
+class GapAlerts:
+    """Raises and ends `session_lost` and `feed_unheard`. The site's files must be open."""
+
+    def __init__(self, site: Site, mqtt: MqttListener | None) -> None:
+        self._site, self._mqtt = site, mqtt
+        self._started = self._subscribed_at = time.monotonic()
+        channels = configured_feeds(site.settings)
+        self._advice = {c.name: advice for c in channels if (advice := _advice(c))}
+        # A site with other feeds need not use its own topic.
+        if mqtt and not self._advice:
+            self._advice[NATIVE] = _about_topics((f"mobstream/{site.name}/in/#",))
+        self._on_topics = {c.name for c in channels if c.topics} | ({NATIVE} if mqtt else set())
+        events, self._before = self._events(), dict[str, int]()
+        for feed in self._advice:
+            # A backfill does not show that the feed's way in works.
+            if (before := site.progress.counter(name := _EVENTS_BEFORE.format(feed))) is None:
+                site.progress.set_counter(name, before := events[feed])
+            self._before[feed] = before
+
+    def session_lost(self, cause: str) -> None:
+        """Store the alert. `cause` completes "the broker ..."."""
+        self._subscribed_at = time.monotonic()
+        if not any(alert.kind == SESSION_LOST for alert in self._open()):
+            reason = f"the broker {cause}, so events that were sent meanwhile may be missing"
+            self._store([Alert(now_ms(), SESSION_LOST, "broker", CRITICAL, reason, SITE)])
+
+    def review(self) -> None:
+        """Raise what has become true, and end what no longer is. Call it each second."""
+        lasting, now, events = self._open(), time.monotonic(), self._events()
+        if self._mqtt and not self._mqtt.subscribed.is_set():
+            self._subscribed_at = now
+        unheard = {feed for feed, before in self._before.items() if events[feed] == before}
+        changes = [
+            alert._replace(end=max(now_ms(), alert.ts + 1))
+            for alert in lasting
+            if (alert.kind == FEED_UNHEARD and alert.subject not in unheard)
+            or (alert.kind == SESSION_LOST and now - self._subscribed_at > _SESSION_HOLDS_S)
+        ]
+        patience_s = _UNHEARD_AFTER * self._site.settings.stuck_after_ms / 1000
+        for feed in sorted(unheard - {a.subject for a in lasting if a.kind == FEED_UNHEARD}):
+            since = self._subscribed_at if feed in self._on_topics else self._started
+            if now - since > patience_s:
+                reason = (
+                    f"the feed {feed} has given no event in the {span(patience_s)} since the"
+                    f" service began to listen for it; check {self._advice[feed]}"
+                )
+                changes.append(Alert(now_ms(), FEED_UNHEARD, feed, WARNING, reason, SITE))
+        if changes:
+            self._store(changes)
+
+    def _open(self) -> list[Alert]:
+        found = self._site.progress.alerts.open()
+        return [alert for alert, _ in found if alert.kind in (SESSION_LOST, FEED_UNHEARD)]
+
+    def _events(self) -> Counter[str]:
+        events = Counter[str]()
+        for heard in self._site.journal.feeds():
+            events[heard.feed] += heard.events
+        return events
+
+    def _store(self, alerts: list[Alert]) -> None:
+        outlets = ConfigSnapshot.at(self._site.journal, FOR_EVER, ("settings",)).outlets
+        self._site.progress.alerts.add(alerts, outlets)
+        for alert in alerts:
+            if alert.end is None:
+                log.warning("%s", alert.reason)
+
+
+def _advice(channel: FeedConfig) -> str:
+    """What to check if the feed is never heard. Empty if it has no way in."""
+    ways = {
+        _about_topics(channel.topics): channel.topics,
+        "that its files exist and can be read": channel.follow,
+        "that its syslog reaches this host": channel.syslog,
+        "its webhook's address and secret": channel.secret,
+        "what writes to standard input": channel.stdin,
+    }
+    return ", and ".join(advice for advice, used in ways.items() if used)
+
+
+def _about_topics(topics: tuple[str, ...]) -> str:
+    return f"that it is published on {', '.join(topics)} and that the broker's ACL allows that"
+
+
+# Watching a running site: whether each part is moving, and how fast events come.
+
+_BEAT_S = 1
+_BEATS_IN_A_RATE = 30
+_HICCUP_S = 3
+"""A delivery may fail for this long, which is two more tries, before its check does."""
+_LONGEST_JOB = 120
+"""In multiples of `http.stuck_after`, for a worker that computes and never finishes."""
+
+
+class Monitor:
+    def __init__(self, site: Site, listening: LiveIntake) -> None:
+        self._site, self._listening = site, listening
+        self._patience_s = site.settings.stuck_after_ms / 1000
+        self._started = now_ms()
+        self._counts = deque[tuple[float, dict[tuple[str, str], int]]]([], _BEATS_IN_A_RATE)
+        self._worker_ticks, self._worker_moved_at = 0, time.monotonic()
+        self._rejections = Rejections()
+        self._rejecting: str | None = None
+        self._clock: str | None = None
+        self._delivering_at: dict[str, float] = {}
+        self.url = ""
+
+    @contextlib.contextmanager
+    def watching(self, site: Site) -> Iterator[None]:
+        """Keep the status file and the alerts about gaps fresh. This goes in `Site.alongside`."""
+        self._readings = StatusCollector(site.data, site.settings, site.journal, site.progress)
+        done, gaps = threading.Event(), GapAlerts(site, self._listening.mqtt)
+        if self._listening.mqtt:
+            self._listening.mqtt.on_session_lost = gaps.session_lost
+
+        def repeat(work: Callable[[], None]) -> None:
+            while not done.wait(_BEAT_S):
+                with contextlib.suppress(OSError, sqlite3.Error):
+                    work()
+
+        with contextlib.closing(StatusFile(site.data.path)) as self._file:
+            self._beat()
+            # Storing an alert may wait for the disk, which the status file must not.
+            threads = [
+                threading.Thread(target=repeat, args=[work], daemon=True)
+                for work in (self._beat, gaps.review)
+            ]
+            for thread in threads:
+                thread.start()
+            try:
+                yield
+            finally:
+                done.set()
+                for thread in threads:
+                    thread.join()
+                self._beat()
+
+    def checks(self) -> dict[str, str | None]:
+        """What is wrong with each part, or None. It opens no file of the site's."""
+        site, mqtt = self._site, self._listening.mqtt
+        draining = site.control.stopping.is_set() or site.closer.all_queued
+        found: dict[str, str | None] = {}
+        if mqtt:
+            connected = draining or mqtt.subscribed.is_set()
+            found["broker"] = None if connected else "there is no connection to the broker"
+        for part, moved_at in (("intake", self._listening.ticked_at), ("dataflow", site.polled_at)):
+            found[part] = None if draining else self._stuck(part, moved_at)
+        # A broker that is away fails one check, and not two.
+        troubles = [
+            t for name, t in self._troubles().items() if name != MQTT or not found.get("broker")
+        ]
+        delivery = "; ".join(filter(None, troubles)) or None
+        found |= {"worker": self._worker(), "clock": self._clock}
+        return found | {"delivery": delivery, "rejects": self._rejecting}
+
+    def vitals(self) -> Status:
+        vitals = self._readings.take()
+        if self._counts:
+            then, before = self._counts[0]
+            for feed in vitals["feeds"]:
+                more = feed["events"] - before.get((feed["feed"], feed["kind"]), 0)
+                feed["per_s"] = round(more / max(time.monotonic() - then, _BEAT_S), 1)
+        sql = "SELECT arrived FROM records WHERE seq > ? ORDER BY seq LIMIT 1"
+        unread = self._site.journal.db.value(sql, (self._site.read_upto,))
+        waiting = self._site.progress.alerts.waiting()
+        # An ordinary stop looks like a small jump forward, and is no fault.
+        clock = ClockRecord.read(self._site.journal, now_ms())
+        ordinary = 0 <= clock.jump_ms <= self._site.settings.events_kept_ms
+        self._clock = None if ordinary else clock.doubt()
+        vitals["service"] = ServiceStatus(
+            url=self.url,
+            started=self._started,
+            stuck_after_s=self._patience_s,
+            checks=self.checks(),
+            outlets=[
+                OutletStatus(outlet=name, trouble=trouble, alerts_waiting=waiting.get(name, 0))
+                for name, trouble in self._troubles().items()
+            ],
+            lag_s=max(now_ms() - unread, 0) / 1000 if unread and self._site.read_upto else 0,
+        )
+        return vitals
+
+    def _beat(self) -> None:
+        # Trouble with the disk is for the parts that need it to report.
+        with contextlib.suppress(OSError, sqlite3.Error):
+            vitals = self.vitals()
+            counts = {(feed["feed"], feed["kind"]): feed["events"] for feed in vitals["feeds"]}
+            self._counts.append((time.monotonic(), counts))
+            self._rejecting = self._rejections.review(
+                time.monotonic(), vitals["feeds"], vitals["rejects"]
+            )
+            self._file.write(vitals)
+
+    def _troubles(self) -> dict[str, str | None]:
+        """What is wrong with each outlet, or None."""
+        now, troubles = time.monotonic(), {}
+        for outlet in self._site.outlets:
+            if not (trouble := outlet.trouble):
+                self._delivering_at[outlet.name] = now
+            lasting = now - self._delivering_at.setdefault(outlet.name, now) > _HICCUP_S
+            troubles[outlet.name] = trouble if lasting else None
+        return troubles
+
+    def _stuck(self, part: str, moved_at: float) -> str | None:
+        still_s = time.monotonic() - moved_at
+        stuck = still_s > self._patience_s
+        return f"the {part} has been stuck for {span(still_s)}" if stuck else None
+
+    def _worker(self) -> str | None:
+        closer, now = self._site.closer, time.monotonic()
+        busy_since, activity = closer.worker.busy_since, closer.worker.activity()
+        suspended, ticks = activity or (False, 0)
+        if not activity or ticks != self._worker_ticks or not (busy_since or suspended):
+            self._worker_ticks, self._worker_moved_at = ticks, now
+        if closer.trouble:
+            return f"the worker {closer.trouble}"
+        if busy_since and now - busy_since > _LONGEST_JOB * self._patience_s:
+            return f"the worker has been at one job for {span(now - busy_since)}"
+        return self._stuck("worker", self._worker_moved_at)

@@ -1,0 +1,105 @@
+"""What the watch gives, and storing it. This side is at the site's own process."""
+
+import logging
+import sqlite3
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, NamedTuple
+
+from mobstream.datadir import DataDir
+from mobstream.files import replacing
+from mobstream.journal.config import in_force
+from mobstream.journal.records import Journal, Record
+from mobstream.model.alert import DEVICE, Alert
+from mobstream.model.ids import tombstone
+from mobstream.model.state import State
+from mobstream.results.progress import TOLD, WATCHED, Progress
+from mobstream.results.store import read_state, write_state
+
+if TYPE_CHECKING:
+    from mobstream.occupancy.store import OccupancyMinutes
+
+log = logging.getLogger(__name__)
+
+RESUME, CHECKPOINT = "resume", "checkpoint"
+"""Records that are never in the journal: the watch's stored state, and a call for it."""
+
+
+class LiveOutput(NamedTuple):
+    seq: int
+    now: int
+    alerts: list[Alert]
+    """Devices by their pseudonyms."""
+    outlets: tuple[str, ...]
+    minutes: "list[OccupancyMinutes]"
+    state: State | None
+
+
+def resumption(data: DataDir, journal: Journal) -> list[Record]:
+    """What a new watch must see first. The last has the position from which to go on."""
+    seq, body = 0, b""
+    if state := read_state(data.watch_file):
+        seq, body = int(state["seq"]), data.watch_file.read_bytes()
+    conditions = in_force(journal, seq, ("settings", "inventory"))
+    return [journal.all_names(), *conditions, Record(seq, RESUME, 0, None, body)]
+
+
+def checkpoint(seq: int, arrived_before: int = 0) -> Record:
+    """Devices last heard of before that are left out of the state."""
+    return Record(seq, CHECKPOINT, arrived_before, None, b"")
+
+
+class LiveOutputWriter:
+    def __init__(self, data: DataDir, journal: Journal, progress: Progress) -> None:
+        self._data, self._journal, self._progress = data, journal, progress
+        self._writer = ThreadPoolExecutor(1)
+        self._written: list[Future[None]] = []
+        self._told_upto = progress.counter(TOLD) or 0
+
+    def store(self, watched: LiveOutput) -> None:
+        alerts = self._progress.alerts
+        alerts.add(self._named(watched), watched.outlets if watched.seq > self._told_upto else ())
+        alerts.outlast_silences(watched.now, watched.outlets)
+        if watched.minutes:
+            from mobstream.occupancy.store import LiveOccupancy
+
+            LiveOccupancy(self._progress.db).add(watched.minutes)
+        while self._written and self._written[0].done():
+            self._written.pop(0).result()
+        if watched.state is not None:
+            # One that is still waiting its turn gives way.
+            self._written = [write for write in self._written if not write.cancel()]
+            self._written.append(self._writer.submit(self._write, watched.seq, watched.state))
+
+    def close(self) -> None:
+        """Wait for the state to be written, and raise what that met."""
+        self._writer.shutdown()
+        for write in self._written:
+            write.result()
+
+    def _named(self, watched: LiveOutput) -> list[Alert]:
+        """Devices that keep their names get them, and one that was forgotten meanwhile is gone."""
+        devices = {a.subject: int(a.subject[1:], 16) for a in watched.alerts if a.about == DEVICE}
+        if not devices:
+            return watched.alerts
+        names, gone = self._journal.names(devices.values()), self._progress.forgotten(watched.seq)
+        found = []
+        for alert in watched.alerts:
+            if alert.about == DEVICE:
+                if tombstone(device := devices[alert.subject]) in gone:
+                    continue
+                name = names.get(device, alert.subject)
+                alert = alert._replace(
+                    subject=name, reason=alert.reason.replace(alert.subject, name)
+                )
+            found.append(alert)
+        return found
+
+    def _write(self, seq: int, state: State) -> None:
+        try:
+            with self._data.rewriting():
+                if not self._progress.forgotten(seq + 1):
+                    with replacing(self._data.watch_file) as draft:
+                        write_state(draft, state)
+                    self._progress.set_counter(WATCHED, seq)
+        except (OSError, sqlite3.Error) as error:
+            log.warning("cannot store the live state (%s); a restart will take longer", error)

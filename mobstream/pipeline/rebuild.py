@@ -1,0 +1,66 @@
+"""Closing the closed windows again, from the events that are stored now."""
+
+import threading
+from contextlib import closing
+from dataclasses import dataclass
+
+from mobstream.datadir import DataDir
+from mobstream.intake.pseudonyms import Ids
+from mobstream.intake.replay import reopen, settle, windows_from
+from mobstream.journal.config import in_force
+from mobstream.journal.records import FOR_EVER, Journal
+from mobstream.model.calendar import Calendar
+from mobstream.model.events import concatenate
+from mobstream.positioning.live import LivePositioning
+from mobstream.results.progress import POSITION, Progress
+from mobstream.results.store import WindowStore
+from mobstream.settings.declarations import Settings
+
+
+@dataclass
+class Rebuild:
+    settings: Settings
+    data: DataDir
+    endless = False
+    incomplete = 0
+    """Windows that stay as they are, because retention has taken some of their events."""
+
+    def run(self, journal: Journal, ids: Ids, stop: threading.Event) -> None:
+        calendar = Calendar(self.settings.zone, self.settings.window_ms)
+        store = WindowStore(self.data.windows)
+        stored = {window: window.manifest["end"] for window in store.windows()}
+        hold_ms = self.settings.hold_ms
+        kept = [w for w, end in stored.items() if journal.has_expired(w.start - hold_ms, end)]
+        self.incomplete = len(kept)
+        other = [w for w, end in stored.items() if calendar.window_at(w.start) != (w.start, end)]
+        start = 0
+        if kept and other:
+            # On a new calendar, go on from the first window that has all its events.
+            first = calendar.window_at(stored[kept[-1]])
+            while journal.has_expired(first.start - hold_ms, first.end):
+                first = calendar.window_at(first.end)
+            start = first.start
+        to_close = windows_from(journal, self.settings, start)
+        for window in other:
+            if window.start >= start and window not in kept:
+                store.remove(window)
+        reopen(journal, *to_close)
+        last_end = journal.last_end() or 0
+        nothing_open = last_end <= max(stored.values(), default=0)
+        settle(journal, calendar.window_at(last_end).end if other and nothing_open else 0)
+        self._locate_again(journal, stop)
+
+    def _locate_again(self, journal: Journal, stop: threading.Event) -> None:
+        """The radio map may have changed, or come, since the scans did."""
+        locator, conditions = LivePositioning(), in_force(journal, FOR_EVER)
+        for record in conditions:
+            locator.apply(record)
+        # A negative part is this rebuild's own, so that its rows come after the earlier ones.
+        part = -max(record.seq for record in conditions)
+        with closing(Progress(self.data.progress_file)) as progress:
+            for record in journal.of_kind("scan"):
+                if stop.is_set():
+                    return
+                if found := locator.apply(record, part):
+                    rows = concatenate([found.doubtful.rows, found.rows], POSITION)
+                    progress.add_positions([found._replace(rows=rows, publish=False, memories={})])

@@ -1,0 +1,160 @@
+"""Finding damaged files, setting them aside, and deriving them again from the journal."""
+
+import zipfile
+from pathlib import Path
+
+from mobstream.alerts.tables import post_alerts
+from mobstream.datadir import set_aside
+from mobstream.errors import DamagedFile
+from mobstream.journal.config import ConfigSnapshot
+from mobstream.journal.records import FOR_EVER
+from mobstream.model.calendar import Window
+from mobstream.model.events import DAY_MS, Array, select
+from mobstream.pipeline.close_window import close_window
+from mobstream.positioning.live import LivePositioning
+from mobstream.positioning.queue import store
+from mobstream.results import parquet
+from mobstream.results.archive import Archive
+from mobstream.results.progress import IN_STEP, OutOfOrder
+from mobstream.results.store import MANIFEST, STATE, StoredWindow
+from mobstream.results.tables import AGGREGATES
+
+_SUMMARY = {MANIFEST, "windows.parquet"}
+"""Each of these can be written again from the other."""
+
+
+class Repair:
+    """For the worker, which must hold the lock on the results."""
+
+    def __init__(self, archive: Archive) -> None:
+        self._archive, self._journal, self._data = archive, archive.journal, archive.data
+        self._conditions = ConfigSnapshot.at(archive.journal, FOR_EVER, ("settings",))
+
+    def everything(self) -> None:
+        """Look at the end of every file, which shows one that is cut short."""
+        archive = self._archive
+        windows = archive.store.windows()
+        for window, following in zip(windows, [*windows[1:], None], strict=False):
+            self._check(window, following)
+        unfolded = archive.progress.position_days()
+        for day in archive.positions.days():
+            file = archive.positions.file(day)
+            if not _is_whole(file) and (file.exists() or day not in unfolded):
+                self.file(file)
+        for file in archive.provisional.files().values():
+            if not _is_whole(file):
+                self.file(file)
+        if not archive.progress.counter(IN_STEP):
+            for window in windows:
+                post_alerts(window, archive.progress.alerts, outlets=())
+
+    def file(self, path: Path) -> None:
+        """Raises `DamagedFile` if it is of no kind that can be repaired here."""
+        if path.parent == self._data.positions:
+            self._positions(path)
+        elif path.parent == self._data.provisional:
+            set_aside(path, self._data.damaged, "the next hour's scores take its place")
+        elif found := [w for w in self._archive.store.windows() if w.folder == path.parent]:
+            self._window(found[0], {path.name})
+        else:
+            raise DamagedFile(path)
+
+    def before(self, start: int, seq: int) -> None:
+        """Derive again what the window at `start` is to be made from, if that is damaged."""
+        store, chain = self._archive.store, list[Window]()
+        while previous := store.before(start):
+            self._check(previous, store.after(previous.start))
+            if previous.manifest["digest"] or not self._has_events(previous):
+                break
+            chain.append(self._conditions.calendar.window_at(start := previous.start))
+        for window in reversed(chain):
+            close_window(self._archive, window, seq, revising=True)
+
+    def _check(self, window: StoredWindow, following: StoredWindow | None) -> None:
+        present = {file.name for file in window.folder.iterdir()}
+        manifest = window.stored_manifest()
+        bad = {name for name in present if not _is_whole(window.folder / name)}
+        bad |= (_SUMMARY - present) | (set() if manifest else {MANIFEST})
+        kept = any(Path(name).stem not in ("manifest", *AGGREGATES) for name in present)
+        if manifest and manifest["digest"] and kept:
+            missing = set(manifest.get("files", ())) - present
+            # Retention takes a window's state with the events of the one after it.
+            if missing and all(map(self._has_events, filter(None, (window, following)))):
+                bad |= missing
+        if bad:
+            self._window(window, bad)
+
+    def _window(self, window: StoredWindow, names: set[str]) -> None:
+        span = self._conditions.calendar.window_at(window.start)
+        manifest = window.manifest
+        if manifest["end"] == window.start:
+            manifest["end"] = span.end
+        lost = ", ".join(sorted(names - _SUMMARY))
+        if self._has_events(window):
+            outcome, manifest["digest"] = "its window is derived again", ""
+            publish = self._conditions.publish
+            self._archive.progress.closes.mark_stale([span], publish=publish, anew=True)
+        elif lost:
+            outcome = "it cannot be derived again, since retention has taken its events"
+            manifest["note"] = "; ".join(filter(None, (manifest.get("note"), f"{lost} is lost")))
+        else:
+            outcome = "it is written again"
+        for name in sorted(names & _SUMMARY):
+            set_aside(window.folder / name, self._data.damaged, outcome)
+        # The empty digest is stored first, so that a crash cannot leave the window looking whole.
+        parquet.write_summary(window.folder, manifest)
+        for name in sorted(names - _SUMMARY):
+            set_aside(window.folder / name, self._data.damaged, outcome)
+
+    def _has_events(self, window: StoredWindow) -> bool:
+        start, end = self._conditions.calendar.window_at(window.start)
+        hold_ms = self._conditions.settings.hold_ms
+        return start == window.start and not self._journal.has_expired(start - hold_ms, end)
+
+    def _positions(self, file: Path) -> None:
+        """Locate the journal again from its start, since a track depends on all before it."""
+        archive, journal = self._archive, self._journal
+        [day] = [day for day in archive.positions.days() if archive.positions.file(day) == file]
+
+        def that_day(rows: Array) -> Array:
+            return rows["ts"] // DAY_MS == day  # type: ignore[no-any-return]
+
+        # A scan that began before midnight may grow after it.
+        sql = "SELECT max(seq) FROM records INDEXED BY by_time WHERE last_end >= ? AND first_ts < ?"
+        last = journal.db.value(sql, (day * DAY_MS, (day + 2) * DAY_MS)) or 0
+        locator, seq, part = LivePositioning(), 0, -1 - journal.last_seq()
+        locator.apply(journal.all_names())
+        while seq < last and (records := journal.after(seq)):
+            seq, batches = records[-1].seq, []
+            for found in filter(None, (locator.apply(record, part) for record in records)):
+                older = that_day(found.doubtful.rows)
+                batches.append(
+                    found._replace(
+                        rows=select(found.rows, that_day(found.rows)),
+                        growing=select(found.growing, that_day(found.growing)),
+                        doubtful=OutOfOrder(*(column[older] for column in found.doubtful)),
+                        publish=False,
+                        memories={},
+                    )
+                )
+            store(batches, archive.progress, journal, self._data.positions)
+        whole = not journal.has_expired(day * DAY_MS, (day + 1) * DAY_MS)
+        outcome = "it is derived again" + ("" if whole else ", as far as its events are kept")
+        set_aside(file, self._data.damaged, outcome)
+        if day in archive.progress.position_days():
+            archive.positions.fold((day + 1) * DAY_MS)
+        else:
+            archive.positions.drop(day)
+
+
+def _is_whole(file: Path) -> bool:
+    """Both formats are written with their index last."""
+    if file.name.endswith(STATE):
+        return zipfile.is_zipfile(file)
+    if file.suffix != ".parquet":
+        return True
+    if not file.exists() or (size := file.stat().st_size) < 12:
+        return False
+    with file.open("rb", buffering=0) as raw:
+        raw.seek(size - 4)
+        return raw.read() == b"PAR1"

@@ -1,0 +1,179 @@
+"""Live positions: from fixes, from scans, and without a survey from the APs' own coordinates."""
+
+import msgspec
+import numpy as np
+
+from mobstream.journal.config import ConfigSnapshot
+from mobstream.journal.records import Record
+from mobstream.model.events import (
+    KINDS,
+    LEAVE,
+    MINUTE_MS,
+    SEEN,
+    Array,
+    Scans,
+    distinct,
+    run_starts,
+    select,
+)
+from mobstream.model.ids import name_id, radio_id
+from mobstream.model.inventory import AccessPoint, Inventory
+from mobstream.positioning.memory import Memories
+from mobstream.results.progress import POSITION, SOURCES, OutOfOrder, PositionBatch
+
+# Positions without a survey, from where the inventory says that the APs are.
+
+ERROR_M = 20.0
+"""About how far indoors a client is from its AP. Nothing here measures it."""
+_AXES = ("x", "y", "lat", "lon")
+
+
+class ApPlaces:
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory = inventory
+        placed = [ap for ap in inventory.aps if ap.x is not None or ap.lat is not None]
+        self._numbers: dict[AccessPoint | None, int] = {ap: n for n, ap in enumerate(placed)}
+        self._of_radio = {
+            radio_id(name): n for n, ap in enumerate(placed) for name in (ap.name, *ap.aliases)
+        }
+        self.rows = np.zeros(len(placed), POSITION)
+        """The position that each AP stands for."""
+        self.rows["source"], self.rows["error_m"] = SOURCES.index("ap"), ERROR_M
+        for axis in _AXES:
+            self.rows[axis] = np.array([getattr(ap, axis) for ap in placed], float)
+        for level in ("building", "floor"):
+            self.rows[level] = [
+                name_id(name) if (name := getattr(ap, level)) else -1 for ap in placed
+            ]
+
+    def of_aps(self, aps: Array, names: dict[int, str]) -> Array:
+        """The row of each AP id, or -1."""
+        ids, which = np.unique(aps, return_inverse=True)
+        found = (self._inventory.find(names.get(ap, "")) for ap in ids.tolist())
+        return np.array([self._numbers.get(ap, -1) for ap in found], np.int64)[which]
+
+    def of_scans(self, scans: Scans) -> tuple[Array, Array]:
+        """Which scans hear a placed AP, and their positions.
+
+        Each is the mean of the APs on the strongest one's floor, weighted by amplitude.
+        """
+        radios, which = np.unique(scans.radio, return_inverse=True)
+        ap = np.array([self._of_radio.get(radio, -1) for radio in radios.tolist()], np.int64)[which]
+        scan = np.repeat(np.arange(len(scans)), np.diff(scans.offsets))
+        heard = np.flatnonzero(ap >= 0)
+        heard = heard[np.lexsort((-scans.rssi_dbm[heard], scan[heard]))]
+        located, firsts, scan = np.unique(scan[heard], return_index=True, return_inverse=True)
+        aps = self.rows.take(ap[heard])
+        rows = aps.take(firsts)
+        beside = (aps["floor"] == rows["floor"][scan]) & (aps["building"] == rows["building"][scan])
+        amplitude = 10 ** (scans.rssi_dbm[heard].astype(float) / 20) * beside
+        for axis in _AXES:
+            away = aps[axis] - rows[axis][scan]
+            weight = np.where(np.isnan(away), 0, amplitude)
+            shift = np.bincount(scan, weight * np.nan_to_num(away), len(rows))
+            total = np.bincount(scan, weight, len(rows)).clip(min=1e-30)
+            rows[axis] = np.round(rows[axis] + shift / total, 3 if axis in "xy" else 8)
+        return located, rows
+
+
+# Live positions: from fixes, from scans, and without a survey from the APs' own coordinates.
+
+LOCATABLE = ("assoc", "scan", "gps")
+CONTEXT = ("settings", "inventory", "survey", "names", "memory", "forget")
+"""The kinds of record that every locator must see."""
+_REFRESH_MS = 30 * MINUTE_MS
+_NONE = np.empty(0, POSITION)
+
+
+class LivePositioning:
+    """Given the same events of a device in the same order, it gives the same positions."""
+
+    def __init__(self) -> None:
+        self._conditions = ConfigSnapshot()
+        self._aps = ApPlaces(self._conditions.inventory)
+        self._names: dict[int, str] = {}
+        self._memories = Memories()
+        self._done_seq = 0
+        """Positions up to here are stored, though a restored journal is read from its start."""
+
+    def apply(self, record: Record, part: int = 0) -> PositionBatch | None:
+        if record.kind not in KINDS:
+            self._learn(record)
+            return None
+        surveyed, placed = bool(self._conditions.survey), len(self._aps.rows) > 0
+        useful = {"gps": True, "scan": surveyed or placed, "assoc": placed and not surveyed}
+        if not useful.get(record.kind) or record.seq <= self._done_seq:
+            return None
+        memory, reports = self._memories.recall(distinct(record.rows["device"]))
+        growing, gather_ms = _NONE, self._conditions.settings.gather_ms
+        if record.kind == "scan":
+            from mobstream.positioning.live_scans import follow
+
+            new, old = follow(record.rows, memory, reports, self._conditions, self._aps)
+            rows, growing = select(new.rows, ~new.gathered), new.rows[new.gathered]
+            doubtful = OutOfOrder(old.rows, old.gathered * gather_ms)
+        else:
+            locate = self._of_fixes if record.kind == "gps" else self._of_associations
+            rows, older = locate(record.rows, memory)
+            doubtful = OutOfOrder(older, np.zeros(len(older), np.int64))
+        return PositionBatch(
+            record.seq,
+            part,
+            record.arrived,
+            self._conditions.publish,
+            rows.take(rows["ts"].argsort(kind="stable")),
+            growing,
+            gather_ms,
+            doubtful,
+            self._memories.keep(memory, reports),
+        )
+
+    def _learn(self, record: Record) -> None:
+        self._conditions.apply(record)
+        if record.kind == "inventory":
+            self._aps = ApPlaces(self._conditions.inventory)
+        elif record.kind == "names":
+            self._names |= msgspec.json.decode(record.body, type=dict[int, str])
+        elif record.kind == "memory":
+            self._memories.load(msgspec.msgpack.decode(record.body))
+            self._done_seq = record.seq
+        elif record.kind == "forget" and record.seq > self._done_seq:
+            self._memories.forget(int(record.body))
+
+    def _of_fixes(self, fixes: Array, memory: Array) -> tuple[Array, Array]:
+        fixes, _, new = _in_turn(fixes, memory, "last_fix")
+        rows = np.empty(len(fixes), POSITION)
+        for name in ("ts", "device", "x", "y", "lat", "lon"):
+            rows[name] = fixes[name]
+        rows["source"], rows["error_m"] = SOURCES.index("gps"), fixes["accuracy_m"].clip(max=1e9)
+        rows["floor"] = rows["building"] = -1
+        return select(rows, new), rows[~new]
+
+    def _of_associations(self, events: Array, memory: Array) -> tuple[Array, Array]:
+        """A position for each join or whole stay; for a keep-alive, only if it tells of news."""
+        last_ts, last_ap = memory["last_assoc"].copy(), memory["ap"].copy()
+        events, number, new = _in_turn(
+            select(events, events["action"] != LEAVE), memory, "last_assoc"
+        )
+        ts, ap = events["ts"], events["ap"]
+        continues = ~run_starts(number) & np.roll(new, 1)
+        ts_before = np.where(continues, np.roll(ts, 1), last_ts[number])
+        ap_before = np.where(continues, np.roll(ap, 1), last_ap[number])
+        news = (ap != ap_before) | (ts // _REFRESH_MS != ts_before // _REFRESH_MS)
+        latest = np.roll(run_starts(number), -1) & new
+        memory["ap"][number[latest]] = ap[latest]
+        told = np.flatnonzero((events["action"] != SEEN) | (news & new))
+        place = self._aps.of_aps(ap[told], self._names)
+        told, rows = told[place >= 0], self._aps.rows.take(place[place >= 0])
+        rows["ts"], rows["device"] = ts[told], events["device"][told]
+        return select(rows, new[told]), rows[~new[told]]
+
+
+def _in_turn(events: Array, memory: Array, latest: str) -> tuple[Array, Array, Array]:
+    """One event for each device and instant, in order; its row of memory; and whether it is new."""
+    events = events.take(np.lexsort((events["ts"], events["device"])))
+    events = select(events, run_starts(events["device"], events["ts"]))
+    number = memory["device"].searchsorted(events["device"])
+    new = events["ts"] > memory[latest][number]
+    np.maximum.at(memory[latest], number, events["ts"])
+    return events, number, new

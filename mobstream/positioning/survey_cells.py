@@ -1,0 +1,191 @@
+"""What the columns and cells of a survey file mean, and collecting its scans."""
+
+import itertools
+import math
+import re
+from collections import Counter
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from mobstream.files import column_name, parse_number
+from mobstream.intake.records import Record
+from mobstream.intake.validation import is_reading
+from mobstream.model.events import SCAN, Array, concatenate, gather_scans
+from mobstream.model.ids import ap_name, clean_name, radio_id
+from mobstream.positioning import Level, Survey
+
+# Reading the values of a survey file: where a scan was taken, and how strong a signal was.
+
+_DECIMAL = re.compile(r"[+\-−]?\d+([.,]\d+)?")
+_UNHEARD = (0, 100, 127)
+_MAX_COORDINATE_M = 1e9
+
+
+class Spot(NamedTuple):
+    """Where a scan was taken, and facing which way."""
+
+    building: str | None
+    floor: str | None
+    x: float
+    y: float
+    heading_deg: float | None
+
+
+def read_number(value: object, decimal_comma: bool = False) -> float:
+    """A number, NaN for a blank, or infinity for anything else."""
+    try:
+        return parse_number(value, decimal_comma)
+    except ValueError:
+        return math.inf
+
+
+def is_wrong(rssi_dbm: Array) -> Array:
+    """True for what is neither a reading nor a usual way to write "unheard"."""
+    return np.asarray(~(is_reading(rssi_dbm) | np.isnan(rssi_dbm) | np.isin(rssi_dbm, _UNHEARD)))
+
+
+def read_spot(record: Record, decimal_comma: bool = False) -> Spot:
+    """Validate a record's place. The `ValueError` names the field and never quotes it."""
+    x, y = (_coordinate(record, field, decimal_comma) for field in "xy")
+    if record["geographic"] and abs(x) <= 180 and abs(y) <= 90:
+        raise ValueError("position is in degrees; a survey needs x and y in metres")
+    # A heading is optional, so a bad one does not cost the scan.
+    heading = read_number(record.get("heading"), decimal_comma)
+    heading_deg = heading % 360 if math.isfinite(heading) else None
+    return Spot(_label(record, "building"), _label(record, "floor"), x, y, heading_deg)
+
+
+def _coordinate(record: Record, field: str, decimal_comma: bool) -> float:
+    try:
+        number = parse_number(record.get(field), decimal_comma)
+    except ValueError as error:
+        raise ValueError(f"{field} {error}") from None
+    if not abs(number) <= _MAX_COORDINATE_M:
+        raise ValueError(f"{field} is missing" if math.isnan(number) else f"{field} is too large")
+    return number
+
+
+def _label(record: Record, field: str) -> str | None:
+    """A floor or a building as text, with one spelling for each number."""
+    value = record.get(field)
+    if math.isnan(read_number(value)):
+        return None
+    try:
+        text = clean_name(repr(value) if isinstance(value, float) else value)
+    except ValueError as error:
+        raise ValueError(f"{field} {error}") from None
+    # Building "007" is a name, which other files will spell so too. Floor "02" is a number.
+    if not _DECIMAL.fullmatch(text) or (field == "building" and text.isdigit()):
+        return text
+    return f"{round(parse_number(text, decimal_comma=True), 6) + 0.0:.15g}"
+
+
+# What the columns and keys of a survey file mean, by their names.
+
+# Each field's column names, best first, without underscores. UJIIndoorLoc's LONGITUDE and
+# LATITUDE are plane coordinates, in spite of their names.
+_SPELLINGS = {
+    "x": ("x", "xm", "posx", "xcoord", "ecoord", "easting", "longitude", "lon"),
+    "y": ("y", "ym", "posy", "ycoord", "ncoord", "northing", "latitude", "lat"),
+    "floor": ("floor", "floorid", "level", "storey"),
+    "building": ("building", "buildingid"),
+    "heading": ("heading", "headingdeg", "orientation"),
+    "ap": ("ap", "bssid", "accesspoint", "apname", "apid", "mac"),
+    "rssi": ("rssi", "rssidbm", "rss", "dbm", "signal", "signaldbm", "signalstrength"),
+    "scan": ("scan", "scanid"),
+    "ts": ("ts", "timestamp", "time"),
+    "device": ("device", "deviceid", "phoneid"),
+    "type": ("type",),
+}
+_KNOWN = frozenset(itertools.chain.from_iterable(_SPELLINGS.values()))
+_NOT_AN_AP = re.compile(
+    r"|id|index|unnamed\d+|date|notes?|comments?|(user|space|scene|point|sample)(id)?|sampletimes"
+    r"|relativeposition|zm?|posz|alt|altitude|height|noise(dbm)?|yaw|pitch|roll|azimuth"
+    r"|(mag|acc|accel|gyro)[xyz]"
+)
+
+
+def squeeze(name: str) -> str:
+    return column_name(name).replace("_", "")
+
+
+@lru_cache(maxsize=64)
+def find_fields(*names: str) -> dict[str, int]:
+    """Which of `names` holds each field that is there."""
+    squeezed = [squeeze(name) for name in names]
+    return {
+        field: squeezed.index(found[0])
+        for field, spellings in _SPELLINGS.items()
+        if (found := [name for name in spellings if name in squeezed])
+    }
+
+
+def by_field(record: Record) -> Record:
+    names, values = list(record), list(record.values())
+    fields = find_fields(*names)
+    renamed = {field: values[index] for field, index in fields.items()}
+    renamed["geographic"] = "x" in fields and names[fields["x"]].strip().lower().startswith("lon")
+    return renamed
+
+
+def may_name_an_ap(name: str) -> bool:
+    """False for a field, and for the extras that loggers commonly add."""
+    return squeeze(name) not in _KNOWN and not _NOT_AN_AP.fullmatch(squeeze(name))
+
+
+# Collecting the scans of several files into one survey.
+
+NO_STRENGTH = "rssi is not a signal strength from -120 to 0 dBm"
+NO_READING = "scan has no reading"
+
+
+class SurveyDraft:
+    """The scans read so far. Scan `i` was taken at `spots[i]`; its readings have `ts == i`."""
+
+    def __init__(self) -> None:
+        self.spots: list[Spot] = []
+        self.readings: list[Array] = []
+        self.rejects: Counter[str] = Counter()
+        self.names: dict[int, str] = {}
+
+    def radio(self, name: object) -> int:
+        """The id of an AP, whose first spelling is kept. A bad name is a `ValueError`."""
+        radio = radio_id(name)
+        self.names.setdefault(radio, ap_name(name))
+        return radio
+
+    def add(self, spots: list[Spot], scan: Array, radio: Array, rssi_dbm: Array) -> None:
+        """Add readings, where `scan` indexes `spots`. Scans that heard nothing are counted."""
+        heard = is_reading(rssi_dbm)
+        self.rejects[NO_STRENGTH] += int(is_wrong(rssi_dbm).sum())
+        kept, scan = np.unique(scan[heard], return_inverse=True)
+        self.rejects[NO_READING] += len(spots) - len(kept)
+        rows = np.zeros(len(scan), SCAN)
+        rows["ts"] = len(self.spots) + scan
+        rows["radio"], rows["rssi_dbm"] = radio[heard], rssi_dbm[heard]
+        self.readings.append(rows)
+        self.spots += [spots[index] for index in kept]
+
+
+def assemble(draft: SurveyDraft) -> Survey:
+    spots = draft.spots
+    buildings = _one_case([spot.building for spot in spots])
+    floors = _one_case([spot.floor for spot in spots])
+    placed: list[Level] = list(zip(buildings, floors, strict=True))
+    levels = sorted(set(placed), key=lambda level: (level[0] or "", level[1] or ""))
+    index = {level: number for number, level in enumerate(levels)}
+    readings = concatenate(draft.readings, SCAN)
+    readings["heading_deg"] = np.array([spot.heading_deg for spot in spots], float)[readings["ts"]]
+    _, scans = gather_scans(readings)
+    x, y = np.array([spot.x for spot in spots]), np.array([spot.y for spot in spots])
+    return Survey(scans, x, y, np.array([index[level] for level in placed], np.int32), levels)
+
+
+def _one_case(labels: list[str | None]) -> list[str | None]:
+    """Write labels that differ only in letter case as the commonest of them."""
+    counts = Counter(filter(None, labels))
+    rising = sorted(counts, key=lambda label: (counts[label], label))
+    commonest = {label.casefold(): label for label in rising}
+    return [label and commonest[label.casefold()] for label in labels]

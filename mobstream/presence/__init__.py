@@ -1,1 +1,0 @@
-"""Who was where, and with whom: windows, stays and the contact graph."""

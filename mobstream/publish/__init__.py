@@ -1,0 +1,1 @@
+"""Delivering stored results: over MQTT, to a webhook, and to Alertmanager."""

@@ -1,0 +1,158 @@
+"""Delivering the outbox's alerts over HTTP: to a webhook, or to Alertmanager."""
+
+import json
+import threading
+import time
+import urllib.request
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from http.client import HTTPException
+from pathlib import Path
+from urllib.error import HTTPError
+
+from mobstream.alerts.store import WEBHOOK, AlertStore, StoredAlert
+from mobstream.datadir import DataDir
+from mobstream.errors import UserError
+from mobstream.model.alert import SITE, Alert
+from mobstream.pipeline.supervisor import Supervisor
+from mobstream.publish.refusals import MAX_RETRY_S, Refusals
+from mobstream.results.progress import Progress
+from mobstream.settings.declarations import Settings
+
+_TIMEOUT_S = 10
+_REFRESH_S = 60
+"""Alertmanager forgets an alert that is not repeated, and all of them when it restarts."""
+_UNAVAILABLE = (*range(300, 400), 401, 404, 405, 407, 408, 429, 502, 503, 504)
+"""Statuses that any alert would get. Another, even 403 or 500, may be due to the alert."""
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """A redirect would turn the POST into a GET, and take the token elsewhere."""
+
+    def redirect_request(self, *_: object, **__: object) -> None:
+        return None
+
+
+class HttpAlertSender:
+    """An alert stays queued until it is answered with 2xx. A refused one holds up no other."""
+
+    def __init__(
+        self, outlet: str, url: str, data: DataDir, settings: Settings, control: Supervisor
+    ) -> None:
+        self.name, self._data, self._settings, self._control = outlet, data, settings, control
+        self._url = url if outlet == WEBHOOK else f"{url.rstrip('/')}/api/v2/alerts"
+        self._headers = {"Content-Type": "application/json", "User-Agent": "mobstream"}
+        if settings.delivery_token_file:
+            token = Path(settings.delivery_token_file).read_text("utf-8-sig").strip()
+            if not (token and token.isascii() and token.isprintable()):
+                raise UserError("delivery.token_file must hold one line, with the token")
+            self._headers["Authorization"] = f"Bearer {token}"
+        self._opener = urllib.request.build_opener(_NoRedirects)
+        self._finishing, self._refresh_at = False, 0.0
+        self._refused, self._refusal = Refusals[str](), ""
+        self.wake = threading.Event()
+        self.trouble: str | None = None
+        """Why alerts are not getting through, if they are not."""
+
+    def finish(self) -> None:
+        """Everything is stored. One more try is made, and the rest waits for the next start."""
+        self._finishing = True
+        self.wake.set()
+
+    def run(self) -> None:
+        failures, retry_at = 0, 0.0
+        with closing(Progress(self._data.progress_file, self._control.wait_for_disk)) as progress:
+            while not self._control.aborted:
+                self.wake.clear()
+                last_round = self._finishing
+                if last_round or time.monotonic() >= retry_at:
+                    failures = 0 if self._deliver(progress.alerts) else failures + 1
+                    retry_at = time.monotonic() + min(2 ** min(failures, 9) / 2 - 0.5, MAX_RETRY_S)
+                if last_round:
+                    return
+                self.wake.wait(1)
+
+    def _deliver(self, alerts: AlertStore) -> bool:
+        """False if the outlet is unavailable."""
+        try:
+            if self.name != WEBHOOK and time.monotonic() >= self._refresh_at:
+                refused = set(self._refused)
+                lasting = [s for s in alerts.open() if not (s.silenced or s.alert.id in refused)]
+                self._repeat([stored for stored in lasting if self._allowed(stored)])
+                self._refresh_at = time.monotonic() + _REFRESH_S
+            while not self._control.aborted and (queued := alerts.unsent(self.name, self._refused)):
+                self._send(alerts, queued)
+            for alert_id in self._refused.due():
+                self._send(alerts, alerts.queued(self.name, alert_id))
+        except (OSError, HTTPException) as error:
+            # The address may hold a secret, so the message gives only the cause.
+            cause = (
+                f"HTTP {error.code}"
+                if isinstance(error, HTTPError)
+                else type(getattr(error, "reason", error)).__name__
+            )
+            self.trouble = f"cannot reach delivery.{self.name} ({cause}); alerts wait"
+            self._control.say(self.trouble)
+            return False
+        self.trouble = self._refusal if self._refused and alerts.stalled(self.name) else None
+        return True
+
+    def _allowed(self, stored: StoredAlert) -> bool:
+        return self._settings.device_topics or stored.alert.about == SITE
+
+    def _send(self, alerts: AlertStore, queued: list[StoredAlert]) -> None:
+        """Each is marked as sent or set aside. A batch that is refused is tried in halves."""
+        withheld = [stored.alert for stored in queued if not self._allowed(stored)]
+        alerts.mark_sent(self.name, withheld, taken=False)
+        if self._control.aborted or not (batch := list(filter(self._allowed, queued))):
+            return
+        if (len(batch) == 1 or self.name != WEBHOOK) and self._post(batch):
+            alerts.mark_sent(self.name, [stored.alert for stored in batch])
+        elif len(batch) == 1:
+            self._refused.add(batch[0].alert.id)
+        else:
+            self._send(alerts, batch[: len(batch) // 2])
+            self._send(alerts, batch[len(batch) // 2 :])
+
+    def _repeat(self, batch: list[StoredAlert]) -> None:
+        if batch and not self._post(batch) and len(batch) > 1:
+            self._repeat(batch[: len(batch) // 2])
+            self._repeat(batch[len(batch) // 2 :])
+
+    def _post(self, batch: list[StoredAlert]) -> bool:
+        """False if this one request is refused. A webhook takes one alert at a time."""
+        if self.name == WEBHOOK:
+            from mobstream.publish.outbox import Envelopes
+
+            _, body = Envelopes(self._data.instance, self._settings).alert(*batch)
+        else:
+            body = json.dumps([self._posted(alert) for alert, _ in batch]).encode()
+        try:
+            request = urllib.request.Request(self._url, body, self._headers)
+            self._opener.open(request, timeout=_TIMEOUT_S).close()
+        except HTTPError as error:
+            error.close()
+            if error.code in _UNAVAILABLE:
+                raise
+            self._refusal = f"delivery.{self.name} refuses an alert (HTTP {error.code})"
+            self._control.say(self._refusal)
+            return False
+        return True
+
+    def _posted(self, alert: Alert) -> dict[str, object]:
+        """Alertmanager tells nobody of what is already over, so each alert lasts a while there."""
+        lasts_s = 5 * _REFRESH_S if alert.end is None else 3600 if alert.end == alert.ts else 60
+        now = datetime.now(UTC)
+        return {
+            "labels": {
+                "alertname": alert.kind,
+                "service": "mobstream",
+                "site": self._settings.site,
+                "subject": alert.subject,
+                "severity": alert.severity,
+                "id": alert.id,
+            },
+            "annotations": {"summary": alert.reason},
+            "startsAt": min(datetime.fromtimestamp(alert.ts / 1000, UTC), now).isoformat(),
+            "endsAt": (now + timedelta(seconds=lasts_s)).isoformat(),
+        }

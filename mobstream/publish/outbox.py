@@ -1,0 +1,234 @@
+"""Committed results as messages. Each is sent at least once, and repeats keep their id."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from mobstream.alerts.store import MQTT, StoredAlert
+from mobstream.broker import Refused
+from mobstream.model.calendar import Calendar
+from mobstream.model.events import HOUR_MS, Array
+from mobstream.occupancy.suppression import Suppression
+from mobstream.positioning.store import positions_table
+from mobstream.publish.refusals import Refusals
+from mobstream.results.archive import Archive
+from mobstream.results.closes import Job
+from mobstream.results.export import alerts_table
+from mobstream.results.progress import UnsentPositions
+from mobstream.results.tables import SCHEMAS
+from mobstream.results.text import json_objects
+from mobstream.routing.store import by_device
+from mobstream.settings.declarations import Settings
+
+# Rows as messages: a topic, and JSON with a schema version and an id that repeats keep.
+
+Message: TypeAlias = tuple[str, bytes]
+
+SCHEMA_VERSION = 1
+
+
+class Envelopes:
+    def __init__(self, instance: str, settings: Settings) -> None:
+        self._instance, self._site = instance, settings.site
+        self._calendar = Calendar(settings.zone, settings.window_ms)
+
+    def of(self, about: str, name: str, key: str, table: pa.Table, **extra: int) -> Message:
+        head = {"schema": SCHEMA_VERSION, "id": f"{self._instance}/{name}/{key}"}
+        head |= {"site": self._site, "table": name, **extra}
+        rows = json_objects(table, self._calendar, ",")[:-1].to_pybytes()
+        opening = json.dumps(head, separators=(",", ":"))[:-1].encode()
+        return f"mobstream/{self._site}/out/{about}/{name}", b'%b,"rows":[%b]}' % (opening, rows)
+
+    def alert(self, stored: StoredAlert) -> Message:
+        """A condition's end is a message of its own."""
+        alert = stored.alert
+        key = alert.id if alert.end in (None, alert.ts) else f"{alert.id}/ended"
+        return self.of(alert.about, "alerts", key, alerts_table([stored], self._calendar))
+
+
+# Publishing committed results. Each reaches the broker at least once; repeats keep their id.
+
+_Key: TypeAlias = tuple[int, int]
+Send: TypeAlias = Callable[[Iterable[Message]], bool]
+"""As `Publisher.send`: False if it was interrupted, and `Refused` for what was not taken."""
+
+ROWS_A_MESSAGE = 500  # About 100 kB. Some hosted brokers take no more than 128.
+WINDOW_TABLES = {"nodes": "device", "groups": "device", "signals": "site", "relays": "device"}
+"""The tables of a window that go out before its `windows` row, and whom each is about."""
+_LOOK_AHEAD = 2000
+_OCCUPANCY_SENT = "occupancy sent up to"
+
+
+class Outbox:
+    def __init__(self, archive: Archive, settings: Settings) -> None:
+        self._archive, self._settings = archive, settings
+        self._envelopes = Envelopes(archive.data.instance, settings)
+        self._audiences = {"site", "device"} if settings.device_topics else {"site"}
+        self._withholding = Suppression(settings.min_count, archive.journal, archive.occupancy)
+        self._refused_alerts, self._refused_jobs = Refusals[str](), Refusals[Job](a_round=1)
+        self._refused_minute = Refusals[int]()
+        self._topics_left: dict[Job, set[str]] = {}
+        self._positions_refused = False
+
+    def send_some(self, send: Send) -> bool:
+        """Send the next positions, alerts, occupancy and window. False if none were sent.
+
+        What the broker refuses stays queued and is tried again later, while the rest goes on.
+        """
+        progress = self._archive.progress
+        if (batches := progress.unsent_positions()) and not self._send_positions(send, batches):
+            return False
+        # Read first, so that a window's alerts are sure to go out before it.
+        job = progress.closes.next_to_send(without=self._refused_jobs)
+        if alerts := progress.alerts.unsent(MQTT, self._refused_alerts):
+            return self._send_alerts(send, alerts)
+        minute = self._archive.occupancy.newest() or 0
+        fresh = minute > (progress.counter(_OCCUPANCY_SENT) or 0) and not self._refused_minute
+        done = (
+            (not (fresh or list(self._refused_minute.due())) or self._send_minute(send, minute))
+            and (not job or self._send_job(send, job))
+            and all(self._send_job(send, again) for again in self._refused_jobs.due())
+            and all(
+                self._send_alerts(send, progress.alerts.queued(MQTT, again))
+                for again in self._refused_alerts.due()
+            )
+        )
+        return done and bool(batches or fresh or job)
+
+    def held_back(self) -> bool:
+        """Whether refusals keep results waiting. An alert does not count once a later one is in."""
+        progress = self._archive.progress
+        return bool(
+            self._refused_jobs
+            or self._refused_minute
+            or (self._positions_refused and progress.next_due_ms() is not None)
+            or (self._refused_alerts and progress.alerts.stalled(MQTT))
+        )
+
+    def _send_positions(self, send: Send, batches: list[UnsentPositions]) -> bool:
+        messages = self._positions(batches) if "device" in self._audiences else ()
+        if (refused := _refused(send, messages)) is None:
+            return False
+        # An id is the instance, the table, and then the five levels of a batch's key.
+        keys = {"/".join(json.loads(body)["id"].split("/")[2:7]) for _, body in refused}
+        self._archive.progress.mark_positions_sent([b for b in batches if b.key not in keys])
+        if refused:
+            self._archive.progress.postpone_positions([b for b in batches if b.key in keys])
+        self._positions_refused = bool(refused)
+        return True
+
+    def _send_alerts(self, send: Send, alerts: list[StoredAlert]) -> bool:
+        queue = self._archive.progress.alerts
+        allowed = [stored for stored in alerts if stored.alert.about in self._audiences]
+        if (refused := _refused(send, map(self._envelopes.alert, allowed))) is None:
+            return False
+        ids = {json.loads(body)["rows"][0]["id"] for _, body in refused}
+        for alert_id in ids:
+            self._refused_alerts.add(alert_id)
+        done = [alert for alert, _ in alerts if alert.id not in ids]
+        queue.mark_sent(MQTT, done, taken=len(ids) < len(allowed))
+        return True
+
+    def _send_minute(self, send: Send, minute: int) -> bool:
+        if (refused := _refused(send, self._occupancy(minute))) is None:
+            return False
+        if refused:
+            self._refused_minute.add(minute)
+        else:
+            self._archive.progress.set_counter(_OCCUPANCY_SENT, minute)
+        return True
+
+    def _send_job(self, send: Send, job: Job) -> bool:
+        messages = self._provisional(job) if job.provisional else self._window(job)
+        if left := self._topics_left.pop(job, None):
+            messages = (message for message in messages if message[0] in left)
+        if (refused := _refused(send, messages)) is None:
+            return False
+        if refused:
+            self._topics_left[job] = {topic for topic, _ in refused}
+            self._refused_jobs.add(job)
+        else:
+            self._archive.progress.closes.mark_sent(job)
+        return True
+
+    def _occupancy(self, minute: int) -> Iterator[Message]:
+        """Only the newest minute goes out, so a backlog is not published minute by minute."""
+        live = self._archive.occupancy
+        for name, parts in {
+            "occupancy": live.between(minute, minute + 1),
+            "flows": live.flows_between(minute + 1 - HOUR_MS, minute + 1),
+        }.items():
+            shown = (self._withholding.table(name, part) for part in parts)
+            yield from self._in_parts("site", name, str(minute), shown)
+
+    def _positions(self, batches: list[UnsentPositions]) -> Iterator[Message]:
+        latest: dict[_Key, Array] = {}
+        given: set[_Key] = set()
+        if any(batch.growing for batch in batches):
+            for batch in self._archive.progress.unsent_positions(due=False, limit=_LOOK_AHEAD):
+                latest.update(zip(_keys(batch.rows), batch.rows, strict=True))
+        for batch in batches:
+            for number, first in enumerate(range(0, len(batch.rows), ROWS_A_MESSAGE), 1):
+                rows = batch.rows[first : first + ROWS_A_MESSAGE]
+                if len(rows := self._final(rows, latest, given) if batch.growing else rows):
+                    table = positions_table(rows, self._archive.journal)
+                    yield self._envelopes.of("device", "positions", f"{batch.key}/{number}", table)
+
+    def _final(self, rows: Array, latest: dict[_Key, Array], given: set[_Key]) -> Array:
+        """A scan that grew report by report is sent once, as it stands when its time is up."""
+        was_sent = self._archive.progress.was_sent
+        unsent = {key: latest.get(key, row) for key, row in zip(_keys(rows), rows, strict=True)}
+        unsent = {key: row for key, row in unsent.items() if key not in given and not was_sent(key)}
+        given.update(unsent)
+        return np.array(list(unsent.values()), rows.dtype)
+
+    def _provisional(self, job: Job) -> Iterator[Message]:
+        parts = self._archive.provisional.between(job.end, job.end + 1)
+        return self._in_parts("device", "nodes_provisional", f"{job.end}/{job.seq}", parts)
+
+    def _in_parts(
+        self, about: str, name: str, key: str, parts: Iterable[pa.Table], **extra: int
+    ) -> Iterator[Message]:
+        tables = list(_split(parts)) if about in self._audiences else []
+        for part, table in enumerate(tables, 1):
+            yield self._envelopes.of(
+                about, name, f"{key}/{part}", table, **extra, part=part, parts=len(tables)
+            )
+
+    def _window(self, job: Job) -> Iterator[Message]:
+        if not (window := self._archive.store.at(job.start)):
+            return
+        manifest = window.manifest
+        key, revision = f"{window.folder.name}/{manifest['digest'][:8]}", manifest["revision"]
+        for name, about in WINDOW_TABLES.items():
+            yield from self._in_parts(about, name, key, window.parts(name), revision=revision)
+        if "device" in self._audiences:
+            for level, rows in by_device(window.parts("routes")):
+                for topic, body in self._in_parts(
+                    "device", "routes", f"{key}/{level}", [rows], revision=revision
+                ):
+                    yield f"{topic}/{level}", body
+        table = pa.Table.from_pylist([manifest], SCHEMAS["windows"])
+        table = self._withholding.table("windows", table)
+        yield self._envelopes.of("site", "windows", key, table, revision=revision)
+
+
+def _refused(send: Send, messages: Iterable[Message]) -> list[Message] | None:
+    """Send them, and return those that the broker would not take. None if it was interrupted."""
+    try:
+        return [] if send(messages) else None
+    except Refused as refusal:
+        return refusal.messages
+
+
+def _keys(rows: Array) -> list[_Key]:
+    return list(zip(rows["ts"].tolist(), rows["device"].tolist(), strict=True))
+
+
+def _split(parts: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    for table in parts:
+        for first in range(0, len(table), ROWS_A_MESSAGE):
+            yield table.slice(first, ROWS_A_MESSAGE)

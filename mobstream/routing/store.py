@@ -1,0 +1,161 @@
+"""A window's routes: as a table, cut up for each node's topic, and whole for look-up."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from operator import itemgetter
+from urllib.parse import quote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mobstream.files import replacing
+from mobstream.model.events import Array, run_starts
+from mobstream.results import parquet
+from mobstream.results.store import StoredWindow
+from mobstream.results.tables import SCHEMAS, device_columns, plain_schema, table, text
+
+PLACE, GROUP = "place:", "group:"
+"""How the name of a destination begins when it is not a device."""
+_ROWS_A_CHUNK = 1 << 17
+
+
+def routes_table(
+    window: int, devices: pa.Array, destinations: list[str], utility: Array
+) -> pa.Table:
+    """A row for each cell, by device and destination. The chunks share the columns that repeat."""
+    if not utility.size:
+        return SCHEMAS["routes"].empty_table()
+    order, across = pc.sort_indices(devices).to_numpy(), np.argsort(destinations, kind="stable")
+    width = len(destinations)
+    height = min(max(_ROWS_A_CHUNK // width, 1), len(order))
+    repeating = table(
+        "routes", window=window, destination=text(np.tile(across, height), destinations)
+    )
+    chunks = []
+    for first in range(0, len(order), height):
+        rows = order[first : first + height]
+        cells = utility[rows].take(across, axis=1).ravel()
+        same = repeating.slice(0, len(cells))
+        device = text(np.repeat(rows.astype(np.int32), width), devices)
+        columns = [same["window"], device, same["destination"], pa.array(cells)]
+        chunks.append(pa.Table.from_arrays(columns, schema=SCHEMAS["routes"]))
+    return pa.concat_tables(chunks)
+
+
+def by_device(parts: Iterable[pa.Table]) -> Iterator[tuple[str, pa.Table]]:
+    """Each device's topic level and rows. The rows of a device must lie together."""
+    for device, runs in groupby(_runs(parts), key=itemgetter(0)):
+        yield quote(device, safe=":"), pa.concat_tables(rows for _, rows in runs)
+
+
+def _runs(parts: Iterable[pa.Table]) -> Iterator[tuple[str, pa.Table]]:
+    for part in parts:
+        devices = part["device"].combine_chunks()
+        firsts = np.flatnonzero(run_starts(devices.indices.to_numpy())).tolist()
+        for first, stop in pairwise([*firsts, len(part)]):
+            yield devices[first].as_py(), part.slice(first, stop - first)
+
+
+def drop_departed(windows: list[StoredWindow]) -> None:
+    """Routes name absent devices. They must not outlast the last window that those were in.
+
+    `windows` are all that retention keeps.
+    """
+    recent = pa.array([], pa.string())
+    for window in windows:
+        recent = pc.unique(pa.concat_arrays([recent, _devices(window, "nodes")]))
+    for window in windows:
+        known = _devices(window, "relays")
+        if len(departed := known.filter(pc.invert(pc.is_in(known, recent)))):
+            # `relays` goes last, since it is what shows that there is work to do.
+            for name in ("routes", "relays"):
+                parts = (_without(part, name, departed) for part in window.parts(name))
+                with replacing(window.folder / f"{name}.parquet") as draft:
+                    parquet.write(draft, name, parts)
+
+
+def _devices(window: StoredWindow, name: str) -> pa.Array:
+    parts = [part["device"].combine_chunks().cast(pa.string()) for part in window.parts(name)]
+    return pa.concat_arrays([pa.array([], pa.string()), *parts])
+
+
+def _without(rows: pa.Table, name: str, labels: pa.Array) -> pa.Table:
+    """By way of plain text, so that no dictionary keeps a label."""
+    rows = rows.cast(plain_schema(name, "UTC"))
+    for column in device_columns(name):
+        rows = rows.filter(pc.invert(pc.is_in(rows[column], labels)))
+    return rows.cast(SCHEMAS[name])
+
+
+@dataclass(frozen=True)
+class Routes:
+    """What a window published, for use in the next."""
+
+    devices: dict[str, int]
+    destinations: dict[str, int]
+    utility: Array
+    """A row for each device and a column for each destination. It is 0 where none is given."""
+    relays: dict[str, float]
+    """The utility of each relay for a destination that has no column."""
+    slack: float
+
+    @classmethod
+    def of(cls, window: StoredWindow) -> "Routes | None":
+        """None if routing was off, or failed, or its tables have expired."""
+        devices: dict[str, int] = {}
+        destinations: dict[str, int] = {}
+        cells = [
+            (
+                _numbered(part["device"], devices),
+                _numbered(part["destination"], destinations),
+                part["utility"].to_numpy(),
+            )
+            for part in window.parts("routes")
+        ]
+        utility = np.zeros((len(devices), len(destinations)), np.float32)
+        for rows, columns, values in cells:
+            utility[rows, columns] = values
+        relays = {row["device"]: row["utility"] for row in window.rows("relays")}
+        slack = window.manifest.get("forward_slack")
+        if slack is None or not (devices or relays):
+            return None
+        return cls(devices, destinations, utility, relays, slack)
+
+    def knows(self, name: str) -> bool:
+        return name in self.destinations or name in self.devices or name in self.relays
+
+    def among(self, devices: list[str]) -> Array:
+        """As `towards`, for each of the devices as a destination (columns)."""
+        rows = np.array([self.devices.get(device, -1) for device in devices])
+        columns = np.array([self.destinations.get(device, -1) for device in devices])
+        found = np.zeros((len(devices),) * 2, np.float32)
+        found[:, columns < 0] = [[self.relays.get(device, 0.0)] for device in devices]
+        cells = np.ix_(rows[rows >= 0], columns[columns >= 0])
+        found[np.ix_(rows >= 0, columns >= 0)] = self.utility[cells]
+        np.fill_diagonal(found, 1)
+        return found
+
+    def towards(self, destination: str, devices: Iterable[str]) -> list[float]:
+        """Each device's utility. One that is not known has none, unless it is the destination."""
+        column = self.destinations.get(destination)
+
+        def utility(device: str) -> float:
+            if device == destination:
+                return 1.0
+            if column is None:
+                return self.relays.get(device, 0.0)
+            row = self.devices.get(device)
+            return 0.0 if row is None else float(self.utility[row, column])
+
+        return list(map(utility, devices))
+
+
+def _numbered(column: pa.ChunkedArray, numbers: dict[str, int]) -> Array:
+    """The number of each cell's label. Labels that are new get the next ones."""
+    cells = column.combine_chunks()
+    used = cells.indices.dictionary_encode()
+    labels = cells.dictionary.take(used.dictionary).to_pylist()
+    known = np.array([numbers.setdefault(label, len(numbers)) for label in labels], np.int32)
+    return np.asarray(known[used.indices.to_numpy()])

@@ -1,1 +1,0 @@
-"""A running site: its intake, its closing worker and its outbox."""

@@ -1,0 +1,1 @@
+"""Every setting, and the places that settings come from."""

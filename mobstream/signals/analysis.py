@@ -1,0 +1,101 @@
+"""The `signals` analysis, from a window's scene to its table and the arrays behind the report."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from mobstream.analysis import AnalysisResult, WindowContext, WindowInputs
+from mobstream.contacts.observations import MeanSpectrum, Reception, reception_of
+from mobstream.model.calendar import Calendar
+from mobstream.model.events import DAY_MS, HOUR_MS, Array, distinct
+from mobstream.model.state import State
+from mobstream.results.tables import table, text
+from mobstream.signals.diagnosis import Diagnosis, Findings, diagnose, findings
+from mobstream.signals.fleet import LEAST_READINGS, RSSI, Fleet, rssi_fleet, spectrum_fleets
+
+KEPT_CENTROIDS = 10
+
+
+def gather(sources: WindowInputs) -> tuple[list[MeanSpectrum], Reception, Array]:
+    """The last is how many devices gave each AP's readings."""
+    seen = sources.seen
+    rows = seen.events["assoc"]
+    heard = ~np.isnan(rows["rssi_dbm"]) & (rows["ts"] >= seen.window.start)
+    ap = seen.ap_of_radio[seen.radios.searchsorted(rows["ap"][heard])].astype(np.int64)
+    pairs = distinct(ap << 32 | seen.devices["assoc"][heard])
+    return sources.spectra, reception_of(seen), np.bincount(pairs >> 32, minlength=len(seen.aps))
+
+
+def analyse(scene: WindowContext, state: State) -> AnalysisResult:
+    """Nothing is carried over from `state`. Cluster numbers run on from one fleet to the next."""
+    rows: list[tuple[str, str, float, str | None]] = []
+    kept: State = {}
+    first = diagnosed = 0
+    for fleet in _fleets(scene):
+        if (diagnosis := diagnose(fleet)) is None:
+            rows += [(ap.name, fleet.profile.name, np.nan, None) for ap in fleet.sources]
+            continue
+        span = partial(_hours, scene) if fleet.profile == RSSI else None
+        found = findings(fleet, diagnosis, span)
+        numbers = np.where(diagnosis.clusters < 0, np.nan, diagnosis.clusters + first)
+        rows += [
+            (ap.name, fleet.profile.name, number, finding)
+            for ap, number, finding in zip(fleet.sources, numbers, found.sources, strict=True)
+        ]
+        arrays = _for_report(fleet, diagnosis, found, first)
+        kept |= {f"{diagnosed}.{key}": array for key, array in arrays.items()}
+        first, diagnosed = first + len(found.clusters), diagnosed + 1
+    rows.sort(key=lambda row: row[0])
+    each = np.arange(len(rows))
+    made = table(
+        "signals",
+        window=scene.window.start,
+        ap=text(each, [row[0] for row in rows]),
+        profile=text(each, [row[1] for row in rows]),
+        cluster=np.array([row[2] for row in rows], float),
+        finding=text(each, [row[3] for row in rows]),
+    )
+    return AnalysisResult({"signals": made}, kept)
+
+
+def _fleets(scene: WindowContext) -> Iterator[Fleet]:
+    """Spectra band by band, then the client RSSI of the APs that sent none."""
+    spectra, heard, devices = scene.gathered
+    yield from spectrum_fleets((s.ap, s.mhz, s.mean_dbm) for s in spectra)
+    captured = {spectrum.ap.name for spectrum in spectra}
+    least = max(LEAST_READINGS, scene.settings.min_count)
+    # A row goes out on a site topic, and would tell that an AP's only user had come.
+    busy = np.flatnonzero((heard.readings.sum(1) >= least) & (devices >= scene.settings.min_count))
+    if rest := [row for row in busy if heard.aps[row].name not in captured]:
+        aps = [heard.aps[row] for row in rest]
+        yield rssi_fleet(aps, heard.readings[rest], heard.mean_dbm[rest], least)
+
+
+def _hours(scene: WindowContext, first: int, stop: int) -> str:
+    """By the local clock, which on two days a year is not the count of hours since midnight."""
+    calendar = Calendar(scene.settings.zone, scene.settings.window_ms)
+    start, end = (
+        calendar.local(min(scene.window.start + hour * HOUR_MS, scene.window.end))
+        for hour in (first, stop)
+    )
+    if calendar.length_ms > DAY_MS:
+        return f"{start:%Y-%m-%d %H:%M}–{end:%Y-%m-%d %H:%M}"
+    return f"{start:%H:%M}–{end:%H:%M}".replace("–00:00", "–24:00")
+
+
+def _for_report(fleet: Fleet, diagnosis: Diagnosis, found: Findings, first: int) -> State:
+    choice = diagnosis.choice
+    return {
+        "profile": np.array([fleet.profile.name]),
+        "axis": fleet.axis,
+        "wcss": choice.wcss,
+        "f": choice.f,
+        "k": np.array([choice.elbow, choice.stable, choice.f_rule]),
+        "cross_table": choice.cross_table,
+        "clusters": first + np.arange(len(found.clusters)),
+        "sizes": np.bincount(diagnosis.clusters[diagnosis.clusters >= 0]),
+        "findings": np.array([finding or "" for finding in found.clusters]),
+        "centroids": diagnosis.centroids[:KEPT_CENTROIDS].astype(np.float32),
+        "centroids_db": diagnosis.centroids_db[:KEPT_CENTROIDS].astype(np.float32),
+    }

@@ -1,0 +1,135 @@
+"""How a site is doing, and the file in which its service keeps that for other processes.
+
+Nothing here is about a single device. Times are epoch milliseconds.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict
+
+CHECKS = ("broker", "intake", "dataflow", "worker", "clock", "delivery", "rejects")
+_FILE = "status.json"
+_UNITS_S = {"d": 86400, "h": 3600, "min": 60}
+
+
+class FeedStatus(TypedDict):
+    feed: str
+    kind: str
+    events: int
+    arrived: int
+    newest: int
+    per_s: NotRequired[float]
+
+
+class PlaceStatus(TypedDict):
+    ts: int
+    level: str
+    place: str
+    devices: int | None
+    usual: float | None
+
+
+class OutletStatus(TypedDict):
+    outlet: str
+    trouble: str | None
+    """Why it is not taking what we deliver, or None."""
+    alerts_waiting: int
+
+
+class ServiceStatus(TypedDict):
+    url: str
+    started: int
+    stuck_after_s: float
+    checks: dict[str, str | None]
+    """What is wrong with each part, or None."""
+    outlets: list[OutletStatus]
+    lag_s: float
+    """The age of the oldest journal record that the dataflow has not read."""
+
+
+class Status(TypedDict):
+    site: str
+    zone: str
+    taken: int
+    service: ServiceStatus | None
+    """None when none is running."""
+    feeds: list[FeedStatus]
+    rejects: list[tuple[str, str, int]]
+    occupancy: list[PlaceStatus]
+    """Of the buildings and then the site, in the newest live minute."""
+    open_alerts: list[dict[str, Any]]
+    windows: int
+    windows_to_close: int
+    windows_to_revise: int
+    """Closed windows that late events or a repair will change, with those after them."""
+    revising_from: int | None
+    """The start of the first of those."""
+    windows_to_send: int
+    last_window: dict[str, Any] | None
+    """Its row of the `windows` table."""
+    clock_doubt: str | None
+    """Why deletions wait, while a jump of the host's clock or a long stop is not confirmed."""
+    damaged_files: list[str]
+    """Those that were set aside, until retention takes them."""
+    disk_free_bytes: int
+
+
+def problems(vitals: Status) -> list[str]:
+    checks = vitals["service"]["checks"] if vitals["service"] else {}
+    return [problem for problem in checks.values() if problem]
+
+
+def span(seconds: float) -> str:
+    """
+    >>> span(0.42), span(75), span(7300), span(400_000)
+    ('0.4 s', '75 s', '2 h', '5 d')
+    """
+    for unit, length_s in _UNITS_S.items():
+        if seconds >= 2 * length_s:
+            return f"{seconds / length_s:,.0f} {unit}"
+    return f"{seconds:.{1 if 0 < seconds < 10 else 0}f} s"
+
+
+class StatusFile:
+    """Locked for as long as its service lives. It is written in place, which a full disk allows."""
+
+    def __init__(self, folder: Path) -> None:
+        self._descriptor = os.open(folder / _FILE, os.O_WRONLY | os.O_CREAT, 0o600)
+        fcntl.flock(self._descriptor, fcntl.LOCK_EX)
+
+    def write(self, vitals: Status) -> None:
+        body = json.dumps(vitals).encode().ljust(os.fstat(self._descriptor).st_size)
+        os.pwrite(self._descriptor, body, 0)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+def read_status(folder: Path) -> Status | None:
+    """As a service last wrote them. One that lives but has stopped writing fails a check."""
+    with contextlib.suppress(FileNotFoundError), (folder / _FILE).open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            running = False
+        except BlockingIOError:
+            running = True
+        for _ in range(20 if running else 1):
+            file.seek(0)
+            try:
+                return _judged(json.loads(file.read()), running)
+            except ValueError:
+                time.sleep(0.01)  # It was being written.
+    return None
+
+
+def _judged(vitals: Status, running: bool) -> Status:
+    age_s = time.time() - vitals["taken"] / 1000
+    if not running:
+        vitals["service"] = None
+    elif (service := vitals["service"]) and age_s > service["stuck_after_s"] + 2:
+        service["checks"]["process"] = f"the service has been frozen for {span(age_s)}"
+    return vitals

@@ -1,0 +1,217 @@
+"""One request for a page, and the pieces that pages are made of."""
+
+import re
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+from urllib.parse import urlencode
+
+import numpy as np
+import pyarrow as pa
+
+from mobstream.model.calendar import Window
+from mobstream.model.events import DAY_MS
+from mobstream.occupancy.disclosure import Hierarchy, Place, enclosing_places
+from mobstream.occupancy.places import AP, LEVELS, SITE
+from mobstream.report import plots
+from mobstream.report.markup import Html, joined, table, tag
+from mobstream.results.export import EVERYTHING
+from mobstream.results.store import StoredWindow
+from mobstream.status import span
+from mobstream.web.access import Access
+from mobstream.web.parameters import window_of
+from mobstream.web.requests import HttpError, ReadRequest
+from mobstream.web.sieve import Device, RowFilter
+from mobstream.web.view import View
+
+# One request for a page: who asks, for what, and the rows that they may read.
+
+Row: TypeAlias = dict[str, Any]
+
+
+class PageContext:
+    def __init__(self, question: ReadRequest, view: View) -> None:
+        assert question.vitals
+        self.question, self.view, self.vitals = question, view, question.vitals
+        self.settings, self.calendar = view.settings, view.calendar
+        self.asked = {name: value for name, value in question.parameters if value}
+        self.sees_devices = question.access is Access.DEVICES
+
+    @cached_property
+    def windows(self) -> list[StoredWindow]:
+        return self.view.archive.store.windows()
+
+    def span(self, window: StoredWindow) -> Window:
+        return self.calendar.window_at(window.start)
+
+    def chosen_window(self, otherwise: str = "latest") -> StoredWindow:
+        start, end = window_of(self.asked.get("window", otherwise), self.view)
+        if found := [window for window in self.windows if start <= window.start < end]:
+            return found[-1]
+        raise HttpError(404, "no closed window is at that time")
+
+    def table(
+        self, name: str, span: Window = EVERYTHING, device: Device | None = None, **equal: object
+    ) -> pa.Table:
+        among = tuple((key, v if isinstance(v, tuple) else (v,)) for key, v in equal.items())
+        return self.view.rows(RowFilter(name, span, device, among), self.question.access)
+
+    def rows(
+        self, name: str, span: Window = EVERYTHING, device: Device | None = None, **equal: object
+    ) -> list[Row]:
+        return list(self.table(name, span, device, **equal).to_pylist())
+
+    def href(self, path: str, /, **parameters: str | None) -> str:
+        site = {"site": self.settings.site} if len(self.question.sites) > 1 else {}
+        query = urlencode({k: v for k, v in (site | parameters).items() if v is not None})
+        return f".{path}{'?' * bool(query)}{query}"
+
+    def device_link(self, name: str) -> Html:
+        return tag("a", name, href=self.href("/device", device=name), class_="id")
+
+    def place_link(self, level: str, name: str) -> Html:
+        return tag("a", name, href=self.href("/place", level=level, name=name))
+
+    def is_place(self, name: str) -> bool:
+        """Whether it is known to be an AP or a building. Without an inventory, none is."""
+        return name in self._places
+
+    @cached_property
+    def _places(self) -> set[str | None]:
+        return {name for ap in self.view.inventory().aps for name in (ap.name, ap.building)}
+
+    def most_withheld(self, level: str, name: str) -> int:
+        """The most devices that a place may hold when its count is withheld."""
+        most, number = self.settings.min_count - 1, LEVELS.index(level)
+        if number == AP:
+            return most
+        return self._most_withheld.get(
+            (number, "" if number == SITE else name), (number + 1) * most
+        )
+
+    @cached_property
+    def _most_withheld(self) -> dict[Place, int]:
+        """A withheld place has only withheld parts, so its bound is that of an empty site."""
+        enclosing, least = enclosing_places(self.view.inventory().aps), self.settings.min_count
+        places = [*sorted(enclosing), (SITE, "")]
+        most = Hierarchy(places, enclosing).shown(np.zeros((len(places), 1)), least).left_out
+        most[-1] += least - 1  # For an AP that is not listed. With more, the site's pool counts.
+        return dict(zip(places, map(int, most[:, 0].tolist()), strict=True))
+
+    def form(self, *controls: Html, **kept: str | None) -> Html:
+        """It asks for this page again, with the site and the `kept` parameters."""
+        kept |= {"site": self.asked.get("site")}
+        hidden = [tag("input", type="hidden", name=k, value=v) for k, v in kept.items() if v]
+        return tag("form", *hidden, *controls, action=f".{self.question.path}")
+
+    def when(self, ts: int) -> str:
+        return f"{self.calendar.local(ts):%Y-%m-%d %H:%M}"
+
+    def window_name(self, start: int, day: str = "%a %Y-%m-%d") -> str:
+        hour = "" if self.calendar.length_ms >= DAY_MS else " %H:%M"
+        return self.calendar.local(start).strftime(day + hour)
+
+
+# The pieces that pages are made of.
+
+UNKNOWN = "–"
+NO_WINDOW = (
+    "No window has closed yet. The first closes when the time of the events passes its end"
+    " (window.length) and its grace period."
+)
+_MOST_CHOICES = 400
+
+
+def card(title: str, *content: str, wide: bool = False, key: str | None = None) -> Html:
+    """An update replaces the sections of a page one by one, matched by their keys."""
+    anchor = re.sub(r"\W+", "-", (key or title).lower())
+    style = "card wide" if wide else "card"
+    return tag("section", tag("h2", title), *content, id=anchor, class_=style)
+
+
+def heading(title: str, *controls: Html) -> Html:
+    return tag("section", tag("h1", title), *controls, id="heading", class_="heading")
+
+
+def tiles(*facts: tuple[str, str, str]) -> Html:
+    """Each is a label, a figure and a remark."""
+    shown = [
+        tag("div", tag("dt", label), tag("dd", figure), tag("dd", remark, class_="remark"))
+        for label, figure, remark in facts
+    ]
+    return tag("dl", *shown, id="tiles", class_="tiles")
+
+
+def empty(text: str) -> Html:
+    return tag("p", text, class_="empty")
+
+
+def remark(*text: str) -> Html:
+    return tag("p", *text, class_="remark")
+
+
+def pill(text: str, style: str) -> Html:
+    return tag("span", text, class_=f"pill {style}")
+
+
+def listing(
+    header: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    if_none: str,
+    *,
+    words: Collection[int] = (),
+    of: int = 0,
+) -> Html:
+    """`words` numbers the columns of running text, and `of` is how many rows there were."""
+    if not rows:
+        return empty(if_none)
+    more = [remark(f"The first {len(rows):,} of {of:,}.")] if of > len(rows) else []
+    return joined(table(header, rows, words), *more)
+
+
+def number(value: float | None, digits: int = 0) -> str:
+    return UNKNOWN if value is None else f"{value:,.{digits}f}"
+
+
+def duration(seconds: float | None) -> str:
+    return UNKNOWN if seconds is None else span(seconds)
+
+
+def count(visit: PageContext, devices: int | None) -> str:
+    return f"< {visit.settings.min_count}" if devices is None else f"{devices:,}"
+
+
+def search_box(visit: PageContext, name: str, label: str) -> Html:
+    box = tag("input", type="search", name=name, placeholder=label, aria_label=label, required="")
+    return visit.form(box, tag("button", "Find"))
+
+
+def window_picker(visit: PageContext, chosen: StoredWindow, **kept: str) -> Html:
+    at = visit.windows.index(chosen)
+    options = [
+        tag(
+            "option",
+            visit.window_name(window.start),
+            value=visit.calendar.iso(window.start),
+            **({"selected": ""} if window == chosen else {}),
+        )
+        for window in reversed(visit.windows[max(at - _MOST_CHOICES, 0) : at + _MOST_CHOICES])
+    ]
+    choice = tag("select", *options, name="window", aria_label="Window")
+    return visit.form(choice, tag("button", "Show"), **kept)
+
+
+def window_bars(
+    visit: PageContext, rows: list[Row], column: str, digits: int = 0, **kept: str
+) -> Html:
+    """A bar for each row, which leads to this page for its window."""
+    tips = [
+        plots.Tip(
+            f"{visit.window_name(row['window'])}: {number(row[column], digits)}",
+            visit.href(visit.question.path, **kept, window=visit.calendar.iso(row["window"])),
+        )
+        for row in rows
+    ]
+    names = [visit.window_name(row["window"], "%b %d") for row in rows]
+    values = np.array([row[column] or 0 for row in rows], float if digits else int)
+    return plots.bars(f"{column.capitalize()} in each window", names, values, tips)

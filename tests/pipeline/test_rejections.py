@@ -1,0 +1,51 @@
+import re
+
+import pytest
+
+from mobstream.intake import records, validation
+from mobstream.intake.feeds import meraki, mist, trackers
+from mobstream.intake.feeds.mapped import feed as mapped
+from mobstream.intake.feeds.radius import feed as radius
+from mobstream.intake.feeds.radius import sessions
+from mobstream.intake.feeds.syslog import feed as syslog
+from mobstream.intake.feeds.syslog import header
+from mobstream.intake.pseudonyms import AT_EXCLUDED_PLACE
+from mobstream.journal.records import KEPT_OUT
+from mobstream.pipeline.health import ORDINARY, Rejections
+from tests.conftest import ROOT
+
+
+def test_only_what_a_sound_feed_gives_is_ordinary():
+    ordinary = [
+        *(syslog.UNRELATED, syslog.OLD_RADIO, validation.STALE, validation.NO_READING, KEPT_OUT),
+        *(meraki.NOT_WIFI, meraki.NOT_ASSOCIATED, meraki.NOT_HEARD, mist.OTHER_TOPIC),
+        *(radius.NO_STATUS, radius.NOT_WIFI, radius.SKEWED, sessions.AFTER_STOP),
+        *(mapped.LEFT_OUT, mapped.OTHER_TOPIC, trackers.NOT_LOCATION, trackers.SHARED_ID),
+        *(trackers.OUTDATED, AT_EXCLUDED_PLACE, "device is excluded"),
+    ]
+    faults = [records.NOT_JSON, syslog.NO_SENDER, header.NO_ZONE, trackers.ENCRYPTED]
+    faults += [radius.NO_CLIENT, meraki.OLD_VERSION, "ts is in the future"]
+    assert [reason for reason in ordinary + faults if re.fullmatch(ORDINARY, reason)] == ordinary
+    assert f'"{ORDINARY}"' in (ROOT / "deploy" / "prometheus" / "rules.yml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("steps", "unwell"),
+    [
+        ([(1, 0, 9)], False),
+        ([(1, 50, 50)], False),
+        ([(1, 49, 51)], True),
+        ([(1, 0, 1000), (300, 0, 0)], True),
+        ([(1, 0, 1000), (302, 0, 0)], False),
+        ([(1, 0, 1000), (40, 10, 0)], False),
+        ([(1, 1000, 0), (40, 0, 10)], True),
+        ([(minute * 60, 0, 1) for minute in range(1, 11)], True),
+    ],
+)
+def test_a_feed_is_judged_on_its_latest_records_and_not_on_its_past(steps, unwell):
+    rejections, events, faults = Rejections(), 10**6, 10**7
+    for now_s, more_events, more_faults in [(0, 0, 0), *steps]:
+        events, faults = events + more_events, faults + more_faults
+        feeds = [{"feed": "a", "events": events}, {"feed": "busy", "events": now_s * 1000}]
+        said = rejections.review(now_s, feeds, [("a", "not valid JSON", faults)])
+    assert bool(said) == unwell

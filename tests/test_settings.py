@@ -1,0 +1,38 @@
+import pytest
+
+from mobstream.errors import UserError
+from mobstream.settings.declarations import Settings, given_settings
+
+
+def test_set_beats_the_environment_which_beats_the_file(tmp_path):
+    file = tmp_path / "site.toml"
+    file.write_text('site = "a"\ninventory = "aps.csv"\n[window]\ngrace = "1m"\nlength = "1h"\n')
+    environment = {"MOBSTREAM_SITE": "b", "MOBSTREAM_WINDOW_GRACE": "2m", "MOBSTREAM_DATA": "x"}
+    settings = Settings(**given_settings(file, ["site=c"], environment).common)
+    assert (settings.site, settings.grace_ms, settings.window_ms) == ("c", 120_000, 3_600_000)
+    assert settings.inventory == str(tmp_path / "aps.csv")
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("window.lenght=1h", "did you mean window.length"),
+        ("radius_m=5", "did you mean contacts.radius_m"),
+        ("window.length=7h", "divides a day"),
+        ("window.grace=15", "with its unit"),
+        ("timezone=CEST", "IANA"),
+        ("site=a/#", "letters"),
+        ("contacts.radius_m=nan", "metres"),
+        ("contacts.max_neighbours=1.5", "whole number"),
+        ("privacy.pseudonymise=maybe", "true or false"),
+        ("timezone", "key=value"),
+    ],
+)
+def test_a_mistake_is_named(assignment, message):
+    with pytest.raises(UserError, match=message):
+        given_settings(None, [assignment], {})
+
+
+def test_secrets_stay_out_of_the_journal_and_of_logs():
+    settings = Settings(**given_settings(None, ["mqtt.password=hunter2"], {}).common)
+    assert "hunter2" not in f"{settings} {settings.for_journal()}"
