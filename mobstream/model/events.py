@@ -51,6 +51,14 @@ SPECTRUM = np.dtype(
     [("ts", "<i8"), ("ap", "<i8"), ("first", "?"), ("hz", "<i8"), ("centi_dbm", "<i2")]
 )
 
+Associations: TypeAlias = NDArray[np.void]
+ScanReadings: TypeAlias = NDArray[np.void]
+Fixes: TypeAlias = NDArray[np.void]
+Contacts: TypeAlias = NDArray[np.void]
+SpectrumBins: TypeAlias = NDArray[np.void]
+EventRows: TypeAlias = NDArray[np.void]
+"""Rows of any one of the layouts above."""
+
 ABOUT_DEVICES = {"assoc": ASSOC, "scan": SCAN, "gps": GPS, "contact": CONTACT}
 KINDS: dict[str, np.dtype[Any]] = {**ABOUT_DEVICES, "spectrum": SPECTRUM}
 
