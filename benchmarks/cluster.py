@@ -18,8 +18,9 @@ import numpy as np
 from mobstream.journal.config import settings_record
 from mobstream.journal.records import Commit, Journal
 from mobstream.model.events import SCAN
+from mobstream.positioning.queue import POSITION
 from mobstream.positioning.survey_files import read_survey
-from mobstream.results.progress import POSITION, Progress
+from mobstream.results.progress import Progress
 from mobstream.settings.declarations import Settings
 from tests.support.processes import MOBSTREAM, Mosquitto, Service, cli, free_port, wait_until
 

@@ -29,9 +29,11 @@ import pyarrow.compute as pc
 from benchmarks.measuring import MOBSTREAM, measure, simulate, with_site_files
 from mobstream.datadir import DataDir
 from mobstream.model.events import DAY_MS
+from mobstream.model.tables import table_names
+from mobstream.positioning.store import PositionStore
 from mobstream.results import parquet
 from mobstream.results.archive import Archive
-from mobstream.results.tables import SCHEMAS, TABLES, TIME, device_columns
+from mobstream.results.tables import SCHEMAS, TIME, device_columns
 
 CAMPUS = ("--devices", 50_000, "--seed", 11, "--events-per-device", 200)
 WINDOWS = 90
@@ -58,7 +60,7 @@ def lengthen(data):
         for days in range(len(windows), WINDOWS):
             start, back = model.start - days * DAY_MS, days * DAY_MS
             with archive.store.committing(start, 1) as folder:
-                for name in TABLES:
+                for name in table_names():
                     if (file := model.folder / f"{name}.parquet").exists() and name in LINKED:
                         (folder / file.name).hardlink_to(file)
                     elif file.exists():
@@ -69,9 +71,9 @@ def lengthen(data):
                             [pa.concat_tables([*rows] or [SCHEMAS[name].empty_table()])],
                         )
                 parquet.write_summary(folder, manifest | {"window": start, "end": start + DAY_MS})
-            if (file := archive.positions.file(model.start // DAY_MS)).exists():
+            if (file := archive.of(PositionStore).file(model.start // DAY_MS)).exists():
                 rows = pa.concat_tables(_earlier(p, back) for p in parquet.read(file, "positions"))
-                parquet.write(archive.positions.file(start // DAY_MS), "positions", [rows])
+                parquet.write(archive.of(PositionStore).file(start // DAY_MS), "positions", [rows])
                 sql = "INSERT INTO position_days VALUES (?,?)"
                 archive.progress.db.change(sql, (start // DAY_MS, manifest["arrived"]))
 
@@ -130,7 +132,7 @@ def answers(data):
     with started("serve", "--data", data) as (process, url):
         device, paths = pages(url)
         paths += ["/device", "/windows?window=2024-11-20", "/metrics", "/healthz"]
-        for table in TABLES:
+        for table in table_names():
             paths.append(f"/api/{table}?limit=10000")
             if table != "rejects":
                 paths.append(f"/api/{table}?since=2025-01-07T15:00&format=csv")

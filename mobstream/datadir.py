@@ -236,8 +236,14 @@ class DataDir:
             draft.write_text(json.dumps(stamp, indent=2) + "\n")
 
 
+def damage_mark(path: Path) -> Path:
+    """An empty file that a reader leaves beside one that it could not read."""
+    return path.with_name(f".{path.name}.damaged")
+
+
 def set_aside(path: Path, folder: Path, outcome: str) -> None:
     """Move a damaged file into `folder`, and log its name with the `outcome`. It may be missing."""
+    damage_mark(path).unlink(missing_ok=True)
     if not path.exists():
         log.warning("%s is missing; %s", path, outcome)
         return

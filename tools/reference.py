@@ -12,16 +12,13 @@ import msgspec
 
 from mobstream.intake.columns import SHAPES
 from mobstream.intake.validation import MAX_READINGS
-from mobstream.publish.outbox import SCHEMA_VERSION, WINDOW_TABLES
-from mobstream.results.tables import TABLES
+from mobstream.model.tables import table_names, table_specs
+from mobstream.publish.outbox import SCHEMA_VERSION
 from mobstream.results.text import Schema, object_of, row_schema
 from mobstream.settings.declarations import DEFAULTS
 from mobstream.settings.meanings import MEANINGS, WHEN_UNSET
 
-PUBLISHED = (
-    *WINDOW_TABLES,
-    *("routes", "windows", "nodes_provisional", "positions", "occupancy", "flows", "alerts"),
-)
+PUBLISHED = [name for name, spec in table_specs().items() if spec.published]
 """The tables that go out on MQTT."""
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
@@ -29,7 +26,7 @@ _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 def documents() -> dict[str, Schema]:
     """By path under docs/schemas/."""
     schemas = {"events.json": _events(), "messages.json": _messages()}
-    for name in TABLES:
+    for name in table_names():
         schemas[f"rows/{name}.json"] = {"title": f"A row of {name}", **row_schema(name)}
     return {path: {"$schema": _DIALECT, **schema} for path, schema in schemas.items()}
 

@@ -13,7 +13,7 @@ from mobstream.alerts.detectors import NONE, Detector, Wording, judge, tails
 from mobstream.alerts.features import LocalDay
 from mobstream.alerts.history import DeviceHistory
 from mobstream.alerts.site import SiteDay, measures
-from mobstream.alerts.tables import found_table
+from mobstream.alerts.store import found_table
 from mobstream.alerts.thresholds import faded, no_scores
 from mobstream.analysis import AnalysisResult, WindowContext
 from mobstream.contacts.stays import PASSER_BY

@@ -2,16 +2,26 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mobstream.journal.database import Database
-from mobstream.journal.records import FOR_EVER, now_ms
+from mobstream.alerts.tables import FOUND
+from mobstream.journal.host_clock import Cutoff
+from mobstream.journal.records import FOR_EVER
 from mobstream.model.alert import NETWORK_CHANGE, OUTAGES, Alert
+from mobstream.model.calendar import Calendar, Window
 from mobstream.model.events import DAY_MS
+from mobstream.results.archive import FeatureStore
+from mobstream.results.store import StoredWindow
 
-MQTT, WEBHOOK, ALERTMANAGER = "mqtt", "webhook", "alertmanager"
-"""The outlets. Each has its own queue, so that one that is down holds up no other."""
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from mobstream.results.parquet import LazyChunk
+    from mobstream.results.query import RowFilter
+
 _LAST_TAKEN = "{} last took an alert at"
 _COLUMNS = ", ".join(Alert._fields)
 _DAY_BEFORE = f"live.ts <= alerts.ts AND coalesce(live.end, {FOR_EVER}) > alerts.ts - {DAY_MS}"
@@ -43,9 +53,23 @@ class Silence(NamedTuple):
         )
 
 
-class AlertStore:
-    def __init__(self, db: Database) -> None:
-        self._db = db
+class AlertStore(FeatureStore):
+    """The `alerts` table, the silences and each outlet's queue. Arrow loads only for tables."""
+
+    SCHEMA = """
+CREATE TABLE IF NOT EXISTS alerts (
+    id TEXT PRIMARY KEY, ts INTEGER, kind TEXT, subject TEXT, severity TEXT, reason TEXT,
+    about TEXT, end INTEGER, peer TEXT, places TEXT, silenced INTEGER, window INTEGER,
+    arrived INTEGER);
+CREATE INDEX IF NOT EXISTS alerts_by_time ON alerts (ts);
+CREATE INDEX IF NOT EXISTS alerts_by_kind ON alerts (kind);
+CREATE INDEX IF NOT EXISTS alerts_by_subject ON alerts (subject);
+CREATE INDEX IF NOT EXISTS open_alerts ON alerts (ts) WHERE end IS NULL;
+CREATE TABLE IF NOT EXISTS deliveries (outlet TEXT, id TEXT, PRIMARY KEY (outlet, id));
+CREATE TABLE IF NOT EXISTS silences (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, device TEXT, place TEXT, kind TEXT, start INTEGER,
+    end INTEGER);
+"""
 
     def add(
         self, alerts: Iterable[Alert], outlets: Sequence[str], window: int | None = None
@@ -61,7 +85,14 @@ class AlertStore:
             silences = list(self.silences().values())
             for alert in found.values():
                 silenced = any(silence.covers(alert, alert.ts) for silence in silences)
-                row = (*alert[:-1], json.dumps(alert.places), alert.id, silenced, window, now_ms())
+                row = (
+                    *alert[:-1],
+                    json.dumps(alert.places),
+                    alert.id,
+                    silenced,
+                    window,
+                    self._now(),
+                )
                 changed = db.execute(
                     f"INSERT INTO alerts ({_COLUMNS}, id, silenced, window, arrived)"
                     f" VALUES ({', '.join('?' * len(row))}) ON CONFLICT DO UPDATE SET"
@@ -82,6 +113,17 @@ class AlertStore:
 
         if found or window is not None:
             self._db.write(add)
+
+    def post(self, window: StoredWindow, outlets: Sequence[str]) -> None:
+        """`add` the alerts that were found at a window's close."""
+        rows = (row.values() for row in window.rows(FOUND))
+        alerts = [Alert._make([*row, tuple(places.splitlines())]) for *row, places in rows]
+        self.add(alerts, outlets, window.start)
+
+    def end_live(self, now: int) -> None:
+        """End all the conditions that live detectors have found."""
+        sql = "UPDATE alerts SET end = max(ts, ?) WHERE end IS NULL AND window IS NULL"
+        self._db.change(sql, (now,))
 
     def outlast_silences(self, now: int, outlets: Sequence[str]) -> None:
         """Deliver the conditions that still hold when their silence is over."""
@@ -143,7 +185,7 @@ class AlertStore:
         def mark(db: sqlite3.Connection) -> None:
             db.executemany(sql, [(outlet, alert.id, alert.end) for alert in alerts])
             if taken:
-                counter = (_LAST_TAKEN.format(outlet), now_ms())
+                counter = (_LAST_TAKEN.format(outlet), self._now())
                 db.execute("INSERT OR REPLACE INTO counters VALUES (?,?)", counter)
 
         if alerts:
@@ -160,12 +202,62 @@ class AlertStore:
     def lift(self, number: int) -> bool:
         return self._db.change("DELETE FROM silences WHERE number = ?", (number,)) > 0
 
+    def chunks(self, wanted: "RowFilter", calendar: Calendar, at: int) -> Iterator["LazyChunk"]:
+        """A day at a time."""
+        from mobstream.results.parquet import LazyChunk
+
+        def read(span: Window, _columns: object) -> "pa.Table":
+            return alerts_table(self.between(*span), calendar)
+
+        start, end = max(wanted.span.start, at), wanted.span.end
+        between = "FROM alerts WHERE ts >= ? AND ts < ?"
+        changes = f"SELECT count(*), count(end), total(arrived % {DAY_MS}), total(silenced)"
+        while (first := self._db.value(f"SELECT min(ts) {between}", (start, end))) is not None:
+            span = Window(first, start := min(first + DAY_MS, end))
+            version = (span, *self._db.query(f"{changes} {between}", span).fetchall())
+            yield LazyChunk(first, 0, partial(read, span), version)
+
+    def forget(self, device: int, labels: list[str]) -> Counter[str]:
+        removed = Counter[str]()
+        for label in labels:
+            sql = "DELETE FROM alerts WHERE about = 'device' AND ? IN (subject, peer)"
+            removed["alerts"] += self._db.change(sql, (label,))
+            self._db.change("DELETE FROM silences WHERE device = ?", (label,))
+        return removed
+
+    def expire(
+        self, events: Cutoff, results: Cutoff, old: list[StoredWindow], kept: list[StoredWindow]
+    ) -> None:
+        of_old = "window IN (SELECT value FROM json_each(?))"
+        sql = f"DELETE FROM alerts WHERE {results.sql()} OR {of_old}"
+        self._db.change(sql, (json.dumps([window.start for window in old]),))
+
     def _select(self, condition: str, *values: Any) -> list[StoredAlert]:
         sql = f"SELECT {_COLUMNS}, silenced FROM alerts WHERE {condition} ORDER BY ts, id"
         return [
             StoredAlert(Alert._make([*row, tuple(json.loads(places))]), bool(silenced))
             for *row, places, silenced in self._db.query(sql, values)
         ]
+
+
+def alerts_table(alerts: list[StoredAlert], calendar: Calendar) -> "pa.Table":
+    """Stored alerts as rows of `alerts`."""
+    from mobstream.results.tables import table_of_rows
+
+    rows = [
+        alert._asdict()
+        | {"id": alert.id, "window": calendar.window_at(alert.ts).start, "silenced": silenced}
+        for alert, silenced in alerts
+    ]
+    return table_of_rows("alerts", rows)
+
+
+def found_table(alerts: list[Alert]) -> dict[str, "pa.Table"]:
+    """For `AnalysisResult.tables`. Each alert's `ts` must lie in the window."""
+    from mobstream.results.tables import table_of_rows
+
+    rows = [alert._asdict() | {"places": "\n".join(alert.places)} for alert in alerts]
+    return {FOUND: table_of_rows(FOUND, rows)}
 
 
 def _queue(db: sqlite3.Connection, alert: Alert, outlets: Sequence[str]) -> None:

@@ -1,23 +1,28 @@
-"""Window alerts, from an analysis to the window's folder, and from there to the store of alerts.
+"""The tables of alerts."""
 
-The folder keeps them, so that a crash between the two steps loses none.
-"""
+from mobstream.model.tables import COUNT, DEVICE, FLAG, TEXT, TIME, TableSpec
 
-import pyarrow as pa
-
-from mobstream.alerts.store import AlertStore
-from mobstream.model.alert import Alert
-from mobstream.results.store import StoredWindow
-from mobstream.results.tables import FOUND, SCHEMAS
-
-
-def found_table(alerts: list[Alert]) -> dict[str, pa.Table]:
-    """For `Outcome.tables`. Each alert's `ts` must lie in the window."""
-    rows = [alert._asdict() | {"places": "\n".join(alert.places)} for alert in alerts]
-    return {FOUND: pa.Table.from_pylist(rows, SCHEMAS[FOUND])}
-
-
-def post_alerts(window: StoredWindow, store: AlertStore, outlets: tuple[str, ...]) -> None:
-    rows = (row.values() for row in window.rows(FOUND))
-    alerts = [Alert._make([*row, tuple(places.splitlines())]) for *row, places in rows]
-    store.add(alerts, outlets, window.start)
+FOUND = "found_alerts"
+_WHAT = {"kind": TEXT, "subject": DEVICE, "severity": TEXT, "reason": TEXT}
+ALERTS = TableSpec(
+    "alerts",
+    {
+        "id": TEXT,
+        "ts": TIME,
+        "window": TIME,
+        **_WHAT,
+        "end": TIME,
+        "about": TEXT,
+        "peer": DEVICE,
+        "silenced": FLAG,
+    },
+    audience="by row",
+    published="live",
+    store="alerts.store:AlertStore",
+)
+FOUND_ALERTS = TableSpec(
+    FOUND,
+    {"ts": COUNT, **_WHAT, "about": TEXT, "end": COUNT, "peer": DEVICE, "places": TEXT},
+    audience="internal",
+)
+"""A window's own alerts. Its folder keeps them, so a crash before they are posted loses none."""

@@ -8,9 +8,10 @@ from contextlib import closing
 from mobstream.cli.options import site_data
 from mobstream.errors import UserError
 from mobstream.model.calendar import Calendar
-from mobstream.pipeline.process_memory import keep_pandas_out
+from mobstream.processes import keep_pandas_out
 from mobstream.results.archive import Archive
-from mobstream.results.export import ALL, EVERYTHING, Selection, export, span_of
+from mobstream.results.export import ALL, export
+from mobstream.results.query import EVERYTHING, Device, RowFilter, span_of
 
 log = logging.getLogger(__name__)
 
@@ -26,10 +27,9 @@ def main(options: Namespace) -> None:
     if options.window and name == "rejects":
         raise UserError("rejects are not counted by window; leave out --window")
     calendar = Calendar(settings.zone, settings.window_ms)
-    wanted = Selection(
-        span_of(options.window, calendar) if options.window else EVERYTHING,
-        None if options.device is None else data.device(options.device, settings),
-    )
+    span = span_of(options.window, calendar) if options.window else EVERYTHING
+    device = None if options.device is None else data.device(options.device, settings)
     with closing(Archive(data)) as archive:
-        if not export(archive, name, wanted, options.format or "csv", calendar, sys.stdout.buffer):
-            log.info("%s has no rows%s", name, "" if wanted == Selection() else " that match")
+        wanted = RowFilter(name, span, None if device is None else Device.of(archive, device))
+        if not export(archive, wanted, options.format or "csv", calendar, sys.stdout.buffer):
+            log.info("%s has no rows%s", name, "" if wanted == RowFilter(name) else " that match")

@@ -1,11 +1,12 @@
 """`mobstream forget`: erase a device."""
 
 from argparse import Namespace
+from collections import Counter
 from contextlib import closing
 
 from mobstream.cli.options import site_data
-from mobstream.errors import UserError
-from mobstream.pipeline.process_memory import keep_pandas_out
+from mobstream.errors import DamagedFile, UserError
+from mobstream.processes import keep_pandas_out
 from mobstream.results.archive import Archive
 from mobstream.results.erasure import forget, keep_out
 
@@ -23,8 +24,20 @@ def main(options: Namespace) -> None:
             return
         if options.keep_out:
             keep_out(archive, device, barred=True)
-        removed = forget(archive, device)
+        removed = _despite_damage(archive, device)
     rows = ", ".join(f"{count:,} from {table}" for table, count in removed.items())
     print(f"Removed {rows}." if removed else "Nothing is stored about that device.")
     if options.keep_out:
         print("Its events are rejected from now on.")
+
+
+def _despite_damage(archive: Archive, device: int) -> Counter[str]:
+    """A file that cannot be read is set aside, and the next try deletes it with the rest."""
+    while True:
+        try:
+            return forget(archive, device)
+        except DamagedFile as damaged:
+            from mobstream.pipeline.repair import Repair
+
+            with archive.data.rewriting():
+                Repair(archive).file(damaged.path)

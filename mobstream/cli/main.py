@@ -15,14 +15,11 @@ from typing import Any, NoReturn
 from mobstream import __version__
 from mobstream.cli.routes import add_actions
 from mobstream.errors import UserError
+from mobstream.model.tables import table_names
 
 INTERRUPTED = 130
 _BROKEN_PIPE = 141
 _FEED = "a configured feed, or a decoder such as radius, syslog or mist (our own events)"
-_TABLES = (
-    "windows, nodes, nodes_provisional, edges, stays, embeddings, positions, occupancy, flows,"
-    " building_hours, groups, group_places, signals, routes, relays, alerts, events, rejects"
-)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -110,7 +107,7 @@ def parser() -> argparse.ArgumentParser:
     add("--average", action="store_true", help="average the test scans of each position first")
 
     add = command("export", "write one table to stdout")
-    add("table", metavar="TABLE", help=f"{_TABLES}; or all, with --device")
+    add("table", metavar="TABLE", help=f"{', '.join(table_names())}; or all, with --device")
     add("--format", choices=["csv", "jsonl", "parquet"], type=str.lower, help="(csv)")
     add("--device", help="only rows about this device, by its id or its pseudonym")
     add("--window", metavar="DATE", help="only this local date, or the window that holds this time")

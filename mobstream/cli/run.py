@@ -89,7 +89,7 @@ def _site(path: Path, values: dict[str, Any], complete: bool) -> tuple[Site, Liv
     intake = LiveIntake(settings, broker)
     site = Site(data, settings, intake, broker)
     if intake.mqtt:
-        intake.mqtt.session, intake.mqtt.on_drop_counter = Session(data), site.note_broker_drops
+        intake.mqtt.session = Session(data)
     intake.greeting = (
         f"retention at {site.name}: events {period(settings.events_kept_ms)}, per-device results"
         f" {period(settings.results_kept_ms)}, then only hourly building counts; device ids are"

@@ -5,7 +5,7 @@ import logging
 from argparse import Namespace
 from contextlib import closing, suppress
 
-from mobstream.alerts.store import Silence
+from mobstream.alerts.store import AlertStore, Silence
 from mobstream.cli.options import site_data
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
@@ -13,7 +13,7 @@ from mobstream.journal.records import FOR_EVER, Journal, now_ms
 from mobstream.model.alert import KINDS
 from mobstream.model.calendar import Calendar
 from mobstream.model.ids import ap_name, device_name, pseudonym
-from mobstream.results.progress import Progress
+from mobstream.results.archive import Archive
 from mobstream.settings import parsers
 from mobstream.settings.declarations import Settings
 
@@ -26,8 +26,8 @@ def main(options: Namespace) -> None:
         raise UserError("--lift takes no other option")
     data, settings = site_data(options, create=adding)
     calendar = Calendar(settings.zone, settings.window_ms)
-    with closing(Progress(data.progress_file)) as progress:
-        alerts = progress.alerts
+    with closing(Archive(data)) as archive:
+        alerts = archive.of(AlertStore)
         if adding:
             silence = _asked(options, data, settings, calendar)
             print(f"{alerts.silence(silence)}: {_line(silence, calendar)}")

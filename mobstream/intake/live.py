@@ -25,7 +25,7 @@ _TICK_MS = 250
 
 
 class LiveIntake:
-    endless = True
+    endless = leave_open = True
 
     def __init__(
         self,

@@ -2,9 +2,6 @@
 
 import io
 import os
-import pickle
-import select
-import subprocess
 import sys
 import tempfile
 import threading
@@ -25,6 +22,7 @@ from mobstream.intake.records import MAX_RECORD_BYTES, is_json
 from mobstream.intake.sorter import Sorter
 from mobstream.journal.records import now_ms
 from mobstream.model.events import KINDS, count_events
+from mobstream.processes import ChildDied, ChildProcess
 
 # Reading files, or stretches of them, into a sorter.
 
@@ -150,36 +148,28 @@ def _cuts(path: Path, wanted: range) -> list[int]:
     return sorted(cuts)
 
 
-class Reader:
+class ShareReader:
     """Another process, which sorts its share into a file that both have open."""
 
     def __init__(
         self, share: list[Stretch], channel: FeedConfig, ids: Ids, scratch: Path, stack: ExitStack
     ) -> None:
-        spill = stack.enter_context(tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
-        command = [sys.executable, "-P", "-m", __name__, str(spill.fileno())]
-        pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
-        self._process = stack.enter_context(
-            subprocess.Popen(command, **pipes, pass_fds=[spill.fileno()], process_group=0)
-        )
-        stack.callback(self._process.kill)
-        # By a pipe, since the ids hold the pseudonym key. It stays open, to show that we live.
-        assert self._process.stdin
-        pickle.dump((share, replace(channel, secret=None), ids), self._process.stdin)
-        self._process.stdin.flush()
+        spill = stack.enter_context(tempfile.TemporaryFile(dir=scratch)).fileno()  # noqa: SIM115
+        work = (share, replace(channel, secret=None), ids, spill)
+        self._child = ChildProcess(f"{__name__}:_Share", *work, files=[spill])
+        stack.callback(self._child.close)
+        self._child.ask("read")
 
     def finish(self, ids: Ids, sorter: Sorter, tally: Tally, stop: threading.Event) -> None:
         """Wait for it, and add what it has read."""
-        answers = self._process.stdout
-        assert answers
-        while not select.select([answers], [], [], 0.2)[0]:
+        while not self._child.has_answered(within_s=0.2):
             if stop.is_set():
                 return
         try:
-            found = pickle.load(answers)
-        except (EOFError, pickle.UnpicklingError):
+            found = self._child.answer()
+        except ChildDied as how:
             raise UserError(
-                "a process that was reading the files died; nothing is stored"
+                f"a process that was reading the files {how}; nothing is stored"
             ) from None
         if isinstance(found, Exception):
             raise found
@@ -191,23 +181,18 @@ class Reader:
         tally.faults += theirs.faults
 
 
-def _exit_with_the_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
+class _Share(NamedTuple):
+    stretches: list[Stretch]
+    channel: FeedConfig
+    ids: Ids
+    spill: int
 
-
-def _main(descriptor: int) -> object:
-    share, channel, ids = pickle.load(sys.stdin.buffer)
-    threading.Thread(target=_exit_with_the_parent, daemon=True).start()
-    try:
-        with os.fdopen(descriptor, "wb") as spill:
-            sorter, tally = Sorter(spill, held_bytes=0), Tally()
-            for stretch in share:
-                read(stretch, channel, ids, sorter, tally, threading.Event())
-            return ids.names(), sorter.runs(), tally
-    except (OSError, UserError) as error:
-        return error
-
-
-if __name__ == "__main__":
-    pickle.dump(_main(int(sys.argv[1])), sys.stdout.buffer)
+    def read(self) -> object:
+        try:
+            with os.fdopen(self.spill, "wb") as spill:
+                sorter, tally = Sorter(spill, held_bytes=0), Tally()
+                for stretch in self.stretches:
+                    read(stretch, self.channel, self.ids, sorter, tally, threading.Event())
+                return self.ids.names(), sorter.runs(), tally
+        except (OSError, UserError) as error:
+            return error

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mobstream.intake.feed_config import FeedConfig
-from mobstream.intake.parallel_reader import Reader, Tally, read, shares
+from mobstream.intake.parallel_reader import ShareReader, Tally, read, shares
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.sorter import Sorter
-from mobstream.journal.records import FOR_EVER, Commit, Journal, now_ms
+from mobstream.journal.records import FOR_EVER, Commit, Journal
 from mobstream.model.calendar import Calendar, Window
 from mobstream.model.events import DAY_MS, Events, count_events
 from mobstream.settings.declarations import Settings
@@ -33,7 +33,9 @@ class Replay:
         with tempfile.TemporaryFile(dir=self.scratch) as spill, ExitStack() as stack:
             # A feed may remember sessions, so the order must not depend on the command line.
             mine, *others = shares(sorted(self.paths), self.channel, ids)
-            readers = [Reader(share, self.channel, ids, self.scratch, stack) for share in others]
+            readers = [
+                ShareReader(share, self.channel, ids, self.scratch, stack) for share in others
+            ]
             sorter, self.tally.readers = Sorter(spill), 1 + len(readers)
             for stretch in mine:
                 read(stretch, self.channel, ids, sorter, self.tally, stop)
@@ -57,7 +59,7 @@ class Replay:
                 earliest = min(int(rows["ts"][0]) for rows in events.values())
                 reopened = reopen(journal, *windows_from(journal, self.settings, earliest))
             windows.update(window for rows in events.values() for window in calendar.touched(rows))
-            newest = min(max(int(rows["ts"][-1]) for rows in events.values()), now_ms())
+            newest = min(max(int(rows["ts"][-1]) for rows in events.values()), journal.now())
             clock = None if self.leave_open and strays.are(events, newest) else newest
             journal.commit(ids.named(Commit(events, clock, feed=self.channel.name)))
         if reopened is not None:
@@ -100,13 +102,26 @@ def windows_from(journal: Journal, settings: Settings, ts: int) -> tuple[int, se
     return start, windows
 
 
-def reopen(journal: Journal, start: int, windows: set[Window]) -> set[Window]:
+def reopen(
+    journal: Journal, start: int, windows: set[Window], *, rebuilding: bool = False
+) -> set[Window]:
     """Open again all windows from `start`, since each depends on those before it."""
-    journal.note("rewind", json.dumps({"start": start, "windows": sorted(windows)}).encode())
+    rewind = {"start": start, "windows": sorted(windows), "rebuilding": rebuilding}
+    journal.note("rewind", json.dumps(rewind).encode())
     return windows
+
+
+def last_rebuild(journal: Journal) -> int:
+    """Its position in the journal, or 0. In format 1, only a rebuild went back to the year 1970."""
+    seq = FOR_EVER
+    while record := journal.latest("rewind", seq):
+        rewind, seq = json.loads(record.body), record.seq - 1
+        if rewind.get("rebuilding", rewind["start"] <= 0):
+            return record.seq
+    return 0
 
 
 def settle(journal: Journal, until: int = 0) -> None:
     """Close the windows that were reopened, and others that end by `until` and have ended."""
-    until = min(until, now_ms())
+    until = min(until, journal.now())
     journal.note("settle", json.dumps({"until": until}).encode())

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from mobstream.alerts.store import ALERTMANAGER, MQTT, WEBHOOK
 from mobstream.journal.records import Control, Journal, Record
 from mobstream.model.calendar import Calendar
 from mobstream.model.ids import radio_id
@@ -15,6 +14,8 @@ from mobstream.settings.declarations import Settings
 if TYPE_CHECKING:
     from mobstream.positioning import RadioMap
 
+MQTT, WEBHOOK, ALERTMANAGER = "mqtt", "webhook", "alertmanager"
+"""The outlets of alerts. Each has its own queue, so that one that is down holds up no other."""
 KINDS: tuple[Control, ...] = ("settings", "inventory", "survey")
 
 

@@ -62,6 +62,10 @@ class Database:
             connection.executescript("PRAGMA synchronous=FULL; PRAGMA secure_delete=ON")
         return connection
 
+    def create(self, schema: str) -> None:
+        """Make further tables, unless they are there. It cannot be part of a transaction."""
+        self._connection.executescript(schema)
+
     def query(self, sql: str, parameters: Sequence[object] = ()) -> sqlite3.Cursor:
         return self._connection.execute(sql, parameters)
 

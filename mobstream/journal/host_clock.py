@@ -11,12 +11,13 @@ import threading
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from mobstream.journal.records import FOR_EVER, Journal, now_ms
+from mobstream.journal.records import FOR_EVER, Journal
 from mobstream.model.events import DAY_MS, MINUTE_MS, SECOND_MS, Events, ends
 from mobstream.status import span
 
@@ -32,8 +33,16 @@ _UNOPPOSED_MS, _LONGEST_BEHIND_MS = DAY_MS, 7 * DAY_MS
 """A jump is accepted after a day in which no event opposes it; a jump back, after a week anyway."""
 _LONGEST_STOP_MS = 30 * DAY_MS
 """As long as the broker keeps our session."""
+_SYNCHRONISED_MS = 60 * MINUTE_MS
+"""A host with no battery for its clock boots at the time of its shutdown. By then it is set."""
 _MAX_STEP_MS = MINUTE_MS
 _SAVE_EVERY_MS = MINUTE_MS
+
+
+def boot_id() -> str:
+    """It changes when the machine restarts. Only Linux has one."""
+    file = Path("/proc/sys/kernel/random/boot_id")
+    return file.read_text().strip() if file.exists() else ""
 
 
 class Cutoff(NamedTuple):
@@ -65,6 +74,9 @@ class ClockRecord(msgspec.Struct):
     unopposed_ms: int = 0
     settled: int = 0
     """When the last doubt ended."""
+    boot: str = ""
+    unsure_ms: int = 0
+    """For how much longer a clock that was just started may be behind by less than the stop."""
     behind: list[tuple[int, int, int]] = []
     """For each time that it was behind: its first and last readings, and the time at the last."""
 
@@ -96,36 +108,45 @@ class ClockRecord(msgspec.Struct):
 class HostClock:
     """Keeps a journal's `ClockRecord` up to date. Any thread may call it.
 
-    `wall` gives epoch milliseconds, and `steady` gives seconds that never jump.
+    `steady` gives seconds that never jump, and `boot` stands in for the id of this boot.
     """
 
     def __init__(
         self,
         journal: Journal,
-        wall: Callable[[], int] = now_ms,
         steady: Callable[[], float] = time.monotonic,
+        boot: str = "",
     ) -> None:
-        self._journal, self._wall, self._steady = journal, wall, steady
-        self.record = ClockRecord.read(journal, wall())
+        self._journal, self._wall, self._steady = journal, journal.now, steady
+        self.record = ClockRecord.read(journal, journal.now())
+        if self.record.boot not in ("", boot := boot or boot_id()):
+            self.record.unsure_ms = _SYNCHRONISED_MS
+        self.record.boot = boot
         self._lock = threading.Lock()
         self._read_at_ms = int(steady() * SECOND_MS)
         self._unsaved_ms = _SAVE_EVERY_MS
         self._votes, self._voting_ms = 0, 0
 
     def now(self) -> int:
-        """The host's time, or the trusted time while the host's clock is behind that."""
+        """The likeliest time, for events that lack a year or have no time at all.
+
+        It is the host's, unless that has jumped back, or further ahead than a stop would explain.
+        """
         with self._lock:
             host = self._read()
-            return max(host, self.record.trusted)
+            return host if 0 <= self.record.jump_ms <= _LONGEST_STOP_MS else self.record.trusted
 
     def earliest(self) -> int:
-        """A time that has surely come."""
+        """No window may close after this time."""
         return min(self._wall(), self.now())
 
     @property
     def margin_ms(self) -> int:
-        """How much later than `now` it may be: the length of a stop cannot be known."""
-        return _LONGEST_STOP_MS if self.record.jump_ms < 0 else 0
+        """How much later than `now` it may be, since the length of a stop cannot be known."""
+        jump_ms = self.record.jump_ms
+        if not (jump_ms or self.record.unsure_ms):
+            return 0
+        return _LONGEST_STOP_MS + jump_ms * (jump_ms > _LONGEST_STOP_MS)
 
     def observe(self, events: Events, now: int) -> None:
         """Let events that arrived at `now` speak for or against a jump."""
@@ -135,11 +156,11 @@ class HostClock:
             host = self._read()
             for rows in events.values():
                 over = ends(rows)
-                # Those that were stamped or clipped at their arrival have no time of their own.
-                over = over[abs(over - now) > 1]
+                # A time that was reckoned from the arrival, in whole seconds, says nothing.
+                over = over[(over - now + 1) % SECOND_MS > 2]
                 agreeing = (over >= host - _PROMPT_MS) & (over <= host + _MAX_BEHIND_MS)
-                # An old trace says nothing either way.
-                recent = over >= min(host, self.record.trusted) - _PROMPT_MS
+                # Nor does an old trace.
+                recent = over >= min(host, self.record.trusted) - DAY_MS
                 if opposed := int(np.count_nonzero(recent & ~agreeing)):
                     self.record.unopposed_ms = 0
                 self._votes += int(np.count_nonzero(agreeing)) - opposed
@@ -161,6 +182,7 @@ class HostClock:
         self._read_at_ms = steady_ms
         self._unsaved_ms += elapsed_ms
         record.trusted += elapsed_ms
+        record.unsure_ms = max(record.unsure_ms - elapsed_ms, 0)
         jump_ms = host - record.trusted
         if -_MAX_BEHIND_MS <= jump_ms <= _MAX_AHEAD_MS:
             self._trust(host, "agrees with the journal again")

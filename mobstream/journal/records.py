@@ -7,7 +7,7 @@ import json
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -116,7 +116,12 @@ class Commit:
 
 
 class Journal:
-    def __init__(self, path: Path, patience: ShouldRetry | None = None) -> None:
+    """The file `journal.db`. `now` is the host's clock, by which all that is stored is stamped."""
+
+    def __init__(
+        self, path: Path, patience: ShouldRetry | None = None, now: Callable[[], int] = now_ms
+    ) -> None:
+        self.now = now
         try:
             self.db = Database(path, _SCHEMA, patience)
         except DamagedFile:
@@ -127,11 +132,11 @@ class Journal:
 
     def commit(self, commit: Commit) -> None:
         """Returns once everything is on disk. A clock with no events is written as a tick."""
-        self.db.write(lambda db: _write(db, _without_barred(db, commit), now_ms()))
+        self.db.write(lambda db: _write(db, _without_barred(db, commit), self.now()))
 
     def note(self, kind: Control, body: bytes) -> None:
         """Append a control record."""
-        self.db.change(_INSERT, (kind, now_ms(), None, None, None, body, None))
+        self.db.change(_INSERT, (kind, self.now(), None, None, None, body, None))
 
     def latest(self, kind: Control, upto: int = FOR_EVER) -> Record | None:
         """The control record of a kind that is in force at position `upto`."""

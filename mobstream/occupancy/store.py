@@ -8,10 +8,14 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from mobstream.journal.database import Database
-from mobstream.journal.records import now_ms
+from mobstream.journal.host_clock import Cutoff
+from mobstream.model.calendar import Calendar
 from mobstream.model.events import MINUTE_MS, Array
 from mobstream.occupancy.places import LEVELS, Flows
+from mobstream.results.archive import FeatureStore
+from mobstream.results.parquet import LazyChunk
+from mobstream.results.query import RowFilter, chunks_by_time
+from mobstream.results.store import StoredWindow
 from mobstream.results.tables import table, text
 
 
@@ -61,16 +65,20 @@ def flows_table(flows: Flows, names: list[str]) -> pa.Table:
     )
 
 
-class LiveOccupancy:
+class LiveOccupancy(FeatureStore):
     """Each level is a row of its own, so that a day of buildings is read without its APs."""
 
-    def __init__(self, db: Database) -> None:
-        self._db = db
+    SCHEMA = """
+CREATE TABLE IF NOT EXISTS live_occupancy (
+    last INTEGER, level INTEGER, first INTEGER, arrived INTEGER, body BLOB,
+    PRIMARY KEY (last, level));
+CREATE TABLE IF NOT EXISTS live_flows (hour INTEGER PRIMARY KEY, arrived INTEGER, body BLOB);
+"""
 
     def add(self, blocks: Sequence[OccupancyMinutes]) -> None:
         def add(db: sqlite3.Connection) -> None:
             for block in blocks:
-                _add(db, block)
+                _add(db, block, self._now())
 
         if blocks:
             self._db.write(add)
@@ -97,6 +105,22 @@ class LiveOccupancy:
                 ts = np.arange(max(first for first, _, _ in rows), last + 1, MINUTE_MS)
                 yield _unpacked(ts, (ts >= start) & (ts < end), [row[1:] for row in rows])
 
+    def chunks(self, wanted: RowFilter, calendar: Calendar, at: int) -> Iterator[LazyChunk]:
+        """Those of the closed windows, and then the live ones."""
+        closed_until = [window.manifest["end"] for window in self._archive.store.windows()[-1:]]
+        yield from super().chunks(wanted, calendar, at)
+        start, end = max([wanted.span.start, at, *closed_until]), wanted.span.end
+        if wanted.table == "flows":
+            yield from chunks_by_time(self.flows_between(start, end))
+        else:
+            yield from chunks_by_time(self.between(start, end, levels_of(wanted)))
+
+    def expire(
+        self, events: Cutoff, results: Cutoff, old: list[StoredWindow], kept: list[StoredWindow]
+    ) -> None:
+        for name in ("live_occupancy", "live_flows"):
+            self._db.change(f"DELETE FROM {name} WHERE {results.sql()}")
+
     def flows_between(self, start: int, end: int) -> Iterator[pa.Table]:
         sql = "SELECT body FROM live_flows WHERE hour >= ? AND hour < ? ORDER BY hour"
         for (body,) in self._db.query(sql, (start, end)).fetchall():
@@ -104,12 +128,18 @@ class LiveOccupancy:
             yield flows_table(Flows(*(np.array(column, np.int64) for column in columns)), names)
 
 
-def _add(db: sqlite3.Connection, block: OccupancyMinutes) -> None:
+def levels_of(wanted: RowFilter) -> list[str]:
+    """The levels that a filter lets through."""
+    asked = dict(wanted.values).get("level", LEVELS)
+    return [level for level in LEVELS if level in asked]
+
+
+def _add(db: sqlite3.Connection, block: OccupancyMinutes, arrived: int) -> None:
     for level in np.unique(block.level).tolist():
         places = slice(*block.level.searchsorted([level, level + 1]))
         numbers = np.vstack([block.usual, block.devices, block.dwell_s])[:, places]
         body = msgspec.msgpack.encode([block.names[places], numbers.astype("<f4").tobytes()])
-        row = (block.last, level, block.first, now_ms(), body)
+        row = (block.last, level, block.first, arrived, body)
         db.execute("INSERT OR REPLACE INTO live_occupancy VALUES (?,?,?,?,?)", row)
     if len(block.flows.hour):
         used, which = np.unique(block.flows[1:3], return_inverse=True)
@@ -119,7 +149,7 @@ def _add(db: sqlite3.Connection, block: OccupancyMinutes) -> None:
             [[block.names[n] for n in used], *(c.tolist() for c in flows)]
         )
         hour = int(block.flows.hour[0])
-        db.execute("INSERT OR REPLACE INTO live_flows VALUES (?,?,?)", (hour, now_ms(), body))
+        db.execute("INSERT OR REPLACE INTO live_flows VALUES (?,?,?)", (hour, arrived, body))
 
 
 def _unpacked(ts: Array, wanted: Array, levels: list[tuple[int, bytes]]) -> pa.Table:

@@ -12,18 +12,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mobstream.journal.records import FOR_EVER, Journal
+from mobstream.journal.records import FOR_EVER
 from mobstream.model.events import HOUR_MS, Array, run_starts
 from mobstream.model.inventory import Inventory
+from mobstream.model.tables import WHOLE_ROW, table_specs
 from mobstream.occupancy.disclosure import Hierarchy, Place, enclosing_places
 from mobstream.occupancy.places import AP, BUILDING, LEVELS, MAX_APS
 from mobstream.occupancy.store import LiveOccupancy
+from mobstream.occupancy.tables import OCCUPANCY
+from mobstream.results.archive import Archive
 
-_OF_A_WINDOW = {"nodes": ("edges", "new_share"), "capped": (), "refused": ()}
-"""The counts of `windows`, with the columns that go when the count does."""
-_ROW_GOES = {"flows": "moves", "group_places": "devices", "building_hours": "devices"}
-_COUNTS = {"devices": ("dwell_s",)}
-"""The counts of `occupancy`, with the means over those counted, which need the exact count."""
+_COUNTS = OCCUPANCY.small_counts
 _MEANS = ("usual",)
 """Means of a count over an hour. They are rounded, or a sum would complete the shown minutes."""
 
@@ -31,8 +30,9 @@ _MEANS = ("usual",)
 class Suppression:
     """Applies `privacy.min_count` to the tables of one site. At 1, nothing is withheld."""
 
-    def __init__(self, min_count: int, journal: Journal, live: LiveOccupancy) -> None:
-        self._min_count, self._journal, self._live = min_count, journal, live
+    def __init__(self, min_count: int, archive: Archive) -> None:
+        self._min_count, self._journal = min_count, archive.journal
+        self._live = archive.of(LiveOccupancy)
 
     def table(self, name: str, rows: pa.Table) -> pa.Table:
         """The rows that may be shown. Those of `occupancy` must be whole instants, in order."""
@@ -40,18 +40,17 @@ class Suppression:
             return rows
         if name == "occupancy":
             return self.occupancy(rows)
-        if name in _ROW_GOES:
-            rows = rows.filter(pc.field(_ROW_GOES[name]) >= self._min_count)
-        if name == "flows":
-            return self._flows(rows)
+        for count, others in table_specs()[name].small_counts.items():
+            small = pc.less(rows[count], self._min_count)
+            if others == WHOLE_ROW:
+                rows = rows.filter(pc.invert(small))
+                continue
+            for column in (count, *others):
+                rows = _replaced(rows, column, pc.if_else(small, None, rows[column]))
         if name == "windows":
             # An AP that is not listed is named there only because someone came to it.
             rows = _replaced(rows, "unknown_aps", pa.nulls(len(rows)))
-            for count, others in _OF_A_WINDOW.items():
-                small = pc.less(rows[count], self._min_count)
-                for column in (count, *others):
-                    rows = _replaced(rows, column, pc.if_else(small, None, rows[column]))
-        return rows
+        return self._flows(rows) if name == "flows" else rows
 
     def occupancy(
         self, rows: pa.Table, wanted: Callable[[pa.Table], Array] | None = None

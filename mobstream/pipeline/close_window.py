@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from mobstream.alerts.tables import post_alerts
+from mobstream.alerts.store import AlertStore
 from mobstream.analysis import WindowContext, WindowInputs
 from mobstream.contacts.analysis import (
     DeviceTimelines,
@@ -31,17 +31,18 @@ from mobstream.contacts.observations import (
 )
 from mobstream.contacts.stays import ENDINGS
 from mobstream.embedding.analysis import embed
+from mobstream.embedding.store import TABLE, ProvisionalStore
 from mobstream.errors import DamagedFile
 from mobstream.journal.config import ConfigSnapshot
-from mobstream.journal.records import FOR_EVER, Commit, Journal, now_ms
+from mobstream.journal.records import FOR_EVER, Commit, Journal
 from mobstream.model.calendar import Window
 from mobstream.model.events import HOUR_MS, SECOND_MS
 from mobstream.model.inventory import AccessPoint
 from mobstream.occupancy.counting import hourly_counts
+from mobstream.occupancy.store import LiveOccupancy
 from mobstream.pipeline.analyses import ANALYSES
 from mobstream.results.archive import Archive
 from mobstream.results.parquet import WindowDraft, write_summary
-from mobstream.results.provisional import TABLE
 from mobstream.results.store import StoredWindow, WindowStore
 from mobstream.results.tables import SCHEMAS, table, text
 from mobstream.settings.declarations import OPTIONAL_ANALYSES
@@ -73,8 +74,8 @@ def close_window(archive: Archive, window: Window, seq: int, *, revising: bool =
     _commit(journal, archive.store, window, seq, set_up)
     if closed := archive.store.at(window.start):
         outlets = ConfigSnapshot.at(journal, seq, ("settings",)).outlets
-        post_alerts(closed, archive.progress.alerts, outlets)
-    archive.occupancy.drop_before(window.end)
+        archive.of(AlertStore).post(closed, outlets)
+    archive.of(LiveOccupancy).drop_before(window.end)
 
 
 def _commit(journal: Journal, store: WindowStore, window: Window, seq: int, set_up: int) -> None:
@@ -111,7 +112,7 @@ def _commit(journal: Journal, store: WindowStore, window: Window, seq: int, set_
     }
     # Retention counts from when the events were first seen, however often they are rebuilt.
     unchanged = current and (set_up < seq or current.manifest["events"] >= summary["events"])
-    arrived = current.manifest["arrived"] if current and unchanged else now_ms()
+    arrived = current.manifest["arrived"] if current and unchanged else journal.now()
     placed = build_timelines(seen, conditions)
     if not (current or summary["events"] or placed.present.any()):
         return  # It was within reach of an event, but nobody stayed that long.
@@ -288,4 +289,6 @@ def score_provisionally(archive: Archive, trailing: Window, seq: int) -> None:
     nodes = embed(scene, last_closed.state("embedding") if last_closed else {}).tables["nodes"]
     columns = {name: nodes[name].combine_chunks() for name in nodes.column_names}
     rows = table(TABLE, **columns | {"window": np.int64(still_open.start), "ts": trailing.end})
-    archive.provisional.write(trailing.end, rows, calendar.window_at(still_open.start - 1).start)
+    archive.of(ProvisionalStore).write(
+        trailing.end, rows, calendar.window_at(still_open.start - 1).start
+    )

@@ -14,14 +14,15 @@ from bytewax.outputs import FixedPartitionedSink, StatefulSinkPartition
 
 from mobstream.journal.config import in_force
 from mobstream.journal.host_clock import ClockRecord
-from mobstream.journal.records import Record, now_ms
+from mobstream.journal.records import Record
 from mobstream.pipeline.cluster import Deployment
 from mobstream.pipeline.interruptions import reported
 from mobstream.pipeline.live_output import LiveOutput, checkpoint, resumption
 from mobstream.pipeline.site import Site
 from mobstream.pipeline.steps import BEGINNING, END, Drained
 from mobstream.pipeline.watermark import Close, Late
-from mobstream.results.progress import IN_STEP, LOCATED, PositionBatch
+from mobstream.positioning.queue import PositionBatch, PositionQueue
+from mobstream.results.progress import IN_STEP, LOCATED
 from mobstream.results.store import StoredWindow
 
 log = logging.getLogger(__name__)
@@ -86,7 +87,7 @@ class _JournalFollower(_Follower[Record]):
             "memory",
             0,
             None,
-            msgspec.msgpack.encode(site.progress.memories()),
+            msgspec.msgpack.encode(site.archive.of(PositionQueue).memories()),
         )
         context = in_force(site.journal, offset) if offset else [BEGINNING]
         self._first = [*context, site.journal.all_names(), memory]
@@ -122,7 +123,7 @@ class _JournalFollower(_Follower[Record]):
         # A snapshot is taken before it is durable, but an older one is, with all that it led to.
         self._snapshots.append(self.offset)
         if self._snapshots[0] > self.site.seq_at_start:
-            self.site.closer.safe_seq = self._snapshots[0]
+            self.site.scheduler.safe_seq = self._snapshots[0]
         return self.offset
 
 
@@ -154,7 +155,7 @@ class _LiveFollower(_Follower[Record]):
             self._unstored_bytes > _CHECKPOINT_EVERY_BYTES or time.monotonic() > self._store_at
         )
         if self._ended or overdue:
-            clock = ClockRecord.read(site.journal, now := now_ms())
+            clock = ClockRecord.read(site.journal, now := site.journal.now())
             cutoff = clock.cutoff(site.settings.events_kept_ms, now)
             before = min([cutoff.before, *(first for first, _ in cutoff.spared)])
             records.append(checkpoint(self.offset, before))

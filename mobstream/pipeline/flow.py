@@ -1,4 +1,30 @@
-"""The dataflow. Step ids are part of the data format: a renamed step loses its state."""
+"""The whole path of an event: a site's threads, its dataflow and its worker.
+
+MQTT, syslog, webhooks, followed files; or a replay's files
+  |
+  v  thread `intake`: decode, validate, pseudonymise, commit, and only then acknowledge
+journal.db
+  |
+  |  the main thread: the bytewax flow
+  +--> `journal` --> `by_device` --> `locate` --> `by_site` --> `store_positions` ----+
+  |       |                                                                           |
+  |       +--> `window`: which windows are over, or stale --> `close` --+             |
+  |                                                                     |             |
+  +--> `news` --> `watch`: live occupancy and alerts --> `store_watched` -------------+
+                                                                        |             |
+     thread `scheduler`: closes, revisions, retention  <----------------+             |
+       |                                                                              |
+       v  the worker process, for each window in turn                                 |
+     stays --> timelines --> contact graph --> `strangers`, `occupancy`, `embedding`, |
+       |                                       `groups`, `signals`, `routing`, `alerts`
+       v                                                                              v
+     windows/<start>_r<revision>/ ----------------------------------------------> progress.db
+       |                                                                              |
+       +--> `closed` --> `announce`, in the flow again                               v
+       +--> export, reports, the dashboard's readers      threads `mqtt`, `webhook`, `alertmanager`
+
+Step ids are part of the data format: a renamed step loses its state.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,8 +46,9 @@ from mobstream.pipeline.connectors import (
 from mobstream.pipeline.interruptions import reported
 from mobstream.pipeline.live_output import LiveOutput
 from mobstream.pipeline.shards import by_device, by_site, shard_keys
+from mobstream.pipeline.site import Site
 from mobstream.pipeline.steps import LiveStep, PositionStep, WatermarkStep
-from mobstream.results.progress import PositionBatch
+from mobstream.positioning.queue import PositionBatch
 from mobstream.results.store import StoredWindow
 
 Announce: TypeAlias = Callable[[str, StoredWindow], None]
@@ -37,7 +64,18 @@ class Streams:
     windows: Stream[tuple[str, StoredWindow]]
 
 
+def start_threads(site: Site) -> None:
+    """Start what runs beside the dataflow, on a site that has been entered."""
+    supervisor = site.control
+    take_in = partial(site.intake.run, site.journal, site.ids, supervisor.stopping)
+    supervisor.start("intake", take_in, site.intake_ended)
+    supervisor.start("scheduler", partial(site.scheduler.run, site.wake_outlets), site.all_closed)
+    for outlet in site.outlets:
+        supervisor.start(outlet.name, outlet.run)
+
+
 def build(deployment: Deployment, announce: Announce) -> Streams:
+    """The dataflow. `announce` is called with the site's name and each window that has closed."""
     flow = Dataflow("mobstream")
     records = op.input("journal", flow, JournalRecords(deployment))
 

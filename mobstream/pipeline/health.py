@@ -10,16 +10,17 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from mobstream.alerts.store import MQTT
+from mobstream.alerts.store import AlertStore
 from mobstream.intake.feed_config import NATIVE, FeedConfig, configured_feeds
 from mobstream.intake.listeners.mqtt import MqttListener
 from mobstream.intake.live import LiveIntake
-from mobstream.journal.config import ConfigSnapshot
+from mobstream.journal.config import MQTT, ConfigSnapshot
 from mobstream.journal.host_clock import ClockRecord
 from mobstream.journal.records import FOR_EVER, now_ms
 from mobstream.model.alert import CRITICAL, FEED_UNHEARD, SESSION_LOST, SITE, WARNING, Alert
 from mobstream.pipeline.site import Site
 from mobstream.pipeline.status_collector import StatusCollector
+from mobstream.results.progress import Progress
 from mobstream.status import FeedStatus, OutletStatus, ServiceStatus, Status, StatusFile, span
 
 # Telling when most of what a feed sends is being rejected.
@@ -103,6 +104,25 @@ _SESSION_HOLDS_S = 10
 _EVENTS_BEFORE = "events of {} before it was listened for"
 
 
+_COUNTER = "dropped by the broker"
+
+
+def drop_alert(progress: Progress, dropped: int) -> Alert | None:
+    """Compare the broker's counter with the one last seen, even before a restart of ours."""
+    before = progress.counter(_COUNTER)
+    if dropped != before:
+        progress.set_counter(_COUNTER, dropped)
+    if before is None or not dropped or dropped == before:
+        return None
+    lost = dropped - before if dropped > before else dropped  # A restart resets its counter.
+    reason = (
+        f"the broker dropped {lost:,} messages, for this service or another of its clients;"
+        " raise its max_queued_messages"
+    )
+    now = now_ms()
+    return Alert(now, "broker_drops", "broker", CRITICAL, reason, SITE, end=now)
+
+
 class GapAlerts:
     """Raises and ends `session_lost` and `feed_unheard`. The site's files must be open."""
 
@@ -154,8 +174,14 @@ class GapAlerts:
             self._store(changes)
 
     def _open(self) -> list[Alert]:
-        found = self._site.progress.alerts.open()
+        found = self._site.archive.of(AlertStore).open()
         return [alert for alert, _ in found if alert.kind in (SESSION_LOST, FEED_UNHEARD)]
+
+    def broker_dropped(self, dropped: int) -> None:
+        """Take note of the broker's counter of dropped messages."""
+        if alert := drop_alert(self._site.progress, dropped):
+            log.error("%s", alert.reason)
+            self._store([alert])
 
     def _events(self) -> Counter[str]:
         events = Counter[str]()
@@ -165,7 +191,7 @@ class GapAlerts:
 
     def _store(self, alerts: list[Alert]) -> None:
         outlets = ConfigSnapshot.at(self._site.journal, FOR_EVER, ("settings",)).outlets
-        self._site.progress.alerts.add(alerts, outlets)
+        self._site.archive.of(AlertStore).add(alerts, outlets)
         for alert in alerts:
             if alert.end is None:
                 log.warning("%s", alert.reason)
@@ -213,10 +239,11 @@ class Monitor:
     @contextlib.contextmanager
     def watching(self, site: Site) -> Iterator[None]:
         """Keep the status file and the alerts about gaps fresh. This goes in `Site.alongside`."""
-        self._readings = StatusCollector(site.data, site.settings, site.journal, site.progress)
+        self._readings = StatusCollector(site.archive, site.settings)
         done, gaps = threading.Event(), GapAlerts(site, self._listening.mqtt)
         if self._listening.mqtt:
             self._listening.mqtt.on_session_lost = gaps.session_lost
+            self._listening.mqtt.on_drop_counter = gaps.broker_dropped
 
         def repeat(work: Callable[[], None]) -> None:
             while not done.wait(_BEAT_S):
@@ -243,7 +270,7 @@ class Monitor:
     def checks(self) -> dict[str, str | None]:
         """What is wrong with each part, or None. It opens no file of the site's."""
         site, mqtt = self._site, self._listening.mqtt
-        draining = site.control.stopping.is_set() or site.closer.all_queued
+        draining = site.control.stopping.is_set() or site.scheduler.all_queued
         found: dict[str, str | None] = {}
         if mqtt:
             connected = draining or mqtt.subscribed.is_set()
@@ -267,7 +294,7 @@ class Monitor:
                 feed["per_s"] = round(more / max(time.monotonic() - then, _BEAT_S), 1)
         sql = "SELECT arrived FROM records WHERE seq > ? ORDER BY seq LIMIT 1"
         unread = self._site.journal.db.value(sql, (self._site.read_upto,))
-        waiting = self._site.progress.alerts.waiting()
+        waiting = self._site.archive.of(AlertStore).waiting()
         # An ordinary stop looks like a small jump forward, and is no fault.
         clock = ClockRecord.read(self._site.journal, now_ms())
         ordinary = 0 <= clock.jump_ms <= self._site.settings.events_kept_ms
@@ -312,13 +339,13 @@ class Monitor:
         return f"the {part} has been stuck for {span(still_s)}" if stuck else None
 
     def _worker(self) -> str | None:
-        closer, now = self._site.closer, time.monotonic()
-        busy_since, activity = closer.worker.busy_since, closer.worker.activity()
+        scheduler, now = self._site.scheduler, time.monotonic()
+        busy_since, activity = scheduler.worker.busy_since, scheduler.worker.activity()
         suspended, ticks = activity or (False, 0)
         if not activity or ticks != self._worker_ticks or not (busy_since or suspended):
             self._worker_ticks, self._worker_moved_at = ticks, now
-        if closer.trouble:
-            return f"the worker {closer.trouble}"
+        if scheduler.trouble:
+            return f"the worker {scheduler.trouble}"
         if busy_since and now - busy_since > _LONGEST_JOB * self._patience_s:
             return f"the worker has been at one job for {span(now - busy_since)}"
         return self._stuck("worker", self._worker_moved_at)

@@ -5,6 +5,7 @@ import sqlite3
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple
 
+from mobstream.alerts.store import AlertStore
 from mobstream.datadir import DataDir
 from mobstream.files import replacing
 from mobstream.journal.config import in_force
@@ -12,7 +13,8 @@ from mobstream.journal.records import Journal, Record
 from mobstream.model.alert import DEVICE, Alert
 from mobstream.model.ids import tombstone
 from mobstream.model.state import State
-from mobstream.results.progress import TOLD, WATCHED, Progress
+from mobstream.results.archive import Archive
+from mobstream.results.progress import DELIVERED, LIVE_STATE_AT
 from mobstream.results.store import read_state, write_state
 
 if TYPE_CHECKING:
@@ -49,20 +51,21 @@ def checkpoint(seq: int, arrived_before: int = 0) -> Record:
 
 
 class LiveOutputWriter:
-    def __init__(self, data: DataDir, journal: Journal, progress: Progress) -> None:
-        self._data, self._journal, self._progress = data, journal, progress
+    def __init__(self, archive: Archive) -> None:
+        self._archive, self._data = archive, archive.data
+        self._journal, self._progress = archive.journal, archive.progress
         self._writer = ThreadPoolExecutor(1)
         self._written: list[Future[None]] = []
-        self._told_upto = progress.counter(TOLD) or 0
+        self._told_upto = archive.progress.counter(DELIVERED) or 0
 
     def store(self, watched: LiveOutput) -> None:
-        alerts = self._progress.alerts
+        alerts = self._archive.of(AlertStore)
         alerts.add(self._named(watched), watched.outlets if watched.seq > self._told_upto else ())
         alerts.outlast_silences(watched.now, watched.outlets)
         if watched.minutes:
             from mobstream.occupancy.store import LiveOccupancy
 
-            LiveOccupancy(self._progress.db).add(watched.minutes)
+            self._archive.of(LiveOccupancy).add(watched.minutes)
         while self._written and self._written[0].done():
             self._written.pop(0).result()
         if watched.state is not None:
@@ -100,6 +103,6 @@ class LiveOutputWriter:
                 if not self._progress.forgotten(seq + 1):
                     with replacing(self._data.watch_file) as draft:
                         write_state(draft, state)
-                    self._progress.set_counter(WATCHED, seq)
+                    self._progress.set_counter(LIVE_STATE_AT, seq)
         except (OSError, sqlite3.Error) as error:
             log.warning("cannot store the live state (%s); a restart will take longer", error)

@@ -1,6 +1,7 @@
 """Closing the closed windows again, from the events that are stored now."""
 
 import threading
+import time
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -8,11 +9,12 @@ from mobstream.datadir import DataDir
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.replay import reopen, settle, windows_from
 from mobstream.journal.config import in_force
-from mobstream.journal.records import FOR_EVER, Journal
+from mobstream.journal.records import Journal
 from mobstream.model.calendar import Calendar
 from mobstream.model.events import concatenate
 from mobstream.positioning.live import LivePositioning
-from mobstream.results.progress import POSITION, Progress
+from mobstream.positioning.queue import POSITION, PositionQueue
+from mobstream.results.archive import Archive
 from mobstream.results.store import WindowStore
 from mobstream.settings.declarations import Settings
 
@@ -21,7 +23,7 @@ from mobstream.settings.declarations import Settings
 class Rebuild:
     settings: Settings
     data: DataDir
-    endless = False
+    endless = leave_open = False
     incomplete = 0
     """Windows that stay as they are, because retention has taken some of their events."""
 
@@ -44,23 +46,30 @@ class Rebuild:
         for window in other:
             if window.start >= start and window not in kept:
                 store.remove(window)
-        reopen(journal, *to_close)
+        reopen(journal, *to_close, rebuilding=True)
         last_end = journal.last_end() or 0
         nothing_open = last_end <= max(stored.values(), default=0)
         settle(journal, calendar.window_at(last_end).end if other and nothing_open else 0)
-        self._locate_again(journal, stop)
+        with closing(Archive(self.data)) as archive:
+            locate_scans_again(archive, journal.last_seq(), stop=stop)
 
-    def _locate_again(self, journal: Journal, stop: threading.Event) -> None:
-        """The radio map may have changed, or come, since the scans did."""
-        locator, conditions = LivePositioning(), in_force(journal, FOR_EVER)
-        for record in conditions:
-            locator.apply(record)
-        # A negative part is this rebuild's own, so that its rows come after the earlier ones.
-        part = -max(record.seq for record in conditions)
-        with closing(Progress(self.data.progress_file)) as progress:
-            for record in journal.of_kind("scan"):
-                if stop.is_set():
-                    return
-                if found := locator.apply(record, part):
-                    rows = concatenate([found.doubtful.rows, found.rows], POSITION)
-                    progress.add_positions([found._replace(rows=rows, publish=False, memories={})])
+
+def locate_scans_again(
+    archive: Archive, seq: int, day: int | None = None, stop: threading.Event | None = None
+) -> None:
+    """Locate the scans up to `seq` with the radio map of then, which may be newer than they are.
+
+    With a UTC `day`, only its positions are stored.
+    """
+    positioning, journal = LivePositioning(), archive.journal
+    for record in in_force(journal, seq):
+        positioning.apply(record)
+    # A negative part is this call's own, so that its rows come after the earlier ones.
+    part = -time.time_ns()
+    for record in journal.of_kind("scan"):
+        if record.seq > seq or (stop and stop.is_set()):
+            return
+        if found := positioning.apply(record, part):
+            rows = concatenate([found.doubtful.rows, found.rows], POSITION)
+            again = found._replace(rows=rows, publish=False, memories={})
+            archive.of(PositionQueue).add([again if day is None else again.of_day(day)])

@@ -1,23 +1,27 @@
 """Finding damaged files, setting them aside, and deriving them again from the journal."""
 
+import time
 import zipfile
 from pathlib import Path
 
-from mobstream.alerts.tables import post_alerts
-from mobstream.datadir import set_aside
+from mobstream.alerts.store import AlertStore
+from mobstream.datadir import damage_mark, set_aside
+from mobstream.embedding.store import ProvisionalStore
 from mobstream.errors import DamagedFile
+from mobstream.intake.replay import last_rebuild
 from mobstream.journal.config import ConfigSnapshot
 from mobstream.journal.records import FOR_EVER
 from mobstream.model.calendar import Window
-from mobstream.model.events import DAY_MS, Array, select
+from mobstream.model.events import DAY_MS
 from mobstream.pipeline.close_window import close_window
+from mobstream.pipeline.rebuild import locate_scans_again
 from mobstream.positioning.live import LivePositioning
-from mobstream.positioning.queue import store
+from mobstream.positioning.queue import PositionQueue
+from mobstream.positioning.store import PositionStore
 from mobstream.results import parquet
 from mobstream.results.archive import Archive
-from mobstream.results.progress import IN_STEP, OutOfOrder
+from mobstream.results.progress import IN_STEP
 from mobstream.results.store import MANIFEST, STATE, StoredWindow
-from mobstream.results.tables import AGGREGATES
 
 _SUMMARY = {MANIFEST, "windows.parquet"}
 """Each of these can be written again from the other."""
@@ -36,22 +40,24 @@ class Repair:
         windows = archive.store.windows()
         for window, following in zip(windows, [*windows[1:], None], strict=False):
             self._check(window, following)
-        unfolded = archive.progress.position_days()
-        for day in archive.positions.days():
-            file = archive.positions.file(day)
+        unfolded = archive.of(PositionQueue).days()
+        for day in archive.of(PositionStore).days():
+            file = archive.of(PositionStore).file(day)
             if not _is_whole(file) and (file.exists() or day not in unfolded):
                 self.file(file)
-        for file in archive.provisional.files().values():
+        for file in archive.of(ProvisionalStore).files().values():
             if not _is_whole(file):
                 self.file(file)
         if not archive.progress.counter(IN_STEP):
             for window in windows:
-                post_alerts(window, archive.progress.alerts, outlets=())
+                archive.of(AlertStore).post(window, outlets=())
 
     def file(self, path: Path) -> None:
         """Raises `DamagedFile` if it is of no kind that can be repaired here."""
         if path.parent == self._data.positions:
             self._positions(path)
+        elif path == self._data.watch_file:
+            set_aside(path, self._data.damaged, "it is derived again from the journal")
         elif path.parent == self._data.provisional:
             set_aside(path, self._data.damaged, "the next hour's scores take its place")
         elif found := [w for w in self._archive.store.windows() if w.folder == path.parent]:
@@ -75,8 +81,7 @@ class Repair:
         manifest = window.stored_manifest()
         bad = {name for name in present if not _is_whole(window.folder / name)}
         bad |= (_SUMMARY - present) | (set() if manifest else {MANIFEST})
-        kept = any(Path(name).stem not in ("manifest", *AGGREGATES) for name in present)
-        if manifest and manifest["digest"] and kept:
+        if manifest and manifest["digest"] and window.expiring_files():
             missing = set(manifest.get("files", ())) - present
             # Retention takes a window's state with the events of the one after it.
             if missing and all(map(self._has_events, filter(None, (window, following)))):
@@ -89,6 +94,10 @@ class Repair:
         manifest = window.manifest
         if manifest["end"] == window.start:
             manifest["end"] = span.end
+        if "set_up" not in manifest and (
+            seq := self._archive.progress.closes.closed_at(span.start)
+        ):
+            manifest["set_up"] = seq
         lost = ", ".join(sorted(names - _SUMMARY))
         if self._has_events(window):
             outcome, manifest["digest"] = "its window is derived again", ""
@@ -114,41 +123,36 @@ class Repair:
     def _positions(self, file: Path) -> None:
         """Locate the journal again from its start, since a track depends on all before it."""
         archive, journal = self._archive, self._journal
-        [day] = [day for day in archive.positions.days() if archive.positions.file(day) == file]
-
-        def that_day(rows: Array) -> Array:
-            return rows["ts"] // DAY_MS == day  # type: ignore[no-any-return]
+        [day] = [
+            day
+            for day in archive.of(PositionStore).days()
+            if archive.of(PositionStore).file(day) == file
+        ]
 
         # A scan that began before midnight may grow after it.
         sql = "SELECT max(seq) FROM records INDEXED BY by_time WHERE last_end >= ? AND first_ts < ?"
         last = journal.db.value(sql, (day * DAY_MS, (day + 2) * DAY_MS)) or 0
-        locator, seq, part = LivePositioning(), 0, -1 - journal.last_seq()
-        locator.apply(journal.all_names())
+        positioning, seq, part = LivePositioning(), 0, -time.time_ns()
+        positioning.apply(journal.all_names())
         while seq < last and (records := journal.after(seq)):
-            seq, batches = records[-1].seq, []
-            for found in filter(None, (locator.apply(record, part) for record in records)):
-                older = that_day(found.doubtful.rows)
-                batches.append(
-                    found._replace(
-                        rows=select(found.rows, that_day(found.rows)),
-                        growing=select(found.growing, that_day(found.growing)),
-                        doubtful=OutOfOrder(*(column[older] for column in found.doubtful)),
-                        publish=False,
-                        memories={},
-                    )
-                )
-            store(batches, archive.progress, journal, self._data.positions)
+            seq, found = records[-1].seq, (positioning.apply(record, part) for record in records)
+            archive.of(PositionQueue).add_new(
+                [each.of_day(day)._replace(publish=False, memories={}) for each in found if each]
+            )
+        locate_scans_again(archive, last_rebuild(journal), day)
         whole = not journal.has_expired(day * DAY_MS, (day + 1) * DAY_MS)
         outcome = "it is derived again" + ("" if whole else ", as far as its events are kept")
         set_aside(file, self._data.damaged, outcome)
-        if day in archive.progress.position_days():
-            archive.positions.fold((day + 1) * DAY_MS)
+        if day in archive.of(PositionQueue).days():
+            archive.of(PositionStore).fold((day + 1) * DAY_MS)
         else:
-            archive.positions.drop(day)
+            archive.of(PositionStore).drop(day)
 
 
 def _is_whole(file: Path) -> bool:
-    """Both formats are written with their index last."""
+    """Both formats are written with their index last. A reader marks damage further in."""
+    if damage_mark(file).exists():
+        return False
     if file.name.endswith(STATE):
         return zipfile.is_zipfile(file)
     if file.suffix != ".parquet":

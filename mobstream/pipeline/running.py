@@ -20,7 +20,7 @@ from bytewax.run import cli_main
 from mobstream.datadir import DAMAGED, set_aside
 from mobstream.journal.database import is_intact
 from mobstream.pipeline.cluster import Deployment
-from mobstream.pipeline.flow import Announce, Streams, build
+from mobstream.pipeline.flow import Announce, Streams, build, start_threads
 from mobstream.pipeline.interruptions import until_clock_is_set_back, wait_out
 from mobstream.pipeline.site import Site
 from mobstream.results.store import StoredWindow
@@ -88,7 +88,7 @@ def _start(deployment: Deployment, stack: ExitStack) -> None:
         # On a thread, since the handler may interrupt code that holds one of a site's locks.
         signal.signal(number, lambda *_: threading.Thread(target=stop, daemon=True).start())
     for site in sites:
-        stack.enter_context(site)
+        start_threads(stack.enter_context(site))
     for site in sites:
         site.control.on_abort.append(lambda: _once(stop, stopping))
         if site.control.aborted:

@@ -1,11 +1,6 @@
 """Choosing the worker's next job (a close, a revision or retention) and handing it over."""
 
-import contextlib
-import json
 import math
-import os
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -13,86 +8,13 @@ from pathlib import Path
 
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
-from mobstream.journal.records import FOR_EVER, Journal
+from mobstream.journal.records import FOR_EVER
 from mobstream.model.calendar import Calendar, Window
-from mobstream.pipeline.supervisor import Supervisor
-from mobstream.results.closes import Job
-from mobstream.results.progress import IN_STEP, LOCATED, Progress
-from mobstream.results.store import WindowStore
+from mobstream.positioning.queue import PositionQueue
+from mobstream.processes import ChildDied, ChildProcess, Supervisor, keep_pandas_out
+from mobstream.results.archive import Archive
+from mobstream.results.progress import IN_STEP, LOCATED, Job
 from mobstream.settings.declarations import Settings
-
-# The service's handle on the process that closes windows.
-
-
-class Worker:
-    """Starts at once, so that its libraries load while the first events come in."""
-
-    def __init__(self, data: DataDir, *, live: bool) -> None:
-        self._data = data
-        self._niceness = "5" if live else "0"  # Live positions come first when cores are short.
-        self._process = self._spawn()
-        self.busy_since: float | None = None
-        """When it was given the job in hand, by the monotonic clock."""
-
-    def run(self, job: dict[str, object]) -> str | None:
-        """Wait for a job, and return why it failed, if it did."""
-        self.busy_since = time.monotonic()
-        try:
-            return self._run(job)
-        finally:
-            self.busy_since = None
-
-    def activity(self) -> tuple[bool, int] | None:
-        """Whether it is suspended, and its processor time in ticks. Only Linux tells."""
-        try:
-            stat = Path(f"/proc/{self._process.pid}/stat").read_bytes().rpartition(b")")[2].split()
-            return stat[0] == b"T", int(stat[11]) + int(stat[12])
-        except (OSError, IndexError):
-            return None
-
-    def _run(self, job: dict[str, object]) -> str | None:
-        if self._process.poll() is not None:
-            self.close()
-            self._process = self._spawn()
-        process = self._process
-        assert process.stdin and process.stdout
-        with contextlib.suppress(BrokenPipeError):
-            process.stdin.write(json.dumps(job).encode() + b"\n")
-        if answer := process.stdout.readline():
-            failure: str | None = json.loads(answer)
-            return failure
-        status = process.wait()
-        return f"the worker was killed by signal {-status}" if status < 0 else "the worker crashed"
-
-    def interrupt(self) -> None:
-        """Abandon the job in hand. A window is committed whole or not at all."""
-        self._process.kill()
-
-    def close(self) -> None:
-        with self._process:
-            self._process.kill()
-
-    def _spawn(self) -> "subprocess.Popen[bytes]":
-        # The kernels use every core themselves, and a threaded BLAS would vary the last digits.
-        one_thread = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), "1")
-        return subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "mobstream.pipeline.worker",
-                self._data.path,
-                self._niceness,
-            ],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-            env=os.environ | one_thread,
-            process_group=0,  # Ctrl-C is for the service, which then drains.
-        )
-
-
-# Choosing the worker's next job: a window to close, a stale one to revise, or retention.
 
 _TRIES = 3
 _TRIES_BEFORE_LATER_WINDOWS = 8
@@ -102,6 +24,48 @@ _LEAST_REST_S, _LONGEST_REST_S = 2, 60
 _REST_FOR_WORK = 4
 """Revising takes at most a fifth of the worker's time."""
 _LAST_REVISIONS_S = 10
+
+
+class WorkerProcess:
+    """The handle on the worker. It starts at once, so that its libraries load as events come in."""
+
+    def __init__(self, data: DataDir, *, live: bool) -> None:
+        # Live positions come first when cores are short.
+        self._child = ChildProcess(f"{__name__}:start_worker", data.path, niceness=5 * live)
+        self._child.start()
+        self.close = self._child.close
+        self.interrupt = self._child.kill
+        """Abandons the job in hand. A window is committed whole or not at all."""
+        self.busy_since: float | None = None
+        """When it was given the job in hand, by the monotonic clock."""
+
+    def run(self, job: str, *arguments: object) -> str | None:
+        """As `Worker.run`."""
+        self.busy_since = time.monotonic()
+        try:
+            self._child.ask("run", job, *arguments)
+            failure: str | None = self._child.answer()
+        except ChildDied as how:
+            failure = f"the worker {how}"
+        self.busy_since = None
+        return failure
+
+    def activity(self) -> tuple[bool, int] | None:
+        """Whether it is suspended, and its processor time in ticks. Only Linux tells."""
+        try:
+            file = Path(f"/proc/{(process := self._child.process) and process.pid}/stat")
+            stat = file.read_bytes().rpartition(b")")[2].split()
+            return stat[0] == b"T", int(stat[11]) + int(stat[12])
+        except (OSError, IndexError):
+            return None
+
+
+def start_worker(data_path: Path) -> object:
+    """In the worker's process. pandas must be barred before the analyses first use Arrow."""
+    keep_pandas_out()
+    from mobstream.pipeline.worker import Worker
+
+    return Worker(data_path)
 
 
 class RevisionRounds:
@@ -144,17 +108,23 @@ class RevisionRounds:
 
 
 class Scheduler:
+    """Closes come first and in order, then revisions, and retention in between."""
+
     def __init__(
-        self,
-        worker: Worker,
-        journal: Journal,
-        progress: Progress,
-        store: WindowStore,
-        settings: Settings,
-        control: Supervisor,
+        self, worker: WorkerProcess, archive: Archive, settings: Settings, control: Supervisor
     ) -> None:
-        self.worker, self._journal, self._progress, self._store = worker, journal, progress, store
-        self._queue, self._settings, self._control = progress.closes, settings, control
+        self.worker, self._archive, self._settings, self._control = (
+            worker,
+            archive,
+            settings,
+            control,
+        )
+        self._journal, self._progress, self._store = (
+            archive.journal,
+            archive.progress,
+            archive.store,
+        )
+        self._queue = archive.progress.closes
         self._calendar = Calendar(settings.zone, settings.window_ms)
         self._rounds = RevisionRounds()
         self._retention_due = self._retry_at = 0.0
@@ -162,7 +132,7 @@ class Scheduler:
         self._stop_by = math.inf
         self.wake = threading.Event()
         self.all_queued = False
-        self._repair_due, self._damaged = True, set[Path]()
+        self._check_due = True
         self.safe_seq: int | None = None
         """A journal position that the dataflow has caught up to and will not go back before."""
         control.on_abort += [self.wake.set, worker.interrupt]
@@ -177,30 +147,33 @@ class Scheduler:
         """Work until everything is queued and done, calling `on_closed` after each window."""
         while not self._control.aborted:
             self.wake.clear()
-            last_round, safe_seq = self.all_queued, self.safe_seq
-            job = self._queue.next_to_close()
-            if self._repair_due:
-                self._repair_due = False
-                self._try({"repair": True}, "check the stored files")
-            elif self._damaged:
-                self._try({"damaged": str(self._damaged.pop())}, "repair a file")
-            elif job and (time.monotonic() >= self._retry_at or self._control.stopping.is_set()):
-                self._do(job)
-                on_closed()
-            elif not job and self._revise_next(last_round):
-                continue
-            elif not job and last_round:
-                return
-            else:
-                # Stale windows get their round first, unless a failing job is in its way.
-                if job or not self._queue.stale():
-                    self._expire_if_due(revised=set())
-                self.note_safe(safe_seq or 0)
+            last_round = self.all_queued
+            if not self.step(on_closed):
+                if last_round and not self._queue.next_to_close():
+                    return
                 self.wake.wait(0.5)
 
-    def repair(self, file: Path) -> None:
-        """Have the worker repair a file that another thread has found damaged."""
-        self._damaged.add(file)
+    def step(self, on_closed: Callable[[], None]) -> bool:
+        """Do what is most urgent. False if there is nothing more to do for now."""
+        last_round, safe_seq = self.all_queued, self.safe_seq
+        job = self._queue.next_to_close()
+        if self._check_due:
+            self._check_due = False
+            self._try("check the stored files", "check_files")
+        elif job and (time.monotonic() >= self._retry_at or self._control.stopping.is_set()):
+            self._do(job)
+            on_closed()
+        elif job or not self._revise_next(last_round):
+            # Stale windows get their round first, unless a failing job is in its way.
+            if not last_round and (job or not self._queue.stale()):
+                self._expire_if_due(revised=set())
+            self.note_safe(safe_seq or 0)
+            return False
+        return True
+
+    def check_files(self) -> None:
+        """Have the worker look for damage soon, as another thread has met some."""
+        self._check_due = True
         self.wake.set()
 
     def note_safe(self, seq: int) -> None:
@@ -211,20 +184,20 @@ class Scheduler:
             self._progress.set_counter(IN_STEP, 1)
 
     def fold_positions(self) -> None:
-        if self._progress.position_days() and not self._control.aborted:
-            self._try({"fold_before": FOR_EVER}, "store positions")
+        if self._archive.of(PositionQueue).days() and not self._control.aborted:
+            self._try("store positions", "file_positions", FOR_EVER)
 
     def _do(self, job: Job) -> None:
         if job.provisional:
             # They are tried once, since a close must not wait behind them.
-            self._try({"score": [*job.window, job.seq]}, "give provisional scores")
+            self._try("give provisional scores", "score_provisionally", job.window, job.seq)
             if not self._control.aborted:
                 self._queue.mark_closed(job)
             return
         began, revising = time.monotonic(), job.seq is None
         seq = self._journal.last_seq() if job.seq is None else job.seq
-        work = {"close": [*job.window, seq, revising], "fold_before": job.end}
-        failure = self._try(work, f"close {self._calendar.iso(job.start)}")
+        doing = f"close {self._calendar.iso(job.start)}"
+        failure = self._try(doing, "close_window", job.window, seq, revising)
         if self._control.aborted:
             return
         if revising:
@@ -280,17 +253,16 @@ class Scheduler:
         """
         if not (self.safe_seq and self._control.endless) or time.monotonic() < self._retention_due:
             return
-        waiting = {*self._queue.waiting(), *self._queue.stale()} - revised
+        waiting = sorted({*self._queue.waiting(), *self._queue.stale()} - revised)
         events_ms, results_ms = self._settings.events_kept_ms, self._settings.results_kept_ms
-        job: dict[str, object] = {"expire": [events_ms, results_ms, self.safe_seq, sorted(waiting)]}
-        self._repair_due = True
+        self._check_due = True
         every_s = min(events_ms / 4000, _RETENTION_EVERY_S)
-        if self._try(job, "apply retention"):
+        if self._try("apply retention", "expire", events_ms, results_ms, self.safe_seq, waiting):
             every_s = min(every_s, _MAX_RETRY_S)
         self._retention_due = time.monotonic() + every_s
 
-    def _try(self, job: dict[str, object], doing: str) -> str | None:
+    def _try(self, doing: str, job: str, *arguments: object) -> str | None:
         """Returns why it failed, if it did."""
-        if (failure := self.worker.run(job)) and not self._control.aborted:
+        if (failure := self.worker.run(job, *arguments)) and not self._control.aborted:
             self._control.say(f"cannot {doing}: {failure}")
         return failure

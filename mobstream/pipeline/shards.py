@@ -10,7 +10,7 @@ from bytewax.testing import TestingSink, TestingSource, cluster_main
 from mobstream.journal.records import Record
 from mobstream.pipeline.interruptions import reported
 from mobstream.positioning.live import CONTEXT, LOCATABLE
-from mobstream.results.progress import PositionBatch
+from mobstream.positioning.queue import PositionBatch
 
 _KEYS_TRIED_A_PROCESS = 20
 

@@ -4,11 +4,11 @@ import shutil
 from itertools import pairwise
 from typing import Any
 
-from mobstream.datadir import DataDir
+from mobstream.alerts.store import AlertStore
 from mobstream.journal.host_clock import ClockRecord
-from mobstream.journal.records import Journal, now_ms
+from mobstream.journal.records import now_ms
 from mobstream.model.alert import SITE
-from mobstream.results.progress import Progress
+from mobstream.results.archive import Archive
 from mobstream.results.store import WindowStore, follows
 from mobstream.settings.declarations import Settings
 from mobstream.status import FeedStatus, PlaceStatus, Status
@@ -19,11 +19,9 @@ _OF_A_WINDOW = ("window", "end", "events", "nodes", "edges", "coverage", "failed
 class StatusCollector:
     """Cheap enough to take every second. Counts under `privacy.min_count` are null."""
 
-    def __init__(
-        self, data: DataDir, settings: Settings, journal: Journal, progress: Progress
-    ) -> None:
-        self._data, self._settings = data, settings
-        self._journal, self._progress = journal, progress
+    def __init__(self, archive: Archive, settings: Settings) -> None:
+        self._archive, self._data, self._settings = archive, archive.data, settings
+        self._journal, self._progress = archive.journal, archive.progress
         self._windows: tuple[int, list[int], dict[str, Any] | None] = (0, [], None)
         self._crowds: tuple[int | None, list[PlaceStatus]] = (None, [])
 
@@ -47,7 +45,7 @@ class StatusCollector:
             occupancy=self._occupancy(),
             open_alerts=[
                 {name: getattr(alert, name) for name in ("ts", "kind", "severity", "reason")}
-                for alert, silenced in self._progress.alerts.open()
+                for alert, silenced in self._archive.of(AlertStore).open()
                 if alert.about == SITE and not silenced
             ],
             windows=len(starts),
@@ -75,14 +73,16 @@ class StatusCollector:
         return self._windows[1:]
 
     def _occupancy(self) -> list[PlaceStatus]:
-        minute = self._progress.db.value("SELECT max(last) FROM live_occupancy")
+        db = self._progress.db
+        counted = db.value("SELECT 1 FROM sqlite_master WHERE name = 'live_occupancy'")
+        minute = db.value("SELECT max(last) FROM live_occupancy") if counted else None
         if minute != self._crowds[0]:
             # Arrow loads here, off the path to the first event.
             from mobstream.occupancy.store import LiveOccupancy
             from mobstream.occupancy.suppression import Suppression
 
-            live, crowds = LiveOccupancy(self._progress.db), list[PlaceStatus]()
-            withholding = Suppression(self._settings.min_count, self._journal, live)
+            live, crowds = self._archive.of(LiveOccupancy), list[PlaceStatus]()
+            withholding = Suppression(self._settings.min_count, self._archive)
             for part in live.between(minute, minute + 1) if minute else ():
                 shown = withholding.table("occupancy", part)
                 rows = shown.select(["level", "place", "devices", "usual"]).to_pylist()

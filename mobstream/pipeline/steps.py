@@ -11,7 +11,7 @@ from mobstream.pipeline.interruptions import reported
 from mobstream.pipeline.live_output import LiveOutput
 from mobstream.pipeline.watermark import Close, Late, Watermark
 from mobstream.positioning.live import LivePositioning
-from mobstream.results.progress import PositionBatch
+from mobstream.positioning.queue import PositionBatch
 
 BEGINNING = Record(seq=0, kind="beginning", arrived=0, clock=None, body=b"")
 """Says that the journal is read from its start, whatever the snapshots hold. It is never stored."""

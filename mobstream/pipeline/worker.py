@@ -1,92 +1,62 @@
-"""The process that closes windows, so that seconds of computing never stall the intake.
+"""The worker process. It closes windows, so that seconds of computing never stall the intake."""
 
-It reads one JSON job a line, and answers each with a line: null, or why it failed.
-"""
-
-import gc
-import json
-import logging
-import os
-import queue
 import sqlite3
-import sys
-import threading
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from mobstream.contacts.deduplicate import DeviceIndex
+from mobstream.datadir import DataDir
 from mobstream.errors import DamagedFile
-from mobstream.pipeline.process_memory import give_back_memory, keep_pandas_out
-
-if TYPE_CHECKING:
-    from mobstream.results.archive import Archive
-
-
-def _listen(jobs: "queue.SimpleQueue[dict[str, Any]]") -> None:
-    for line in sys.stdin:
-        jobs.put(json.loads(line))
-    # The service is gone, and its successor must not find this process still writing.
-    os._exit(0)
+from mobstream.model.calendar import Window
+from mobstream.pipeline.close_window import close_window, score_provisionally
+from mobstream.pipeline.repair import Repair
+from mobstream.positioning.store import PositionStore
+from mobstream.processes import give_back_memory
+from mobstream.results.archive import Archive
+from mobstream.results.retention import Cutoffs, expire
 
 
-def main(data_path: Path, niceness: int) -> None:
-    jobs: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
-    os.nice(niceness)
-    logging.basicConfig(format="mobstream: %(message)s")
-    keep_pandas_out()
+class Worker:
+    """Its jobs are the methods after `run`. Positions in the journal are called `seq`."""
 
-    import numpy as np
+    def __init__(self, data_path: Path) -> None:
+        self.archive = Archive(DataDir(data_path))
+        with self.archive.data.rewriting():
+            self.archive.store.sweep()
+        DeviceIndex(np.arange(1))  # numba's own start-up is then over before the first job.
 
-    from mobstream.contacts.deduplicate import DeviceIndex
-    from mobstream.datadir import DataDir
-    from mobstream.pipeline.repair import Repair
-    from mobstream.results.archive import Archive
-
-    data = DataDir(data_path)
-    archive = Archive(data)
-    with data.rewriting():
-        archive.store.sweep()
-    DeviceIndex(np.arange(1))  # numba's own start-up is then over before the first job.
-    gc.freeze()
-    while True:
-        job, failure = jobs.get(), None
+    def run(self, job: str, *arguments: object) -> str | None:
+        """Do a job, repairing the damaged files that it meets. Returns why it failed, if it did."""
         try:
-            with data.rewriting():
+            with self.archive.data.rewriting():
                 while True:
                     try:
-                        _do(job, archive)
-                        break
+                        getattr(self, job)(*arguments)
                     except DamagedFile as damaged:
-                        Repair(archive).file(damaged.path)
+                        Repair(self.archive).file(damaged.path)
+                    else:
+                        return None
         except (OSError, sqlite3.Error, MemoryError, DamagedFile) as error:
-            failure = str(error) or "out of memory"
-        print(json.dumps(failure), flush=True)
-        give_back_memory()
+            return str(error) or "out of memory"
+        finally:
+            give_back_memory()
 
+    def check_files(self) -> None:
+        Repair(self.archive).everything()
 
-def _do(job: dict[str, Any], archive: "Archive") -> None:
-    from mobstream.model.calendar import Window
-    from mobstream.pipeline.close_window import close_window, score_provisionally
-    from mobstream.pipeline.repair import Repair
-    from mobstream.pipeline.retention import Cutoffs, expire
+    def close_window(self, window: Window, seq: int, revising: bool) -> None:
+        Repair(self.archive).before(window.start, seq)
+        close_window(self.archive, window, seq, revising=revising)
+        self.file_positions(window.end)
 
-    if "repair" in job:
-        Repair(archive).everything()
-    if "damaged" in job and (file := Path(job["damaged"])).exists():
-        Repair(archive).file(file)
-    if "close" in job:
-        start, end, seq, revising = job["close"]
-        Repair(archive).before(start, seq)
-        close_window(archive, Window(start, end), seq, revising=revising)
-    if "score" in job:
-        start, end, seq = job["score"]
-        Repair(archive).before(end, seq)
-        score_provisionally(archive, Window(start, end), seq)
-    if "fold_before" in job:
-        archive.positions.fold(job["fold_before"])
-    if "expire" in job:
-        expire(archive, Cutoffs.now(archive.journal, *job["expire"]))
+    def score_provisionally(self, trailing: Window, seq: int) -> None:
+        Repair(self.archive).before(trailing.end, seq)
+        score_provisionally(self.archive, trailing, seq)
 
+    def file_positions(self, before: int) -> None:
+        self.archive.of(PositionStore).fold(before)
 
-if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    def expire(self, events_ms: int, results_ms: int, seq: int, waiting: Sequence[Window]) -> None:
+        expire(self.archive, Cutoffs.now(self.archive.journal, events_ms, results_ms, seq, waiting))

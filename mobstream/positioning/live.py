@@ -19,7 +19,7 @@ from mobstream.model.events import (
 from mobstream.model.ids import name_id, radio_id
 from mobstream.model.inventory import AccessPoint, Inventory
 from mobstream.positioning.memory import Memories
-from mobstream.results.progress import POSITION, SOURCES, OutOfOrder, PositionBatch
+from mobstream.positioning.queue import POSITION, SOURCES, OutOfOrder, PositionBatch
 
 # Positions without a survey, from where the inventory says that the APs are.
 

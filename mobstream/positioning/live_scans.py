@@ -8,8 +8,8 @@ from mobstream.journal.config import ConfigSnapshot
 from mobstream.model.events import SCAN, Array, concatenate, gather_scans, run_starts, select
 from mobstream.model.ids import name_id
 from mobstream.positioning.live import ApPlaces
+from mobstream.positioning.queue import POSITION, SOURCES
 from mobstream.positioning.tracking import MAX_REPORTS, scan_times
-from mobstream.results.progress import POSITION, SOURCES
 
 
 class Followed(NamedTuple):

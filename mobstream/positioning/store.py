@@ -1,6 +1,7 @@
 """The `positions` table: a Parquet file for each UTC day, plus the batches not yet folded in."""
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, timedelta
 from pathlib import Path
@@ -11,22 +12,21 @@ import pyarrow.compute as pc
 
 from mobstream.errors import DamagedFile
 from mobstream.files import replacing
+from mobstream.journal.host_clock import Cutoff
 from mobstream.journal.records import Journal
+from mobstream.model.calendar import Calendar
 from mobstream.model.events import DAY_MS, SECOND_MS, Array, involving, run_starts, select
 from mobstream.model.ids import pseudonym
+from mobstream.positioning.queue import SOURCES, OutOfOrder, PositionQueue, Positions
 from mobstream.results import parquet
-from mobstream.results.progress import SOURCES, OutOfOrder, Progress
-from mobstream.results.tables import SCHEMAS, table, text
+from mobstream.results.archive import Archive, FeatureStore
+from mobstream.results.erasure import erase_from_folder
+from mobstream.results.query import RowFilter
+from mobstream.results.store import StoredWindow
+from mobstream.results.tables import SCHEMAS, named, table, text
 
 _EPOCH = date(1970, 1, 1)
 _TIME_BITS = 42
-
-
-def named(ids: Array, journal: Journal, unnamed: Callable[[int], str | None]) -> pa.Array:
-    """Ids as a text column."""
-    values, codes = np.unique(ids, return_inverse=True)
-    names = journal.names(values.tolist())
-    return text(codes, [names.get(value) or unnamed(value) for value in values.tolist()])
 
 
 def positions_table(rows: Array, journal: Journal) -> pa.Table:
@@ -51,35 +51,52 @@ def _key(device: Array, source: Array, ts: Array) -> Array:
     return np.asarray((device.astype(np.int64) * len(SOURCES) + source) << _TIME_BITS | ts)
 
 
-class PositionStore:
-    def __init__(self, folder: Path, progress: Progress, journal: Journal) -> None:
-        self._folder, self._progress, self._journal = folder, progress, journal
+class PositionStore(FeatureStore):
+    """The `positions` table. Days are UTC days, counted from 1970."""
+
+    def __init__(self, archive: Archive) -> None:
+        super().__init__(archive)
+        self._folder, self._journal = archive.data.positions, archive.journal
+        self._queue = archive.of(PositionQueue)
 
     def days(self) -> dict[int, int]:
-        """The UTC days that have positions, in order, with when the last of each arrived."""
+        """The days that have positions, in order, with when the last of each arrived."""
         in_files = {}
         for file in self._folder.glob("????-??-??.parquet"):
             with suppress(FileNotFoundError):
                 day = (date.fromisoformat(file.stem) - _EPOCH).days
                 in_files[day] = int(file.stat().st_mtime * SECOND_MS)
-        noted = dict(self._progress.db.query("SELECT day, arrived FROM position_days"))
+        noted = dict(self._db.query("SELECT day, arrived FROM position_days"))
         return dict(sorted((in_files | noted).items()))
 
     def drop(self, day: int) -> None:
         """Delete a day's positions."""
-        self._progress.drop_positions(self._progress.positions_of(day)[0])
+        self._queue.drop(self._queue.of_day(day).batches)
         self.file(day).unlink(missing_ok=True)
-        self._progress.db.change("DELETE FROM position_days WHERE day = ?", (day,))
+        self._db.change("DELETE FROM position_days WHERE day = ?", (day,))
 
     def fold(self, before: int) -> None:
-        """Move the batches of the days that end by `before` into their files."""
-        for day in self._progress.position_days():
+        """Move the batches of the days that end by the time `before` into their files."""
+        for day in self._queue.days():
             if (day + 1) * DAY_MS <= before:
-                batches, rows = self._progress.positions_of(day, settled=True)
-                if batches:
+                queued = self._queue.of_day(day, settled=True)
+                if queued.batches:
                     with replacing(self.file(day)) as draft:
-                        parquet.write(draft, "positions", [self._merged(day, rows)])
-                    self._progress.drop_positions(batches)
+                        parquet.write(draft, "positions", [self._merged(day, *queued[1:])])
+                    self._queue.drop(queued.batches)
+
+    def forget(self, device: int, labels: list[str]) -> Counter[str]:
+        queued = Counter(positions=self._queue.erase(device))
+        return queued + erase_from_folder(self._folder, "positions", labels)
+
+    def expire(
+        self, events: Cutoff, results: Cutoff, old: list[StoredWindow], kept: list[StoredWindow]
+    ) -> None:
+        for day, arrived in self.days().items():
+            if results.passed(arrived):
+                self.drop(day)
+        for name in ("sent_scans", "memories"):
+            self._db.change(f"DELETE FROM {name} WHERE {events.sql()}")
 
     def not_stored(self, doubtful: OutOfOrder) -> Array:
         """The rows that are not repeats."""
@@ -87,7 +104,7 @@ class PositionStore:
         earliest = int((rows["ts"] - slack_ms).min())
         parts = []
         for day in range(earliest // DAY_MS, int(rows["ts"].max()) // DAY_MS + 1):
-            recent = self._progress.positions_since(day, earliest)
+            recent = self._queue.since(day, earliest)
             parts.append(
                 positions_table(select(recent, involving(recent, rows["device"])), self._journal)
             )
@@ -109,26 +126,25 @@ class PositionStore:
         before = known[known.searchsorted(wanted, "right") - 1]
         return select(rows, (before < 0) | (wanted - before > slack_ms))
 
-    def pieces(
-        self, start: int, end: int, device: int | None = None
-    ) -> Iterator[parquet.LazyChunk]:
-        """Whole days. With a `device`, the rows of others may be left out."""
+    def chunks(self, wanted: RowFilter, calendar: Calendar, at: int) -> Iterator[parquet.LazyChunk]:
+        """Whole days. For one device, the rows of others may be left out."""
+        start, device = max(wanted.span.start, at), wanted.device and wanted.device.id
         for day in self.days():
-            if start // DAY_MS <= day <= (end - 1) // DAY_MS:
+            if start // DAY_MS <= day <= (wanted.span.end - 1) // DAY_MS:
                 # Batches are read before their file, so a fold in between hides no row.
-                rows = self._progress.positions_of(day)[1]
-                if not len(rows) and self.file(day).exists():
+                queued = list(self._queue.of_day(day)[1:])
+                if not any(map(len, queued)) and self.file(day).exists():
                     yield from parquet.chunks(self.file(day), "positions", day * DAY_MS)
                     continue
-                if device is not None:
-                    rows = select(rows, rows["device"] == device)
-                yield parquet.LazyChunk.of(day * DAY_MS, self._merged(day, rows))
+                if isinstance(device, int):
+                    queued = [select(rows, rows["device"] == device) for rows in queued]
+                yield parquet.LazyChunk.of(day * DAY_MS, self._merged(day, *queued))
 
     def recent(self, start: int, end: int) -> pa.Table:
         """A short span, without the cost of its whole day. A position may be there twice."""
         parts = [SCHEMAS["positions"].empty_table()]
         for day in range(start // DAY_MS, (end - 1) // DAY_MS + 1):
-            rows = self._progress.positions_since(day, start)
+            rows = self._queue.since(day, start)
             if self.file(day).exists():
                 stored = parquet.read(self.file(day), "positions")
                 parts += [within(part, start, end) for part in stored]
@@ -139,13 +155,13 @@ class PositionStore:
     def file(self, day: int) -> Path:
         return self._folder / f"{_EPOCH + timedelta(day)}.parquet"
 
-    def _merged(self, day: int, rows: Array) -> pa.Table:
+    def _merged(self, day: int, older: Positions, newer: Positions) -> pa.Table:
         """One row for each time, device and source, in that order. The latest to arrive wins."""
-        parts = list(parquet.read(self.file(day), "positions")) if self.file(day).exists() else []
-        if len(rows):
-            parts.append(positions_table(rows, self._journal))
+        parts = [positions_table(older, self._journal)] if len(older) else []
+        parts += parquet.read(self.file(day), "positions") if self.file(day).exists() else []
+        parts += [positions_table(newer, self._journal)] if len(newer) else []
         whole = pa.concat_tables(parts or [SCHEMAS["positions"].empty_table()]).combine_chunks()
-        if not len(rows):
+        if not (len(older) or len(newer)):
             return whole
         keys = [whole["ts"].cast(pa.int64()).to_numpy()]
         for name in ("device", "source"):

@@ -10,13 +10,14 @@ from http.client import HTTPException
 from pathlib import Path
 from urllib.error import HTTPError
 
-from mobstream.alerts.store import WEBHOOK, AlertStore, StoredAlert
+from mobstream.alerts.store import AlertStore, StoredAlert
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
+from mobstream.journal.config import WEBHOOK
 from mobstream.model.alert import SITE, Alert
-from mobstream.pipeline.supervisor import Supervisor
+from mobstream.processes import Supervisor
 from mobstream.publish.refusals import MAX_RETRY_S, Refusals
-from mobstream.results.progress import Progress
+from mobstream.results.archive import Archive
 from mobstream.settings.declarations import Settings
 
 _TIMEOUT_S = 10
@@ -61,12 +62,12 @@ class HttpAlertSender:
 
     def run(self) -> None:
         failures, retry_at = 0, 0.0
-        with closing(Progress(self._data.progress_file, self._control.wait_for_disk)) as progress:
+        with closing(Archive(self._data, self._control.wait_for_disk)) as archive:
             while not self._control.aborted:
                 self.wake.clear()
                 last_round = self._finishing
                 if last_round or time.monotonic() >= retry_at:
-                    failures = 0 if self._deliver(progress.alerts) else failures + 1
+                    failures = 0 if self._deliver(archive.of(AlertStore)) else failures + 1
                     retry_at = time.monotonic() + min(2 ** min(failures, 9) / 2 - 0.5, MAX_RETRY_S)
                 if last_round:
                     return

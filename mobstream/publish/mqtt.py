@@ -7,15 +7,15 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
-from mobstream.alerts.store import MQTT
 from mobstream.broker import Broker, Message, Publisher, Refused, packet_bytes
 from mobstream.datadir import DataDir
 from mobstream.errors import DamagedFile, UserError
+from mobstream.journal.config import MQTT
 from mobstream.journal.records import now_ms
-from mobstream.pipeline.supervisor import Supervisor
+from mobstream.positioning.queue import PositionQueue
+from mobstream.processes import Supervisor
 from mobstream.settings.declarations import Settings
 
 # Cutting messages that are over a broker's limit on the size of a packet.
@@ -74,7 +74,7 @@ class MqttSender:
         settings: Settings,
         broker: Broker,
         control: Supervisor,
-        on_damaged: Callable[[Path], None],
+        on_damaged: Callable[[], None],
     ) -> None:
         self._data, self._settings, self._broker, self._control = data, settings, broker, control
         self._finish_by: float | None = None
@@ -113,7 +113,7 @@ class MqttSender:
         # Arrow loads here, off the path to the first event.
         from mobstream.publish.outbox import Outbox
         from mobstream.results.archive import Archive
-        from mobstream.results.erasure import LAST_ERASURE
+        from mobstream.results.progress import LAST_ERASURE
 
         with closing(Archive(self._data, self._control.wait_for_disk)) as archive:
             outbox, erasure = (
@@ -129,15 +129,15 @@ class MqttSender:
                 last_round, limit = self._finish_by is not None, self._publisher.max_packet_bytes
                 try:
                     busy = outbox.send_some(lambda messages: self._send(messages, interrupted))
-                except DamagedFile as damaged:
+                except DamagedFile:
                     if last_round:
                         raise
-                    self._on_damaged(damaged.path)
+                    self._on_damaged()
                     self.wake.wait(1)
                     continue
                 self._held_back = outbox.held_back()
                 if not busy and limit == self._publisher.max_packet_bytes:
-                    due_ms = archive.progress.next_due_ms()
+                    due_ms = archive.of(PositionQueue).next_due_ms()
                     if last_round and (due_ms is None or self._held_back) and not interrupted():
                         return False
                     self._publisher.keep_alive()

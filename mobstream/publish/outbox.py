@@ -7,17 +7,20 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from mobstream.alerts.store import MQTT, StoredAlert
+from mobstream.alerts.store import AlertStore, StoredAlert, alerts_table
 from mobstream.broker import Refused
+from mobstream.embedding.store import ProvisionalStore
+from mobstream.journal.config import MQTT
 from mobstream.model.calendar import Calendar
 from mobstream.model.events import HOUR_MS, Array
+from mobstream.model.tables import table_specs
+from mobstream.occupancy.store import LiveOccupancy
 from mobstream.occupancy.suppression import Suppression
+from mobstream.positioning.queue import PositionQueue, UnsentPositions
 from mobstream.positioning.store import positions_table
 from mobstream.publish.refusals import Refusals
 from mobstream.results.archive import Archive
-from mobstream.results.closes import Job
-from mobstream.results.export import alerts_table
-from mobstream.results.progress import UnsentPositions
+from mobstream.results.progress import Job
 from mobstream.results.tables import SCHEMAS
 from mobstream.results.text import json_objects
 from mobstream.routing.store import by_device
@@ -56,8 +59,6 @@ Send: TypeAlias = Callable[[Iterable[Message]], bool]
 """As `Publisher.send`: False if it was interrupted, and `Refused` for what was not taken."""
 
 ROWS_A_MESSAGE = 500  # About 100 kB. Some hosted brokers take no more than 128.
-WINDOW_TABLES = {"nodes": "device", "groups": "device", "signals": "site", "relays": "device"}
-"""The tables of a window that go out before its `windows` row, and whom each is about."""
 _LOOK_AHEAD = 2000
 _OCCUPANCY_SENT = "occupancy sent up to"
 
@@ -67,7 +68,9 @@ class Outbox:
         self._archive, self._settings = archive, settings
         self._envelopes = Envelopes(archive.data.instance, settings)
         self._audiences = {"site", "device"} if settings.device_topics else {"site"}
-        self._withholding = Suppression(settings.min_count, archive.journal, archive.occupancy)
+        self._suppression = Suppression(settings.min_count, archive)
+        self._queue, self._alerts = archive.of(PositionQueue), archive.of(AlertStore)
+        self._live = archive.of(LiveOccupancy)
         self._refused_alerts, self._refused_jobs = Refusals[str](), Refusals[Job](a_round=1)
         self._refused_minute = Refusals[int]()
         self._topics_left: dict[Job, set[str]] = {}
@@ -79,20 +82,20 @@ class Outbox:
         What the broker refuses stays queued and is tried again later, while the rest goes on.
         """
         progress = self._archive.progress
-        if (batches := progress.unsent_positions()) and not self._send_positions(send, batches):
+        if (batches := self._queue.unsent()) and not self._send_positions(send, batches):
             return False
         # Read first, so that a window's alerts are sure to go out before it.
         job = progress.closes.next_to_send(without=self._refused_jobs)
-        if alerts := progress.alerts.unsent(MQTT, self._refused_alerts):
+        if alerts := self._alerts.unsent(MQTT, self._refused_alerts):
             return self._send_alerts(send, alerts)
-        minute = self._archive.occupancy.newest() or 0
+        minute = self._live.newest() or 0
         fresh = minute > (progress.counter(_OCCUPANCY_SENT) or 0) and not self._refused_minute
         done = (
             (not (fresh or list(self._refused_minute.due())) or self._send_minute(send, minute))
             and (not job or self._send_job(send, job))
             and all(self._send_job(send, again) for again in self._refused_jobs.due())
             and all(
-                self._send_alerts(send, progress.alerts.queued(MQTT, again))
+                self._send_alerts(send, self._alerts.queued(MQTT, again))
                 for again in self._refused_alerts.due()
             )
         )
@@ -100,12 +103,11 @@ class Outbox:
 
     def held_back(self) -> bool:
         """Whether refusals keep results waiting. An alert does not count once a later one is in."""
-        progress = self._archive.progress
         return bool(
             self._refused_jobs
             or self._refused_minute
-            or (self._positions_refused and progress.next_due_ms() is not None)
-            or (self._refused_alerts and progress.alerts.stalled(MQTT))
+            or (self._positions_refused and self._queue.next_due_ms() is not None)
+            or (self._refused_alerts and self._alerts.stalled(MQTT))
         )
 
     def _send_positions(self, send: Send, batches: list[UnsentPositions]) -> bool:
@@ -114,14 +116,13 @@ class Outbox:
             return False
         # An id is the instance, the table, and then the five levels of a batch's key.
         keys = {"/".join(json.loads(body)["id"].split("/")[2:7]) for _, body in refused}
-        self._archive.progress.mark_positions_sent([b for b in batches if b.key not in keys])
+        self._queue.mark_sent([b for b in batches if b.key not in keys])
         if refused:
-            self._archive.progress.postpone_positions([b for b in batches if b.key in keys])
+            self._queue.postpone([b for b in batches if b.key in keys])
         self._positions_refused = bool(refused)
         return True
 
     def _send_alerts(self, send: Send, alerts: list[StoredAlert]) -> bool:
-        queue = self._archive.progress.alerts
         allowed = [stored for stored in alerts if stored.alert.about in self._audiences]
         if (refused := _refused(send, map(self._envelopes.alert, allowed))) is None:
             return False
@@ -129,7 +130,7 @@ class Outbox:
         for alert_id in ids:
             self._refused_alerts.add(alert_id)
         done = [alert for alert, _ in alerts if alert.id not in ids]
-        queue.mark_sent(MQTT, done, taken=len(ids) < len(allowed))
+        self._alerts.mark_sent(MQTT, done, taken=len(ids) < len(allowed))
         return True
 
     def _send_minute(self, send: Send, minute: int) -> bool:
@@ -156,19 +157,19 @@ class Outbox:
 
     def _occupancy(self, minute: int) -> Iterator[Message]:
         """Only the newest minute goes out, so a backlog is not published minute by minute."""
-        live = self._archive.occupancy
+        live = self._live
         for name, parts in {
             "occupancy": live.between(minute, minute + 1),
             "flows": live.flows_between(minute + 1 - HOUR_MS, minute + 1),
         }.items():
-            shown = (self._withholding.table(name, part) for part in parts)
+            shown = (self._suppression.table(name, part) for part in parts)
             yield from self._in_parts("site", name, str(minute), shown)
 
     def _positions(self, batches: list[UnsentPositions]) -> Iterator[Message]:
         latest: dict[_Key, Array] = {}
         given: set[_Key] = set()
         if any(batch.growing for batch in batches):
-            for batch in self._archive.progress.unsent_positions(due=False, limit=_LOOK_AHEAD):
+            for batch in self._queue.unsent(due=False, limit=_LOOK_AHEAD):
                 latest.update(zip(_keys(batch.rows), batch.rows, strict=True))
         for batch in batches:
             for number, first in enumerate(range(0, len(batch.rows), ROWS_A_MESSAGE), 1):
@@ -179,14 +180,14 @@ class Outbox:
 
     def _final(self, rows: Array, latest: dict[_Key, Array], given: set[_Key]) -> Array:
         """A scan that grew report by report is sent once, as it stands when its time is up."""
-        was_sent = self._archive.progress.was_sent
+        was_sent = self._queue.was_sent
         unsent = {key: latest.get(key, row) for key, row in zip(_keys(rows), rows, strict=True)}
         unsent = {key: row for key, row in unsent.items() if key not in given and not was_sent(key)}
         given.update(unsent)
         return np.array(list(unsent.values()), rows.dtype)
 
     def _provisional(self, job: Job) -> Iterator[Message]:
-        parts = self._archive.provisional.between(job.end, job.end + 1)
+        parts = self._archive.of(ProvisionalStore).between(job.end, job.end + 1)
         return self._in_parts("device", "nodes_provisional", f"{job.end}/{job.seq}", parts)
 
     def _in_parts(
@@ -203,16 +204,21 @@ class Outbox:
             return
         manifest = window.manifest
         key, revision = f"{window.folder.name}/{manifest['digest'][:8]}", manifest["revision"]
-        for name, about in WINDOW_TABLES.items():
-            yield from self._in_parts(about, name, key, window.parts(name), revision=revision)
-        if "device" in self._audiences:
-            for level, rows in by_device(window.parts("routes")):
-                for topic, body in self._in_parts(
-                    "device", "routes", f"{key}/{level}", [rows], revision=revision
-                ):
-                    yield f"{topic}/{level}", body
+        for spec in table_specs().values():
+            if spec.published == "with its window":
+                parts = window.parts(spec.name)
+                if spec.audience == "site":
+                    parts = (self._suppression.table(spec.name, part) for part in parts)
+                yield from self._in_parts(spec.audience, spec.name, key, parts, revision=revision)
+        for spec in table_specs().values() if "device" in self._audiences else ():
+            if spec.published == "by device":
+                for level, rows in by_device(window.parts(spec.name)):
+                    for topic, body in self._in_parts(
+                        "device", spec.name, f"{key}/{level}", [rows], revision=revision
+                    ):
+                        yield f"{topic}/{level}", body
         table = pa.Table.from_pylist([manifest], SCHEMAS["windows"])
-        table = self._withholding.table("windows", table)
+        table = self._suppression.table("windows", table)
         yield self._envelopes.of("site", "windows", key, table, revision=revision)
 
 

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sqlite3
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,18 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from mobstream.files import replacing
-from mobstream.journal.records import now_ms
 from mobstream.model.events import KINDS, count_events, involving, select
 from mobstream.model.ids import pseudonym, tombstone
 from mobstream.model.state import without
+from mobstream.model.tables import table_names
 from mobstream.results import parquet
 from mobstream.results.archive import Archive
-from mobstream.results.progress import POSITION
+from mobstream.results.progress import LAST_ERASURE
 from mobstream.results.store import StoredWindow, read_state, save_state, write_state
-from mobstream.results.tables import FOUND, SCHEMAS, TEXT, about, device_columns
-
-LAST_ERASURE = "last erasure"
-"""A counter that tells the outbox to drop what it has read but not yet sent."""
+from mobstream.results.tables import SCHEMAS, TEXT, about, device_columns
 
 
 def labels_of(archive: Archive, device: int) -> list[str]:
@@ -37,7 +33,7 @@ def keep_out(archive: Archive, device: int, *, barred: bool) -> bool:
 
 
 def forget(archive: Archive, device: int) -> Counter[str]:
-    """Returns the rows removed from each table."""
+    """Returns the rows removed from each table. Raises `DamagedFile` for one that needs repair."""
     journal, progress = archive.journal, archive.progress
     labels, removed = labels_of(archive, device), Counter[str]()
     with archive.data.rewriting():
@@ -45,37 +41,34 @@ def forget(archive: Archive, device: int) -> Counter[str]:
         values = (tombstone(device), journal.last_seq())
         progress.db.change("INSERT OR REPLACE INTO forgotten VALUES (?,?)", values)
         removed["events"] = _from_journal(archive, device)
-        removed["positions"] = progress.db.write(lambda db: _from_positions(db, device))
         archive.store.sweep()
         shutil.rmtree(archive.data.damaged, ignore_errors=True)
-        for name, folder in {
-            "positions": archive.data.positions,
-            "nodes_provisional": archive.data.provisional,
-        }.items():
-            for leftover in folder.glob(".*"):
-                leftover.unlink()
-            for file in folder.glob("*.parquet"):
-                if _names(file, name, labels):
-                    with replacing(file) as draft:
-                        parquet.write(draft, name, _without(file, name, labels, removed))
+        for store in archive.feature_stores():
+            removed += store.forget(device, labels)
         for window in archive.store.windows():
             _from_window(archive, window, device, labels, removed)
-        for label in labels:
-            removed["alerts"] += progress.db.change(
-                "DELETE FROM alerts WHERE about = 'device' AND ? IN (subject, peer)", (label,)
-            )
-            progress.db.change("DELETE FROM silences WHERE device = ?", (label,))
         if watch := archive.data.watch_file.exists() and without(
             read_state(archive.data.watch_file), [device]
         ):
             with replacing(archive.data.watch_file) as draft:
                 write_state(draft, watch)
         journal.db.change("DELETE FROM device_names WHERE id = ?", (device,))
-        progress.set_counter(LAST_ERASURE, now_ms())
+        progress.set_counter(LAST_ERASURE, journal.now())
         journal.db.wipe_log()
         progress.db.wipe_log()
-    del removed[FOUND]
-    return +removed
+    return Counter({name: rows for name, rows in (+removed).items() if name in table_names()})
+
+
+def erase_from_folder(folder: Path, name: str, labels: list[str]) -> Counter[str]:
+    """Remove a device from each of a folder's files of the table `name`, and any drafts."""
+    removed = Counter[str]()
+    for leftover in folder.glob(".*"):
+        leftover.unlink()
+    for file in folder.glob("*.parquet"):
+        if _names(file, name, labels):
+            with replacing(file) as draft:
+                parquet.write(draft, name, _without(file, name, labels, removed))
+    return removed
 
 
 def _from_journal(archive: Archive, device: int) -> int:
@@ -94,20 +87,6 @@ def _from_journal(archive: Archive, device: int) -> int:
         else:
             rest = select(rows, ~theirs).tobytes()
             db.change("UPDATE records SET body = ? WHERE seq = ?", (rest, seq))
-    return count
-
-
-def _from_positions(db: sqlite3.Connection, device: int) -> int:
-    for table in ("memories", "sent_scans"):
-        db.execute(f"DELETE FROM {table} WHERE device = ?", (device,))
-    count = 0
-    sql = "SELECT id FROM positions WHERE instr(body, ?)"
-    for (batch,) in db.execute(sql, (device.to_bytes(8, "little"),)).fetchall():
-        [body] = db.execute("SELECT body FROM positions WHERE id = ?", (batch,)).fetchone()
-        rows = np.frombuffer(body, POSITION)
-        rest = select(rows, rows["device"] != device)
-        db.execute("UPDATE positions SET body = ? WHERE id = ?", (rest.tobytes(), batch))
-        count += len(rows) - len(rest)
     return count
 
 

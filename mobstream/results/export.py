@@ -1,18 +1,15 @@
-"""Reading the tables of a data directory, while a service runs or not."""
+"""Writing a table as CSV, JSON lines or Parquet, and the tables that come from the journal."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
-from itertools import groupby
-from typing import IO, NamedTuple
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mobstream.alerts.store import StoredAlert
 from mobstream.errors import UserError
 from mobstream.journal.records import FOR_EVER, Journal, Record
-from mobstream.model.calendar import Calendar, Window
+from mobstream.model.calendar import Calendar
 from mobstream.model.events import (
     ABOUT_DEVICES,
     DAY_MS,
@@ -24,125 +21,40 @@ from mobstream.model.events import (
     select,
 )
 from mobstream.model.ids import pseudonym
-from mobstream.occupancy.places import LEVELS
-from mobstream.positioning.store import named, within
+from mobstream.model.tables import table_names
 from mobstream.results import text
-from mobstream.results.archive import Archive
-from mobstream.results.erasure import labels_of
-from mobstream.results.parquet import BATCH_ROWS, LazyChunk
-from mobstream.results.tables import SCHEMAS, TABLES, about, device_columns, plain_schema, table
+from mobstream.results.archive import Archive, FeatureStore
+from mobstream.results.parquet import LazyChunk
+from mobstream.results.query import EVERYTHING, RowFilter, read_table
+from mobstream.results.tables import (
+    SCHEMAS,
+    device_columns,
+    named,
+    plain_schema,
+    table,
+    table_of_rows,
+)
 from mobstream.results.tables import text as text_column
 
-EVERYTHING = Window(0, FOR_EVER)
 ACTIONS: list[str | None] = ["leave", "seen", "join", None]
 """The `event` of each `action` of an association. A whole stay has none."""
 ALL = "all"
 """In place of a table: every table that names devices, as JSON lines."""
 
 
-class Selection(NamedTuple):
-    span: Window = EVERYTHING
-    device: int | None = None
-    levels: tuple[str, ...] = LEVELS
-    """Live occupancy is read only at these."""
+class JournalTables(FeatureStore):
+    """The tables `events` and `rejects`."""
+
+    def chunks(self, wanted: RowFilter, calendar: Calendar, at: int) -> Iterator[LazyChunk]:
+        journal = self._archive.journal
+        if wanted.table == "events":
+            return _event_chunks(journal, wanted, at)
+        rows = [dict(zip(SCHEMAS["rejects"].names, row, strict=True)) for row in journal.rejects()]
+        return iter([LazyChunk.of(0, table_of_rows("rejects", rows))])
 
 
-def span_of(when: str, calendar: Calendar, option: str = "--window") -> Window:
-    """The windows that a local date touches, or the one that holds an instant."""
-    start, end = calendar.named(when, option)
-    return Window(calendar.window_at(start).start, calendar.window_at(end - SECOND_MS).end)
-
-
-def alerts_table(alerts: list[StoredAlert], calendar: Calendar) -> pa.Table:
-    rows = [
-        alert._asdict()
-        | {"id": alert.id, "window": calendar.window_at(alert.ts).start, "silenced": silenced}
-        for alert, silenced in alerts
-    ]
-    return pa.Table.from_pylist(rows, SCHEMAS["alerts"])
-
-
-def read_table(
-    archive: Archive, name: str, calendar: Calendar, wanted: Selection
-) -> Iterator[pa.Table]:
-    """A table in parts, none of them empty."""
-    wholes = (piece.read(None) for piece in chunks(archive, name, calendar, wanted))
-    if name == "positions":
-        wholes = (within(rows, *wanted.span) for rows in wholes)
-    parts = (
-        rows.slice(first, BATCH_ROWS)
-        for rows in wholes
-        for first in range(0, len(rows), BATCH_ROWS)
-    )
-    if wanted.device is None:
-        return parts
-    if not device_columns(name):
-        raise UserError(f"{name} says nothing about single devices; leave out --device")
-    labels = labels_of(archive, wanted.device)
-
-    def mentioned(part: pa.Table) -> Array:
-        return np.asarray(np.any([about(part, name, label) for label in labels], axis=0))
-
-    theirs = (part.filter(mentioned(part)) for part in parts)
-    return filter(len, theirs)
-
-
-def chunks(
-    archive: Archive, name: str, calendar: Calendar, wanted: Selection, at: int = 0
-) -> Iterator[LazyChunk]:
-    """The pieces that may hold wanted rows, from the one `at` on. They may hold others too."""
-    if name == "events":
-        yield from _event_pieces(archive.journal, wanted, at)
-        return
-    start, end = max(wanted.span.start, at), wanted.span.end
-    if name == "rejects":
-        rows = [
-            dict(zip(SCHEMAS[name].names, row, strict=True)) for row in archive.journal.rejects()
-        ]
-        yield LazyChunk.of(0, pa.Table.from_pylist(rows, SCHEMAS[name]))
-    elif name == "alerts":
-        yield from _alert_pieces(archive, calendar, start, end)
-    elif name == "positions":
-        yield from archive.positions.pieces(start, end, wanted.device)
-    elif name == "nodes_provisional":
-        yield from _by_time(archive.provisional.between(start, end))
-    else:
-        windows = archive.store.windows()
-        first = start and calendar.window_at(start).start
-        for window in windows:
-            if first <= window.start < end:
-                yield from window.pieces(name)
-        if name in ("occupancy", "flows"):
-            live = archive.occupancy
-            start = max([start, *(window.manifest["end"] for window in windows[-1:])])
-            if name == "flows":
-                yield from _by_time(live.flows_between(start, end))
-            else:
-                yield from _by_time(live.between(start, end, wanted.levels))
-
-
-def _alert_pieces(
-    archive: Archive, calendar: Calendar, start: int, end: int
-) -> Iterator[LazyChunk]:
-    """A day at a time."""
-    db, between = archive.progress.db, "FROM alerts WHERE ts >= ? AND ts < ?"
-
-    def read(span: Window, _columns: object) -> pa.Table:
-        return alerts_table(archive.progress.alerts.between(*span), calendar)
-
-    while (first := db.value(f"SELECT min(ts) {between}", (start, end))) is not None:
-        span = Window(first, start := min(first + DAY_MS, end))
-        sql = f"SELECT count(*), count(end), total(arrived % {DAY_MS}), total(silenced) {between}"
-        yield LazyChunk(first, 0, partial(read, span), (span, *db.query(sql, span).fetchall()))
-
-
-def _by_time(parts: Iterable[pa.Table]) -> Iterator[LazyChunk]:
-    for at, alike in groupby(filter(len, parts), lambda rows: rows["ts"][0].value):
-        yield LazyChunk.of(at, pa.concat_tables(alike))
-
-
-def _event_pieces(journal: Journal, wanted: Selection, at: int) -> Iterator[LazyChunk]:
-    """In order of arrival. A piece is `at` the position of its first record."""
+def _event_chunks(journal: Journal, wanted: RowFilter, at: int) -> Iterator[LazyChunk]:
+    """In order of arrival. A chunk is `at` the position of its first record."""
     (start, end), first, last = wanted.span, 0, FOR_EVER
     if wanted.span != EVERYTHING:
         sql = "SELECT min(seq), max(seq) FROM records INDEXED BY by_time"
@@ -155,14 +67,14 @@ def _event_pieces(journal: Journal, wanted: Selection, at: int) -> Iterator[Lazy
         seq = records[-1].seq
 
 
-def _events_of(records: list[Record], wanted: Selection, journal: Journal) -> pa.Table:
+def _events_of(records: list[Record], wanted: RowFilter, journal: Journal) -> pa.Table:
     tables, order = [SCHEMAS["events"].empty_table()], [np.empty(0, np.int64)]
     for kind, dtype in ABOUT_DEVICES.items():
         own = [record for record in records if record.kind == kind]
         rows = np.frombuffer(b"".join(record.body for record in own), dtype)
         kept = (rows["ts"] >= wanted.span.start) & (rows["ts"] < wanted.span.end)
-        if wanted.device is not None:
-            kept &= involving(rows, [wanted.device])
+        if wanted.device and wanted.device.id is not None:
+            kept &= involving(rows, [wanted.device.id])
         if kept.any():
             tables.append(_events(kind, select(rows, kept), journal))
             order.append(np.repeat([r.seq for r in own], [len(r.rows) for r in own])[kept])
@@ -187,17 +99,19 @@ def _events(kind: str, rows: Array, journal: Journal) -> pa.Table:
 
 
 def export(
-    archive: Archive, name: str, wanted: Selection, form: str, calendar: Calendar, out: IO[bytes]
+    archive: Archive, wanted: RowFilter, form: str, calendar: Calendar, out: IO[bytes]
 ) -> int:
     """Write a table as csv, jsonl or parquet, and return the number of rows."""
-    if name == ALL:
+    if (name := wanted.table) == ALL:
         return sum(
-            _write_json_lines(read_table(archive, each, calendar, wanted), each, calendar, out)
-            for each in filter(device_columns, TABLES)
+            _write_json_lines(
+                read_table(archive, wanted._replace(table=each), calendar), each, calendar, out
+            )
+            for each in filter(device_columns, table_names())
         )
-    if name not in TABLES:
-        raise UserError(f"there is no table {name!r}; the tables are {', '.join(TABLES)}")
-    parts, count = read_table(archive, name, calendar, wanted), 0
+    if name not in table_names():
+        raise UserError(f"there is no table {name!r}; the tables are {', '.join(table_names())}")
+    parts, count = read_table(archive, wanted, calendar), 0
     if form == "jsonl":
         return _write_json_lines(parts, None, calendar, out)
     if form == "csv":

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mobstream.errors import DamagedFile
 from mobstream.model.state import State
-from mobstream.results.store import STATE, write_state
+from mobstream.results.store import STATE, found_damaged, write_state
 from mobstream.results.tables import SCHEMAS, TEXT, TIME
 
 # Result tables as Parquet files that any reader sees as plain text, times and numbers.
 
 BATCH_ROWS = 1 << 17
+_READING = {"pre_buffer": False, "page_checksum_verification": True}
 
 
 class LazyChunk(NamedTuple):
@@ -47,6 +47,7 @@ def write(path: Path, name: str, parts: Iterable[pa.Table]) -> None:
         SCHEMAS[name],
         store_schema=False,
         write_statistics=False,
+        write_page_checksum=True,
         use_dictionary=_columns(name, TEXT),
         dictionary_pagesize_limit=1 << 26,
         column_encoding=dict.fromkeys(_columns(name, TIME), "DELTA_BINARY_PACKED"),
@@ -89,7 +90,7 @@ def chunks(path: Path, name: str, at: int) -> list[LazyChunk]:
         schema, reader = _schema(name, columns), file
         if columns and "device" in columns and file.metadata.num_rows <= BATCH_ROWS:
             # With about a row a device, building the dictionary is most of the work.
-            reader = pq.ParquetFile(source, metadata=file.metadata, pre_buffer=False)
+            reader = pq.ParquetFile(source, metadata=file.metadata, **_READING)
         with _reading(path):
             rows = reader.read_row_group(number, schema.names, use_threads=False)
         return _completed(rows, schema)
@@ -107,13 +108,13 @@ def _reading(path: Path) -> Iterator[None]:
     except (pa.ArrowInvalid, OSError) as error:
         if getattr(error, "errno", None):  # Arrow reports a broken page as an OSError with none.
             raise
-        raise DamagedFile(path) from None
+        raise found_damaged(path) from None
 
 
 def _opened(source: pa.OSFile, name: str) -> pq.ParquetFile:
     stored = pq.read_metadata(source)
     texts = [column for column in _columns(name, TEXT) if column in stored.schema.names]
-    return pq.ParquetFile(source, metadata=stored, read_dictionary=texts, pre_buffer=False)
+    return pq.ParquetFile(source, metadata=stored, read_dictionary=texts, **_READING)
 
 
 def _schema(name: str, columns: list[str] | None) -> pa.Schema:

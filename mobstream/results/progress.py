@@ -1,214 +1,61 @@
-"""Work in hand that must survive a crash: windows to close or publish, positions and alerts.
+"""Work in hand that must survive a crash: the windows to close, revise or publish, and counters.
 
-Windows and positions are keyed by journal position, so the dataflow may hand one over again.
+All of it follows from the journal. The dataflow may hand over a close or a late record again after
+a restart, which changes nothing. Features keep tables of their own in the same file.
 """
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from mobstream.alerts.store import AlertStore
 from mobstream.journal.database import Database, ShouldRetry
-from mobstream.journal.records import FOR_EVER, now_ms
-from mobstream.model.events import (
-    DAY_MS,
-    MINUTE_MS,
-    Array,
-    concatenate,
-    devices_in,
-    distinct,
-    involving,
-    select,
-)
-from mobstream.model.ids import tombstone
-from mobstream.results import closes
+from mobstream.model.calendar import Window
 
-SOURCES = ("gps", "scan", "ap")
-POSITION = np.dtype(
-    [
-        ("ts", "<i8"),
-        ("device", "<i8"),
-        ("source", "i1"),
-        *((name, "<f8") for name in ("x", "y", "lat", "lon")),
-        ("floor", "<i8"),  # The id of a name, or -1.
-        ("building", "<i8"),
-        ("error_m", "<f4"),
-    ]
-)
-UNSENT_POSITIONS_EXPIRE_MS = 60 * MINUTE_MS
 LOCATED = "located up to"
 """A counter: the journal position up to which every position is stored."""
-WATCHED = "watched up to"
+LIVE_STATE_AT = "watched up to"
 """A counter: the journal position of the stored live state."""
-TOLD = "alerts delivered up to"
+DELIVERED = "alerts delivered up to"
 """A counter: live alerts up to this journal position are stored again, but not delivered again."""
 LATE_COUNTED = "late events counted up to"
+"""A counter: late events up to this journal position are already among the rejects."""
 IN_STEP = "in step with the snapshots"
 """A counter. Until it is 1, this file may lack what the snapshots take as done."""
+LAST_ERASURE = "last erasure"
+"""A counter that changes with each `forget`, so that readers drop what they have cached."""
 
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS positions (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, seq INTEGER, part INTEGER, arrived INTEGER, day INTEGER,
-    growing INTEGER, last_ts INTEGER, body BLOB, UNIQUE (seq, part, growing, day));
-CREATE INDEX IF NOT EXISTS by_day ON positions (day, last_ts);
-CREATE TABLE IF NOT EXISTS memories (device INTEGER PRIMARY KEY, arrived INTEGER, body BLOB);
-CREATE TABLE IF NOT EXISTS unsent_positions (id INTEGER PRIMARY KEY, due INTEGER, expires INTEGER);
-CREATE TABLE IF NOT EXISTS sent_scans (
-    ts INTEGER, device INTEGER, arrived INTEGER, PRIMARY KEY (ts, device)) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS sent_by_age ON sent_scans (arrived);
-CREATE TABLE IF NOT EXISTS position_days (day INTEGER PRIMARY KEY, arrived INTEGER);
-CREATE TABLE IF NOT EXISTS alerts (
-    id TEXT PRIMARY KEY, ts INTEGER, kind TEXT, subject TEXT, severity TEXT, reason TEXT,
-    about TEXT, end INTEGER, peer TEXT, places TEXT, silenced INTEGER, window INTEGER,
-    arrived INTEGER);
-CREATE INDEX IF NOT EXISTS alerts_by_time ON alerts (ts);
-CREATE INDEX IF NOT EXISTS alerts_by_kind ON alerts (kind);
-CREATE INDEX IF NOT EXISTS alerts_by_subject ON alerts (subject);
-CREATE INDEX IF NOT EXISTS open_alerts ON alerts (ts) WHERE end IS NULL;
-CREATE TABLE IF NOT EXISTS deliveries (outlet TEXT, id TEXT, PRIMARY KEY (outlet, id));
-CREATE TABLE IF NOT EXISTS silences (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, device TEXT, place TEXT, kind TEXT, start INTEGER,
-    end INTEGER);
-CREATE TABLE IF NOT EXISTS live_occupancy (
-    last INTEGER, level INTEGER, first INTEGER, arrived INTEGER, body BLOB,
-    PRIMARY KEY (last, level));
-CREATE TABLE IF NOT EXISTS live_flows (hour INTEGER PRIMARY KEY, arrived INTEGER, body BLOB);
+CREATE TABLE IF NOT EXISTS closes (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, start INTEGER, end INTEGER, seq INTEGER,
+    unsent INTEGER, provisional INTEGER, closed INTEGER DEFAULT 0, UNIQUE (seq, start));
+CREATE INDEX IF NOT EXISTS to_close ON closes (id) WHERE NOT closed;
+CREATE INDEX IF NOT EXISTS to_send ON closes (id) WHERE unsent;
+CREATE TABLE IF NOT EXISTS stale (
+    start INTEGER PRIMARY KEY, end INTEGER, seq INTEGER, publish INTEGER, revision INTEGER);
 CREATE TABLE IF NOT EXISTS forgotten (tombstone INTEGER PRIMARY KEY, upto INTEGER);
 CREATE TABLE IF NOT EXISTS counters (name TEXT PRIMARY KEY, value INTEGER);
 """
-_FORGOTTEN = "SELECT tombstone FROM forgotten WHERE upto >= ?"
-_SETTLED = "id NOT IN (SELECT id FROM unsent_positions WHERE expires > ?)"
-
-
-class OutOfOrder(NamedTuple):
-    """Positions that are older than their device's latest: out of order, or repeated."""
-
-    rows: Array
-    slack_ms: Array
-    """Each is a repeat if its device has a stored position at its time, or this long before."""
-
-
-class PositionBatch(NamedTuple):
-    """The `POSITION` rows that one part of a journal record gave."""
-
-    seq: int
-    part: int
-    arrived: int
-    publish: bool
-    rows: Array
-    growing: Array
-    """From scans that other APs' reports may join for `gather_ms`. A later row replaces each."""
-    gather_ms: int
-    doubtful: OutOfOrder
-    memories: dict[int, bytes]
-
-
-class UnsentPositions(NamedTuple):
-    id: int
-    key: str
-    """The same whenever these positions are computed again."""
-    arrived: int
-    growing: bool
-    rows: Array
+_INSERT = "INSERT OR IGNORE INTO closes VALUES (NULL,?,?,?,?,?,0)"
 
 
 class Progress:
-    def __init__(self, path: Path, patience: ShouldRetry | None = None) -> None:
-        self.db = Database(path, closes.SCHEMA + _SCHEMA, patience)
-        self.closes = closes.CloseQueue(self.db)
-        self.alerts = AlertStore(self.db)
+    """The file `progress.db`."""
+
+    def __init__(self, path: Path, should_retry: ShouldRetry | None = None) -> None:
+        self.db = Database(path, _SCHEMA, should_retry)
+        self.closes = CloseQueue(self.db)
 
     def close(self) -> None:
         self.db.close()
 
-    def add_positions(self, batches: list[PositionBatch]) -> None:
-        self.db.write(lambda db: _add_all(db, batches))
-
-    def unsent_positions(self, *, due: bool = True, limit: int = 64) -> list[UnsentPositions]:
-        """Those that are due to be sent; or else all that wait for their scans to stop growing."""
-        rows = self.db.query(
-            "SELECT id, arrived || '/' || seq || '/' || part || '/' || growing || '/' || day,"
-            " arrived, growing, body"
-            " FROM unsent_positions CROSS JOIN positions USING (id)"
-            f" WHERE expires > ?1 AND {'due <= ?1' if due else 'growing'} ORDER BY id LIMIT ?2",
-            (now_ms(), limit),
-        )
-        return [
-            UnsentPositions(i, key, arrived, bool(grows), np.frombuffer(body, POSITION))
-            for i, key, arrived, grows, body in rows
-        ]
-
-    def next_due_ms(self) -> int | None:
-        due: int | None = self.db.value(
-            "SELECT min(due) FROM unsent_positions WHERE expires > ?", (now_ms(),)
-        )
-        return due
-
-    def positions_since(self, day: int, ts: int) -> Array:
-        """At least the day's batched positions from `ts` on."""
-        rows = self.db.query("SELECT body FROM positions WHERE day = ? AND last_ts >= ?", (day, ts))
-        return concatenate([np.frombuffer(body, POSITION) for (body,) in rows], POSITION)
-
-    def memories(self) -> dict[int, bytes]:
-        return dict(self.db.query("SELECT device, body FROM memories"))
-
-    def was_sent(self, scan: tuple[int, int]) -> bool:
-        """For the time and device of a scan that was growing."""
-        return bool(self.db.value("SELECT 1 FROM sent_scans WHERE ts = ? AND device = ?", scan))
-
-    def mark_positions_sent(self, batches: list[UnsentPositions]) -> None:
-        def mark(db: sqlite3.Connection) -> None:
-            for batch in batches:
-                db.execute("DELETE FROM unsent_positions WHERE id = ?", (batch.id,))
-                if batch.growing:
-                    arrived = batch.arrived
-                    db.execute("DELETE FROM sent_scans WHERE arrived < ?", (arrived - MINUTE_MS,))
-                    # Read again, in case one of its devices has been forgotten meanwhile.
-                    for (body,) in db.execute(
-                        "SELECT body FROM positions WHERE id = ?", (batch.id,)
-                    ).fetchall():
-                        scans = np.frombuffer(body, POSITION)[["ts", "device"]].tolist()
-                        db.executemany(
-                            f"INSERT OR REPLACE INTO sent_scans VALUES (?,?,{arrived})", scans
-                        )
-
-        self.db.write(mark)
-
-    def postpone_positions(self, batches: list[UnsentPositions]) -> None:
-        """Each waits as long again as it has waited so far, and a second at least."""
-        now = now_ms()
-        rows = [(now + max(now - batch.arrived, 1000), batch.id) for batch in batches]
-        sql = "UPDATE unsent_positions SET due = ? WHERE id = ?"
-        self.db.write(lambda db: db.executemany(sql, rows))
-
-    def position_days(self) -> list[int]:
-        """The UTC days, counted from 1970, that have batches here."""
-        return [day for (day,) in self.db.query("SELECT DISTINCT day FROM positions ORDER BY 1")]
-
-    def positions_of(self, day: int, *, settled: bool = False) -> tuple[list[int], Array]:
-        """A day's batches, in journal order; with `settled`, only those not waiting to be sent."""
-        sql = f"SELECT id, body FROM positions WHERE day = ? AND {_SETTLED} ORDER BY seq, id"
-        rows = self.db.query(sql, (day, now_ms() if settled else FOR_EVER)).fetchall()
-        batches = [np.frombuffer(body, POSITION) for _, body in rows]
-        return [batch for batch, _ in rows], concatenate(batches, POSITION)
-
-    def drop_positions(self, batches: Iterable[int]) -> None:
-        ids = [(batch,) for batch in batches]
-
-        def drop(db: sqlite3.Connection) -> None:
-            db.executemany("DELETE FROM positions WHERE id = ?", ids)
-            db.executemany("DELETE FROM unsent_positions WHERE id = ?", ids)
-
-        self.db.write(drop)
-
     def forgotten(self, seq: int) -> set[int]:
         """The tombstones of the devices that were erased after this position in the journal."""
-        return {value for (value,) in self.db.query(_FORGOTTEN, (seq,))}
+        sql = "SELECT tombstone FROM forgotten WHERE upto >= ?"
+        return {value for (value,) in self.db.query(sql, (seq,))}
 
     def counter(self, name: str) -> int | None:
+        """None if it has never been set."""
         value: int | None = self.db.value("SELECT value FROM counters WHERE name = ?", (name,))
         return value
 
@@ -216,46 +63,137 @@ class Progress:
         self.db.change("INSERT OR REPLACE INTO counters VALUES (?,?)", (name, value))
 
 
-def _add_all(db: sqlite3.Connection, batches: list[PositionBatch]) -> None:
-    for batch in batches:
-        _add_positions(db, batch)
+class Job(NamedTuple):
+    id: int
+    start: int
+    end: int
+    seq: int | None
+    """The journal position to close at. A revision has none, since it takes all that has come."""
+    provisional: bool
+    unsent: bool
+
+    @property
+    def window(self) -> Window:
+        return Window(self.start, self.end)
 
 
-def _add_positions(db: sqlite3.Connection, found: PositionBatch) -> None:
-    # The batch may have been on its way here while one of its devices was being forgotten.
-    gone = []
-    if tombstones := {value for (value,) in db.execute(_FORGOTTEN, (found.seq,))}:
-        devices = {*devices_in([found.rows, found.growing]).tolist(), *found.memories}
-        gone = [device for device in devices if tombstone(device) in tombstones]
-    db.executemany(
-        "INSERT OR REPLACE INTO memories VALUES (?,?,?)",
-        [
-            (device, found.arrived, body)
-            for device, body in found.memories.items()
-            if device not in gone
-        ],
-    )
-    for growing, batch in enumerate((found.rows, found.growing)):
-        if not len(rows := select(batch, ~involving(batch, gone)) if gone else batch):
-            continue
-        # A scan that began before midnight may grow after it, and belongs to the day before.
-        days = rows["ts"] // DAY_MS
-        for day in distinct(days).tolist():
-            _add_batch(db, found, growing, day, select(rows, days == day))
+class CloseQueue:
+    """Jobs are done in order. A stale window waits apart until it is made a job."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def add(self, closes: Sequence[tuple[int, int, int, bool, bool]]) -> None:
+        """Provisional scores that are still waiting give way to anything newer."""
+
+        def queue(db: sqlite3.Connection) -> None:
+            for close in closes:
+                if (added := db.execute(_INSERT, close)).rowcount:
+                    sql = "UPDATE closes SET closed = 1, unsent = 0 WHERE NOT closed"
+                    db.execute(f"{sql} AND provisional AND id < ?", (added.lastrowid,))
+
+        self._db.write(queue)
+
+    def next_to_close(self) -> Job | None:
+        return next(iter(self._jobs("NOT closed", limit=1)), None)
+
+    def next_to_send(self, without: Iterable[Job] = ()) -> Job | None:
+        others = f"id NOT IN ({', '.join(f'{job.id:d}' for job in without)})"
+        return next(iter(self._jobs(f"unsent AND closed AND {others}", limit=1)), None)
+
+    def closed_after(self, job_id: int) -> list[Job]:
+        return self._jobs(f"id > {job_id:d} AND closed AND NOT provisional", limit=100)
+
+    def last_id(self) -> int:
+        return int(self._db.value("SELECT seq FROM sqlite_sequence WHERE name = 'closes'") or 0)
+
+    def mark_closed(self, job: Job) -> None:
+        self._db.change("UPDATE closes SET closed = 1 WHERE id = ?", (job.id,))
+
+    def mark_sent(self, job: Job) -> None:
+        self._db.change("UPDATE closes SET unsent = 0 WHERE id = ?", (job.id,))
+
+    def closed_at(self, start: int) -> int | None:
+        """The journal position of a window's latest close, revisions aside, if it is remembered."""
+        sql = "SELECT max(seq) FROM closes WHERE start = ? AND closed AND NOT provisional"
+        seq: int | None = self._db.value(sql, (start,))
+        return seq
+
+    def waiting(self) -> list[Window]:
+        """The windows that are queued to close."""
+        sql = "SELECT DISTINCT start, end FROM closes WHERE NOT closed AND NOT provisional"
+        return list(map(Window._make, self._db.query(sql)))
+
+    def stale(self) -> list[Window]:
+        """The closed windows that wait to be revised, in order."""
+        return list(map(Window._make, self._db.query("SELECT start, end FROM stale ORDER BY 1")))
+
+    def mark_stale(
+        self, windows: Iterable[Window], *, publish: bool, seq: int = 0, anew: bool = False
+    ) -> None:
+        """Note that windows lack the journal record `seq`.
+
+        With `anew`, each counts as changed even if closing it again makes no new revision.
+        """
+        windows = list(windows)
+        self._db.write(lambda db: _mark_stale(db, windows, publish, seq, anew))
+
+    def begin_revision(self, window: Window, stored_revision: int) -> None:
+        """Make a stale window a job."""
+
+        def begin(db: sqlite3.Connection) -> None:
+            sql = "UPDATE stale SET revision = coalesce(revision, ?) WHERE start = ?"
+            values = (stored_revision, window.start)
+            [(publish,)] = db.execute(f"{sql} RETURNING publish", values).fetchall()
+            db.execute(_INSERT, (*window, None, publish, False))
+
+        self._db.write(begin)
+
+    def end_revision(
+        self, job: Job, seq: int, stored_revision: int, following: Window | None
+    ) -> None:
+        """The window now has the events up to `seq`. If it changed, the one after it is stale."""
+
+        def end(db: sqlite3.Connection) -> None:
+            sql = "SELECT revision FROM stale WHERE start = ?"
+            if db.execute(sql, (job.start,)).fetchone() == (stored_revision,):
+                db.execute("DELETE FROM closes WHERE id = ?", (job.id,))
+            else:
+                db.execute("UPDATE closes SET closed = 1 WHERE id = ?", (job.id,))
+                if job.unsent:  # An absent broker gets only the latest revision.
+                    sql = "UPDATE closes SET unsent = 0 WHERE unsent AND NOT provisional"
+                    db.execute(f"{sql} AND start = ? AND id < ?", (job.start, job.id))
+                _mark_stale(db, [following] if following else [], job.unsent, 0, False)
+            db.execute("DELETE FROM stale WHERE start = ? AND seq <= ?", (job.start, seq))
+            db.execute("UPDATE stale SET revision = NULL WHERE start = ?", (job.start,))
+
+        self._db.write(end)
+
+    def put_off(self, job: Job) -> None:
+        """Let a window that cannot close wait among the stale ones, so that later ones can."""
+
+        def put_off(db: sqlite3.Connection) -> None:
+            db.execute("DELETE FROM closes WHERE id = ?", (job.id,))
+            _mark_stale(db, [job.window], job.unsent, 0, job.seq is not None)
+
+        self._db.write(put_off)
+
+    def drop_done(self, before_seq: int) -> None:
+        """Forget the finished jobs that the dataflow will not hand over again."""
+        first_kept = f"SELECT min(id) FROM closes WHERE seq >= {before_seq:d}"
+        old = f"seq < {before_seq:d} OR seq IS NULL AND id < ({first_kept})"
+        self._db.change(f"DELETE FROM closes WHERE closed AND NOT unsent AND ({old})")
+
+    def _jobs(self, condition: str, limit: int) -> list[Job]:
+        sql = f"SELECT {', '.join(Job._fields)} FROM closes WHERE {condition} ORDER BY id LIMIT ?"
+        return [Job(*row) for row in self._db.query(sql, (limit,))]
 
 
-def _add_batch(
-    db: sqlite3.Connection, found: PositionBatch, growing: int, day: int, rows: Array
+def _mark_stale(
+    db: sqlite3.Connection, windows: list[Window], publish: bool, seq: int, anew: bool
 ) -> None:
-    where = (found.seq, found.part, found.arrived, day, growing, int(rows["ts"].max()))
-    sql = "INSERT OR IGNORE INTO positions VALUES (NULL,?,?,?,?,?,?,?)"
-    added = db.execute(sql, (*where, rows.view("u1").data))
-    if added.rowcount and found.publish:
-        due = found.arrived + found.gather_ms if growing else 0
-        values = (added.lastrowid, due, found.arrived + UNSENT_POSITIONS_EXPIRE_MS)
-        db.execute("INSERT INTO unsent_positions VALUES (?,?,?)", values)
-    db.execute(
-        "INSERT INTO position_days VALUES (?,?2)"
-        " ON CONFLICT DO UPDATE SET arrived = ?2 WHERE arrived < ?2",
-        (day, found.arrived),
+    db.executemany(
+        "INSERT INTO stale VALUES (?,?2,?3,?4,?5) ON CONFLICT DO UPDATE SET end = ?2,"
+        " seq = max(seq, ?3), publish = publish OR ?4, revision = coalesce(?5, revision)",
+        [(*window, seq, publish, 0 if anew else None) for window in windows],
     )

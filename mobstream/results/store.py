@@ -6,7 +6,7 @@ import re
 import shutil
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,10 +15,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
+from mobstream.datadir import damage_mark
 from mobstream.errors import DamagedFile
 from mobstream.files import sync
 from mobstream.model.events import DAY_MS, SECOND_MS, Array
 from mobstream.model.state import State
+from mobstream.model.tables import table_specs
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -78,7 +80,7 @@ class StoredWindow:
             newer = self._successor()
             return newer.parts(name, columns) if newer else iter(())
 
-    def pieces(self, name: str) -> list["LazyChunk"]:
+    def chunks(self, name: str) -> list["LazyChunk"]:
         """As `parts`, to be read at will."""
         from mobstream.results import parquet
 
@@ -86,7 +88,7 @@ class StoredWindow:
             return parquet.chunks(self.folder / f"{name}.parquet", name, self.start)
         except FileNotFoundError:
             newer = self._successor()
-            return newer.pieces(name) if newer else []
+            return newer.chunks(name) if newer else []
 
     def _successor(self) -> "StoredWindow | None":
         """The revision that has replaced this one since it was listed."""
@@ -96,6 +98,11 @@ class StoredWindow:
     def rows(self, name: str) -> list[dict[str, Any]]:
         """A table as one dict a row."""
         return [row for part in self.parts(name) for row in part.to_pylist()]
+
+    def expiring_files(self) -> list[Path]:
+        """Those of its files that retention will take."""
+        lasting = {"manifest", *(n for n, spec in table_specs().items() if spec.outlives_retention)}
+        return [file for file in self.folder.iterdir() if file.stem not in lasting]
 
     def steps(self) -> list[str]:
         """The steps whose state is still stored."""
@@ -171,6 +178,13 @@ class WindowStore:
         return sorted(found)
 
 
+def found_damaged(file: Path) -> DamagedFile:
+    """The error to raise. A mark beside the file tells the next check, which reads only its end."""
+    with suppress(OSError):
+        damage_mark(file).touch()
+    return DamagedFile(file)
+
+
 def write_state(file: Path, state: State) -> None:
     with file.open("wb") as out:
         np.savez(out, allow_pickle=False, **state)
@@ -184,7 +198,7 @@ def read_state(file: Path) -> State:
     except FileNotFoundError:
         return {}
     except (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError):
-        raise DamagedFile(file) from None
+        raise found_damaged(file) from None
 
 
 def save_state(folder: Path, step: str, state: State) -> None:

@@ -1,123 +1,32 @@
-"""The columns of each result table, and building tables from arrays."""
+"""Result tables in Arrow: their schemas, and building them from arrays."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mobstream.journal.records import Journal
 from mobstream.model.events import Array
+from mobstream.model.tables import Column, table_specs
 
 TIME = pa.timestamp("ms", "UTC")
 TEXT = pa.dictionary(pa.int32(), pa.string())
-_DEVICE_COLUMNS = ("device", "a", "b", "peer", "destination", "subject")
-FOUND = "found_alerts"
-"""A window's own alerts, on their way to `alerts`. Users never see it."""
-_COUNT, _SCORE, _REAL = pa.int64(), pa.float32(), pa.float64()
-
-SCHEMAS: dict[str, pa.Schema] = {
-    name: pa.schema(columns)
-    for name, columns in {
-        "windows": {
-            "window": TIME,
-            "end": TIME,
-            **dict.fromkeys(("events", "nodes", "edges", "capped"), _COUNT),
-            "coverage": _REAL,
-            "method": TEXT,
-            "revision": _COUNT,
-            "failed": TEXT,
-            "forward_slack": _REAL,
-            "new_share": _REAL,
-            "unknown_aps": TEXT,
-            "refused": _COUNT,
-            "note": TEXT,
-        },
-        "stays": {"device": TEXT, "ap": TEXT, "start": TIME, "end": TIME, "ended_by": TEXT},
-        "edges": {"window": TIME, "a": TEXT, "b": TEXT, "seconds": _REAL},
-        "nodes": {
-            "window": TIME,
-            "device": TEXT,
-            **dict.fromkeys(("mobility", "importance", "importance_pct", "contact_change"), _SCORE),
-            "degree": _COUNT,
-            "role": TEXT,
-        },
-        "nodes_provisional": {
-            "window": TIME,
-            "ts": TIME,
-            "device": TEXT,
-            **dict.fromkeys(("mobility", "importance", "importance_pct", "contact_change"), _SCORE),
-            "degree": _COUNT,
-            "role": TEXT,
-        },
-        "embeddings": {"window": TIME, "device": TEXT, "vector": pa.list_(_SCORE)},
-        "positions": {
-            "ts": TIME,
-            "device": TEXT,
-            "source": TEXT,
-            **dict.fromkeys(("x", "y", "lat", "lon"), _REAL),
-            "floor": TEXT,
-            "building": TEXT,
-            "error_m": _SCORE,
-        },
-        "groups": {"window": TIME, "device": TEXT, "group": _COUNT},
-        "group_places": {
-            "window": TIME,
-            "group": _COUNT,
-            "devices": _COUNT,
-            "rank": _COUNT,
-            "place": TEXT,
-            "weight": _SCORE,
-        },
-        "signals": {
-            "window": TIME,
-            "ap": TEXT,
-            "profile": TEXT,
-            "cluster": _COUNT,
-            "finding": TEXT,
-        },
-        "building_hours": {"ts": TIME, "building": TEXT, "devices": _COUNT},
-        "occupancy": {
-            "ts": TIME,
-            "level": TEXT,
-            "place": TEXT,
-            "devices": _COUNT,
-            "usual": _SCORE,
-            "dwell_s": _SCORE,
-        },
-        "flows": {"ts": TIME, "origin": TEXT, "target": TEXT, "moves": _COUNT, "dwell_s": _SCORE},
-        "routes": {"window": TIME, "device": TEXT, "destination": TEXT, "utility": _SCORE},
-        "relays": {"window": TIME, "device": TEXT, "rank": _COUNT, "utility": _SCORE},
-        "alerts": {
-            "id": TEXT,
-            "ts": TIME,
-            "window": TIME,
-            **dict.fromkeys(("kind", "subject", "severity", "reason"), TEXT),
-            "end": TIME,
-            "about": TEXT,
-            "peer": TEXT,
-            "silenced": pa.bool_(),
-        },
-        FOUND: {
-            "ts": _COUNT,
-            **dict.fromkeys(("kind", "subject", "severity", "reason", "about"), TEXT),
-            "end": _COUNT,
-            **dict.fromkeys(("peer", "places"), TEXT),
-        },
-        "events": {
-            "type": TEXT,
-            "ts": TIME,
-            **dict.fromkeys(("device", "peer", "ap", "event"), TEXT),
-            **dict.fromkeys(("rssi", "heading"), _SCORE),
-            **dict.fromkeys(("duration_s", "lat", "lon", "x", "y", "accuracy_m"), _REAL),
-        },
-        "rejects": {"feed": TEXT, "reason": TEXT, "count": _COUNT},
-    }.items()
+_TYPES = {
+    Column.TIME: TIME,
+    Column.TEXT: TEXT,
+    Column.DEVICE: TEXT,
+    Column.COUNT: pa.int64(),
+    Column.SCORE: pa.float32(),
+    Column.REAL: pa.float64(),
+    Column.FLAG: pa.bool_(),
+    Column.VECTOR: pa.list_(pa.float32()),
 }
-
-TABLES = tuple(name for name in SCHEMAS if name != FOUND)
-"""Those that users can ask for."""
-AGGREGATES = ("windows", "building_hours")
-"""The tables of a window that say nothing about single devices, and outlive retention."""
+SCHEMAS: dict[str, pa.Schema] = {
+    name: pa.schema({column: _TYPES[kind] for column, kind in spec.columns.items()})
+    for name, spec in table_specs().items()
+}
 
 
 def plain_schema(name: str, zone: str) -> pa.Schema:
@@ -127,7 +36,8 @@ def plain_schema(name: str, zone: str) -> pa.Schema:
 
 
 def device_columns(name: str) -> list[str]:
-    return [column for column in SCHEMAS[name].names if column in _DEVICE_COLUMNS]
+    """The columns of a table that may name a device."""
+    return table_specs()[name].device_columns
 
 
 def about(rows: pa.Table, name: str, label: str) -> Array:
@@ -146,6 +56,13 @@ def text(codes: Array, labels: pa.Array | list[str | None] | list[str]) -> pa.Ar
     missing = labels.is_null().to_numpy(zero_copy_only=False)[codes] if labels.null_count else None
     indices = pa.array(codes.astype(np.int32, copy=False), mask=missing)
     return pa.DictionaryArray.from_arrays(indices, labels.fill_null(""), safe=False)
+
+
+def named(ids: Array, journal: Journal, unnamed: Callable[[int], str | None]) -> pa.Array:
+    """Ids as a text column. `unnamed` spells those that the journal has no name for."""
+    values, codes = np.unique(ids, return_inverse=True)
+    names = journal.names(values.tolist())
+    return text(codes, [names.get(value) or unnamed(value) for value in values.tolist()])
 
 
 def table(name: str, **columns: Any) -> pa.Table:
@@ -168,3 +85,8 @@ def table(name: str, **columns: Any) -> pa.Table:
             column = pa.array(np.ascontiguousarray(column), from_pandas=True)
         arrays.append(column.cast(field.type, safe=False))
     return pa.Table.from_arrays(arrays, schema=SCHEMAS[name])
+
+
+def table_of_rows(name: str, rows: list[dict[str, Any]]) -> pa.Table:
+    """A table from one dict a row. Other keys are ignored, and a missing one is null."""
+    return pa.Table.from_pylist(rows, SCHEMAS[name])

@@ -11,8 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mobstream.files import replacing
+from mobstream.journal.host_clock import Cutoff
 from mobstream.model.events import Array, run_starts
 from mobstream.results import parquet
+from mobstream.results.archive import FeatureStore
 from mobstream.results.store import StoredWindow
 from mobstream.results.tables import SCHEMAS, device_columns, plain_schema, table, text
 
@@ -58,7 +60,15 @@ def _runs(parts: Iterable[pa.Table]) -> Iterator[tuple[str, pa.Table]]:
             yield devices[first].as_py(), part.slice(first, stop - first)
 
 
-def drop_departed(windows: list[StoredWindow]) -> None:
+class RouteStore(FeatureStore):
+    def expire(
+        self, events: Cutoff, results: Cutoff, old: list[StoredWindow], kept: list[StoredWindow]
+    ) -> None:
+        if old:
+            _drop_departed(kept)
+
+
+def _drop_departed(windows: list[StoredWindow]) -> None:
     """Routes name absent devices. They must not outlast the last window that those were in.
 
     `windows` are all that retention keeps.

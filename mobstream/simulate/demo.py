@@ -76,7 +76,7 @@ class DemoIntake:
     intake: LiveIntake
     linger: bool
     """Whether the last day is played out to be watched, and the service then stays up."""
-    endless = True
+    endless = leave_open = True
 
     def run(self, journal: Journal, ids: Ids, stop: threading.Event) -> None:
         done, mqtt = threading.Event(), self.intake.mqtt

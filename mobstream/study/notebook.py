@@ -17,7 +17,7 @@ from mobstream.model.calendar import Calendar, Window
 from mobstream.model.events import DAY_MS
 from mobstream.results.archive import Archive
 from mobstream.results.erasure import labels_of
-from mobstream.results.export import EVERYTHING, Selection, read_table, span_of
+from mobstream.results.query import EVERYTHING, Device, RowFilter, read_table, span_of
 from mobstream.results.store import StoredWindow, WindowStore
 from mobstream.results.tables import SCHEMAS
 from mobstream.settings.declarations import Settings
@@ -74,9 +74,10 @@ class Study:
             raise UserError(f"there is no table {name!r}; the tables are {', '.join(SCHEMAS)}")
         if window is not None and name == "rejects":
             raise UserError("rejects are not counted by window")
-        wanted = Selection(self._span(window), None if device is None else self._id(device))
         with closing(Archive(self._data)) as archive:
-            parts = read_table(archive, name, self.calendar, wanted)
+            theirs = None if device is None else Device.of(archive, self._id(device))
+            wanted = RowFilter(name, self._span(window), theirs)
+            parts = read_table(archive, wanted, self.calendar)
             return reading.frame(name, parts, self.calendar.zone)
 
     def graph(self, window: When | None = None) -> nx.Graph:

@@ -7,9 +7,10 @@ from urllib.parse import urlencode
 import pyarrow as pa
 
 from mobstream.errors import UserError
+from mobstream.model.tables import table_names
 from mobstream.publish.outbox import SCHEMA_VERSION
 from mobstream.results import text
-from mobstream.results.tables import SCHEMAS, TABLES
+from mobstream.results.tables import SCHEMAS
 from mobstream.web.openapi import description
 from mobstream.web.parameters import Cursor, Query, query_of
 from mobstream.web.requests import JSON, HttpError, ReadRequest, ReadResponse, need_devices
@@ -27,10 +28,12 @@ def answer(question: ReadRequest, view: View) -> ReadResponse:
     if name == "openapi.json":
         return _json(description())
     if not name:
-        tables = {table: f"/api/{table}" for table in TABLES}
+        tables = {table: f"/api/{table}" for table in table_names()}
         return _json({"sites": question.sites, "tables": tables, "openapi": "/api/openapi.json"})
-    if name not in TABLES:
-        raise HttpError(404, f"there is no table {name!r}; the tables are {', '.join(TABLES)}")
+    if name not in table_names():
+        raise HttpError(
+            404, f"there is no table {name!r}; the tables are {', '.join(table_names())}"
+        )
     return _table(name, question, view)
 
 

@@ -3,16 +3,17 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
 from mobstream.intake.live import LiveIntake
-from mobstream.journal.records import Journal
 from mobstream.pipeline.health import Monitor
 from mobstream.pipeline.site import Site
 from mobstream.pipeline.status_collector import StatusCollector
-from mobstream.results.progress import Progress
+from mobstream.results.archive import Archive
+from mobstream.results.progress import LAST_ERASURE
 from mobstream.settings.declarations import KEYS, Settings
 from mobstream.status import Status, read_status
 from mobstream.web.access import LINK_S
@@ -74,7 +75,9 @@ def _attach(
 
 def _running(site: Site, monitor: Monitor) -> Hosted:
     source = _source(site.data, site.settings)
-    return Hosted(source, monitor.vitals, monitor.checks, lambda: _last_erasure(site.progress))
+    return Hosted(
+        source, monitor.vitals, monitor.checks, partial(site.progress.counter, LAST_ERASURE)
+    )
 
 
 @contextmanager
@@ -95,9 +98,8 @@ def stored(sites: Sequence[tuple[DataDir, Settings]], root: Path) -> Iterator[No
 
 
 def _stored(data: DataDir, settings: Settings, stack: ExitStack) -> Hosted:
-    journal = stack.enter_context(closing(Journal(data.journal_file)))
-    progress = stack.enter_context(closing(Progress(data.progress_file)))
-    readings = StatusCollector(data, settings, journal, progress)
+    archive = stack.enter_context(closing(Archive(data)))
+    readings = StatusCollector(archive, settings)
 
     def vitals() -> Status:
         written = read_status(data.path)
@@ -107,13 +109,9 @@ def _stored(data: DataDir, settings: Settings, stack: ExitStack) -> Hosted:
         written = read_status(data.path)
         return written["service"]["checks"] if written and written["service"] else {}
 
-    return Hosted(_source(data, settings), vitals, checks, lambda: _last_erasure(progress))
-
-
-def _last_erasure(progress: Progress) -> int | None:
-    from mobstream.results.erasure import LAST_ERASURE  # It loads Arrow.
-
-    return progress.counter(LAST_ERASURE)
+    return Hosted(
+        _source(data, settings), vitals, checks, partial(archive.progress.counter, LAST_ERASURE)
+    )
 
 
 def _source(data: DataDir, settings: Settings) -> SiteSource:

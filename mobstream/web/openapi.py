@@ -1,11 +1,11 @@
 """The OpenAPI description, made from the tables' schemas."""
 
 from mobstream import __version__
-from mobstream.results.tables import SCHEMAS, TABLES
+from mobstream.model.tables import table_names, table_specs
+from mobstream.results.tables import SCHEMAS
 from mobstream.results.text import Schema, cell_schema, object_of, row_schema
 from mobstream.web.parameters import DEFAULT_ROWS, MOST_ROWS, columns_of, parameters_of
 from mobstream.web.requests import JSON
-from mobstream.web.view import ABOUT_THE_SITE
 
 _STRING, _NUMBER = {"type": "string"}, {"type": "number"}
 _NAMES = {"type": "array", "items": _STRING}
@@ -19,7 +19,7 @@ _FOR_ALL = "Without the device token, small counts and alerts about devices are 
 
 
 def description() -> Schema:
-    paths = {f"/api/{name}": {"get": _of_a_table(name)} for name in TABLES}
+    paths = {f"/api/{name}": {"get": _of_a_table(name)} for name in table_names()}
     text = {"text/plain": {"schema": _STRING}}
     health = object_of(ok={"type": "boolean"}, failing=_NAMES)
     paths["/api/routes/decide"] = {"post": _of_a_decision()}
@@ -45,7 +45,7 @@ def description() -> Schema:
         "components": {
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
             "responses": {"refused": _body("Refused, with the reason", object_of(error=_STRING))},
-            "schemas": {name: row_schema(name) for name in TABLES},
+            "schemas": {name: row_schema(name) for name in table_names()},
         },
     }
 
@@ -66,7 +66,7 @@ def _of_a_table(name: str) -> Schema:
     found["content"]["text/csv"] = {"schema": _STRING}
     return {
         "operationId": name,
-        "description": _FOR_ALL if name in ABOUT_THE_SITE else _FOR_DEVICES,
+        "description": _FOR_ALL if table_specs()[name].audience != "device" else _FOR_DEVICES,
         "parameters": [
             _parameter(key, meaning, schemas.get(key, _STRING))
             for key, meaning in parameters_of(name).items()

@@ -12,11 +12,10 @@ import pyarrow as pa
 from mobstream.errors import UserError
 from mobstream.model.calendar import Window
 from mobstream.model.events import SECOND_MS
-from mobstream.results.export import EVERYTHING, span_of
+from mobstream.results.query import EVERYTHING, RowFilter, span_of
 from mobstream.results.tables import SCHEMAS, TEXT, device_columns
 from mobstream.settings import parsers
 from mobstream.web.requests import ReadRequest, need_devices
-from mobstream.web.sieve import RowFilter
 from mobstream.web.view import View
 
 DEFAULT_ROWS, MOST_ROWS = 1000, 10_000

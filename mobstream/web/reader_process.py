@@ -1,13 +1,11 @@
-"""A reader process. Questions come on the socket that is its stdin, and it ends when that does."""
+"""A reader process, which makes the pages and the answers of the API."""
 
 import logging
-import os
 import time
-from multiprocessing.connection import Connection
 from pathlib import Path
 
 from mobstream.errors import UserError
-from mobstream.pipeline.process_memory import keep_pandas_out
+from mobstream.processes import keep_pandas_out
 from mobstream.web import api, pages
 from mobstream.web.frame import PAGES
 from mobstream.web.requests import HttpError, ReadRequest, ReadResponse
@@ -15,7 +13,7 @@ from mobstream.web.view import View
 
 log = logging.getLogger(__name__)
 
-_LOOK_S, _REMEMBER_S = 2, 300
+_REMEMBER_S = 300
 
 
 def answer(question: ReadRequest, views: dict[Path, View]) -> ReadResponse:
@@ -33,28 +31,21 @@ def answer(question: ReadRequest, views: dict[Path, View]) -> ReadResponse:
         return HttpError(500, "the results could not be read; the service's log says why").answer()
 
 
-def main() -> None:
-    os.nice(5)  # Events come first when cores are short.
-    logging.basicConfig(format="mobstream: %(message)s")
-    keep_pandas_out()
-    server, views, asked_at = Connection(0), dict[Path, View](), time.monotonic()
-    try:
-        while True:
-            if server.poll(_LOOK_S):
-                began, asked_at = time.process_time(), time.monotonic()
-                found = answer(server.recv(), views)
-                server.send(found._replace(cost_s=time.process_time() - began))
-                continue
-            for view in views.values():
-                view.heed_erasures()
-            if time.monotonic() - asked_at > _REMEMBER_S:
-                while views:
-                    view = views.popitem()[1]
-                    view.clear()
-                    view.archive.close()
-    except (EOFError, ConnectionError):
-        os._exit(0)
+class Answerer:
+    """What runs in a reader process. It lets go of what it has cached when nobody asks."""
 
+    def __init__(self) -> None:
+        keep_pandas_out()
+        self._views, self._asked_at = dict[Path, View](), time.monotonic()
 
-if __name__ == "__main__":
-    main()
+    def answer(self, question: ReadRequest) -> ReadResponse:
+        began, self._asked_at = time.process_time(), time.monotonic()
+        return answer(question, self._views)._replace(cost_s=time.process_time() - began)
+
+    def idle(self) -> None:
+        for view in self._views.values():
+            view.heed_erasures()
+        while self._views and time.monotonic() - self._asked_at > _REMEMBER_S:
+            view = self._views.popitem()[1]
+            view.clear()
+            view.archive.close()

@@ -4,14 +4,11 @@ Reading and drawing happen outside the service, at a lower priority, so they nev
 """
 
 import asyncio
-import os
-import socket
-import subprocess
-import sys
 from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
-from multiprocessing.connection import Connection
+from contextlib import suppress
 
+from mobstream.processes import ChildDied, ChildProcess
 from mobstream.web.requests import HttpError, ReadRequest, ReadResponse
 
 _MOST_WAITING = 64
@@ -26,11 +23,12 @@ class _Reader:
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1)
-        self._process: subprocess.Popen[bytes] | None = None
+        # Events come first when cores are short.
+        self._child = ChildProcess("mobstream.web.reader_process:Answerer", niceness=5)
         self._waiting, self._closed = 0, False
 
     def warm_up(self) -> None:
-        self._thread.submit(self._connection)
+        self._thread.submit(self._child.start)
 
     async def ask(self, question: ReadRequest) -> ReadResponse:
         if self._waiting >= _MOST_WAITING or self._closed:
@@ -43,45 +41,19 @@ class _Reader:
 
     def close(self) -> None:
         self._closed = True
-        if process := self._process:
-            process.kill()
+        self._child.kill()
         self._thread.shutdown()
-        self._end()
+        self._child.close()
 
     def _ask(self, question: ReadRequest) -> ReadResponse:
-        try:
-            connection = self._connection()
-            connection.send(question)
-            if connection.poll(_LONGEST_ANSWER_S):
-                answer: ReadResponse = connection.recv()
-                return answer
-        except (OSError, EOFError):
-            pass
-        self._end()
+        if not self._closed:
+            with suppress(ChildDied):
+                self._child.ask("answer", question)
+                if self._child.has_answered(within_s=_LONGEST_ANSWER_S):
+                    answer: ReadResponse = self._child.answer()
+                    return answer
+            self._child.close()
         raise HttpError(503, "the results could not be read just now; try again")
-
-    def _connection(self) -> Connection:
-        if self._closed:
-            raise EOFError
-        if not self._process or self._process.poll() is not None:
-            self._end()
-            ours, theirs = socket.socketpair()
-            self._ours = Connection(ours.detach())
-            with theirs:
-                self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "mobstream.web.reader_process"],
-                    stdin=theirs.fileno(),
-                    env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
-                    process_group=0,  # Ctrl-C is for the service.
-                )
-        return self._ours
-
-    def _end(self) -> None:
-        if self._process:
-            self._process.kill()
-            self._process.wait()
-            self._ours.close()
-            self._process = None
 
 
 class Readers:

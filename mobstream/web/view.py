@@ -14,26 +14,21 @@ from mobstream.model.alert import SITE
 from mobstream.model.calendar import Calendar
 from mobstream.model.ids import device_name
 from mobstream.model.inventory import Inventory
+from mobstream.model.tables import table_specs
 from mobstream.occupancy.suppression import Suppression
 from mobstream.results.archive import Archive
-from mobstream.results.erasure import LAST_ERASURE, labels_of
-from mobstream.results.export import Selection, chunks
 from mobstream.results.parquet import LazyChunk
-from mobstream.results.tables import SCHEMAS, TEXT, TIME, device_columns
+from mobstream.results.progress import LAST_ERASURE
+from mobstream.results.query import Device, RowFilter, chunks
+from mobstream.results.tables import SCHEMAS, TEXT, TIME
 from mobstream.web.access import Access
 from mobstream.web.requests import SiteSource, need_devices
-from mobstream.web.sieve import Device, RowFilter
 
 if TYPE_CHECKING:
     from mobstream.results.forwarding import Forwarder
 
 Value = TypeVar("Value")
 
-ABOUT_THE_SITE = (
-    *("windows", "occupancy", "flows", "building_hours"),
-    *("signals", "group_places", "alerts", "rejects"),
-)
-"""The tables that need no device token. Any that is not listed does."""
 _MOST_BYTES, _BYTES_AN_ENTRY = 96 << 20, 4096
 
 
@@ -42,9 +37,7 @@ class View:
         self.settings, self.plans = source.settings, source.plans
         self.archive = Archive(DataDir(source.path))
         self.calendar = Calendar(self.settings.zone, self.settings.window_ms)
-        self._withholding = Suppression(
-            self.settings.min_count, self.archive.journal, self.archive.occupancy
-        )
+        self._suppression = Suppression(self.settings.min_count, self.archive)
         self._memory: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._bytes, self._erasure = 0, self.archive.progress.counter(LAST_ERASURE)
 
@@ -93,22 +86,21 @@ class View:
             number = self.archive.data.device(name, self.settings)
         except (UserError, OSError):
             return Device(None, (name,))
-        return Device(number, tuple(labels_of(self.archive, number)))
+        return Device.of(self.archive, number)
 
     def pieces(self, sieve: RowFilter, access: Access, at: int = 0) -> Iterator[LazyChunk]:
         """Every read of a table passes here, and gets only what `access` allows."""
-        if sieve.table not in ABOUT_THE_SITE:
+        if table_specs()[sieve.table].audience not in ("site", "by row"):
             need_devices(access, f"the table {sieve.table}")
-        selection = self.selection(sieve, access)
-        found = chunks(self.archive, sieve.table, self.calendar, selection, at)
+        found = chunks(self.archive, self.to_read(sieve, access), self.calendar, at)
         if access is not Access.DEVICES and sieve.table == "occupancy":
             found = _whole_instants(found)
         for piece in found:
             yield piece._replace(read=partial(self._read, piece, sieve, access))
 
-    def selection(self, sieve: RowFilter, access: Access) -> Selection:
+    def to_read(self, sieve: RowFilter, access: Access) -> RowFilter:
         """What must be read. What may be shown of a total depends on every level below it."""
-        return sieve.selection if access is Access.DEVICES else Selection(sieve.span)
+        return sieve if access is Access.DEVICES else RowFilter(sieve.table, sieve.span)
 
     def rows(self, sieve: RowFilter, access: Access) -> pa.Table:
         """All that pass, with plain text, and with times as epoch milliseconds."""
@@ -123,18 +115,18 @@ class View:
     def allowed(self, piece: LazyChunk, sieve: RowFilter, access: Access) -> pa.Table:
         """The rows that pass. The sieve tests nothing that is withheld, so it reveals nothing."""
         if access is Access.DEVICES:
-            return sieve.sift(piece)
-        if device_columns(sieve.table):
-            return sieve._replace(among=(*sieve.among, ("about", (SITE,)))).sift(piece)
+            return sieve.apply(piece)
+        if table_specs()[sieve.table].audience == "by row":
+            return sieve._replace(values=(*sieve.values, ("about", (SITE,)))).apply(piece)
         if sieve.table == "occupancy":
-            return self._withholding.occupancy(piece.read(None), sieve.passing)
+            return self._suppression.occupancy(piece.read(None), sieve.passing)
         if sieve.table == "building_hours":
             window = self.archive.store.at(piece.at)
             occupancy = window.parts("occupancy") if window else ()
-            rows = self._withholding.building_hours(piece.read(None), occupancy)
+            rows = self._suppression.building_hours(piece.read(None), occupancy)
         else:
-            rows = self._withholding.table(sieve.table, piece.read(None))
-        return sieve.sift(LazyChunk.of(0, rows))
+            rows = self._suppression.table(sieve.table, piece.read(None))
+        return sieve.apply(LazyChunk.of(0, rows))
 
     def _read(self, piece: LazyChunk, sieve: RowFilter, access: Access, _: object) -> pa.Table:
         return self.allowed(piece, sieve, access)

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from mobstream.alerts.store import Silence
+from mobstream.alerts.store import AlertStore, Silence
 from tests.support import faults
 from tests.support.field import at, fix, seconds, seen
 from tests.support.injections import DAY_S, HOUR_S, black_out, campus, clone
@@ -106,8 +106,8 @@ def test_batches_and_restarts_neither_repeat_nor_lose_an_alert(field, trace):
         size = chance.choice([30, 300, 1500])
         site.publish(*events[:size])
         del events[:size]
-        queued = [stored.alert for stored in site.progress.alerts.unsent("mqtt")]
-        site.progress.alerts.mark_sent("mqtt", queued)
+        queued = [stored.alert for stored in site.archive.of(AlertStore).unsent("mqtt")]
+        site.archive.of(AlertStore).mark_sent("mqtt", queued)
         sent += queued
         chance.choice([site.checkpoint, site.restart, site.restart, lambda: None])()
     assert site.rows("alerts") == expected
@@ -124,11 +124,13 @@ def test_places_devices_and_periods_can_be_silenced(field, trace):
         Silence(start=start + 34 * HOUR_S * 1000, end=start + 38 * HOUR_S * 1000),
         Silence(place=trace.ap, kind="ap_silent", end=start + 11 * HOUR_S * 1000),
     ):
-        site.progress.alerts.silence(silence)
+        site.archive.of(AlertStore).silence(silence)
     for first in range(0, len(events), 500):
         site.publish(*events[first : first + 500])
     # The dead AP has outlasted its silence.
-    assert [stored.alert.kind for stored in site.progress.alerts.unsent("mqtt")] == ["ap_silent"]
+    assert [stored.alert.kind for stored in site.archive.of(AlertStore).unsent("mqtt")] == [
+        "ap_silent"
+    ]
     assert sorted(row["silenced"] for row in site.rows("alerts")) == [False, True, True, True]
 
 

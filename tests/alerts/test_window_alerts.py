@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
+from mobstream.alerts.tables import FOUND
 from mobstream.journal.host_clock import Cutoff
 from mobstream.journal.records import now_ms
 from mobstream.model.ids import name_id
 from mobstream.model.state import devices_of
-from mobstream.pipeline.retention import Cutoffs, expire
 from mobstream.results.erasure import forget
-from mobstream.results.tables import FOUND
+from mobstream.results.retention import Cutoffs, expire
 from tests.support import injections, traces
 from tests.support.field import MONDAY, at, contact, join, leave, seen, stay
 from tests.support.injections import DAY_S, SWAP, Trace

@@ -59,7 +59,7 @@ def test_a_leave_ends_a_whole_stay_for_good(field):
 def test_a_whole_stay_that_arrives_after_its_first_window_counts_in_the_open_one(field):
     site = field().publish(join("22:00:00.5", "d1", "A")).publish(join("25:00", "other", "B"))
     site.publish(stay("22:00", "d1", "A", 36000), stay("23:00", "d2", "A", 7200))
-    assert site.late == 0
+    assert site.late == 2
     assert site.flush().edges(1) == {("d1", "d2"): 3600}
     assert ("d1", "A", "00:00", "08:00", "duration") in site.stays()
 

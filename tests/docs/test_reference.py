@@ -5,7 +5,7 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
-from mobstream.results.tables import TABLES
+from mobstream.model.tables import table_names
 from mobstream.settings.declarations import DEFAULTS
 from mobstream.settings.meanings import MEANINGS, WHEN_UNSET
 from tests.conftest import ROOT
@@ -75,7 +75,7 @@ def test_published_messages_validate(site, validator):
         assert not check.is_valid(message | {"rows": [{}]})
 
 
-@pytest.mark.parametrize("table", TABLES)
+@pytest.mark.parametrize("table", table_names())
 def test_exported_rows_validate(table, site, validator):
     check, rows = validator(f"rows/{table}"), exported(site[0], table).splitlines()
     assert rows

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from mobstream.datadir import FORMAT
-from mobstream.results.tables import TABLES
+from mobstream.model.tables import table_names
 from tests.support.field import join, lines
 from tests.support.processes import cli, exported
 
@@ -31,7 +31,7 @@ def make(folder):
     stamp["settings"]["inventory"] = "inventory.csv"
     (folder / "data" / "mobstream.json").write_text(json.dumps(stamp, indent=2))
     (folder / "exports").mkdir()
-    for table in TABLES:
+    for table in table_names():
         if rows := exported(folder / "data", table).splitlines(keepends=True):
             (folder / "exports" / f"{table}.jsonl").write_text("".join(rows))
     with tarfile.open(Path(__file__).with_name(f"{FORMAT}.tar.xz"), "x:xz") as archive:

@@ -16,11 +16,12 @@ class Host:
 
     def __init__(self, journal):
         self.journal, self.true, self.error_ms = journal, TODAY, 0
+        journal.now = self.reading
         self.start()
 
-    def start(self, stopped_ms=0, error_ms=0):
+    def start(self, stopped_ms=0, error_ms=0, boot="first"):
         self.true, self.error_ms = self.true + stopped_ms, error_ms
-        self.clock = HostClock(self.journal, self.reading, lambda: self.true / 1000)
+        self.clock = HostClock(self.journal, lambda: self.true / 1000, boot)
         self.clock.save()
         return self
 
@@ -57,11 +58,11 @@ def test_a_steady_clock_deletes_on_time(host):
     assert (host.deletes(host.true - KEPT_MS - 1), host.deletes(host.true - KEPT_MS)) == (1, 0)
 
 
-@pytest.mark.parametrize("running", [True, False])
-def test_a_year_ahead_deletes_nothing_early_while_events_deny_it(host, running):
+@pytest.mark.parametrize(("running", "lag_ms"), [(True, 500), (False, 600_500)])
+def test_a_year_ahead_deletes_nothing_early_while_events_deny_it(host, running, lag_ms):
     host.error_ms = 365 * DAY_MS
     assert not host.deletes(TODAY)
-    (host if running else host.start(error_ms=365 * DAY_MS)).run(2 * 86400, 500, step_s=60)
+    (host if running else host.start(error_ms=365 * DAY_MS)).run(2 * 86400, lag_ms, step_s=60)
     assert "365 d ahead" in host.record.doubt()
     assert (host.deletes(TODAY), host.deletes(TODAY - 13 * DAY_MS)) == (False, True)
 
@@ -74,21 +75,35 @@ def test_what_it_stamped_meanwhile_goes_on_time_once_it_is_right_again(host):
 
 
 def test_a_long_stop_is_confirmed_when_the_backlog_reaches_the_present(host):
-    host.start(stopped_ms=20 * DAY_MS).run(10, event_age_ms=10 * DAY_MS)
+    host.start(stopped_ms=20 * DAY_MS).run(10, event_age_ms=10 * DAY_MS + 500)
     assert not host.deletes(TODAY)
     assert host.run(10, event_age_ms=500).record.doubt() is None
     assert host.deletes(TODAY)
 
 
 def test_and_after_a_day_if_no_event_tells(host):
-    host.start(stopped_ms=20 * DAY_MS).run(86000, event_age_ms=900 * DAY_MS, step_s=50)
+    host.start(stopped_ms=20 * DAY_MS).run(86000, event_age_ms=900 * DAY_MS + 500, step_s=50)
     assert not host.deletes(TODAY)
     assert host.run(500, step_s=50).deletes(TODAY)
 
 
-def test_events_that_are_stamped_on_arrival_confirm_nothing(host):
-    host.start(error_ms=365 * DAY_MS).run(60, event_age_ms=-365 * DAY_MS)
+def test_times_that_are_reckoned_from_the_arrival_confirm_nothing(host):
+    host.start(error_ms=20 * DAY_MS).run(60, event_age_ms=3000 - 20 * DAY_MS)
     assert not host.deletes(TODAY)
+
+
+def test_no_event_is_stamped_and_no_window_closed_by_a_clock_that_is_a_year_ahead(host):
+    host.start(error_ms=365 * DAY_MS).run(10)
+    assert host.clock.now() == host.clock.earliest() == host.true
+    assert host.clock.now() + host.clock.margin_ms > host.reading()
+
+
+@pytest.mark.parametrize(("error_ms", "boot"), [(-DAY_MS, "first"), (-2 * DAY_MS, "second")])
+def test_a_clock_that_is_behind_by_less_than_the_stop_rejects_nothing(host, error_ms, boot):
+    host.start(2 * DAY_MS, error_ms, boot).run(600, 500)
+    assert host.clock.now() + host.clock.margin_ms > host.true
+    host.error_ms = 0
+    assert host.run(3600, 500, step_s=10).clock.margin_ms == 0
 
 
 def test_behind_it_goes_by_the_journal_and_spares_what_it_stamps(host):

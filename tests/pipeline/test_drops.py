@@ -1,4 +1,4 @@
-from mobstream.pipeline.site import drop_alert
+from mobstream.pipeline.health import drop_alert
 
 
 def test_only_a_rise_since_we_last_looked_is_an_alert(field):

@@ -1,9 +1,12 @@
+from functools import partial
+
 import pytest
 
 from mobstream.journal.host_clock import Cutoff
 from mobstream.journal.records import FOR_EVER, Commit
 from mobstream.model.ids import device_id, pseudonym
-from mobstream.pipeline.retention import Cutoffs, expire
+from mobstream.positioning.store import PositionStore
+from mobstream.results.retention import Cutoffs, expire
 from tests.support.field import at, fix, stay
 from tests.support.searching import files_with, forms_of
 
@@ -12,17 +15,14 @@ INVENTORY = "ap,building\nA,Heron\nB,Wren\n"
 
 
 @pytest.fixture
-def today(monkeypatch):
-    """A wall clock that the test sets, in days."""
-    clock = [0]
-    for module in (
-        "journal.records",
-        "pipeline.close_window",
-        "results.progress",
-        "pipeline.retention",
-    ):
-        monkeypatch.setattr(f"mobstream.{module}.now_ms", lambda: clock[0] * DAY_MS)
-    return clock
+def today():
+    """The host's clock, in days, which the test sets."""
+    return [30_000]
+
+
+@pytest.fixture
+def field(field, today):
+    return partial(field, now=lambda: today[0] * DAY_MS)
 
 
 def events_of(day, names="abcdef"):
@@ -38,7 +38,7 @@ def live(site, today, days, events_days=3, results_days=6):
     for day in days:
         today[0] = 30_000 + day
         site.publish(*events_of(day, "abcdef" if day else "abcdez"))
-        site.archive.positions.fold(FOR_EVER)
+        site.archive.of(PositionStore).fold(FOR_EVER)
         cutoffs = [(today[0] - kept) * DAY_MS for kept in (events_days, results_days)]
         expire(site.archive, Cutoffs(*map(Cutoff, cutoffs), site.seq))
     return site

@@ -8,6 +8,8 @@ import pytest
 from mobstream.journal.config import in_force
 from mobstream.journal.records import FOR_EVER, Record
 from mobstream.positioning.live import LivePositioning
+from mobstream.positioning.queue import PositionQueue
+from mobstream.positioning.store import PositionStore
 from tests.support.field import at, fix, join, leave, scan, seen, stay
 from tests.support.walks import errors_m, walks
 
@@ -24,7 +26,9 @@ def places(site, *columns):
 
 def restart(site):
     site.locator = LivePositioning()
-    memory = Record(0, "memory", 0, None, msgspec.msgpack.encode(site.progress.memories()))
+    memory = Record(
+        0, "memory", 0, None, msgspec.msgpack.encode(site.archive.of(PositionQueue).memories())
+    )
     for record in (*in_force(site.journal, site.seq), site.journal.all_names(), memory):
         site.locator.apply(record)
 
@@ -96,9 +100,9 @@ def test_an_event_out_of_order_gets_a_position_and_a_repeat_does_not(field):
     site = field(survey=SURVEY)
     late = [scan("09:00", "d", SURVEY[0]["rssi"]), fix("09:00", "d", x=1, y=1)]
     site.publish(scan("09:05", "d", SURVEY[2]["rssi"]), fix("09:05", "d", x=2, y=2)).publish(*late)
-    site.archive.positions.fold(FOR_EVER)
+    site.archive.of(PositionStore).fold(FOR_EVER)
     site.publish(*late)
-    assert (len(site.rows("positions")), site.progress.position_days()) == (4, [])
+    assert (len(site.rows("positions")), site.archive.of(PositionQueue).days()) == (4, [])
 
 
 @pytest.mark.parametrize("seed", range(4))

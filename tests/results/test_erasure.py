@@ -3,12 +3,16 @@ import json
 
 import pytest
 
+from mobstream.alerts.store import AlertStore
 from mobstream.journal.records import FOR_EVER, KEPT_OUT
 from mobstream.model.alert import Alert
 from mobstream.model.calendar import Calendar
 from mobstream.model.ids import device_id, pseudonym
+from mobstream.positioning.queue import PositionQueue
+from mobstream.positioning.store import PositionStore
 from mobstream.results.erasure import forget, keep_out
-from mobstream.results.export import Selection, export
+from mobstream.results.export import export
+from mobstream.results.query import Device, RowFilter
 from tests.support.field import at, contact, fix, scan, stay
 from tests.support.searching import files_with, forms_of
 
@@ -27,7 +31,7 @@ def day_of(day, names):
 def site(field, request):
     site = field(f"privacy.pseudonymise={request.param}", survey=SURVEY)
     site.publish(*day_of(0, ["a", GONE, "b"])).publish(fix("13:00", GONE, x=5, y=5))
-    site.archive.positions.fold(FOR_EVER)
+    site.archive.of(PositionStore).fold(FOR_EVER)
     site.publish(*day_of(1, ["a", "b"])).publish(*day_of(2, [GONE, "a", "b"]))
     site.gone = device_id(GONE, site.key)
     site.label = pseudonym(site.gone) if site.key else GONE
@@ -37,7 +41,7 @@ def site(field, request):
         Alert(ts, "swap", "x", "warning", f"behaves like {site.label}", "device", ts, site.label),
         Alert(ts, "ap_silent", "A", "warning", "silent", "site"),
     ]
-    site.progress.alerts.add(alerts, ["mqtt"])
+    site.archive.of(AlertStore).add(alerts, ["mqtt"])
     return site
 
 
@@ -64,7 +68,7 @@ def test_a_position_on_its_way_is_not_stored_afterwards(site):
     [record] = list(site.journal.of_kind("gps"))[-1:]
     on_its_way = site.locator.apply(record, part=1)
     forget(site.archive, site.gone)
-    site.progress.add_positions([on_its_way])
+    site.archive.of(PositionQueue).add([on_its_way])
     assert traces(site) == []
 
 
@@ -80,7 +84,11 @@ def test_it_may_come_back_unless_it_is_kept_out(site):
 def test_all_that_is_held_on_a_device_can_be_exported(site):
     out = io.BytesIO()
     export(
-        site.archive, "all", Selection(device=site.gone), "jsonl", Calendar("UTC", 86_400_000), out
+        site.archive,
+        RowFilter("all", device=Device.of(site.archive, site.gone)),
+        "jsonl",
+        Calendar("UTC", 86_400_000),
+        out,
     )
     rows = list(map(json.loads, out.getvalue().splitlines()))
     for table in ("stays", "edges", "nodes", "embeddings", "positions", "events", "alerts"):

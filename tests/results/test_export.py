@@ -6,9 +6,11 @@ import pytest
 
 from mobstream.journal.records import FOR_EVER
 from mobstream.model.calendar import Calendar
+from mobstream.model.tables import table_names
+from mobstream.positioning.queue import PositionQueue
 from mobstream.positioning.store import PositionStore
-from mobstream.results.export import span_of
-from mobstream.results.tables import SCHEMAS, TABLES
+from mobstream.results.query import span_of
+from mobstream.results.tables import SCHEMAS
 from tests.support.field import at, fix, stay
 
 NAMES = ['=HYPERLINK("x")', "+1+1", "@a", "-1", 'a,"b"', "é\\ü;"]
@@ -35,7 +37,7 @@ def test_times_carry_the_sites_offset_of_the_day(site):
     ]
 
 
-@pytest.mark.parametrize("table", TABLES)
+@pytest.mark.parametrize("table", table_names())
 def test_the_three_formats_agree(site, table):
     frame = pd.read_parquet(io.BytesIO(site.text(table, "parquet")))
     text = pd.read_csv(io.BytesIO(site.text(table)))
@@ -64,7 +66,7 @@ def test_positions_read_the_same_before_and_after_folding_and_repeats_count_once
     positions.fold(FOR_EVER)
     assert site.rows("positions") == before
     assert [(row["device"], row["x"]) for row in before] == [("a", 3), ("b", 1), ("a", 2)]
-    assert site.progress.position_days() == []
+    assert site.archive.of(PositionQueue).days() == []
 
 
 def test_a_file_from_before_a_column_was_added_still_reads(site):

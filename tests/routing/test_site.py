@@ -8,9 +8,9 @@ from mobstream.journal.host_clock import Cutoff
 from mobstream.journal.records import now_ms
 from mobstream.model.ids import name_id
 from mobstream.model.state import devices_of
-from mobstream.pipeline.retention import Cutoffs, expire
 from mobstream.results.erasure import forget
 from mobstream.results.parquet import write_summary
+from mobstream.results.retention import Cutoffs, expire
 from mobstream.routing import analysis as closing_routes
 from mobstream.routing import update
 from mobstream.routing.store import by_device, drop_departed

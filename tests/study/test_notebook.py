@@ -10,7 +10,8 @@ import pytest
 from scipy import spatial
 
 from mobstream.errors import UserError
-from mobstream.results.tables import SCHEMAS, TABLES
+from mobstream.model.tables import table_names
+from mobstream.results.tables import SCHEMAS
 from mobstream.study import Study
 from tests.study.sites import ISOLATED, society
 from tests.support.field import at, contact
@@ -39,7 +40,7 @@ def site(field):
 
 def test_tables_are_those_of_export(site):
     study = Study(site.data.path)
-    for name in TABLES:
+    for name in table_names():
         found, schema = study.table(name), SCHEMAS[name]
         assert (list(found), len(found)) == (schema.names, len(site.rows(name)))
     found = study.table("edges", date(2025, 1, 7), ODD)

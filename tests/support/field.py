@@ -21,10 +21,11 @@ from mobstream.pipeline.live_output import LiveOutputWriter, checkpoint, resumpt
 from mobstream.pipeline.rebuild import Rebuild
 from mobstream.pipeline.watermark import Close, Watermark
 from mobstream.positioning.live import LivePositioning
-from mobstream.positioning.queue import store
+from mobstream.positioning.queue import PositionQueue
 from mobstream.positioning.survey_files import read_survey
 from mobstream.results.archive import Archive
-from mobstream.results.export import EVERYTHING, Selection, export
+from mobstream.results.export import export
+from mobstream.results.query import EVERYTHING, RowFilter
 from mobstream.settings.declarations import given_settings
 
 MONDAY = 1736121600  # 2025-01-06T00:00:00Z
@@ -85,18 +86,27 @@ def seconds(iso):
 class Field:
     """The product's parts in the dataflow's order. Devices keep their names unless told not to."""
 
-    def __init__(self, folder, *settings, inventory=None, survey=None, live_only=False, live=False):
+    def __init__(
+        self,
+        folder,
+        *settings,
+        inventory=None,
+        survey=None,
+        live_only=False,
+        live=False,
+        now=now_ms,
+    ):
         self.live_only = live_only
         self.data = DataDir.create(folder)
         given = given_settings(None, ["privacy.pseudonymise=false", *settings], {}).common
         self.settings = self.data.settings(given)
-        self.archive = Archive(self.data)
+        self.archive = Archive(self.data, now=now)
         self.journal, self.store = self.archive.journal, self.archive.store
         self.progress = self.archive.progress
         self.watermark, self.locator = Watermark(), LivePositioning()
         self.watch, self.keeper = (
             LiveAnalytics(),
-            LiveOutputWriter(self.data, self.journal, self.progress),
+            LiveOutputWriter(self.archive),
         )
         self.seq = self.late = 0
         self.key = self.data.remember(self.settings)
@@ -153,7 +163,7 @@ class Field:
             self.seq = records[-1].seq
             for record in () if self.live_only else records:
                 if found := self.locator.apply(record):
-                    store([found], self.progress, self.journal, self.data.positions)
+                    self.archive.of(PositionQueue).add_new([found])
                 for item in self.watermark.apply(record):
                     if isinstance(item, Close) and item.provisional:
                         score_provisionally(self.archive, Window(*item[:2]), item.seq)
@@ -170,7 +180,7 @@ class Field:
     def checkpoint(self):
         self.keep([checkpoint(self.seq)])
         self.keeper.close()
-        self.keeper = LiveOutputWriter(self.data, self.journal, self.progress)
+        self.keeper = LiveOutputWriter(self.archive)
         return self
 
     def restart(self):
@@ -184,7 +194,7 @@ class Field:
     def text(self, table, form="csv", span=EVERYTHING):
         out = io.BytesIO()
         calendar = Calendar(self.settings.zone, self.settings.window_ms)
-        export(self.archive, table, Selection(span), form, calendar, out)
+        export(self.archive, RowFilter(table, span), form, calendar, out)
         return out.getvalue()
 
     def rows(self, table):

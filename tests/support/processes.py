@@ -20,7 +20,8 @@ from mobstream.broker import Broker, Publisher
 from mobstream.datadir import DataDir
 from mobstream.model.calendar import Calendar
 from mobstream.results.archive import Archive
-from mobstream.results.export import Selection, export
+from mobstream.results.export import export
+from mobstream.results.query import RowFilter
 
 MOBSTREAM = [sys.executable, "-m", "mobstream"]
 _DAEMONS = f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/local/sbin"
@@ -49,7 +50,7 @@ def exported(data, table, form="jsonl"):
     data, out = DataDir.open(data), io.BytesIO()
     settings = data.settings({})
     with closing(Archive(data)) as archive:
-        export(archive, table, Selection(), form, Calendar(settings.zone, settings.window_ms), out)
+        export(archive, RowFilter(table), form, Calendar(settings.zone, settings.window_ms), out)
     return out.getvalue().decode()
 
 

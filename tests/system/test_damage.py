@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
-from tests.support.field import at, fix, lines, stay
+from tests.support.field import at, fix, lines, scan, stay
 from tests.support.processes import cli, exported, wait_until
+from tests.support.searching import files_with, forms_of
 
 TABLES = ("windows", "nodes", "edges", "embeddings", "groups", "positions")
 
@@ -135,3 +136,37 @@ def test_a_fault_in_storing_the_live_state_is_not_swallowed(field, monkeypatch):
     monkeypatch.setattr("mobstream.pipeline.live_output.write_state", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         field().publish(*day(0)).checkpoint()
+
+
+def test_damage_within_a_file_stops_neither_forget_nor_a_repair(data):
+    before = tables(data)
+    for file in (*data.glob("windows/*/edges.parquet"), *data.glob("windows/*06T*/embedding*z")):
+        with file.open("r+b") as damaged:
+            damaged.seek(60)
+            damaged.write(bytes(range(100)))
+    assert "is damaged" in cli("export", "edges", "--data", data, status=1).stderr
+    assert "is damaged" in cli("rebuild", "--data", data).stderr
+    gone = cli("pseudonym", "0", "--data", data).stdout.strip()
+    cli("forget", "0", "--data", data)
+    assert files_with(data, *forms_of(gone)) == []
+    cli("rebuild", "--data", data)
+    assert len(tables(data)["nodes"]) == len(before["nodes"]) - 2
+
+
+def test_what_is_derived_again_keeps_its_settings_and_the_positions_of_a_rebuild(tmp_path):
+    data = ["--data", tmp_path / "data"]
+    scans = [scan(at("11:00", number), "0", {"A": -50}) for number in range(2)]
+    for x in (3, 7):
+        (tmp_path / "survey.csv").write_text(f"x,y,A\n{x},0,-50\n")
+        cli("survey", tmp_path / "survey.csv", *data)
+        if x == 3:
+            cli("replay", "-", *data, input=lines(day(0) + day(1) + scans).decode())
+    cli("rebuild", *data)
+    before = tables(data[1])
+    assert [row["x"] for row in before["positions"] if row["source"] == "scan"] == [7, 7]
+    later = json.dumps(stay(at("09:00", 9), "0", "A", 60))
+    for lost in ("windows/*06T*/manifest.json", "progress.db"):
+        cut(data[1] / "positions" / "2025-01-06.parquet")
+        next(data[1].glob(lost)).write_text("")
+        cli("replay", "-", "--leave-open", "--set=contacts.min_duration=2h", *data, input=later)
+        assert tables(data[1]) == before

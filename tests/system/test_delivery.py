@@ -8,10 +8,12 @@ from contextlib import closing, suppress
 
 import pytest
 
+from mobstream.alerts.store import AlertStore
 from mobstream.broker import Broker, Publisher, Refused
+from mobstream.datadir import DataDir
 from mobstream.intake.listeners.receiver import Packets
 from mobstream.model.alert import SITE, WARNING, Alert
-from mobstream.results.progress import Progress
+from mobstream.results.archive import Archive
 from tests.support.field import at, fix, lines, stay
 from tests.support.processes import MOBSTREAM, Subscriber, cli, request, wait_until
 from tests.system.test_alerts import hook  # noqa: F401
@@ -32,7 +34,7 @@ def test_refused_alerts_hold_up_no_other_and_show_until_one_gets_through(
 ):
     def queue(subjects):
         alerts = [Alert(1000, "surge", name, WARNING, name, SITE, end=1000) for name in subjects]
-        progress.alerts.add(alerts, ["webhook", "alertmanager"])
+        archive.of(AlertStore).add(alerts, ["webhook", "alertmanager"])
 
     def taken():
         bodies = [body for _, body in hook.taken]
@@ -43,7 +45,7 @@ def test_refused_alerts_hold_up_no_other_and_show_until_one_gets_through(
 
     hook.refuses = b"unfit"
     running = service(f"delivery.webhook={hook.url}", f"delivery.alertmanager={hook.url}")
-    progress = cleanup.enter_context(closing(Progress(tmp_path / "data" / "progress.db")))
+    archive = cleanup.enter_context(closing(Archive(DataDir(tmp_path / "data"))))
     queue(f"unfit{number}" for number in range(520))
     refuses = [
         f"delivery.{name} refuses an alert (HTTP 400)" for name in ("webhook", "alertmanager")

@@ -97,7 +97,8 @@ def test_of_two_that_each_hold_the_session_as_theirs_one_gives_way(tmp_path, run
     second = run(twin)
     wait_until(lambda: "a session of its own" in first.log + second.log, "one to give way")
     assert DataDir(data).client_id != DataDir(twin).client_id
-    assert [kind for kind, *_ in alerts(data) + alerts(twin)] == ["session_lost"]
+    found = wait_until(lambda: alerts(data) + alerts(twin), "the alert")
+    assert [kind for kind, *_ in found] == ["session_lost"]
 
 
 def test_a_lost_session_an_unheard_feed_and_rejects_are_told_until_they_are_over(

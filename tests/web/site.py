@@ -1,5 +1,6 @@
 """Two closed days of a small site, and the morning after."""
 
+from mobstream.alerts.store import AlertStore
 from mobstream.model.alert import CRITICAL, DEVICE, SITE, WARNING, Alert
 from tests.support.field import Field, at, fix, join, stay
 from tests.support.processes import request
@@ -30,7 +31,7 @@ def small_site(folder):
         Alert(ts, "outage", MARKUP, CRITICAL, f"{MARKUP} has gone quiet", SITE),
         Alert(ts, "clone", PAIR[0], WARNING, f"{PAIR[0]} is in two places", DEVICE),
     ]
-    site.progress.alerts.add(alerts, ())
+    site.archive.of(AlertStore).add(alerts, ())
     return site
 
 

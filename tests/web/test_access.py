@@ -5,8 +5,9 @@ from urllib.parse import quote
 import pytest
 
 from mobstream.errors import UserError
+from mobstream.model.tables import table_names
 from mobstream.results.erasure import forget
-from mobstream.results.tables import TABLES, device_columns
+from mobstream.results.tables import device_columns
 from mobstream.settings.declarations import Settings
 from mobstream.web.access import Access, Guard
 from mobstream.web.frame import PAGES
@@ -68,7 +69,7 @@ def test_another_host_name_is_refused(served):
 
 
 def test_aggregate_users_get_no_device_and_no_small_count_from_the_api(site, served):
-    for table in TABLES:
+    for table in table_names():
         reply = request(f"{served.url}/api/{table}", AGGREGATES)
         assert reply.status == (403 if device_columns(table) and table != "alerts" else 200)
         assert "phone-" not in reply.text

@@ -3,8 +3,9 @@ from urllib.parse import quote
 
 import pytest
 
+from mobstream.model.tables import table_names
 from mobstream.results import parquet
-from mobstream.results.tables import SCHEMAS, TABLES
+from mobstream.results.tables import SCHEMAS
 from mobstream.web import api
 from mobstream.web.access import Access
 from mobstream.web.requests import ReadRequest, SiteSource
@@ -14,7 +15,7 @@ from tests.support.processes import request
 from tests.web.site import CROWD, DEVICES, MARKUP, PAIR, all_rows
 
 
-@pytest.mark.parametrize("table", TABLES)
+@pytest.mark.parametrize("table", table_names())
 def test_the_pages_of_a_table_add_up_to_its_export(site, served, table):
     rows = site.rows(table)
     assert all_rows(served.url, f"/api/{table}?limit={len(rows) // 5 + 1}") == rows
@@ -131,7 +132,7 @@ def test_the_description_has_every_table_and_only_parameters_that_work(served):
     described = request(f"{served.url}/api/openapi.json", DEVICES).json
     values = {"since": "0", "until": "9", "window": "latest", "site": "campus", "format": "csv"}
     values |= {"cursor": "0.0.0"}
-    for table in TABLES:
+    for table in table_names():
         assert list(described["components"]["schemas"][table]["properties"]) == SCHEMAS[table].names
         names = [each["name"] for each in described["paths"][f"/api/{table}"]["get"]["parameters"]]
         query = "&".join(f"{name}={values.get(name, 1)}" for name in names)

@@ -69,7 +69,7 @@ def test_sites_share_a_port_with_their_webhooks(tmp_path, start):
     live = "/api/occupancy?site=south&level=ap&until=2025-01-06T09:04&limit=3"
     wait_until(lambda: len(all_rows(url, live, token)) >= 3, "live occupancy")
     assert {row["devices"] for row in all_rows(url, live, token)} == {1}
-    assert {row["devices"] for row in all_rows(url, live, None)} == {None}
+    assert all_rows(url, live, None) == []
     metrics = request(f"{url}/metrics").text
     assert 'mobstream_events_total{feed="events",kind="assoc",site="south"} 2.0' in metrics
     assert "mobstream_devices{" not in metrics

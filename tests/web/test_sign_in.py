@@ -7,8 +7,9 @@ from urllib.parse import urlencode
 
 import pytest
 
+from mobstream.model.tables import table_names
 from mobstream.results.archive import back_up
-from mobstream.results.tables import TABLES, device_columns
+from mobstream.results.tables import device_columns
 from mobstream.settings.declarations import Settings
 from mobstream.web import access as sessions
 from mobstream.web.access import LINK_S, SESSION_S, Access, Guard, sign_in_link, stored_token
@@ -35,7 +36,7 @@ def test_with_no_settings_and_behind_nginx_devices_need_the_token(tmp_path, star
     assert file.stat().st_mode & 0o777 == 0o600
     assert not list((tmp_path / "backup").rglob("*token*"))
     for url in (service.url, proxy.url):
-        for table in TABLES:
+        for table in table_names():
             reply = request(f"{url}/api/{table}")
             assert reply.status == (403 if device_columns(table) and table != "alerts" else 200)
             assert "phone-" not in reply.text

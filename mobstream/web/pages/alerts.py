@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from mobstream.alerts.store import AlertStore, alerts_table
 from mobstream.journal.records import FOR_EVER
 from mobstream.model.alert import DEVICE, SEVERITIES
 from mobstream.model.calendar import Window
 from mobstream.model.events import DAY_MS
 from mobstream.report.markup import Html, joined, tag
-from mobstream.results.export import alerts_table
 from mobstream.results.parquet import LazyChunk
+from mobstream.results.query import Device, RowFilter
 from mobstream.status import span
 from mobstream.web.pages.context import PageContext, Row, card, empty, heading, pill, remark
-from mobstream.web.sieve import Device, RowFilter
 from mobstream.web.view import plain
 
 DAYS = 14
@@ -45,7 +45,7 @@ def sections(visit: PageContext) -> Iterator[Html]:
 
 def still_open(visit: PageContext, *, silenced: bool = False) -> list[Row]:
     """The most severe first, and then the newest."""
-    found = [each for each in visit.view.archive.progress.alerts.open() if silenced or not each[1]]
+    found = [each for each in visit.view.archive.of(AlertStore).open() if silenced or not each[1]]
     piece = LazyChunk.of(0, alerts_table(found, visit.calendar))
     table = visit.view.allowed(piece, RowFilter("alerts"), visit.question.access)
     rows = plain("alerts", table).to_pylist()

@@ -15,13 +15,12 @@ from mobstream.occupancy.disclosure import Hierarchy, Place, enclosing_places
 from mobstream.occupancy.places import AP, LEVELS, SITE
 from mobstream.report import plots
 from mobstream.report.markup import Html, joined, table, tag
-from mobstream.results.export import EVERYTHING
+from mobstream.results.query import EVERYTHING, Device, RowFilter
 from mobstream.results.store import StoredWindow
 from mobstream.status import span
 from mobstream.web.access import Access
 from mobstream.web.parameters import window_of
 from mobstream.web.requests import HttpError, ReadRequest
-from mobstream.web.sieve import Device, RowFilter
 from mobstream.web.view import View
 
 # One request for a page: who asks, for what, and the rows that they may read.

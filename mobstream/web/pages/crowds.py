@@ -9,13 +9,14 @@ import pyarrow.compute as pc
 
 from mobstream.model.calendar import Window
 from mobstream.model.events import HOUR_MS, MINUTE_MS
+from mobstream.occupancy.store import LiveOccupancy, levels_of
 from mobstream.report import plots
 from mobstream.report.markup import Html, joined, tag
 from mobstream.results.parquet import LazyChunk
+from mobstream.results.query import RowFilter
 from mobstream.results.tables import SCHEMAS
 from mobstream.web.pages.context import UNKNOWN, PageContext, Row, duration, empty, listing, number
 from mobstream.web.parameters import instant_of
-from mobstream.web.sieve import RowFilter
 from mobstream.web.view import plain
 
 NOBODY = (
@@ -39,7 +40,7 @@ def moment_of(visit: PageContext) -> Moment:
         return Moment(instant_of(visit.asked["at"], visit.calendar.zone, "the time"), live=False)
     archive = visit.view.archive
     closed = visit.span(visit.windows[-1]).end - MINUTE_MS if visit.windows else 0
-    if (minute := archive.occupancy.newest() or 0) > closed:
+    if (minute := archive.of(LiveOccupancy).newest() or 0) > closed:
         return Moment(minute, live=True)
     if closed:
         step_ms = _STEP_MS if visit.calendar.length_ms >= HOUR_MS else MINUTE_MS
@@ -176,9 +177,9 @@ def _history(visit: PageContext, level: str, place: str | None, span: Window) ->
     spans = [visit.span(w) for w in visit.windows[-20 * _MOST_WINDOWS :] if w.start < span.end]
     closed = [each for each in spans if each.end > span.start][-_MOST_WINDOWS:]
     parts = [visit.table("occupancy", each, None, **among) for each in closed]
-    newest = visit.view.archive.occupancy.newest() or 0
+    newest = visit.view.archive.of(LiveOccupancy).newest() or 0
     start, end = max([span.start, *(each.end for each in spans[-1:])]), min(span.end, newest + 1)
-    sieve = RowFilter("occupancy", among=tuple((key, (value,)) for key, value in among.items()))
+    sieve = RowFilter("occupancy", values=tuple((key, (value,)) for key, value in among.items()))
     live = []
     for hour in range(start // HOUR_MS * HOUR_MS, end if start < end else 0, HOUR_MS):
         # Each live minute is read by itself, so only the present hour is read closely.
@@ -200,6 +201,8 @@ def _live(visit: PageContext, sieve: RowFilter, instants: range) -> pa.Table:
     parts = [
         view.allowed(LazyChunk.of(ts, part), sieve, access)
         for ts in instants
-        for part in view.archive.occupancy.between(ts, ts + 1, view.selection(sieve, access).levels)
+        for part in view.archive.of(LiveOccupancy).between(
+            ts, ts + 1, levels_of(view.to_read(sieve, access))
+        )
     ]
     return plain("occupancy", pa.concat_tables([SCHEMAS["occupancy"].empty_table(), *parts]))

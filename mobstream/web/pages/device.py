@@ -8,9 +8,11 @@ import numpy as np
 from mobstream.journal.records import FOR_EVER
 from mobstream.model.calendar import Window
 from mobstream.model.events import DAY_MS, HOUR_MS
+from mobstream.positioning.store import PositionStore
 from mobstream.report import plots
 from mobstream.report.markup import Html, joined
 from mobstream.results.export import ACTIONS
+from mobstream.results.query import Device
 from mobstream.web.pages import alerts
 from mobstream.web.pages.context import (
     NO_WINDOW,
@@ -30,7 +32,6 @@ from mobstream.web.pages.context import (
 )
 from mobstream.web.pages.windows import leaders
 from mobstream.web.requests import need_devices
-from mobstream.web.sieve import Device
 
 _ROWS, _MOST_STAYS, _MOST_WINDOWS = 8, 200, 90
 
@@ -147,7 +148,7 @@ def _associations(visit: PageContext, device: Device) -> Html:
 
 def _positions(visit: PageContext, device: Device) -> list[Row]:
     """Of the last UTC day that has any positions; the newest first."""
-    days = list(visit.view.archive.positions.days())
+    days = list(visit.view.archive.of(PositionStore).days())
     return (
         visit.rows("positions", Window(days[-1] * DAY_MS, FOR_EVER), device)[::-1] if days else []
     )

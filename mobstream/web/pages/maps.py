@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from mobstream.model.events import MINUTE_MS
 from mobstream.model.inventory import AccessPoint
 from mobstream.occupancy.places import floor_name
+from mobstream.positioning.store import PositionStore
 from mobstream.report import plots
 from mobstream.report.markup import Html, joined, tag
 from mobstream.web.pages import crowds
@@ -76,7 +77,7 @@ def _positions(visit: PageContext, moment: crowds.Moment) -> list[Row]:
         return []
     archive = visit.view.archive
     end = max(moment.ts, archive.journal.horizon() if moment.live else 0) + 1
-    rows = plain("positions", archive.positions.recent(end - _FRESH_MIN * MINUTE_MS, end))
+    rows = plain("positions", archive.of(PositionStore).recent(end - _FRESH_MIN * MINUTE_MS, end))
     rows = rows.take(pc.sort_indices(rows["ts"]))
     return list({row["device"]: row for row in rows.to_pylist()}.values())
 

@@ -1,7 +1,6 @@
 """Deleting what is older than its retention period, counted from when it arrived."""
 
 import itertools
-import json
 import sqlite3
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,14 +10,12 @@ import numpy as np
 from mobstream.files import replacing
 from mobstream.journal.config import KINDS, ConfigSnapshot
 from mobstream.journal.host_clock import ClockRecord, Cutoff
-from mobstream.journal.records import FOR_EVER, Journal, now_ms
+from mobstream.journal.records import FOR_EVER, Journal
 from mobstream.model.events import DAY_MS, SECOND_MS, distinct
 from mobstream.model.state import devices_of, without
 from mobstream.results.archive import Archive
-from mobstream.results.progress import WATCHED
+from mobstream.results.progress import LIVE_STATE_AT
 from mobstream.results.store import STATE, StoredWindow, write_state
-from mobstream.results.tables import AGGREGATES
-from mobstream.routing import store as routes
 
 _SEQS_A_TRANSACTION = 64
 
@@ -42,13 +39,13 @@ class Cutoffs(NamedTuple):
         waiting: Sequence[tuple[int, int]],
     ) -> "Cutoffs":
         """For two retention periods, as far as the host's clock can be trusted."""
-        clock = ClockRecord.read(journal, now := now_ms())
+        clock = ClockRecord.read(journal, now := journal.now())
         return cls(clock.cutoff(events_ms, now), clock.cutoff(results_ms, now), seq, waiting)
 
 
 def expire(archive: Archive, cutoffs: Cutoffs) -> None:
     journal, windows = archive.journal, archive.store.windows()
-    watched = archive.progress.counter(WATCHED)
+    watched = archive.progress.counter(LIVE_STATE_AT)
     cutoffs = cutoffs._replace(seq=min(cutoffs.seq, FOR_EVER if watched is None else watched))
     conditions = ConfigSnapshot.at(journal, FOR_EVER)
     hold_ms, clock = conditions.settings.hold_ms, journal.clock_at(cutoffs.seq)
@@ -66,20 +63,20 @@ def expire(archive: Archive, cutoffs: Cutoffs) -> None:
         if expired and not unstored_between:
             for step in set(window.steps()) - {"nodes"}:
                 (window.folder / f"{step}{STATE}").unlink()
-    lasting = ("manifest", *AGGREGATES)
-    if doomed := [file for w in old for file in w.folder.iterdir() if file.stem not in lasting]:
-        _drop_departed(kept := sorted(set(windows) - set(old)))
-        routes.drop_departed(kept)
-        starts = json.dumps([window.start for window in old])
-        sql = "DELETE FROM alerts WHERE window IN (SELECT value FROM json_each(?))"
-        archive.progress.db.change(sql, (starts,))
-        for file in doomed:
-            file.unlink()
-    for file in (*archive.provisional.files().values(), *archive.data.damaged.glob("*")):
+    doomed = {window: files for window in old if (files := window.expiring_files())}
+    kept = sorted(set(windows) - set(old))
+    if doomed:
+        _drop_departed(kept)
+    for store in archive.feature_stores():
+        store.expire(cutoffs.events, cutoffs.results, list(doomed), kept)
+    for file in itertools.chain(*doomed.values()):
+        file.unlink()
+    for file in archive.data.damaged.glob("*"):
         if cutoffs.events.passed(file.stat().st_mtime * SECOND_MS):
             file.unlink()
     journal.db.change(f"DELETE FROM device_names WHERE {_names_past(cutoffs.results)}")
-    _expire_progress(archive, cutoffs)
+    archive.progress.closes.drop_done(before_seq=min(_oldest_event(journal), cutoffs.seq))
+    archive.progress.db.change("DELETE FROM forgotten WHERE upto < ?", (cutoffs.seq,))
     journal.db.wipe_log()
     archive.progress.db.wipe_log()
 
@@ -161,16 +158,3 @@ def _delete_events(journal: Journal, which: str) -> None:
         db.execute(f"DELETE FROM records NOT INDEXED WHERE {which}")
 
     journal.db.write(delete)
-
-
-def _expire_progress(archive: Archive, cutoffs: Cutoffs) -> None:
-    progress = archive.progress
-    for day, arrived in archive.positions.days().items():
-        if cutoffs.results.passed(arrived):
-            archive.positions.drop(day)
-    progress.closes.drop_done(before_seq=min(_oldest_event(archive.journal), cutoffs.seq))
-    for table in ("sent_scans", "memories"):
-        progress.db.change(f"DELETE FROM {table} WHERE {cutoffs.events.sql()}")
-    for table in ("alerts", "live_occupancy", "live_flows"):
-        progress.db.change(f"DELETE FROM {table} WHERE {cutoffs.results.sql()}")
-    progress.db.change("DELETE FROM forgotten WHERE upto < ?", (cutoffs.seq,))

@@ -1,23 +1,34 @@
-"""Picking rows out of a table's pieces, reading as little as will do."""
+"""Reading some rows of any table, and as little else as will do."""
 
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mobstream.model.calendar import Window
-from mobstream.model.events import Array
-from mobstream.occupancy.places import LEVELS
-from mobstream.results.export import EVERYTHING, Selection
-from mobstream.results.parquet import LazyChunk
+from mobstream.errors import UserError
+from mobstream.journal.records import FOR_EVER
+from mobstream.model.calendar import Calendar, Window
+from mobstream.model.events import SECOND_MS, Array
+from mobstream.results.archive import Archive
+from mobstream.results.erasure import labels_of
+from mobstream.results.parquet import BATCH_ROWS, LazyChunk
 from mobstream.results.tables import SCHEMAS, device_columns
+
+EVERYTHING = Window(0, FOR_EVER)
 
 
 class Device(NamedTuple):
     id: int | None
     """None where the pseudonym key is not at hand."""
     labels: tuple[str, ...]
+    """How the tables may show it."""
+
+    @classmethod
+    def of(cls, archive: Archive, device: int) -> "Device":
+        return cls(device, tuple(labels_of(archive, device)))
 
 
 class RowFilter(NamedTuple):
@@ -26,26 +37,20 @@ class RowFilter(NamedTuple):
     """Rows with a `ts` must lie in it. Stays and windows need only overlap it."""
     device: Device | None = None
     """Named in any column."""
-    among: tuple[tuple[str, tuple[object, ...]], ...] = ()
+    values: tuple[tuple[str, tuple[object, ...]], ...] = ()
     """Each of these columns must have one of its values."""
 
-    @property
-    def selection(self) -> Selection:
-        asked = dict(self.among).get("level", LEVELS)
-        levels = tuple(level for level in LEVELS if level in asked)
-        return Selection(self.span, self.device.id if self.device else None, levels)
-
-    def sift(self, piece: LazyChunk) -> pa.Table:
+    def apply(self, chunk: LazyChunk) -> pa.Table:
         """The other columns are read only if some row passes."""
         devices = device_columns(self.table) if self.device else []
-        tested = [*devices, *(column for column, _ in self.among)]
+        tested = [*devices, *(column for column, _ in self.values)]
         if not (first := list(dict.fromkeys(tested + ["ts"] * self._timed))):
-            return self._overlapping(piece.read(None))
-        rows = piece.read(first)
+            return self._overlapping(chunk.read(None))
+        rows = chunk.read(first)
         if not (kept := self.passing(rows)).any():
             return SCHEMAS[self.table].empty_table()
         if others := [name for name in SCHEMAS[self.table].names if name not in rows.column_names]:
-            rest = piece.read(others)
+            rest = chunk.read(others)
             for name in others:
                 rows = rows.append_column(name, rest[name])
         rows = rows.select(SCHEMAS[self.table].names)
@@ -57,9 +62,11 @@ class RowFilter(NamedTuple):
         kept = np.ones(len(rows), bool)
         if self.device:
             devices = device_columns(self.table)
-            kept = np.any([_among(rows[column], self.device.labels) for column in devices], axis=0)
-        for column, values in self.among:
-            kept &= _among(rows[column], values)
+            kept = np.any(
+                [_is_one_of(rows[column], self.device.labels) for column in devices], axis=0
+            )
+        for column, values in self.values:
+            kept &= _is_one_of(rows[column], values)
         if self._timed:
             ts = milliseconds(rows["ts"])
             kept &= (ts >= self.span.start) & (ts < self.span.end)
@@ -77,11 +84,41 @@ class RowFilter(NamedTuple):
         return rows if kept.all() else rows.filter(kept)
 
 
+def chunks(
+    archive: Archive, wanted: RowFilter, calendar: Calendar, at: int = 0
+) -> Iterator[LazyChunk]:
+    """The chunks that may hold wanted rows, from the one `at` on. They may hold others too."""
+    return archive.store_of(wanted.table).chunks(wanted, calendar, at)
+
+
+def read_table(archive: Archive, wanted: RowFilter, calendar: Calendar) -> Iterator[pa.Table]:
+    """The wanted rows in parts, none of them empty. A device needs a table about devices."""
+    if wanted.device and not device_columns(wanted.table):
+        raise UserError(f"{wanted.table} says nothing about single devices; leave out --device")
+    return (
+        rows.slice(first, BATCH_ROWS)
+        for rows in map(wanted.apply, chunks(archive, wanted, calendar))
+        for first in range(0, len(rows), BATCH_ROWS)
+    )
+
+
+def chunks_by_time(parts: Iterable[pa.Table]) -> Iterator[LazyChunk]:
+    """A chunk for each run of parts that begin at one `ts`."""
+    for at, alike in groupby(filter(len, parts), lambda rows: rows["ts"][0].value):
+        yield LazyChunk.of(at, pa.concat_tables(alike))
+
+
+def span_of(when: str, calendar: Calendar, option: str = "--window") -> Window:
+    """The windows that a local date touches, or the one that holds an instant."""
+    start, end = calendar.named(when, option)
+    return Window(calendar.window_at(start).start, calendar.window_at(end - SECOND_MS).end)
+
+
 def milliseconds(times: pa.ChunkedArray) -> Array:
     return np.asarray(times.cast(pa.int64()).to_numpy())
 
 
-def _among(column: pa.ChunkedArray, values: tuple[object, ...]) -> Array:
+def _is_one_of(column: pa.ChunkedArray, values: tuple[object, ...]) -> Array:
     marks = [np.empty(0, bool)]
     for cells in column.chunks:
         if pa.types.is_dictionary(cells.type):

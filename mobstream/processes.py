@@ -1,0 +1,199 @@
+"""Threads that stop together, child processes that end with their parent, and their memory."""
+
+import ctypes
+import gc
+import logging
+import os
+import resource
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pkgutil import resolve_name
+from typing import Any
+
+from mobstream.errors import RepeatedWarnings
+
+log = logging.getLogger(__name__)
+
+_LARGE_KIB = 700 << 10
+_IDLE_S = 2
+
+
+class Supervisor:
+    """How a site's threads start, fail and stop together."""
+
+    def __init__(self, *, endless: bool) -> None:
+        self.endless = endless
+        """A service keeps trying after a failure; a command that has an end reports it."""
+        self.stopping = threading.Event()
+        self.aborted = False
+        self.failure: BaseException | None = None
+        self.on_abort: list[Callable[[], None]] = []
+        self._threads: list[threading.Thread] = []
+        self.say = RepeatedWarnings(log)
+
+    def stop(self) -> None:
+        """A service takes no more events, and finishes with those taken unless asked twice."""
+        if self.stopping.is_set() or not self.endless:
+            self.abort()
+        self.stopping.set()
+
+    def abort(self) -> None:
+        """End now. What is in the journal is taken up again at the next start."""
+        self.aborted = True
+        self.stopping.set()
+        for callback in self.on_abort:
+            callback()
+
+    def wait_for_disk(self, error: Exception) -> bool:
+        """Whether to try a failed write again."""
+        if not self.endless:
+            return False
+        self.say(f"cannot write to the data directory ({error}); events wait at the broker")
+        return not self.stopping.wait(1)
+
+    def start(
+        self, name: str, work: Callable[[], None], ended: threading.Event | None = None
+    ) -> None:
+        """Run `work` on a thread whose failure ends the site. `ended` is set when it ends."""
+
+        def supervised() -> None:
+            try:
+                work()
+            except BaseException as error:
+                self.failure = self.failure or error
+                self.abort()
+            finally:
+                if ended:
+                    ended.set()
+
+        self._threads.append(threading.Thread(target=supervised, name=name, daemon=True))
+        self._threads[-1].start()
+
+    def join(self) -> None:
+        """Wait for all its threads."""
+        for thread in self._threads:
+            thread.join()
+
+
+class ChildDied(Exception):
+    """A child process has ended without answering. The message says how."""
+
+
+class ChildProcess:
+    """An object in a process of its own, whose methods one thread calls in turn.
+
+    `kind` names its class as `module:Class`, which is given `arguments`. If it has a method `idle`,
+    that is called every two seconds while no call comes. The process ends as soon as its parent
+    does, so that a successor never finds it still writing.
+    """
+
+    def __init__(
+        self, kind: str, *arguments: object, niceness: int = 0, files: Sequence[int] = ()
+    ) -> None:
+        self._making, self._files = (kind, arguments, niceness), files
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        """Start it, unless it is running. Its libraries then load while the caller goes on."""
+        if self.process and self.process.poll() is None:
+            return
+        self.close()
+        ours, theirs = socket.socketpair()
+        self._connection = Connection(ours.detach())
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), self._making[0]],
+                stdin=subprocess.PIPE,
+                pass_fds=[theirs.fileno(), *self._files],
+                # Kernels use every core themselves, and a threaded BLAS would vary the last digits.
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
+                process_group=0,  # Ctrl-C is for the parent.
+            )
+        with suppress(OSError):  # The next answer says that it has died.
+            self._connection.send(self._making[1:])
+
+    def ask(self, method: str, *arguments: object) -> None:
+        """Begin a call, starting the process again if it has died."""
+        self.start()
+        with suppress(OSError):
+            self._connection.send((method, arguments))
+
+    def has_answered(self, within_s: float) -> bool:
+        return self._connection.poll(within_s)
+
+    def answer(self) -> Any:
+        """Wait for what the call returns. Raises `ChildDied`."""
+        try:
+            return self._connection.recv()
+        except (EOFError, OSError):
+            status = self.process.wait() if self.process else 0
+            raise ChildDied(
+                f"was killed by signal {-status}" if status < 0 else "crashed"
+            ) from None
+
+    def kill(self) -> None:
+        """Any thread may call this, and a call under way then fails."""
+        if process := self.process:
+            process.kill()
+
+    def close(self) -> None:
+        if self.process:
+            with self.process:
+                self.process.kill()
+            self._connection.close()
+            self.process = None
+
+
+def keep_pandas_out() -> None:
+    """For a process that will never hand Arrow a DataFrame.
+
+    Arrow looks for pandas once, at its first use, and loading that takes a quarter of a second.
+    """
+    import pyarrow as pa
+
+    if "pandas" not in sys.modules:
+        sys.modules["pandas"] = None  # type: ignore[assignment]  # Python's way to bar an import.
+        try:
+            pa.array([])
+        finally:
+            del sys.modules["pandas"]
+
+
+def give_back_memory() -> None:
+    """Allocators keep what is freed, and the next large job's arrays would come on top of it."""
+    import pyarrow as pa
+
+    if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > _LARGE_KIB:
+        pa.default_memory_pool().release_unused()
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
+
+
+def _serve(connection: Connection, kind: str) -> None:
+    def exit_with_the_parent() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(0)
+
+    threading.Thread(target=exit_with_the_parent, daemon=True).start()
+    logging.basicConfig(format="mobstream: %(message)s")
+    arguments, niceness = connection.recv()
+    os.nice(niceness)
+    served = resolve_name(kind)(*arguments)
+    gc.freeze()
+    while True:
+        if connection.poll(_IDLE_S if hasattr(served, "idle") else None):
+            method, arguments = connection.recv()
+            connection.send(getattr(served, method)(*arguments))
+        else:
+            served.idle()
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, ConnectionError):
+        _serve(Connection(int(sys.argv[1])), sys.argv[2])
+    os._exit(0)
