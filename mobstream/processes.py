@@ -149,6 +149,13 @@ class ChildProcess:
             self.process = None
 
 
+class _NoPandas:
+    @staticmethod
+    def find_spec(name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
 def keep_pandas_out() -> None:
     """For a process that will never hand Arrow a DataFrame.
 
@@ -156,12 +163,11 @@ def keep_pandas_out() -> None:
     """
     import pyarrow as pa
 
-    if "pandas" not in sys.modules:
-        sys.modules["pandas"] = None  # type: ignore[assignment]  # Python's way to bar an import.
-        try:
-            pa.array([])
-        finally:
-            del sys.modules["pandas"]
+    sys.meta_path.insert(0, _NoPandas)
+    try:
+        pa.array([])
+    finally:
+        sys.meta_path.remove(_NoPandas)
 
 
 def give_back_memory() -> None:

@@ -1,8 +1,14 @@
+import re
 from pathlib import Path
 
+from mobstream.journal.config import ALERTMANAGER, MQTT, WEBHOOK
+from mobstream.pipeline import flow
+from mobstream.pipeline.analyses import ANALYSES
 from mobstream.pipeline.cluster import Deployment
 from mobstream.pipeline.flow import build
+from mobstream.pipeline.shards import shard_keys
 from mobstream.pipeline.steps import WatermarkStep
+from tests.conftest import ROOT
 
 
 def test_step_ids_are_those_of_the_stored_format():
@@ -30,3 +36,17 @@ def test_the_window_steps_snapshot_is_that_of_the_stored_format():
         "waiting": {(5000, 6000)},
     }
     assert WatermarkStep(stored).snapshot() == stored
+
+
+def test_the_picture_names_every_step_and_analysis_and_is_the_manuals_too():
+    picture = flow.__doc__.split("\n\n")[1]
+    steps = build(Deployment({}, (), Path()), print).flow.substeps
+    threads = {"intake", "scheduler", MQTT, WEBHOOK, ALERTMANAGER}
+    named = {step.step_name for step in steps} | set(ANALYSES) | threads
+    assert set(re.findall(r"`(\w+)`", picture)) == named
+    assert picture in (ROOT / "docs" / "architecture.md").read_text()
+
+
+def test_bytewax_can_still_be_asked_where_it_places_a_key():
+    keys = shard_keys(("north", "south"), 3)
+    assert [len(set(keys[site])) for site in ("north", "south")] == [3, 3]

@@ -168,7 +168,7 @@ def test_freeradius_with_the_shipped_module(tmp_path, start, run, yesterday):
         assert decode(Radius(options, None), (folder / name).read_bytes()) == expected
 
 
-def test_logger_over_udp_and_tcp(tmp_path, run):
+def test_logger_over_udp_and_tcp(tmp_path, run, wrong_clock):
     logger, udp, tcp = program("logger", "bsdutils"), free_udp_port(), free_port()
     service = run(
         f"feeds.syslog.syslog=udp://127.0.0.1:{udp},tcp://127.0.0.1:{tcp}",
@@ -204,10 +204,12 @@ def test_logger_over_udp_and_tcp(tmp_path, run):
         send(device, "the last line")
     wait_until(lambda: sum(row["count"] for row in exported("rejects")) == 8, "every line")
     service.stop()
-    # A replayed event closes the windows up to its own, with no wait for the clock.
+    # A day later, a replayed event closes the windows up to its own.
+    wrong_clock.set(days=1)
     closing = {"type": "gps", "ts": time.time(), "device": "bus", "x": 1, "y": 1}
     (tmp_path / "closing.json").write_bytes(lines([closing]))
-    cli("replay", tmp_path / "closing.json", "--data", tmp_path / "data", "--set", "analyses=[]")
+    replay = ["replay", tmp_path / "closing.json", "--data", tmp_path / "data"]
+    cli(*replay, "--set=analyses=[]", env=wrong_clock.environment)
 
     stays = exported("stays")
     assert len({stay["device"] for stay in stays}) == len(ways)
