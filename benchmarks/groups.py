@@ -22,8 +22,7 @@ from scipy.spatial.distance import cdist, squareform
 from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics import adjusted_rand_score
 
-from mobstream.groups import analysis as closing
-from mobstream.groups import eigen
+from mobstream.groups import analysis, eigen
 from mobstream.groups.grouping import Grouping, update
 from mobstream.groups.history import DAYS, AssociationHistory, WindowVisits, advanced
 from mobstream.groups.sizes import power_law
@@ -98,7 +97,7 @@ def studentlife():
     """On every day and cell, and then on what the service keeps of them."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        patch.object(closing, "update", wraps=update) as spy,
+        patch.object(analysis, "update", wraps=update) as spy,
     ):
         site = Field(Path(folder), "timezone=America/New_York", "analyses=groups")
         site.replay(traces.studentlife(DATA))

@@ -46,20 +46,20 @@ def measure(devices, days, gateways):
             site.replay(content)
             if number and number % 7 < 5:
                 counted, total = counted + 1, total + spent
-        scene, state = last
+        context, state = last
         tracemalloc.start()
-        outcome = routing.analyse(scene, state)
+        result = routing.analyse(context, state)
         peak_mb = tracemalloc.get_traced_memory()[1] / 2**20
         tracemalloc.stop()
-        for name, rows in outcome.tables.items():
+        for name, rows in result.tables.items():
             timed("write", parquet.write)(Path(folder) / "trial", name, [rows])
         messages = Outbox(site.archive, site.settings)._window(
-            Job(*(scene.window.start if name == "start" else 0 for name in Job._fields))
+            Job(*(context.window.start if name == "start" else 0 for name in Job._fields))
         )
         sent_mb = timed("encode", sum)(len(body) for _, body in messages) / 2**20
         site.close()
     print(
-        f"| {devices:,} | {len(outcome.tables['routes']):,} | {total['routing'] / counted:.3f}"
+        f"| {devices:,} | {len(result.tables['routes']):,} | {total['routing'] / counted:.3f}"
         f" | {spent['write']:.3f} | {total['graph and embedding'] / counted:.3f} | {peak_mb:.0f}"
         f" | {spent['encode']:.2f} | {sent_mb:.0f} |",
         flush=True,
@@ -71,9 +71,9 @@ def _devices(content, count):
     return (line.partition(b'"device":"')[2].partition(b'"')[0].decode() for line in lines)
 
 
-def _remembered(scene, state):
-    last[:] = scene, state
-    return routing.analyse(scene, state)
+def _remembered(context, state):
+    last[:] = context, state
+    return routing.analyse(context, state)
 
 
 if __name__ == "__main__":

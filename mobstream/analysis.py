@@ -18,8 +18,6 @@ from mobstream.model.state import State, without
 from mobstream.results.store import StoredWindow
 from mobstream.settings.declarations import Settings
 
-# What an analysis is given, and what it gives back.
-
 
 @dataclass(frozen=True)
 class WindowInputs:
@@ -34,6 +32,8 @@ class WindowInputs:
 
 @dataclass(frozen=True)
 class AnalysisResult:
+    """What an analysis makes of one window."""
+
     tables: dict[str, pa.Table]
     state: State
     """Handed to the same analysis at the next window."""
@@ -53,15 +53,22 @@ class WindowContext:
     graph: Graph
     previous: StoredWindow | None
     coverage: float = 1.0
+    """The share of the window in which events were arriving, from 0 to 1."""
     gathered: Any = None
     """What this analysis took from the `WindowInputs`."""
     earlier: dict[str, AnalysisResult] = field(default_factory=dict)
-    """Of the analyses before this one. One that is off, or has failed, is missing."""
+    """The results of the analyses before this one. One that is off, or has failed, is missing."""
 
 
 class Analysis(NamedTuple):
+    """One step in the processing of a closed window.
+
+    `gather` runs first, and takes what the analysis needs from the inputs before they are freed.
+    `analyse` then finds that in the context, and is given the state that it returned last time.
+    """
+
     analyse: Callable[[WindowContext, State], AnalysisResult]
-    gather: Callable[[WindowInputs], Any] = lambda _sources: None
+    gather: Callable[[WindowInputs], Any] = lambda _inputs: None
 
 
 # Keeping devices that were seen once out of the analyses' state, when there are too many.
@@ -79,25 +86,25 @@ class Surplus(AnalysisResult):
     """Those of them that have been away for a whole day."""
 
 
-def gather(sources: WindowInputs) -> Array:
+def gather(inputs: WindowInputs) -> Array:
     """Mark the nodes that have an event which starts in the window."""
-    seen = sources.seen
-    reporting = np.zeros(len(seen.roll), bool)
-    for kind, rows in seen.events.items():
-        starting = rows["ts"] >= seen.window.start
-        reporting[seen.devices[kind][starting]] = True
+    observations = inputs.seen
+    reporting = np.zeros(len(observations.roll), bool)
+    for kind, rows in observations.events.items():
+        starting = rows["ts"] >= observations.window.start
+        reporting[observations.devices[kind][starting]] = True
         if kind == "contact":
-            reporting[seen.roll.numbers(rows["peer"][starting])] = True
-    return np.asarray(reporting[sources.placed.present])
+            reporting[observations.roll.numbers(rows["peer"][starting])] = True
+    return np.asarray(reporting[inputs.placed.present])
 
 
-def analyse(scene: WindowContext, state: State) -> Surplus:
+def analyse(context: WindowContext, state: State) -> Surplus:
     """Note who was seen, and find who is surplus. It makes no table."""
-    calendar, end = Calendar(scene.settings.zone, DAY_MS), scene.window.end
+    calendar, end = Calendar(context.settings.zone, DAY_MS), context.window.end
     day, coming = (calendar.local(ts).toordinal() - _EPOCH_DAY for ts in (end - 1, end))
     first_day = state.get("first_day", np.array([day]))
     before = state.get("sightings", np.empty(0, strangers.SIGHTING))
-    rows = strangers.sighted(before, scene.ids, scene.gathered, day)
+    rows = strangers.sighted(before, context.ids, context.gathered, day)
     surplus = strangers.surplus_devices(rows, day, int(first_day[0]))
     rows["dropped"] = surplus & (rows["last"] < coming - 1)
     return Surplus(
@@ -108,9 +115,9 @@ def analyse(scene: WindowContext, state: State) -> Surplus:
     )
 
 
-def surplus_of(scene: WindowContext) -> Surplus:
-    """Nobody is surplus if `analyse` has failed."""
-    found = scene.earlier.get(NAME)
+def surplus_of(context: WindowContext) -> Surplus:
+    """The surplus strangers of this window. There are none if this analysis has failed."""
+    found = context.earlier.get(NAME)
     return found if isinstance(found, Surplus) else Surplus({}, {})
 
 
@@ -119,8 +126,8 @@ def forgetting(
 ) -> Callable[[WindowContext, State], AnalysisResult]:
     """The analysis, given a state without the surplus strangers that have gone."""
 
-    def run(scene: WindowContext, state: State) -> AnalysisResult:
-        gone = surplus_of(scene).gone
-        return analysis(scene, (without(state, gone) if len(gone) else None) or state)
+    def run(context: WindowContext, state: State) -> AnalysisResult:
+        gone = surplus_of(context).gone
+        return analysis(context, (without(state, gone) if len(gone) else None) or state)
 
     return run

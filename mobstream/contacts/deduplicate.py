@@ -6,7 +6,7 @@ import numpy as np
 
 from mobstream.kernels import inner, kernel
 from mobstream.kernels.id_table import IdTable
-from mobstream.model.events import Array
+from mobstream.model.events import Array, EventRows
 
 _HEAD_BYTES = 16
 """Every event starts with its time and its device."""
@@ -20,15 +20,15 @@ class DeviceIndex(IdTable):
         super().__init__(np.ascontiguousarray(ids, np.int64).view([("device", "<i8")]))
 
 
-def in_order(rows: Array, roll: IdTable) -> tuple[Array, Array]:
+def in_order(rows: EventRows, device_index: IdTable) -> tuple[EventRows, Array]:
     """Distinct events by device, time and then their other bytes; and their devices' numbers.
 
     The first of those bytes is an association's action, so a leave comes before a join.
     """
-    device = roll.numbers(rows["device"])
+    device = device_index.numbers(rows["device"])
     if not len(rows):
         return rows, device  # Each kind of event would be compiled for.
-    stops = np.bincount(device, minlength=len(roll)).cumsum()
+    stops = np.bincount(device, minlength=len(device_index)).cumsum()
     given, ordered = np.require(rows, requirements=["C", "W"]), np.empty(len(rows) + 1, rows.dtype)
     count = _arrange(
         given, device, stops, ordered, ordered.view(np.uint8).reshape(-1, rows.itemsize)
@@ -37,7 +37,7 @@ def in_order(rows: Array, roll: IdTable) -> tuple[Array, Array]:
 
 
 @kernel
-def _arrange(rows: Array, device: Array, stops: Array, out: Array, raw: Array) -> int:
+def _arrange(rows: EventRows, device: Array, stops: Array, out: Array, raw: Array) -> int:
     """Deal the rows out by device, sort each device's, and close up the repeats.
 
     `out` has a spare row at its end, and `raw` is its bytes. `device` is overwritten.
@@ -59,7 +59,7 @@ def _arrange(rows: Array, device: Array, stops: Array, out: Array, raw: Array) -
 
 
 @inner
-def _sort(rows: Array, raw: Array, first: int, stop: int) -> None:
+def _sort(rows: EventRows, raw: Array, first: int, stop: int) -> None:
     """Events mostly come in order, so insertion does. If that drags on, Shell's method does."""
     if not _insert(rows, raw, first, stop, 1, 8 * (stop - first)):
         gap = stop - first
@@ -69,7 +69,7 @@ def _sort(rows: Array, raw: Array, first: int, stop: int) -> None:
 
 
 @inner
-def _insert(rows: Array, raw: Array, first: int, stop: int, gap: int, moves: int) -> bool:
+def _insert(rows: EventRows, raw: Array, first: int, stop: int, gap: int, moves: int) -> bool:
     """Insertion sort among rows `gap` apart. False if it has run out of `moves`."""
     spare = len(rows) - 1
     for row in range(first + gap, stop):
@@ -87,7 +87,7 @@ def _insert(rows: Array, raw: Array, first: int, stop: int, gap: int, moves: int
 
 
 @inner
-def _compare(rows: Array, raw: Array, a: int, b: int) -> int:
+def _compare(rows: EventRows, raw: Array, a: int, b: int) -> int:
     if rows[a].ts != rows[b].ts:
         return 1 if rows[a].ts > rows[b].ts else -1
     for byte in range(_HEAD_BYTES, raw.shape[1]):

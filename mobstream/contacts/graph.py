@@ -5,9 +5,10 @@ device's strongest, the pairs that `contact` events state, and those of listed d
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array
 
 from mobstream.contacts.proximity import (
@@ -21,12 +22,14 @@ from mobstream.contacts.proximity import (
     plan_search,
     whereabouts,
 )
-from mobstream.contacts.timelines import Track
+from mobstream.contacts.stays import Stays
+from mobstream.contacts.timelines import Points, Track
 from mobstream.kernels import in_blocks, inner, kernel
 from mobstream.model.events import Array, run_starts
 
 MEETING = np.dtype([(name, "<i4") for name in ("a", "b", "start", "end")])
 """A contact that an event states."""
+Meetings: TypeAlias = NDArray[np.void]
 _BLOCK_DEVICES = 256
 _TIES = 8  # Spare room, for the rare pairs whose time and hash both equal those of the weakest.
 
@@ -37,15 +40,17 @@ class Presence:
 
     ids: Array
     length_ms: int
-    stays: Array
+    stays: Stays
     gps: Track
     indoor: Track
-    anchors: Array
-    meetings: Array
+    anchors: Points
+    meetings: Meetings
 
 
 @dataclass(frozen=True)
 class ContactRules:
+    """When two devices are in contact, and which of those pairs become edges."""
+
     radius_m: float
     indoor_radius_m: float
     min_duration_ms: int
@@ -56,6 +61,8 @@ class ContactRules:
 
 @dataclass(frozen=True)
 class Graph:
+    """A window's contacts, with a row and a column for each device."""
+
     adjacency: csr_array
     """Milliseconds in contact; symmetric, with sorted indices."""
     degree: Array
@@ -77,7 +84,7 @@ class Graph:
 
 class _Evidence(NamedTuple):
     ids: Array
-    stays: Array
+    stays: Stays
     stay_offsets: Array
     at_aps: Overlaps
     stated_offsets: Array
@@ -143,7 +150,7 @@ def _strongest_of_all(presence: Presence, rules: ContactRules, degree: Array) ->
     return [np.concatenate(column) for column in zip(*blocks, strict=True)]
 
 
-def _stated(meetings: Array, where: Whereabouts | None, count: int) -> csr_array:
+def _stated(meetings: Meetings, where: Whereabouts | None, count: int) -> csr_array:
     """An entry for each stated pair: the time that it adds to inferred contact, which may be 0."""
     pair = meetings["a"].astype(np.int64) * count + meetings["b"]
     order = np.lexsort((meetings["start"], pair))
@@ -206,7 +213,7 @@ def _strongest(
 
 
 @inner
-def _add_same_ap(stays: Array, at_aps: Overlaps, contact_ms: Array, met: Array) -> int:
+def _add_same_ap(stays: Stays, at_aps: Overlaps, contact_ms: Array, met: Array) -> int:
     """Add the overlap of one device's stays with all at the same APs. New devices go in `met`."""
     count = 0
     for stay in stays:

@@ -7,7 +7,7 @@ from hashlib import blake2b
 import numpy as np
 
 from mobstream.contacts.deduplicate import DeviceIndex, in_order
-from mobstream.contacts.stays import CARRY, NOWHERE, no_carry
+from mobstream.contacts.stays import CARRY, NOWHERE, Carries, no_carry
 from mobstream.contacts.strangers import SIGHTING
 from mobstream.journal.config import ConfigSnapshot
 from mobstream.journal.records import Journal
@@ -29,13 +29,17 @@ from mobstream.model.ids import pseudonym
 from mobstream.model.inventory import AccessPoint, Inventory
 from mobstream.results.store import StoredWindow
 
-# A window's distinct events in their one order, with its devices and APs numbered and named.
-
 _SILENCES_A_WINDOW = 12
+"""A silence counts against the coverage if it is longer than the window over this."""
+
+MOST_BINS = 3000 * 1024
+"""Of all a window's spectra, as on a large campus. The diagnosis takes 60 bytes for each."""
 
 
 @dataclass(frozen=True)
 class Observations:
+    """The events of one window, and the devices and APs that they name."""
+
     window: Window
     roll: DeviceIndex
     """Devices in the order of their labels, so that tables come out sorted."""
@@ -44,9 +48,10 @@ class Observations:
     """With the fixes and scans from before the window that may still hold in it."""
     devices: Events
     """The number of each event's device."""
-    carry: Array
-    """One row for each device on the roll."""
+    carry: Carries
+    """One row for each device in the index."""
     radios: Array
+    """The ids of the AP names in use, ascending. One AP may have several."""
     ap_of_radio: Array
     aps: list[AccessPoint]
     refused: int
@@ -62,18 +67,18 @@ class Observations:
         """The share of the window outside silences of more than a twelfth of it."""
         start, end = self.window
         seconds = (end - start) // SECOND_MS
-        heard = np.zeros(seconds + 1, bool)
+        reported = np.zeros(seconds + 1, bool)
         for rows in self.events.values():
-            heard[((rows["ts"] - start) // SECOND_MS).clip(0, seconds)] = True
+            reported[((rows["ts"] - start) // SECOND_MS).clip(0, seconds)] = True
             if "duration_ms" in (rows.dtype.names or ()):
                 lasting = rows.take(np.flatnonzero(rows["duration_ms"]))
                 begun, over = (
                     np.bincount(((ts - start) // SECOND_MS).clip(0, seconds), minlength=seconds + 1)
                     for ts in (lasting["ts"], ends(lasting))
                 )
-                heard |= np.cumsum(begun - over) > 0
-        heard[[0, -1]] = True
-        silences = np.diff(np.flatnonzero(heard))
+                reported |= np.cumsum(begun - over) > 0
+        reported[[0, -1]] = True
+        silences = np.diff(np.flatnonzero(reported))
         too_long = silences > max(seconds / _SILENCES_A_WINDOW, 1)
         return round(1 - int(silences[too_long].sum()) / seconds, 4)
 
@@ -87,14 +92,17 @@ class Observations:
         return digest.hexdigest()
 
 
-def carry_of(window: StoredWindow | None) -> Array:
+def carry_of(window: StoredWindow | None) -> Carries:
     """What a window hands on about stays, except those of the strangers that it dropped."""
     carry = (window.state("stays") if window else {}).get("carry", np.empty(0, CARRY))
-    seen = (window.state("strangers") if window else {}).get("sightings", np.empty(0, SIGHTING))
-    return select(carry, ~np.isin(carry["device"], seen["device"][seen["dropped"]]))
+    sightings = (window.state("strangers") if window else {}).get(
+        "sightings", np.empty(0, SIGHTING)
+    )
+    return select(carry, ~np.isin(carry["device"], sightings["device"][sightings["dropped"]]))
 
 
 def known_of(window: StoredWindow | None) -> Array:
+    """The ids of a stored window's nodes. There are none if there is no window."""
     return (window.state("nodes") if window else {}).get("devices", np.empty(0, np.int64))
 
 
@@ -102,12 +110,16 @@ def observe(
     journal: Journal,
     window: Window,
     seq: int,
-    conditions: ConfigSnapshot,
-    carried: Array,
+    config: ConfigSnapshot,
+    carried: Carries,
     known: Array,
 ) -> Observations:
-    """`carried` and `known` are the previous window's carry and nodes."""
-    settings, inventory = conditions.settings, conditions.inventory
+    """Read a window's events as the journal held them at position `seq`.
+
+    `carried` and `known` are the previous window's carry and nodes. New devices beyond the
+    `max_new_devices` setting are left out, those with the fewest events first.
+    """
+    settings, inventory = config.settings, config.inventory
     events = journal.between(window.start - settings.hold_ms, window.end, seq)
     for kind in ("assoc", "contact"):
         rows = events[kind]
@@ -115,39 +127,39 @@ def observe(
     del rows
     ids = devices_in([*events.values(), carried])
     new = ids[~np.isin(ids, np.append(known, carried["device"]))]
-    if len(refused := _least_heard(events, new, len(new) - settings.max_new_devices)):
+    if len(refused := _least_active(events, new, len(new) - settings.max_new_devices)):
         events = {kind: select(rows, ~involving(rows, refused)) for kind, rows in events.items()}
         ids = devices_in([*events.values(), carried])
     names = journal.names(ids.tolist())
     labels = [names.get(device) or pseudonym(device) for device in ids.tolist()]
     order = sorted(range(len(ids)), key=labels.__getitem__)
-    roll = DeviceIndex(ids[order])
+    index = DeviceIndex(ids[order])
     devices = {}
     for kind in events:
-        events[kind], devices[kind] = in_order(events[kind], roll)
-    carry = no_carry(roll.ids)
-    carry[roll.numbers(carried["device"])] = carried
+        events[kind], devices[kind] = in_order(events[kind], index)
+    carry = no_carry(index.ids)
+    carry[index.numbers(carried["device"])] = carried
     radios = distinct(np.append(distinct(events["assoc"]["ap"]), carried["radio"]))
     radios = radios[radios != NOWHERE]
     ap_of_radio, aps = _access_points(radios, journal.names(radios.tolist()), inventory)
     labels.sort()
     return Observations(
-        window, roll, labels, events, devices, carry, radios, ap_of_radio, aps, len(refused)
+        window, index, labels, events, devices, carry, radios, ap_of_radio, aps, len(refused)
     )
 
 
-def _least_heard(events: Events, devices: Array, count: int) -> Array:
-    """Of some devices, ascending, those heard at the fewest instants. Repeats do not count."""
+def _least_active(events: Events, devices: Array, count: int) -> Array:
+    """Of some devices, ascending, those with events at the fewest distinct instants."""
     if count <= 0:
         return devices[:0]
-    heard = np.zeros(len(devices), np.int64)
+    reported = np.zeros(len(devices), np.int64)
     for rows in events.values():
         for column in device_columns(rows):
             theirs = np.isin(column, devices)
             number, ts = devices.searchsorted(column[theirs]), rows["ts"][theirs]
             instants = distinct(number << 32 | ts & 0xFFFFFFFF)
-            heard += np.bincount(instants >> 32, minlength=len(devices))
-    return devices[heard.argsort(kind="stable")[:count]]
+            reported += np.bincount(instants >> 32, minlength=len(devices))
+    return devices[reported.argsort(kind="stable")[:count]]
 
 
 def _access_points(
@@ -158,12 +170,6 @@ def _access_points(
     aps = sorted(set(found), key=lambda ap: ap.name)
     numbers = {ap: number for number, ap in enumerate(aps)}
     return np.array([numbers[ap] for ap in found], np.int64), aps
-
-
-# What each AP heard in a window: its clients' signal by the hour, and its mean spectrum.
-
-MOST_BINS = 3000 * 1024
-"""Of all a window's spectra, as on a large campus. The diagnosis takes 60 bytes for each."""
 
 
 @dataclass(frozen=True)
@@ -186,22 +192,26 @@ class MeanSpectrum:
     captures: int
 
 
-def reception_of(seen: Observations) -> Reception:
-    rows, (start, end) = seen.events["assoc"], seen.window
-    heard = ~np.isnan(rows["rssi_dbm"]) & (rows["ts"] >= start)
-    shape = (len(seen.aps), -(-(end - start) // HOUR_MS))
-    cell = seen.ap_of_radio[seen.radios.searchsorted(rows["ap"][heard])] * shape[1]
-    cell += (rows["ts"][heard] - start) // HOUR_MS
+def reception_of(observations: Observations) -> Reception:
+    """The signal strength of each AP's clients, hour by hour."""
+    rows, (start, end) = observations.events["assoc"], observations.window
+    reported = ~np.isnan(rows["rssi_dbm"]) & (rows["ts"] >= start)
+    shape = (len(observations.aps), -(-(end - start) // HOUR_MS))
+    cell = (
+        observations.ap_of_radio[observations.radios.searchsorted(rows["ap"][reported])] * shape[1]
+    )
+    cell += (rows["ts"][reported] - start) // HOUR_MS
     readings = np.bincount(cell, minlength=shape[0] * shape[1]).reshape(shape)
-    total = np.bincount(cell, rows["rssi_dbm"][heard], readings.size).reshape(shape)
-    return Reception(seen.aps, readings, total / np.where(readings, readings, np.nan))
+    total = np.bincount(cell, rows["rssi_dbm"][reported], readings.size).reshape(shape)
+    return Reception(observations.aps, readings, total / np.where(readings, readings, np.nan))
 
 
 def spectra_of(
     journal: Journal, window: Window, seq: int, inventory: Inventory
 ) -> list[MeanSpectrum]:
-    """Summed a batch at a time, in whole numbers, so that their order changes nothing.
+    """The mean spectrum of each AP and band, as the journal held them at position `seq`.
 
+    They are summed a batch at a time, in whole numbers, so that their order changes nothing.
     Beyond `MOST_BINS` in all, the widest have their bins averaged in runs.
     """
     grids: dict[bytes, bytes] = {}

@@ -6,19 +6,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mobstream.contacts.timelines import GLOBE, PLAN, Track, segments
+from mobstream.contacts.stays import Stays
+from mobstream.contacts.timelines import GLOBE, PLAN, Points, Segments, Track, segments
 from mobstream.kernels import inner, kernel
 from mobstream.model.events import Array
 
-# An index that finds the spans at a place that may overlap a given span, each exactly once.
-#
-# Time is cut into slots. A span that overlaps the one asked about was either under way when that
-# one's first slot began, or starts in one of its slots. Both kinds lie in one range each.
-
 _MIN_CELLS = 1 << 16
+
+SAME_AP, FIX_TO_FIX, FIX_TO_AP, AP_TO_FIX, INDOORS, APART = range(6)
+"""The ways in which two devices can be in contact, in the order in which they are tried."""
+_MIN_SIDE = 8
 
 
 class Overlaps(NamedTuple):
+    """An index that finds the spans at a place that may overlap a given span, each exactly once.
+
+    Time is cut into slots. A span that overlaps the one asked about was either under way when that
+    one's first slot began, or starts in one of its slots. Both kinds lie in one range each.
+    """
+
     slot_ms: int
     slots: int
     offsets: Array
@@ -41,6 +47,7 @@ def cell_budget(spans: int) -> int:
 def index_spans(
     place: Array, item: Array, start: Array, end: Array, places: int, length_ms: int
 ) -> Overlaps:
+    """Index spans by their place, a number below `places`, and by time within `length_ms`."""
     slots = max(1, min(slot_count(start, end, length_ms), cell_budget(len(start)) // places))
     slot_ms = -(-length_ms // slots)
     spans = tuple(np.ascontiguousarray(column, np.int32) for column in (place, item, start, end))
@@ -83,19 +90,15 @@ def _scatter(
             cursors[cell] += 1
 
 
-# Time in contact by position. Each instant counts once, for the first way that it qualifies.
-
-SAME_AP, FIX_TO_FIX, FIX_TO_AP, AP_TO_FIX, INDOORS, APART = range(6)
-_MIN_SIDE = 8
-
-
 class Whereabouts(NamedTuple):
-    segments: Array
+    """Every device's segments, the points that they refer to, and the radii of contact."""
+
+    segments: Segments
     offsets: Array
     """The range of each device's segments."""
-    fixes: Array
-    spots: Array
-    anchors: Array
+    fixes: Points
+    spots: Points
+    anchors: Points
     """The point of each AP in each outdoor frame; NaN where it has none."""
     radius_m: float
     indoor_radius_m: float
@@ -114,15 +117,16 @@ class Search(NamedTuple):
 
 def whereabouts(
     devices: int,
-    stays: Array,
+    stays: Stays,
     gps: Track,
     indoor: Track,
-    anchors: Array,
+    anchors: Points,
     radii_m: tuple[float, float],
 ) -> Whereabouts:
-    cut = segments(stays, gps.spans, indoor.spans)
-    offsets = cut["device"].searchsorted(np.arange(devices + 1, dtype=np.int32))
-    return Whereabouts(cut, offsets, gps.points, indoor.points, anchors, *map(float, radii_m))
+    """Join the stays and tracks of so many `devices`. `radii_m` are for outdoors and indoors."""
+    timeline = segments(stays, gps.spans, indoor.spans)
+    offsets = timeline["device"].searchsorted(np.arange(devices + 1, dtype=np.int32))
+    return Whereabouts(timeline, offsets, gps.points, indoor.points, anchors, *map(float, radii_m))
 
 
 @dataclass(frozen=True)
@@ -130,7 +134,7 @@ class _Layer:
     """Segments that have one kind of point, and the layers in which each looks for contacts."""
 
     members: Array
-    points: Array
+    points: Points
     which: Array
     """The point of each member."""
     looks: list[tuple[int, int]]
@@ -139,19 +143,21 @@ class _Layer:
 
 def _layers(where: Whereabouts) -> list[_Layer]:
     """Indoor spots; then, for each frame that fixes use, those fixes and the APs in that frame."""
-    cut = where.segments
-    with_fix, with_spot = (np.flatnonzero(cut[name] >= 0) for name in ("fix", "spot"))
-    layers = [_Layer(with_spot, where.spots, cut["spot"][with_spot], [(INDOORS, 0)])]
+    timeline = where.segments
+    with_fix, with_spot = (np.flatnonzero(timeline[name] >= 0) for name in ("fix", "spot"))
+    layers = [_Layer(with_spot, where.spots, timeline["spot"][with_spot], [(INDOORS, 0)])]
     for frame in (GLOBE, PLAN):
-        fixed = with_fix[where.fixes["frame"][cut["fix"][with_fix]] == frame]
+        fixed = with_fix[where.fixes["frame"][timeline["fix"][with_fix]] == frame]
         if len(fixed):
             fixes, aps = len(layers), len(layers) + 1
             known = np.append(~np.isnan(where.anchors[frame]["x"]), False)
-            anchored = np.flatnonzero(known[cut["ap"]]).astype(np.int32)
+            anchored = np.flatnonzero(known[timeline["ap"]]).astype(np.int32)
             looks = [(FIX_TO_FIX, fixes), (FIX_TO_AP, aps)][: 2 if len(anchored) else 1]
             layers += [
-                _Layer(fixed, where.fixes, cut["fix"][fixed], looks),
-                _Layer(anchored, where.anchors[frame], cut["ap"][anchored], [(AP_TO_FIX, fixes)]),
+                _Layer(fixed, where.fixes, timeline["fix"][fixed], looks),
+                _Layer(
+                    anchored, where.anchors[frame], timeline["ap"][anchored], [(AP_TO_FIX, fixes)]
+                ),
             ]
     return layers
 
@@ -180,7 +186,7 @@ def plan_search(where: Whereabouts, length_ms: int) -> Search:
     return Search(side, index, asked, asked[:, 0].searchsorted(where.offsets.astype(np.int32)))
 
 
-def _plane(globe_points: Array) -> Array:
+def _plane(globe_points: Points) -> Array:
     """Two axes along the ground in the middle of the fixes. Projecting never adds distance."""
     if not len(globe_points):
         return np.eye(3)[:2]
@@ -188,7 +194,7 @@ def _plane(globe_points: Array) -> Array:
     return np.asarray(np.linalg.svd(up)[2][1:])
 
 
-def _cells(points: Array, plane: Array | None, width_m: float, side: int) -> Array:
+def _cells(points: Points, plane: Array | None, width_m: float, side: int) -> Array:
     xyz = np.nan_to_num(np.stack([points[axis] for axis in "xyz"], axis=1))
     flat = xyz[:, :2]
     if plane is not None:
@@ -208,7 +214,12 @@ def _near(one: Any, other: Any, radius_m: float) -> bool:
 
 @inner
 def _way(
-    mine: Any, theirs: Any, fixes: Array, spots: Array, anchors: Array, radii_m: tuple[float, float]
+    mine: Any,
+    theirs: Any,
+    fixes: Points,
+    spots: Points,
+    anchors: Points,
+    radii_m: tuple[float, float],
 ) -> int:
     """The first way in which two segments are in contact while they overlap."""
     if mine.ap >= 0 and mine.ap == theirs.ap:
@@ -233,10 +244,10 @@ def add_nearby(
     where: Whereabouts, search: Search, device: int, contact_ms: Array, met: Array, count: int
 ) -> int:
     """Add one device's time near each other device, other than at one AP. New ones go in `met`."""
-    cut, _, fixes, spots, anchors, radius_m, indoor_radius_m = where
+    timeline, _, fixes, spots, anchors, radius_m, indoor_radius_m = where
     side, index, queries, offsets = search
     for query in range(offsets[device], offsets[device + 1]):
-        mine, way, cell = cut[queries[query, 0]], queries[query, 1], queries[query, 2]
+        mine, way, cell = timeline[queries[query, 0]], queries[query, 1], queries[query, 2]
         layer, column, row = cell // side**2, cell // side % side, cell % side
         for step in range(18):
             around = (column + step // 6 - 1) % side * side + (row + step // 2 % 3 - 1) % side
@@ -246,7 +257,7 @@ def add_nearby(
                 overlap_ms = min(mine.end, found[entry, 2]) - max(mine.start, found[entry, 1])
                 if overlap_ms <= 0:
                     continue
-                theirs = cut[found[entry, 0]]
+                theirs = timeline[found[entry, 0]]
                 if _way(mine, theirs, fixes, spots, anchors, (radius_m, indoor_radius_m)) == way:
                     met[count] = theirs.device
                     count += contact_ms[theirs.device] == 0
@@ -268,14 +279,14 @@ def inferred_spans(where: Whereabouts, a: Array, b: Array, start: Array, end: Ar
 @kernel
 def _walk_together(where: Whereabouts, spans: tuple[Array, ...], found: Array) -> int:
     """Counts all the rows, and fills in those that fit."""
-    cut, offsets, fixes, spots, anchors, radius_m, indoor_radius_m = where
+    timeline, offsets, fixes, spots, anchors, radius_m, indoor_radius_m = where
     (a, b, start, end), count = spans, 0
     for span in range(len(a)):
-        i = _first_after(cut, offsets[a[span]], offsets[a[span] + 1], start[span])
-        j = _first_after(cut, offsets[b[span]], offsets[b[span] + 1], start[span])
+        i = _first_after(timeline, offsets[a[span]], offsets[a[span] + 1], start[span])
+        j = _first_after(timeline, offsets[b[span]], offsets[b[span] + 1], start[span])
         reached = -1
         while i < offsets[a[span] + 1] and j < offsets[b[span] + 1]:
-            mine, theirs = cut[i], cut[j]
+            mine, theirs = timeline[i], timeline[j]
             begin = max(mine.start, theirs.start, start[span])
             if begin >= end[span]:
                 break
@@ -292,10 +303,10 @@ def _walk_together(where: Whereabouts, spans: tuple[Array, ...], found: Array) -
 
 
 @inner
-def _first_after(cut: Array, low: int, high: int, instant: int) -> int:
+def _first_after(timeline: Segments, low: int, high: int, instant: int) -> int:
     while low < high:
         middle = (low + high) // 2
-        if cut[middle].end <= instant:
+        if timeline[middle].end <= instant:
             low = middle + 1
         else:
             high = middle

@@ -1,8 +1,14 @@
-"""From association events to stays, and from stays to each device's role."""
+"""From association events to stays, the spans that a device spends at one AP, and to roles.
 
-from typing import Any
+A stay holds its start and not its end. It ends with its own leave, with an event at another AP,
+with its stated duration, or `timeout_ms` after its last event. If the leave arrives after the
+timeout, the stay is extended to it, from no earlier than the start of the leave's window.
+"""
+
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mobstream.kernels import inner, kernel
 from mobstream.model.calendar import Window
@@ -15,14 +21,9 @@ from mobstream.model.events import (
     SECOND_MS,
     WHOLE_STAY,
     Array,
+    Associations,
     run_starts,
 )
-
-# From association events to stays: the spans of time that a device spends at one AP.
-#
-# A stay holds its start and not its end. It ends with its own leave, with an event at another AP,
-# with its stated duration, or `timeout_ms` after it was last heard. A leave that comes after the
-# timeout restores the stay, as far back as the start of the window in which the leave falls.
 
 ENDINGS = ("leave", "roam", "timeout", "duration", "window")
 BY_LEAVE, BY_ROAM, BY_TIMEOUT, BY_DURATION, BY_WINDOW = range(len(ENDINGS))
@@ -34,6 +35,7 @@ STAY = np.dtype(
     align=True,
 )
 """Devices and APs by their numbers in the window; times in milliseconds from its start."""
+Stays: TypeAlias = NDArray[np.void]
 
 CARRY = np.dtype(
     [
@@ -43,23 +45,32 @@ CARRY = np.dtype(
         ("joined", "<i8"),
         ("heard", "<i8"),
         ("stated_end", "<i8"),
-        ("parted", "<i8"),  # The last word from the stay before this one.
+        ("parted", "<i8"),  # The last event of the stay before this one.
         ("open_ended", "<i8"),
         ("timeout_ms", "<i8"),  # Of its last event's feed, or 0.
     ]
 )
 """What a window hands to the next about one device. It is part of the data format."""
+Carries: TypeAlias = NDArray[np.void]
+
+ROLES = ("personal", "fixed", "passer-by")
+PERSONAL, FIXED, PASSER_BY = range(len(ROLES))
+_BRIEF_MS = 2 * MINUTE_MS
+_ALWAYS = 0.95
+"""The share of a window that a fixed device spends at its AP."""
+_SHORTEST_DAY_MS = DAY_MS - 60 * MINUTE_MS
+"""The day on which the clocks go forward. A shorter window cannot show that a device is fixed."""
 
 
 def find_stays(
-    rows: Array,
+    rows: Associations,
     offsets: Array,
-    carry: Array,
+    carry: Carries,
     radios: Array,
     ap_of_radio: Array,
     window: Window,
     timeout_ms: int,
-) -> tuple[Array, Array]:
+) -> tuple[Stays, Carries]:
     """The stays within a window, by device and time, and what to carry into the next.
 
     Device `i` has the events `rows[offsets[i]:offsets[i + 1]]`, in order, and the state
@@ -71,24 +82,25 @@ def find_stays(
 
 
 def walk(
-    rows: Array,
+    rows: Associations,
     offsets: Array,
-    carry: Array,
+    carry: Carries,
     radios: Array,
     ap_of_radio: Array,
     span: Window,
     timeout_ms: int,
-) -> Array:
+) -> Stays:
     """As `find_stays`, changing `carry` in place."""
     stays = np.empty(len(rows) + len(carry), STAY)
     return stays[: _walk(rows, offsets, carry, radios, ap_of_radio, *span, timeout_ms, stays)]
 
 
-def last_word(carry: Array) -> Array:
+def last_word(carry: Carries) -> Array:
+    """The time of each device's last event, in epoch milliseconds."""
     return np.asarray(np.maximum(carry["heard"], carry["parted"]))
 
 
-def no_carry(ids: Array) -> Array:
+def no_carry(ids: Array) -> Carries:
     """The state of devices about which nothing is known."""
     carry = np.zeros(len(ids), CARRY)
     carry["device"], carry["radio"] = ids, NOWHERE
@@ -97,15 +109,15 @@ def no_carry(ids: Array) -> Array:
 
 @kernel
 def _walk(
-    rows: Array,
+    rows: Associations,
     offsets: Array,
-    carry: Array,
+    carry: Carries,
     radios: Array,
     ap_of_radio: Array,
     window_start: int,
     window_end: int,
     timeout_ms: int,
-    stays: Array,
+    stays: Stays,
 ) -> int:
     count = np.int64(0)
     for device in range(len(carry)):
@@ -176,7 +188,7 @@ def _find(ascending: Array, value: int) -> int:
 
 @inner
 def _emit(
-    stays: Array, count: Any, device: int, ap: int, start: int, end: int, ended_by: int
+    stays: Stays, count: Any, device: int, ap: int, start: int, end: int, ended_by: int
 ) -> Any:
     """Add the part of a stay that is in the window, joined to the one before if they touch."""
     start = max(start, 0)
@@ -191,17 +203,12 @@ def _emit(
     return count
 
 
-# Telling people's devices from fixed equipment and from passers-by, by their stays.
+def roles(stays: Stays, otherwise_seen: Array, length_ms: int) -> Array:
+    """Each device's role, as an index into `ROLES`, in a window of `length_ms`.
 
-ROLES = ("personal", "fixed", "passer-by")
-PERSONAL, FIXED, PASSER_BY = range(len(ROLES))
-_BRIEF_MS = 2 * MINUTE_MS
-_ALWAYS = 0.95
-_SHORTEST_DAY_MS = DAY_MS - 60 * MINUTE_MS
-
-
-def roles(stays: Array, otherwise_seen: Array, length_ms: int) -> Array:
-    """Fixed is at one AP nearly all day. A passer-by is known only from brief stays."""
+    A fixed device is at one AP nearly all day. A passer-by is known only from brief stays, so it is
+    not marked in `otherwise_seen`, which has an entry for each device.
+    """
     device, count = stays["device"], len(otherwise_seen)
     time_ms = np.bincount(device, stays["end"] - stays["start"], count)
     moves = np.bincount(device[run_starts(device, stays["ap"])], minlength=count) - 1

@@ -8,8 +8,10 @@ or no more than there are regulars. The rest are only noted, in order to be know
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mobstream.model.events import Array, distinct
 from mobstream.model.inventory import AccessPoint
@@ -34,6 +36,7 @@ SIGHTING = np.dtype(
 
 It is part of the data format.
 """
+Sightings: TypeAlias = NDArray[np.void]
 
 
 def fitting(first: Array, room: int) -> Array:
@@ -73,7 +76,7 @@ def places_among(aps: Sequence[AccessPoint], surplus: Array, site: str) -> Place
     return replace(places, of_ap=places.of_ap[np.where(surplus, -1, (~surplus).cumsum() - 1)])
 
 
-def sighted(before: Array, present: Array, reporting: Array, day: int) -> Array:
+def sighted(before: Sightings, present: Array, reporting: Array, day: int) -> Sightings:
     """`SIGHTING` rows in order of device, with one more window, which ends on `day`.
 
     `present` are the ids of its nodes. `reporting` marks those with an event that starts in it:
@@ -89,7 +92,7 @@ def sighted(before: Array, present: Array, reporting: Array, day: int) -> Array:
     return rows
 
 
-def surplus_devices(rows: Array, day: int, first_day: int) -> Array:
+def surplus_devices(rows: Sightings, day: int, first_day: int) -> Array:
     """Mark the `SIGHTING` rows that there is no room for, at a site that began on `first_day`."""
     surplus, stranger = np.zeros(len(rows), bool), ~rows["returned"]
     if day >= first_day + _SETTLING_DAYS:
@@ -98,7 +101,7 @@ def surplus_devices(rows: Array, day: int, first_day: int) -> Array:
     return surplus
 
 
-def remembered(rows: Array, day: int) -> Array:
+def remembered(rows: Sightings, day: int) -> Sightings:
     """The `SIGHTING` rows that are handed on after `day`."""
     away_days = day - rows["last"].astype(np.int64)
     kept = away_days < np.where(rows["returned"], _REGULAR_DAYS, _STRANGER_DAYS)

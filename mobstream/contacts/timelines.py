@@ -1,43 +1,50 @@
 """Where each device is at each instant of a window, by AP, by GPS and by fingerprint at once."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mobstream.model.events import EARTH_RADIUS_M, MINUTE_MS, Array, distinct, run_starts
+from mobstream.model.events import EARTH_RADIUS_M, MINUTE_MS, Array, Fixes, distinct, run_starts
 
 GLOBE, PLAN = 0, 1
 """The frames of outdoor points: from latitude and longitude, or from x and y."""
 
 POINT = np.dtype([("frame", "<i8"), ("x", "<f8"), ("y", "<f8"), ("z", "<f8")])
 """Metres. Indoors, the frame is the floor. Points in different frames are never near."""
+Points: TypeAlias = NDArray[np.void]
 SPAN = np.dtype([("device", "<i4"), ("start", "<i4"), ("end", "<i4"), ("point", "<i4")])
+"""A time that a device spends at one point, in milliseconds from the start of the window."""
+Spans: TypeAlias = NDArray[np.void]
 SEGMENT = np.dtype([(name, "<i4") for name in ("device", "start", "end", "ap", "fix", "spot")])
 """A span in which nothing about a device changes. -1 stands for no AP, fix or indoor spot."""
+Segments: TypeAlias = NDArray[np.void]
 
 
 @dataclass(frozen=True)
 class Track:
     """Spans by device and time, in each of which a device is at one of the points."""
 
-    spans: Array
-    points: Array
+    spans: Spans
+    points: Points
 
 
-def points(frame: Array | int, x: Array, y: Array, z: Array | float = 0.0) -> Array:
+def points(frame: Array | int, x: Array, y: Array, z: Array | float = 0.0) -> Points:
+    """Points from their frames and their coordinates in metres."""
     result = np.empty(len(x), POINT)
     result["frame"], result["x"], result["y"], result["z"] = frame, x, y, z
     return result
 
 
-def on_globe(lat: Array, lon: Array) -> Array:
+def on_globe(lat: Array, lon: Array) -> Points:
     """Points in space, whose distances hold at the poles and across the date line."""
     lat, lon = np.radians(lat), np.radians(lon)
     x, y, z = np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)
     return points(GLOBE, x * EARTH_RADIUS_M, y * EARTH_RADIUS_M, z * EARTH_RADIUS_M)
 
 
-def outdoors(fixes: Array) -> Array:
+def outdoors(fixes: Fixes) -> Points:
     """The points of `GPS` rows. Latitude and longitude are used where a fix has both kinds."""
     plan = points(PLAN, fixes["x"], fixes["y"])
     return np.where(np.isnan(fixes["lat"]), plan, on_globe(fixes["lat"], fixes["lon"]))
@@ -53,7 +60,7 @@ def sampled(device: Array, ts: Array, hold_ms: int) -> Array:
     return np.asarray(rows[first | np.roll(first, -1)])
 
 
-def held(device: Array, ts: Array, usable: Array, hold_ms: int, length_ms: int) -> Array:
+def held(device: Array, ts: Array, usable: Array, hold_ms: int, length_ms: int) -> Spans:
     """Each usable position holds until the device's next, or for `hold_ms`, within the window.
 
     `ts` counts from the start of the window.
@@ -69,10 +76,10 @@ def held(device: Array, ts: Array, usable: Array, hold_ms: int, length_ms: int) 
     return spans
 
 
-def segments(stays: Array, fixes: Array, spots: Array) -> Array:
+def segments(stays: Array, fixes: Spans, spots: Spans) -> Segments:
     """Cut time wherever one of a device's three lists of spans has a start or an end."""
 
-    def instants(spans: Array, edge: str) -> Array:
+    def instants(spans: Spans, edge: str) -> Array:
         return np.asarray(spans["device"].astype(np.int64) << 32 | spans[edge])
 
     layers = (("ap", stays, "ap"), ("fix", fixes, "point"), ("spot", spots, "point"))

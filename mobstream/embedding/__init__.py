@@ -1,7 +1,26 @@
 """Node vectors for each window's contact graph, and the scores that come from them."""
 
-from mobstream.embedding.node2vec import Node2Vec
-from mobstream.embedding.scores import Update, contact_change, update
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from mobstream.embedding.state import DIMENSIONS, Embedding
+
+if TYPE_CHECKING:
+    from mobstream.embedding.node2vec import Node2Vec
+    from mobstream.embedding.scores import Update, contact_change, update
+else:
+    # Importing numba and scipy takes longer than most commands that only read the tables.
+    _COMPILED = {
+        "Node2Vec": "node2vec",
+        "Update": "scores",
+        "contact_change": "scores",
+        "update": "scores",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _COMPILED:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_COMPILED[name]}"), name)
+
 
 __all__ = ["DIMENSIONS", "Embedding", "Node2Vec", "Update", "contact_change", "update"]

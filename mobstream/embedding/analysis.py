@@ -13,35 +13,35 @@ from mobstream.model.state import State
 from mobstream.results.tables import table, text
 
 
-def embed(scene: WindowContext, state: State) -> AnalysisResult:
+def embed(context: WindowContext, state: State) -> AnalysisResult:
     """Vectors aligned to the previous window's, and the scores of each node."""
     method, name = None, "vectors"
-    if scene.settings.method == "dynamic-node2vec":
-        chosen = {f.name: getattr(scene.settings, f.name) for f in fields(embedding.Node2Vec)}
+    if context.settings.method == "dynamic-node2vec":
+        chosen = {f.name: getattr(context.settings, f.name) for f in fields(embedding.Node2Vec)}
         method, name = embedding.Node2Vec(**chosen), "factors"
     before = embedding.Embedding.restored(state, name)
-    adjacency = scene.graph.adjacency
-    change = embedding.contact_change(adjacency, *_previous_edges(scene))
-    update = embedding.update(scene.ids, adjacency, before, scene.window.start, method)
-    placed = np.flatnonzero(~np.isnan(update.vectors[:, 0]))
-    connected = scene.graph.degree > 0
+    adjacency = context.graph.adjacency
+    change = embedding.contact_change(adjacency, *_previous_edges(context))
+    update = embedding.update(context.ids, adjacency, before, context.window.start, method)
+    embedded = np.flatnonzero(~np.isnan(update.vectors[:, 0]))
+    connected = context.graph.degree > 0
     tables = {
         "nodes": table(
             "nodes",
-            window=scene.window.start,
-            device=text(np.arange(len(scene.ids)), scene.labels),
+            window=context.window.start,
+            device=text(np.arange(len(context.ids)), context.labels),
             mobility=update.mobility,
             importance=update.importance,
             importance_pct=update.importance_pct,
             contact_change=change,
-            degree=scene.graph.degree,
-            role=text(scene.roles, list(ROLES)),
+            degree=context.graph.degree,
+            role=text(context.roles, list(ROLES)),
         ),
         "embeddings": table(
             "embeddings",
-            window=scene.window.start,
-            device=text(placed, scene.labels),
-            vector=update.vectors[placed],
+            window=context.window.start,
+            device=text(embedded, context.labels),
+            vector=update.vectors[embedded],
         ),
     }
     new_share = round(float(update.new[connected].mean()), 4) if connected.any() else None
@@ -49,18 +49,18 @@ def embed(scene: WindowContext, state: State) -> AnalysisResult:
     return AnalysisResult(tables, update.embedding.stored(name), {"new_share": new_share, **note})
 
 
-def _previous_edges(scene: WindowContext) -> list[Array]:
+def _previous_edges(context: WindowContext) -> list[Array]:
     """Ends as numbers in this window, or -1, and weights in milliseconds."""
-    count = scene.previous.manifest["edges"] if scene.previous else 0
+    count = context.previous.manifest["edges"] if context.previous else 0
     columns = [np.empty(count, np.int32) for _ in range(3)]
     filled = 0
     names, numbers = None, np.empty(0, np.int32)
-    for part in scene.previous.parts("edges", ["a", "b", "seconds"]) if scene.previous else ():
+    for part in context.previous.parts("edges", ["a", "b", "seconds"]) if context.previous else ():
         rows = slice(filled, filled := filled + len(part))
         for column, end in zip(columns, (part["a"].chunk(0), part["b"].chunk(0)), strict=False):
             if names is None or not names.equals(end.dictionary):
                 names = end.dictionary
-                numbers = pc.index_in(names, scene.labels).fill_null(-1).to_numpy()
+                numbers = pc.index_in(names, context.labels).fill_null(-1).to_numpy()
             column[rows] = np.take(numbers, end.indices.to_numpy())
         columns[2][rows] = np.rint(part["seconds"].to_numpy() * SECOND_MS)
     return [column[:filled] for column in columns]  # Retention may have taken the table.

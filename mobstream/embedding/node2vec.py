@@ -1,4 +1,9 @@
-"""The `dynamic-node2vec` embedding: biased walks, their PPMI matrix, and its aligned factors."""
+"""The `dynamic-node2vec` embedding: biased walks, their PPMI matrix, and its aligned factors.
+
+The method is that of *Understanding mobility in networks: A node embedding approach* (WAIN 2021).
+The paper leaves open how the solver starts. Here it starts from the previous factors plus a small
+vector fixed by each device's id, without which a dimension once lost would never return.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,16 +17,18 @@ from mobstream.embedding.state import DIMENSIONS
 from mobstream.kernels import in_blocks, inner, kernel
 from mobstream.model.events import Array
 
-# node2vec's second-order random walks on an unweighted graph.
-#
-# A walk that came from t to v goes on to a neighbour x of v with a chance proportional to
-#
-#     1/p if x is t,    1 if x is a neighbour of t,    1/q otherwise.
-
 # An extreme p or q rejects nearly every proposal. After so many, all neighbours are weighed.
 PROPOSALS = 16
 
 _WALKS_PER_BLOCK = 4096
+
+_POWER_STEPS = 30
+
+# The size of the vector that is added to the solver's start.
+NUDGE = 0.05
+# When most nodes are new, `passes` would leave the vectors growing for days, which looks like
+# movement. The solver then makes so many times more.
+COLD_START = 6
 
 
 def sample(graph: csr_array, streams: Array, shape: tuple[int, int], p: float, q: float) -> Array:
@@ -29,6 +36,10 @@ def sample(graph: csr_array, streams: Array, shape: tuple[int, int], p: float, q
 
     `graph` is symmetric, with sorted indices and no stored zero. The walks from a node draw on its
     entry of `streams` alone.
+
+    A walk that came from t to v goes on to a neighbour x of v with a chance proportional to
+
+        1/p if x is t,    1 if x is a neighbour of t,    1/q otherwise.
 
     >>> pair = csr_array(np.array([[0, 1, 0], [1, 0, 0], [0, 0, 0]]))
     >>> sample(pair, np.zeros(3, np.uint64), (1, 4), p=1, q=0.5).tolist()
@@ -98,16 +109,13 @@ def _hops(last: int, near: Array, node: int) -> int:
     return 1 if near[entry] == node else 2
 
 
-# The positive pointwise mutual information of nodes that walks visit together.
-#
-# With Cᵢⱼ the times that two different nodes lie at most `context` steps apart in a walk, and c its
-# row sums,
-#
-#     Yᵢⱼ = max(0, log(Cᵢⱼ · Σc / (cᵢ · cⱼ)))
-
-
 def ppmi(walks: Array, nodes: int, context: int) -> csr_array:
     """Y, which is symmetric, for walks (one a row) over `range(nodes)`.
+
+    With Cᵢⱼ the times that two different nodes lie at most `context` steps apart in a walk, and c
+    its row sums,
+
+        Yᵢⱼ = max(0, log(Cᵢⱼ · Σc / (cᵢ · cⱼ)))
 
     >>> np.exp(ppmi(np.array([[0, 1, 2]]), nodes=3, context=1).toarray()).round(3)
     array([[1., 2., 1.],
@@ -172,27 +180,27 @@ def _fill(
         indptr[i + 1] = filled
 
 
-# The regularised and aligned factorisation of a symmetric matrix Y. It minimises
-#
-#     ½‖Y − UWᵀ‖² + λ/2 (‖U‖² + ‖W‖²) + τ/2 (‖U − U₋₁‖² + ‖W − W₋₁‖²) + γ/2 ‖U − W‖²
-#
-# by solving for each factor in turn:
-#
-#     W ← (YU + γU + τW₋₁)(UᵀU + (λ + τ + γ)I)⁻¹, and the same with U and W exchanged.
-#
-# A node with no earlier row has τ = 0.
-
-_POWER_STEPS = 30
-
-
 class Penalties(NamedTuple):
+    """The weights λ, τ and γ of the objective in `solve_for`."""
+
     lam: float
     tau: float
     gamma: float
 
 
 def solve_for(matrix: csr_array, other: Array, previous: Array, penalties: Penalties) -> Array:
-    """The best factor given the `other`. `previous` is its last value, with NaN for new nodes."""
+    """The best factor given the `other`. `previous` is its last value, with NaN for new nodes.
+
+    The factorisation of the symmetric `matrix` Y minimises
+
+        ½‖Y − UWᵀ‖² + λ/2 (‖U‖² + ‖W‖²) + τ/2 (‖U − U₋₁‖² + ‖W − W₋₁‖²) + γ/2 ‖U − W‖²
+
+    by solving for each factor in turn:
+
+        W ← (YU + γU + τW₋₁)(UᵀU + (λ + τ + γ)I)⁻¹, and the same with U and W exchanged.
+
+    A node with no earlier row has τ = 0.
+    """
     lam, tau, gamma = penalties
     new = np.isnan(previous[:, 0])
     target = product(matrix, other, shift=gamma)
@@ -237,21 +245,12 @@ def leading_eigenvalues(matrix: csr_array, enough: float) -> Array:
     return values
 
 
-# The `dynamic-node2vec` embedding: biased walks, their PPMI matrix, and its aligned factors.
-#
-# The method is that of *Understanding mobility in networks: A node embedding approach* (WAIN 2021).
-# The paper leaves open how the solver starts. Here it starts from the previous factors plus a small
-# vector fixed by each device's id, without which a dimension once lost would never return.
-
-NUDGE = 0.05
-# When most nodes are new, `passes` would leave the vectors growing for days, which looks like
-# movement. The solver then makes so many times more.
-COLD_START = 6
-
-
 @dataclass(frozen=True)
 class Node2Vec:
-    """The paper's parameters. `gamma` and `passes` are those of the solver that it cites."""
+    """The paper's parameters. `gamma` and `passes` are those of the solver that it cites.
+
+    Raises `ValueError` for a parameter that is out of range.
+    """
 
     walks: int = 4
     walk_length: int = 8

@@ -6,11 +6,12 @@ from scipy.sparse import csr_array
 from mobstream.kernels import in_blocks, inner, kernel
 from mobstream.model.events import Array
 
-# Random numbers that follow from a device's id, and not from its row or from the thread.
-
-# The constants of SplitMix64, which unlike a NumPy generator can start a stream for each id.
+# Random numbers follow from a device's id, and not from its row or from the thread.
+# These are the constants of SplitMix64, which can start a stream for each id.
 STRIDE = np.uint64(0x9E3779B97F4A7C15)
 _FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+
+_ENTRIES_PER_BLOCK = 250_000
 
 
 def seed_vectors(devices: Array, dimensions: int) -> Array:
@@ -41,11 +42,6 @@ def _scrambled(bits: Array) -> Array:
         bits ^= bits >> np.uint64(shift)
         bits *= factor
     return bits
-
-
-# A sparse matrix times a block of vectors, where both methods spend most of their time.
-
-_ENTRIES_PER_BLOCK = 250_000
 
 
 def product(

@@ -14,12 +14,12 @@ from mobstream.kernels import in_blocks, kernel
 from mobstream.kernels.blas import one_thread
 from mobstream.model.events import Array
 
-# One step of the embedding, and each device's mobility and importance.
-
 # A vector shorter than this share of the median rests on too little contact to have a mobility.
 FAINT = 0.05
 # The length under `affinity` is a fourth root, so this is 0.16% of the median contact time.
 FAINT_AFFINITY = 0.2
+
+_EDGES_PER_BLOCK = 500_000
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,13 @@ def update(
 ) -> Update:
     """Embed one window's contact graph, align it to `previous`, and score its devices.
 
-    `devices` are distinct ids in any order, one for each row of `adjacency`, which is symmetric
-    and holds the time in contact. No argument is changed, and the result does not depend on the
-    number of cores. A device with no contact has no scores. The method is `affinity` unless the
-    parameters of dynamic node2vec are given. A state of another width counts as empty.
+    `devices` are distinct ids in any order, one for each row of `adjacency`, which is symmetric and
+    holds the time in contact. No argument is changed, and the result does not depend on the number
+    of cores. A device with no contact has no scores. The method is `affinity` unless the parameters
+    of dynamic node2vec are given. A state of another width counts as empty.
+
+    `now_ms` is the window's start in epoch milliseconds. Raises `ValueError` if `adjacency` does
+    not have a row and a column for each device.
 
     >>> path = csr_array(np.array([[0, 60_000, 0], [60_000, 0, 60_000], [0, 60_000, 0]], np.int32))
     >>> monday = update(np.array([7, 8, 9]), path, Embedding.empty(), now_ms=0)
@@ -124,11 +127,6 @@ def _cosine_distance(before: Array, after: Array) -> Array:
     """1 − a·b for unit rows, as ½‖a − b‖², which rounding cannot make negative."""
     step = after - before
     return np.asarray(np.minimum(np.einsum("ij,ij->i", step, step) / 2, 2))
-
-
-# How much each node's contacts differ from those of the window before.
-
-_EDGES_PER_BLOCK = 500_000
 
 
 def contact_change(

@@ -9,6 +9,7 @@ from mobstream.model.events import DAY_MS, Array
 
 DIMENSIONS = 50
 KEEP_MS = 120 * DAY_MS
+"""How long the vector of a device with no contact is kept."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The `groups` analysis, from a window's scene to its tables."""
+"""The `groups` analysis, from a window's visits to its tables."""
 
 import numpy as np
 
@@ -12,26 +12,26 @@ from mobstream.model.state import State
 from mobstream.results.tables import table, text
 
 
-def gather(sources: WindowInputs) -> Visits:
-    return visits_of(sources.placed, sources.seen.aps)
+def gather(inputs: WindowInputs) -> Visits:
+    return visits_of(inputs.placed, inputs.seen.aps)
 
 
-def analyse(scene: WindowContext, state: State) -> AnalysisResult:
+def analyse(context: WindowContext, state: State) -> AnalysisResult:
     """`groups` lists the window's nodes. `group_places` also counts the members that are away."""
-    grouping, places = update(Grouping.restored(state), _sighting(scene))
-    group = grouping.group_of(scene.ids)
+    grouping, places = update(Grouping.restored(state), _window_visits(context))
+    group = grouping.group_of(context.ids)
     # Only names in use go into the file: another could be the home of a device in no group.
     used, place = np.unique(places["place"], return_inverse=True)
     tables = {
         "groups": table(
             "groups",
-            window=scene.window.start,
-            device=text(np.arange(len(scene.ids)), scene.labels),
+            window=context.window.start,
+            device=text(np.arange(len(context.ids)), context.labels),
             group=np.where(group == NONE, np.nan, group),
         ),
         "group_places": table(
             "group_places",
-            window=scene.window.start,
+            window=context.window.start,
             place=text(place, [name.decode() for name in grouping.history.places[used]]),
             **{name: places[name] for name in ("group", "devices", "rank", "weight")},
         ),
@@ -39,10 +39,10 @@ def analyse(scene: WindowContext, state: State) -> AnalysisResult:
     return AnalysisResult(tables, grouping.stored())
 
 
-def _sighting(scene: WindowContext) -> WindowVisits:
-    visits: Visits = scene.gathered
-    calendar = Calendar(scene.settings.zone, DAY_MS)
-    start, end = calendar.window_at(scene.window.start)
-    elapsed = (scene.window.end - start) / (end - start)
+def _window_visits(context: WindowContext) -> WindowVisits:
+    visits: Visits = context.gathered
+    calendar = Calendar(context.settings.zone, DAY_MS)
+    start, end = calendar.window_at(context.window.start)
+    elapsed = (context.window.end - start) / (end - start)
     day = calendar.local(start).toordinal()
-    return WindowVisits(scene.ids, visits.places, visits.time_ms, day, elapsed)
+    return WindowVisits(context.ids, visits.places, visits.time_ms, day, elapsed)

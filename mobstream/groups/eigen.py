@@ -7,6 +7,7 @@ import numpy as np
 from mobstream.model.events import Array
 
 POWER = 0.9
+"""The share of Σσ² that the eigen-behaviours which are kept must hold."""
 
 
 class Behaviours(NamedTuple):

@@ -1,8 +1,10 @@
 """One window's update: from time at places to groups with lasting ids and their own places."""
 
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from mobstream.groups.eigen import POWER, needed
@@ -16,14 +18,25 @@ from mobstream.groups.history import (
 from mobstream.groups.linkage import THRESHOLD, clusters, summed
 from mobstream.groups.profiles import ProfileVectors, profiles_of
 from mobstream.model.events import Array
-
-# Group ids that last from one window to the next.
+from mobstream.model.state import State
 
 NONE = -1
+"""The group of a device that is in none."""
 LEAST_MEMBERS = 2
 
+MOST_PLACES = 10
+LEAST_WEIGHT = 0.01
+"""A group is described by at most `MOST_PLACES` places, each with at least this weight."""
+GROUP_PLACE = np.dtype(
+    [(name, np.int64) for name in ("group", "devices", "rank", "place")] + [("weight", np.float64)]
+)
+GroupPlaces: TypeAlias = NDArray[np.void]
 
-def inherited(cluster: Array, earlier: Array, next_id: int) -> tuple[Array, int]:
+_MEMBER = np.dtype([("device", np.int64), ("group", np.int64)])
+Members: TypeAlias = NDArray[np.void]
+
+
+def inherited(cluster: Array, previous: Array, next_id: int) -> tuple[Array, int]:
     """Each device's group, and the first id that has never been used.
 
     The largest overlaps between a cluster and an earlier group are matched first. So the larger
@@ -33,8 +46,8 @@ def inherited(cluster: Array, earlier: Array, next_id: int) -> tuple[Array, int]
     (array([ 9,  9,  7,  7,  7, -1]), 10)
     """
     sizes = np.bincount(cluster)
-    known = (sizes[cluster] >= LEAST_MEMBERS) & (earlier != NONE)
-    links, overlaps = np.unique(earlier[known] * len(sizes) + cluster[known], return_counts=True)
+    known = (sizes[cluster] >= LEAST_MEMBERS) & (previous != NONE)
+    links, overlaps = np.unique(previous[known] * len(sizes) + cluster[known], return_counts=True)
     heirs: dict[int, int] = {}
     taken = set()
     for link in links[np.argsort(-overlaps, kind="stable")].tolist():
@@ -49,17 +62,8 @@ def inherited(cluster: Array, earlier: Array, next_id: int) -> tuple[Array, int]
     return ids[cluster], next_id + len(new)
 
 
-# Each group's own eigen-behaviour, as places in order of weight.
-
-MOST_PLACES = 10
-LEAST_WEIGHT = 0.01
-ROW = np.dtype(
-    [(name, np.int64) for name in ("group", "devices", "rank", "place")] + [("weight", np.float64)]
-)
-
-
-def described(profiles: ProfileVectors, group: Array) -> Array:
-    """Rows in order of group and rank, which starts at 1.
+def described(profiles: ProfileVectors, group: Array) -> GroupPlaces:
+    """Each group's main places, in order of group and of rank, which starts at 1.
 
     The members' profiles add up to AᵀA of their stacked days. A place's weight is √(Σᵢ wᵢ uᵢ²) over
     its top eigenvectors, scaled to sum to 1. With one mode that is the first eigen-behaviour; with
@@ -67,7 +71,7 @@ def described(profiles: ProfileVectors, group: Array) -> Array:
     """
     ids, sizes = np.unique(group[group != NONE], return_counts=True)
     sums = summed(profiles.vectors, np.where(group == NONE, -1, ids.searchsorted(group)), len(ids))
-    parts = [np.empty(0, ROW)]
+    parts = [np.empty(0, GROUP_PLACE)]
     for first in range(0, len(ids), BLOCK):
         places, grams = _grams(sums[first : first + BLOCK], profiles.pairs)
         weights = _weights(grams)
@@ -75,7 +79,7 @@ def described(profiles: ProfileVectors, group: Array) -> Array:
         weights, places = (np.take_along_axis(a, order, axis=1) for a in (weights, places))
         row, rank = np.nonzero(weights >= LEAST_WEIGHT)
         columns = ids[first + row], sizes[first + row], rank + 1, places[row, rank]
-        parts.append(np.rec.fromarrays([*columns, weights[row, rank]], dtype=ROW))
+        parts.append(np.rec.fromarrays([*columns, weights[row, rank]], dtype=GROUP_PLACE))
     return np.concatenate(parts)
 
 
@@ -104,15 +108,12 @@ def _weights(grams: Array) -> Array:
     return np.asarray((weights / weights.sum(axis=1, keepdims=True).clip(1e-300)).round(4))
 
 
-# One window's update, from time at places to groups, and the state that it hands on.
-
-_MEMBER = np.dtype([("device", np.int64), ("group", np.int64)])
-
-
 @dataclass(frozen=True)
 class Grouping:
+    """The state of the analysis: the history, each device's group, and the first unused id."""
+
     history: AssociationHistory = field(default_factory=AssociationHistory)
-    members: Array = field(default_factory=lambda: np.empty(0, _MEMBER))
+    members: Members = field(default_factory=lambda: np.empty(0, _MEMBER))
     """In order of device."""
     next_id: int = 1
 
@@ -123,26 +124,29 @@ class Grouping:
         found = self.members.take(self.members["device"].searchsorted(devices), mode="clip")
         return np.where(found["device"] == devices, found["group"], NONE)
 
-    def stored(self) -> dict[str, Array]:
+    def stored(self) -> State:
         own = {"members": self.members, "next_id": np.array([self.next_id])}
         return self.history.stored() | own
 
     @classmethod
-    def restored(cls, state: dict[str, Array]) -> "Grouping":
+    def restored(cls, state: State) -> "Grouping":
         if not state:
             return cls()
         return cls(AssociationHistory.restored(state), state["members"], int(state["next_id"][0]))
 
 
 def update(
-    before: Grouping, seen: WindowVisits, threshold: float = THRESHOLD
-) -> tuple[Grouping, Array]:
-    """The groups after a window, and their places as `description.ROW`s."""
-    history = advanced(before.history, seen)
+    before: Grouping, visits: WindowVisits, threshold: float = THRESHOLD
+) -> tuple[Grouping, GroupPlaces]:
+    """The groups after one more window, and their places.
+
+    Clusters merge while their mean similarity, from 0 to 1, reaches `threshold`.
+    """
+    history = advanced(before.history, visits)
     profiles = profiles_of(history)
-    earlier = before.group_of(history.devices)
-    cluster = clusters(profiles.vectors, earlier, threshold)
-    group, next_id = inherited(cluster, earlier, before.next_id)
+    previous = before.group_of(history.devices)
+    cluster = clusters(profiles.vectors, previous, threshold)
+    group, next_id = inherited(cluster, previous, before.next_id)
     members = np.empty(len(group), _MEMBER)
     members["device"], members["group"] = history.devices, group
     return Grouping(history, members[group != NONE], next_id), described(profiles, group)

@@ -1,19 +1,22 @@
 """The rolling association matrices of all devices, one record a device."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from mobstream.model.events import Array, distinct, select
+from mobstream.model.state import State, decode_state, encode_state
 
 DAYS = 60
 PLACES_A_DAY = 8
 BLOCK = 2048
 """Devices worked on at a time, which bounds temporary arrays."""
 _WHOLE_DAY = 255
+"""A share of a day is kept in one byte."""
 _ABSENCE_PER_DAY_SEEN = 7
+"""A device is forgotten after so many days away for each day on which it was seen."""
 _MOST_DEVICES = 100_000
 _TODAY = np.dtype([("device", np.int64), ("place", np.int32), ("time_ms", np.int32)])
 
@@ -38,7 +41,10 @@ class WindowVisits(NamedTuple):
 
 @dataclass(frozen=True)
 class AssociationHistory:
-    """Every field is an array, and rows may be removed from `matrices` and `today`."""
+    """Each device's share of time by place, for each of the last `DAYS` days.
+
+    Every field is an array, and rows may be removed from `matrices` and `today`.
+    """
 
     matrices: Array = field(default_factory=lambda: np.empty(0, _record(0, 0)))
     """In order of device."""
@@ -54,7 +60,7 @@ class AssociationHistory:
     def devices(self) -> Array:
         return self.matrices["device"]
 
-    def stored(self) -> dict[str, Array]:
+    def stored(self) -> State:
         """Devices with no day but the last are kept apart, without their empty days."""
         new = np.asarray(~self.matrices["share"][:, :-1, 0].any(axis=1))
         rows = self.matrices[new]
@@ -62,21 +68,25 @@ class AssociationHistory:
         newcomers["device"] = rows["device"]
         for name in ("place", "share"):
             newcomers[name] = rows[name][:, -1:]
-        return vars(self) | {"matrices": select(self.matrices, ~new), "newcomers": newcomers}
+        return encode_state(self) | {
+            "matrices": select(self.matrices, ~new),
+            "newcomers": newcomers,
+        }
 
     @classmethod
-    def restored(cls, state: dict[str, Array]) -> "AssociationHistory":
+    def restored(cls, state: State) -> "AssociationHistory":
         """From what `stored` gave. Format 1 has no `newcomers`."""
-        parts = {part.name: state[part.name] for part in fields(cls)}
+        history = decode_state(cls, state)
         if len(newcomers := state.get("newcomers", np.empty(0))):
-            known = parts["matrices"]
+            known = history.matrices
             devices = distinct(np.append(known["device"], newcomers["device"]))
-            matrices = parts["matrices"] = np.zeros(len(devices), known.dtype)
+            matrices = np.zeros(len(devices), known.dtype)
             matrices.put(devices.searchsorted(known["device"]), known)
             matrices["device"] = devices
             for name in ("place", "share"):
                 matrices[name][devices.searchsorted(newcomers["device"]), -1:] = newcomers[name]
-        return cls(**parts)
+            return replace(history, matrices=matrices)
+        return history
 
     def vectors(self, rows: slice | Array) -> csr_array:
         """The association vectors of some devices: `len(days)` rows for each in turn."""
@@ -89,21 +99,21 @@ class AssociationHistory:
         return csr_array((values[filled], records["place"][filled], offsets), shape=shape)
 
 
-def advanced(history: AssociationHistory, seen: WindowVisits) -> AssociationHistory:
+def advanced(history: AssociationHistory, window: WindowVisits) -> AssociationHistory:
     """The history with one more window. Windows of one day add up to one association vector."""
-    kept_days = np.flatnonzero((history.days > seen.day - DAYS) & (history.days < seen.day))
+    kept_days = np.flatnonzero((history.days > window.day - DAYS) & (history.days < window.day))
     span = slice(kept_days[0], kept_days[-1] + 1) if len(kept_days) else slice(0, 0)
-    today = history.today if seen.day in history.days[-1:] else history.today[:0]
-    visits = seen.time_ms.tocoo()
+    today = history.today if window.day in history.days[-1:] else history.today[:0]
+    visits = window.time_ms.tocoo()
     timed = visits.data > 0
-    visitors, visited = seen.devices[visits.row[timed]], visits.col[timed]
+    visitors, visited = window.devices[visits.row[timed]], visits.col[timed]
     present = distinct(np.append(visitors, today["device"]))
-    kept = _remembered(history, span, present, seen.day)
+    kept = _remembered(history, span, present, window.day)
     devices = distinct(np.append(history.devices[kept], present))
 
     used = _places_in(history, kept, span)
     used[today["place"]] = True
-    names = np.array([name.encode() for name in seen.places], "S")
+    names = np.array([name.encode() for name in window.places], "S")
     places = np.union1d(history.places[used], names[distinct(visited)])
     renumbered = places.searchsorted(history.places)
 
@@ -122,13 +132,13 @@ def advanced(history: AssociationHistory, seen: WindowVisits) -> AssociationHist
     time_ms = np.append(visits.data[timed].astype(np.int64), today["time_ms"])
     totals = coo_array((time_ms, (row, column)), shape=(len(devices), len(places))).tocsr()
     _fill_last_day(matrices, totals)
-    so_far = np.empty(totals.nnz if seen.elapsed < 1 else 0, _TODAY)
+    so_far = np.empty(totals.nnz if window.elapsed < 1 else 0, _TODAY)
     if len(so_far):
         so_far["device"] = devices.repeat(np.diff(totals.indptr))
         so_far["place"], so_far["time_ms"] = totals.indices, totals.data
-    weights = np.append(np.ones(len(kept_days)), min(seen.elapsed, 1))
+    weights = np.append(np.ones(len(kept_days)), min(window.elapsed, 1))
     return AssociationHistory(
-        matrices, places, np.append(history.days[span], seen.day), weights, so_far
+        matrices, places, np.append(history.days[span], window.day), weights, so_far
     )
 
 

@@ -15,6 +15,7 @@ from mobstream.model.events import Array
 THRESHOLD = 0.8
 """A routine with two modes scores √½ = 0.71 against either mode, and against their mean."""
 TWINS = 0.97
+"""Devices that are more similar than this are joined before the clustering starts."""
 LOYALTY = 0.04
 """Added between members of one earlier group, so that a close call falls as it did before."""
 _ROUNDING = 1e-9
@@ -33,8 +34,8 @@ Sparse: TypeAlias = tuple[Array, Array, Array]
 """The offsets, columns and values of a CSR matrix."""
 
 
-def clusters(vectors: csr_array, earlier: Array, threshold: float = THRESHOLD) -> Array:
-    """A number for each row's cluster. `earlier` is its previous group, or -1.
+def clusters(vectors: csr_array, previous: Array, threshold: float = THRESHOLD) -> Array:
+    """A number for each row's cluster. `previous` is its previous group, or -1.
 
     Near twins are put together first, which leaves few leaves where many devices share places.
     """
@@ -45,11 +46,11 @@ def clusters(vectors: csr_array, earlier: Array, threshold: float = THRESHOLD) -
     index = starts, starts.copy(), np.empty(vectors.nnz, np.int32), np.empty_like(vectors.data)
     leader = np.arange(count)
     scratch = np.zeros(count), np.empty(count, np.int64)
-    _follow(_arrays(vectors), earlier, index, scratch, leader)
+    _follow(_arrays(vectors), previous, index, scratch, leader)
     del index
     leaders, leaf, sizes = np.unique(leader, return_inverse=True, return_counts=True)
-    loyal = np.flatnonzero(earlier[leaders] >= 0)
-    groups, group = np.unique(earlier[leaders][loyal], return_inverse=True)
+    loyal = np.flatnonzero(previous[leaders] >= 0)
+    groups, group = np.unique(previous[leaders][loyal], return_inverse=True)
     where = loyal.astype(np.int32), group.astype(np.int32)
     weights = (sizes[loyal] * LOYALTY**0.5).astype(np.float32)
     bonus = csr_array((weights, where), (len(leaders), len(groups)))
@@ -109,7 +110,7 @@ def _arrays(matrix: csr_array) -> Sparse:
 @kernel
 def _follow(
     vectors: Sparse,
-    earlier: Array,
+    previous: Array,
     index: tuple[Array, Array, Array, Array],
     scratch: tuple[Array, Array],
     leader: Array,
@@ -130,7 +131,7 @@ def _follow(
         best = TWINS
         for at in range(count):
             other = met[at]
-            if dot[other] > best and earlier[other] == earlier[row]:
+            if dot[other] > best and previous[other] == previous[row]:
                 best, leader[row] = dot[other], other
             dot[other] = 0
         if leader[row] == row:

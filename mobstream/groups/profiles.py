@@ -1,8 +1,16 @@
-"""Each device's behaviour as a sparse unit vector, and profile-cast, which searches them."""
+"""Each device's behaviour as a sparse unit vector, and profile-cast, which searches them.
 
-from typing import NamedTuple
+The dot product of two profiles is `eigen.similarity`.
+
+For an association matrix A, Σᵢ wᵢ uᵢuᵢᵀ = AᵀA / ‖A‖². So Σᵢ Σⱼ wᵢ w′ⱼ (uᵢ · u′ⱼ)², taken over all
+eigen-behaviours and normalised, is the cosine between AᵀA and A′ᵀA′, and needs no decomposition. A
+profile is the upper triangle of AᵀA, with the entries off the diagonal times √2.
+"""
+
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from mobstream.groups.eigen import amvd, eigen_behaviours, paper_similarity
@@ -10,15 +18,16 @@ from mobstream.groups.history import BLOCK, PLACES_A_DAY, AssociationHistory
 from mobstream.kernels import in_blocks, kernel
 from mobstream.model.events import Array, distinct
 
-# Each device as a sparse unit vector, such that a dot product is `eigen.similarity`.
-#
-# For an association matrix A, Σᵢ wᵢ uᵢuᵢᵀ = AᵀA / ‖A‖². So Σᵢ Σⱼ wᵢ w′ⱼ (uᵢ · u′ⱼ)², taken over all
-# eigen-behaviours and normalised, is the cosine between AᵀA and A′ᵀA′, and needs no decomposition.
-# A profile is the upper triangle of AᵀA, with the entries off the diagonal times √2.
-
 MOST_PAIRS = 64
+"""The entries that are kept of a profile, each for one pair of places."""
 BANDS = np.array([2, 0.2, 0.1, 0.05, 0.03, 0.02])
 """Entries are taken band by band until there is no room. Those under the last are left out."""
+
+MATCH = np.dtype(
+    [("device", np.int64)]
+    + [(name, np.float64) for name in ("similarity", "paper_similarity", "amvd")]
+)
+Matches: TypeAlias = NDArray[np.void]
 
 
 class ProfileVectors(NamedTuple):
@@ -31,6 +40,7 @@ class ProfileVectors(NamedTuple):
 
 
 def profiles_of(history: AssociationHistory) -> ProfileVectors:
+    """The profile of each device of the history, in its order."""
     places = len(history.places)
 
     def work(first: int, stop: int) -> tuple[Array, ...]:
@@ -117,14 +127,6 @@ def _profiles(
             own_number[own_places[p]] = -1
 
 
-# Profile-cast: the devices whose behaviour is most like a target's.
-
-MATCH = np.dtype(
-    [("device", np.int64)]
-    + [(name, np.float64) for name in ("similarity", "paper_similarity", "amvd")]
-)
-
-
 def similarities(history: AssociationHistory, target: csr_array) -> Array:
     """`eigen.similarity`, over all eigen-behaviours, of each device to an association matrix.
 
@@ -141,8 +143,12 @@ def similarities(history: AssociationHistory, target: csr_array) -> Array:
 
 def most_alike(
     history: AssociationHistory, target: csr_array, count: int, but: int | None = None
-) -> Array:
-    """`MATCH`es, best first, among the devices that share a place with the target."""
+) -> Matches:
+    """The `count` devices most like `target`, best first, leaving out the device `but`.
+
+    `target` has a row for each day and a column for each place of the history. Only devices that
+    share a place with it are returned.
+    """
     scores = similarities(history, target)
     rows = np.flatnonzero((scores > 0) & (history.devices != but))
     rows = rows[np.argsort(-scores[rows], kind="stable")[:count]]

@@ -31,6 +31,7 @@ def inner(function: Function) -> Function:
     """A kernel that allocates nothing, and so need not count references to its arrays.
 
     Counting is atomic, and makes threads that share an array wait for each other at every call.
+    `_nrt` is private to numba, so numba has an upper bound and a test checks the option.
     """
     return _compiled(function, _nrt=False, forceinline=True)
 

@@ -10,5 +10,6 @@ _thread_pools = cache(ThreadpoolController)  # Looking takes longer than a small
 
 
 def one_thread() -> AbstractContextManager[object]:
+    """A context in which BLAS runs on one thread."""
     limit: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
     return limit

@@ -15,8 +15,8 @@ _EMPTY = -1
 class IdTable:
     """A record array whose first field is an id. A row is added for each id that is new.
 
-    >>> ledger = Ledger(np.array([(7, 1.5)], [("id", "<i8"), ("seen", "<f8")]))
-    >>> ledger.numbers(np.array([9, 7, 9])).tolist(), ledger.rows.tolist()
+    >>> table = IdTable(np.array([(7, 1.5)], [("id", "<i8"), ("seen", "<f8")]))
+    >>> table.numbers(np.array([9, 7, 9])).tolist(), table.rows.tolist()
     ([1, 0, 1], [(7, 1.5), (9, 0.0)])
     """
 

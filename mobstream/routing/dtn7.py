@@ -18,12 +18,25 @@ from mobstream.errors import UserError
 from mobstream.results.forwarding import decide
 from mobstream.routing.store import Routes
 
-# Endpoints and bundles (RFC 9171) as dtn7-rs spells them in JSON.
-
+# Codes and positions in endpoints and bundles (RFC 9171), and CBOR's major types.
 _DTN = 1
 _SOURCE, _CREATED = 4, 6
 _PREVIOUS_NODE = 6
 _NUMBER, _TEXT, _ARRAY = 0, 3, 4
+
+Packet: TypeAlias = dict[str, Any]
+
+# The daemon's source has the first pair of names, and some versions of its manual the second.
+_ANSWERS = {
+    "RequestSenderForBundle": "ResponseSenderForBundle",
+    "SenderForBundle": "SenderForBundleResponse",
+}
+_MOST_BUNDLES = 100_000
+
+log = logging.getLogger(__name__)
+
+_PATH = "/ws/erouting"
+_TIMEOUT_S, _PAUSE_S = 5, 0.5
 
 
 def node_of(endpoint: Any) -> str | None:
@@ -74,18 +87,6 @@ def _taken(rest: bytearray, count: int) -> bytearray:
     return taken
 
 
-# The external router of one dtn7-rs daemon: packets in, answers out.
-
-Packet: TypeAlias = dict[str, Any]
-
-# The daemon's source has the first pair of names, and some versions of its manual the second.
-_ANSWERS = {
-    "RequestSenderForBundle": "ResponseSenderForBundle",
-    "SenderForBundle": "SenderForBundleResponse",
-}
-_MOST_BUNDLES = 100_000
-
-
 @dataclass
 class _Copies:
     holders: set[str] = field(default_factory=set)
@@ -95,8 +96,9 @@ class _Copies:
 
 
 class Router:
-    """The protocol cannot write to a bundle, so its best utility does not travel with it.
+    """Answers the packets of one daemon.
 
+    The protocol cannot write to a bundle, so its best utility does not travel with it.
     In its place stands the best among the nodes known to have had the bundle: its source, the
     node that it came from, this one, and those that this one has copied it to.
     """
@@ -110,6 +112,7 @@ class Router:
         self._bundles: OrderedDict[str, _Copies] = OrderedDict()
 
     def answer(self, packet: Packet) -> Packet | None:
+        """Take note of a packet, and return the reply if it asks for one."""
         match packet["type"]:
             case kind if kind in _ANSWERS:
                 senders, delivered = self._senders(packet["bp"], packet["clas"])
@@ -175,26 +178,22 @@ def _sender(peer: Packet, layers: list[str]) -> Packet | None:
     return None
 
 
-# The WebSocket between a dtn7-rs daemon and its router.
-
-log = logging.getLogger(__name__)
-
-_PATH = "/ws/erouting"
-_PATIENCE_S, _PAUSE_S = 5, 0.5
-
-
 def serve(url: str, router: Router, stop: threading.Event, when_idle: Callable[[], object]) -> None:
-    """Answer the daemon until `stop` is set. Only the first connection must succeed."""
+    """Answer the daemon until `stop` is set. Only the first connection must succeed.
+
+    Raises `UserError` if that fails, or if `url` is not a WebSocket address. `when_idle` is called
+    whenever no packet has come for half a second.
+    """
     url, host, port = _address(url)
     shown, known, lost = f"{host}:{port}", False, False
     while not stop.is_set():
         try:
             # With a socket of our own, no proxy from the environment comes between.
             with (
-                socket.create_connection((host, port), _PATIENCE_S) as sock,
-                connect(url, sock=_blocking(sock), open_timeout=_PATIENCE_S, max_size=None) as link,
+                socket.create_connection((host, port), _TIMEOUT_S) as sock,
+                connect(url, sock=_blocking(sock), open_timeout=_TIMEOUT_S, max_size=None) as link,
             ):
-                _handle(link, router, link.recv(_PATIENCE_S))
+                _handle(link, router, link.recv(_TIMEOUT_S))
                 log.info("routing for dtnd at %s", shown)
                 known, lost = True, False
                 _follow(link, router, stop, when_idle)

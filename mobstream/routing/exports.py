@@ -2,17 +2,18 @@
 
 import time
 from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from mobstream.model.events import SECOND_MS, Array, run_starts
-from mobstream.routing.history import HOUR_MS, likeness, recency
-
-# Predicting contacts, hour by hour, from the same local hours of past days.
+from mobstream.model.events import HOUR_MS, SECOND_MS, Array, run_starts
+from mobstream.routing.history import day_similarity, recency
 
 HOUR = np.dtype([("start", "<i8"), ("day", "<i4"), ("of_day", "<i4")])
 """An hour: its start in epoch milliseconds, its local date's ordinal, and its local hour."""
+Hours: TypeAlias = NDArray[np.void]
 PREDICTED = np.dtype(
     [
         *((name, "<i8") for name in ("a", "b", "start", "end")),
@@ -20,11 +21,16 @@ PREDICTED = np.dtype(
         ("share", "<f8"),  # Of the span, for which the two are in contact if they meet.
     ]
 )
+PredictedContacts: TypeAlias = NDArray[np.void]
 _SHARPNESS = 3  # Timetables differ between days far more than company does.
-_DOUBT = 0.25  # The weight of an imagined day without the contact.
+_PRIOR_WEIGHT = 0.25  # The weight of an imagined day without the contact.
+
+_LIGHT_TIME_S = 1
 
 
-def predicted_contacts(contacts: Array, past: Array, coming: Array, least: float) -> Array:
+def predicted_contacts(
+    contacts: Array, past: Hours, coming: Hours, least: float
+) -> PredictedContacts:
     """Runs of `coming` hours in each of which a pair meets with a chance of at least `least`.
 
     That chance is the weighted share of the `past` hours at the same time of day in which it met.
@@ -64,24 +70,22 @@ def _shares(contacts: Array, pair: Array, starts: Array, pairs: int) -> csr_arra
     return csr_array((overlap_ms / HOUR_MS, (pair[span], hour)), shape=(pairs, len(starts)))
 
 
-def _weights(past: Array, coming: Array) -> Array:
+def _weights(past: Hours, coming: Hours) -> Array:
     """What each past hour (rows) counts towards each coming one."""
     days, day = np.unique(-past["day"], return_inverse=True)
     weights = np.zeros((len(past), len(coming)))
     for column, hour in enumerate(coming):
-        of_day = recency(len(days)) * likeness(-days, hour["day"]) ** _SHARPNESS
+        of_day = recency(len(days)) * day_similarity(-days, hour["day"]) ** _SHARPNESS
         weights[:, column] = of_day[day] * (past["of_day"] == hour["of_day"])
-    return np.asarray(weights / (weights.sum(axis=0) + _DOUBT))
+    return np.asarray(weights / (weights.sum(axis=0) + _PRIOR_WEIGHT))
 
 
-# Predicted contacts as commands for ION's `ionadmin`.
+def contact_plan(
+    predicted: PredictedContacts, numbers: list[int], bytes_a_second: int
+) -> Iterator[str]:
+    """Commands for ION's `ionadmin`, with times in UTC. `numbers` are those of the nodes.
 
-_LIGHT_TIME_S = 1
-
-
-def contact_plan(predicted: Array, numbers: list[int], bytes_a_second: int) -> Iterator[str]:
-    """A contact each way, and the range without which ION does not use them. Times are in UTC.
-
+    Each prediction gives a contact each way, and the range without which ION does not use them.
     The rate is cut to the share of the span for which the pair is expected to be in contact, so
     that ION books no more volume than will pass.
     """
@@ -97,12 +101,10 @@ def _utc(ts: int) -> str:
     return time.strftime("%Y/%m/%d-%H:%M:%S", time.gmtime(ts // SECOND_MS))
 
 
-# Contacts as connection events for the ONE simulator's `StandardEventsReader`.
-
-
 def connection_events(contacts: Array, numbers: list[int], origin_ms: int) -> Iterator[str]:
     """Lines of `time CONN a b up|down` in order of time, which is in seconds from `origin_ms`.
 
+    They are for the ONE's `StandardEventsReader`.
     The ONE counts hosts from 0, so a node's host is its number less one.
     """
     hosts = [number - 1 for number in numbers]

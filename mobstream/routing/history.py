@@ -1,27 +1,45 @@
-"""Who was about, and who met whom, on each of the last days that had data."""
+"""Who was about, and who met whom, on each of the last days that had data.
+
+Days are ordinals, as `date.toordinal` gives.
+"""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from mobstream.model.events import MINUTE_MS, SECOND_MS, Array, distinct, run_starts
+from mobstream.model.events import HOUR_MS, SECOND_MS, Array, distinct, run_starts
 
-# Hours of the day, and how much a past day says about a coming one.
-#
-# Days are ordinals, as `date.toordinal` gives.
-
-HOUR_MS = 60 * MINUTE_MS
 ALL_DAY = (1 << 24) - 1
+# The weights here were fitted with those of `utility`, on the traces of docs/routing.md.
 HALF_LIFE_DAYS = 7
 _SAME_WEEKDAY, _OTHER_KIND = 1.5, 0.5
 
+_MOST_ENTRIES = 200_000
+"""A graph with more entries is thinned to about so many, with `_LEAST_A_NODE` for each node."""
+_LEAST_A_NODE = 3
+_BLOCK_NODES = 2048
 
-def likeness(past: Array, coming: int) -> Array:
+DAYS = 14
+MOST_TIES = 250_000
+_LEVELS_A_DOUBLING = 8
+SECONDS = 2 ** (np.arange(256) / _LEVELS_A_DOUBLING) - 1
+"""Time in contact is kept in one byte, as a level on this scale."""
+WEIGHT = ((SECONDS / 300) ** 0.12).astype(np.float32)
+"""What a day counts for at each level: that two met matters far more than for how long."""
+
+TIE = np.dtype([("device", "<i8"), ("peer", "<i8"), ("levels", "u1", DAYS)])
+Ties: TypeAlias = NDArray[np.void]
+VISIT = np.dtype([("device", "<i8"), ("place", "<i8"), ("levels", "u1", DAYS)])
+PlaceVisits: TypeAlias = NDArray[np.void]
+
+
+def day_similarity(past: Array, coming: int) -> Array:
     """The same weekday counts for more, and a weekend for less towards a working day, or back.
 
-    >>> likeness(np.array([1, 2, 6]), coming=8).tolist()  # Day 1 is a Monday.
+    >>> day_similarity(np.array([1, 2, 6]), coming=8).tolist()  # Day 1 is a Monday.
     [1.5, 1.0, 0.5]
     """
     weekday, target = (past - 1) % 7, (coming - 1) % 7
@@ -44,13 +62,6 @@ def hours_of(start_ms: Array, end_ms: Array) -> Array:
     count = ((end_ms - 1) // HOUR_MS - first + 1).clip(1, 24).astype(np.int64)
     bits = ((1 << count) - 1) << first % 24
     return np.asarray((bits | bits >> 24) & ALL_DAY, np.uint32)
-
-
-# The part of a window's graph that routing remembers.
-
-_MOST_ENTRIES = 200_000
-_LEAST_A_NODE = 3
-_BLOCK_NODES = 2048
 
 
 def strong_ties(adjacency: csr_array, whole: Array) -> tuple[Array, Array, Array]:
@@ -79,20 +90,6 @@ def strong_ties(adjacency: csr_array, whole: Array) -> tuple[Array, Array, Array
     order = (a * count + b).argsort()
     once = order[run_starts(a[order], b[order])]
     return a[once], b[once], adjacency.data[entry[once]]
-
-
-# Who was about, and who met whom, on each of the last days that had data.
-
-DAYS = 14
-MOST_TIES = 250_000
-_LEVELS_A_DOUBLING = 8
-SECONDS = 2 ** (np.arange(256) / _LEVELS_A_DOUBLING) - 1
-"""Time in contact is kept in one byte, as a level on this scale."""
-WEIGHT = ((SECONDS / 300) ** 0.12).astype(np.float32)
-"""What a day counts for at each level: that two met matters far more than for how long."""
-
-TIE = np.dtype([("device", "<i8"), ("peer", "<i8"), ("levels", "u1", DAYS)])
-VISIT = np.dtype([("device", "<i8"), ("place", "<i8"), ("levels", "u1", DAYS)])
 
 
 def _node(label_bytes: int = 1) -> np.dtype[Any]:
@@ -124,14 +121,14 @@ class WindowContacts(NamedTuple):
 
 @dataclass(frozen=True)
 class ContactHistory:
-    """Daily fields have a column for each of `days`, and zeros after those."""
+    """The last `DAYS` days. Daily fields have a column for each of `days`, then zeros."""
 
     days: Array = field(default_factory=lambda: np.empty(0, np.int64))
     """Ordinals, the newest first."""
     nodes: Array = field(default_factory=lambda: np.empty(0, _node()))
     """In order of device."""
-    ties: Array = field(default_factory=lambda: np.empty(0, TIE))
-    visits: Array = field(default_factory=lambda: np.empty(0, VISIT))
+    ties: Ties = field(default_factory=lambda: np.empty(0, TIE))
+    visits: PlaceVisits = field(default_factory=lambda: np.empty(0, VISIT))
 
     def before(self, day: int) -> "ContactHistory":
         """Without that day and later ones. All rows stay."""
@@ -145,30 +142,30 @@ class ContactHistory:
 
 
 def advanced(
-    before: ContactHistory, seen: WindowContacts, most_nodes: int, favoured: Array
+    before: ContactHistory, window: WindowContacts, most_nodes: int, favoured: Array
 ) -> ContactHistory:
     """With a window added to its day.
 
     Beyond `most_nodes`, those that have been away longest are dropped, and beyond `MOST_TIES`,
     the ties that matter least to either end. `favoured` devices and their ties go last.
     """
-    turn = int(not len(before.days) or seen.day > before.days[0])
-    days = np.append([seen.day] * turn, before.days)[:DAYS].astype(np.int64)
-    nodes = _with_nodes(_shifted(before.nodes, turn), seen)
+    turn = int(not len(before.days) or window.day > before.days[0])
+    days = np.append([window.day] * turn, before.days)[:DAYS].astype(np.int64)
+    nodes = _with_nodes(_shifted(before.nodes, turn), window)
     if len(nodes) > most_nodes:
         lately: Array = (nodes["hours"] > 0) @ recency(DAYS, half_life=1)
-        lately += 4 * np.isin(nodes["device"], seen.devices) + 2 * np.isin(
+        lately += 4 * np.isin(nodes["device"], window.devices) + 2 * np.isin(
             nodes["device"], favoured
         )
         nodes = nodes[np.sort(np.argsort(-lately, kind="stable")[:most_nodes])]
     ids = np.ascontiguousarray(nodes["device"])
-    one, other, ms = seen.ties
+    one, other, ms = window.ties
     pairs = Times(np.minimum(one, other), np.maximum(one, other), ms)
     ties = _with_times(_shifted(before.ties, turn), pairs, ids, ids)
     if len(ties) > MOST_TIES:
         ties = _that_matter(ties, ids, favoured)
-    places = distinct(np.append(before.visits["place"], seen.visits.other))
-    visits = _with_times(_shifted(before.visits, turn), seen.visits, ids, places)
+    places = distinct(np.append(before.visits["place"], window.visits.other))
+    visits = _with_times(_shifted(before.visits, turn), window.visits, ids, places)
     return ContactHistory(days, nodes, ties, visits)
 
 
@@ -191,15 +188,15 @@ def _shifted(rows: Array, days: int) -> Array:
     return moved
 
 
-def _with_nodes(old: Array, seen: WindowContacts) -> Array:
+def _with_nodes(old: Array, window: WindowContacts) -> Array:
     old = old.compress(old["hours"].any(axis=1))
-    ids = distinct(np.append(old["device"], seen.devices))
-    nodes = np.zeros(len(ids), _node(max(old["label"].itemsize, seen.labels.itemsize)))
+    ids = distinct(np.append(old["device"], window.devices))
+    nodes = np.zeros(len(ids), _node(max(old["label"].itemsize, window.labels.itemsize)))
     nodes[ids.searchsorted(old["device"])] = old
-    here = ids.searchsorted(seen.devices)
-    nodes["device"], nodes["label"][here] = ids, seen.labels
-    nodes["hours"][here, 0] |= seen.hours
-    nodes["degree"][here, 0] = np.maximum(nodes["degree"][here, 0], seen.degree.clip(max=0xFFFF))
+    here = ids.searchsorted(window.devices)
+    nodes["device"], nodes["label"][here] = ids, window.labels
+    nodes["hours"][here, 0] |= window.hours
+    nodes["degree"][here, 0] = np.maximum(nodes["degree"][here, 0], window.degree.clip(max=0xFFFF))
     return nodes
 
 
@@ -223,7 +220,7 @@ def _with_times(old: Array, today: Times, devices: Array, others: Array) -> Arra
     return rows[np.count_nonzero(key[source] < 0) :]
 
 
-def _that_matter(ties: Array, ids: Array, favoured: Array) -> Array:
+def _that_matter(ties: Ties, ids: Array, favoured: Array) -> Ties:
     weight = WEIGHT[ties["levels"]] @ recency(DAYS).astype(np.float32)
     a, b = ids.searchsorted(ties["device"]), ids.searchsorted(ties["peer"])
     total = np.bincount(a, weight, len(ids)) + np.bincount(b, weight, len(ids))

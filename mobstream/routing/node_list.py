@@ -19,7 +19,10 @@ from mobstream.settings.declarations import Settings
 
 
 def read_nodes(file: Path) -> dict[str, str]:
-    """The device of each node, from a CSV with the columns `node` and `device`."""
+    """The device of each node, from a CSV with the columns `node` and `device`.
+
+    Raises `UserError` if the file is not such a CSV, or lists a node or a device twice.
+    """
     try:
         with file.open(encoding="utf-8-sig", newline="") as text:
             sheet = read_sheet(text, lambda columns: {"node", "device"} <= columns)
@@ -39,7 +42,7 @@ def read_nodes(file: Path) -> dict[str, str]:
 
 
 def numbers_of(nodes: Iterable[str]) -> list[int]:
-    """ION and the ONE know nodes only by number."""
+    """The nodes as numbers, for ION and the ONE. Raises `UserError` unless each is a new one."""
     numbers = [int(node) if node.isdecimal() and len(node) < 19 else 0 for node in nodes]
     if not all(numbers) or len(set(numbers)) < len(numbers):
         raise UserError("for this export, each node must be a different whole number from 1 up")

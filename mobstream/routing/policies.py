@@ -6,8 +6,7 @@ from mobstream.kernels import kernel
 from mobstream.model.events import SECOND_MS, Array
 from mobstream.routing.simulator import NEVER, SLOT_MS, Messages, Trace, at_birth
 
-# PRoPHET, with the equations, the default values and the GRTR strategy of RFC 6693.
-
+# PRoPHET's default values, from RFC 6693.
 ENCOUNTER_MAX, ENCOUNTER_FIRST, FIRST_THRESHOLD = 0.7, 0.5, 0.1
 BETA, GAMMA, DELTA = 0.9, 0.999, 0.01
 # The RFC leaves these two to each network.
@@ -15,9 +14,15 @@ _TIME_UNIT_MS = 30 * SECOND_MS
 _TYPICAL_INTERVAL_SLOTS = 6
 _AGEING_A_SLOT = GAMMA ** (SLOT_MS / _TIME_UNIT_MS)
 
+COPIES = 8
+"""The copies with which a message starts under Spray-and-Wait."""
+
 
 def prophet(trace: Trace, messages: Messages) -> Array:
-    """Copy to a peer with a higher delivery predictability. It learns from the trace's start."""
+    """Copy to a peer with a higher delivery predictability. It learns from the trace's start.
+
+    The equations, the default values and the GRTR strategy are those of RFC 6693.
+    """
     arrivals, alive = at_birth(trace.nodes, messages), messages.alive(trace.contacts[:, 0])
     square = (trace.nodes, trace.nodes)
     tables = np.eye(trace.nodes), np.zeros(trace.nodes, np.int32), np.full(square, -NEVER)
@@ -67,13 +72,11 @@ def _run_prophet(
                     at_b[message] = slot
 
 
-# Binary Spray-and-Wait (Spyropoulos, Psounis and Raghavendra, 2005).
-
-COPIES = 8
-
-
 def spray_and_wait(trace: Trace, messages: Messages, copies: int = COPIES) -> Array:
-    """A carrier gives half its copies to any peer. With one left, it waits for the destination."""
+    """A carrier gives half its copies to any peer. With one left, it waits for the destination.
+
+    This is the binary form of Spyropoulos, Psounis and Raghavendra (2005).
+    """
     arrivals, alive = at_birth(trace.nodes, messages), messages.alive(trace.contacts[:, 0])
     held = np.where(arrivals == NEVER, 0, copies).astype(np.int32)
     _run_spray(trace.contacts, alive, messages.destination.astype(np.int32), held, arrivals)

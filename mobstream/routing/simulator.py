@@ -1,22 +1,31 @@
-"""Replaying contacts under a forwarding rule, with no limit on buffers or bandwidth."""
+"""Replaying contacts under a forwarding rule, with no limit on buffers or bandwidth.
+
+Every policy returns its *arrivals*: the slot in which each node (rows) got each message (columns),
+or `NEVER`. A node gets a message once. The destination passes nothing on, and nobody is told of a
+delivery, so other copies spread until the message expires.
+"""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mobstream.kernels import kernel
 from mobstream.model.events import MINUTE_MS, Array, distinct, run_starts
-
-# What the simulator is given: contacts in slots of five minutes, and messages to deliver.
 
 SLOT_MS = 5 * MINUTE_MS
 DAY_SLOTS = 288
 CONTACT = np.dtype([("a", "<i4"), ("b", "<i4"), ("start", "<i8"), ("end", "<i8")])
 """Two nodes by number, the smaller first, and epoch milliseconds. A span does not hold its end."""
+ContactSpans: TypeAlias = NDArray[np.void]
+
+NEVER = np.iinfo(np.int32).max
 
 
 class Trace(NamedTuple):
+    """The contacts to replay, in slots of `SLOT_MS`."""
+
     nodes: int
     contacts: Array
     """Rows of (slot, a, b), ascending. Each is one exchange, both ways, and they come in turn."""
@@ -25,6 +34,8 @@ class Trace(NamedTuple):
 
 
 class Messages(NamedTuple):
+    """The messages to deliver. Sources and destinations are numbers of nodes."""
+
     born: Array
     """Slots, ascending. A message can be sent from its own slot until `lifetime` slots later."""
     source: Array
@@ -66,7 +77,7 @@ def random_messages(
     return Messages(born, source[kept], destination[kept], lifetime)
 
 
-def merged(contacts: Array) -> Array:
+def merged(contacts: ContactSpans) -> ContactSpans:
     """`CONTACT` rows by pair and time, in which spans of a pair that touch have become one."""
     if not len(contacts):
         return contacts
@@ -79,16 +90,6 @@ def merged(contacts: Array) -> Array:
     spans = rows[first]
     spans["end"] = reached[np.roll(first, -1)]
     return np.asarray(spans)
-
-
-# Replaying contacts under a forwarding rule, with no limit on buffers or bandwidth.
-#
-# Every policy returns its *arrivals*: the slot in which each node (rows) got each message
-# (columns),
-# or `NEVER`. A node gets a message once. The destination passes nothing on, and nobody is told of
-# a delivery, so other copies spread until the message expires.
-
-NEVER = np.iinfo(np.int32).max
 
 
 class Period(NamedTuple):
@@ -119,6 +120,7 @@ def at_birth(nodes: int, messages: Messages) -> Array:
 
 
 def score(arrivals: Array, messages: Messages) -> DeliveryScore:
+    """How well a policy did, from the arrivals that it returned."""
     count = len(messages.born)
     arrived = arrivals[messages.destination, np.arange(count)]
     delays = (arrived - messages.born)[arrived != NEVER]

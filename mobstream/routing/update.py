@@ -1,12 +1,18 @@
-"""One window's update: from its contacts to routes for the next, and the state that it hands on."""
+"""One window's update: from its contacts to routes for the next, and the state that it hands on.
+
+`forward_slack` is chosen by a backtest, which replays the last days under our rule and under
+PRoPHET's. Its constants were fitted on the traces of docs/routing.md.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mobstream.model.events import DAY_MS, Array
+from mobstream.model.state import State, decode_state, encode_state
 from mobstream.routing.history import ContactHistory, WindowContacts, advanced, positions
 from mobstream.routing.policies import prophet
 from mobstream.routing.simulator import (
@@ -23,47 +29,58 @@ from mobstream.routing.utility import (
     ForecastPeriod,
     Network,
     group_targets,
-    habits_of,
     joined,
     network_of,
     node_targets,
     place_targets,
     relay_utilities,
+    traits_of,
     utilities,
 )
 
-# Choosing `forward_slack` by rehearsal: replaying the last days under ours and PRoPHET's rule.
-
 DEFAULT = 0.8
+"""The slack before the first backtest."""
 MOST_EDGES = 12_000
-"""In a window. A denser network is not rehearsed, and keeps the slack that it has."""
+"""In a window. A denser network is not backtested, and keeps the slack that it has."""
 LOGGED = np.dtype([(name, "<i8") for name in ("device", "peer", "start", "end")])
+LoggedContacts: TypeAlias = NDArray[np.void]
 
 _STEPS = np.array([-1.5, -0.6, 0.0, 0.6, 1.2])  # The slacks tried, as log(log slack / log DEFAULT).
 TAKEN = np.dtype([("device", "<i8"), ("copies", "<f8", 1 + len(_STEPS))])
+CopiesTaken: TypeAlias = NDArray[np.void]
 # What is aimed for, against PRoPHET: its delivery and a little more, unless that would take more
 # than these shares of its transmissions or of its load on the busiest nodes.
 _LEAD, _MOST_TRANSMISSIONS, _MOST_LOAD = 0.01, 0.67, 0.97
-_MEMORY, _DOUBT = 0.85, 0.3
+# What is left of the earlier backtests at each new one, and the weight that `DEFAULT` keeps.
+_DECAY, _PRIOR_WEIGHT = 0.85, 0.3
 _DAYS = 3  # One for PRoPHET to learn in, one in which messages are born, and one for them to live.
 _SETTLED, _THEN_EVERY_DAYS = 3, 3
+"""Backtests run daily until their weights sum to the first, and then so many days apart."""
 _EVERY_SLOTS = 6
 _MOST_CONTACTS, _WORK = 150_000, 6_000_000
+"""The most exchanges that are replayed, and the exchanges times messages that are aimed for."""
+
+EVERY_PAIR_UP_TO = 1000
+"""With more nodes than this, only listed destinations get routes, up to `MOST_CELLS` in all."""
+MOST_CELLS = 10_000_000
+_NO_IDS = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
 class SlackBacktest:
-    log: Array = field(default_factory=lambda: np.empty(0, LOGGED))
+    """The contacts to replay, and how each slack has done in the replays so far."""
+
+    log: LoggedContacts = field(default_factory=lambda: np.empty(0, LOGGED))
     """The contacts of the last days."""
     delivery: Array = field(default_factory=lambda: np.zeros(1 + len(_STEPS)))
-    """Under PRoPHET and then each slack: a decaying sum over the rehearsals."""
-    taken: Array = field(default_factory=lambda: np.empty(0, TAKEN))
+    """Under PRoPHET and then each slack: a decaying sum over the backtests."""
+    taken: CopiesTaken = field(default_factory=lambda: np.empty(0, TAKEN))
     """The same of each device's copies. One day's busiest need not be the week's."""
     weight: Array = field(default_factory=lambda: np.zeros(()))
-    """The same sum of the rehearsals' weights."""
+    """The same sum of the backtests' weights."""
     last_day: Array = field(default_factory=lambda: np.zeros((), np.int64))
 
-    def logged(self, contacts: Array, midnight: int) -> "SlackBacktest":
+    def logged(self, contacts: LoggedContacts, midnight: int) -> "SlackBacktest":
         recent = self.log[self.log["end"] > midnight - _DAYS * DAY_MS]
         return replace(self, log=np.append(recent, contacts))
 
@@ -82,21 +99,23 @@ class SlackBacktest:
             _crossing(sent[1:] / sent[0], _MOST_TRANSMISSIONS),
             _crossing(load[1:] / load[0], _MOST_LOAD),
         )
-        return round(float(DEFAULT ** np.exp(step * self.weight / (self.weight + _DOUBT))), 3)
+        return round(
+            float(DEFAULT ** np.exp(step * self.weight / (self.weight + _PRIOR_WEIGHT))), 3
+        )
 
 
-def rehearsed(
+def backtested(
     before: SlackBacktest,
     devices: Array,
     sources: Array,
     today: tuple[int, int],
-    liveliness: float,
+    activity: float,
     utilities_on: Callable[[int], Array],
 ) -> SlackBacktest:
     """With the last two whole days replayed, each under the routes that were known at its start.
 
     `today` is the ordinal and the start of the day after them. `devices` are ascending ids, and
-    `sources` the numbers of those among them that send. The days count for `liveliness`, up to 1.
+    `sources` the numbers of those among them that send. The days count for `activity`, up to 1.
     """
     (day, midnight), log = today, before.log
     before, origin = replace(before, last_day=np.array(day)), midnight - _DAYS * DAY_MS
@@ -116,13 +135,13 @@ def rehearsed(
     delivery = np.array([score(run, messages).delivery for run in runs])
     taken, row = np.empty(len(devices), TAKEN), positions(devices, before.taken["device"])
     taken["device"] = devices
-    taken["copies"] = liveliness * np.stack([taken_in(run, messages) for run in runs], axis=1)
-    taken["copies"][row[row >= 0]] += _MEMORY * before.taken["copies"][row >= 0]
+    taken["copies"] = activity * np.stack([taken_in(run, messages) for run in runs], axis=1)
+    taken["copies"][row[row >= 0]] += _DECAY * before.taken["copies"][row >= 0]
     return replace(
         before,
-        delivery=_MEMORY * before.delivery + liveliness * delivery,
+        delivery=_DECAY * before.delivery + activity * delivery,
         taken=taken,
-        weight=np.array(_MEMORY * before.weight + liveliness),
+        weight=np.array(_DECAY * before.weight + activity),
     )
 
 
@@ -130,13 +149,6 @@ def _crossing(values: Array, level: float) -> float:
     """The step at which values that grow with it reach a level, or else the nearer end."""
     rising = np.maximum.accumulate(values) + 1e-9 * np.arange(len(values))
     return float(np.interp(level, rising, _STEPS))
-
-
-# One window's update: from its contacts to routes for the next, and the state that it hands on.
-
-EVERY_PAIR_UP_TO = 1000
-MOST_CELLS = 10_000_000
-_NO_IDS = np.empty(0, np.int64)
 
 
 class RoutingScope(NamedTuple):
@@ -164,7 +176,7 @@ class RoutingScope(NamedTuple):
 class ForecastInputs(NamedTuple):
     """What is known at a window's end, besides the window's contacts."""
 
-    coming: ForecastPeriod
+    period: ForecastPeriod
     midnight: int
     """The start of the coming day, which may have begun."""
     vectors_of: Callable[[Array], Array | None] = lambda _devices: None
@@ -175,20 +187,17 @@ class ForecastInputs(NamedTuple):
 
 @dataclass(frozen=True)
 class RoutingState:
-    history: ContactHistory = field(default_factory=ContactHistory)
-    rehearsals: SlackBacktest = field(default_factory=SlackBacktest)
+    """What routing hands from one window to the next."""
 
-    def stored(self) -> dict[str, Array]:
-        return vars(self.history) | vars(self.rehearsals)
+    history: ContactHistory = field(default_factory=ContactHistory)
+    backtest: SlackBacktest = field(default_factory=SlackBacktest)
+
+    def stored(self) -> State:
+        return encode_state(self.history) | encode_state(self.backtest)
 
     @classmethod
-    def restored(cls, state: dict[str, Array]) -> "RoutingState":
-        if not state:
-            return cls()
-        history, rehearsals = (
-            [state[f.name] for f in fields(c)] for c in (ContactHistory, SlackBacktest)
-        )
-        return cls(ContactHistory(*history), SlackBacktest(*rehearsals))
+    def restored(cls, state: State) -> "RoutingState":
+        return cls(decode_state(ContactHistory, state), decode_state(SlackBacktest, state))
 
     def is_crowded(self, nodes: int) -> bool:
         """Too large for every pair. A large site stays so through its nights and weekends."""
@@ -196,9 +205,9 @@ class RoutingState:
 
 
 class Routing(NamedTuple):
-    """Nodes are given by their rows in `memory.history.nodes`."""
+    """Nodes are given by their rows in `state.history.nodes`."""
 
-    memory: RoutingState
+    state: RoutingState
     carriers: Array
     destinations: Array
     utility: Array
@@ -210,57 +219,60 @@ class Routing(NamedTuple):
 
 def update(
     before: RoutingState,
-    seen: WindowContacts,
-    contacts: Array,
-    listing: RoutingScope,
-    outlook: ForecastInputs,
+    window: WindowContacts,
+    contacts: LoggedContacts,
+    scope: RoutingScope,
+    forecast: ForecastInputs,
 ) -> Routing:
-    """`contacts` are the window's as `slack.LOGGED` rows, or none if it is not to be rehearsed."""
-    crowded = before.is_crowded(len(seen.devices))
-    largest = max(len(seen.devices), before.history.largest_day())
+    """Add a window to the state, and make the routes for the coming period.
+
+    `contacts` are those of the window, or none if it is not to be backtested.
+    """
+    crowded = before.is_crowded(len(window.devices))
+    largest = max(len(window.devices), before.history.largest_day())
     most_nodes = 2 * largest if crowded else EVERY_PAIR_UP_TO
-    history = advanced(before.history, seen, most_nodes, listing.devices)
+    history = advanced(before.history, window, most_nodes, scope.devices)
     devices = history.nodes["device"]
-    rehearsals = before.rehearsals.logged(contacts, outlook.midnight)
-    if rehearsals.is_due(outlook.coming.day) and history.days[-1] < outlook.coming.day - 2:
-        rehearsals = _rehearsed(rehearsals, history, listing, outlook)
-    included = listing.take_part(devices) if crowded else np.ones(len(devices), bool)
-    included &= ~np.isin(devices, np.setdiff1d(outlook.unrouted, listing.devices))
+    backtest = before.backtest.logged(contacts, forecast.midnight)
+    if backtest.is_due(forecast.period.day) and history.days[-1] < forecast.period.day - 2:
+        backtest = _backtest_history(backtest, history, scope, forecast)
+    included = scope.take_part(devices) if crowded else np.ones(len(devices), bool)
+    included &= ~np.isin(devices, np.setdiff1d(forecast.unrouted, scope.devices))
     carriers = destinations = _NO_IDS
     utility = np.empty((0, 0), np.float32)
-    if included.any() and (any(map(len, listing)) or not crowded):
-        network = network_of(history, outlook.coming, included, *listing.roles(devices))
-        nodes, utility = _routes(network, history.visits, listing, outlook)
+    if included.any() and (any(map(len, scope)) or not crowded):
+        network = network_of(history, forecast.period, included, *scope.roles(devices))
+        nodes, utility = _routes(network, history.visits, scope, forecast)
         carriers = np.flatnonzero(included)
         destinations = carriers[nodes]
-    relays = relay_utilities(habits_of(history.nodes, history.days, outlook.coming))
-    memory = RoutingState(history, rehearsals)
-    return Routing(memory, carriers, destinations, utility, relays, rehearsals.slack())
+    relays = relay_utilities(traits_of(history.nodes, history.days, forecast.period))
+    state = RoutingState(history, backtest)
+    return Routing(state, carriers, destinations, utility, relays, backtest.slack())
 
 
 def _routes(
-    network: Network, visits: Array, listing: RoutingScope, outlook: ForecastInputs
+    network: Network, visits: Array, scope: RoutingScope, forecast: ForecastInputs
 ) -> tuple[Array, Array]:
     """The nodes that are destinations, and the utilities. Gateways come before members."""
     devices = network.devices
-    nodes, gateway = np.arange(len(devices)), np.isin(devices, listing.gateways)
+    nodes, gateway = np.arange(len(devices)), np.isin(devices, scope.gateways)
     if len(devices) > EVERY_PAIR_UP_TO:
-        nodes = np.append(nodes[gateway], nodes[np.isin(devices, listing.members) & ~gateway])
+        nodes = np.append(nodes[gateway], nodes[np.isin(devices, scope.members) & ~gateway])
         nodes = np.sort(nodes[: MOST_CELLS // len(devices)])
     parts = [node_targets(network, nodes)]
-    if len(listing.places):
-        parts.append(place_targets(network, visits, listing.places))
-    if len(listing.groups):
-        parts.append(group_targets(network, outlook.group_of(devices), listing.groups))
-    return nodes, utilities(network, joined(parts), outlook.vectors_of(devices))
+    if len(scope.places):
+        parts.append(place_targets(network, visits, scope.places))
+    if len(scope.groups):
+        parts.append(group_targets(network, forecast.group_of(devices), scope.groups))
+    return nodes, utilities(network, joined(parts), forecast.vectors_of(devices))
 
 
-def _rehearsed(
-    before: SlackBacktest, history: ContactHistory, listing: RoutingScope, outlook: ForecastInputs
+def _backtest_history(
+    before: SlackBacktest, history: ContactHistory, scope: RoutingScope, forecast: ForecastInputs
 ) -> SlackBacktest:
     """The embedding is left out: only today's is at hand, and it has seen the days in question."""
     devices = history.nodes["device"]
-    included, (carries, barred) = listing.take_part(devices), listing.roles(devices)
+    included, (carries, barred) = scope.take_part(devices), scope.roles(devices)
     if np.count_nonzero(included) > EVERY_PAIR_UP_TO:
         return before
 
@@ -268,9 +280,9 @@ def _rehearsed(
         network = network_of(history.before(day), ForecastPeriod(day), included, carries, barred)
         return utilities(network, node_targets(network, np.arange(len(network.devices))))
 
-    today, sources = (outlook.coming.day, outlook.midnight), np.flatnonzero(carries[included])
+    today, sources = (forecast.period.day, forecast.midnight), np.flatnonzero(carries[included])
     # A quiet weekend says little about the week.
     meetings = history.nodes["degree"][included].sum(axis=0)[: len(history.days)]
-    replayed = np.isin(outlook.coming.day - history.days, [1, 2])
-    liveliness = float(meetings[replayed].sum() / max(2 * meetings.max(), 1))
-    return rehearsed(before, devices[included], sources, today, liveliness, utilities_on)
+    replayed = np.isin(forecast.period.day - history.days, [1, 2])
+    activity = float(meetings[replayed].sum() / max(2 * meetings.max(), 1))
+    return backtested(before, devices[included], sources, today, activity, utilities_on)

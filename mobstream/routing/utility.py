@@ -1,4 +1,10 @@
-"""Each node's utility for each destination, from what the history leads one to expect."""
+"""Each node's utility for each destination, from what the history leads one to expect.
+
+*Reach* estimates the chance that a node gets a message to the destination, itself or through a
+peer. The forwarding rule compares ratios, and the ratios of such chances say little about how many
+copies are worth making. So the utility falls with a node's rank in the order of reach, and the
+surer that order is, the faster: a steep fall makes few copies, and a gentle one many.
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,15 +20,33 @@ from mobstream.routing.history import (
     SECONDS,
     WEIGHT,
     ContactHistory,
-    likeness,
+    PlaceVisits,
+    day_similarity,
     positions,
     recency,
 )
 
-# What the history leads one to expect: how often nodes meet, and who will be about.
-
 _PRESENCE_HALF_LIFE_DAYS = 2
 _LASTING = 0.7
+"""What is added to the rate of a pair that was in contact for the whole of the latest day."""
+
+BEST_RELAY = 0.5
+"""Well under the destination's own 1, so that a copy that has met it is passed on no further."""
+
+# The constants were fitted by simulation on the traces of docs/routing.md; the optimum is broad.
+# What is added to a pair's rate for common peers, for being busy at the same hours, and for
+# lying close in the embedding; each as a share of the rates themselves.
+_COMMON_PEERS, _SAME_HOURS, _EMBEDDED = 0.35, 0.22, 0.12
+# The time in which to meet; what a relay's reach counts for; how fast that fades as relays abound.
+_HORIZON_DAYS, _SECOND_HAND, _SCARCE = 0.37, 0.7, 6
+_HOPELESS = 0.035  # Of the usual reach: no copies. More, for a destination that may be away.
+# Cost = steepness × (rank + _CURVE × rank² − _BY_REACH × log reach + the node's handicap).
+_STEEPNESS, _CURVE, _BY_REACH = 0.95, 1.7, 0.24
+_BY_EASE, _BY_NOVELTY, _BY_ABSENCE = 0.7, 1.0, 1.3
+_BUSY, _TOO_BUSY, _AWAY = 0.05, 0.06, 0.1
+_FAIR_SHARE = 2.5  # Times the mean rate of meetings. Busier nodes are marked down.
+_CELLS_A_BLOCK = 1 << 20
+_STEPS_A_DOUBLING_BITS, _DOUBLINGS = 5, 20
 
 
 class ForecastPeriod(NamedTuple):
@@ -58,38 +82,38 @@ class Network:
     """Which of them only receive their own."""
     rates: csr_array
     """Meetings a day, symmetric, and damped so that close company counts for only so much."""
-    habits: NodeTraits
+    traits: NodeTraits
     timetable: Array
     """A unit vector for each node, of how often it is about in each hour of the day."""
     weights: Array
     """Of each day of the history."""
 
 
-def habits_of(nodes: Array, days: Array, coming: ForecastPeriod) -> NodeTraits:
-    """A node is judged only by the days since it first appeared."""
+def traits_of(nodes: Array, days: Array, period: ForecastPeriod) -> NodeTraits:
+    """The traits of a history's nodes. Each is judged by the days since it first appeared."""
     met = nodes["degree"] > 0
     known = np.logical_or.accumulate(met[:, ::-1], axis=1)[:, ::-1]
-    weights, lately = _weights(days, coming), _weights(days, coming, _PRESENCE_HALF_LIFE_DAYS)
+    weights, lately = _weights(days, period), _weights(days, period, _PRESENCE_HALF_LIFE_DAYS)
 
     def chance(happened: Array) -> Array:
         return np.asarray((happened @ lately + 0.3) / (known @ lately + 0.5))
 
-    soon = chance(met & (nodes["hours"] & coming.hours > 0))
+    soon = chance(met & (nodes["hours"] & period.hours > 0))
     days_known = (known @ weights).clip(min=weights[0] or 1)
     degree = nodes["degree"] @ weights / days_known
     return NodeTraits(chance(met), soon, np.count_nonzero(met, axis=1), days_known, degree)
 
 
 def network_of(
-    history: ContactHistory, coming: ForecastPeriod, included: Array, carries: Array, barred: Array
+    history: ContactHistory, period: ForecastPeriod, included: Array, carries: Array, barred: Array
 ) -> Network:
-    """The masks are over `history.nodes`."""
-    nodes, ties, weights = history.nodes[included], history.ties, _weights(history.days, coming)
-    habits, devices = habits_of(nodes, history.days, coming), nodes["device"].copy()
+    """The `included` nodes, as expected in the period. The masks are over `history.nodes`."""
+    nodes, ties, weights = history.nodes[included], history.ties, _weights(history.days, period)
+    traits, devices = traits_of(nodes, history.days, period), nodes["device"].copy()
     a, b = positions(devices, ties["device"]), positions(devices, ties["peer"])
     inside = np.flatnonzero((a >= 0) & (b >= 0))
     a, b = a[inside], b[inside]
-    both_known = np.minimum(habits.days_known[a], habits.days_known[b])
+    both_known = np.minimum(traits.days_known[a], traits.days_known[b])
     rate = rates_of(ties["levels"][inside], weights, both_known)
     upper = csr_array((rate, (a, b)), shape=(len(nodes),) * 2)
     timetable = np.zeros((len(nodes), 24), np.float32)
@@ -97,7 +121,7 @@ def network_of(
         octets = np.ascontiguousarray(nodes["hours"][:, day]).view(np.uint8).reshape(-1, 4)
         timetable += weights[day] * np.unpackbits(octets, axis=1, count=24, bitorder="little")
     rates, roles = csr_array(upper + upper.T), (carries[included], barred[included])
-    return Network(devices, *roles, rates, habits, unit_rows(timetable), weights)
+    return Network(devices, *roles, rates, traits, unit_rows(timetable), weights)
 
 
 def rates_of(levels: Array, weights: Array, days_known: Array) -> Array:
@@ -113,13 +137,10 @@ def unit_rows(vectors: Array) -> Array:
     return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-30))
 
 
-def _weights(days: Array, coming: ForecastPeriod, half_life: float = HALF_LIFE_DAYS) -> Array:
+def _weights(days: Array, period: ForecastPeriod, half_life: float = HALF_LIFE_DAYS) -> Array:
     weights = np.zeros(DAYS, np.float32)
-    weights[: len(days)] = recency(len(days), half_life) * likeness(days, coming.day)
+    weights[: len(days)] = recency(len(days), half_life) * day_similarity(days, period.day)
     return weights
-
-
-# Destinations: nodes, places and groups, each described by how often every node meets it.
 
 
 class Targets(NamedTuple):
@@ -136,16 +157,17 @@ class Targets(NamedTuple):
 
 
 def node_targets(network: Network, nodes: Array) -> Targets:
+    """Some of the network's nodes, given by number, as destinations."""
     inside = _marks(np.arange(len(nodes)), nodes, len(nodes), network)
     return Targets(network.rates[nodes], inside, nodes)
 
 
-def place_targets(network: Network, visits: Array, places: Array) -> Targets:
+def place_targets(network: Network, visits: PlaceVisits, places: Array) -> Targets:
     """A place is met by being there. `places` are ids, ascending."""
     row, node = positions(places, visits["place"]), positions(network.devices, visits["device"])
     kept = (row >= 0) & (node >= 0)
     row, node, shape = row[kept], node[kept], (len(places), len(network.devices))
-    rate = rates_of(visits["levels"][kept], network.weights, network.habits.days_known[node])
+    rate = rates_of(visits["levels"][kept], network.weights, network.traits.days_known[node])
     nobody = _marks(row[:0], node[:0], len(places), network)
     return Targets(csr_array((rate, (row, node)), shape), nobody, np.full(len(places), -1))
 
@@ -158,6 +180,7 @@ def group_targets(network: Network, group_of_node: Array, groups: Array) -> Targ
 
 
 def joined(parts: list[Targets]) -> Targets:
+    """Several sets of destinations as one, in the order given."""
     if len(parts) == 1:
         return parts[0]
     rates, inside, node = zip(*parts, strict=True)
@@ -166,32 +189,6 @@ def joined(parts: list[Targets]) -> Targets:
 
 def _marks(rows: Array, nodes: Array, count: int, network: Network) -> csr_array:
     return csr_array((np.ones(len(rows), np.float32), (rows, nodes)), (count, len(network.devices)))
-
-
-# Each node's utility for each destination.
-#
-# *Reach* estimates the chance that a node gets a message to the destination, itself or through a
-# peer. The forwarding rule compares ratios, and the ratios of such chances say little about how
-# many copies are worth making. So the utility falls with a node's place in the order of reach, and
-# the surer that order is, the faster: a steep fall makes few copies, and a gentle one many.
-
-BEST_RELAY = 0.5
-"""Well under the destination's own 1, so that a copy that has met it is passed on no further."""
-
-# The constants were fitted on public traces by simulation; the optimum is broad.
-# What is added to a pair's rate for common peers, for being busy at the same hours, and for
-# lying close in the embedding; each as a share of the rates themselves.
-_COMMON_PEERS, _SAME_HOURS, _EMBEDDED = 0.35, 0.22, 0.12
-# The time in which to meet; what a relay's reach counts for; how fast that fades as relays abound.
-_HORIZON_DAYS, _SECOND_HAND, _SCARCE = 0.37, 0.7, 6
-_HOPELESS = 0.035  # Of the usual reach: no copies. More, for a destination that may be away.
-# Cost = steepness × (place + _CURVE × place² − _BY_REACH × log reach + the node's handicap).
-_STEEPNESS, _CURVE, _BY_REACH = 0.95, 1.7, 0.24
-_BY_EASE, _BY_NOVELTY, _BY_ABSENCE = 0.7, 1.0, 1.3
-_BUSY, _TOO_BUSY, _AWAY = 0.05, 0.06, 0.1
-_FAIR_SHARE = 2.5  # Times the mean rate of meetings. Busier nodes are marked down.
-_CELLS_A_BLOCK = 1 << 20
-_STEPS_A_DOUBLING_BITS, _DOUBLINGS = 5, 20
 
 
 class _Terms(NamedTuple):
@@ -224,16 +221,16 @@ def utilities(network: Network, targets: Targets, vectors: Array | None = None) 
     return utility
 
 
-def relay_utilities(habits: NodeTraits) -> Array:
+def relay_utilities(traits: NodeTraits) -> Array:
     """Each node's utility for a destination of which nothing is known: by its peers a day."""
-    degree = habits.degree.astype(np.float32)[:, None]
-    place = _places(degree, habits.degree > 0)[:, 0]
-    cost = _STEEPNESS * (place + _CURVE * place**2) - _AWAY * np.log(habits.soon)
-    return np.asarray(_falling(np.where(habits.degree > 0, cost, np.inf)), np.float32)
+    degree = traits.degree.astype(np.float32)[:, None]
+    rank = _ranks(degree, traits.degree > 0)[:, 0]
+    cost = _STEEPNESS * (rank + _CURVE * rank**2) - _AWAY * np.log(traits.soon)
+    return np.asarray(_falling(np.where(traits.degree > 0, cost, np.inf)), np.float32)
 
 
 def _terms(network: Network, vectors: Array | None) -> _Terms:
-    habits, nodes = network.habits, len(network.devices)
+    traits, nodes = network.traits, len(network.devices)
     rates = network.rates.toarray() if nodes**2 <= _CELLS_A_BLOCK else network.rates
     totals = np.asarray(network.rates.sum(axis=1), np.float32)
     active = max(int(np.count_nonzero(totals)), 1)
@@ -246,7 +243,7 @@ def _terms(network: Network, vectors: Array | None) -> _Terms:
     handicap = (
         _TOO_BUSY * np.log(np.maximum(share / _FAIR_SHARE, 1))
         - _BUSY * np.log(np.minimum(share, _FAIR_SHARE) + 0.2)
-        - _AWAY * np.log(habits.soon)
+        - _AWAY * np.log(traits.soon)
     )
     directions = None if vectors is None else unit_rows(vectors)
     return _Terms(rates, totals, busy, directions, _HOPELESS * usual, handicap.astype(np.float32))
@@ -279,17 +276,17 @@ def _exposure(terms: _Terms, targets: Targets, carries: Array, arrived: tuple[Ar
 
 
 def _graded(exposure: Array, terms: _Terms, network: Network, targets: Targets) -> Array:
-    reach, habits = 1 - np.exp(-exposure), network.habits
+    reach, traits = 1 - np.exp(-exposure), network.traits
     ranked = network.carries & (terms.totals > 0)
     is_node = targets.node >= 0
-    regular = np.quantile(habits.presence, 0.75)  # Where all come and go, nobody stands out.
-    presence = np.where(is_node, np.minimum(habits.presence[targets.node] / regular, 1), 1)
-    novelty = np.where(is_node, 1 / habits.days_seen[targets.node].clip(min=1), 0)
+    regular = np.quantile(traits.presence, 0.75)  # Where all come and go, nobody stands out.
+    presence = np.where(is_node, np.minimum(traits.presence[targets.node] / regular, 1), 1)
+    novelty = np.where(is_node, 1 / traits.days_seen[targets.node].clip(min=1), 0)
     ease = ranked.astype(np.float32) @ reach / max(np.count_nonzero(ranked), 1)
     # Fewer copies go towards one that all can reach or that may be away, and more towards one
     # that is little known.
     steepness = _STEEPNESS * np.exp(_BY_EASE * ease - _BY_NOVELTY * novelty) / presence**_BY_ABSENCE
-    cost = _places(exposure, ranked)
+    cost = _ranks(exposure, ranked)
     cost += _CURVE * cost * cost
     cost -= _BY_REACH * np.log(reach.clip(min=1e-9))
     cost += terms.handicap[:, None]
@@ -305,11 +302,11 @@ def _falling(cost: Array) -> Array:
     return np.asarray(BEST_RELAY * np.exp(least - cost))
 
 
-def _places(values: Array, ranked: Array) -> Array:
+def _ranks(values: Array, ranked: Array) -> Array:
     """For each cell, the share of the `ranked` rows that are ahead of it in its column.
 
     Values are counted in steps of about 2%, read from their bits, so nothing is sorted and
-    near-equal nodes share a place.
+    near-equal nodes share a rank.
     """
     steps, columns = _DOUBLINGS << _STEPS_A_DOUBLING_BITS, values.shape[1]
     step = np.abs(values).view(np.int32) >> (23 - _STEPS_A_DOUBLING_BITS)

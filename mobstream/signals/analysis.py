@@ -1,4 +1,4 @@
-"""The `signals` analysis, from a window's scene to its table and the arrays behind the report."""
+"""The `signals` analysis, from a window's signals to its table and the arrays behind the report."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -17,26 +17,32 @@ from mobstream.signals.fleet import LEAST_READINGS, RSSI, Fleet, rssi_fleet, spe
 KEPT_CENTROIDS = 10
 
 
-def gather(sources: WindowInputs) -> tuple[list[MeanSpectrum], Reception, Array]:
-    """The last is how many devices gave each AP's readings."""
-    seen = sources.seen
-    rows = seen.events["assoc"]
-    heard = ~np.isnan(rows["rssi_dbm"]) & (rows["ts"] >= seen.window.start)
-    ap = seen.ap_of_radio[seen.radios.searchsorted(rows["ap"][heard])].astype(np.int64)
-    pairs = distinct(ap << 32 | seen.devices["assoc"][heard])
-    return sources.spectra, reception_of(seen), np.bincount(pairs >> 32, minlength=len(seen.aps))
+def gather(inputs: WindowInputs) -> tuple[list[MeanSpectrum], Reception, Array]:
+    """The spectra, the clients' signal, and how many devices gave each AP's readings."""
+    observations = inputs.seen
+    rows = observations.events["assoc"]
+    measured = ~np.isnan(rows["rssi_dbm"]) & (rows["ts"] >= observations.window.start)
+    ap = observations.ap_of_radio[observations.radios.searchsorted(rows["ap"][measured])].astype(
+        np.int64
+    )
+    pairs = distinct(ap << 32 | observations.devices["assoc"][measured])
+    return (
+        inputs.spectra,
+        reception_of(observations),
+        np.bincount(pairs >> 32, minlength=len(observations.aps)),
+    )
 
 
-def analyse(scene: WindowContext, state: State) -> AnalysisResult:
+def analyse(context: WindowContext, state: State) -> AnalysisResult:
     """Nothing is carried over from `state`. Cluster numbers run on from one fleet to the next."""
     rows: list[tuple[str, str, float, str | None]] = []
     kept: State = {}
     first = diagnosed = 0
-    for fleet in _fleets(scene):
+    for fleet in _fleets(context):
         if (diagnosis := diagnose(fleet)) is None:
             rows += [(ap.name, fleet.profile.name, np.nan, None) for ap in fleet.sources]
             continue
-        span = partial(_hours, scene) if fleet.profile == RSSI else None
+        span = partial(_hours, context) if fleet.profile == RSSI else None
         found = findings(fleet, diagnosis, span)
         numbers = np.where(diagnosis.clusters < 0, np.nan, diagnosis.clusters + first)
         rows += [
@@ -50,7 +56,7 @@ def analyse(scene: WindowContext, state: State) -> AnalysisResult:
     each = np.arange(len(rows))
     made = table(
         "signals",
-        window=scene.window.start,
+        window=context.window.start,
         ap=text(each, [row[0] for row in rows]),
         profile=text(each, [row[1] for row in rows]),
         cluster=np.array([row[2] for row in rows], float),
@@ -59,24 +65,26 @@ def analyse(scene: WindowContext, state: State) -> AnalysisResult:
     return AnalysisResult({"signals": made}, kept)
 
 
-def _fleets(scene: WindowContext) -> Iterator[Fleet]:
+def _fleets(context: WindowContext) -> Iterator[Fleet]:
     """Spectra band by band, then the client RSSI of the APs that sent none."""
-    spectra, heard, devices = scene.gathered
+    spectra, reception, devices = context.gathered
     yield from spectrum_fleets((s.ap, s.mhz, s.mean_dbm) for s in spectra)
     captured = {spectrum.ap.name for spectrum in spectra}
-    least = max(LEAST_READINGS, scene.settings.min_count)
+    least = max(LEAST_READINGS, context.settings.min_count)
     # A row goes out on a site topic, and would tell that an AP's only user had come.
-    busy = np.flatnonzero((heard.readings.sum(1) >= least) & (devices >= scene.settings.min_count))
-    if rest := [row for row in busy if heard.aps[row].name not in captured]:
-        aps = [heard.aps[row] for row in rest]
-        yield rssi_fleet(aps, heard.readings[rest], heard.mean_dbm[rest], least)
+    busy = np.flatnonzero(
+        (reception.readings.sum(1) >= least) & (devices >= context.settings.min_count)
+    )
+    if rest := [row for row in busy if reception.aps[row].name not in captured]:
+        aps = [reception.aps[row] for row in rest]
+        yield rssi_fleet(aps, reception.readings[rest], reception.mean_dbm[rest], least)
 
 
-def _hours(scene: WindowContext, first: int, stop: int) -> str:
+def _hours(context: WindowContext, first: int, stop: int) -> str:
     """By the local clock, which on two days a year is not the count of hours since midnight."""
-    calendar = Calendar(scene.settings.zone, scene.settings.window_ms)
+    calendar = Calendar(context.settings.zone, context.settings.window_ms)
     start, end = (
-        calendar.local(min(scene.window.start + hour * HOUR_MS, scene.window.end))
+        calendar.local(min(context.window.start + hour * HOUR_MS, context.window.end))
         for hour in (first, stop)
     )
     if calendar.length_ms > DAY_MS:

@@ -27,6 +27,8 @@ _FREQUENCY_PREFIXES = ("", "f", "freq")
 
 @dataclass(frozen=True)
 class Captures:
+    """What a CSV of spectrum captures holds."""
+
     sources: list[AccessPoint]
     """In the order of their first rows."""
     axis: Array
@@ -40,7 +42,10 @@ class Captures:
 
 
 def read_captures(path: Path) -> Captures:
-    """Anything that could be misread is a `UserError` that names the row or column."""
+    """Read a CSV with a row for each capture and a column for each bin.
+
+    Anything that could be misread raises a `UserError` that names the row or column.
+    """
     with open_input(path) as stream:
         try:
             sheet = read_sheet(as_text(stream), _is_header)

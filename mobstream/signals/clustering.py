@@ -7,12 +7,19 @@ import numpy as np
 
 from mobstream.model.events import Array
 
-# Standardised profiles, and k-means on them by Lloyd's algorithm.
-
 _FLAT_DB = 1e-6
 _MOST_STEPS = 100
 _CANDIDATES = 48
+"""The points that are tried as the centre of a new cluster."""
 _LEADING = 32
+"""The principal coordinates in which they are tried."""
+
+F_LIMIT = 10
+MOST_CLUSTERS = 20
+STABLE_SHARE = 0.05
+_CROSSED_CLUSTERS = 10
+_LEAST_BEND = 2
+_ROUNDING = 1e-9
 
 
 def standardised(levels: Array) -> Array:
@@ -62,6 +69,7 @@ def lloyd(points: Array, centres: Array) -> Array:
 
 
 def random_start(points: Array, clusters: int, rng: np.random.Generator) -> Array:
+    """The labels that k-means reaches from so many centres drawn among the points."""
     return lloyd(points, points[rng.choice(len(points), clusters, replace=False)])
 
 
@@ -96,18 +104,10 @@ def _squares(rows: Array) -> Array:
     return np.asarray(np.einsum("ij,ij->i", rows, rows))
 
 
-# The number of clusters by three rules: the elbow, stable classes, and the F rule.
-
-F_LIMIT = 10
-MOST_CLUSTERS = 20
-STABLE_SHARE = 0.05
-_CROSSED_CLUSTERS = 10
-_LEAST_BEND = 2
-_ROUNDING = 1e-9
-
-
 @dataclass(frozen=True)
 class Choice:
+    """The number of clusters by each of three rules, and the figures behind them."""
+
     wcss: Array
     """For K = 1, 2, …"""
     f: Array

@@ -1,4 +1,8 @@
-"""A fleet's usual shape, and the bands and the tilt by which a source departs from it."""
+"""A fleet's usual shape, and the bands and the tilt by which a source departs from it.
+
+A band is a run of bins whose weighted mean residual differs from that of the source's other bins.
+Its z is that difference over its standard error, √(1/W_in + 1/W_out) for sums of weights W.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -8,14 +12,28 @@ import numpy as np
 from mobstream.model.events import Array
 from mobstream.signals.fleet import RSSI, Profile
 
-# A fleet's usual shape, what each source has left over from it, and how noisy that is.
-
 LEAST_SOURCES = 3
 """Of two that differ, neither is the odd one."""
 MAD_TO_SIGMA = 1.4826
+"""The standard deviation of a normal distribution, over its median absolute deviation."""
 _MOST_TYPICAL = 128
 _LEAST_NOISE_DB = 0.1
 _HOURLY_DRIFT_DB = 1.0
+
+# These four tell a change in an AP's reception from a change in who sits near it.
+_LEAST_SPREAD_DB = 2.0
+_RISE_Z = 8
+# Residuals about an AP's own median understate how alike its hours are, and quiet APs, where
+# a few clients stay all night, exceed the fleet's figure.
+_PERSISTENCE_MARGIN = 6
+_LEAST_PERSISTENCE = 0.25
+
+_MOST_TERMS = 6
+"""The bands and tilts that are sought in one source."""
+_EVERY_WIDTH_TO = 12
+_CELLS_AT_A_TIME = 1 << 16
+_LEAST_SPREADS = 9  # Of the nearer half of a fleet, which spreads half as far as the whole.
+_NO_WEIGHT = 1e-9
 
 
 @dataclass(frozen=True)
@@ -92,16 +110,6 @@ def _rssi_variances(residuals: Array, readings: Array) -> Array:
     return np.asarray(per_reading / np.maximum(readings, 1) + _HOURLY_DRIFT_DB**2)
 
 
-# Telling a change in an AP's reception from a change in who sits near it.
-
-_LEAST_SPREAD_DB = 2.0
-_RISE_Z = 8
-# Residuals about an AP's own median understate how alike its hours are, and quiet APs, where
-# a few clients stay all night, exceed the fleet's figure.
-_PERSISTENCE_MARGIN = 6
-_LEAST_PERSISTENCE = 0.25
-
-
 def outlasts_turnover(base: Baseline, source: int, hours: Array, normal: Array, db: float) -> bool:
     """Whether the marked `hours` still depart from the `normal` ones after two allowances.
 
@@ -125,18 +133,6 @@ def outlasts_turnover(base: Baseline, source: int, hours: Array, normal: Array, 
     error_db = np.sqrt(inside + outside * (1 - pull))
     limit_db, least_z = (RSSI.rise_db, _RISE_Z) if db > 0 else (RSSI.drop_db, RSSI.least_z)
     return bool(size_db >= max(limit_db, least_z * error_db))
-
-
-# The bands and the tilt by which a source departs from its fleet's usual shape.
-#
-# A band is a run of bins whose weighted mean residual differs from that of the source's other bins.
-# Its z is that difference over its standard error, √(1/W_in + 1/W_out) for sums of weights W.
-
-_MOST_TERMS = 6
-_EVERY_WIDTH_TO = 12
-_CELLS_AT_A_TIME = 1 << 16
-_LEAST_SPREADS = 9  # Of the nearer half of a fleet, which spreads half as far as the whole.
-_NO_WEIGHT = 1e-9
 
 
 @dataclass(frozen=True)
@@ -179,6 +175,7 @@ def measured(
 
 
 def curve(terms: list[Departure], axis: Array) -> Array:
+    """The sum of the terms at each bin of the axis, in dB."""
     return sum((term.db * term.shape(axis) for term in terms), np.zeros(len(axis)))
 
 

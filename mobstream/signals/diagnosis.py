@@ -14,13 +14,24 @@ from mobstream.signals.clustering import Choice, choose, standardised
 from mobstream.signals.departures import Baseline, Departure, baseline, curve, departures, measured
 from mobstream.signals.fleet import RSSI, Fleet
 
-# Whether the sources of a cluster sit together, which points to one shared cause.
-
+# Sources sit together if they are this near, or if this share of them is in one place.
 _NEAR_M = 50
-_MOST = 0.75
+_TOGETHER_SHARE = 0.75
+
+UNCLUSTERED = -1
+_ALIKE_COSINE = 0.8
+"""Departures with at least this cosine are taken for the same fault."""
+_SHARED_PART = 0.5
+"""A member under the limits is still reported if it has this share of its cluster's departure."""
+
+_MOST_NAMED = 5
+
+SpanName: TypeAlias = Callable[[int, int], str]
+"""Names the bins from a first to a stop, which is left out."""
 
 
 def place_of(ap: AccessPoint) -> str:
+    """The AP's building and floor in words, as far as they are known."""
     floor = ap.floor and f"floor {ap.floor}"
     return ", ".join(filter(None, (ap.building and f"building {ap.building}", floor)))
 
@@ -34,7 +45,11 @@ def whereabouts(members: Sequence[AccessPoint], fleet: Sequence[AccessPoint]) ->
     """
     for name_of in (place_of, _building_of):
         place, count = Counter(map(name_of, members)).most_common(1)[0]
-        if place and count >= _MOST * len(members) and any(name_of(ap) != place for ap in fleet):
+        if (
+            place
+            and count >= _TOGETHER_SHARE * len(members)
+            and any(name_of(ap) != place for ap in fleet)
+        ):
             some = "" if count == len(members) else f"{count} of them "
             return f"{some}together in {place}"
     across_m = _across_m(members)
@@ -67,15 +82,10 @@ def _across_m(aps: Sequence[AccessPoint]) -> float | None:
     return float(np.hypot(*np.ptp(points, axis=0)))
 
 
-# From a fleet's levels to its clusters, and the departures of each source and each cluster.
-
-UNCLUSTERED = -1
-_ALIKE_COSINE = 0.8
-_SHARED_PART = 0.5
-
-
 @dataclass(frozen=True)
 class Diagnosis:
+    """A fleet's clusters, and how each source and each cluster departs from the usual shape."""
+
     choice: Choice
     clusters: Array
     """For each source; `UNCLUSTERED` if too little of it is known."""
@@ -196,24 +206,17 @@ def _by_fault(groups: list[Array], found: list[list[Departure]], axis: Array) ->
     return ([healthy] if len(healthy) else []) + sorted(faults, key=len, reverse=True)
 
 
-# A diagnosis as sentences that tell a technician what to look at, and where.
-
-_MOST_NAMED = 5
-
-SpanName: TypeAlias = Callable[[int, int], str]
-"""Names the bins from a first to a stop, which is left out."""
-
-
 @dataclass(frozen=True)
 class Findings:
-    """None stands for healthy."""
+    """A sentence for each source and each cluster, or None for a healthy one."""
 
     sources: list[str | None]
     clusters: list[str | None]
 
 
 def frequency_span(mhz: Array, first: int, stop: int) -> str:
-    """
+    """The bins from `first` up to `stop`, in words.
+
     >>> frequency_span(np.array([2400, 2400.5, 2401]), 0, 2)
     '2400–2400.5 MHz'
     """

@@ -9,13 +9,18 @@ import numpy as np
 from mobstream.model.events import Array
 from mobstream.model.inventory import AccessPoint
 
-# Sources that can be compared with each other, and how far one must depart to be reported.
-
 LEAST_READINGS = 5
+"""An hour with fewer readings of clients counts as unknown."""
+
+_LEAST_OVERLAP = 0.5
+_MOST_STEP_RATIO = 5
+"""Two grids are of one fleet if they share that much of their span, with steps within this."""
 
 
 @dataclass(frozen=True)
 class Profile:
+    """A kind of signal, and how far a source must depart from its fleet to be reported."""
+
     name: str
     least_known: int
     """A source with fewer known bins is not clustered."""
@@ -29,6 +34,7 @@ class Profile:
     """In standard errors."""
 
 
+# The limits were set on synthetic spectra and the simulated campus; see docs/signals.md.
 SPECTRUM = Profile("spectrum", 2, least_bins=1, drop_db=3, rise_db=3, tilt_db=4, least_z=8)
 # A few clients who sit under an AP raise its mean far more than distant ones can lower it.
 RSSI = Profile("rssi", 4, least_bins=2, drop_db=9, rise_db=14, tilt_db=math.inf, least_z=5)
@@ -36,6 +42,8 @@ RSSI = Profile("rssi", 4, least_bins=2, drop_db=9, rise_db=14, tilt_db=math.inf,
 
 @dataclass(frozen=True)
 class Fleet:
+    """Sources whose levels lie on one axis, so that they can be compared."""
+
     profile: Profile
     sources: Sequence[AccessPoint]
     axis: Array
@@ -54,10 +62,6 @@ def rssi_fleet(
     return Fleet(RSSI, aps, np.arange(levels.shape[1]), levels, readings)
 
 
-# Sorting spectra into fleets that cover one band, each on one grid of bins.
-
-_LEAST_OVERLAP = 0.5
-_MOST_STEP_RATIO = 5
 # Resampling smears a steep edge, which every source has, over a bin on either side.
 _RESAMPLED = replace(SPECTRUM, least_bins=3)
 

@@ -11,8 +11,8 @@ def test_events_come_out_distinct_and_sorted_from_any_order(kind, count):
     rng, rows = np.random.default_rng(count), np.zeros(count, ABOUT_DEVICES[kind])
     for name in rows.dtype.names:
         rows[name] = rng.integers(0, 400 if name == "ts" else 3, count)
-    rows, roll = np.append(rows, rows[::3]), DeviceIndex(np.array([2, 0, 7, 1]))
-    expected = sorted({(roll.ids.tolist().index(r["device"]), r["ts"], r.tobytes()) for r in rows})
+    rows, index = np.append(rows, rows[::3]), DeviceIndex(np.array([2, 0, 7, 1]))
+    expected = sorted({(index.ids.tolist().index(r["device"]), r["ts"], r.tobytes()) for r in rows})
     for given in (rows, rows[rows["ts"].argsort()], rows[::-1]):
-        found, numbers = in_order(given, roll)
+        found, numbers = in_order(given, index)
         assert [(n, r["ts"], r.tobytes()) for n, r in zip(numbers, found, strict=True)] == expected

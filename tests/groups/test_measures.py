@@ -46,12 +46,12 @@ def test_only_the_squared_form_puts_an_alternating_device_nearest_its_twin():
     assert eigen.similarity(alternate, halves) == pytest.approx(0.5**0.5)
 
 
-def test_amvd_matches_a_loop_and_ignores_days_of_absence():
-    random = np.random.default_rng(0)
-    one, other = random.dirichlet(np.ones(5), 6), random.dirichlet(np.ones(5), 9)
-    expected = np.mean([min(abs(a - b).sum() for b in other) for a in one])
-    absent = np.zeros((2, 5))
-    assert eigen.amvd(np.r_[one, absent], np.r_[absent, other]) == pytest.approx(expected)
+def test_amvd_is_the_mean_distance_to_the_nearest_day_and_ignores_days_of_absence():
+    one = np.array([[1, 0, 0], [0, 0.5, 0.5]])
+    other = np.array([[0.75, 0.25, 0], [0, 1, 0], [0, 0, 1]])
+    absent = np.zeros((2, 3))
+    # The nearest days are 0.5 and 1 away.
+    assert eigen.amvd(np.r_[one, absent], np.r_[absent, other]) == 0.75
 
 
 def test_a_device_that_was_never_there_is_like_no_other():

@@ -11,8 +11,7 @@ from mobstream.model.state import devices_of
 from mobstream.pipeline.retention import Cutoffs, expire
 from mobstream.results.erasure import forget
 from mobstream.results.parquet import write_summary
-from mobstream.routing import analysis as closing_routes
-from mobstream.routing import update
+from mobstream.routing import analysis, update
 from mobstream.routing.store import by_device, drop_departed
 from tests.routing.sites import chain, routes
 from tests.support.field import at, contact, fix, lines, seconds, stay
@@ -33,7 +32,7 @@ def mingling(days, seed, first=0):
 
 @pytest.fixture
 def small_is_five(monkeypatch):
-    for module in (update, closing_routes):
+    for module in (update, analysis):
         monkeypatch.setattr(module, "EVERY_PAIR_UP_TO", 5)
 
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from mobstream.errors import UserError
-from mobstream.report import analyses as section
+from mobstream.report import analyses
 from mobstream.study import Study
 from mobstream.study.contacts import read_contacts
 from tests.routing.sites import chain
@@ -66,11 +66,11 @@ def test_what_is_missing_is_said(field):
 
 def test_the_report_replays_only_what_it_can_afford(field, monkeypatch):
     study = Study(field(ROUTING).replay(chain(5)).data.path)
-    monkeypatch.setattr(section, "_MOST_EDGES", 3 * 4)
-    html = "".join(section.routing_section(study))
+    monkeypatch.setattr(analyses, "_MOST_EDGES", 3 * 4)
+    html = "".join(analyses.routing_section(study))
     assert all(words in html for words in ("<svg", "PRoPHET", "from 2025-01-08 to 2025-01-10"))
-    monkeypatch.setattr(section, "_MOST_EDGES", 4)
-    assert "too large" in "".join(section.routing_section(study))
+    monkeypatch.setattr(analyses, "_MOST_EDGES", 4)
+    assert "too large" in "".join(analyses.routing_section(study))
 
 
 @pytest.mark.parametrize(

@@ -109,13 +109,22 @@ def slack_after(delivery, transmissions, load):
     return SlackBacktest(taken=taken, **sums).slack()
 
 
-def test_the_slack_buys_prophets_delivery_but_stays_within_its_budgets():
-    rising, cheap, light = np.arange(-2, 3) / 100, [1, 2, 3, 4, 5], [1] * 5
-    assert SlackBacktest().slack() == update.DEFAULT
-    assert slack_after(0.5 + update._LEAD + rising, cheap, light) == update.DEFAULT
-    assert slack_after(0.9 + rising, cheap, light) > 0.9
-    assert slack_after(0.1 + rising, cheap, light) < 0.6
-    assert (
-        slack_after(0.1 + rising, 10 * update._MOST_TRANSMISSIONS + rising, light) == update.DEFAULT
-    )
-    assert slack_after(0.1 + rising, cheap, 2 * update._MOST_LOAD + rising) == update.DEFAULT
+@pytest.mark.parametrize(
+    ("delivery", "transmissions", "load", "slack"),
+    [
+        # The slacks tried are 0.951, 0.885, 0.8, 0.666 and 0.477. The aim is to deliver 0.51.
+        ([0.49, 0.50, 0.51, 0.52, 0.53], [1, 2, 3, 4, 5], [1] * 5, 0.8),
+        ([0.47, 0.48, 0.49, 0.51, 0.53], [1, 2, 3, 4, 5], [1] * 5, 0.666),
+        ([0.88, 0.89, 0.90, 0.91, 0.92], [1, 2, 3, 4, 5], [1] * 5, 0.951),
+        ([0.08, 0.09, 0.10, 0.11, 0.12], [1, 2, 3, 4, 5], [1] * 5, 0.477),
+        # The budgets are 6.7 of PRoPHET's 10 copies, and 1.94 of the 2 that its busiest take.
+        ([0.08, 0.09, 0.10, 0.11, 0.12], [5, 6.7, 7, 8, 9], [1] * 5, 0.885),
+        ([0.08, 0.09, 0.10, 0.11, 0.12], [1, 2, 3, 4, 5], [1, 1.5, 1.94, 2.5, 3], 0.8),
+    ],
+)
+def test_the_slack_buys_prophets_delivery_within_its_budgets(delivery, transmissions, load, slack):
+    assert slack_after(np.array(delivery), transmissions, load) == slack
+
+
+def test_the_slack_starts_at_its_default():
+    assert SlackBacktest().slack() == 0.8

@@ -44,8 +44,8 @@ def test_lloyd_matches_scikit_learn_from_the_same_centres():
 
 
 def test_standardising_removes_level_and_scale():
-    shape = np.array([1.0, 4, 2, 9])
-    expected = (shape - shape.mean()) / shape.std()
+    shape = np.array([2.0, 4, 4, 4, 5, 5, 7, 9])  # The mean is 5, and the deviation 2.
+    expected = [-1.5, -0.5, -0.5, -0.5, 0, 0, 1, 2]
     np.testing.assert_allclose(
         clustering.standardised(np.array([shape, 3 * shape - 90])), [expected] * 2
     )

@@ -2,7 +2,7 @@ import random
 
 import numpy as np
 
-from mobstream.report import analyses as section
+from mobstream.report import analyses
 from mobstream.study import Study
 from mobstream.study.signals import signal_clusters
 from tests.support.field import Field, at, seen
@@ -44,7 +44,7 @@ def test_spectrum_events_in_any_order_give_one_table_and_a_report(tmp_path):
 
     (fleet,) = signal_clusters(Study(tmp_path / "a"))
     assert (fleet.k["elbow"], fleet.clusters["aps"].tolist()) == (2, [9, 3])
-    page = "".join(section.signals_section(Study(tmp_path / "a")))
+    page = "".join(analyses.signals_section(Study(tmp_path / "a")))
     assert page.count("<svg") == 3 and "2440–2449 MHz" in page
     field.close(), live.close()
 
@@ -58,7 +58,7 @@ def test_a_drop_is_named_in_local_hours_on_a_short_day(tmp_path):
     ]
     assert rows[4]["finding"].endswith("below the rest at 09:00–13:00; only ap4")
     assert b"phone" not in field.text("signals")
-    assert "Client RSSI: 6 APs" in "".join(section.signals_section(Study(tmp_path)))
+    assert "Client RSSI: 6 APs" in "".join(analyses.signals_section(Study(tmp_path)))
     field.close()
 
 
@@ -66,5 +66,5 @@ def test_a_site_with_one_reading_has_no_rows(tmp_path):
     field = Field(tmp_path).replay([seen("09:00", "phone", "ap0", rssi=-60)])
     assert field.rows("signals") == []
     assert field.rows("windows")[0]["failed"] is None
-    assert "No window" in "".join(section.signals_section(Study(tmp_path)))
+    assert "No window" in "".join(analyses.signals_section(Study(tmp_path)))
     field.close()
