@@ -17,7 +17,7 @@ from mobstream.pipeline import close_window
 from mobstream.pipeline.analyses import ANALYSES
 from mobstream.publish.outbox import Outbox
 from mobstream.results import parquet
-from mobstream.results.progress import Job
+from mobstream.results.closes import Job
 from mobstream.simulate import Scenario, Simulation
 from tests.support.field import Field
 
