@@ -65,10 +65,10 @@ class RouteStore(FeatureStore):
         self, events: Cutoff, results: Cutoff, old: list[StoredWindow], kept: list[StoredWindow]
     ) -> None:
         if old:
-            _drop_departed(kept)
+            drop_departed(kept)
 
 
-def _drop_departed(windows: list[StoredWindow]) -> None:
+def drop_departed(windows: list[StoredWindow]) -> None:
     """Routes name absent devices. They must not outlast the last window that those were in.
 
     `windows` are all that retention keeps.
