@@ -76,7 +76,7 @@ def _attach(
 def _running(site: Site, monitor: Monitor) -> Hosted:
     source = _source(site.data, site.settings)
     return Hosted(
-        source, monitor.vitals, monitor.checks, partial(site.progress.counter, LAST_ERASURE)
+        source, monitor.vitals, monitor.checks, lambda: site.progress.counter(LAST_ERASURE)
     )
 
 

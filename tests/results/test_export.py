@@ -59,7 +59,7 @@ def test_a_date_selects_its_local_window(site):
 
 def test_positions_read_the_same_before_and_after_folding_and_repeats_count_once(field):
     site = field().publish(fix("10:00", "b", x=1, y=1), fix("34:00", "a", x=2, y=2))
-    positions = PositionStore(site.data.positions, site.progress, site.journal)
+    positions = site.archive.of(PositionStore)
     positions.fold(FOR_EVER)
     site.publish(fix("10:00", "b", x=1, y=1), fix("10:00", "a", x=3, y=3))
     before = site.rows("positions")
