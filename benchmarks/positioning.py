@@ -28,11 +28,11 @@ from threadpoolctl import threadpool_limits
 from mobstream.intake.validation import is_reading
 from mobstream.model.events import Array, Scans
 from mobstream.positioning import Located, RadioMap, Survey
-from mobstream.positioning.field import aged, averaged, take
-from mobstream.positioning.fingerprints import UNHEARD_DBM
+from mobstream.positioning.field import take
 from mobstream.positioning.knn import first_heading
 from mobstream.positioning.memory import OFFSET
-from mobstream.positioning.radio_map import prepare
+from mobstream.positioning.neighbours import UNHEARD_DBM
+from mobstream.positioning.preparation import aged, averaged, prepare
 from mobstream.positioning.survey_files import read_survey
 
 DATA = Path(os.environ.get("MOBSTREAM_DATA", Path(__file__).parents[2] / "shared" / "data"))

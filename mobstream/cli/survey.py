@@ -23,7 +23,7 @@ from mobstream.positioning.diagnosis import (
     score,
     weak_areas,
 )
-from mobstream.positioning.radio_map import prepare
+from mobstream.positioning.preparation import prepare
 from mobstream.positioning.survey_files import read_survey, read_survey_with_names
 
 _LISTED_APS = 8

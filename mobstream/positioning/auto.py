@@ -4,7 +4,6 @@ Both give weighted places. They elect one level together, and only places on it 
 """
 
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,20 +11,25 @@ import numpy as np
 from mobstream.kernels import inner, kernel
 from mobstream.kernels.fast_math import decay
 from mobstream.model.events import Array, Scans
-from mobstream.positioning.blending import NO_LEVEL, SurveyedPlaces, Weights, elect, weigh
-from mobstream.positioning.field import TILE_CELLS, Field
-from mobstream.positioning.fingerprints import (
+from mobstream.positioning.field import TILE_CELLS, SignalField, score_tile
+from mobstream.positioning.knn import HEADINGS
+from mobstream.positioning.memory import OFFSET, Offsets
+from mobstream.positioning.neighbours import (
+    NO_LEVEL,
     NO_POSITION,
+    Estimate,
     Fingerprints,
+    SurveyedPlaces,
+    Weights,
+    elect,
     find_nearest,
     index_fingerprints,
+    weigh,
 )
-from mobstream.positioning.knn import HEADINGS
-from mobstream.positioning.likelihood import score_tile
-from mobstream.positioning.memory import OFFSET
 from mobstream.positioning.survey import Survey
 from mobstream.positioning.tracking import NO_CLOUDS, Clouds
 
+# Chosen by cross-validation on the training files of the surveys in docs/positioning.md.
 MAX_TILES = 12
 MAX_CELLS = MAX_TILES * TILE_CELLS
 _WEISZFELD_STEPS = 3
@@ -50,40 +54,62 @@ class Mix(NamedTuple):
     offset_db: float
 
 
-class Estimate(NamedTuple):
-    """A place for each scan, the RMS distance of the weighted places from it, and the distance in
-    signal space to the nearest fingerprint.
-    """
+class _Model(NamedTuple):
+    """What is the same for every scan."""
 
-    x: Array
-    y: Array
-    level: Array
-    spread_m: Array
+    radios: Array
+    fingerprints: Fingerprints
+    places: SurveyedPlaces
+    field: SignalField
+    weights: Weights
+    mix: Mix
+
+
+class _Batch(NamedTuple):
+    """The columns of `Scans`. `slot` is where each reading's radio sorts into the survey's."""
+
+    starts: Array
+    slot: Array
+    radio: Array
+    rssi_dbm: Array
+    heading_deg: Array
+    hidden: Array
+    device: Array
+
+
+class _Scratch(NamedTuple):
+    """Room for the steps of one scan, allocated once for a batch."""
+
+    radio: Array
+    rssi_dbm: Array
+    searching: tuple[Array, Array]
+    near: Array
     distance: Array
+    scoring: tuple[Array, Array, Array]
+    tiles: Array
+    posterior: Array
+    offset_db: Array
+    voter: Array
+    """The neighbours vote, and after them the tiles, each by a position on its level."""
+    vote: Array
+    points: Array
+    """Rows of east, north and weight: the places that enter the answer."""
 
-    @classmethod
-    def joined(cls, parts: Iterable["Estimate"]) -> "Estimate":
-        """One after another."""
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-
-class Auto:
+class AutoEstimator:
     """A survey's fingerprints and places, ready to be combined with a field of that survey."""
 
     def __init__(self, survey: Survey, weights: Weights) -> None:
-        places = SurveyedPlaces(survey)
-        self._radios = survey.radios
-        self._index = index_fingerprints(survey)
-        self._places = (places.x, places.y, places.level, places.building)
+        self._survey = survey.radios, index_fingerprints(survey), SurveyedPlaces.of(survey)
         self.weights = weights
 
     def estimate(
         self,
         scans: Scans,
-        field: Field,
+        field: SignalField,
         mix: Mix,
         hidden: Array | None = None,
-        offsets: Array = _NO_OFFSETS,
+        offsets: Offsets = _NO_OFFSETS,
         device: Array = _NO_ROWS,
         clouds: Clouds = NO_CLOUDS,
     ) -> Estimate:
@@ -91,153 +117,169 @@ class Auto:
 
         `clouds` is filled with the weighted places, and needs room for `k + MAX_CELLS` a scan.
         """
-        found, level = np.empty((4, len(scans))), np.empty(len(scans), np.int64)
-        _estimate(
+        model = _Model(*self._survey, field, self.weights, mix)
+        batch = _Batch(
             np.array(scans.offsets, np.int64),
-            self._radios.searchsorted(scans.radio),
+            model.radios.searchsorted(scans.radio),
             np.array(scans.radio, np.int64),
             scans.rssi_dbm.astype(np.float64),
             scans.heading_deg.astype(np.float64),
-            self._radios,
-            self._index,
-            self._places,
-            field,
-            self.weights,
-            mix,
             _NO_ROWS if hidden is None else hidden,
-            offsets,
             device,
-            clouds,
-            np.zeros(len(self._index.size)),
-            found,
-            level,
         )
-        return Estimate(found[0], found[1], level, found[2], found[3])
+        found = Estimate.empty(len(scans))
+        _estimate(model, batch, offsets, clouds, found)
+        return found
 
 
 @kernel
 def _estimate(
-    starts: Array,
-    slot: Array,
-    radio_id: Array,
-    read_dbm: Array,
-    heading_deg: Array,
-    radios: Array,
-    index: Fingerprints,
-    places: tuple[Array, Array, Array, Array],
-    field: Field,
-    weights: Weights,
-    mix: Mix,
-    hidden: Array,
-    offsets: Array,
-    device: Array,
-    clouds: Clouds,
-    shared: Array,
-    found: Array,
-    level: Array,
+    model: _Model, batch: _Batch, offsets: Offsets, clouds: Clouds, found: Estimate
 ) -> None:
-    place_x, place_y, place_level, place_building = places
-    longest = 0
-    for scan in range(len(level)):
-        longest = max(longest, starts[scan + 1] - starts[scan])
-    radio, rssi_dbm = np.empty(longest, np.int64), np.empty(longest, np.float64)
-    searching = shared, np.empty(len(shared) + 1, np.uint32)
-    near, distance = np.empty(weights.k + 1, np.int64), np.empty(weights.k + 1, np.float64)
-    scoring = (
-        np.empty((longest, TILE_CELLS), np.float32),
-        np.empty((2, TILE_CELLS), np.float32),
-        np.empty(TILE_CELLS, np.float64),
+    k, fingerprints, longest = model.weights.k, len(model.fingerprints.size), 0
+    for scan in range(len(found.level)):
+        longest = max(longest, batch.starts[scan + 1] - batch.starts[scan])
+    scratch = _Scratch(
+        radio=np.empty(longest, np.int64),
+        rssi_dbm=np.empty(longest, np.float64),
+        searching=(np.zeros(fingerprints, np.float64), np.empty(fingerprints + 1, np.uint32)),
+        near=np.empty(k + 1, np.int64),
+        distance=np.empty(k + 1, np.float64),
+        scoring=(
+            np.empty((longest, TILE_CELLS), np.float32),
+            np.empty((2, TILE_CELLS), np.float32),
+            np.empty(TILE_CELLS, np.float64),
+        ),
+        tiles=np.empty(MAX_TILES, np.int64),
+        posterior=np.empty((MAX_TILES, TILE_CELLS), np.float32),
+        offset_db=np.empty((MAX_TILES, TILE_CELLS), np.float32),
+        voter=np.empty(k + MAX_TILES, np.int64),
+        vote=np.empty(k + MAX_TILES, np.float64),
+        points=np.empty((3, k + MAX_CELLS), np.float64),
     )
-    tiles = np.empty(MAX_TILES, np.int64)
-    posterior = np.empty((MAX_TILES, TILE_CELLS), np.float32)
-    offset_db = np.empty((MAX_TILES, TILE_CELLS), np.float32)
-    # The neighbours vote, and after them the tiles, each by a position on its level.
-    voter = np.empty(weights.k + MAX_TILES, np.int64)
-    vote = np.empty(weights.k + MAX_TILES, np.float64)
-    points = np.empty((3, weights.k + MAX_CELLS), np.float64)
-    east, north, weight = points[0], points[1], points[2]
+    _estimate_each(model, batch, offsets, clouds, found, scratch)
 
-    for scan in range(len(level)):
-        louder_db, tau_db = 0.0, mix.offset_db
-        if len(device):
-            own = offsets[device[scan]]
+
+@inner
+def _estimate_each(
+    model: _Model,
+    batch: _Batch,
+    offsets: Offsets,
+    clouds: Clouds,
+    found: Estimate,
+    scratch: _Scratch,
+) -> None:
+    places = model.places
+    east, north, weight = scratch.points[0], scratch.points[1], scratch.points[2]
+    for scan in range(len(found.level)):
+        louder_db, tau_db = 0.0, model.mix.offset_db
+        if len(batch.device):
+            own = offsets[batch.device[scan]]
             louder_db = own.offset_db
             tau_db = math.sqrt(_KNOWN_DB**2 + (tau_db**2 - _KNOWN_DB**2) / (1 + own.scans))
-        # A radio that the survey never heard says nothing about the place.
-        heard = 0
-        for i in range(starts[scan], starts[scan + 1]):
-            if slot[i] < len(radios) and radios[slot[i]] == radio_id[i]:
-                radio[heard], rssi_dbm[heard] = slot[i], read_dbm[i] - louder_db
-                heard += 1
-        left_out = hidden[scan] if len(hidden) else NO_POSITION
-        find_nearest(index, radio[:heard], rssi_dbm[:heard], left_out, searching, near, distance)
-        k = weigh(near, distance, weights, vote)
+        heard = _copy_known_readings(model.radios, batch, scan, louder_db, scratch)
+        hidden = batch.hidden[scan] if len(batch.hidden) else NO_POSITION
+        k = _find_neighbours(model, heard, hidden, scratch)
         if k == 0:
-            found[0, scan] = found[1, scan] = found[2, scan] = math.nan
-            found[3, scan], level[scan] = math.inf, NO_LEVEL
+            found.x[scan] = found.y[scan] = found.spread_m[scan] = math.nan
+            found.distance[scan], found.level[scan] = math.inf, NO_LEVEL
             continue
 
-        view = 0
-        if len(field.tiles) > 1 and math.isfinite(heading_deg[scan]):
-            view = 1 + math.floor(heading_deg[scan] % 360 * HEADINGS / 360 + 0.5) % HEADINGS
-        count = _choose_tiles(field.tiles[view], near[:k], tiles, voter[k:])
-        for t in range(count):
-            score_tile(
-                field,
-                tiles[t],
-                radio[:heard],
-                rssi_dbm[:heard],
-                tau_db,
-                scoring,
-                posterior[t],
-                offset_db[t],
-            )
-        _normalise(posterior, count, mix.temperature * math.sqrt(heard), vote[k:])
-        left_db = _mean(offset_db, posterior, count)
+        tiles = _score_cells(model, batch.heading_deg[scan], heard, k, tau_db, scratch)
+        left_db = _mean(scratch.offset_db, scratch.posterior, tiles)
         if abs(left_db) > _MISLEADING_DB:
             for i in range(heard):
-                rssi_dbm[i] -= left_db
-            find_nearest(
-                index, radio[:heard], rssi_dbm[:heard], left_out, searching, near, distance
-            )
-            weigh(near, distance, weights, vote)
+                scratch.rssi_dbm[i] -= left_db
+            _find_neighbours(model, heard, hidden, scratch)
         for i in range(k):
-            voter[i] = near[i]
-        winner = elect(voter[: k + count], vote, place_level, place_building)
+            scratch.voter[i] = scratch.near[i]
+        winner = elect(scratch.voter[: k + tiles], scratch.vote, places.level, places.building)
 
-        # Offsets from the winner keep large coordinates exact.
-        floor, x, y = place_level[winner], place_x[winner], place_y[winner]
-        n, by_near, by_field = 0, 0.0, 0.0
-        for i in range(k):
-            if place_level[near[i]] == floor:
-                east[n], north[n], weight[n] = place_x[near[i]] - x, place_y[near[i]] - y, vote[i]
-                by_near += vote[i]
-                n += 1
-        neighbours = n
-        for t in range(count):
-            for c in range(TILE_CELLS if field.level[tiles[t]] == floor else 0):
-                east[n], north[n] = field.x[tiles[t], c] - x, field.y[tiles[t], c] - y
-                weight[n] = posterior[t, c]
-                by_field += posterior[t, c]
-                n += posterior[t, c] > 0
-        for i in range(n):
-            if i >= neighbours:
-                weight[i] *= mix.field_share / by_field
-            elif by_near > 0:
-                weight[i] *= (1 - mix.field_share) / by_near
-        dx, dy, found[2, scan] = centre(east[:n], north[:n], weight[:n])
-        found[0, scan], found[1, scan], found[3, scan] = x + dx, y + dy, distance[0]
-        level[scan] = floor
-
+        n = _weigh_places(model, winner, k, tiles, scratch)
+        dx, dy, found.spread_m[scan] = _centre(east[:n], north[:n], weight[:n])
+        found.x[scan], found.y[scan] = places.x[winner] + dx, places.y[winner] + dy
+        found.level[scan], found.distance[scan] = places.level[winner], scratch.distance[0]
         if len(clouds.size):
             clouds.size[scan] = n
             for i in range(n):
                 clouds.east[scan, i], clouds.north[scan, i] = east[i] - dx, north[i] - dy
                 clouds.weight[scan, i] = weight[i]
-        if len(device) and count:
-            own = offsets[device[scan]]
+        if len(batch.device) and tiles:
+            own = offsets[batch.device[scan]]
             own.scans = min(own.scans + 1.0, _REMEMBERED_SCANS)
             own.offset_db += left_db / (own.scans + _PRIOR_SCANS)
+
+
+@inner
+def _copy_known_readings(
+    radios: Array, batch: _Batch, scan: int, louder_db: float, scratch: _Scratch
+) -> int:
+    """Copy the readings of radios that the survey heard, less `louder_db`; return how many."""
+    heard = 0
+    for i in range(batch.starts[scan], batch.starts[scan + 1]):
+        slot = batch.slot[i]
+        if slot < len(radios) and radios[slot] == batch.radio[i]:
+            scratch.radio[heard], scratch.rssi_dbm[heard] = slot, batch.rssi_dbm[i] - louder_db
+            heard += 1
+    return heard
+
+
+@inner
+def _find_neighbours(model: _Model, heard: int, hidden: int, scratch: _Scratch) -> int:
+    """Find the nearest positions and their votes; return how many there are."""
+    radio, rssi_dbm = scratch.radio[:heard], scratch.rssi_dbm[:heard]
+    near, distance = scratch.near, scratch.distance
+    find_nearest(model.fingerprints, radio, rssi_dbm, hidden, scratch.searching, near, distance)
+    return weigh(near, distance, model.weights, scratch.vote)
+
+
+@inner
+def _score_cells(
+    model: _Model, heading_deg: float, heard: int, k: int, tau_db: float, scratch: _Scratch
+) -> int:
+    """Find the posterior and the votes of the tiles near the k neighbours; return how many."""
+    field, view = model.field, 0
+    if len(field.tiles) > 1 and math.isfinite(heading_deg):
+        view = 1 + math.floor(heading_deg % 360 * HEADINGS / 360 + 0.5) % HEADINGS
+    count = _choose_tiles(field.tiles[view], scratch.near[:k], scratch.tiles, scratch.voter[k:])
+    radio, rssi_dbm = scratch.radio[:heard], scratch.rssi_dbm[:heard]
+    for t in range(count):
+        tile, score, offset_db = scratch.tiles[t], scratch.posterior[t], scratch.offset_db[t]
+        score_tile(field, tile, radio, rssi_dbm, tau_db, scratch.scoring, score, offset_db)
+    _normalise(scratch.posterior, count, model.mix.temperature * math.sqrt(heard), scratch.vote[k:])
+    return count
+
+
+@inner
+def _weigh_places(model: _Model, winner: int, k: int, tiles: int, scratch: _Scratch) -> int:
+    """List the neighbours and cells on the winner's level in `points`; return how many.
+
+    They are measured from the winner, which keeps large coordinates exact.
+    """
+    places, field, posterior = model.places, model.field, scratch.posterior
+    east, north, weight = scratch.points[0], scratch.points[1], scratch.points[2]
+    level, x, y = places.level[winner], places.x[winner], places.y[winner]
+    n, by_near, by_field = 0, 0.0, 0.0
+    for i in range(k):
+        near = scratch.near[i]
+        if places.level[near] == level:
+            east[n], north[n], weight[n] = places.x[near] - x, places.y[near] - y, scratch.vote[i]
+            by_near += scratch.vote[i]
+            n += 1
+    neighbours = n
+    for t in range(tiles):
+        tile = scratch.tiles[t]
+        for c in range(TILE_CELLS if field.level[tile] == level else 0):
+            east[n], north[n] = field.x[tile, c] - x, field.y[tile, c] - y
+            weight[n] = posterior[t, c]
+            by_field += posterior[t, c]
+            n += posterior[t, c] > 0
+    for i in range(n):
+        if i >= neighbours:
+            weight[i] *= model.mix.field_share / by_field
+        elif by_near > 0:
+            weight[i] *= (1 - model.mix.field_share) / by_near
+    return n
 
 
 @inner
@@ -291,7 +333,7 @@ def _mean(values: Array, weight: Array, count: int) -> float:
 
 
 @inner
-def centre(east: Array, north: Array, weight: Array) -> tuple[float, float, float]:
+def _centre(east: Array, north: Array, weight: Array) -> tuple[float, float, float]:
     """The point that minimises Σ w √(d² + s²), and s, the RMS distance from the weighted mean.
 
     It lies between the mean and the median, so a second, lighter cluster drags it less.

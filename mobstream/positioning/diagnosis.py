@@ -7,7 +7,8 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from mobstream.model.events import Array, Scans
-from mobstream.positioning.knn import HEADINGS, UNHEARD_DBM, first_heading
+from mobstream.positioning.knn import HEADINGS, first_heading
+from mobstream.positioning.neighbours import UNHEARD_DBM
 from mobstream.positioning.radio_map import Located
 from mobstream.positioning.survey import Level, Survey
 

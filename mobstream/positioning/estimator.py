@@ -1,21 +1,23 @@
-"""The radio map as a scikit-learn estimator, and the tables of scans that it takes."""
+"""The radio map as a scikit-learn estimator, and the tables of scans that it takes.
+
+scikit-learn is slow to import, so neither the service nor any command imports this module.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
 
 from mobstream.errors import UserError
 from mobstream.model.events import SCAN, Array, Scans, gather_scans
 from mobstream.model.ids import radio_id
 from mobstream.positioning.radio_map import Located, RadioMap
-from mobstream.positioning.survey import Survey
+from mobstream.positioning.survey import UNHEARD_MARKS, Survey
 
-# Scans from the tables that Python users hold: arrays, data frames and lists of dicts.
-
-_UNHEARD = (0, 100, 127)
 _WEAKEST_DBM = -120
 
 
@@ -77,7 +79,7 @@ def _radio(name: object) -> int:
 
 
 def _is_heard(rssi_dbm: Array) -> Array:
-    return np.asarray(~(np.isnan(rssi_dbm) | np.isin(rssi_dbm, _UNHEARD)))
+    return np.asarray(~(np.isnan(rssi_dbm) | np.isin(rssi_dbm, UNHEARD_MARKS)))
 
 
 def _holds_dicts(table: Any) -> bool:
@@ -106,15 +108,8 @@ def _numbers(values: Any) -> Array:
         raise ValueError(f"X must hold only signals in dBm: {error}") from None
 
 
-# The radio map as an estimator in scikit-learn's manner, which works without scikit-learn.
-
-
-class NotFittedError(ValueError, AttributeError):
-    """A prediction was asked for before `fit`."""
-
-
-@dataclass(eq=False)
-class Locator:
+@dataclass(eq=False, repr=False)
+class Locator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """Locates Wi-Fi scans. The parameters are the `positioning.*` settings of the same names.
 
     `X` is an array or a data frame with a row a scan and a column an AP, in dBm, where NaN, 0, 100
@@ -144,14 +139,14 @@ class Locator:
             raise ValueError("X has no scan that heard an AP")
         buildings = per_row(building, len(scans), "building")[heard]
         floors = per_row(floor, len(scans), "floor")[heard]
-        placed = list(zip(buildings, floors, strict=True))
-        labels = sorted(dict.fromkeys(placed), key=lambda pair: (str(pair[0]), str(pair[1])))
+        levels = list(zip(buildings, floors, strict=True))
+        labels = sorted(dict.fromkeys(levels), key=lambda pair: (str(pair[0]), str(pair[1])))
         number = {pair: index for index, pair in enumerate(labels)}
         survey = Survey(
             Scans(np.unique(scans.offsets), scans.radio, scans.rssi_dbm, scans.heading_deg[heard]),
             xy[heard, 0],
             xy[heard, 1],
-            np.array([number[pair] for pair in placed], np.int32),
+            np.array([number[pair] for pair in levels], np.int32),
             [(_text(building), _text(floor)) for building, floor in labels],
         )
         aps = tuple(radio_id(str(name)) for name in self.aps)
@@ -198,29 +193,14 @@ class Locator:
         miss = np.where(np.isnan(found), self._centre, found) - _coordinates(y, len(found))
         return -float(np.linalg.norm(miss, axis=1).mean())
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    def set_params(self, **params: Any) -> Self:
-        if unknown := params.keys() - self.get_params().keys():
-            raise ValueError(f"Locator has no parameter {', '.join(sorted(unknown))}")
-        vars(self).update(params)
-        return self
-
     def __sklearn_tags__(self) -> Any:
-        """Only scikit-learn calls this, so it is already imported."""
-        from sklearn import utils
-
-        return utils.Tags(
-            estimator_type="regressor",
-            target_tags=utils.TargetTags(required=True, multi_output=True, single_output=False),
-            regressor_tags=utils.RegressorTags(),
-            input_tags=utils.InputTags(allow_nan=True, dict=True, sparse=True),
-        )
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output, tags.target_tags.single_output = True, False
+        tags.input_tags.allow_nan = tags.input_tags.dict = tags.input_tags.sparse = True
+        return tags
 
     def _locate(self, X: Any, heading: Any) -> Located:
-        if not hasattr(self, "map_"):
-            raise NotFittedError("call fit before predicting with this Locator")
+        check_is_fitted(self, "map_", msg="call fit before predicting with this %(name)s")
         columns = column_names(X) if self._named and hasattr(X, "columns") else self._columns
         return self.map_.locate(to_scans(X, columns, heading))
 

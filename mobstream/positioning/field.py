@@ -1,8 +1,11 @@
-"""The signal field: what each radio should read in the cells of a grid over each level."""
+"""The signal field: what each radio should read in the cells of a grid, and how a scan fits them.
+
+Each tile of cells has its own Gaussian process over the positions nearest to it. Under the kernel
+exp(−d / 60 m), near positions screen far ones, so this loses little and takes linear time.
+"""
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,68 +13,20 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from mobstream.kernels import kernel
+from mobstream.kernels import inner, kernel
+from mobstream.kernels.fast_math import log
 from mobstream.model.events import Array, Scans
 from mobstream.positioning.knn import HEADINGS, first_heading
 from mobstream.positioning.survey import Survey
 
-# Survey scans picked and altered to stand in for live ones.
-
-_RADIO_DRIFT_DB = 3.0
-_DEVICE_OFFSET_DB = 4.0
-_DEAD_SHARE = 0.1
-
-
-def spread_out(position: Array, count: int) -> Array:
-    """Up to `count` scans, evenly spaced in order of position."""
-    order = np.argsort(position, kind="stable")
-    count = min(count, len(order))
-    return order[np.arange(count) * len(order) // max(count, 1)]
-
-
-def take(scans: Scans, which: Array) -> Scans:
-    """The scans at the indices `which`."""
-    lengths = scans.offsets[which + 1] - scans.offsets[which]
-    offsets = np.append(0, np.cumsum(lengths))
-    readings = np.repeat(scans.offsets[which] - offsets[:-1], lengths) + np.arange(offsets[-1])
-    return Scans(offsets, scans.radio[readings], scans.rssi_dbm[readings], scans.heading_deg[which])
-
-
-def aged(scans: Scans, rng: np.random.Generator) -> Scans:
-    """The scans as another phone might take them later, when APs have drifted and some are gone."""
-    scan = np.arange(len(scans)).repeat(np.diff(scans.offsets))
-    rssi_dbm = scans.rssi_dbm + rng.normal(0, _RADIO_DRIFT_DB, len(scan))
-    rssi_dbm += rng.normal(0, _DEVICE_OFFSET_DB, len(scans))[scan]
-    kept = (rng.random(len(scan)) > _DEAD_SHARE) & (rssi_dbm >= scans.rssi_dbm.min(initial=0))
-    offsets = np.append(0, np.bincount(scan[kept], minlength=len(scans)).cumsum())
-    return Scans(offsets, scans.radio[kept], rssi_dbm[kept].astype(np.float32), scans.heading_deg)
-
-
-def averaged(survey: Survey, which: Array, facing: Array) -> Scans:
-    """For each scan in `which`, the mean of those at its position with the same `facing`.
-
-    This is what a device reports if it stands still and averages.
-    """
-    scans = survey.scans
-    _, stance = np.unique(survey.position * (facing.max() + 1) + facing, return_inverse=True)
-    entry = stance.repeat(np.diff(scans.offsets)), survey.radios.searchsorted(scans.radio)
-    heard = csr_array((np.ones(len(scans.radio)), entry))
-    mean_dbm = csr_array((scans.rssi_dbm.astype(np.float64), entry)).data / heard.data
-    means = Scans(heard.indptr, survey.radios[heard.indices], mean_dbm, np.empty(heard.shape[0]))
-    return replace(take(means, stance[which]), heading_deg=scans.heading_deg[which])
-
-
-# The signal field: what each radio should read in the cells of a grid over each level.
-#
-# Each tile of cells has its own Gaussian process over the positions nearest to it. Under the kernel
-# exp(−d / 60 m), near positions screen far ones, so this loses little and takes linear time.
-
-TILE_CELLS = 32
-TILES_A_POSITION = 6
+# The field is stored in bytes, at these resolutions.
 STEPS_A_DB = 2
 STEPS_A_LOGIT = 16
+# The rest were chosen by cross-validation on the training files in docs/positioning.md.
+TILE_CELLS = 32
+TILES_A_POSITION = 6
 CHANCES = (0.001, 0.85)
-KEENNESS_SHAPE = 4.0
+SENSITIVITY_SHAPE = 4.0
 """Devices differ in how many radios they hear, by a factor that is Gamma of this shape."""
 _RANGE_M = 60.0
 _NOISE = 0.015
@@ -89,8 +44,15 @@ _RING, _LOPSIDED, _HOLE_REACHES = 6, 0.5, 1.5
 _MIN_SPACING_M = 0.5
 _MIN_HEADINGS_A_POSITION = 3
 
+# The likelihood of `score_tile`.
+FREEDOM = 4.0
+SIGMA_DB = 4.0
+_OFFSET_STEPS = 2
+# A product of this many terms cannot overflow, so one logarithm serves them all.
+_TERMS_A_LOG = 64
 
-class Field(NamedTuple):
+
+class SignalField(NamedTuple):
     """Cell c of tile t is at `x[t, c]`, `y[t, c]` on `level[t]`.
 
     The tile knows `radio[i]` for i in `starts[t]:starts[t + 1]`, in ascending order.
@@ -119,11 +81,19 @@ class Field(NamedTuple):
     """One number: what a radio reads where it is barely heard."""
 
 
-def fit_field(survey: Survey, used: Array) -> Field:
+def take(scans: Scans, which: Array) -> Scans:
+    """The scans at the indices `which`."""
+    lengths = scans.offsets[which + 1] - scans.offsets[which]
+    offsets = np.append(0, np.cumsum(lengths))
+    readings = np.repeat(scans.offsets[which] - offsets[:-1], lengths) + np.arange(offsets[-1])
+    return Scans(offsets, scans.radio[readings], scans.rssi_dbm[readings], scans.heading_deg[which])
+
+
+def fit_field(survey: Survey, used: Array) -> SignalField:
     """The field of the positions where `used` is true. With none, it has no tiles."""
     views = [_fit_view(survey, used, counted) for counted in _views(survey)]
     first_tiles = np.cumsum([0, *(len(view.level) for view in views[:-1])], dtype=np.int32)
-    joined = Field(*map(np.concatenate, zip(*views, strict=True)))
+    joined = SignalField(*map(np.concatenate, zip(*views, strict=True)))
     return joined._replace(
         starts=np.append(0, np.concatenate([np.diff(view.starts) for view in views]).cumsum()),
         tiles=np.where(joined.tiles < 0, -1, joined.tiles + first_tiles[:, None, None]),
@@ -143,7 +113,7 @@ def _views(survey: Survey) -> Iterator[Array]:
             yield facing | (np.bincount(survey.position, facing) == 0)[survey.position]
 
 
-def _fit_view(survey: Survey, used: Array, counted: Array) -> Field:
+def _fit_view(survey: Survey, used: Array, counted: Array) -> SignalField:
     scans, first = take(survey.scans, np.flatnonzero(counted)), survey.first_scan
     position = survey.position[counted]
     place, level = np.column_stack([survey.x[first], survey.y[first]]), survey.level[first]
@@ -175,9 +145,9 @@ def _fit_view(survey: Survey, used: Array, counted: Array) -> Field:
             weights = np.linalg.solve(between + luck, towards)
             chance = low + (high - low) * (usual + (share - usual) @ weights).clip(0, 1)
             expected = chance.sum(axis=0)
-            crowding = np.log(expected + KEENNESS_SHAPE)
+            crowding = np.log(expected + SENSITIVITY_SHAPE)
             silence = np.log((1 - chance) / (1 - low)).sum(axis=0)
-            silence += expected - KEENNESS_SHAPE * crowding
+            silence += expected - SENSITIVITY_SHAPE * crowding
             silence[len(tile) :] = -np.inf
             logit = np.log(chance / (1 - chance) * (1 - low) / low)
             cells.append(padded)
@@ -194,7 +164,7 @@ def _fit_view(survey: Survey, used: Array, counted: Array) -> Field:
         tiles[level == floor, :count] = begin + closest
 
     corners, no_rows = np.reshape(cells, (-1, TILE_CELLS, 2)), np.empty((0, TILE_CELLS), np.uint8)
-    return Field(
+    return SignalField(
         corners[..., 0].copy(),
         corners[..., 1].copy(),
         np.array(levels, np.int64),
@@ -289,3 +259,72 @@ def _solve(between: Array, noise: Array, values: Array, upper: Array) -> None:
             for j in range(i + 1, n):
                 y[i] -= upper[i, j] * y[j]
             y[i] /= upper[i, i]
+
+
+@inner
+def score_tile(
+    field: SignalField,
+    tile: int,
+    radio: Array,
+    rssi_dbm: Array,
+    tau_db: float,
+    scratch: tuple[Array, Array, Array],
+    score: Array,
+    offset_db: Array,
+) -> None:
+    """Fill in log L, up to a constant, and b for each cell of a tile. `radio` ascends.
+
+    With residuals r = read − expected over the radios heard, and an offset b for the scan,
+
+        log L = Σ_heard log p + Σ_unheard log(1 − p) + λ − (n + a) log(λ + a)
+                − (ν + 1)/2 Σ log(1 + (r − b)² / νσ²) − b²/2τ²
+
+    The first line is for which radios are heard: n of them, where λ = Σp are expected. Its last two
+    terms integrate out the device's sensitivity, or one that hears little would be drawn to quiet
+    cells. The second is Student's t, with ν = 4 and σ = 4 dB. b takes two reweighted steps towards
+    its best.
+    """
+    residual, sums, product = scratch
+    cells, heard = len(score), len(radio)
+    one, width = np.float32(1), np.float32(1 / (FREEDOM * SIGMA_DB**2))
+    for c in range(cells):
+        score[c] = field.silence[tile, c] - np.float32(heard) * field.crowding[tile, c]
+        offset_db[c], product[c] = 0, 1
+
+    row, stop = field.starts[tile], field.starts[tile + 1]
+    for i in range(heard):
+        while row < stop and field.radio[row] < radio[i]:
+            row += 1
+        read_dbm = np.float32(rssi_dbm[i])
+        if row < stop and field.radio[row] == radio[i]:
+            for c in range(cells):
+                residual[i, c] = read_dbm + np.float32(field.loss[row, c]) / np.float32(STEPS_A_DB)
+            for c in range(cells):
+                score[c] += np.float32(field.odds[row, c]) / np.float32(STEPS_A_LOGIT)
+        else:
+            above_faint_db = read_dbm - np.float32(field.faint_dbm[0])
+            for c in range(cells):
+                residual[i, c] = above_faint_db
+
+    for _ in range(_OFFSET_STEPS):
+        for c in range(cells):
+            sums[0, c], sums[1, c] = 0, FREEDOM / (FREEDOM + 1) * (SIGMA_DB / tau_db) ** 2
+        for i in range(heard):
+            for c in range(cells):
+                miss = residual[i, c] - offset_db[c]
+                weight = one / (one + miss * miss * width)
+                sums[0, c] += weight * residual[i, c]
+                sums[1, c] += weight
+        for c in range(cells):
+            offset_db[c] = sums[0, c] / sums[1, c]
+
+    for i in range(heard):
+        for c in range(cells):
+            miss = residual[i, c] - offset_db[c]
+            product[c] *= one + miss * miss * width
+        if i % _TERMS_A_LOG == _TERMS_A_LOG - 1 or i == heard - 1:
+            for c in range(cells):
+                score[c] -= (FREEDOM + 1) / 2 * log(product[c])
+                product[c] = 1
+    for c in range(cells):
+        score[c] -= offset_db[c] * offset_db[c] * np.float32(0.5 / tau_db**2)

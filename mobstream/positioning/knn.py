@@ -9,21 +9,29 @@ height above `UNHEARD_DBM`, and 0 where unheard, so an index by radio gives the 
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from mobstream.errors import UserError
 from mobstream.kernels import kernel
 from mobstream.model.events import Array, Scans
-from mobstream.positioning.blending import SurveyedPlaces, Weights
-from mobstream.positioning.fingerprints import NO_POSITION, Neighbours
+from mobstream.positioning.neighbours import (
+    NO_POSITION,
+    UNHEARD_DBM,
+    Estimate,
+    Neighbours,
+    SurveyedPlaces,
+    Weights,
+)
 from mobstream.positioning.survey import Survey
 
+# The paper's survey faces eight ways, and it averages the three nearest.
 HEADINGS = 8
 DEFAULT_ANGLES = 3
-MAX_CHOSEN_K = 20
-UNHEARD_DBM = -105.0
 _NO_HEADING = HEADINGS
+# Chosen by hand: see `PaperKnn` and `_stances`. The last bounds the time that choosing k takes.
+MAX_CHOSEN_K = 20
 _FULL_SHARE = 0.25
 _TRIAL_STANCES = 2000
 
@@ -44,7 +52,8 @@ class PaperKnn:
 
     A scan without a heading is compared with every heading. So is any scan at a position that was
     not surveyed facing its way. Without `k`, it is the one up to 20 with the least squared error
-    when each position is left out in turn.
+    when each position is left out in turn. A `k`, `angles` or `aps` that cannot be used is a
+    `UserError`.
     """
 
     def __init__(
@@ -65,13 +74,18 @@ class PaperKnn:
         if not len(self._radios):
             raise UserError("the survey has none of the APs in positioning.aps")
         self.positions = int(survey.position.max()) + 1
-        self.weighted = weighted
+        self.weighted, self._places = weighted, SurveyedPlaces.of(survey)
         headed = np.isfinite(survey.scans.heading_deg).any()
         self.angles = (angles or DEFAULT_ANGLES) if headed else HEADINGS
 
         position, heading, stances = _stances(survey, self._radios)
         self._index = self._index_views(position, heading, stances)
-        self.k = min(k, self.positions) if k else self._choose_k(survey, position, stances)
+        self.k = min(k, self.positions) if k else self._choose_k(position, stances)
+
+    def place(self, scans: Scans, hidden: Array | None = None) -> Estimate:
+        """Place scan `i` at its neighbours' mean, by 1/d if weighted, without `hidden[i]`."""
+        neighbours = self.nearest(scans, self.k + 1, hidden)
+        return self._places.blend(neighbours, Weights(self.k, int(self.weighted), False))
 
     def nearest(self, scans: Scans, k: int, hidden: Array | None = None) -> Neighbours:
         """The `k` nearest positions to each scan `i`, leaving out position `hidden[i]`.
@@ -125,7 +139,7 @@ class PaperKnn:
             signals.append(signal)
         return np.array(starts), np.concatenate(ats), np.concatenate(signals), np.array(sizes)
 
-    def _choose_k(self, survey: Survey, position: Array, stances: Scans) -> int:
+    def _choose_k(self, position: Array, stances: Scans) -> int:
         """Locate each stance's mean scan without its position, as the paper's tests are means."""
         count = min(len(stances), _TRIAL_STANCES)
         trial = np.arange(count) * len(stances) // count
@@ -137,7 +151,7 @@ class PaperKnn:
             stances.rssi_dbm[kept],
             stances.heading_deg[trial],
         )
-        truth, places = position[trial], SurveyedPlaces(survey)
+        truth, places = position[trial], self._places
         neighbours = self.nearest(scans, MAX_CHOSEN_K + 1, truth)
 
         def squared_error(k: int) -> float:
@@ -218,3 +232,22 @@ def _search(
         if not overlaps:
             for rank in range(last + 1):
                 nearest[scan, rank], distance[scan, rank] = NO_POSITION, math.inf
+
+
+class KnnPull(NamedTuple):
+    """The paper's share of an answer is `share` / (1 + (d / `half_db`)⁸), at a distance of d.
+
+    One missed AP throws a Euclidean distance off, so the paper is only trusted on a close match.
+    """
+
+    share: float
+    half_db: float
+
+    def apply(self, found: Estimate, paper: Estimate) -> Estimate:
+        """Move the places towards the paper's, where both are on one level."""
+        share = self.share / (1 + np.square(np.square(np.square(paper.distance / self.half_db))))
+        moves = found.level == paper.level
+        return found._replace(
+            x=np.where(moves, found.x + share * (paper.x - found.x), found.x),
+            y=np.where(moves, found.y + share * (paper.y - found.y), found.y),
+        )

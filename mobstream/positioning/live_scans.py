@@ -5,40 +5,55 @@ from typing import NamedTuple
 import numpy as np
 
 from mobstream.journal.config import ConfigSnapshot
-from mobstream.model.events import SCAN, Array, concatenate, gather_scans, run_starts, select
+from mobstream.model.events import (
+    SCAN,
+    Array,
+    ScanReadings,
+    concatenate,
+    gather_scans,
+    run_starts,
+    select,
+)
 from mobstream.model.ids import name_id
 from mobstream.positioning.live import ApPlaces
+from mobstream.positioning.memory import MemoryRows
 from mobstream.positioning.tracking import MAX_REPORTS, scan_times
 from mobstream.results.progress import POSITION, SOURCES
 
 
 class Followed(NamedTuple):
+    """`POSITION` rows that scans gave."""
+
     rows: Array
     gathered: Array
     """Marks the positions that a later report may improve."""
 
 
 def follow(
-    readings: Array, memory: Array, reports: list[bytes], conditions: ConfigSnapshot, aps: ApPlaces
+    readings: ScanReadings,
+    memory: MemoryRows,
+    reports: list[bytes],
+    config: ConfigSnapshot,
+    aps: ApPlaces,
 ) -> tuple[Followed, Followed]:
     """The positions of readings that are new, and of those older than their device's latest.
 
     `memory` and `reports` have an entry for each device, ascending, and are updated in place.
     """
-    if (stale := memory["map"] < conditions.map_id).any():
-        memory["map"][stale], memory["last_scan"][stale] = conditions.map_id, 0
+    if (stale := memory["map"] < config.map_id).any():
+        memory["map"][stale], memory["last_scan"][stale] = config.map_id, 0
         for name in ("track", "offset"):
             memory[name][stale] = np.zeros(1, memory.dtype[name])
         reports[:] = [b"" if gone else kept for gone, kept in zip(stale, reports, strict=True)]
     old = readings["ts"] <= memory["last_scan"][memory["device"].searchsorted(readings["device"])]
-    earlier = _in_scans(readings[old], conditions)[1] if old.any() else readings[:0]
+    earlier = _in_scans(readings[old], config)[1] if old.any() else readings[:0]
     waiting = np.frombuffer(b"".join(reports), SCAN)
-    fresh, in_scans = _in_scans(concatenate([waiting, select(readings, ~old)], SCAN), conditions)
-    growing = _still_growing(in_scans) & (conditions.settings.gather_ms > 0)
+    fresh, in_scans = _in_scans(concatenate([waiting, select(readings, ~old)], SCAN), config)
+    growing = _still_growing(in_scans) & (config.settings.gather_ms > 0)
     # A scan that may grow is located from a copy of the memory, to be located again if it does.
     found = [
-        _locate(select(in_scans, ~growing), memory, conditions, aps),
-        _locate(in_scans[growing], memory.copy() if growing.any() else memory, conditions, aps),
+        _locate(select(in_scans, ~growing), memory, config, aps),
+        _locate(in_scans[growing], memory.copy() if growing.any() else memory, config, aps),
     ]
     number = memory["device"].searchsorted(fresh["device"])
     np.maximum.at(memory["last_scan"], number, np.where(growing, in_scans["ts"] - 1, fresh["ts"]))
@@ -48,10 +63,10 @@ def follow(
         new = _changed(new, waiting, in_scans)
         cuts = number[growing].searchsorted(np.arange(1, len(memory)))
         reports[:] = [part.tobytes() for part in np.split(fresh[growing], cuts)]
-    return new, _locate(earlier, None, conditions, aps)
+    return new, _locate(earlier, None, config, aps)
 
 
-def _in_scans(readings: Array, conditions: ConfigSnapshot) -> tuple[Array, Array]:
+def _in_scans(readings: ScanReadings, config: ConfigSnapshot) -> tuple[ScanReadings, ScanReadings]:
     """The readings, and the same with the time of the scan that each belongs to."""
     if not readings["alone"].any():
         return readings, readings
@@ -59,11 +74,11 @@ def _in_scans(readings: Array, conditions: ConfigSnapshot) -> tuple[Array, Array
     readings = readings.take(np.lexsort([readings[name] for name in order]))
     readings = select(readings, run_starts(*(readings[name] for name in order[1:])))
     in_scans = readings.copy()
-    in_scans["ts"] = scan_times(readings, conditions.settings.gather_ms)
+    in_scans["ts"] = scan_times(readings, config.settings.gather_ms)
     return readings, in_scans
 
 
-def _still_growing(in_scans: Array) -> Array:
+def _still_growing(in_scans: ScanReadings) -> Array:
     """Mark the rows of each device's last scan, if it is made of reports."""
     if not in_scans["alone"].any():
         return np.zeros(len(in_scans), bool)
@@ -74,7 +89,7 @@ def _still_growing(in_scans: Array) -> Array:
     return np.asarray(can_grow[scan])
 
 
-def _changed(found: Followed, waiting: Array, in_scans: Array) -> Followed:
+def _changed(found: Followed, waiting: ScanReadings, in_scans: ScanReadings) -> Followed:
     """Leave out the scans that were waiting and have gained nothing: they were given before."""
     devices, firsts, sizes = np.unique(waiting["device"], return_index=True, return_counts=True)
     if not len(devices):
@@ -94,16 +109,16 @@ def _changed(found: Followed, waiting: Array, in_scans: Array) -> Followed:
 
 
 def _locate(
-    readings: Array, memory: Array | None, conditions: ConfigSnapshot, aps: ApPlaces
+    readings: ScanReadings, memory: MemoryRows | None, config: ConfigSnapshot, aps: ApPlaces
 ) -> Followed:
     if not len(readings):
         return Followed(np.empty(0, POSITION), np.empty(0, bool))
     heads, scans = gather_scans(readings)
-    radio_map = conditions.radio_map()
+    radio_map = config.radio_map()
     if radio_map is None:
         known, rows = aps.of_scans(scans)
     else:
-        if memory is not None and conditions.settings.tracking:
+        if memory is not None and config.settings.tracking:
             number = memory["device"].searchsorted(heads["device"])
             offsets, tracks = memory["offset"].copy(), memory["track"].copy()
             found = radio_map.follow(scans, heads["ts"], number, offsets, tracks)
@@ -121,4 +136,4 @@ def _locate(
             ids[number_of_level] = [name_id(name) if name else -1 for name in level]
         rows["building"], rows["floor"] = ids[found.level[known]].T
     rows["ts"], rows["device"] = heads["ts"][known], heads["device"][known]
-    return Followed(rows, (heads["alone"][known] > 0) & (conditions.settings.gather_ms > 0))
+    return Followed(rows, (heads["alone"][known] > 0) & (config.settings.gather_ms > 0))

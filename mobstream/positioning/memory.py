@@ -1,27 +1,29 @@
-"""What live positioning remembers of each device."""
+"""What live positioning remembers of each device.
+
+It is stored with the positions that it led to, in one transaction, and not in the dataflow's
+snapshots: there it can be erased, and it does not depend on how devices are spread over processes.
+"""
+
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mobstream.model.events import DAY_MS, Array
 from mobstream.model.ids import tombstone
 
-# What is remembered of a device: how much louder it hears than the survey did.
-
 OFFSET = np.dtype([("offset_db", "<f4"), ("scans", "<f4")])
-"""A running mean, and the number of scans behind it. All zeros is an unknown device."""
+"""How much louder a device hears than the survey did, as a mean of so many scans; 0 if unknown."""
+Offsets: TypeAlias = NDArray[np.void]
 
-
-# What live positioning remembers of each device.
-#
-# It is stored with the positions that it led to, in one transaction, and not in the dataflow's
-# snapshots: there it can be erased, and it does not depend on how devices are spread over
-# processes.
 
 TRACK = np.dtype(
     [("ts", "<i8"), ("level", "<i8"), ("streak", "<i8")]
     + [(name, "<f8") for name in ("x", "y", "vx", "vy", "var_place", "covar", "var_speed")]
 )
 """The filter of `mobstream.positioning.tracking`. All zeros is a device with no track."""
+Tracks: TypeAlias = NDArray[np.void]
+
 MEMORY = np.dtype(
     [
         *((name, "<i8") for name in ("device", "last_fix", "last_assoc", "ap", "last_scan", "map")),
@@ -29,6 +31,9 @@ MEMORY = np.dtype(
         ("offset", OFFSET),
     ]
 )
+"""A device's latest times and AP, and its track and offset on the radio map numbered `map`."""
+MemoryRows: TypeAlias = NDArray[np.void]
+
 _KEPT_MS = 2 * DAY_MS
 _MIN_TO_SWEEP = 100_000
 _BLANK = bytes(MEMORY.itemsize)
@@ -45,18 +50,18 @@ class Memories:
         self._stored = stored
 
     def forget(self, gone: int) -> None:
-        """`gone` is the device's tombstone."""
+        """Drop the device whose tombstone is `gone`."""
         self._stored = {d: kept for d, kept in self._stored.items() if tombstone(d) != gone}
 
-    def recall(self, devices: Array) -> tuple[Array, list[bytes]]:
+    def recall(self, devices: Array) -> tuple[MemoryRows, list[bytes]]:
         """A row for each device, and its reports."""
         blobs = [self._stored.get(device, _BLANK) for device in devices.tolist()]
         rows = np.frombuffer(bytearray().join([blob[: len(_BLANK)] for blob in blobs]), MEMORY)
         rows["device"] = devices
         return rows, [blob[len(_BLANK) :] for blob in blobs]
 
-    def keep(self, rows: Array, reports: list[bytes]) -> dict[int, bytes]:
-        """Returns what must be stored."""
+    def keep(self, rows: MemoryRows, reports: list[bytes]) -> dict[int, bytes]:
+        """Remember a row and the reports of each device, and return the bytes to store for it."""
         blobs = map(bytes.__add__, rows.view(f"V{MEMORY.itemsize}").tolist(), reports)
         changed = dict(zip(rows["device"].tolist(), blobs, strict=True))
         self._stored |= changed
@@ -66,7 +71,7 @@ class Memories:
 
     def _sweep(self) -> None:
         rows, _ = self.recall(np.fromiter(self._stored, np.int64))
-        heard = np.max([rows[name] for name in ("last_fix", "last_assoc", "last_scan")], axis=0)
-        for device in rows["device"][heard < heard.max() - _KEPT_MS].tolist():
+        latest = np.max([rows[name] for name in ("last_fix", "last_assoc", "last_scan")], axis=0)
+        for device in rows["device"][latest < latest.max() - _KEPT_MS].tolist():
             del self._stored[device]
         self._sweep_at = max(2 * len(self._stored), _MIN_TO_SWEEP)

@@ -9,23 +9,21 @@ import numpy as np
 from mobstream.errors import UserError
 from mobstream.kernels import in_blocks
 from mobstream.model.events import Array, Scans
-from mobstream.positioning.auto import MAX_CELLS, Auto, Estimate
-from mobstream.positioning.blending import NO_LEVEL, Weights
-from mobstream.positioning.field import Field, spread_out, take
+from mobstream.positioning.auto import MAX_CELLS, AutoEstimator
+from mobstream.positioning.field import SignalField, take
 from mobstream.positioning.knn import PaperKnn
-from mobstream.positioning.knn_estimator import Paper
+from mobstream.positioning.memory import Offsets, Tracks
+from mobstream.positioning.neighbours import NO_LEVEL, Estimate, Weights
 from mobstream.positioning.preparation import (
     AUTO_WEIGHTS,
+    ErrorModel,
     Fitted,
     choose_unweighted_k,
     folds,
-    prepare,
+    spread_out,
 )
 from mobstream.positioning.survey import Survey, without_glitches
 from mobstream.positioning.tracking import Clouds, smooth
-from mobstream.positioning.uncertainty import ErrorModel
-
-__all__ = ["ESTIMATORS", "Located", "RadioMap", "prepare"]
 
 ESTIMATORS = ("auto", "knn")
 _TRIAL_SCANS = 1000
@@ -51,6 +49,9 @@ class Located:
 class RadioMap:
     """Locates scans against a survey, by `auto` or by the paper's `knn`.
 
+    The parameters are the `positioning.*` settings, with radio ids in `aps`. A bad one is a
+    `UserError`.
+
     In `auto`, `k` and `weighted` apply to its Sørensen neighbours, and `angles` to its share of
     the paper's kNN. If `aps` leaves out a surveyed radio, `auto` must prepare the survey anew.
     """
@@ -70,7 +71,7 @@ class RadioMap:
             raise UserError("positioning.k must be at least 1")
         self.levels = survey.levels
         self._survey = survey
-        self._estimator = (_ByAuto if estimator == "auto" else _ByKnn)(
+        self._estimator = (_AutoMethod if estimator == "auto" else _KnnMethod)(
             survey, k, weighted, angles, aps
         )
 
@@ -80,7 +81,7 @@ class RadioMap:
         return self._estimator.k
 
     def locate(
-        self, scans: Scans, offsets: Array | None = None, device: Array | None = None
+        self, scans: Scans, offsets: Offsets | None = None, device: Array | None = None
     ) -> Located:
         """Without `offsets`, each scan's answer depends on that scan alone, to the last bit.
 
@@ -90,7 +91,9 @@ class RadioMap:
         """
         estimator = self._estimator
         if offsets is not None and len(scans):
-            return self._located(estimator.place(scans, offsets, _rows(device, scans, offsets)))
+            return self._located(
+                estimator.place(scans, offsets, _checked_devices(device, scans, offsets))
+            )
         if len(scans) <= _BLOCK_SCANS:
             return self._located(estimator.place(scans))
         blocks = in_blocks(
@@ -101,12 +104,15 @@ class RadioMap:
         return self._located(Estimate.joined(blocks))
 
     def follow(
-        self, scans: Scans, ts: Array, device: Array, offsets: Array, tracks: Array
+        self, scans: Scans, ts: Array, device: Array, offsets: Offsets, tracks: Tracks
     ) -> Located:
-        """As `locate` with `offsets`, and in the light of `tracks[device[i]]`, which it updates."""
+        """As `locate` with `offsets`, and in the light of `tracks[device[i]]`, which it updates.
+
+        `ts` is each scan's time in milliseconds. Lengths that do not match are a `ValueError`.
+        """
         if len(ts) != len(scans) or len(tracks) != len(offsets):
             raise ValueError("tracks need a time for each scan, and an offset for each device")
-        ts, device = np.array(ts, np.int64), _rows(device, scans, offsets)
+        ts, device = np.array(ts, np.int64), _checked_devices(device, scans, offsets)
         block = max(_CLOUD_PLACES // (self.k + MAX_CELLS), 1)
         x, y, error_m = np.empty((3, len(scans)))
         level = np.empty(len(scans), np.int64)
@@ -128,25 +134,25 @@ class RadioMap:
         return Located(found.x, found.y, error_m, found.level)
 
 
-class _ByKnn:
+class _KnnMethod:
     def __init__(
         self, survey: Survey, k: int | None, weighted: bool, angles: int | None, aps: Sequence[int]
     ) -> None:
         knn = PaperKnn(survey, k, weighted, angles, aps)
-        self.k, self._survey, self._paper = knn.k, survey, Paper(survey, knn)
+        self.k, self._survey, self._knn = knn.k, survey, knn
         trial = spread_out(survey.position, _TRIAL_SCANS)
-        found = self._paper.place(take(survey.scans, trial), survey.position[trial])
+        found = self._knn.place(take(survey.scans, trial), survey.position[trial])
         miss_m = np.hypot(found.x - survey.x[trial], found.y - survey.y[trial])
         self.error = ErrorModel.fit(found.spread_m, found.distance, miss_m, survey)
 
     def place(self, scans: Scans, *_memory: Any) -> Estimate:
-        return self._paper.place(scans)
+        return self._knn.place(scans)
 
     def place_held_out(self) -> Estimate:
-        return self._paper.place(self._survey.scans, self._survey.position)
+        return self._knn.place(self._survey.scans, self._survey.position)
 
 
-class _ByAuto:
+class _AutoMethod:
     def __init__(
         self, survey: Survey, k: int | None, weighted: bool, angles: int | None, aps: Sequence[int]
     ) -> None:
@@ -158,10 +164,12 @@ class _ByAuto:
             k = choose_unweighted_k(survey)
         self.k = min(k or AUTO_WEIGHTS.k, len(survey.first_scan))
         self.error = self._fitted.error
-        self._auto = Auto(survey, Weights(self.k, AUTO_WEIGHTS.power * weighted, bool(weighted)))
-        self._paper = None
+        self._auto = AutoEstimator(
+            survey, Weights(self.k, AUTO_WEIGHTS.power * weighted, bool(weighted))
+        )
+        self._knn = None
         if self._fitted.pull.share:
-            self._paper = Paper(survey, PaperKnn(survey, None, True, angles))
+            self._knn = PaperKnn(survey, None, True, angles)
 
     def place(self, scans: Scans, *memory: Any) -> Estimate:
         return self._place(scans, self._fitted.field, None, *memory)
@@ -177,14 +185,16 @@ class _ByAuto:
             column[self._kept[np.concatenate(order)]] = values
         return found
 
-    def _place(self, scans: Scans, field: Field, hidden: Array | None, *memory: Any) -> Estimate:
+    def _place(
+        self, scans: Scans, field: SignalField, hidden: Array | None, *memory: Any
+    ) -> Estimate:
         found = self._auto.estimate(scans, field, self._fitted.mix, hidden, *memory)
-        if self._paper is None:
+        if self._knn is None:
             return found
-        return self._fitted.pull.apply(found, self._paper.place(scans, hidden))
+        return self._fitted.pull.apply(found, self._knn.place(scans, hidden))
 
 
-def _rows(device: Array | None, scans: Scans, offsets: Array) -> Array:
+def _checked_devices(device: Array | None, scans: Scans, offsets: Offsets) -> Array:
     """Kernels check no bounds, so this does."""
     if device is None or len(device) != len(scans):
         raise ValueError("offsets need a device for each scan")

@@ -11,15 +11,20 @@ import numpy as np
 
 from mobstream.model.events import Array, Scans, run_starts
 
-# Scans taken at known places, and the bytes they are stored as.
-
 Level: TypeAlias = tuple[str | None, str | None]
 """A building and a floor. Either is None where the survey does not name it."""
+
+UNHEARD_MARKS = (0, 100, 127)
+"""What tables of scans commonly hold, in place of dBm, for an AP that was not heard."""
 
 # Stored as this line, a line of JSON, the columns in this order, what was fitted, and a CRC-32.
 _FORMAT = b"mobstream survey 2\n"
 _SCAN_COLUMNS = {"readings": "<i4", "x": "<f8", "y": "<f8", "level": "<i4", "heading_deg": "<f4"}
 _READING_COLUMNS = {"radio": "<i8", "rssi_dbm": "<f4"}
+
+# Chosen by hand, to catch the impossibly loud readings that some phones give for faint ones.
+_LOUDEST_DBM = -20.0
+_STRONG_QUANTILE, _ABOVE_STRONG_DB = 0.98, 15.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,12 +141,6 @@ class Survey:
 
 def _checksum(data: bytes) -> bytes:
     return zlib.crc32(data).to_bytes(4, "little")
-
-
-# Survey readings too loud to be true, which some phones give in place of a faint one.
-
-_LOUDEST_DBM = -20.0
-_STRONG_QUANTILE, _ABOVE_STRONG_DB = 0.98, 15.0
 
 
 def without_glitches(survey: Survey) -> Survey:

@@ -12,15 +12,38 @@ import numpy as np
 from mobstream.files import column_name, parse_number
 from mobstream.intake.records import Record
 from mobstream.intake.validation import is_reading
-from mobstream.model.events import SCAN, Array, concatenate, gather_scans
+from mobstream.model.events import SCAN, Array, ScanReadings, concatenate, gather_scans
 from mobstream.model.ids import ap_name, clean_name, radio_id
 from mobstream.positioning import Level, Survey
-
-# Reading the values of a survey file: where a scan was taken, and how strong a signal was.
+from mobstream.positioning.survey import UNHEARD_MARKS
 
 _DECIMAL = re.compile(r"[+\-−]?\d+([.,]\d+)?")
-_UNHEARD = (0, 100, 127)
 _MAX_COORDINATE_M = 1e9
+
+# Each field's column names, best first, without underscores. UJIIndoorLoc's LONGITUDE and
+# LATITUDE are plane coordinates, in spite of their names.
+_SPELLINGS = {
+    "x": ("x", "xm", "posx", "xcoord", "ecoord", "easting", "longitude", "lon"),
+    "y": ("y", "ym", "posy", "ycoord", "ncoord", "northing", "latitude", "lat"),
+    "floor": ("floor", "floorid", "level", "storey"),
+    "building": ("building", "buildingid"),
+    "heading": ("heading", "headingdeg", "orientation"),
+    "ap": ("ap", "bssid", "accesspoint", "apname", "apid", "mac"),
+    "rssi": ("rssi", "rssidbm", "rss", "dbm", "signal", "signaldbm", "signalstrength"),
+    "scan": ("scan", "scanid"),
+    "ts": ("ts", "timestamp", "time"),
+    "device": ("device", "deviceid", "phoneid"),
+    "type": ("type",),
+}
+_KNOWN = frozenset(itertools.chain.from_iterable(_SPELLINGS.values()))
+_NOT_AN_AP = re.compile(
+    r"|id|index|unnamed\d+|date|notes?|comments?|(user|space|scene|point|sample)(id)?|sampletimes"
+    r"|relativeposition|zm?|posz|alt|altitude|height|noise(dbm)?|yaw|pitch|roll|azimuth"
+    r"|(mag|acc|accel|gyro)[xyz]"
+)
+
+NO_STRENGTH = "rssi is not a signal strength from -120 to 0 dBm"
+NO_READING = "scan has no reading"
 
 
 class Spot(NamedTuple):
@@ -43,7 +66,9 @@ def read_number(value: object, decimal_comma: bool = False) -> float:
 
 def is_wrong(rssi_dbm: Array) -> Array:
     """True for what is neither a reading nor a usual way to write "unheard"."""
-    return np.asarray(~(is_reading(rssi_dbm) | np.isnan(rssi_dbm) | np.isin(rssi_dbm, _UNHEARD)))
+    return np.asarray(
+        ~(is_reading(rssi_dbm) | np.isnan(rssi_dbm) | np.isin(rssi_dbm, UNHEARD_MARKS))
+    )
 
 
 def read_spot(record: Record, decimal_comma: bool = False) -> Spot:
@@ -82,32 +107,8 @@ def _label(record: Record, field: str) -> str | None:
     return f"{round(parse_number(text, decimal_comma=True), 6) + 0.0:.15g}"
 
 
-# What the columns and keys of a survey file mean, by their names.
-
-# Each field's column names, best first, without underscores. UJIIndoorLoc's LONGITUDE and
-# LATITUDE are plane coordinates, in spite of their names.
-_SPELLINGS = {
-    "x": ("x", "xm", "posx", "xcoord", "ecoord", "easting", "longitude", "lon"),
-    "y": ("y", "ym", "posy", "ycoord", "ncoord", "northing", "latitude", "lat"),
-    "floor": ("floor", "floorid", "level", "storey"),
-    "building": ("building", "buildingid"),
-    "heading": ("heading", "headingdeg", "orientation"),
-    "ap": ("ap", "bssid", "accesspoint", "apname", "apid", "mac"),
-    "rssi": ("rssi", "rssidbm", "rss", "dbm", "signal", "signaldbm", "signalstrength"),
-    "scan": ("scan", "scanid"),
-    "ts": ("ts", "timestamp", "time"),
-    "device": ("device", "deviceid", "phoneid"),
-    "type": ("type",),
-}
-_KNOWN = frozenset(itertools.chain.from_iterable(_SPELLINGS.values()))
-_NOT_AN_AP = re.compile(
-    r"|id|index|unnamed\d+|date|notes?|comments?|(user|space|scene|point|sample)(id)?|sampletimes"
-    r"|relativeposition|zm?|posz|alt|altitude|height|noise(dbm)?|yaw|pitch|roll|azimuth"
-    r"|(mag|acc|accel|gyro)[xyz]"
-)
-
-
 def squeeze(name: str) -> str:
+    """A column's name in lower case, without separators."""
     return column_name(name).replace("_", "")
 
 
@@ -123,6 +124,7 @@ def find_fields(*names: str) -> dict[str, int]:
 
 
 def by_field(record: Record) -> Record:
+    """The record under the fields' own names, with `geographic` true if x is a longitude."""
     names, values = list(record), list(record.values())
     fields = find_fields(*names)
     renamed = {field: values[index] for field, index in fields.items()}
@@ -135,18 +137,12 @@ def may_name_an_ap(name: str) -> bool:
     return squeeze(name) not in _KNOWN and not _NOT_AN_AP.fullmatch(squeeze(name))
 
 
-# Collecting the scans of several files into one survey.
-
-NO_STRENGTH = "rssi is not a signal strength from -120 to 0 dBm"
-NO_READING = "scan has no reading"
-
-
 class SurveyDraft:
     """The scans read so far. Scan `i` was taken at `spots[i]`; its readings have `ts == i`."""
 
     def __init__(self) -> None:
         self.spots: list[Spot] = []
-        self.readings: list[Array] = []
+        self.readings: list[ScanReadings] = []
         self.rejects: Counter[str] = Counter()
         self.names: dict[int, str] = {}
 
@@ -170,17 +166,18 @@ class SurveyDraft:
 
 
 def assemble(draft: SurveyDraft) -> Survey:
+    """The survey of a draft that holds at least one scan."""
     spots = draft.spots
     buildings = _one_case([spot.building for spot in spots])
     floors = _one_case([spot.floor for spot in spots])
-    placed: list[Level] = list(zip(buildings, floors, strict=True))
-    levels = sorted(set(placed), key=lambda level: (level[0] or "", level[1] or ""))
+    of_scan: list[Level] = list(zip(buildings, floors, strict=True))
+    levels = sorted(set(of_scan), key=lambda level: (level[0] or "", level[1] or ""))
     index = {level: number for number, level in enumerate(levels)}
     readings = concatenate(draft.readings, SCAN)
     readings["heading_deg"] = np.array([spot.heading_deg for spot in spots], float)[readings["ts"]]
     _, scans = gather_scans(readings)
     x, y = np.array([spot.x for spot in spots]), np.array([spot.y for spot in spots])
-    return Survey(scans, x, y, np.array([index[level] for level in placed], np.int32), levels)
+    return Survey(scans, x, y, np.array([index[level] for level in of_scan], np.int32), levels)
 
 
 def _one_case(labels: list[str | None]) -> list[str | None]:

@@ -1,6 +1,12 @@
-"""Reading surveys: scan events with coordinates, wide and long CSV, and Mannheim traces."""
+"""Reading surveys: scan events with coordinates, wide and long CSV, and Mannheim traces.
 
-import csv
+Long CSV has a row a reading. Wide CSV has a row a scan and a column an AP. A trace of the
+University of Mannheim (CRAWDAD mannheim/compass) has a line a scan, where mode 3 is an access point
+and mode 1 an ad-hoc peer:
+
+    t=<ms>;id=<scanner>;pos=<x>,<y>,<z>;degree=<heading>;<MAC>=<dBm>,<Hz>,<mode>;...
+"""
+
 import itertools
 import re
 from collections import Counter, defaultdict
@@ -30,9 +36,18 @@ from mobstream.positioning.survey_cells import (
     squeeze,
 )
 
-# Surveys as records: scan events with coordinates, and CSV with a row a reading.
-
 _OTHER_KINDS = KINDS.keys() - {"scan"}
+
+OTHER_COLUMN = "column holds no signal strengths"
+_CHUNK_CELLS = 1 << 19
+
+NOT_AN_AP = "reading is from an ad-hoc peer, not an AP"
+MALFORMED = "reading is not <MAC>=<dBm>,<Hz>,<mode>"
+_AP_MODE = 3
+_SCAN_LINE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*t *=[^\n"]*; *pos *=', re.M | re.I)
+_TRACE_FIELDS = frozenset({"t", "id", "pos", "degree"})
+
+_HEAD_BYTES = 1 << 16
 
 
 class _Row(NamedTuple):
@@ -44,7 +59,7 @@ class _Row(NamedTuple):
     rssi_dbm: float
 
 
-def sheet_records(sheet: Sheet, rejects: Counter[str]) -> Iterator[Record]:
+def _sheet_records(sheet: Sheet, rejects: Counter[str]) -> Iterator[Record]:
     fields = find_fields(*sheet.header)
     numeric = {
         sheet.columns[fields[field]] for field in fields.keys() & {"x", "y", "heading", "rssi"}
@@ -52,7 +67,7 @@ def sheet_records(sheet: Sheet, rejects: Counter[str]) -> Iterator[Record]:
     return map(by_field, itertools.chain.from_iterable(csv_batches(sheet, numeric, rejects)))
 
 
-def read_records(records: Iterable[Record], draft: SurveyDraft) -> None:
+def _read_records(records: Iterable[Record], draft: SurveyDraft) -> None:
     """Read records that hold a whole scan, or one reading."""
     scans: list[tuple[Spot, list[tuple[int, float]]]] = []
     visits: dict[tuple[object, str, str], list[_Row]] = defaultdict(list)
@@ -117,19 +132,13 @@ def _text(value: object) -> str:
     return "" if value is None else str(value).strip()
 
 
-# Surveys as CSV with a row a scan and a column an AP.
-
-OTHER_COLUMN = "column holds no signal strengths"
-_CHUNK_CELLS = 1 << 19
-
-
-def read_wide(sheet: Sheet, draft: SurveyDraft) -> None:
+def _read_wide(sheet: Sheet, draft: SurveyDraft) -> None:
     """Read a row a scan and a column an AP."""
     named_before = set(draft.names)
     radios = _ap_columns(sheet, draft)
     is_ap = [index in radios for index in range(len(sheet.header))]
     fields = find_fields(*sheet.header)
-    placing = {sheet.header[index]: index for index in fields.values()}
+    place_columns = {sheet.header[index]: index for index in fields.values()}
     strength = lru_cache(maxsize=1 << 16)(partial(read_number, decimal_comma=sheet.decimal_comma))
     spots: list[Spot] = []
     parts = []
@@ -138,7 +147,7 @@ def read_wide(sheet: Sheet, draft: SurveyDraft) -> None:
         cells: list[str] = []
         for row in rows:
             try:
-                record = by_field({name: row[index] for name, index in placing.items()})
+                record = by_field({name: row[index] for name, index in place_columns.items()})
                 spots.append(read_spot(record, sheet.decimal_comma))
                 cells += itertools.compress(row, is_ap)
             except ValueError as error:
@@ -171,46 +180,22 @@ def _ap_columns(sheet: Sheet, draft: SurveyDraft) -> dict[int, int]:
 
 
 def _full_rows(sheet: Sheet, rejects: Counter[str]) -> Iterator[list[list[str]]]:
-    """Chunks of rows that are at least as wide as the header."""
+    """Chunks of the rows that pass the checks of any CSV input, padded to the header's width."""
     width = len(sheet.header)
-    rows: list[list[str]] = []
-    while True:
-        try:
-            row = next(sheet.rows)
-        except StopIteration:
-            break
-        except csv.Error:
-            rejects["CSV cell is too long, or a quote is never closed"] += 1
-            continue
-        if "".join(row[width:]).strip():
-            rejects["row has more cells than the header"] += 1
-            continue
-        rows.append(row + [""] * (width - len(row)))
-        if len(rows) * width >= _CHUNK_CELLS:
-            yield rows
-            rows = []
-    yield rows
+    # Names may repeat in a wide header, so the columns go by number.
+    numbered = sheet._replace(columns=list(map(str, range(width))))
+    records = itertools.chain.from_iterable(csv_batches(numbered, set(), rejects))
+    rows = ([*record.values(), *[""] * (width - len(record))] for record in records)
+    while chunk := list(itertools.islice(rows, _CHUNK_CELLS // width + 1)):
+        yield chunk
 
 
-# Surveys in the trace format of the University of Mannheim (CRAWDAD mannheim/compass).
-#
-# One scan a line, where mode 3 is an access point and mode 1 an ad-hoc peer:
-#
-#     t=<ms>;id=<scanner>;pos=<x>,<y>,<z>;degree=<heading>;<MAC>=<dBm>,<Hz>,<mode>;...
-
-NOT_AN_AP = "reading is from an ad-hoc peer, not an AP"
-MALFORMED = "reading is not <MAC>=<dBm>,<Hz>,<mode>"
-_AP_MODE = 3
-_SCAN_LINE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*t *=[^\n"]*; *pos *=', re.M | re.I)
-_FIELDS = frozenset({"t", "id", "pos", "degree"})
-
-
-def is_trace(head: bytes) -> bool:
+def _is_trace(head: bytes) -> bool:
     """Whether the first bytes of a file hold a line of a trace."""
     return bool(_SCAN_LINE.search(head.replace(b"\r", b"\n")))
 
 
-def read_trace(lines: Iterable[str], draft: SurveyDraft) -> None:
+def _read_trace(lines: Iterable[str], draft: SurveyDraft) -> None:
     """Add the readings of access points. Times, scanners and heights are not kept."""
     spot_of, reading_of = cache(_spot), cache(partial(_reading, draft))
     spots: list[Spot] = []
@@ -222,7 +207,7 @@ def read_trace(lines: Iterable[str], draft: SurveyDraft) -> None:
         fields, heard = {}, []
         for cell in line.split(";"):
             name, _, value = cell.partition("=")
-            if (name := name.strip().lower()) in _FIELDS:
+            if (name := name.strip().lower()) in _TRACE_FIELDS:
                 fields[name] = value
             elif name or value:
                 if isinstance(reading := reading_of(name, value), str):
@@ -291,11 +276,6 @@ def _average_repeats(spots: list[Spot], scan: Array, radio: Array, rssi_dbm: Arr
     return np.asarray(np.where(moved_dbm < 0, np.maximum(moved_dbm, WEAKEST_DBM), mean_dbm))
 
 
-# Telling the format of each survey file, and reading them all into one survey.
-
-_HEAD_BYTES = 1 << 16
-
-
 def read_survey(paths: Sequence[Path]) -> tuple[Survey, Counter[str]]:
     """One survey from all the files, and what was set aside, by reason.
 
@@ -325,12 +305,12 @@ def _read_file(path: Path, draft: SurveyDraft) -> None:
     with open_input(path) as stream:
         # A peek, since a pipe cannot be read twice.
         head = stream.peek(_HEAD_BYTES)
-        if is_trace(head):
-            read_trace(as_text(stream), draft)
+        if _is_trace(head):
+            _read_trace(as_text(stream), draft)
             return
         if is_json(head):
             batches = json_batches(stream, draft.rejects)
-            read_records(map(by_field, itertools.chain.from_iterable(batches)), draft)
+            _read_records(map(by_field, itertools.chain.from_iterable(batches)), draft)
             return
         sheet = read_sheet(as_text(stream), lambda names: {"x", "y"} <= find_fields(*names).keys())
         if sheet is None:
@@ -347,6 +327,6 @@ def _read_file(path: Path, draft: SurveyDraft) -> None:
             has, lacks = ("ap", "rssi") if "ap" in fields else ("rssi", "ap")
             raise UserError(f"{path} has a column for {has} but none named {lacks}")
         if "ap" in fields:
-            read_records(sheet_records(sheet, draft.rejects), draft)
+            _read_records(_sheet_records(sheet, draft.rejects), draft)
         else:
-            read_wide(sheet, draft)
+            _read_wide(sheet, draft)

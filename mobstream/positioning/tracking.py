@@ -1,4 +1,12 @@
-"""Following one device over successive scans, and joining the reports of several APs into one."""
+"""Following one device over successive scans, and joining the reports of several APs into one.
+
+The tracker is an assumed-density filter. Its state is a place and a velocity that decays with the
+time constant τ, as a walker's does. Both axes share one covariance. A scan comes as a cloud of
+weighted places, and the prediction weighs them anew: where the scan fits two spots, or a ring round
+an AP, the track picks among them. With a cloud of one place this is a Kalman filter. It starts
+afresh whenever smoothing would lag: on another floor, after a pause, or at a jump that the errors
+cannot explain.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -6,17 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mobstream.kernels import inner, kernel
-from mobstream.model.events import SECOND_MS, Array, run_starts
+from mobstream.model.events import SECOND_MS, Array, ScanReadings, run_starts
+from mobstream.positioning.memory import Tracks
 
-# Following one device over successive scans, with an assumed-density filter.
-#
-# The state is a place and a velocity that decays with the time constant τ, as a walker's does.
-# Both axes share one covariance. A scan comes as a cloud of weighted places, and the prediction
-# weighs them anew: where the scan fits two spots, or a ring round an AP, the track picks among
-# them.
-# With a cloud of one place this is a Kalman filter. It starts afresh whenever smoothing would lag:
-# on another floor, after a pause, or at a jump that the errors cannot explain.
-
+# Chosen by hand for a walker. benchmarks/tracking.py measures the result.
 SPEED_M_S = 1.3
 """The spread of a walker's velocity along one axis."""
 TAU_S = 8.0
@@ -29,6 +30,9 @@ _MIN_BLUR = 0.15
 """The share of a scan's variance by which each place is blurred at least, to fill the gaps."""
 _LASTING_ERROR = 0.25
 """The share of a scan's variance that its neighbours in time share, so no filter removes it."""
+
+MAX_REPORTS = 256
+"""The most reports that are joined into one scan."""
 
 
 class Clouds(NamedTuple):
@@ -52,7 +56,7 @@ NO_CLOUDS = Clouds.of_answers(0, 1)
 
 @kernel
 def smooth(
-    tracks: Array,
+    tracks: Tracks,
     device: Array,
     ts: Array,
     clouds: Clouds,
@@ -138,12 +142,7 @@ def _correct(track: Any, x: float, y: float, clouds: Clouds, scan: int, noise: f
     return True
 
 
-# Making one scan of the reports that several APs send about a device, one reading each.
-
-MAX_REPORTS = 256
-
-
-def scan_times(readings: Array, gather_ms: int) -> Array:
+def scan_times(readings: ScanReadings, gather_ms: int) -> Array:
     """For distinct `SCAN` rows by device, time and radio: the time of the scan that each is in.
 
     A scan takes in the reports of `gather_ms` from its first. Reports of one instant stay together.

@@ -19,14 +19,26 @@ from mobstream.study import Study
 from mobstream.study.routing import OURS, PROPHET, shown
 from mobstream.study.signals import SignalClusters, signal_clusters
 
-# The section on behavioural groups, as of the latest window.
-
+# The limits here were chosen by hand, to keep the page short and quick to make.
 _MOST_GROUPS = 20
 _MOST_PLACES = 5
 _LARGEST = 10
 
+_MESSAGES = 1000
+_SLACKS = (0.97, 0.9, 0.8, 0.7, 0.55, 0.4)
+_DAYS, _LEAST_DAYS = 14, 3
+_MOST_EVENTS, _MOST_EDGES = 2_000_000, 200_000
+_MOST_RELAYS = 10
+_GREY = "#6b7280"
+_MARKS = {"s": "#111827", "^": "#d97706", "v": "#059669", "D": _GREY, "P": _GREY, "X": _GREY}
+
+_MOST_FINDINGS = 30
+_MOST_POINTS = 600
+_LEAST_RANGE_DB = 10
+
 
 def groups_section(study: Study) -> Iterator[Html]:
+    """The behavioural groups, as of the latest window."""
     starts = study.table("windows")["window"]
     rows = study.table("group_places", starts.max()) if len(starts) else pd.DataFrame()
     if rows.empty:
@@ -92,18 +104,8 @@ def _sizes(canvas: Figure, sizes: Array, law: PowerLaw | None) -> None:
         axis.set_minor_formatter(NullFormatter())
 
 
-# The section on DTN routing: the site's own contacts replayed under each policy.
-
-_MESSAGES = 1000
-_SLACKS = (0.97, 0.9, 0.8, 0.7, 0.55, 0.4)
-_DAYS, _LEAST_DAYS = 14, 3
-_MOST_EVENTS, _MOST_EDGES = 2_000_000, 200_000
-_MOST_RELAYS = 10
-_GREY = "#6b7280"
-_MARKS = {"s": "#111827", "^": "#d97706", "v": "#059669", "D": _GREY, "P": _GREY, "X": _GREY}
-
-
 def routing_section(study: Study) -> Iterator[Html]:
+    """DTN routing: the site's own contacts replayed under each policy."""
     windows = study.table("windows")
     routed = windows.dropna(subset="forward_slack")
     if routed.empty:
@@ -163,14 +165,8 @@ def _trade(canvas: Figure, scores: pd.DataFrame, curve: pd.DataFrame) -> None:
     canvas.legend(loc="outside right center", frameon=False)
 
 
-# The section on signal clusters.
-
-_MOST_FINDINGS = 30
-_MOST_POINTS = 600
-_LEAST_RANGE_DB = 10
-
-
 def signals_section(study: Study) -> Iterator[Html]:
+    """The signal clusters of the windows whose events are still kept."""
     if not (fleets := signal_clusters(study)):
         yield note(
             "No window whose events are still kept has signal clusters. They need “signals” in"

@@ -23,8 +23,6 @@ from mobstream.report import plots
 from mobstream.report.markup import Html, grid
 from mobstream.report.markup import figure as captioned
 
-# From a function that draws on a matplotlib figure to one that returns inline SVG.
-
 Data = ParamSpec("Data")
 
 _STYLE = {
@@ -43,6 +41,13 @@ _STYLE = {
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 # matplotlib's settings are global, and a server may draw from several threads.
 _ONE_AT_A_TIME = threading.Lock()
+
+WIDE_IN, HALF_IN = 9.6, 4.7
+BLUE, RED, GREY, DARK_GREY = "#2166ac", "#b2182b", "#c3c8d0", "#8a8a8a"
+NAMED_ROWS = 60
+_Z_LIMIT = 3
+_CDF_STEPS = 400
+_NAME_LENGTH = 22
 
 
 def chart(
@@ -71,17 +76,8 @@ def chart(
     return decorate
 
 
-# Charts, each a function from data to SVG.
-
-WIDE_IN, HALF_IN = 9.6, 4.7
-BLUE, RED, GREY, DARK_GREY = "#2166ac", "#b2182b", "#c3c8d0", "#8a8a8a"
-NAMED_ROWS = 60
-_Z_LIMIT = 3
-_CDF_STEPS = 400
-_NAME_LENGTH = 22
-
-
 def window_labels(starts: pd.Index) -> list[str]:
+    """A short label for each window's start, with the time unless the windows are days."""
     daily = (starts.hour == 0).all() and starts.normalize().is_unique
     return list(starts.strftime("%b %d" if daily else "%b %d %H:%M"))
 

@@ -9,27 +9,12 @@ from mobstream.report.markup import Html, figure, grid, note, table, tag
 from mobstream.study import Study
 from mobstream.study.measures import LEAST, MIN_SHARED, MOST
 
-# How the four measures are named, and how the spread of any of them is shown.
-
 NAMES = {
     "distance_mean": "Mean cosine distance",
     "distance_cv": "CV of distance (%)",
     "norm_mean": "Mean norm",
     "norm_cv": "CV of norm (%)",
 }
-
-
-def distribution(study: Study, *measures: str) -> Iterator[Html]:
-    yield figure(charts.cdfs({NAMES[measure]: study.cdf(measure) for measure in measures}))
-    rows = []
-    for row in study.summary().loc[list(measures)].itertuples():
-        digits = 0 if row.Index.endswith("_cv") else 2
-        cells = [f"{v:.{digits}f}" if row.devices else "–" for v in (row.p10, row.median, row.p90)]
-        rows.append([NAMES[row.Index], *cells, f"{row.devices:,}"])
-    yield table(["Measure", "10th percentile", "Median", "90th percentile", "Devices"], rows)
-
-
-# The sections on cosine distance.
 
 TOO_FEW = note(f"This needs two windows that have at least {MIN_SHARED} active devices in common.")
 _MOST_DRAWN = 150
@@ -40,6 +25,21 @@ _EXTREMES = {
     ("distance_cv", "lowest"): "Most even change, CV {:.0f}%",
 }
 
+_MOST_ROWS = 200
+
+SIGNIFICANT = 0.01
+
+
+def distribution(study: Study, *measures: str) -> Iterator[Html]:
+    """The CDFs and a table of statistics of some of the measures in `NAMES`."""
+    yield figure(charts.cdfs({NAMES[measure]: study.cdf(measure) for measure in measures}))
+    rows = []
+    for row in study.summary().loc[list(measures)].itertuples():
+        digits = 0 if row.Index.endswith("_cv") else 2
+        cells = [f"{v:.{digits}f}" if row.devices else "–" for v in (row.p10, row.median, row.p90)]
+        rows.append([NAMES[row.Index], *cells, f"{row.devices:,}"])
+    yield table(["Measure", "10th percentile", "Median", "90th percentile", "Devices"], rows)
+
 
 def distance_spread(study: Study) -> Iterator[Html]:
     if study.extremes().empty:
@@ -49,6 +49,7 @@ def distance_spread(study: Study) -> Iterator[Html]:
 
 
 def all_pairs(study: Study) -> Iterator[Html]:
+    """The map of cosine distances between all pairs of windows."""
     if study.extremes().empty:
         yield TOO_FEW
         return
@@ -57,6 +58,7 @@ def all_pairs(study: Study) -> Iterator[Html]:
 
 
 def extremes(study: Study) -> Iterator[Html]:
+    """The distance map of each extreme device, all on one scale."""
     if (found := study.extremes()).empty:
         yield TOO_FEW
         return
@@ -75,6 +77,7 @@ def extremes(study: Study) -> Iterator[Html]:
 
 
 def paths(study: Study) -> Iterator[Html]:
+    """The t-SNE paths of the most and the least mobile device."""
     if (points := study.tsne_paths(devices=_MOST_DRAWN)).empty:
         yield TOO_FEW
         return
@@ -94,16 +97,12 @@ def paths(study: Study) -> Iterator[Html]:
         yield note(f"Sampled: the map has {_MOST_DRAWN} of the devices active in these windows.")
 
 
-# The sections on the vectors' norms.
-
-_MOST_ROWS = 200
-
-
 def norm_spread(study: Study) -> Iterator[Html]:
     yield from distribution(study, "norm_mean", "norm_cv")
 
 
 def by_window(study: Study) -> Iterator[Html]:
+    """Each device's norm relative to each window, with like devices together."""
     rows = study.norm_zscores()
     if len(rows) > _MOST_ROWS:
         rows = rows.sample(_MOST_ROWS, random_state=study.seed).sort_index()
@@ -112,11 +111,6 @@ def by_window(study: Study) -> Iterator[Html]:
         yield note(f"Sampled: the rows are {len(rows):,} of {study.history.population:,} devices.")
     if rows.shape[1] < 3:
         yield note("The tree means nothing until there are three windows to correlate.")
-
-
-# The sections that correlate the measures.
-
-SIGNIFICANT = 0.01
 
 
 def among_measures(study: Study) -> Iterator[Html]:

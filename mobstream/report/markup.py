@@ -11,6 +11,7 @@ class Html(str):
 
 
 def joined(*children: str) -> Html:
+    """The children one after another, with plain strings escaped."""
     return Html("".join(c if isinstance(c, Html) else escape(c) for c in children))
 
 

@@ -15,6 +15,7 @@ _HEAD = Html(
 
 
 def page(study: Study) -> str:
+    """The whole report on a study, as HTML. Sections that need scores are left out without any."""
     title = f"Mobility and importance: {study.settings.site}"
     links, sections = [], []
     for section in SECTIONS:

@@ -21,12 +21,15 @@ _LEAST_RANGE = 0.1
 
 
 class Axis(NamedTuple):
+    """The range of an axis, and its ticks as values with labels."""
+
     low: float
     high: float
     ticks: Sequence[tuple[float, str]] = ()
     title: str = ""
 
     def share(self, value: float) -> float:
+        """How far along the axis a value lies, in percent."""
         return 100 * (value - self.low) / (self.high - self.low or 1)
 
 

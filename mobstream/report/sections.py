@@ -8,12 +8,11 @@ from mobstream.report import analyses, charts, embedding, plots
 from mobstream.report.markup import Html, figure, note, table
 from mobstream.study import Study
 
-# The section that says what the page covers, and what it leaves out.
-
 _MOST_BARS = 366
 
 
 def overview(study: Study) -> Iterator[Html]:
+    """The section that says what the page covers, and what it leaves out."""
     windows = study.table("windows").set_index("window")
     if windows.empty:
         yield note(
@@ -70,11 +69,10 @@ def _limits(study: Study) -> Iterator[str]:
         )
 
 
-# What the page holds. To add a section, add it to `SECTIONS`.
-
-
 @dataclass(frozen=True)
 class Section:
+    """A heading of the page, the paragraph under it, and the function that gives the rest."""
+
     title: str
     how_to_read: str
     content: Callable[[Study], Iterable[Html]]

@@ -1,8 +1,10 @@
 """A seeded synthetic campus that gives events together with the truth behind them.
 
 >>> day = next(Simulation(Scenario(devices=20, days=1, seed=1)).days())
->>> sum(chunk.count(b"\\n") for chunk in day.json_lines(500)) == day.event_count
+>>> sum(chunk.count(b"\n") for chunk in day.json_lines(500)) == day.event_count
 True
+
+The constants of this package are plausible values chosen by hand, not fitted to a real trace.
 """
 
 from mobstream.simulate.scenario import Scenario

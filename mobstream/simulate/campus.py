@@ -1,13 +1,22 @@
-"""The site: its buildings, floors and APs, and how strong a signal is indoors."""
+"""The site: its buildings, floors and APs, and how strong a signal is indoors.
+
+A quarter has three buildings, whose floors are divided into one square cell an AP. Signal strength
+follows the log-distance model with floor loss and shadowing:
+
+    rssi = P₁ − 10 n log₁₀(d / 1 m) − F · floors + shadow(AP, x, y) + noise
+
+Shadowing is a fixed, smooth field for each AP, as walls and furniture make. That is why a survey
+tells more about a place than the distances to the APs do. Noise is new in every reading.
+"""
 
 import math
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mobstream.model.events import DEGREE_M, Array
-
-# The site: quarters of three buildings, whose floors are divided into one square cell an AP.
 
 # The buildings of a quarter, in the order in which they are numbered.
 TEACHING, RESIDENCE, COMMONS = range(3)
@@ -26,6 +35,21 @@ DEVICES_A_QUARTER = 600
 ORIGIN_LAT, ORIGIN_LON = 52.1, 9.2
 
 AP = np.dtype([("building", "i4"), ("floor", "i4"), ("x", "f8"), ("y", "f8")])
+AccessPoints: TypeAlias = NDArray[np.void]
+
+AT_ONE_METRE_DBM = -34.0
+PATH_LOSS_EXPONENT = 3.0
+FLOOR_LOSS_DB = 13.0
+FLOOR_HEIGHT_M = 3.5
+AP_ABOVE_DEVICE_M = 1.5
+SHADOWING_DB = 4.0
+NOISE_DB = 2.5
+SENSITIVITY_DBM = -92
+UNHEARD = 0
+
+_WAVES = 4
+_WAVELENGTH_M = (10.0, 35.0)
+_SCANS_A_BLOCK = 4096
 
 
 @dataclass(frozen=True)
@@ -41,7 +65,7 @@ class Campus:
     first_ap: Array
     ap_count: Array
     ap_names: Array
-    aps: Array
+    aps: AccessPoints
 
     def aps_of(self, kind: int) -> Array:
         """The APs of one kind of building, as one row a quarter."""
@@ -78,28 +102,6 @@ def lat_lon(x_m: Array, y_m: Array) -> tuple[Array, Array]:
     """Degrees for site coordinates, by an equirectangular projection about the origin."""
     east_m_a_degree = DEGREE_M * math.cos(math.radians(ORIGIN_LAT))
     return ORIGIN_LAT + y_m / DEGREE_M, ORIGIN_LON + x_m / east_m_a_degree
-
-
-# Signal strength indoors, by the log-distance model with floor loss and shadowing:
-#
-#     rssi = P₁ − 10 n log₁₀(d / 1 m) − F · floors + shadow(AP, x, y) + noise
-#
-# Shadowing is a fixed, smooth field for each AP, as walls and furniture make. That is why a survey
-# tells more about a place than the distances to the APs do. Noise is new in every reading.
-
-AT_ONE_METRE_DBM = -34.0
-PATH_LOSS_EXPONENT = 3.0
-FLOOR_LOSS_DB = 13.0
-FLOOR_HEIGHT_M = 3.5
-AP_ABOVE_DEVICE_M = 1.5
-SHADOWING_DB = 4.0
-NOISE_DB = 2.5
-SENSITIVITY_DBM = -92
-UNHEARD = 0
-
-_WAVES = 4
-_WAVELENGTH_M = (10.0, 35.0)
-_SCANS_A_BLOCK = 4096
 
 
 class Radio:

@@ -28,13 +28,30 @@ from mobstream.simulate import Simulation
 from mobstream.simulate.campus import APS_A_FLOOR, BUILDING_SIDE_M
 from mobstream.simulate.simulation import Day
 
-# A real MQTT broker on a thread, on loopback. It loses messages in a crash, so it is for shows.
-
 _HOST = "127.0.0.1"
+
+PACE = 20
+_LIVE_FROM_S = 10 * 3600 + 1800
+_LIVE_BEAT_S = 1
+_EVENTS_A_MESSAGE = 500
+_CHECK_S = 0.05
+
+# A floor plan for the simulated buildings, which are all alike.
+_FOUR_ROOMS = """<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 72 72">
+<rect width="72" height="72" fill="#8a94a3" opacity=".08"/>
+<path d="M0 34h72v4H0z" fill="#8a94a3" opacity=".15"/>
+<path fill="none" stroke="#8a94a3" stroke-width=".5" d="M.3 34V.3h71.4V34M.3 38v33.7h71.4V38
+M36 0v34M36 38v34M0 34h27m4 0h10m4 0h27M0 38h27m4 0h10m4 0h27"/>
+</svg>
+"""
+
+Row = dict[str, Any]
+_SHOWN = 3
 
 
 @contextmanager
 def embedded_broker() -> Iterator[Broker]:
+    """Run a real MQTT broker on a thread, on loopback. A crash loses its messages."""
     for name in ("amqtt", "transitions", "asyncio"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     with socket.create_server((_HOST, 0)) as probe:
@@ -59,17 +76,10 @@ def embedded_broker() -> Iterator[Broker]:
         loop.call_soon_threadsafe(loop.stop)
 
 
-# The simulated campus as a publisher, beside the service's own MQTT intake.
-
-PACE = 20
-_LIVE_FROM_S = 10 * 3600 + 1800
-_LIVE_BEAT_S = 1
-_EVENTS_A_MESSAGE = 500
-_CHECK_S = 0.05
-
-
 @dataclass
 class DemoIntake:
+    """Publishes the simulated campus to the broker, beside the service's own MQTT intake."""
+
     simulation: Simulation
     broker: Broker
     site: str
@@ -134,17 +144,6 @@ def _paced(day: Day, stop: threading.Event) -> Iterator[Iterable[bytes]]:
     yield messages()
 
 
-# A floor plan for the simulated buildings, which are all alike.
-
-_FOUR_ROOMS = """<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 72 72">
-<rect width="72" height="72" fill="#8a94a3" opacity=".08"/>
-<path d="M0 34h72v4H0z" fill="#8a94a3" opacity=".15"/>
-<path fill="none" stroke="#8a94a3" stroke-width=".5" d="M.3 34V.3h71.4V34M.3 38v33.7h71.4V38
-M36 0v34M36 38v34M0 34h27m4 0h10m4 0h27M0 38h27m4 0h10m4 0h27"/>
-</svg>
-"""
-
-
 def write_plans(simulation: Simulation, folder: Path) -> Path:
     """Returns the file for `http.floor_plans`."""
     campus, file = simulation.campus, folder / "floor-plans.csv"
@@ -159,13 +158,9 @@ def write_plans(simulation: Simulation, folder: Path) -> Path:
     return file
 
 
-# A subscriber that prints what the service publishes. It sees only what any other would.
-
-Row = dict[str, Any]
-_SHOWN = 3
-
-
 class Viewer:
+    """A subscriber that prints what the service publishes. It sees only what any other would."""
+
     def __init__(self, broker: Broker, site: str) -> None:
         self._nodes: dict[str, list[Row]] = defaultdict(list)
         self._positions: dict[str, dict[str, Row]] = defaultdict(dict)

@@ -1,14 +1,15 @@
 """What the controller and the devices report of the true stays, with the faults of real feeds."""
 
+from typing import TypeAlias
+
 import numpy as np
+from numpy.typing import NDArray
 
 from mobstream.model.events import Array
 from mobstream.simulate.campus import MAX_APS_A_BUILDING, UNHEARD, Campus, Radio, lat_lon, read
 from mobstream.simulate.population import Population
 from mobstream.simulate.scenario import HOUR_S, MINUTE_S, Scenario, ticks
-from mobstream.simulate.timetable import LONGEST_WALK_S
-
-# What the Wi-Fi controller reports of the true stays, with the faults of real feeds.
+from mobstream.simulate.timetable import LONGEST_WALK_S, TrueStays
 
 # Events of one second are sent in this order.
 EVENT_NAMES = ("leave", "seen", "join")
@@ -22,11 +23,36 @@ LATEST_LEAVE_S = 300
 ASSOC = np.dtype(
     [("ts", "i8"), ("device", "i4"), ("ap", "i4"), ("event", "i1"), ("rssi_dbm", "i1")]
 )
+SimulatedAssociations: TypeAlias = NDArray[np.void]
 
 # An event is sorted as one integer, (ts, event, stay) from the high bits down. That takes a
 # fraction of the time and memory of sorting records.
 _STAY_BITS, _EVENT_BITS = 28, 2
 _EVENTS_A_BLOCK = 1 << 18
+
+SCAN_INTERVAL_S = 10 * MINUTE_S
+INDOOR_FIX_INTERVAL_S = 10 * MINUTE_S
+WALKING_FIX_INTERVAL_S = MINUTE_S
+INDOOR_ACCURACY_M, OUTDOOR_ACCURACY_M = 25.0, 6.0
+ACCURACY_LOG_SPREAD = 0.6
+# Phones state accuracy as the radius that holds 68% of fixes: √(−2 ln 0.32) σ in two dimensions.
+_SIGMAS_IN_ACCURACY = 1.51
+OUTDOORS = -1
+
+# The true place. Outdoors, `building` and `floor` are `OUTDOORS`.
+_TRUTH = [
+    ("ts", "i8"),
+    ("device", "i4"),
+    ("building", "i4"),
+    ("floor", "i4"),
+    ("x", "f8"),
+    ("y", "f8"),
+]
+SCAN = np.dtype([*_TRUTH, ("rssi_dbm", "i1", MAX_APS_A_BUILDING)])
+SimulatedScans: TypeAlias = NDArray[np.void]
+FIX = np.dtype([*_TRUTH, ("lat", "f8"), ("lon", "f8"), ("accuracy_m", "f8")])
+"""`lat` and `lon` are as reported, error included."""
+SimulatedFixes: TypeAlias = NDArray[np.void]
 
 
 def keep_alive_interval_s(weekday_stays: Array, wanted_events: int) -> int:
@@ -37,14 +63,14 @@ def keep_alive_interval_s(weekday_stays: Array, wanted_events: int) -> int:
     return int(np.clip(round(interval_s), 1, LONGEST_KEEP_ALIVE_S))
 
 
-def keep_alives(stays: Array, timer_phase_s: Array, interval_s: int) -> Array:
+def keep_alives(stays: TrueStays, timer_phase_s: Array, interval_s: int) -> Array:
     """A sort key for each `seen`. A device's timer runs on through roams and midnights."""
     after_join_s = stays["start"] + ~stays["carried_in"]
     stay, ts = ticks(after_join_s, stays["end"], timer_phase_s[stays["device"]], interval_s)
     return _pack(ts, SEEN, stay)
 
 
-def joins_and_leaves(stays: Array, scenario: Scenario, rng: np.random.Generator) -> Array:
+def joins_and_leaves(stays: TrueStays, scenario: Scenario, rng: np.random.Generator) -> Array:
     """A sort key for each `join`, and for each `leave` that is not lost."""
     following = np.roll(stays, -1)
     roams = (following["device"] == stays["device"]) & (following["start"] == stays["end"])
@@ -62,8 +88,8 @@ def joins_and_leaves(stays: Array, scenario: Scenario, rng: np.random.Generator)
 
 
 def report(
-    keys: Array, stays: Array, campus: Campus, radio: Radio, rng: np.random.Generator
-) -> Array:
+    keys: Array, stays: TrueStays, campus: Campus, radio: Radio, rng: np.random.Generator
+) -> SimulatedAssociations:
     """The `ASSOC` rows of the sort keys, in time order. Sorts `keys` in place."""
     keys.sort()
     device, ap = stays["device"].copy(), stays["ap"].copy()
@@ -87,34 +113,9 @@ def _pack(ts: Array, event: int, stay: Array) -> Array:
     return ts
 
 
-# What some devices report about themselves: RSSI scans and GPS fixes, with the true places.
-
-SCAN_INTERVAL_S = 10 * MINUTE_S
-INDOOR_FIX_INTERVAL_S = 10 * MINUTE_S
-WALKING_FIX_INTERVAL_S = MINUTE_S
-INDOOR_ACCURACY_M, OUTDOOR_ACCURACY_M = 25.0, 6.0
-ACCURACY_LOG_SPREAD = 0.6
-# Phones state accuracy as the radius that holds 68% of fixes: √(−2 ln 0.32) σ in two dimensions.
-_SIGMAS_IN_ACCURACY = 1.51
-OUTDOORS = -1
-
-# The true place. Outdoors, `building` and `floor` are `OUTDOORS`.
-_TRUTH = [
-    ("ts", "i8"),
-    ("device", "i4"),
-    ("building", "i4"),
-    ("floor", "i4"),
-    ("x", "f8"),
-    ("y", "f8"),
-]
-SCAN = np.dtype([*_TRUTH, ("rssi_dbm", "i1", MAX_APS_A_BUILDING)])
-# `lat` and `lon` are as reported, error included.
-FIX = np.dtype([*_TRUTH, ("lat", "f8"), ("lon", "f8"), ("accuracy_m", "f8")])
-
-
 def take_scans(
-    stays: Array, campus: Campus, population: Population, radio: Radio, rng: np.random.Generator
-) -> Array:
+    stays: TrueStays, campus: Campus, population: Population, radio: Radio, rng: np.random.Generator
+) -> SimulatedScans:
     """`SCAN` rows in time order. Devices scan only indoors."""
     own = stays.compress(population.scan_devices[stays["device"]])
     scans = _sample_stays(own, campus, population, SCAN_INTERVAL_S, SCAN)
@@ -123,8 +124,8 @@ def take_scans(
 
 
 def take_fixes(
-    stays: Array, campus: Campus, population: Population, rng: np.random.Generator
-) -> Array:
+    stays: TrueStays, campus: Campus, population: Population, rng: np.random.Generator
+) -> SimulatedFixes:
     """`FIX` rows in time order: sparse and coarse indoors, frequent and fine on walks."""
     own = stays.compress(population.gps_devices[stays["device"]])
     indoors = _sample_stays(own, campus, population, INDOOR_FIX_INTERVAL_S, FIX)
@@ -137,7 +138,11 @@ def take_fixes(
 
 
 def _sample_stays(
-    stays: Array, campus: Campus, population: Population, interval_s: int, dtype: np.dtype[np.void]
+    stays: TrueStays,
+    campus: Campus,
+    population: Population,
+    interval_s: int,
+    dtype: np.dtype[np.void],
 ) -> Array:
     phase_s = population.timer_phase_s[stays["device"]]
     stay, ts = ticks(stays["start"], stays["end"], phase_s, interval_s)
@@ -150,7 +155,7 @@ def _sample_stays(
     return rows
 
 
-def _sample_walks(stays: Array, population: Population) -> Array:
+def _sample_walks(stays: TrueStays, population: Population) -> Array:
     """Points on the straight line between stays. A gap longer than a walk was spent off campus."""
     before, after = stays[:-1], stays[1:]
     walks = before["device"] == after["device"]

@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mobstream.model.events import Array
 from mobstream.simulate.campus import COMMONS, RESIDENCE, Campus
@@ -17,9 +19,11 @@ RESIDENT_SHARE = 0.65
 OUTSIDE_FRIEND_SHARE = 0.1
 HUB_SHARE = 0.02
 
-# `group` is the cohort, `circle` the friends, and `home` an AP or `OFF_CAMPUS`.
 MEMBERSHIP = np.dtype([("group", "i4"), ("circle", "i4"), ("home", "i4")])
+"""`group` is the cohort, `circle` the friends, and `home` an AP or `OFF_CAMPUS`."""
+Memberships: TypeAlias = NDArray[np.void]
 MOVE = np.dtype([("device", "i4"), ("day_index", "i4"), ("before", "i4"), ("after", MEMBERSHIP)])
+Moves: TypeAlias = NDArray[np.void]
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,11 @@ class Population:
     scan_devices: Array
     timer_phase_s: Array
     first_membership: Array
-    moves: Array
+    moves: Moves
     cohort_quarter: Array
     circle_table: Array
 
-    def membership(self, day_index: int) -> Array:
+    def membership(self, day_index: int) -> Memberships:
         """The `MEMBERSHIP` of each device, after the moves of that day and earlier."""
         membership = self.first_membership.copy()
         moved = self.moves[self.moves["day_index"] <= day_index]
@@ -86,7 +90,11 @@ def build_population(scenario: Scenario, campus: Campus, days: list[LocalDay]) -
 
 
 def _plant_moves(
-    scenario: Scenario, days: list[LocalDay], membership: Array, circles: Array, eligible: Array
+    scenario: Scenario,
+    days: list[LocalDay],
+    membership: Memberships,
+    circles: Array,
+    eligible: Array,
 ) -> Array:
     """Give each mover a day, and a circle in another cohort whose routine it takes up."""
     # From Tuesday to Friday the day before is a like day, against which a move can be seen.

@@ -12,12 +12,13 @@ import numpy as np
 from mobstream.errors import UserError
 from mobstream.model.events import Array
 
-# Local days and periodic timers, in whole epoch seconds.
-
 MINUTE_S = 60
 HOUR_S = 60 * MINUTE_S
 # Clocks change at night, so between the middle two hours a second on the wall is a second long.
 _ANCHOR_HOURS = (0, 6, 21, 24)
+
+MAX_EVENTS_PER_DEVICE = 10_000
+FIRST_DATE, LAST_DATE = dt.date(1980, 1, 1), dt.date(2199, 12, 31)
 
 
 @dataclass(frozen=True)
@@ -70,12 +71,6 @@ def ticks(start_s: Array, end_s: Array, phase_s: Array, interval_s: int) -> tupl
     ts = np.arange(0, len(span) * interval_s, interval_s, dtype=np.int64)
     ts += np.repeat(first_s - (np.cumsum(counts) - counts) * interval_s, counts)
     return span, ts
-
-
-# What to simulate, checked once, and the random streams that its seed gives.
-
-MAX_EVENTS_PER_DEVICE = 10_000
-FIRST_DATE, LAST_DATE = dt.date(1980, 1, 1), dt.date(2199, 12, 31)
 
 
 class Stream(IntEnum):

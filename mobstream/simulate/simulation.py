@@ -1,4 +1,4 @@
-"""The whole path: campus and people, then for each day a plan, true stays and events."""
+"""The whole simulation: campus and people, then each day's plan, true stays and JSON events."""
 
 import datetime as dt
 from bisect import bisect_left
@@ -12,12 +12,17 @@ from mobstream.errors import UserError
 from mobstream.model.events import Array
 from mobstream.simulate import feeds, timetable
 from mobstream.simulate.campus import UNHEARD, Campus, Radio, build_campus
-from mobstream.simulate.feeds import EVENT_NAMES
-from mobstream.simulate.population import build_population
+from mobstream.simulate.feeds import (
+    EVENT_NAMES,
+    SimulatedAssociations,
+    SimulatedFixes,
+    SimulatedScans,
+)
+from mobstream.simulate.population import Memberships, build_population
 from mobstream.simulate.scenario import LocalDay, Scenario, Stream, local_days
-from mobstream.simulate.timetable import Timetable
+from mobstream.simulate.timetable import Timetable, TrueStays
 
-# Rows of events as lines of JSON.
+_EVENTS_A_BLOCK = 16_384
 
 
 class Renderer:
@@ -33,7 +38,7 @@ class Renderer:
         self._reading_keys = np.array([f'"{name}":' for name in campus.ap_names], "S")
         self._reading_values = np.array([f"{-loss_db}," for loss_db in range(128)], "S")
 
-    def assoc(self, rows: Array) -> list[bytes]:
+    def assoc(self, rows: SimulatedAssociations) -> list[bytes]:
         seconds, second = np.unique(rows["ts"], return_inverse=True)
         openings = [b'{"type":"assoc","ts":%d,"device":"' % ts for ts in seconds.tolist()]
         text = _join(
@@ -45,13 +50,13 @@ class Renderer:
         )
         return text.splitlines(keepends=True)
 
-    def scans(self, rows: Array) -> list[bytes]:
+    def scans(self, rows: SimulatedScans) -> list[bytes]:
         line = b'{"type":"scan","ts":%d,"device":"%b","rssi":{%b}}\n'
         devices = self._devices[rows["device"]].tolist()
         readings = self.readings(rows["building"], rows["rssi_dbm"])
         return [line % row for row in zip(rows["ts"].tolist(), devices, readings, strict=True)]
 
-    def fixes(self, rows: Array) -> list[bytes]:
+    def fixes(self, rows: SimulatedFixes) -> list[bytes]:
         line = b'{"type":"gps","ts":%d,"device":"%b","lat":%.6f,"lon":%.6f,"accuracy_m":%d}\n'
         devices = self._devices[rows["device"]]
         columns = (rows["ts"], devices, rows["lat"], rows["lon"], rows["accuracy_m"])
@@ -77,11 +82,6 @@ def _join(*columns: Array) -> bytes:
     return np.rec.fromarrays(columns).tobytes().replace(b"\0", b"")
 
 
-# One simulated day: its events, and the truth behind them.
-
-_EVENTS_A_BLOCK = 16_384
-
-
 @dataclass(frozen=True, eq=False)
 class Day:
     """The local day from `start_s`, inclusive, to `end_s`, exclusive, in epoch seconds.
@@ -94,15 +94,15 @@ class Day:
     date: dt.date
     start_s: int
     end_s: int
-    stays: Array
+    stays: TrueStays
     """`movement.STAY` rows, by device and time."""
-    membership: Array
+    membership: Memberships
     """A `population.MEMBERSHIP` row for each device."""
     movers: Array
     """The devices for which this day is the first in a new group."""
-    assoc: Array
-    scans: Array
-    fixes: Array
+    assoc: SimulatedAssociations
+    scans: SimulatedScans
+    fixes: SimulatedFixes
     repeats: tuple[Array, ...]
     renderer: Renderer = field(repr=False)
 
@@ -158,9 +158,6 @@ class Day:
             yield np.array(lines, object)[order].tolist()
 
 
-# The whole path: campus and people, then for each day a plan, true stays and events.
-
-
 class Simulation:
     """A campus and its people. Each day depends only on the scenario, so `days` can be rerun."""
 
@@ -209,7 +206,7 @@ class Simulation:
             renderer=self.renderer,
         )
 
-    def _stays(self, index: int, membership: Array) -> Array:
+    def _stays(self, index: int, membership: Memberships) -> TrueStays:
         rng = self.scenario.random(Stream.MOVEMENT, index)
         local = self.calendar[index]
         visits = self._visits(local, local.date.weekday(), membership, rng)
@@ -222,12 +219,12 @@ class Simulation:
         return timetable.split_visits(self.campus, visits, rng)
 
     def _visits(
-        self, local: LocalDay, weekday: int, membership: Array, rng: np.random.Generator
+        self, local: LocalDay, weekday: int, membership: Memberships, rng: np.random.Generator
     ) -> Array:
         places, arrival_s = self.timetable.plan(weekday, membership, rng)
         return timetable.plan_visits(self.campus, local, places, arrival_s)
 
-    def _assoc(self, index: int, stays: Array) -> Array:
+    def _assoc(self, index: int, stays: TrueStays) -> SimulatedAssociations:
         rng = self.scenario.random(Stream.ASSOCIATION, index)
         keys = np.concatenate(
             [

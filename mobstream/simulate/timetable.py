@@ -1,19 +1,65 @@
-"""Where everyone means to be in each slot of a day, and the true stays that follow."""
+"""Where everyone means to be in each slot of a day, and the true stays that follow.
+
+A day's plan becomes stays by adding walks between buildings, doors, and moves about a floor.
+"""
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mobstream.model.events import Array
 from mobstream.simulate.campus import APS_A_FLOOR, CELL_M, COMMONS, TEACHING, Campus
-from mobstream.simulate.population import OFF_CAMPUS, Population
+from mobstream.simulate.population import OFF_CAMPUS, Memberships, Population
 from mobstream.simulate.scenario import HOUR_S, MINUTE_S, LocalDay
 
-# Where everyone means to be in each slot of a day, and when they get there.
+WEEKDAYS, PERIODS = 5, 4
+NO_CLASS = -1
+COHORTS_A_LECTURE = 4
+ELECTIVE_DAYS = 3
+
+ATTENDANCE = 0.93
+COMMUTER_WEEKDAY_SHARE = 0.97
+COMMUTER_WEEKEND_SHARE = 0.4
+# The chance that a circle meets in a slot, and that a member then comes along.
+LUNCH_SHARE, OUTING_SHARE, JOINING_SHARE = 0.85, 0.2, 0.9
+# The chance that a circle meets anywhere on campus instead of at its usual table.
+ELSEWHERE_SHARE = 0.1
+
+WALKING_M_S = 1.4
+# Whoever has further to go takes a bicycle.
+LONGEST_WALK_S = 12 * MINUTE_S
+AT_DOOR_S = (10, 45)
+# The chance that a long visit is broken by a few minutes at another AP of the floor.
+ERRAND_SHARE = 0.15
+ERRAND_S = (20, 4 * MINUTE_S)
+LONG_VISIT_S = 20 * MINUTE_S
+# Devices that appear or vanish at midnight do so over this long, not all in one second.
+MIDNIGHT_SPREAD_S = 5 * MINUTE_S
+
+STAY = np.dtype(
+    [
+        ("device", "i4"),
+        ("ap", "i4"),
+        ("start", "i8"),
+        ("end", "i8"),
+        ("x", "f4"),
+        ("y", "f4"),
+        ("carried_in", "?"),
+        ("carried_out", "?"),
+    ]
+)
+"""A stay covers [start, end) at one spot. One that spans midnight is a row in each day, marked
+`carried_out` in the first and `carried_in` in the second, each with its own spot.
+"""
+TrueStays: TypeAlias = NDArray[np.void]
 
 
 class Activity(Enum):
+    """What a slot of the day is for."""
+
     SLEEP = auto()
     CLASS = auto()
     LUNCH = auto()
@@ -47,18 +93,6 @@ SLOTS = (
     Slot(19.0, 30, Activity.LEISURE),
     Slot(21.5, 50, Activity.SLEEP),
 )
-WEEKDAYS, PERIODS = 5, 4
-NO_CLASS = -1
-COHORTS_A_LECTURE = 4
-ELECTIVE_DAYS = 3
-
-ATTENDANCE = 0.93
-COMMUTER_WEEKDAY_SHARE = 0.97
-COMMUTER_WEEKEND_SHARE = 0.4
-# The chance that a circle meets in a slot, and that a member then comes along.
-LUNCH_SHARE, OUTING_SHARE, JOINING_SHARE = 0.85, 0.2, 0.9
-# The chance that a circle meets anywhere on campus instead of at its usual table.
-ELSEWHERE_SHARE = 0.1
 
 
 class Timetable:
@@ -80,7 +114,7 @@ class Timetable:
         )
 
     def plan(
-        self, weekday: int, membership: Array, rng: np.random.Generator
+        self, weekday: int, membership: Memberships, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """By device and slot: the AP or `OFF_CAMPUS`, and the time of day of arrival in seconds."""
         home, devices = membership["home"], len(membership)
@@ -114,11 +148,11 @@ class Timetable:
         hours, spread_min = np.array([(slot.hour, slot.spread_min) for slot in SLOTS]).T
         return places, hours * HOUR_S + rng.uniform(-1, 1, places.shape) * spread_min * MINUTE_S
 
-    def _usual_table(self, membership: Array) -> Array:
+    def _usual_table(self, membership: Memberships) -> Array:
         return np.asarray(self._population.circle_table[membership["circle"]])
 
     def _meet(
-        self, membership: Array, share: float, otherwise: Array, rng: np.random.Generator
+        self, membership: Memberships, share: float, otherwise: Array, rng: np.random.Generator
     ) -> Array:
         """Send a share of the circles to the commons, each to one table."""
         usual, circle = self._population.circle_table, membership["circle"]
@@ -128,7 +162,7 @@ class Timetable:
         joins = meets[circle] & (rng.random(len(circle)) < JOINING_SHARE)
         return np.where(joins, table[circle], otherwise)
 
-    def _send_hubs_round(self, places: Array, membership: Array) -> None:
+    def _send_hubs_round(self, places: Array, membership: Memberships) -> None:
         """Put each hub with its hosts, or at the table of a host that is at home or away."""
         hosts = membership[self._hosts]
         place = places[self._hosts, np.arange(len(SLOTS))]
@@ -167,36 +201,7 @@ def _book_rooms(campus: Campus, quarter: Array, rng: np.random.Generator) -> Arr
     return rooms
 
 
-# From a day's plan to true stays: walks between buildings, doors, and moves about a floor.
-
-WALKING_M_S = 1.4
-# Whoever has further to go takes a bicycle.
-LONGEST_WALK_S = 12 * MINUTE_S
-AT_DOOR_S = (10, 45)
-# The chance that a long visit is broken by a few minutes at another AP of the floor.
-ERRAND_SHARE = 0.15
-ERRAND_S = (20, 4 * MINUTE_S)
-LONG_VISIT_S = 20 * MINUTE_S
-# Devices that appear or vanish at midnight do so over this long, not all in one second.
-MIDNIGHT_SPREAD_S = 5 * MINUTE_S
-
-# A stay covers [start, end) at one spot. One that spans midnight is a row in each day, marked
-# `carried_out` in the first and `carried_in` in the second, each with its own spot.
-STAY = np.dtype(
-    [
-        ("device", "i4"),
-        ("ap", "i4"),
-        ("start", "i8"),
-        ("end", "i8"),
-        ("x", "f4"),
-        ("y", "f4"),
-        ("carried_in", "?"),
-        ("carried_out", "?"),
-    ]
-)
-
-
-def plan_visits(campus: Campus, day: LocalDay, places: Array, arrival_s: Array) -> Array:
+def plan_visits(campus: Campus, day: LocalDay, places: Array, arrival_s: Array) -> TrueStays:
     """One `STAY` for each run of slots at one AP, cut short by the walk to the next building."""
     changes = np.ones(places.shape, bool)
     changes[:, 1:] = places[:, 1:] != places[:, :-1]
@@ -217,7 +222,7 @@ def plan_visits(campus: Campus, day: LocalDay, places: Array, arrival_s: Array) 
 
 
 def break_at_midnight(
-    visits: Array, appearing: Array, vanishing: Array, rng: np.random.Generator
+    visits: TrueStays, appearing: Array, vanishing: Array, rng: np.random.Generator
 ) -> None:
     """Make the given devices join just after the day starts, or leave just before it ends."""
     first = visits["carried_in"] & np.isin(visits["device"], appearing)
@@ -229,7 +234,7 @@ def break_at_midnight(
     visits["carried_out"] &= ~last
 
 
-def split_visits(campus: Campus, visits: Array, rng: np.random.Generator) -> Array:
+def split_visits(campus: Campus, visits: TrueStays, rng: np.random.Generator) -> TrueStays:
     """True stays, by device and time. A visit is up to four: door, seat, errand, seat again."""
     ap, start_s, end_s, count = visits["ap"], visits["start"], visits["end"], len(visits)
     door = campus.first_ap[campus.aps["building"][ap]]

@@ -15,10 +15,20 @@ from mobstream.simulate.campus import APS_A_FLOOR, BUILDING_SIDE_M, UNHEARD, lat
 from mobstream.simulate.feeds import OUTDOORS
 from mobstream.simulate.scenario import Stream
 from mobstream.simulate.simulation import Day, Simulation
-
-# Writing the simulator's files, with a bad path reported as the user's mistake.
+from mobstream.simulate.timetable import TrueStays
 
 _ROWS_A_BLOCK = 65_536
+
+# The grid of a floor coarsens as the campus grows, to keep the survey near this many scans.
+SURVEY_SCANS = 15_000
+POINTS_A_SIDE = (4, 9)
+
+HEADERS = {
+    "stays.csv": ("device", "ap", "start", "end", "carried_in", "carried_out"),
+    "positions.csv": ("ts", "device", "source", "x", "y", "lat", "lon", "floor", "building"),
+    "groups.csv": ("date", "device", "group", "circle", "home", "hub"),
+    "movers.csv": ("date", "device", "from_group", "to_group"),
+}
 
 
 @contextmanager
@@ -45,13 +55,6 @@ def append_rows(path: Path, *columns: Array) -> None:
         for at in range(0, len(columns[0]), _ROWS_A_BLOCK):
             block = (column[at : at + _ROWS_A_BLOCK].tolist() for column in columns)
             writer.writerows(zip(*block, strict=True))
-
-
-# What an operator would supply about the site: the inventory of APs and a radio survey.
-
-# The grid of a floor coarsens as the campus grows, to keep the survey near this many scans.
-SURVEY_SCANS = 15_000
-POINTS_A_SIDE = (4, 9)
 
 
 def write_inventory(simulation: Simulation, path: Path | str) -> None:
@@ -91,16 +94,6 @@ def write_survey(simulation: Simulation, path: Path | str) -> None:
             )
 
 
-# The ground truth as CSV files.
-
-HEADERS = {
-    "stays.csv": ("device", "ap", "start", "end", "carried_in", "carried_out"),
-    "positions.csv": ("ts", "device", "source", "x", "y", "lat", "lon", "floor", "building"),
-    "groups.csv": ("date", "device", "group", "circle", "home", "hub"),
-    "movers.csv": ("date", "device", "from_group", "to_group"),
-}
-
-
 class TruthWriter:
     """Starts the files of `HEADERS` afresh in a folder. Nothing stays open between days."""
 
@@ -122,7 +115,7 @@ class TruthWriter:
         self._add_positions(day.fixes, "gps")
         self._add_groups(day)
 
-    def _add_stays(self, stays: Array) -> None:
+    def _add_stays(self, stays: TrueStays) -> None:
         append_rows(
             self._folder / "stays.csv",
             self._devices[stays["device"]],

@@ -13,26 +13,34 @@ from mobstream.model.events import Array
 from mobstream.results.store import StoredWindow
 from mobstream.study import reading
 
-# The classic measures of a node's place in an unweighted graph, exact or estimated.
-
 CENTRALITIES = ("degree", "betweenness", "closeness", "eigenvector", "clustering")
 # Nodes times edges, to which the time of exact betweenness is proportional.
 SMALL = 200_000
 WEDGES = 256
+# Chosen by hand, to bound the time and memory that the estimates take.
 _SOURCES_AT_ONCE, _MOST_SOURCES = 64, 256
 _SEARCHED_ENTRIES = 20_000_000
 _NODES_AT_ONCE = 4096
+
+_EDGES_IN_ALL = 4_000_000
+_FEWEST_WINDOWS = 3
 
 
 def centralities(adjacency: csr_array, seed: int = 0) -> pd.DataFrame:
     """One row a node, on networkx's scales. `sampled` says whether they are estimates."""
     if adjacency.shape[0] * adjacency.nnz // 2 <= SMALL:
         return exact(adjacency).assign(sampled=False)
-    sources = np.clip(_SEARCHED_ENTRIES // adjacency.nnz, _SOURCES_AT_ONCE, _MOST_SOURCES)
+    sources = np.clip(
+        _SEARCHED_ENTRIES
+        // adjacency.nnz,  # Chosen by hand, to bound the time and memory that the estimates take.
+        _SOURCES_AT_ONCE,
+        _MOST_SOURCES,
+    )
     return estimated(adjacency, int(sources), seed).assign(sampled=True)
 
 
 def exact(adjacency: csr_array) -> pd.DataFrame:
+    """The `CENTRALITIES` of each node of an unweighted, symmetric graph, by networkx."""
     graph = nx.from_scipy_sparse_array(adjacency)
     try:
         eigenvector = nx.eigenvector_centrality(graph, max_iter=500)
@@ -126,14 +134,10 @@ def _clustering(adjacency: csr_array, rng: np.random.Generator) -> Array:
     return found
 
 
-# Each device's centralities, averaged over the windows in which it has a contact.
-
-_EDGES_IN_ALL = 4_000_000
-_FEWEST_WINDOWS = 3
-
-
 @dataclass(frozen=True)
 class Topology:
+    """Each device's centralities, averaged over the windows in which it has a contact."""
+
     means: pd.DataFrame
     windows: int
     """How many windows have an edge."""

@@ -31,10 +31,12 @@ _MOST_HOURS = 14 * 24
 
 @dataclass(frozen=True)
 class Contacts:
+    """The contacts between some devices over a run of stored windows. Times are epoch ms."""
+
     devices: list[str]
     """As the tables show them."""
     spans: Array
-    """`CONTACT` rows, whose numbers are places among `devices`."""
+    """`CONTACT` rows, whose numbers are indices into `devices`."""
     windows: list[StoredWindow]
     calendar: Calendar
     senders: Array
@@ -89,8 +91,8 @@ def read_contacts(
     data = DataDir.open(Path(path).expanduser())
     settings = settings or data.settings({})
     with closing(Archive(data)) as archive:
-        conditions = ConfigSnapshot.at(archive.journal, FOR_EVER)
-        stored = conditions.settings
+        config = ConfigSnapshot.at(archive.journal, FOR_EVER)
+        stored = config.settings
         windows = _with_events(archive, days, stored.hold_ms)
         members, gateways = (
             _labels(archive, listed_ids(listed).tolist())
@@ -103,11 +105,11 @@ def read_contacts(
         if len(set(labels)) < len(labels):
             raise UserError("a device is listed twice")
         index = pd.Index(labels)
-        parts = [_of_window(archive, conditions, window, index) for window in windows]
+        parts = [_of_window(archive, config, window, index) for window in windows]
     if not len(spans := merged(np.concatenate(parts))):
         raise UserError("those devices have no contacts with each other in the stored windows")
     senders = ~index.isin(set(gateways) - set(members))
-    return Contacts(labels, spans, windows, conditions.calendar, senders)
+    return Contacts(labels, spans, windows, config.calendar, senders)
 
 
 def _with_events(archive: Archive, days: int, hold_ms: int) -> list[StoredWindow]:
@@ -141,7 +143,7 @@ def _everyone(windows: list[StoredWindow]) -> list[str]:
 
 
 def _of_window(
-    archive: Archive, conditions: ConfigSnapshot, stored: StoredWindow, devices: pd.Index
+    archive: Archive, config: ConfigSnapshot, stored: StoredWindow, devices: pd.Index
 ) -> Array:
     """For the pairs that are in the window's graph."""
     window, previous = (
@@ -149,10 +151,10 @@ def _of_window(
         archive.store.before(stored.start),
     )
     carried, known = carry_of(previous), known_of(previous)
-    seen = observe(archive.journal, window, FOR_EVER, conditions, carried, known)
-    placed = build_timelines(seen, conditions)
-    number = devices.get_indexer(nodes_of(seen, placed)[1].to_pylist())
-    del seen
+    observations = observe(archive.journal, window, FOR_EVER, config, carried, known)
+    timelines = build_timelines(observations, config)
+    number = devices.get_indexer(nodes_of(observations, timelines)[1].to_pylist())
+    del observations
     node = np.full(len(devices) + 1, -1)
     node[number[number >= 0]] = np.flatnonzero(number >= 0)
     pairs = [np.empty((2, 0), np.int64)]
@@ -160,7 +162,7 @@ def _of_window(
         pair = np.stack([node[rows_in(devices, part[end])] for end in "ab"])
         pairs.append(np.sort(pair[:, (pair >= 0).all(axis=0)], axis=0))
     a, b = np.concatenate(pairs, axis=1)
-    found = contacts_of(only(placed, number >= 0), conditions.settings, a, b)
+    found = contacts_of(only(timelines, number >= 0), config.settings, a, b)
     spans = np.empty(len(found), CONTACT)
     spans["a"], spans["b"] = np.sort([number[found["a"]], number[found["b"]]], axis=0)
     for edge in ("start", "end"):

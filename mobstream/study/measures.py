@@ -15,11 +15,25 @@ from mobstream.model.events import Array
 from mobstream.results.store import StoredWindow
 from mobstream.study import reading
 
-# The vectors of a sample of devices through the windows, which the analyses start from.
+# A rotation explains almost any change of fewer devices than this.
+MIN_SHARED = 3
+_ROUNDING = 1e-6
+
+MEASURES = ("distance_mean", "distance_cv", "norm_mean", "norm_cv")
+_ROWS_AT_ONCE = 500
+
+_MIN_WINDOWS = 3
+
+_MIN_DEVICES = 3
+
+COLUMNS = ["device", "window", "x", "y", "mobility", "role"]
+MOST, LEAST = "most mobile", "least mobile"
 
 
 @dataclass(frozen=True)
 class VectorHistory:
+    """The vectors of a sample of devices through the windows, which the analyses start from."""
+
     norms: pd.DataFrame
     """Devices by windows. NaN where the device is not active."""
     directions: Array
@@ -90,13 +104,6 @@ def _sample(appearances: Counter[str], count: int, seed: int) -> list[str]:
     return sorted(shuffled, key=lambda name: appearances[name] < 2)[:count]
 
 
-# Cosine distance between a device's vectors, over all pairs of windows.
-
-# A rotation explains almost any change of fewer devices than this.
-MIN_SHARED = 3
-_ROUNDING = 1e-6
-
-
 def pair_distances(history: VectorHistory, *, align: bool = True) -> pd.DataFrame:
     """1 − cos(xᵢR, xⱼ) for each device (rows) and each pair of windows i < j (columns).
 
@@ -137,9 +144,6 @@ def square(distances: pd.Series, seen: pd.Series) -> pd.DataFrame:
     return pd.DataFrame(matrix, seen.index, seen.index)
 
 
-# The devices whose vectors point most nearly the same way as one device's.
-
-
 def nearest(window: StoredWindow, labels: list[str], count: int) -> pd.DataFrame | None:
     """The active devices nearest to the one that `labels` name; None if it is not active."""
     found = reading.active(window)[["importance"]]
@@ -149,12 +153,6 @@ def nearest(window: StoredWindow, labels: list[str], count: int) -> pd.DataFrame
     found.insert(0, "distance", cosine_distance(directions, directions[itself][:1]))
     others = found[~itself].dropna().reset_index()
     return others.sort_values(["distance", "device"], ignore_index=True).head(count)
-
-
-# Each device's mean and variation of distance and norm, and how those are distributed.
-
-MEASURES = ("distance_mean", "distance_cv", "norm_mean", "norm_cv")
-_ROWS_AT_ONCE = 500
 
 
 def measures(distances: pd.DataFrame, norms: pd.DataFrame) -> pd.DataFrame:
@@ -204,11 +202,6 @@ def extremes(measured: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["measure", "end", "device", "value"])
 
 
-# Norms relative to each window, and devices grouped by when they were important.
-
-_MIN_WINDOWS = 3
-
-
 def zscores(norms: pd.DataFrame) -> pd.DataFrame:
     """Each norm less its window's mean, over its window's deviation; 0 where all are equal."""
     mean, deviation = norms.mean(), norms.std(ddof=0)
@@ -230,11 +223,6 @@ def dendrogram(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(merges, columns=["left", "right", "distance", "size"])
 
 
-# Pearson's correlation between columns, with p-values.
-
-_MIN_DEVICES = 3
-
-
 def correlations(values: pd.DataFrame, pairs: Iterable[tuple[str, str]]) -> pd.DataFrame:
     """For each pair, r and its two-sided p over the n devices that have both values.
 
@@ -248,12 +236,6 @@ def correlations(values: pd.DataFrame, pairs: Iterable[tuple[str, str]]) -> pd.D
             r, p = scipy.stats.pearsonr(both[:, 0], both[:, 1])
         rows.append((a, b, r, p, len(both)))
     return pd.DataFrame(rows, columns=["a", "b", "r", "p", "n"])
-
-
-# Paths of devices through the embedding, flattened by t-SNE.
-
-COLUMNS = ["device", "window", "x", "y", "mobility", "role"]
-MOST, LEAST = "most mobile", "least mobile"
 
 
 def tsne_paths(history: VectorHistory, windows: int, devices: int, seed: int) -> pd.DataFrame:

@@ -22,7 +22,6 @@ from mobstream.results.store import StoredWindow, WindowStore
 from mobstream.results.tables import SCHEMAS
 from mobstream.settings.declarations import Settings
 from mobstream.study import measures, reading
-from mobstream.study import reading as graphs
 from mobstream.study.centrality import CENTRALITIES, Topology, read_topology
 from mobstream.study.measures import VectorHistory, correlations, nearest, read_history, tsne_paths
 from mobstream.study.reading import device_of
@@ -82,7 +81,7 @@ class Study:
     def graph(self, window: When | None = None) -> nx.Graph:
         """The contact graph, by default the latest. Nodes have their scores, edges `seconds`."""
         stored = self._window(window)
-        return graphs.to_networkx(stored, self.calendar.iso(stored.start))
+        return reading.to_networkx(stored, self.calendar.iso(stored.start))
 
     def write_graphml(
         self, out: str | os.PathLike[str] | IO[bytes], window: When | None = None
@@ -92,9 +91,9 @@ class Study:
         start = self.calendar.iso(stored.start)
         if isinstance(out, str | os.PathLike):
             with Path(out).open("wb") as file:
-                graphs.write_graphml(stored, start, file)
+                reading.write_graphml(stored, start, file)
         else:
-            graphs.write_graphml(stored, start, out)
+            reading.write_graphml(stored, start, out)
 
     def neighbours(self, device: str, window: When | None = None, count: int = 10) -> pd.DataFrame:
         """The active devices at the least cosine distance from one, nearest first."""

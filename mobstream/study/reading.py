@@ -21,7 +21,9 @@ from mobstream.results.store import StoredWindow
 from mobstream.results.tables import SCHEMAS, plain_schema
 from mobstream.settings.declarations import Settings
 
-# One stored window as frames and arrays.
+_SCORES = [name for name in SCHEMAS["nodes"].names if name not in ("window", "device")]
+_TYPES = {"float": "double", "double": "double", "int64": "long"}
+_NOT_XML = re.compile("[\ufffe\uffff]")
 
 
 def device_of(text: str, data: DataDir, settings: Settings) -> int:
@@ -92,14 +94,8 @@ def rows_in(devices: pd.Index, column: pa.ChunkedArray) -> Array:
     return np.asarray(places.to_numpy()[cells.indices.to_numpy()])
 
 
-# A window's contact graph for other tools.
-
-_SCORES = [name for name in SCHEMAS["nodes"].names if name not in ("window", "device")]
-_TYPES = {"float": "double", "double": "double", "int64": "long"}
-_NOT_XML = re.compile("[\ufffe\uffff]")
-
-
 def to_networkx(window: StoredWindow, start: str) -> nx.Graph:
+    """The window's contact graph, with its edges' weights in `seconds`. `start` labels it."""
     graph = nx.Graph(window=start)
     graph.add_nodes_from(_nodes(window))
     for edges in _edges(window):

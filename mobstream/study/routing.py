@@ -93,6 +93,7 @@ class Trial:
         return pd.DataFrame(rows).T.rename_axis("policy")
 
     def description(self) -> str:
+        """The messages and contacts of this trial, in words."""
         contacts, minutes = self.contacts, self.trace.every * SLOT_MS // 60_000
         first, last = (contacts.calendar.iso(ts)[:10] for ts in (contacts.start, contacts.end - 1))
         return (

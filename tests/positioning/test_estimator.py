@@ -102,7 +102,7 @@ def test_headings_choose_the_fingerprint():
         (lambda: Locator().fit(X, Y, floor=[1, 2]), "floor needs"),
         (lambda: Locator("best").fit(X, Y), "estimator must"),
         (lambda: Locator(aps=["z"]).fit(X, Y), "aps names z"),
-        (lambda: Locator().set_params(depth=2), "no parameter depth"),
+        (lambda: Locator().set_params(depth=2), "Invalid parameter 'depth'"),
         (lambda: Locator("knn").fit(X, Y).predict(X[:, :3]), "3 columns"),
         (lambda: Locator("knn").fit(dicts(X), Y).predict(X), "AP names"),
         (lambda: Locator("knn").fit(dicts(X), Y).predict({"a": -50}), "list of scans"),
@@ -113,11 +113,14 @@ def test_bad_input_is_explained(call, message):
         call()
 
 
-def test_importing_it_does_not_import_scikit_learn_or_pandas():
-    code = "from mobstream.positioning import Locator; import sys; print(*sys.modules)"
+def test_the_service_and_the_survey_command_do_not_import_scikit_learn():
+    code = (
+        "import sys, mobstream.cli.run, mobstream.cli.survey, mobstream.positioning.live_scans;"
+        "print(*sys.modules)"
+    )
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "mobstream.positioning.estimator" in modules
-    assert not {"sklearn", "pandas"} & set(modules)
+    assert "mobstream.positioning.radio_map" in modules
+    assert not {"sklearn", "mobstream.positioning.estimator"} & set(modules)
 
 
 def test_the_example_in_the_docs_runs():

@@ -9,7 +9,7 @@ from mobstream.cli.main import parser
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
 from mobstream.journal.records import Journal
-from mobstream.positioning.radio_map import prepare
+from mobstream.positioning.preparation import prepare
 from mobstream.positioning.survey_files import read_survey_with_names
 from tests.support.processes import cli
 
