@@ -4,7 +4,7 @@ Both give weighted places. They elect one level together, and only places on it 
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -100,7 +100,8 @@ class AutoEstimator:
     """A survey's fingerprints and places, ready to be combined with a field of that survey."""
 
     def __init__(self, survey: Survey, weights: Weights) -> None:
-        self._survey = survey.radios, index_fingerprints(survey), SurveyedPlaces.of(survey)
+        self._radios, self._fingerprints = survey.radios, index_fingerprints(survey)
+        self._places = tuple(SurveyedPlaces.of(survey))
         self.weights = weights
 
     def estimate(
@@ -117,10 +118,10 @@ class AutoEstimator:
 
         `clouds` is filled with the weighted places, and needs room for `k + MAX_CELLS` a scan.
         """
-        model = _Model(*self._survey, field, self.weights, mix)
-        batch = _Batch(
+        model = (self._radios, self._fingerprints, self._places, field, self.weights, mix)
+        batch = (
             np.array(scans.offsets, np.int64),
-            model.radios.searchsorted(scans.radio),
+            self._radios.searchsorted(scans.radio),
             np.array(scans.radio, np.int64),
             scans.rssi_dbm.astype(np.float64),
             scans.heading_deg.astype(np.float64),
@@ -128,17 +129,22 @@ class AutoEstimator:
             device,
         )
         found = Estimate.empty(len(scans))
-        _estimate(model, batch, offsets, clouds, found)
+        _estimate(model, batch, offsets, clouds, tuple(found))
         return found
 
 
 @kernel
-def _estimate(
-    model: _Model, batch: _Batch, offsets: Offsets, clouds: Clouds, found: Estimate
-) -> None:
-    k, fingerprints, longest = model.weights.k, len(model.fingerprints.size), 0
-    for scan in range(len(found.level)):
-        longest = max(longest, batch.starts[scan + 1] - batch.starts[scan])
+def _estimate(model: Any, batch: Any, offsets: Offsets, clouds: Clouds, found: Any) -> None:
+    """Allocate the scratch arrays, and name the tuples, which numba takes in faster when plain.
+
+    Allocating in a kernel of its own made the steps about 5% slower.
+    """
+    radios, index, places, field, weights, mix = model
+    named = _Model(radios, index, SurveyedPlaces(*places), field, weights, mix)
+    scans = _Batch(*batch)
+    k, fingerprints, longest = weights.k, len(index.size), 0
+    for scan in range(len(scans.starts) - 1):
+        longest = max(longest, scans.starts[scan + 1] - scans.starts[scan])
     scratch = _Scratch(
         radio=np.empty(longest, np.int64),
         rssi_dbm=np.empty(longest, np.float64),
@@ -157,7 +163,7 @@ def _estimate(
         vote=np.empty(k + MAX_TILES, np.float64),
         points=np.empty((3, k + MAX_CELLS), np.float64),
     )
-    _estimate_each(model, batch, offsets, clouds, found, scratch)
+    _estimate_each(named, scans, offsets, clouds, Estimate(*found), scratch)
 
 
 @inner

@@ -59,5 +59,5 @@ def test_an_inconsistent_survey_is_refused(fault):
 
 
 def test_reading_a_survey_does_not_import_numba():
-    code = "import sys, mobstream.intake.survey; sys.exit('numba' in sys.modules)"
+    code = "import sys, mobstream.positioning.survey_files; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
