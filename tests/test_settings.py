@@ -1,7 +1,8 @@
 import pytest
 
 from mobstream.errors import UserError
-from mobstream.settings.declarations import Settings, given_settings
+from mobstream.settings.declarations import DECLARATIONS, Settings, setting
+from mobstream.settings.loading import given_settings
 
 
 def test_set_beats_the_environment_which_beats_the_file(tmp_path):
@@ -36,3 +37,21 @@ def test_a_mistake_is_named(assignment, message):
 def test_secrets_stay_out_of_the_journal_and_of_logs():
     settings = Settings(**given_settings(None, ["mqtt.password=hunter2"], {}).common)
     assert "hunter2" not in f"{settings} {settings.for_journal()}"
+
+
+def test_a_new_setting_enters_a_digest_only_when_it_is_changed(monkeypatch):
+    before = Settings().for_digest()
+    new = setting("contacts.new", 3, int, "Stays and contacts", help="New")
+    monkeypatch.setitem(DECLARATIONS, "new", new.metadata["declaration"])
+    monkeypatch.setattr(Settings, "new", new.default, raising=False)
+    settings = Settings()
+    vars(settings)["new"] = 3
+    assert settings.for_digest() == before
+    vars(settings)["new"] = 4
+    assert settings.for_digest() == before | {"new": 4}
+
+
+def test_a_stored_record_may_lack_a_setting():
+    record = Settings(radius_m=5, walks=9).for_journal()
+    del record["walks"]
+    assert Settings.from_json(record) == Settings(radius_m=5)

@@ -15,8 +15,7 @@ from mobstream.intake.validation import MAX_READINGS
 from mobstream.publish.outbox import SCHEMA_VERSION, WINDOW_TABLES
 from mobstream.results.tables import TABLES
 from mobstream.results.text import Schema, object_of, row_schema
-from mobstream.settings.declarations import DEFAULTS
-from mobstream.settings.meanings import MEANINGS, WHEN_UNSET
+from mobstream.settings.declarations import DECLARATIONS, Declaration
 
 PUBLISHED = (
     *WINDOW_TABLES,
@@ -107,25 +106,25 @@ _HEADER = "| Key | Default | Meaning |\n|---|---|---|\n"
 
 
 def with_tables(page: str) -> str:
-    """The page, with the first table under each heading of `MEANINGS` made afresh."""
-    for heading, meanings in MEANINGS.items():
+    """The page, with the first table under the heading of each section made afresh."""
+    for heading in {declared.section for declared in DECLARATIONS.values()}:
         section = rf"^## {re.escape(heading)}\n(?:(?!## ).*\n)*?{re.escape(_HEADER)}((?:\|.*\n)*)"
         if not (found := re.search(section, page, re.MULTILINE)):
             raise ValueError(f"settings.md needs a table under the heading {heading!r}")
-        rows = (f"| `{key}` | {_default(key)} | {text} |\n" for key, text in meanings.items())
+        rows = (f"| `{declared.key}` | {_default(declared)} | {declared.help} |\n" for declared in DECLARATIONS.values() if declared.section == heading)
         page = page[: found.start(1)] + "".join(rows) + page[found.end(1) :]
     return page
 
 
-def _default(key: str) -> str:
+def _default(declared: Declaration) -> str:
     """As it would be given to `--set`.
 
-    >>> _default("window.grace"), _default("privacy.pseudonymise"), _default("inventory")
-    ('`15m`', '`true`', 'none')
+    >>> [_default(DECLARATIONS[name]) for name in ("grace_ms", "pseudonymise", "inventory")]
+    ['`15m`', '`true`', 'none']
     """
-    match DEFAULTS[key]:
+    match declared.default:
         case None | []:
-            return WHEN_UNSET.get(key, "none")
+            return declared.when_unset
         case bool(flag):
             return f"`{str(flag).lower()}`"
         case [*names]:

@@ -1,4 +1,4 @@
-"""The kinds of value of settings. Each raises a `ValueError` that says what it takes."""
+"""The parsers of settings' values. Each raises a `ValueError` that says what it takes."""
 
 import math
 import re
@@ -155,8 +155,11 @@ def some_of(*choices: str) -> Callable[[object], tuple[str, ...]]:
     return choose
 
 
-def feed_tables(_value: object) -> None:
-    raise ValueError("a table for each feed, such as [feeds.radius]")
+def feed_tables(value: object) -> tuple[()]:
+    """Feeds are given key by key, so `feeds` itself can only be empty."""
+    if value != []:
+        raise ValueError("a table for each feed, such as [feeds.radius]")
+    return ()
 
 
 def url(value: object) -> str | None:

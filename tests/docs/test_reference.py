@@ -6,8 +6,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from mobstream.results.tables import TABLES
-from mobstream.settings.declarations import DEFAULTS
-from mobstream.settings.meanings import MEANINGS, WHEN_UNSET
+from mobstream.settings.declarations import DECLARATIONS
 from tests.conftest import ROOT
 from tests.support.field import MONDAY, contact, fix, join, scan
 from tests.support.processes import exported
@@ -25,9 +24,10 @@ def test_the_generated_files_are_up_to_date():
     assert not stale, "run `make docs`"
 
 
-def test_every_setting_has_one_meaning():
-    assert sorted(key for section in MEANINGS.values() for key in section) == sorted(DEFAULTS)
-    assert not any(DEFAULTS[key] for key in WHEN_UNSET)
+def test_every_setting_has_help_and_one_default():
+    for declared in DECLARATIONS.values():
+        assert declared.help
+        assert not declared.default or declared.when_unset == "none"
 
 
 def test_the_schemas_are_schemas():
