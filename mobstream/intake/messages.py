@@ -177,5 +177,6 @@ def _records(delivery: Delivery, feed: Feed, batch: _Batch) -> Iterable[Sequence
     if type(feed) is Native and payload.startswith((b"{", b"[")) and len(payload) <= CHUNK_BYTES:
         return [shaped_records(payload, batch.rejects)]
     live = not (delivery.retained or changed_ms)
-    origin = Origin(changed_ms or batch.decoder.now_ms, live, delivery.topic, delivery.file)
+    arrived_ms = changed_ms or batch.decoder.now_ms
+    origin = Origin(arrived_ms, live, delivery.topic, delivery.file, batch.decoder.margin_ms)
     return feed.read(io.BufferedReader(io.BytesIO(payload)), origin, batch.rejects)

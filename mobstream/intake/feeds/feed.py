@@ -41,6 +41,8 @@ class Origin:
     """Whether `arrived_ms` can stand in for an event's own time."""
     topic: str = ""
     file: Path | None = None
+    margin_ms: int = 0
+    """How much later than its time it may really be, while the host's clock is in doubt."""
 
 
 class Feed(ABC):

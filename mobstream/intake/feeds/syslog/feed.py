@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, tzinfo
+from datetime import tzinfo
 from functools import cache
 from importlib import resources
 from io import BufferedReader
@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 
 from mobstream.files import GZIP_ERRORS
 from mobstream.intake.feeds.feed import Feed, Origin, Recent
-from mobstream.intake.feeds.syslog.header import HEADER, Clock, first_month
+from mobstream.intake.feeds.syslog.header import HEADER, Clock, first_month, latest_arrival
 from mobstream.intake.records import CHUNK_BYTES, Record
 from mobstream.intake.times import INSTANT_S
 from mobstream.model.events import MAX_DURATION_MS, SECOND_MS
@@ -154,7 +154,7 @@ class Syslog(Feed):
         self, stream: BufferedReader, origin: Origin, rejects: Counter[str]
     ) -> Iterator[list[Record]]:
         clock = self._live_clock if origin.live else self._file_clock(stream, origin)
-        clock.arrive(origin.arrived_ms)
+        clock.arrive(origin)
         sender = origin.topic.rstrip("/").rpartition("/")[2]
         for text in _whole_lines(stream):
             if records := self._records(text, clock, sender, rejects):
@@ -169,7 +169,7 @@ class Syslog(Feed):
         clock = self._file_clocks[origin.file] or Clock(self.zone, False, year)
         self._file_clocks.put(origin.file, clock)
         if not year and origin.file.is_file() and stream.seekable():
-            start, changed = stream.tell(), datetime.fromtimestamp(origin.arrived_ms / 1000, UTC)
+            start, changed = stream.tell(), latest_arrival(origin)
             if begins := first_month(_before_any_damage(stream), changed):
                 clock.resume_near(*begins)
             stream.seek(start)

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, tzinfo
 
+from mobstream.intake.feeds.feed import Origin
 from mobstream.intake.times import MONTHS, named_zone
 
 NO_TIME = "log line has no date that can be read"
@@ -28,6 +29,14 @@ _MONTH_AND_DAY = re.compile(rf"\n{_LEAD}([A-Z][a-z][a-z]) ([ \d]?\d) \d\d:", re.
 _LAST_LINES = 9
 _OUT_OF_ORDER_S = 120
 _PROMPT_S = 15 * 60
+_MAX_MARGIN = timedelta(days=300)
+"""With the 61 days allowed to a live stamp it is under a year, so today's date keeps its year."""
+
+
+def latest_arrival(origin: Origin) -> datetime:
+    """The latest that the bytes may really have arrived, for choosing the year of a stamp."""
+    margin = min(timedelta(milliseconds=origin.margin_ms), _MAX_MARGIN)
+    return datetime.fromtimestamp(origin.arrived_ms / 1000, UTC) + margin
 
 
 def _turn(month: int, next_month: int) -> int:
@@ -66,13 +75,15 @@ class Clock:
         self._zone, self._live = zone, live
         self._year, self._month = year, 0
         self._arrived_s = self._last_repeated_s = 0.0
+        self._latest_arrival = datetime.fromtimestamp(0, UTC)
         self._hours: dict[tuple[str | bool | None, ...], float] = {}
 
     def resume_near(self, year: int, month: int) -> None:
         self._year, self._month = year, month
 
-    def arrive(self, arrived_ms: int) -> None:
-        self._arrived_s = arrived_ms / 1000
+    def arrive(self, origin: Origin) -> None:
+        """Call it before reading the lines that came from `origin`."""
+        self._arrived_s, self._latest_arrival = origin.arrived_ms / 1000, latest_arrival(origin)
         self._hours.clear()
 
     def read(self, header: tuple[str, ...], utc: bool) -> float:
@@ -126,7 +137,7 @@ class Clock:
             raise ValueError(NO_TIME) from None
 
     def _year_of(self, month: int, day: int) -> int:
-        limit = datetime.fromtimestamp(self._arrived_s, UTC) + timedelta(days=1)
+        limit = self._latest_arrival + timedelta(days=1)
         if self._live:
             # A clock that is days ahead should be refused as such, not filed under last year.
             limit += timedelta(days=60)
