@@ -8,7 +8,6 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import unquote, urlsplit
 
@@ -18,6 +17,7 @@ from paho.mqtt.exception import MQTTException
 from paho.mqtt.reasoncodes import ReasonCode
 
 from mobstream.errors import RepeatedWarnings, UserError
+from mobstream.files import read_secret
 from mobstream.settings.declarations import Settings
 
 Client = TypeVar("Client", bound=mqtt.Client)
@@ -69,7 +69,7 @@ class Broker:
         username = unquote(url.username) if url.username else settings.username
         password = unquote(url.password) if url.password else settings.password
         if settings.password_file:
-            password = Path(settings.password_file).read_text().rstrip("\r\n")
+            password = read_secret(settings.password_file, keep_spaces=True)
         if password and not username:
             raise UserError("a password needs mqtt.username")
         return cls(host, port, settings.protocol, tls, username, password)

@@ -1,4 +1,7 @@
-"""Reading users' files as people save them, and writing ours so that a crash cannot tear them."""
+"""Reading users' files as people save them, and writing ours so that a crash cannot tear them.
+
+Delimited text may have any usual separator, title rows, empty rows and loosely spelt headers.
+"""
 
 import csv
 import gzip
@@ -17,10 +20,13 @@ from typing import IO, NamedTuple, cast
 
 from mobstream.errors import UserError
 
-# Opening users' files, and writing ours so that a crash leaves the old one or the new one.
-
 GZIP_MAGIC = b"\x1f\x8b"
 GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
+MAX_TITLE_LINES = 30
+_SEPARATORS = ",;\t|"
+_BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
+_DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+(e[+-]?\d+)?")
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 def inflate(raw: io.BufferedReader) -> io.BufferedReader:
@@ -35,6 +41,7 @@ def as_text(stream: IO[bytes]) -> io.TextIOWrapper:
 
 
 def open_raw(path: Path) -> io.BufferedReader:
+    """Open a file without inflating it. Failing to is a `UserError`."""
     try:
         return path.open("rb")
     except OSError as error:
@@ -49,6 +56,19 @@ def open_input(path: Path) -> Iterator[io.BufferedReader]:
             yield inflate(raw)
         except GZIP_ERRORS as error:
             raise UserError(f"{path} is a damaged gzip file: {error}") from None
+
+
+def read_secret(path: str | Path, *, keep_spaces: bool = False) -> str:
+    """The token or password in a UTF-8 file, without a byte order mark or the line's end.
+
+    Spaces at its ends go too, unless `keep_spaces`. Raises `OSError` if the file cannot be read,
+    and `UserError` if it is not text.
+    """
+    try:
+        text = Path(path).read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError(f"{path} must hold its secret as ASCII or UTF-8 text") from None
+    return text.rstrip("\r\n") if keep_spaces else text.strip()
 
 
 def sync(path: Path) -> None:
@@ -68,15 +88,6 @@ def replacing(path: Path) -> Iterator[Path]:
     sync(draft)
     draft.replace(path)
     sync(path.parent)
-
-
-# Delimited text as people save it: any usual separator, title rows, empty rows, loose headers.
-
-MAX_TITLE_LINES = 30
-_SEPARATORS = ",;\t|"
-_BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
-_DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+(e[+-]?\d+)?")
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 def column_name(text: str) -> str:

@@ -1,6 +1,7 @@
 import pytest
 
 from mobstream.errors import UserError
+from mobstream.files import read_secret
 from mobstream.settings.declarations import DECLARATIONS, Settings, setting
 from mobstream.settings.loading import given_settings
 
@@ -55,3 +56,12 @@ def test_a_stored_record_may_lack_a_setting():
     record = Settings(radius_m=5, walks=9).for_journal()
     del record["walks"]
     assert Settings.from_json(record) == Settings(radius_m=5)
+
+
+def test_a_secret_file_may_be_saved_on_windows(tmp_path):
+    file = tmp_path / "secret"
+    file.write_bytes(b"\xef\xbb\xbf two words \r\n")
+    assert (read_secret(file), read_secret(file, keep_spaces=True)) == ("two words", " two words ")
+    file.write_text("two words", "utf-16")
+    with pytest.raises(UserError, match="UTF-8"):
+        read_secret(file)

@@ -4,11 +4,11 @@ import difflib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 from mobstream.errors import UserError
+from mobstream.files import read_secret
 from mobstream.intake.feeds.feed import Feed
 from mobstream.intake.feeds.registry import decoder_named
 from mobstream.intake.validation import Names, Validator
@@ -116,7 +116,7 @@ def _filters(value: object) -> tuple[str, ...]:
 
 def _secret(name: str, table: dict[str, Any]) -> str:
     if "secret_file" in table:
-        secret = Path(table["secret_file"]).read_text().strip()
+        secret = read_secret(table["secret_file"])
     else:
         secret = os.environ.get(str(table["secret_env"]), "").strip()
     if len(secret) < _MIN_SECRET:

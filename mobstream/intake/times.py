@@ -10,6 +10,7 @@ import numpy as np
 from dateutil import parser
 
 from mobstream.files import parse_number
+from mobstream.model.calendar import repeated_or_skipped
 from mobstream.model.events import Array
 
 MISSING = "is missing"
@@ -108,7 +109,7 @@ def _moment(text: str, zone: tzinfo | None) -> float:
         if zone is None:
             raise ValueError("has no UTC offset, and the timezone setting is not set")
         moment = moment.replace(tzinfo=zone)
-        if moment.utcoffset() != moment.replace(fold=1).utcoffset():
+        if repeated_or_skipped(moment):
             raise ValueError("has no UTC offset, in an hour that daylight saving repeats or skips")
     # Years from 5138 would be taken for milliseconds.
     return min(moment.timestamp(), _SECONDS_BELOW - 1)

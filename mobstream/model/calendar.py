@@ -10,12 +10,37 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from mobstream.errors import UserError
-from mobstream.model.events import DAY_MS, MINUTE_MS, SECOND_MS, Array, ends
+from mobstream.model.events import DAY_MS, MINUTE_MS, SECOND_MS, Array, EventRows, ends
 
 _MAX_REACH = 120
+"""The most windows that one event touches through its reach."""
+_DATE_LENGTH = len("2026-10-05")
+
+
+def repeated_or_skipped(moment: datetime) -> bool:
+    """Whether a change of its zone's clocks makes the time occur twice, or never."""
+    return moment.replace(fold=0).utcoffset() != moment.replace(fold=1).utcoffset()
+
+
+def parse_time(text: str, zone: str, option: str) -> datetime:
+    """A user's ISO 8601 time, or the start of a date. Without an offset it is in `zone`.
+
+    Raises `ValueError` if it is neither. A local time that daylight saving repeats or skips is
+    refused, as it is in an event, with a `UserError` that names `option`.
+    """
+    moment = datetime.fromisoformat(text)
+    moment = moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone))
+    if len(text) > _DATE_LENGTH and repeated_or_skipped(moment):
+        one, other = (moment.replace(fold=fold).isoformat() for fold in (0, 1))
+        raise UserError(
+            f"{option} is in an hour that daylight saving repeats or skips; give {one} or {other}"
+        )
+    return moment
 
 
 class Window(NamedTuple):
+    """In epoch milliseconds."""
+
     start: int
     end: int
 
@@ -41,16 +66,18 @@ class Calendar:
         return self.local(ts).isoformat()
 
     def named(self, text: str, option: str) -> Window:
-        """The local day of a date that a user gives, or the second of a time."""
+        """The local day of a date that a user gives, or the second of a time.
+
+        Raises a `UserError` that names `option` if the text is neither.
+        """
         try:
-            first = datetime.fromisoformat(text)
+            first = parse_time(text, self.zone, option)
         except ValueError:
             like = "a date or a time such as 2026-10-05T18:00"
             raise UserError(f"{option} takes {like}, not {text!r}") from None
         if not 1970 < first.year < 9000:
             raise UserError(f"nothing can be at {text}")
-        first = first.replace(tzinfo=first.tzinfo or ZoneInfo(self.zone))
-        length = timedelta(days=1) if len(text) <= len("2026-10-05") else timedelta(seconds=1)
+        length = timedelta(days=1) if len(text) <= _DATE_LENGTH else timedelta(seconds=1)
         return Window(*(int(edge.timestamp()) * SECOND_MS for edge in (first, first + length)))
 
     def window_at(self, ts: int) -> Window:
@@ -58,7 +85,7 @@ class Calendar:
         index = int(edges.searchsorted(ts, "right"))
         return Window(int(edges[index - 1]), int(edges[index]))
 
-    def touched(self, rows: Array, reach_ms: int = 0) -> Iterator[Window]:
+    def touched(self, rows: EventRows, reach_ms: int = 0) -> Iterator[Window]:
         """The windows in which one of the events starts, or is stated to last.
 
         Windows shorter than a day may lie wholly between two events of one stay, so they are

@@ -1,9 +1,12 @@
+import inspect
 import random
+import socket
 
+import paho.mqtt.client as mqtt
 import pytest
 
 from mobstream.intake.listeners import receiver
-from mobstream.intake.listeners.receiver import Message, Packets
+from mobstream.intake.listeners.receiver import Message, Packets, Receiver
 
 PINGRESP, SUBACK = b"\xd0\x00", b"\x90\x03\x00\x01\x01"
 
@@ -38,3 +41,23 @@ def test_messages_come_out_whole_wherever_the_stream_is_cut(monkeypatch, v5, see
         packets.feed(stream[at : (at := at + chance.choice([1, 2, 50, 9000]))])
         assert len(packets._unread) < 30_000
     assert (packets.messages, packets.others) == (expected, others)
+
+
+def test_the_private_methods_of_paho_work_as_the_receiver_expects():
+    assert list(inspect.signature(mqtt.Client._sock_recv).parameters) == ["self", "bufsize"]
+    queueing = list(inspect.signature(mqtt.Client._packet_queue).parameters)
+    assert queueing[:5] == ["self", "command", "packet", "mid", "qos"]
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        client = Receiver(mqtt.CallbackAPIVersion.VERSION2, "test")
+        client.connect(*server.getsockname())
+        with server.accept()[0] as broker, client.socket():
+            broker.settimeout(30)
+            broker.recv(1024)
+            connack, publish = b"\x20\x02\x00\x00", b"\x32\x07\x00\x01t\x00\x09hi"
+            broker.sendall(connack + publish)
+            client.loop(30)
+            assert client.is_connected()
+            assert client.packets.messages == [(b"t", b"hi", False, b"\x00\x09")]
+            client.acknowledge(client.packets.messages)
+            client.loop_write()
+            assert broker.recv(4) == b"\x40\x02\x00\x09"

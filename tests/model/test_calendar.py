@@ -4,7 +4,8 @@ from datetime import datetime
 import numpy as np
 import pytest
 
-from mobstream.model.calendar import Calendar
+from mobstream.errors import UserError
+from mobstream.model.calendar import Calendar, parse_time
 from mobstream.model.events import CONTACT, DAY_MS
 
 HOUR_MS = 3_600_000
@@ -49,3 +50,15 @@ def test_touched_windows_match_a_walk_over_each_event(seed):
         t for ts, _, _, span in rows.tolist() for t in range(ts, ts + max(span, 1), HOUR_MS)
     ]
     assert list(calendar.touched(rows)) == sorted(set(map(calendar.window_at, instants)))
+
+
+@pytest.mark.parametrize("text", ["2026-10-25T02:30", "2026-03-29T02:30"])
+def test_a_repeated_or_skipped_time_needs_an_offset(text):
+    with pytest.raises(UserError, match=f"--from is in an hour .* give {text}:00"):
+        parse_time(text, "Europe/Berlin", "--from")
+    assert parse_time(f"{text}+01:00", "Europe/Berlin", "--from").isoformat() == f"{text}:00+01:00"
+
+
+def test_a_date_whose_midnight_is_skipped_starts_when_the_day_does():
+    start = parse_time("2026-09-06", "America/Santiago", "--from")
+    assert start.timestamp() == parse_time("2026-09-06T04:00", "UTC", "--from").timestamp()

@@ -3,6 +3,9 @@
 paho makes several system calls and objects for each message, and holds even an oversized one whole.
 Here PUBLISH packets are cut straight out of large reads. paho still gets every other packet, and
 keeps the connection, TLS and the keep-alive.
+
+`Receiver` is the only user of paho's private methods: `_sock_recv` and `_packet_queue`. So
+pyproject.toml gives paho an upper bound, and a test fails if either of them changes.
 """
 
 from typing import Any, NamedTuple
