@@ -41,6 +41,8 @@ _REFUSED_LOGIN = ("Bad user name or password", "Not authorized", "Banned")
 
 @dataclass(frozen=True)
 class Broker:
+    """A broker's address, and how to log in to it."""
+
     host: str
     port: int
     protocol: str = "auto"
@@ -50,6 +52,7 @@ class Broker:
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "Broker":
+        """Raises `UserError` if the address, the certificates or the login cannot be used."""
         if not settings.broker:
             raise UserError("name the broker with --broker mqtt://host:port")
         try:
@@ -84,6 +87,7 @@ class Broker:
     def client_of(
         self, kind: type[Client], client_id: str, *, v5: bool, persistent: bool
     ) -> Client:
+        """An unconnected client. The broker keeps the session of a `persistent` one."""
         client = kind(
             CallbackAPIVersion.VERSION2,
             client_id,
@@ -157,10 +161,12 @@ class _Connection:
         if connection := self.client.socket():
             connection.close()
 
-    def _on_connect(self, _client: Any, _data: Any, _: Any, reason: ReasonCode, told: Any) -> None:
+    def _on_connect(
+        self, _client: Any, _data: Any, _: Any, reason: ReasonCode, properties: Any
+    ) -> None:
         self.answer = reason
-        self.receive_maximum = min(getattr(told, "ReceiveMaximum", _IN_FLIGHT), _IN_FLIGHT)
-        self.max_packet_bytes = getattr(told, "MaximumPacketSize", math.inf)
+        self.receive_maximum = min(getattr(properties, "ReceiveMaximum", _IN_FLIGHT), _IN_FLIGHT)
+        self.max_packet_bytes = getattr(properties, "MaximumPacketSize", math.inf)
 
 
 def packet_bytes(message: Message) -> int:
@@ -185,8 +191,8 @@ class Publisher:
         self._v5, self._negotiating = broker.protocol != "3.1.1", broker.protocol == "auto"
         self._connection: _Connection | None = None
         self._retry_at = self._retry_s = 0.0
-        self._say = RepeatedWarnings(logging.getLogger(__name__))
-        self._unwelcome: set[str] = set()
+        self._warn = RepeatedWarnings(logging.getLogger(__name__))
+        self._forbidden_topics: set[str] = set()
         self.max_packet_bytes = math.inf
         """What the broker says that it takes, or else half the size at which it last hung up."""
         self.waiting_since: float | None = None
@@ -230,7 +236,7 @@ class Publisher:
                     try:
                         self._reconnect(give_up)
                     except OSError as error:
-                        self._say(f"cannot publish to {self._broker} ({error.strerror or error})")
+                        self._warn(f"cannot publish to {self._broker} ({error.strerror or error})")
                     continue
                 # After a hang-up one message goes alone, which shows whether it was the cause.
                 if again and len(in_flight) < (1 if hang_ups else connection.receive_maximum):
@@ -269,8 +275,8 @@ class Publisher:
                 self.close()
         if refused:
             first, why = refused[0]
-            said = f"{self._broker} refused a message on {_table_topic(first)} ({why})"
-            raise Refused(said, [message for message, _ in refused])
+            summary = f"{self._broker} refused a message on {_table_topic(first)} ({why})"
+            raise Refused(summary, [message for message, _ in refused])
         return True
 
     def keep_alive(self) -> None:
@@ -286,9 +292,9 @@ class Publisher:
     def _guess_limit(self, message: Message, connection: _Connection) -> None:
         """A broker that hangs up at a message may find it too large, or may forbid its topic."""
         if (size := packet_bytes(message)) <= _SMALL_PACKET_BYTES:
-            self._unwelcome.add(_table_topic(message))
+            self._forbidden_topics.add(_table_topic(message))
             self.max_packet_bytes = connection.max_packet_bytes
-        elif _table_topic(message) not in self._unwelcome:
+        elif _table_topic(message) not in self._forbidden_topics:
             self.max_packet_bytes = min(self.max_packet_bytes, size // 2)
 
     def _await_replies(self, connection: _Connection, give_up: Callable[[], bool]) -> bool:

@@ -4,7 +4,7 @@ import logging
 import time
 from pathlib import Path
 
-# The errors that a user can mend.
+_REPEAT_S = 60
 
 
 class UserError(Exception):
@@ -17,11 +17,6 @@ class DamagedFile(UserError):
     def __init__(self, path: Path, remedy: str = "`run` or `rebuild` will repair it") -> None:
         super().__init__(f"{path} is damaged; {remedy}")
         self.path = path
-
-
-# Warnings about conditions that last, which would otherwise flood the log.
-
-_REPEAT_S = 60
 
 
 class RepeatedWarnings:
@@ -37,4 +32,5 @@ class RepeatedWarnings:
             self._log.warning("%s", warning)
 
     def reset(self) -> None:
+        """Let every warning be logged again at once."""
         self._quiet_until.clear()

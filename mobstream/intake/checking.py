@@ -45,6 +45,7 @@ class FeedSummary:
 
 
 def examine(journal: Journal, inventory: Inventory) -> FeedSummary:
+    """Summarise the events in a dry run's journal."""
     found, seq = FeedSummary(), 0
     devices, lags, spans = [], [], []
     pairs = [np.empty((0, 2), np.int64)]
@@ -85,34 +86,34 @@ def _distinct_pairs(ap: Array, device: Array) -> Array:
 
 
 def lines_of_rejects(
-    path: Path, new_channel: Callable[[], FeedConfig], ids: Ids, wanted: Counter[str]
+    path: Path, new_config: Callable[[], FeedConfig], ids: Ids, wanted: Counter[str]
 ) -> dict[str, list[int]]:
     """The first few line numbers for each reason, found by decoding pieces of the file alone."""
     lines: dict[str, list[int]] = {reason: [] for reason in wanted}
     origin, trials = Origin(int(path.stat().st_mtime * 1000), live=False, file=path), 0
 
     # A feed may remember what it has read, so no one instance reads anything twice.
-    channel, one_by_one = new_channel(), new_channel()
+    config, one_by_one = new_config(), new_config()
 
-    def reasons(channel: FeedConfig, piece: bytes) -> set[str]:
+    def reasons(config: FeedConfig, piece: bytes) -> set[str]:
         rejects: Counter[str] = Counter()
         try:
-            for records in channel.feed.read(
+            for records in config.feed.read(
                 io.BufferedReader(io.BytesIO(preamble + piece)), origin, rejects
             ):
-                channel.decoder(ids, now_ms()).decode(records, rejects)
+                config.decoder(ids, now_ms()).decode(records, rejects)
         except NotEvents:
             return set()
         return {r for r in +rejects if r in lines and len(lines[r]) < min(LINES_SHOWN, wanted[r])}
 
     with open_input(path) as file:
         head = head_of(file)
-        preamble, record_end = channel.feed.preamble(head), channel.feed.record_end(head)
+        preamble, record_end = config.feed.preamble(head), config.feed.record_end(head)
         # Title lines may lie above the preamble.
         above_records = head[: head.find(preamble) + len(preamble)]
         records = _numbered(file, record_end, skip=above_records.count(b"\n"))
         while (some := list(islice(records, _RECORDS_A_TRIAL))) and trials < _MAX_SINGLE_TRIALS:
-            if reasons(channel, b"".join(text for _, text in some)):
+            if reasons(config, b"".join(text for _, text in some)):
                 trials += len(some)
                 for number, text in some:
                     for reason in reasons(one_by_one, text):

@@ -1,4 +1,9 @@
-"""Checked columns from a batch of records, with no Python code run per record on clean input."""
+"""Checked columns from a batch of records, with no Python code run per record on clean input.
+
+A `Shape` is one of our own events as it is usually written, which decodes twice as fast as a
+free-form object. Text with anything else in it, such as another key or a number in quotes, is read
+as plain records. The same checks apply to both.
+"""
 
 import itertools
 import struct
@@ -15,14 +20,20 @@ from mobstream.files import parse_number
 from mobstream.intake.records import Record, json_records
 from mobstream.model.events import Array
 
-# Our own events as they are usually written, which decode twice as fast as free-form objects.
-#
-# Text with anything else in it, such as another key or a number in quotes, is read as plain
-# records.
-# The same checks apply to both.
-
 _Name: TypeAlias = str | int
 _Number: TypeAlias = float | None
+_MAX_REMEMBERED = 500_000
+_NOT_TEXT = object()
+# Spelt out, since Python then reads the attribute twice as fast as `attrgetter` does.
+_COMMON: dict[str, Callable[[Sequence[Any]], list[Any]]] = {
+    "ts": lambda records: [record.ts for record in records],
+    "device": lambda records: [record.device for record in records],
+    "ap": lambda records: [record.ap for record in records],
+    "event": lambda records: [record.event for record in records],
+    "rssi": lambda records: [record.rssi for record in records],
+    "duration_s": lambda records: [record.duration_s for record in records],
+    "timeout_s": lambda records: [record.timeout_s for record in records],
+}
 
 
 class Shape(msgspec.Struct, tag_field="type", tag=str.lower, forbid_unknown_fields=True, gc=False):
@@ -78,12 +89,6 @@ def shaped_records(text: bytes, rejects: Counter[str]) -> Sequence[Shape | Recor
         return _ARRAY.decode(text) if text[:1] == b"[" else _LINES.decode_lines(text)
     except (ValueError, RecursionError):
         return json_records(text, rejects)
-
-
-# Checked columns from a batch of records, with no Python code run per record on clean input.
-
-_MAX_REMEMBERED = 500_000
-_NOT_TEXT = object()
 
 
 class NotNow(ValueError):
@@ -221,18 +226,6 @@ class Columns:
         for name, column in columns.items():
             rows[name] = column if len(rows) == len(column) else column[self.ok]
         return rows
-
-
-# Spelt out, since Python then reads the attribute twice as fast as `attrgetter` does.
-_COMMON: dict[str, Callable[[Sequence[Any]], list[Any]]] = {
-    "ts": lambda records: [record.ts for record in records],
-    "device": lambda records: [record.device for record in records],
-    "ap": lambda records: [record.ap for record in records],
-    "event": lambda records: [record.event for record in records],
-    "rssi": lambda records: [record.rssi for record in records],
-    "duration_s": lambda records: [record.duration_s for record in records],
-    "timeout_s": lambda records: [record.timeout_s for record in records],
-}
 
 
 class ShapedColumns(Columns):

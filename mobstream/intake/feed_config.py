@@ -26,6 +26,8 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class FeedConfig:
+    """A feed as the settings give it: its decoder, and the ways in that lead to it."""
+
     name: str
     feed: Feed
     timeout_s: float | None = None
@@ -38,16 +40,18 @@ class FeedConfig:
     """Reads the webhook's secret, if it has a webhook."""
 
     def decoder(self, names: Names, now_ms: int) -> Validator:
+        """The validator of this feed's records. `now_ms` decides what is in the future."""
         return Validator(names, self.feed.zone, now_ms, None, self.timeout_s, self.feed.timeout_s)
 
 
 def feed_named(name: str, settings: Settings) -> FeedConfig:
     """A configured feed, or else the decoder of that name as it comes."""
-    return _channel(name, _tables(settings).get(name, {}), settings)
+    return _feed_config(name, _tables(settings).get(name, {}), settings)
 
 
 def configured_feeds(settings: Settings) -> list[FeedConfig]:
-    return [_channel(name, table, settings) for name, table in _tables(settings).items()]
+    """One for each `[feeds.NAME]` table. Raises `UserError` for a wrong key or value."""
+    return [_feed_config(name, table, settings) for name, table in _tables(settings).items()]
 
 
 def _tables(settings: Settings) -> dict[str, dict[str, Any]]:
@@ -68,7 +72,7 @@ def _tables(settings: Settings) -> dict[str, dict[str, Any]]:
     return tables
 
 
-def _channel(name: str, table: dict[str, Any], settings: Settings) -> FeedConfig:
+def _feed_config(name: str, table: dict[str, Any], settings: Settings) -> FeedConfig:
     def read(key: str, parse: Callable[[object], Value]) -> Value | None:
         try:
             return parse(table[key]) if key in table else None

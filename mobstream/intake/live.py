@@ -25,6 +25,8 @@ _TICK_MS = 250
 
 
 class LiveIntake:
+    """Every configured listener. Making it raises `UserError` if there is none."""
+
     endless = True
 
     def __init__(
@@ -35,33 +37,33 @@ class LiveIntake:
         only: str | None = None,
         dry_run: bool = False,
     ) -> None:
-        """A dry run takes only what comes from now on."""
+        """`only` names the one feed to listen for. A dry run takes only what comes from now on."""
         self._settings, self._dry_run = settings, dry_run
         self.greeting = ""
         """Logged at the start."""
         self.ticked_at = time.monotonic()
         """A tick waits for the commit in hand, so this stands still while the intake is stuck."""
-        channels = configured_feeds(settings)
+        configs = configured_feeds(settings)
         if broker:
             own = (f"mobstream/{settings.site}/in/#",)
             native = feed_named(NATIVE, settings)
-            channels.append(FeedConfig(NATIVE, native.feed, native.timeout_s, own))
+            configs.append(FeedConfig(NATIVE, native.feed, native.timeout_s, own))
         if only:
-            channels = [c for c in channels if c.name == only] or [feed_named(only, settings)]
-        if (on_topics := [channel for channel in channels if channel.topics]) and not broker:
+            configs = [c for c in configs if c.name == only] or [feed_named(only, settings)]
+        if (on_topics := [config for config in configs if config.topics]) and not broker:
             raise UserError(f"feeds.{on_topics[0].name} needs a broker; name it with --broker")
         self.mqtt = MqttListener(broker, settings.site, on_topics) if broker and on_topics else None
         self._listeners: list[Callable[[JournalWriter, threading.Event], None]] = []
-        for channel in channels:
-            if channel.follow:
-                self._listeners.append(partial(follow_files, channel, from_end=dry_run))
-            if channel.stdin:
-                self._listeners.append(partial(follow_stdin, channel))
-            for address in channel.syslog:
-                self._listeners.append(partial(receive_syslog, channel, syslog_address(address)))
-        if sum(channel.stdin for channel in channels) > 1:
+        for config in configs:
+            if config.follow:
+                self._listeners.append(partial(follow_files, config, from_end=dry_run))
+            if config.stdin:
+                self._listeners.append(partial(follow_stdin, config))
+            for address in config.syslog:
+                self._listeners.append(partial(receive_syslog, config, syslog_address(address)))
+        if sum(config.stdin for config in configs) > 1:
             raise UserError("only one feed can read stdin")
-        self.webhooks = Webhooks(channels)
+        self.webhooks = Webhooks(configs)
         """They hear only what an HTTP server hands them."""
         if self.webhooks.channels:
             self._listeners.append(self.webhooks.run)
@@ -73,23 +75,24 @@ class LiveIntake:
             )
 
     def run(self, journal: Journal, ids: Ids, stop: threading.Event) -> None:
+        """Run each listener in a thread until `stop` is set, or raise what one of them raised."""
         if self.greeting:
             log.info("%s", self.greeting)
-        funnel, done = (
+        writer, done = (
             JournalWriter(journal, ids, self._settings, quiet=self._dry_run),
             threading.Event(),
         )
         with ThreadPoolExecutor(len(self._listeners)) as pool:
             try:
-                running = [pool.submit(listener, funnel, done) for listener in self._listeners]
+                running = [pool.submit(listener, writer, done) for listener in self._listeners]
                 while not stop.is_set():
                     ended, going = wait(running, _TICK_MS / 1000, FIRST_EXCEPTION)
                     if not going or any(future.exception() for future in ended):
                         break
                     # Time stands still while the broker may be holding events for us.
                     if self.mqtt is None or self.mqtt.subscribed.is_set():
-                        funnel.tick(_TICK_MS)
-                    funnel.clock.save(if_due=True)
+                        writer.tick(_TICK_MS)
+                    writer.clock.save(if_due=True)
                     self.ticked_at = time.monotonic()
             finally:
                 done.set()

@@ -20,7 +20,7 @@ from mobstream.intake.feeds.native import Native
 from mobstream.intake.records import CHUNK_BYTES, CHUNK_ROWS, NOT_JSON, Record
 from mobstream.intake.validation import Validator
 from mobstream.journal.records import Commit
-from mobstream.model.events import KINDS, Array, Events, concatenate, count_events
+from mobstream.model.events import KINDS, EventRows, Events, concatenate, count_events
 
 MAX_MESSAGE_BYTES = 16 << 20
 TOO_LARGE = f"message is larger than {MAX_MESSAGE_BYTES >> 20} MiB"
@@ -75,17 +75,17 @@ def portions(deliveries: Iterable[Delivery]) -> Iterator[list[Delivery]]:
 
 
 def decode_messages(
-    deliveries: list[Delivery], feed: Feed, decoder: Validator, hold_ms: int
+    deliveries: list[Delivery], feed: Feed, validator: Validator, hold_ms: int
 ) -> Commit:
     """The events of one delivery, or of one of `portions`. Faults are counted, never raised.
 
     A retained event counts only while it would still hold.
     """
     rejects: Counter[str] = Counter()
-    parts: dict[str, list[Array]] = {}
-    decoder.names.ration(decoder.now_ms)
-    cautious = replace(decoder, fresh_from_ms=decoder.now_ms - hold_ms)
-    for retained, checker in ((True, cautious), (False, decoder)):
+    parts: dict[str, list[EventRows]] = {}
+    validator.names.ration(validator.now_ms)
+    cautious = replace(validator, fresh_from_ms=validator.now_ms - hold_ms)
+    for retained, checker in ((True, cautious), (False, validator)):
         batch = _Batch(checker, parts, rejects)
         for delivery in deliveries:
             if delivery.retained == retained:
@@ -99,15 +99,15 @@ class _Batch:
     """Small messages are checked together, since a column costs little more than one value."""
 
     def __init__(
-        self, decoder: Validator, parts: dict[str, list[Array]], rejects: Counter[str]
+        self, validator: Validator, parts: dict[str, list[EventRows]], rejects: Counter[str]
     ) -> None:
-        self.decoder, self._parts, self.rejects = decoder, parts, rejects
+        self.validator, self._parts, self.rejects = validator, parts, rejects
         self.records: list[Record | Shape] = []
 
     def checked(self) -> Events:
         """The events of the records, which are then let go."""
         records, self.records = self.records, []
-        return self.decoder.decode(records, self.rejects) if records else {}
+        return self.validator.decode(records, self.rejects) if records else {}
 
     def keep(self, events: Events) -> None:
         for kind, rows in events.items():
@@ -177,6 +177,6 @@ def _records(delivery: Delivery, feed: Feed, batch: _Batch) -> Iterable[Sequence
     if type(feed) is Native and payload.startswith((b"{", b"[")) and len(payload) <= CHUNK_BYTES:
         return [shaped_records(payload, batch.rejects)]
     live = not (delivery.retained or changed_ms)
-    arrived_ms = changed_ms or batch.decoder.now_ms
-    origin = Origin(arrived_ms, live, delivery.topic, delivery.file, batch.decoder.margin_ms)
+    arrived_ms = changed_ms or batch.validator.now_ms
+    origin = Origin(arrived_ms, live, delivery.topic, delivery.file, batch.validator.margin_ms)
     return feed.read(io.BufferedReader(io.BytesIO(payload)), origin, batch.rejects)

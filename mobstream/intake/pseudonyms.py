@@ -1,4 +1,7 @@
-"""Turning names into ids, and rejecting what is excluded. With a key, names go no further."""
+"""Turning names into ids, and leaving out the devices and places that are never recorded.
+
+With a key, a device's name goes no further than this module.
+"""
 
 import math
 from bisect import bisect_left
@@ -14,6 +17,8 @@ from mobstream.model.events import (
     DAY_MS,
     Array,
     Events,
+    Fixes,
+    ScanReadings,
     count_events,
     devices_in,
     run_starts,
@@ -23,10 +28,16 @@ from mobstream.model.ids import ap_name, device_id, device_name, name_id, radio_
 from mobstream.model.inventory import Inventory
 from mobstream.settings.declarations import Settings
 
-# Places at which nothing is recorded.
-
 _REPORT = ["device", "ts", "rssi_dbm"]
 _MAX_DEVICES = 100_000
+AT_EXCLUDED_PLACE = "position is at an excluded place"
+_MAX_DEVICE_NAMES = 500_000
+_MAX_KNOWN = 1_000_000
+_APS_A_DAY = 50_000
+"""As many as live occupancy takes in."""
+_NEW_A_COMMIT = 1000
+_NAME_CHARACTERS = 40
+"""A stored name counts once for each this many, which take as much memory as its bookkeeping."""
 
 
 class ExcludedPlaces:
@@ -57,7 +68,7 @@ class ExcludedPlaces:
         named = folded in self._names or folded.partition(":")[0] in self._names
         return named or self._inventory.find(name) in self._aps
 
-    def near(self, fixes: Array) -> Array:
+    def near(self, fixes: Fixes) -> Array:
         """Mark the fixes within the contact radius of an excluded AP."""
         points, found = on_globe(fixes["lat"], fixes["lon"]), np.zeros(len(fixes), bool)
         for ap, x, y in zip(self._on_globe, self._x, self._y, strict=True):
@@ -66,7 +77,7 @@ class ExcludedPlaces:
         return found
 
 
-def strongest_at(readings: Array, radios: list[int]) -> Array:
+def strongest_at(readings: ScanReadings, radios: list[int]) -> Array:
     """Mark every reading of the scans in which none is stronger than one of the radios."""
     order = np.lexsort((readings["ts"], readings["device"]))
     scan = np.empty(len(readings), np.int64)
@@ -84,7 +95,7 @@ class ReportsFromThere:
         self._gather_ms = gather_ms
         self._latest: dict[int, tuple[int, float]] = {}
 
-    def beside(self, readings: Array, there: Array) -> Array:
+    def beside(self, readings: ScanReadings, there: Array) -> Array:
         """Mark the reports that belong with those marked `there`, now or just before."""
         known: dict[int, list[tuple[int, float]]] = {}
         for device, ts, dbm in sorted(readings[there & (readings["alone"] > 0)][_REPORT].tolist()):
@@ -101,18 +112,6 @@ class ReportsFromThere:
             self._latest.clear()
         self._latest |= {device: reports[-1] for device, reports in known.items()}
         return found
-
-
-# Turning names into ids. With a key, a device's name goes no further than this.
-
-AT_EXCLUDED_PLACE = "position is at an excluded place"
-_MAX_DEVICE_NAMES = 500_000
-_MAX_KNOWN = 1_000_000
-_APS_A_DAY = 50_000
-"""As many as live occupancy takes in."""
-_NEW_A_COMMIT = 1000
-_NAME_CHARACTERS = 40
-"""A stored name counts once for each this many, which take as much memory as its bookkeeping."""
 
 
 class _Ration:

@@ -12,6 +12,7 @@ from mobstream.model.events import (
     KINDS,
     MINUTE_MS,
     Array,
+    EventRows,
     Events,
     by_time,
     concatenate,
@@ -31,7 +32,7 @@ class Run:
     """Sorted rows. `minutes[i]` starts at row `rows[i]`."""
 
     kind: str
-    stored: Array | tuple[int, int]
+    stored: EventRows | tuple[int, int]
     """The rows themselves, or the descriptor of a spill file and their offset in it."""
     minutes: Array
     rows: Array
@@ -43,7 +44,7 @@ class Sorter:
     def __init__(self, spill: IO[bytes], held_bytes: int = HELD_BYTES) -> None:
         self._spill, self._held_bytes = spill, held_bytes
         self._runs: list[Run] = []
-        self._waiting: dict[str, list[Array]] = {kind: [] for kind in KINDS}
+        self._waiting: dict[str, list[EventRows]] = {kind: [] for kind in KINDS}
         self._waiting_rows = self._sorted_bytes = 0
 
     def add(self, events: Events) -> None:
@@ -85,7 +86,7 @@ class Sorter:
                 yield self._merged(together, begins, stops)
 
     def _merged(self, runs: Array, begins: Array, stops: Array) -> Events:
-        parts: dict[str, list[Array]] = {}
+        parts: dict[str, list[EventRows]] = {}
         for index in runs:
             run = self._runs[index]
             parts.setdefault(run.kind, []).append(self._read(run, begins[index], stops[index]))
@@ -104,12 +105,12 @@ class Sorter:
                 parts.clear()
         self._waiting_rows = 0
 
-    def _spilled(self, rows: Array) -> tuple[int, int]:
+    def _spilled(self, rows: EventRows) -> tuple[int, int]:
         offset = self._spill.tell()
         self._spill.write(rows.view("u1").data)
         return self._spill.fileno(), offset
 
-    def _read(self, run: Run, begin: int, stop: int) -> Array:
+    def _read(self, run: Run, begin: int, stop: int) -> EventRows:
         if isinstance(run.stored, np.ndarray):
             return run.stored[begin:stop]
         dtype, (descriptor, offset) = KINDS[run.kind], run.stored
@@ -117,5 +118,5 @@ class Sorter:
         return np.frombuffer(os.pread(descriptor, size, offset), dtype)
 
 
-def _sorted(parts: list[Array]) -> Array:
+def _sorted(parts: list[EventRows]) -> EventRows:
     return by_time(concatenate(parts, parts[0].dtype) if len(parts) > 1 else parts[0])

@@ -1,4 +1,4 @@
-"""Checking every feed's records, and turning them into column batches."""
+"""Every feed's records, checked and turned into arrays of events. What is wrong is counted."""
 
 import itertools
 from collections import Counter
@@ -17,9 +17,18 @@ from mobstream.intake.times import epoch_ms
 from mobstream.model import events as ev
 from mobstream.model.events import SPECTRUM, Array, Events, concatenate
 
-# Telling signal strengths from the values that equipment sends for "no reading".
-
 WEAKEST_DBM = -120.0
+MAX_BINS = 65_536
+MAX_MHZ = 1e6
+MAX_LEVEL_DB = 300
+EARLIEST_MS = 946_684_800_000  # 2000-01-01
+MAX_AHEAD_MS = 5 * ev.MINUTE_MS
+MAX_READINGS = 1024
+MAX_METRES = 1e8
+NO_READING = "reading set aside: rssi is not a signal strength in dBm"
+STALE = "retained message is stale or has no time"
+NUMERIC = {"ts", "rssi", "duration_s", "timeout_s", "heading", "start_mhz", "step_mhz"}
+FIELDS = NUMERIC | {"type", "device", "ap", "event", "peer", "dbm"}
 
 
 def is_reading(rssi_dbm: Array) -> Array:
@@ -31,14 +40,7 @@ def is_reading(rssi_dbm: Array) -> Array:
     return np.asarray((rssi_dbm >= WEAKEST_DBM) & (rssi_dbm < 0))
 
 
-# Checking `spectrum` events, and laying their bins out as rows.
-
-MAX_BINS = 65_536
-MAX_MHZ = 1e6
-MAX_LEVEL_DB = 300
-
-
-def spectrum_rows(columns: Columns, ts: Array, ap: Array) -> Array:
+def spectrum_rows(columns: Columns, ts: Array, ap: Array) -> ev.SpectrumBins:
     start_mhz, step_mhz = columns.numbers("start_mhz"), columns.numbers("step_mhz")
     columns.reject(
         ~((start_mhz >= 0) & (start_mhz < MAX_MHZ)), "start_mhz is missing or out of range"
@@ -72,19 +74,7 @@ def _levels(value: object) -> Array:
     return numbers(value[: MAX_BINS + 1])[0] if isinstance(value, list) else np.empty(0)
 
 
-# Every feed's records: checked, and turned into column batches.
-
-EARLIEST_MS = 946_684_800_000  # 2000-01-01
-MAX_AHEAD_MS = 5 * ev.MINUTE_MS
-MAX_READINGS = 1024
-MAX_METRES = 1e8
-
-NO_READING = "reading set aside: rssi is not a signal strength in dBm"
-STALE = "retained message is stale or has no time"
-
-NUMERIC = {"ts", "rssi", "duration_s", "timeout_s", "heading", "start_mhz", "step_mhz"}
 NUMERIC |= {"lat", "lon", "x", "y", "accuracy_m"}
-FIELDS = NUMERIC | {"type", "device", "ap", "event", "peer", "dbm"}
 
 
 class Names(Protocol):
@@ -191,7 +181,7 @@ class Validator:
         columns.reject(duration_ms > ev.MAX_DURATION_MS, "duration_s is longer than 14 days")
         return np.asarray(duration_ms)
 
-    def _assoc(self, columns: Columns, ts: Array, device: Array) -> Array:
+    def _assoc(self, columns: Columns, ts: Array, device: Array) -> ev.Associations:
         ap = columns.codes("ap", self.names.aps)
         action = columns.codes("event", _ACTIONS)
         duration_ms = self._duration_ms(columns, ts)
@@ -214,7 +204,7 @@ class Validator:
             rssi_dbm=np.where(is_reading(rssi_dbm), rssi_dbm, np.nan),
         )
 
-    def _scan(self, columns: Columns, ts: Array, device: Array) -> Array:
+    def _scan(self, columns: Columns, ts: Array, device: Array) -> ev.ScanReadings:
         heading_deg = columns.numbers("heading") % 360
         scans = columns.values("rssi")
         one_reading = np.zeros(len(scans), bool)
@@ -238,8 +228,8 @@ class Validator:
         else:
             rssi_dbm, _ = numbers(values)
             readings.reject(~is_reading(rssi_dbm), NO_READING)
-        heard = np.bincount(owner[readings.ok], minlength=len(ts)) > 0
-        columns.reject(~heard & ~one_reading, "scan has no usable reading")
+        has_reading = np.bincount(owner[readings.ok], minlength=len(ts)) > 0
+        columns.reject(~has_reading & ~one_reading, "scan has no usable reading")
         return readings.rows(
             ev.SCAN,
             ts=ts[owner],
@@ -250,7 +240,7 @@ class Validator:
             alone=sizes[owner] == 1,
         )
 
-    def _gps(self, columns: Columns, ts: Array, device: Array) -> Array:
+    def _gps(self, columns: Columns, ts: Array, device: Array) -> ev.Fixes:
         lat, lon, x, y, accuracy_m = map(columns.numbers, ("lat", "lon", "x", "y", "accuracy_m"))
         on_globe, on_plan = ~np.isnan(lat) & ~np.isnan(lon), ~np.isnan(x) & ~np.isnan(y)
         columns.reject(~on_globe & ~on_plan, "gps needs lat and lon, or x and y")
@@ -270,7 +260,7 @@ class Validator:
             y=_known(y, on_plan),
         )
 
-    def _contact(self, columns: Columns, ts: Array, device: Array) -> Array:
+    def _contact(self, columns: Columns, ts: Array, device: Array) -> ev.Contacts:
         peer = columns.codes("peer", self.names.devices)
         columns.reject(peer == device, "peer is the device itself")
         duration_ms = self._duration_ms(columns, ts)

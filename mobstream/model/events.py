@@ -62,11 +62,11 @@ EventRows: TypeAlias = NDArray[np.void]
 ABOUT_DEVICES = {"assoc": ASSOC, "scan": SCAN, "gps": GPS, "contact": CONTACT}
 KINDS: dict[str, np.dtype[Any]] = {**ABOUT_DEVICES, "spectrum": SPECTRUM}
 
-Events: TypeAlias = dict[str, Array]
+Events: TypeAlias = dict[str, EventRows]
 """Rows by kind. A kind with no rows may be left out."""
 
 
-def ends(rows: Array) -> Array:
+def ends(rows: EventRows) -> Array:
     """When each event is over: its time, plus its duration if it has one."""
     lasting = "duration_ms" in (rows.dtype.names or ())
     return np.asarray(rows["ts"] + rows["duration_ms"] if lasting else rows["ts"])
@@ -106,7 +106,7 @@ def run_starts(*columns: Array) -> Array:
     return starts
 
 
-def count_events(kind: str, rows: Array) -> int:
+def count_events(kind: str, rows: EventRows) -> int:
     """The number of events in rows where the readings of a scan lie together."""
     if kind == "spectrum":
         return int(rows["first"].sum())
@@ -145,7 +145,7 @@ class Scans:
         return len(self.offsets) - 1
 
 
-def gather_scans(readings: Array) -> tuple[Array, Scans]:
+def gather_scans(readings: ScanReadings) -> tuple[Array, Scans]:
     """Group `SCAN` rows by device and time; return one row of each scan, and the scans.
 
     A repeated reading counts once. Different readings of one radio in one scan are averaged.

@@ -1,4 +1,8 @@
-"""What a feed is: a decoder from some system's bytes to records in mobstream's own format."""
+"""What a feed is: a decoder from some system's bytes to records in mobstream's own format.
+
+A feed does no input or output. Its records are then checked and pseudonymised like any others,
+so it may pass on values as it finds them. It must leave out user names, addresses and host names.
+"""
 
 import hmac
 from abc import ABC, abstractmethod
@@ -13,13 +17,10 @@ from typing import Any, ClassVar, TypeVar
 from mobstream.intake.columns import Shape
 from mobstream.intake.records import Record
 
-# What a feed is: a decoder from some system's bytes to records in mobstream's own format.
-#
-# A feed does no input or output. Its records are then checked and pseudonymised like any others,
-# so it may pass on values as it finds them. It must leave out user names, addresses and host names.
-
 HEAD_BYTES = 8192
 """How much of an input's start is enough to tell its format and find its header."""
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 
 def head_of(stream: BufferedReader) -> bytes:
@@ -87,12 +88,6 @@ class Feed(ABC):
     def greeting(self) -> str | None:
         """The answer to a GET, for a system that checks a webhook's address first."""
         return None
-
-
-# A mapping of bounded size, for what a decoder remembers between messages.
-
-Key = TypeVar("Key")
-Value = TypeVar("Value")
 
 
 class Recent(dict[Key, Value | None]):

@@ -25,6 +25,7 @@ BUILT_IN = {
 
 
 def decoder_named(name: str) -> type[Feed]:
+    """The built-in or installed decoder of that name. Raises `UserError` if there is none."""
     if name in BUILT_IN:
         point = EntryPoint(name, f"{__package__}.{BUILT_IN[name]}", GROUP)
     elif name in (plugins := entry_points(group=GROUP)).names:

@@ -10,14 +10,21 @@ from typing import Any, ClassVar
 from mobstream.intake.feeds.documents import Arrival, Document, JsonFeed, Unusable, one_reading
 from mobstream.intake.records import Record
 
-# OwnTracks phones. A phone is named only by its topic, `<root>/<user>/<device>`.
-
 ENCRYPTED = "OwnTracks message is encrypted; clear the encryption key in the app"
 NOT_LOCATION = "OwnTracks message is not a location"
 NO_PHONE = "OwnTracks topic is not <root>/<user>/<device>; see the feed's root option"
+NOT_TRACCAR = "not a Traccar position: it has no position and device"
+OUTDATED = "no fix: Traccar marks the position as outdated"
+INVALID = "no fix: Traccar marks the position as not valid"
+NO_RECEIVER = "ESPresense topic does not end in devices/<device>/<room>"
+SHARED_ID = "ESPresense id names a kind of device, not one device; enrol it, or give it an alias"
+# Made from the shape of an advertisement, so every phone of one model has the same.
+_SHARED_IDS = ("apple:", "msft:", "ad:", "md:", "sd:", "exp:", "smarttag:")
 
 
 class OwnTracks(JsonFeed):
+    """OwnTracks phones. A phone is named only by its topic, `<root>/<user>/<device>`."""
+
     options: ClassVar[Mapping[str, Any]] = {"root": "owntracks"}
     topic = "owntracks/+/+"
 
@@ -50,14 +57,9 @@ class OwnTracks(JsonFeed):
         ]
 
 
-# Positions that a Traccar server forwards, over MQTT or HTTP.
-
-NOT_TRACCAR = "not a Traccar position: it has no position and device"
-OUTDATED = "no fix: Traccar marks the position as outdated"
-INVALID = "no fix: Traccar marks the position as not valid"
-
-
 class Traccar(JsonFeed):
+    """Positions that a Traccar server forwards, over MQTT or HTTP."""
+
     topic = "positions"
 
     def records(
@@ -83,16 +85,9 @@ class Traccar(JsonFeed):
         ]
 
 
-# ESPresense's Bluetooth receivers. The topic names the receiver, and a report has no time.
-
-NO_RECEIVER = "ESPresense topic does not end in devices/<device>/<room>"
-SHARED_ID = "ESPresense id names a kind of device, not one device; enrol it, or give it an alias"
-
-# Made from the shape of an advertisement, so every phone of one model has the same.
-_SHARED_IDS = ("apple:", "msft:", "ad:", "md:", "sd:", "exp:", "smarttag:")
-
-
 class Espresense(JsonFeed):
+    """ESPresense's Bluetooth receivers. The topic names the receiver, and a report has no time."""
+
     topic = "espresense/devices/+/+"
 
     def records(

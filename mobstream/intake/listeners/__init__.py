@@ -1,1 +1,1 @@
-"""The ways in for live events. Each hands bytes to the funnel, and learns when they are on disk."""
+"""The ways in for live events. Each hands bytes to the writer, and learns when they are on disk."""

@@ -1,4 +1,4 @@
-"""Following log files through their rotation, and standard input."""
+"""Following standard input, and logs: the files being written, and those already rotated."""
 
 import bz2
 import glob
@@ -28,14 +28,19 @@ from mobstream.intake.messages import Delivery
 from mobstream.intake.writer import JournalWriter
 from mobstream.journal.records import FOR_EVER, now_ms
 
-# The files of a followed log: those that are written to, and what rotation has made of them.
-
 DAMAGE = (*GZIP_ERRORS, lzma.LZMAError)
 """What reading a compressed file raises if it is damaged, or still being written."""
 _COMPRESSED = re.compile(rb"(\x1f\x8b)|(BZh[1-9]1AY&SY)|(\xfd7zXZ\x00)")
 _COMPRESSED_NAME = re.compile(r"\.(gz|bz2|xz)$")
 # logrotate's count or `dateext`, which its `extension` option puts before the file's own ending.
 _ROTATED_NAME = re.compile(r"(\.\d{1,4}|\.old|[-._]\d{4}-?\d\d-?\d\d[-_T\d]*)(?=(\.[a-z]+)?$)")
+log = logging.getLogger(__name__)
+_POLL_S = 0.25
+_PIECE_BYTES = 1 << 21
+_JUST_NOW_MS = 5000
+_SPARE_MARKS = 64  # Of files that are gone, beside one for each file that is there.
+_OWN_BYTES = 512  # A shorter start may be no more than a header, which every rotation has.
+_MTIME_SLACK_MS = 2000  # The coarsest step of a file system's times.
 
 
 class LogFile(NamedTuple):
@@ -96,18 +101,6 @@ def content_of(raw: io.BufferedReader) -> io.BufferedIOBase:
     )
 
 
-# Files that are still being written, and standard input.
-
-log = logging.getLogger(__name__)
-
-_POLL_S = 0.25
-_PIECE_BYTES = 1 << 21
-_JUST_NOW_MS = 5000
-_SPARE_MARKS = 64  # Of files that are gone, beside one for each file that is there.
-_OWN_BYTES = 512  # A shorter start may be no more than a header, which every rotation has.
-_MTIME_SLACK_MS = 2000  # The coarsest step of a file system's times.
-
-
 class Mark(NamedTuple):
     """How far a file's content is read, and how to know that content under any name."""
 
@@ -138,21 +131,21 @@ class EarlierRotations(NamedTuple):
 
 
 def follow_files(
-    channel: FeedConfig, funnel: JournalWriter, stop: threading.Event, *, from_end: bool
+    config: FeedConfig, writer: JournalWriter, stop: threading.Event, *, from_end: bool
 ) -> None:
     """Read a feed's files until `stop` is set; with `from_end`, only what is written from now on.
 
     The bookmarks are committed with the events, so a restart neither skips nor repeats.
     """
-    follower = _LogFollower(channel, funnel, stop, from_end=from_end)
-    log.info("following %s for %s", ", ".join(channel.follow), channel.name)
-    say, unchanged = RepeatedWarnings(log), set[tuple[int, int, int]]()
+    follower = _LogFollower(config, writer, stop, from_end=from_end)
+    log.info("following %s for %s", ", ".join(config.follow), config.name)
+    warn, unchanged = RepeatedWarnings(log), set[tuple[int, int, int]]()
     while not stop.is_set():
         files = follower.look()
         if not any(file.followed for file in files):
-            say(f"no file matches the follow of {channel.name} yet")
+            warn(f"no file matches the follow of {config.name} yet")
         looked_at, unchanged = unchanged, set()
-        with funnel.catching_up():
+        with writer.catching_up():
             for file in files:
                 version = (file.status.st_ino, file.status.st_size, file.status.st_mtime_ns)
                 try:
@@ -160,9 +153,9 @@ def follow_files(
                         break  # It was rotated just now, and must be found before any newer one.
                 except DAMAGE:
                     if now_ms() - file.status.st_mtime_ns // 1_000_000 > _JUST_NOW_MS:
-                        say(f"a compressed file of {channel.name} is damaged; its rest is left out")
+                        warn(f"a compressed file of {config.name} is damaged; its rest is left out")
                 except OSError as error:
-                    say(f"cannot read a file of {channel.name}: {error.strerror or error}")
+                    warn(f"cannot read a file of {config.name}: {error.strerror or error}")
                     continue
                 unchanged.add(version)
         stop.wait(_POLL_S)
@@ -170,13 +163,13 @@ def follow_files(
 
 class _LogFollower:
     def __init__(
-        self, channel: FeedConfig, funnel: JournalWriter, stop: threading.Event, *, from_end: bool
+        self, config: FeedConfig, writer: JournalWriter, stop: threading.Event, *, from_end: bool
     ) -> None:
-        self._channel, self._funnel, self._stop = channel, funnel, stop
-        stored = funnel.journal.bookmark(channel.name) or b"{}"
+        self._config, self._writer, self._stop = config, writer, stop
+        stored = writer.journal.bookmark(config.name) or b"{}"
         self._marks = msgspec.json.decode(stored, type=dict[int, Mark])
         """By inode. Those of content that has left its inode are under -1, -2 and so on."""
-        files = log_files(channel.follow, self._marks)
+        files = log_files(config.follow, self._marks)
         if from_end:
             self._marks = {
                 file.status.st_ino: Mark.at(file.status.st_size, _head(file))
@@ -187,7 +180,7 @@ class _LogFollower:
 
     def look(self) -> list[LogFile]:
         """The files that there are now, in the order in which to read them."""
-        if files := log_files(self._channel.follow, self._marks):
+        if files := log_files(self._config.follow, self._marks):
             for inode in self._marks.keys() - {file.status.st_ino for file in files}:
                 if inode >= 0:
                     self._retire(inode)
@@ -232,7 +225,7 @@ class _LogFollower:
                 piece = (
                     waiting
                     if ended
-                    else _whole_records(waiting, self._channel.feed.record_end(head))
+                    else _whole_records(waiting, self._config.feed.record_end(head))
                 )
                 if piece or ended:
                     self._marks[inode] = Mark.at(offset + len(piece), head)._replace(
@@ -267,20 +260,20 @@ class _LogFollower:
         del self._marks[inode]
 
     def _submit(self, file: LogFile, status: os.stat_result, head: bytes, piece: bytes) -> None:
-        channel, changed_ms = self._channel, status.st_mtime_ns // 1_000_000
+        config, changed_ms = self._config, status.st_mtime_ns // 1_000_000
         backlog = now_ms() - changed_ms > _JUST_NOW_MS or len(piece) > _PIECE_BYTES // 2
         delivery = Delivery(
-            (channel.feed.preamble(head) if head else b"") + piece,
+            (config.feed.preamble(head) if head else b"") + piece,
             file=file.rotated_from or file.path,
             changed_ms=changed_ms if backlog else None,
         )
-        bookmark = (channel.name, msgspec.json.encode(self._marks))
-        self._funnel.submit(channel, [delivery] if piece else [], bookmark)
+        bookmark = (config.name, msgspec.json.encode(self._marks))
+        self._writer.submit(config, [delivery] if piece else [], bookmark)
 
     def _recall_history(self, files: list[LogFile]) -> EarlierRotations:
         """As stored; or, the first time that these patterns are followed, as the files give it."""
-        channel, journal = self._channel, self._funnel.journal
-        name, follow = f"{channel.name}.history", zlib.crc32(msgspec.json.encode(channel.follow))
+        config, journal = self._config, self._writer.journal
+        name, follow = f"{config.name}.history", zlib.crc32(msgspec.json.encode(config.follow))
         stored = journal.bookmark(name)
         if (
             stored
@@ -288,9 +281,9 @@ class _LogFollower:
         ):
             return history
         began_ms = FOR_EVER
-        if not stored and journal.bookmark(channel.name):
+        if not stored and journal.bookmark(config.name):
             # It was followed before any history was kept, at least until its last event came.
-            arrivals = [heard.arrived for heard in journal.feeds() if heard.feed == channel.name]
+            arrivals = [row.arrived for row in journal.feeds() if row.feed == config.name]
             began_ms = max(arrivals, default=began_ms)
         heads, until_ms = set(), min(began_ms, now_ms())
         for file in files:
@@ -302,7 +295,7 @@ class _LogFollower:
                 if not any(mark.offset >= _OWN_BYTES and mark.fits(head) for mark in marks):
                     heads.add(zlib.crc32(head))
         history = EarlierRotations(follow, until_ms - _MTIME_SLACK_MS, heads)
-        self._funnel.submit(channel, [], (name, msgspec.json.encode(history)))
+        self._writer.submit(config, [], (name, msgspec.json.encode(history)))
         return history
 
 
@@ -330,15 +323,15 @@ def _whole_records(data: bytes, record_end: bytes) -> bytes:
     return before + end if end or len(data) < _PIECE_BYTES else data
 
 
-def follow_stdin(channel: FeedConfig, funnel: JournalWriter, stop: threading.Event) -> None:
-    log.info("following stdin for %s", channel.name)
+def follow_stdin(config: FeedConfig, writer: JournalWriter, stop: threading.Event) -> None:
+    log.info("following stdin for %s", config.name)
     waiting, head, ended = b"", b"", False
     while not ended and not stop.is_set():
         if not select.select([sys.stdin], [], [], _POLL_S)[0]:
             continue
         data = os.read(sys.stdin.fileno(), _PIECE_BYTES)
         waiting, ended = waiting + data, not data
-        record_end = channel.feed.record_end(head + waiting[:HEAD_BYTES])
+        record_end = config.feed.record_end(head + waiting[:HEAD_BYTES])
         if piece := waiting if ended else _whole_records(waiting, record_end):
-            funnel.submit(channel, [Delivery(channel.feed.preamble(head) + piece)])
+            writer.submit(config, [Delivery(config.feed.preamble(head) + piece)])
             waiting, head = waiting[len(piece) :], (head + piece)[:HEAD_BYTES]

@@ -1,4 +1,11 @@
-"""MQTT as a source. A message is acknowledged only after its events are on disk."""
+"""Taking events from MQTT. A message is acknowledged only after its events are on disk.
+
+A copy of a data directory has the original's client id, and a broker gives the session to whoever
+connected last. The files cannot tell a copy beside a running service from a backup that replaces a
+dead one. So a directory that is not where it was first holds the session for a while and
+acknowledges nothing. A running service takes it back, with all its messages, and the copy then
+makes one of its own.
+"""
 
 import logging
 import math
@@ -26,14 +33,23 @@ from mobstream.intake.messages import Delivery, portions
 from mobstream.intake.writer import JournalWriter
 from mobstream.status import read_status
 
-# Whose the session at the broker is, when a data directory may have been copied.
-#
-# A copy has the original's client id, and a broker gives the session to whoever connected last.
-# The files cannot tell a copy beside a running service from a backup that replaces a dead one. So a
-# directory that is not where it was first holds the session for a while and acknowledges nothing.
-# A running service takes it back, with all its messages, and the copy then makes one of its own.
-
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+log = logging.getLogger(__name__)
+_SESSION_EXPIRY_S = 30 * 86400
+_RECEIVE_MAXIMUM = 65535
+_IDLE_WAIT_S = 0.25
+# A commit waits briefly for company, unless enough is waiting that the broker may be holding back.
+_LINGER_S, _ENOUGH_MESSAGES, _ENOUGH_MESSAGES_V5 = 0.015, 10, 30
+_MAX_GROUP_S, _MAX_GROUP_BYTES = 0.05, 4 << 20
+_REMEMBERED_TOPICS, _NO_ROUTE = 1 << 16, -1
+_PROBATION_S = MAX_RETRY_S + 3
+"""How long a running service has to take its session back: its longest wait, and a commit."""
+# Two services with one client id disconnect each other at once. The one that started lately
+# gives way after three such connections in a row, and one that has run for a while after six.
+_BRIEF_S, _LATELY_S, _BRIEF_IN_A_ROW = 2, 600, 3
+_FIRST_ACK_S = 0.5
+"""Until one connection has lasted so long, acks wait, in case a running service takes it back."""
+DROP_COUNTER = "$SYS/broker/publish/messages/dropped"
 
 
 class Session:
@@ -60,8 +76,8 @@ class Session:
         original = DataDir(Path(self._data.session_home.get("path", self._data.path)))
         with suppress(OSError, UserError):
             if not original.path.samefile(self._data.path):
-                vitals = read_status(original.path)
-                return bool(vitals and vitals["service"]) and original.client_id == self.client_id
+                status = read_status(original.path)
+                return bool(status and status["service"]) and original.client_id == self.client_id
         return False
 
     def claim(self, *, new: bool) -> None:
@@ -78,39 +94,18 @@ class Session:
         }
 
 
-# MQTT as a source. A message is acknowledged only after its events are on disk.
-
-log = logging.getLogger(__name__)
-
-_SESSION_EXPIRY_S = 30 * 86400
-_RECEIVE_MAXIMUM = 65535
-_IDLE_WAIT_S = 0.25
-# A commit waits briefly for company, unless enough is waiting that the broker may be holding back.
-_LINGER_S, _ENOUGH_MESSAGES, _ENOUGH_MESSAGES_V5 = 0.015, 10, 30
-_MAX_GROUP_S, _MAX_GROUP_BYTES = 0.05, 4 << 20
-_REMEMBERED_TOPICS, _NO_ROUTE = 1 << 16, -1
-_PROBATION_S = MAX_RETRY_S + 3
-"""How long a running service has to take its session back: its longest wait, and a commit."""
-# Two services with one client id disconnect each other at once. The one that started lately
-# gives way after three such connections in a row, and one that has run for a while after six.
-_BRIEF_S, _LATELY_S, _BRIEF_IN_A_ROW = 2, 600, 3
-_FIRST_ACK_S = 0.5
-"""Until one connection has lasted so long, acks wait, in case a running service takes it back."""
-DROP_COUNTER = "$SYS/broker/publish/messages/dropped"
-
-
 class MqttListener:
-    def __init__(self, broker: Broker, site: str, channels: list[FeedConfig]) -> None:
-        """A message goes to the first channel that has a filter for its topic."""
+    def __init__(self, broker: Broker, site: str, configs: list[FeedConfig]) -> None:
+        """A message goes to the first feed that has a filter for its topic."""
         self._broker, self._topic = broker, f"mobstream/{site}"
-        self._filters = [(topic, channel) for channel in channels for topic in channel.topics]
+        self._filters = [(topic, config) for config in configs for topic in config.topics]
         self._route = lru_cache(_REMEMBERED_TOPICS)(self._find_route)
         self._group: list[Message] = []
         self._group_bytes, self._group_since = 0, 0.0
         self._unacknowledged: list[Message] = []
         self._acks_from = 0.0
         self._answer: ReasonCode | None = None
-        self._say = RepeatedWarnings(log)
+        self._warn = RepeatedWarnings(log)
         self._status = f"{self._topic}/status"
         self._online = self._status_refused = False
         # Whether the session may be another service's, and whether one has been taking it from us.
@@ -127,8 +122,8 @@ class MqttListener:
         self.messages = 0
         """How many have been committed."""
 
-    def run(self, funnel: JournalWriter, stop: threading.Event) -> None:
-        self._funnel, self._stop = funnel, stop
+    def run(self, writer: JournalWriter, stop: threading.Event) -> None:
+        self._writer, self._stop = writer, stop
         automatic = self._broker.protocol == "auto"
         v5, retry_s = self._broker.protocol != "3.1.1", 0.1
         started, brief = time.monotonic(), 0
@@ -147,7 +142,7 @@ class MqttListener:
             except ssl.SSLCertVerificationError as error:
                 raise UserError(f"{self._broker} is not trusted: {error.verify_message}") from None
             except OSError as error:
-                self._say(f"cannot reach {self._broker} ({error.strerror or error}); retrying")
+                self._warn(f"cannot reach {self._broker} ({error.strerror or error}); retrying")
                 brief = 0
             else:
                 accepted = self._answer is not None and not self._answer.is_failure
@@ -164,7 +159,7 @@ class MqttListener:
                 elif not (accepted or stop.is_set()):
                     if not (automatic and v5):
                         why = self._answer or "it closed the connection"
-                        self._say(f"{self._broker} did not accept us ({why}); retrying")
+                        self._warn(f"{self._broker} did not accept us ({why}); retrying")
                     # A broker that speaks only 3.1.1 may just hang up, or stay silent.
                     v5 = not v5 if automatic else v5
             stop.wait(retry_s)
@@ -315,9 +310,9 @@ class MqttListener:
             routed.setdefault(self._route(message.topic)[0], []).append(delivery)
         # The session may still hold the filter of a feed that is no longer configured.
         if routed.pop(_NO_ROUTE, None):
-            self._say("ignoring messages on a topic that no feed is configured for")
+            self._warn("ignoring messages on a topic that no feed is configured for")
         for number, deliveries in routed.items():
-            self._funnel.submit(self._filters[number][1], deliveries)
+            self._writer.submit(self._filters[number][1], deliveries)
         self._acknowledge(client, group)
         self.messages += len(group)
 
@@ -370,7 +365,7 @@ class MqttListener:
             self._online = True
             client.publish(self._status, "online", qos=1, retain=True)
         self.subscribed.set()
-        self._say.reset()
+        self._warn.reset()
         log.info(
             "listening on %s at %s", ", ".join(topic for topic, _ in self._filters), self._broker
         )

@@ -62,7 +62,7 @@ def frames(data: bytes) -> tuple[list[bytes], bytes]:
 
 
 def receive_syslog(
-    channel: FeedConfig, address: Address, funnel: JournalWriter, stop: threading.Event
+    config: FeedConfig, address: Address, writer: JournalWriter, stop: threading.Event
 ) -> None:
     with ExitStack() as stack:
         server = stack.enter_context(_bound(address))
@@ -70,7 +70,7 @@ def receive_syslog(
         selector.register(server, selectors.EVENT_READ)
         unfinished: dict[socket.socket, bytes] = {}
         stack.callback(lambda: [connection.close() for connection in unfinished])  # type: ignore[func-returns-value]
-        log.info("listening on %s://%s:%d for %s", *address, channel.name)
+        log.info("listening on %s://%s:%d for %s", *address, config.name)
         lines: list[bytes] = []
         due = 0.0
         while not stop.is_set() or lines:
@@ -90,7 +90,7 @@ def receive_syslog(
                     line.strip(b"\0\r\n").replace(b"\n", b" ").replace(b"\r", b" ")
                     for line in lines
                 )
-                funnel.submit(channel, [Delivery(b"\n".join(flat) + b"\n")])
+                writer.submit(config, [Delivery(b"\n".join(flat) + b"\n")])
                 lines = []
 
 

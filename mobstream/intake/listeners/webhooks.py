@@ -20,36 +20,36 @@ PATIENCE_S = 10
 class Webhooks:
     """A site's feeds that have a secret. The server in `mobstream.web` brings their requests."""
 
-    def __init__(self, channels: list[FeedConfig]) -> None:
-        self.channels = {channel.name: channel for channel in channels if channel.secret}
-        self._secrets = {channel.name: channel.secret() for channel in channels if channel.secret}
-        self._say = RepeatedWarnings(log)
+    def __init__(self, configs: list[FeedConfig]) -> None:
+        self.channels = {config.name: config for config in configs if config.secret}
+        self._secrets = {config.name: config.secret() for config in configs if config.secret}
+        self._warn = RepeatedWarnings(log)
         self._started, self._changed = threading.Event(), threading.Condition()
-        self._funnel: JournalWriter | None = None
+        self._writer: JournalWriter | None = None
         self._in_hand = 0
 
-    def run(self, funnel: JournalWriter, stop: threading.Event) -> None:
+    def run(self, writer: JournalWriter, stop: threading.Event) -> None:
         """Accept requests until `stop`, and then finish those in hand."""
-        self._funnel = funnel
+        self._writer = writer
         self._started.set()
         stop.wait()
         with self._changed:
-            self._funnel = None
+            self._writer = None
             self._changed.wait_for(lambda: not self._in_hand)
 
     def take(self, name: str, headers: dict[str, str], body: bytes) -> HTTPStatus:
         """The names of `headers` are in lower case."""
-        channel = self.channels[name]
-        if not channel.feed.authentic(headers, body, self._secrets[name]):
-            self._say(f"a request to /in/{name} did not prove the secret")
+        config = self.channels[name]
+        if not config.feed.authentic(headers, body, self._secrets[name]):
+            self._warn(f"a request to /in/{name} did not prove the secret")
             return HTTPStatus.UNAUTHORIZED
         self._started.wait(PATIENCE_S)
         with self._changed:
-            if not (funnel := self._funnel):
+            if not (writer := self._writer):
                 return HTTPStatus.SERVICE_UNAVAILABLE
             self._in_hand += 1
         try:
-            funnel.submit(channel, [Delivery(body)])
+            writer.submit(config, [Delivery(body)])
         except sqlite3.Error:
             return HTTPStatus.SERVICE_UNAVAILABLE
         finally:

@@ -39,13 +39,13 @@ class Mapped(JsonFeed):
         self._rules = rules = read_rules(settings, zone)
         if rules.columns:
             try:
-                match_columns(list(rules.columns), rules.sources)
+                match_columns(list(rules.columns), rules.input_fields)
             except NotEvents as error:
                 raise ValueError(f"columns describes {error}") from None
         self._tables = Tables(rules)
         self._single = [(field, of[0]) for field, of in rules.fields.items() if len(of) == 1]
         self._joined = [(field, of) for field, of in rules.fields.items() if len(of) > 1]
-        self._steps = {path: path.split(".") for path in [*rules.sources, rules.records]}
+        self._steps = {path: path.split(".") for path in [*rules.input_fields, rules.records]}
 
     def preamble(self, head: bytes) -> bytes:
         return b"" if self._rules.columns or is_json(head) else self._tables.header_line(head)
@@ -56,13 +56,13 @@ class Mapped(JsonFeed):
         rules = self._rules
         whole_file = not (origin.live or origin.topic)
         named = self._from_file_name(origin) if rules.file_pattern else None
-        unchecked = rules.sources
+        unchecked = rules.input_fields
         head = head_of(stream)
         if whole_file and head.startswith(_PARQUET_MAGIC):
             # Importing pyarrow costs more than most files take to read.
             from mobstream.intake.feeds.mapped.parquet import parquet_batches
 
-            batches = parquet_batches(stream, None if rules.records else rules.sources)
+            batches = parquet_batches(stream, None if rules.records else rules.input_fields)
         elif is_json(head):
             batches = document_batches(stream, rejects)
         else:

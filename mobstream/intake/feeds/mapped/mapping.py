@@ -1,4 +1,7 @@
-"""A field mapping as the config gives it, checked. Each mistake is a `ValueError` of one line."""
+"""A field mapping as the config gives it, checked. Each mistake is a `ValueError` of one line.
+
+Its `time_format`, `time_unit` and `time_origin` become one function that gives a `ts`.
+"""
 
 import math
 import re
@@ -11,12 +14,38 @@ from typing import Any
 from mobstream.files import parse_number
 from mobstream.intake.times import epoch_ms
 
-# A mapping's `time_format`, `time_unit` and `time_origin`, as a function that gives a `ts`.
-
 _UNITS_S = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _DIGITS = {"%Y": r"\d{4}", "%m": r"\d\d", "%d": r"\d\d", "%H": r"\d\d"}
 _DIGITS |= {"%M": r"[0-5]\d", "%S": r"[0-5]\d"}
 _EXAMPLE = datetime(2026, 10, 5, 9, 30, tzinfo=UTC)
+OPTIONS: Mapping[str, Any] = {
+    "fields": {},
+    "constants": {},
+    "values": {},
+    "scale": {},
+    "only": {},
+    "columns": [],
+    "records": "",
+    "file_pattern": "",
+    "topic_pattern": "",
+    "time_format": "",
+    "time_unit": "",
+    "time_origin": "",
+}
+MEASURES = ("rssi", "duration_s", "heading", "lat", "lon", "x", "y", "accuracy_m")
+TIMES = ("ts", "end")
+FIELDS = ("type", "device", "ap", "event", "peer", *TIMES, *MEASURES)
+# For each type of event, the sets of fields of which a mapping must give one.
+_NEEDS: dict[str, list[tuple[str, ...]]] = {
+    "assoc": [("ap",)],
+    "scan": [("rssi",)],
+    "gps": [("lat", "lon"), ("x", "y")],
+    "contact": [("peer", "duration_s"), ("peer", "end")],
+}
+_WILDCARDS: dict[str, dict[str, str]] = {
+    "file_pattern": {"*": "[^/]*"},
+    "topic_pattern": {"*": "[^/]*", "+": "[^/]*", "/#": "(?:/.*)?"},
+}
 
 
 def time_reader(settings: Mapping[str, Any], zone: tzinfo | None) -> Callable[[Any], Any] | None:
@@ -100,39 +129,6 @@ def _all_digits(layout: str) -> re.Pattern[str] | None:
     )
 
 
-# A field mapping as the config gives it, checked. Each mistake is a `ValueError` of one line.
-
-OPTIONS: Mapping[str, Any] = {
-    "fields": {},
-    "constants": {},
-    "values": {},
-    "scale": {},
-    "only": {},
-    "columns": [],
-    "records": "",
-    "file_pattern": "",
-    "topic_pattern": "",
-    "time_format": "",
-    "time_unit": "",
-    "time_origin": "",
-}
-MEASURES = ("rssi", "duration_s", "heading", "lat", "lon", "x", "y", "accuracy_m")
-TIMES = ("ts", "end")
-FIELDS = ("type", "device", "ap", "event", "peer", *TIMES, *MEASURES)
-
-# For each type of event, the sets of fields of which a mapping must give one.
-_NEEDS: dict[str, list[tuple[str, ...]]] = {
-    "assoc": [("ap",)],
-    "scan": [("rssi",)],
-    "gps": [("lat", "lon"), ("x", "y")],
-    "contact": [("peer", "duration_s"), ("peer", "end")],
-}
-_WILDCARDS: dict[str, dict[str, str]] = {
-    "file_pattern": {"*": "[^/]*"},
-    "topic_pattern": {"*": "[^/]*", "+": "[^/]*", "/#": "(?:/.*)?"},
-}
-
-
 @dataclass(frozen=True)
 class FieldMapping:
     fields: dict[str, tuple[str, ...]]
@@ -151,7 +147,7 @@ class FieldMapping:
     """The fields that have a source of any kind."""
 
     @cached_property
-    def sources(self) -> list[str]:
+    def input_fields(self) -> list[str]:
         """Every column or path that is read."""
         mapped = [source for sources in self.fields.values() for source in sources]
         return list(dict.fromkeys([*mapped, *self.only]))

@@ -22,8 +22,8 @@ class Tables:
     """Reads one mapping's tables. Every message may repeat the header, which is worked out once."""
 
     def __init__(self, rules: FieldMapping) -> None:
-        self._sources, self._columns = rules.sources, list(rules.columns)
-        keys = {source: column_name(source) for source in self._sources}
+        self._input_fields, self._columns = rules.input_fields, list(rules.columns)
+        keys = {source: column_name(source) for source in self._input_fields}
         self._wanted = set(keys.values())
         self._respelt = [(source, key) for source, key in keys.items() if key != source]
         self._numeric = {
@@ -67,9 +67,11 @@ class Tables:
         if by_blanks:
             lines = map(_tabbed, lines)
         if not (layout := find_layout(lines, self._layout_of)):
-            raise lacking(self._sources, "neither JSON, Parquet nor a UTF-8 table with a header of")
+            raise lacking(
+                self._input_fields, "neither JSON, Parquet nor a UTF-8 table with a header of"
+            )
         if layout is not self._checked:
-            match_columns(layout.header, self._sources)
+            match_columns(layout.header, self._input_fields)
             self._checked = layout
         sheet = layout.sheet(lines)
         return _even(layout, sheet.rows, rejects) if by_blanks else sheet

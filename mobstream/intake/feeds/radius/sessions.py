@@ -38,7 +38,7 @@ class _Session:
     device: str
     ap: str
     start: float
-    heard: float
+    last_seen: float
     interval_s: float = 0
     """The time between Interims: as stated, as measured, or else that of its NAS, or 0."""
     stated: bool = False
@@ -54,7 +54,7 @@ class _Session:
     def lasts_until(self, ts: float) -> bool:
         if self.end is not None:
             return ts < self.end
-        return ts <= self.heard + (self.timeout_s or _UNKNOWN_TIMEOUT_S)
+        return ts <= self.last_seen + (self.timeout_s or _UNKNOWN_TIMEOUT_S)
 
     def event(self, event: str, ts: float) -> Record:
         record = {"type": "assoc", "ts": ts, "device": self.device, "ap": self.ap, "event": event}
@@ -72,7 +72,7 @@ class _Session:
     def bridge(self, ts: float) -> list[Record]:
         """The silence up to `ts`, if the stay may have timed out in it."""
         limit_s = self.timeout_s or _ADVISED_INTERVAL_S * INTERVALS_TO_TIMEOUT
-        return self.span(self.heard, ts) if ts - self.heard > limit_s else []
+        return self.span(self.last_seen, ts) if ts - self.last_seen > limit_s else []
 
 
 class AccountingSessions:
@@ -88,7 +88,7 @@ class AccountingSessions:
     def start(self, report: Report, rejects: Counter[str]) -> list[Record]:
         ts, nas, device, session_id, ap, _, _ = report
         known = self._by_id[(nas, device, session_id)]
-        if known and known.start <= ts < (known.heard if known.end is None else known.end):
+        if known and known.start <= ts < (known.last_seen if known.end is None else known.end):
             return []
         if not ap:
             rejects[NO_AP] += 1
@@ -111,25 +111,25 @@ class AccountingSessions:
         if current is not session and _supersedes(current, session.start, ts):
             rejects[SUPERSEDED] += 1
             return []
-        if ts <= session.heard and (ts < session.heard or ap in ("", session.ap)):
+        if ts <= session.last_seen and (ts < session.last_seen or ap in ("", session.ap)):
             return []
         if current is not session:
             self._current.put(device, session)
         if stated_s:
             session.expect(stated_s, stated=True)
         if ap and ap != session.ap:
-            session.ap, session.heard = ap, ts
+            session.ap, session.last_seen = ap, ts
             return [session.event("join", ts)]
-        gap_s = ts - session.heard
+        gap_s = ts - session.last_seen
         # The usual Interim, which comes on time, teaches nothing.
-        if gap_s <= session.interval_s and session.heard > session.start:
-            session.heard = ts
+        if gap_s <= session.interval_s and session.last_seen > session.start:
+            session.last_seen = ts
             return [session.event("seen", ts)]
         records = session.bridge(ts) if current is session else []
         if gap_s >= _SHORTEST_INTERVAL_S and not session.stated:
             session.expect(min(max(gap_s, _ADVISED_INTERVAL_S), _LONGEST_INTERVAL_S), stated=False)
             self._interval_s.put(nas, session.interval_s)
-        session.heard = ts
+        session.last_seen = ts
         # After a whole stay, only a join leaves the end open again.
         records.append(session.event("join" if records else "seen", ts))
         return records
@@ -145,7 +145,7 @@ class AccountingSessions:
         if not session or ts < session.start - _SHORTEST_INTERVAL_S:
             return self._recover(report, ts - elapsed_s, "leave", rejects)
         # Events of one instant apply leave first, which would keep a brief session open.
-        session.end, session.stopped = max(ts, session.heard + INSTANT_S), bool(session_id)
+        session.end, session.stopped = max(ts, session.last_seen + INSTANT_S), bool(session_id)
         current = self._current[device]
         if current and current is not session and _supersedes(current, session.start, ts):
             # A leave would end the newer session too, if that is on any radio of the same AP.
@@ -157,7 +157,7 @@ class AccountingSessions:
         records = []
         same = {known for known in self._by_nas if _same_nas(known, nas)}
         for session in [session for known in same for session in self._by_nas[known]]:
-            if session.end is None and session.heard <= ts:
+            if session.end is None and session.last_seen <= ts:
                 # A leave would revive a stay that has timed out, or end the device's next one.
                 current = self._current[session.device]
                 if session.lasts_until(ts) and not _supersedes(current, session.start, ts):
@@ -200,7 +200,7 @@ class AccountingSessions:
         if other and _supersedes(other, start, ts):
             return session.span(start, other.start)
         if other and other.start <= ts:
-            start = max(start, other.heard if other.end is None else other.end)
+            start = max(start, other.last_seen if other.end is None else other.end)
         self._current.put(device, session)
         return [*session.span(start, ts), session.event(event, ts)]
 

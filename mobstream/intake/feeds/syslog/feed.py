@@ -1,4 +1,8 @@
-"""Joins and leaves from the log lines of access points and their controllers."""
+"""Joins and leaves from the log lines of access points and their controllers.
+
+The patterns come from patterns.toml or from a feed's settings. `Joins` keeps the meaning of joins
+and leaves where a log's lines alone would lose it.
+"""
 
 import re
 import tomllib
@@ -20,8 +24,6 @@ from mobstream.intake.records import CHUNK_BYTES, Record
 from mobstream.intake.times import INSTANT_S
 from mobstream.model.events import MAX_DURATION_MS, SECOND_MS
 
-# Patterns for log lines, compiled from the built-in data file or from a feed's settings.
-
 EVENTS = ("join", "leave", "seen")
 GROUPS = ("device", "ap", "radio", "rssi", "time")
 
@@ -29,6 +31,19 @@ _HEX = "[0-9A-Fa-f]"
 _MAC = "(?:{})".format(
     "|".join(["[:-]".join([_HEX * 2] * 6), r"\.".join([_HEX * 4] * 3), _HEX * 12])
 )
+MAX_JOINS = 400_000
+# An AP gives up on a silent client after 5 minutes by default.
+_STALE_LEAVE_S = 15 * 60
+_LONGEST_STAY_S = MAX_DURATION_MS / SECOND_MS
+UNRELATED = "log line is not a join or a leave"
+LONG_LINE = "log line is longer than 8 KiB"
+INCOMPLETE = "log line of a join or a leave lacks its client or its AP"
+NO_SENDER = "log line does not say which AP sent it; see the feed's ap setting"
+OLD_RADIO = "leave is from a radio that the device has left for another of the same AP"
+MAX_LINE = 8192
+TIMEOUT_S = 8 * 3600.0  # A working day or a night, since nothing is heard of a device at rest.
+# What stands where the host would: logread's facility and level, or a tag with no colon.
+_NOT_A_HOST = re.compile(r"(?:daemon|user|local\d)\.[a-z]{3,7}|hostapd")
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,14 +93,6 @@ def _compile(event: str, texts: list[Any], utc: bool) -> Pattern:
     return Pattern(event, parts[0], tuple(parts[1:]), "ap" in groups, utc)
 
 
-# Keeps the meaning of joins and leaves where a log's lines alone would lose it.
-
-MAX_JOINS = 400_000
-# An AP gives up on a silent client after 5 minutes by default.
-_STALE_LEAVE_S = 15 * 60
-_LONGEST_STAY_S = MAX_DURATION_MS / SECOND_MS
-
-
 class Joins:
     """Remembers, in memory only, when and on which radio each device last joined each AP."""
 
@@ -113,21 +120,6 @@ class Joins:
             self._open.put(key, ())
         records.append(record)
         return True
-
-
-# Joins and leaves from the log lines of access points and their controllers.
-
-UNRELATED = "log line is not a join or a leave"
-LONG_LINE = "log line is longer than 8 KiB"
-INCOMPLETE = "log line of a join or a leave lacks its client or its AP"
-NO_SENDER = "log line does not say which AP sent it; see the feed's ap setting"
-OLD_RADIO = "leave is from a radio that the device has left for another of the same AP"
-
-MAX_LINE = 8192
-TIMEOUT_S = 8 * 3600.0  # A working day or a night, since nothing is heard of a device at rest.
-
-# What stands where the host would: logread's facility and level, or a tag with no colon.
-_NOT_A_HOST = re.compile(r"(?:daemon|user|local\d)\.[a-z]{3,7}|hostapd")
 
 
 class Syslog(Feed):
