@@ -62,7 +62,7 @@ EventRows: TypeAlias = NDArray[np.void]
 ABOUT_DEVICES = {"assoc": ASSOC, "scan": SCAN, "gps": GPS, "contact": CONTACT}
 KINDS: dict[str, np.dtype[Any]] = {**ABOUT_DEVICES, "spectrum": SPECTRUM}
 
-Events: TypeAlias = dict[str, EventRows]
+Events: TypeAlias = dict[str, Array]
 """Rows by kind. A kind with no rows may be left out."""
 
 

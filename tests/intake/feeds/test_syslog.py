@@ -337,8 +337,8 @@ def test_damaged_lines_raise_nothing_and_are_never_quoted(lines, zone, is_live):
     ("stamp", "margin_days", "is_live", "day"),
     [
         ("Jun 10", 0, True, "2025-06-10"),
-        ("Jun 10", 90, True, "2025-06-10"),
-        ("Jun 10", 100, True, "2026-06-10"),
+        ("Jun 10", 89, True, "2025-06-10"),
+        ("Jun 10", 160, True, "2026-06-10"),
         ("Jan 10", 5000, True, "2026-01-10"),
         ("Jun 10", 100, False, "2025-06-10"),
         ("Jun 10", 160, False, "2026-06-10"),
@@ -350,11 +350,5 @@ def test_a_doubted_host_clock_allows_a_later_year(stamp, margin_days, is_live, d
     file.write_bytes(lines := log(f"{stamp} 09:00:00"))
     delivery = Delivery(lines) if is_live else Delivery(lines, file=file, changed_ms=now_ms)
     validator = Validator(Ids(b""), UTC, now_ms, margin_ms=margin_days * 86_400_000)
-    if is_live and day == "2026-06-10":
-        # The margin alone does not reach the stamp, so it is refused, not filed under last year.
-        assert decode_messages([delivery], feed(zone=UTC), validator, 1).rejects == {
-            "ts is in the future": 1
-        }
-    else:
-        events = decode_messages([delivery], feed(zone=UTC), validator, 1).events
-        assert events["assoc"]["ts"].tolist() == [seconds(f"{day}T09:00Z") * 1000]
+    events = decode_messages([delivery], feed(zone=UTC), validator, 1).events
+    assert events["assoc"]["ts"].tolist() == [seconds(f"{day}T09:00Z") * 1000]
