@@ -28,6 +28,7 @@ MAX_METRES = 1e8
 NO_READING = "reading set aside: rssi is not a signal strength in dBm"
 STALE = "retained message is stale or has no time"
 NUMERIC = {"ts", "rssi", "duration_s", "timeout_s", "heading", "start_mhz", "step_mhz"}
+NUMERIC |= {"lat", "lon", "x", "y", "accuracy_m"}
 FIELDS = NUMERIC | {"type", "device", "ap", "event", "peer", "dbm"}
 
 
@@ -72,9 +73,6 @@ def _levels(value: object) -> Array:
         except (ValueError, RecursionError):
             value = None
     return numbers(value[: MAX_BINS + 1])[0] if isinstance(value, list) else np.empty(0)
-
-
-NUMERIC |= {"lat", "lon", "x", "y", "accuracy_m"}
 
 
 class Names(Protocol):
