@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks.alerts_peers import half_space_trees
 from tests.support import injections, traces
-from tests.support.field import Field, seconds
+from tests.support.field import InProcessSite, seconds
 from tests.support.injections import DAY_S, KINDS, SWAP, Trace, black_out, campus, inject
 
 DATA = Path(os.environ.get("MOBSTREAM_DATA", Path(__file__).parents[2] / "shared" / "data"))
@@ -48,7 +48,9 @@ def run(trace, inventory=False):
 
     with tempfile.TemporaryDirectory() as folder:
         aps = trace.inventory if inventory else None
-        site = Field(Path(folder) / "site", "analyses=alerts", inventory=aps).replay(trace.events())
+        site = InProcessSite(Path(folder) / "site", "analyses=alerts", inventory=aps).replay(
+            trace.events()
+        )
         alerts, nodes = site.rows("alerts"), site.rows("nodes")
         site.close()
     mobility = {(day(row), row["device"]): row["mobility"] or 0 for row in nodes}

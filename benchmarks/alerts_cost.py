@@ -16,7 +16,7 @@ from pathlib import Path
 from mobstream.analysis import Analysis
 from mobstream.pipeline.analyses import ANALYSES
 from mobstream.simulate import Scenario, Simulation
-from tests.support.field import Field
+from tests.support.field import InProcessSite
 
 spent = Counter()
 
@@ -39,12 +39,12 @@ def measured(step):
 
 
 def main(devices=50_000, days=6):
-    ANALYSES["alerts"] = Analysis(*map(measured, ANALYSES["alerts"]))
+    ANALYSES["alerts"] = Analysis("alerts", *map(measured, ANALYSES["alerts"][1:]))
     scenario = Scenario(devices, days, 101, events_per_device=200, scan_share=0)
     with tempfile.TemporaryDirectory() as folder:
         sites = [
-            Field(Path(folder) / "without", "analyses=groups,signals,routing"),
-            Field(Path(folder) / "with"),
+            InProcessSite(Path(folder) / "without", "analyses=groups,signals,routing"),
+            InProcessSite(Path(folder) / "with"),
         ]
         for day in Simulation(scenario).days():
             lines, taken = b"".join(day.json_lines(100_000)), []

@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 
 from tests.support import faults
-from tests.support.field import Field, seconds
+from tests.support.field import InProcessSite, seconds
 from tests.support.injections import DAY_S, HOUR_S, black_out, campus
 
 BUSY = 15
@@ -23,7 +23,7 @@ DAYS = 19
 
 def alerts_of(trace, inventory):
     with tempfile.TemporaryDirectory() as folder:
-        site = Field(Path(folder) / "site", inventory=inventory, live_only=True)
+        site = InProcessSite(Path(folder) / "site", inventory=inventory, live_only=True)
         with closing(site):
             return site.replay(trace.events()).rows("alerts")
 

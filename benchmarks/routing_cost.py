@@ -20,7 +20,7 @@ from mobstream.pipeline.analyses import ANALYSES
 from mobstream.publish.outbox import Outbox
 from mobstream.results import parquet
 from mobstream.simulate import Scenario, Simulation
-from tests.support.field import Field
+from tests.support.field import InProcessSite
 
 spent = Counter()
 
@@ -42,7 +42,9 @@ def measure(devices, days, gateways):
         for number, day in enumerate(simulation.days()):
             content = b"".join(day.json_lines(100_000))
             listed = ",".join(sorted(set(_devices(content, gateways)))[:gateways])
-            site = site or Field(Path(folder), "analyses=routing", f"routing.gateways={listed}")
+            site = site or InProcessSite(
+                Path(folder), "analyses=routing", f"routing.gateways={listed}"
+            )
             spent.clear()
             site.replay(content)
             if number and number % 7 < 5:
@@ -88,8 +90,10 @@ if __name__ == "__main__":
         ANALYSES["embedding"],
         [],
     )
-    ANALYSES["routing"] = Analysis(timed("routing", _remembered), timed("routing", routing.gather))
-    ANALYSES["embedding"] = Analysis(timed("graph and embedding", embedding.analyse))
+    ANALYSES["routing"] = Analysis(
+        "routing", timed("routing", _remembered), timed("routing", routing.gather)
+    )
+    ANALYSES["embedding"] = Analysis("embedding", timed("graph and embedding", embedding.analyse))
     close_window.graph_of = timed("graph and embedding", close_window.graph_of)
     print("| Devices | Rows | Routing s | Writing s | Graph, embedding s | MB | JSON s | MB sent |")
     for devices in options.devices:

@@ -15,19 +15,19 @@ from mobstream.errors import UserError
 from mobstream.files import replacing
 from mobstream.journal.records import Journal
 from mobstream.model.ids import device_id
-from mobstream.settings.declarations import KEYS, Settings
+from mobstream.settings.declarations import (
+    ALWAYS_REMEMBERED,
+    DECLARATIONS,
+    FIXED_BY_EVENTS,
+    KEYS,
+    REMEMBERED,
+    Settings,
+)
 
 log = logging.getLogger(__name__)
 
 FORMAT = 2
 DAMAGED = "damaged"
-_FIXED_BY_EVENTS = ("timezone", "window_ms", "method", "pseudonymise")
-_ALWAYS_REMEMBERED = (
-    *_FIXED_BY_EVENTS,
-    *("site", "key_file", "events_kept_ms", "results_kept_ms"),
-    *("exclude_devices", "exclude_places", "device_topics", "min_count"),
-)
-_NEVER_REMEMBERED = ("mqtt.", "http.", "cluster.", "feeds", "delivery.")
 _MIN_KEY_BYTES = 16
 
 
@@ -130,12 +130,12 @@ class DataDir:
         remembered: dict[str, Any] = {
             name: value
             for name, value in self._stamp()["settings"].items()
-            if name in _ALWAYS_REMEMBERED or not complete
+            if name in ALWAYS_REMEMBERED or not complete
         }
         before, after = map(Settings.from_json, (remembered, remembered | dict(given)))
-        for name in _FIXED_BY_EVENTS:
+        for name in FIXED_BY_EVENTS:
             old, new = (getattr(s, "zone" if name == "timezone" else name) for s in (before, after))
-            rebuild_can = name != "pseudonymise"
+            rebuild_can = DECLARATIONS[name].fixed == "until rebuild"
             if old != new and not (rebuilding and rebuild_can) and self._has_events():
                 shown = f"{old / 3_600_000:g}h" if name == "window_ms" else json.dumps(old)
                 raise UserError(
@@ -158,15 +158,14 @@ class DataDir:
         changed = [
             KEYS[name]
             for name, value in vars(settings).items()
-            if value != before[name] and not KEYS[name].startswith(_NEVER_REMEMBERED)
+            if value != before[name] and name in REMEMBERED
         ]
         if changed and self._has_events():
             log.warning("settings differ from those last used here: %s", ", ".join(changed))
         stamp["settings"] = {
             name: value
             for name, value in vars(settings).items()
-            if name in _FIXED_BY_EVENTS
-            or (value != getattr(defaults, name) and not KEYS[name].startswith(_NEVER_REMEMBERED))
+            if name in FIXED_BY_EVENTS or (value != getattr(defaults, name) and name in REMEMBERED)
         }
         self._write(stamp)
         return key

@@ -11,9 +11,10 @@ import time
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
+from mobstream.model.units import duration_text
+
 CHECKS = ("broker", "intake", "dataflow", "worker", "clock", "delivery", "rejects")
 _FILE = "status.json"
-_UNITS_S = {"d": 86400, "h": 3600, "min": 60}
 
 
 class FeedStatus(TypedDict):
@@ -83,17 +84,6 @@ def problems(vitals: Status) -> list[str]:
     return [problem for problem in checks.values() if problem]
 
 
-def span(seconds: float) -> str:
-    """
-    >>> span(0.42), span(75), span(7300), span(400_000)
-    ('0.4 s', '75 s', '2 h', '5 d')
-    """
-    for unit, length_s in _UNITS_S.items():
-        if seconds >= 2 * length_s:
-            return f"{seconds / length_s:,.0f} {unit}"
-    return f"{seconds:.{1 if 0 < seconds < 10 else 0}f} s"
-
-
 class StatusFile:
     """Locked for as long as its service lives. It is written in place, which a full disk allows."""
 
@@ -131,5 +121,5 @@ def _judged(vitals: Status, running: bool) -> Status:
     if not running:
         vitals["service"] = None
     elif (service := vitals["service"]) and age_s > service["stuck_after_s"] + 2:
-        service["checks"]["process"] = f"the service has been frozen for {span(age_s)}"
+        service["checks"]["process"] = f"the service has been frozen for {duration_text(age_s)}"
     return vitals

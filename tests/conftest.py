@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import clocks
-from tests.support.field import Field
+from tests.support.field import InProcessSite
 from tests.support.processes import MOBSTREAM, MOSQUITTO, Mosquitto, Service, Subscriber
 
 ROOT = Path(__file__).parent.parent
@@ -34,7 +34,7 @@ def field(tmp_path):
     made = []
 
     def make(*settings, **files):
-        made.append(Field(tmp_path / f"field{len(made)}", *settings, **files))
+        made.append(InProcessSite(tmp_path / f"field{len(made)}", *settings, **files))
         return made[-1]
 
     yield make

@@ -12,7 +12,7 @@ def test_it_behaves_as_a_dict_through_growth_and_removal(seed):
     universe = np.append(rng.integers(0, 2**63, 3000), np.arange(200) << 40)
     for _ in range(30):
         ids = rng.choice(universe, rng.choice([0, 1, 63, 64, 900]))
-        numbers = table.numbers(ids)
+        numbers = table.row_indices(ids)
         np.add.at(table.rows["count"], numbers, 1)
         for each in ids.tolist():
             counts[each] = counts.get(each, 0) + 1

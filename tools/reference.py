@@ -108,7 +108,11 @@ def with_tables(page: str) -> str:
         section = rf"^## {re.escape(heading)}\n(?:(?!## ).*\n)*?{re.escape(_HEADER)}((?:\|.*\n)*)"
         if not (found := re.search(section, page, re.MULTILINE)):
             raise ValueError(f"settings.md needs a table under the heading {heading!r}")
-        rows = (f"| `{declared.key}` | {_default(declared)} | {declared.help} |\n" for declared in DECLARATIONS.values() if declared.section == heading)
+        rows = (
+            f"| `{declared.key}` | {_default(declared)} | {declared.help} |\n"
+            for declared in DECLARATIONS.values()
+            if declared.section == heading
+        )
         page = page[: found.start(1)] + "".join(rows) + page[found.end(1) :]
     return page
 

@@ -10,17 +10,18 @@ from datetime import datetime
 import numpy as np
 
 from mobstream.alerts.detectors import NONE, Detector, Wording, judge, tails
-from mobstream.alerts.features import LocalDay
+from mobstream.alerts.features import LocalDay, gather
 from mobstream.alerts.history import DeviceHistory
 from mobstream.alerts.site import SiteDay, measures
 from mobstream.alerts.store import found_table
 from mobstream.alerts.thresholds import faded, no_scores
-from mobstream.analysis import AnalysisResult, WindowContext
+from mobstream.analysis import Analysis, AnalysisResult, WindowContext
 from mobstream.contacts.stays import PASSER_BY
 from mobstream.model.alert import Alert
 from mobstream.model.calendar import Calendar
 from mobstream.model.events import DAY_MS, Array
 from mobstream.model.state import State
+from mobstream.strangers import forgetting
 
 _WIDESPREAD = 1 / 3
 """When more than this share of devices would get an alert, the site gets one instead."""
@@ -100,9 +101,12 @@ class _Watch:
         """The node of each device of the memory, or -1."""
         nodes = np.flatnonzero(self.scene.roles != PASSER_BY)
         found = np.full(len(self.memory.roster), -1)
-        found[self.memory.numbers(self.scene.ids[nodes])] = nodes
+        found[self.memory.row_indices(self.scene.ids[nodes])] = nodes
         return found
 
     def _local(self, day: LocalDay) -> datetime:
         """Noon, which a change of the clocks never moves."""
         return Calendar(self.scene.settings.zone, DAY_MS).local(day.start).replace(hour=12)
+
+
+ANALYSIS = Analysis("alerts", forgetting(analyse), gather)

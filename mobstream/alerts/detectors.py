@@ -20,8 +20,8 @@ from mobstream.analysis import WindowContext
 from mobstream.model import grid
 from mobstream.model.alert import CRITICAL, DEVICE, INFO, NETWORK_CHANGE, SITE, WARNING, Alert
 from mobstream.model.calendar import Calendar
-from mobstream.model.events import DAY_MS, HOUR_MS, SECOND_MS, Array
-from mobstream.model.units import span
+from mobstream.model.events import DAY_MS, SECOND_MS, Array
+from mobstream.model.units import duration_text
 from mobstream.occupancy.places import floor_name
 from mobstream.settings.declarations import Settings
 
@@ -276,7 +276,7 @@ class Wording:
         where = f"APs new to it, mostly {name}" if several else f"{name}, a place new to it"
         start, end = map(self._clock, ((when & -when).bit_length() - 1, when.bit_length()))
         reason = (
-            f"spent {span(int(hours * HOUR_MS))} between {start} and {end} at {where},"
+            f"spent {duration_text(hours * 3600)} between {start} and {end} at {where},"
             f" after {self.memory.roster['days'][device]} days of history"
         )
         return _Finding("new_place", WARNING, reason, None, places)

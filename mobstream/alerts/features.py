@@ -70,8 +70,12 @@ class DailyFeatures(NamedTuple):
 
 
 def gather(sources: WindowInputs) -> DailyFeatures:
-    stays, window, aps = sources.placed.presence.stays, sources.seen.window, sources.seen.aps
-    settings = sources.conditions.settings
+    stays, window, aps = (
+        sources.timelines.presence.stays,
+        sources.observations.window,
+        sources.observations.aps,
+    )
+    settings = sources.config.settings
     day = LocalDay.of(window, settings)
     clock = _Clock(window.start - day.start, day.slot_ms)
     keys = np.array([name_id(ap.name) for ap in aps], np.int64)
@@ -81,8 +85,8 @@ def gather(sources: WindowInputs) -> DailyFeatures:
         _at_aps(block, keys, floors, clock, settings.timeout_ms)
         for block in np.split(stays, cuts[1:])
     ]
-    parts.append(_in_cells(*counted_fixes(sources.placed), clock))
-    node = (sources.placed.present.cumsum() - 1).astype(np.int32)
+    parts.append(_in_cells(*counted_fixes(sources.timelines), clock))
+    node = (sources.timelines.present.cumsum() - 1).astype(np.int32)
     time, torn = (
         list(map(np.concatenate, zip(*kind, strict=True))) for kind in zip(*parts, strict=True)
     )

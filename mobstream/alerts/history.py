@@ -80,16 +80,16 @@ class DeviceHistory:
             "trades": self.trades[~involving(self.trades, ids[~kept])],
         }
 
-    def numbers(self, ids: Array) -> Array:
+    def row_indices(self, ids: Array) -> Array:
         return np.asarray(self.roster["device"].searchsorted(ids), np.int32)
 
     def peers(self) -> Array:
-        return self.numbers(self.contacts.key)
+        return self.row_indices(self.contacts.key)
 
     def plus(self, scene: WindowContext) -> "DeviceHistory":
         """With the scene's window added to today."""
         sights: DailyFeatures = scene.gathered
-        counted, number = scene.roles != PASSER_BY, self.numbers(scene.ids)
+        counted, number = scene.roles != PASSER_BY, self.row_indices(scene.ids)
         time = Time(*(column[counted[sights.time.node]] for column in sights.time))
         places = self.places.plus(time._replace(node=number[time.node]))
         nodes = np.flatnonzero(counted)
@@ -102,7 +102,7 @@ class DeviceHistory:
         np.bitwise_or.at(
             self.roster["torn"], number[sights.turns.node[torn]], sights.turns.when[torn]
         )
-        if embedding := scene.earlier.get("embedding"):
+        if embedding := scene.results.get("embedding"):
             table = embedding.tables["nodes"]
             names = ("mobility", "importance", "degree")
             scores = np.column_stack([table[name].to_numpy() for name in names])[nodes]
@@ -144,7 +144,7 @@ class DeviceHistory:
         whose = np.arange(len(self.roster), dtype=np.int32)
         earlier = self.trades[self.trades["day"] < day.number]
         for a, b in zip(
-            self.numbers(earlier["device"]), self.numbers(earlier["peer"]), strict=True
+            self.row_indices(earlier["device"]), self.row_indices(earlier["peer"]), strict=True
         ):
             if self.places.traded(a, b) or self.contacts.traded(a, b):
                 whose[a], whose[b] = b, a

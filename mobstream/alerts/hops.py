@@ -184,8 +184,12 @@ class Handovers:
         origin, target = hops["origin"], hops["target"]
         numbers = np.column_stack(
             [
-                *(ledger.numbers(end) for ledger in (spots, self.uses) for end in (origin, target)),
-                self.pairs.numbers(origin ^ target),
+                *(
+                    ledger.row_indices(end)
+                    for ledger in (spots, self.uses)
+                    for end in (origin, target)
+                ),
+                self.pairs.row_indices(origin ^ target),
             ]
         )
         _judge(hops, numbers, spots.rows, self.uses.rows, self.pairs.rows)

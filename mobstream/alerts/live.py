@@ -283,7 +283,7 @@ class DeviceDetectors:
                     self._end_day(kind, day)
                 day = self._days[kind] = self._calendar.window_at(int(ts[first]))
             part = slice(first, first := int(ts.searchsorted(day.end)))
-            device = travel.trails.numbers(rows["device"][part])
+            device = travel.trails.row_indices(rows["device"][part])
             travel.trails.rows["arrived"][device] = arrived
             yield part, device
 

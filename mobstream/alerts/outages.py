@@ -10,7 +10,7 @@ from mobstream.alerts.thresholds import Threshold
 from mobstream.kernels.id_table import IdTable
 from mobstream.model.alert import CRITICAL, SITE, WARNING, Alert
 from mobstream.model.events import DAY_MS, MINUTE_MS, Array
-from mobstream.model.units import span
+from mobstream.model.units import duration_text
 
 _TOGETHER_MS = 15 * MINUTE_MS
 _GIVEN_UP_MS = 7 * DAY_MS
@@ -101,7 +101,7 @@ class Outages:
             members = [n for n in members if self.described[n].group == group]
         if len({self.described[n].group for n in members}) > 1:
             group = None
-        silent = span(ts - since)
+        silent = duration_text((ts - since) / 1000)
         if self._feeds:
             kind, subject = "feed_silent", self.described[index].group or name
             known = bool(usual[index] <= 30)

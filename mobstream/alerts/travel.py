@@ -11,7 +11,7 @@ from mobstream.kernels.id_table import IdTable
 from mobstream.model.alert import CRITICAL, DEVICE, INFO, SITE, WARNING, Alert
 from mobstream.model.events import DAY_MS, MINUTE_MS, Array
 from mobstream.model.ids import pseudonym
-from mobstream.model.units import length, span
+from mobstream.model.units import duration_text, length
 
 # Impossible travel and cloned ids, from each device's hops. At most one alert a device and day.
 
@@ -108,10 +108,10 @@ def _score(
 
 
 def _too_quick(hop: Array, ends: list[tuple[str, ...]]) -> str:
-    took = span(int(hop["took_ms"]))
+    took = duration_text(int(hop["took_ms"]) / 1000)
     route = f"from {ends[0][0]} to {ends[1][0]}" if ends else "by GPS"
     if hop["quickest_s"]:
-        quickest = span(int(hop["quickest_s"] * 1000))
+        quickest = duration_text(float(hop["quickest_s"]))
         return f"went {route} in {took}; no other device has done it in under {quickest}."
     if np.isnan(hop["distance_m"]):
         return f"went {route} in {took}; they are in buildings that devices do not roam between."
@@ -126,11 +126,12 @@ def _cloned(hop: Array, ends: list[tuple[str, ...]], returns: float) -> str:
     known = not np.isnan(hop["distance_m"])
     apart = f"{length(float(hop['distance_m']))} apart" if known else "which are not neighbours"
     if hop["overlap_ms"] >= _OVERLAP_MS:
-        both = span(int(hop["overlap_ms"]))
+        both = duration_text(int(hop["overlap_ms"]) / 1000)
         return f"was at both {where}, {apart}, for {both}. Two devices may share its id."
     return (
         f"is heard in turn at {where}, {apart}: it has jumped back at least {returns:.0f} times"
-        f" lately, the last time in {span(int(hop['took_ms']))}. Two devices may share its id."
+        f" lately, the last time in {duration_text(int(hop['took_ms']) / 1000)}. Two devices may"
+        " share its id."
     )
 
 
@@ -171,7 +172,7 @@ class Flapping:
             if alert is None or (alert.end and ts > alert.ts + DAY_MS):
                 reason = (
                     f"A client has switched between {pair[0]} and {pair[1]} {switches} times in"
-                    f" {span(took_ms)}. Their cells may overlap too much."
+                    f" {duration_text(took_ms / 1000)}. Their cells may overlap too much."
                 )
                 places = (*pair, *dict.fromkeys(one[1:] + other[1:]))
                 yield (alert := Alert(ts, "flapping", pair[0], INFO, reason, SITE, places=places))

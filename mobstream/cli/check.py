@@ -85,7 +85,7 @@ def _listen(options: Namespace, settings: Settings, journal: Journal, ids: Ids) 
     timer.daemon = True
     timer.start()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        if listening.webhooks.channels:
+        if listening.webhooks.configs:
             port = HttpListener(settings)
             port.webhooks[settings.site] = listening.webhooks
             stack.enter_context(port.bound())

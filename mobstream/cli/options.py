@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mobstream.errors import UserError
-from mobstream.settings.declarations import Given, Settings, given_settings
+from mobstream.settings.declarations import Settings
+from mobstream.settings.loading import Given, given_settings
 
 if TYPE_CHECKING:
     from mobstream.datadir import DataDir

@@ -9,11 +9,12 @@ from typing import Any
 from mobstream.broker import Broker
 from mobstream.cli.main import parser, show_messages
 from mobstream.cli.options import data_path, given
-from mobstream.cli.wording import period, window_line
+from mobstream.cli.wording import window_line
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
 from mobstream.intake.listeners.mqtt import Session
 from mobstream.intake.live import LiveIntake
+from mobstream.model.units import duration_text
 from mobstream.pipeline import running
 from mobstream.pipeline.cluster import Deployment, require_private
 from mobstream.pipeline.flow import Announce, Streams
@@ -91,8 +92,10 @@ def _site(path: Path, values: dict[str, Any], complete: bool) -> tuple[Site, Liv
     if intake.mqtt:
         intake.mqtt.session = Session(data)
     intake.greeting = (
-        f"retention at {site.name}: events {period(settings.events_kept_ms)}, per-device results"
-        f" {period(settings.results_kept_ms)}, then only hourly building counts; device ids are"
+        f"retention at {site.name}: events {duration_text(settings.events_kept_ms / 1000)},"
+        " per-device results"
+        f" {duration_text(settings.results_kept_ms / 1000)}, then only hourly building counts;"
+        " device ids are"
         f" {'pseudonymised' if settings.pseudonymise else 'stored as they come'}"
     )
     return site, intake

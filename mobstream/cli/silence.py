@@ -45,7 +45,7 @@ def main(options: Namespace) -> None:
 def _asked(options: Namespace, data: DataDir, settings: Settings, calendar: Calendar) -> Silence:
     if (kind := options.kind and options.kind.lower()) and kind not in KINDS:
         raise UserError(f"no alert is of the kind {kind!r}; the kinds are {', '.join(KINDS)}")
-    start = calendar.named(options.start, "--from").start if options.start else 0
+    start = calendar.parse_span(options.start, "--from").start if options.start else 0
     end = FOR_EVER
     if options.until:
         with suppress(ValueError):
@@ -53,7 +53,7 @@ def _asked(options: Namespace, data: DataDir, settings: Settings, calendar: Cale
             start = start or now_ms()
             end = start + length_ms
         if end == FOR_EVER:
-            end = calendar.named(options.until, "--until").end
+            end = calendar.parse_span(options.until, "--until").end
     if end <= start:
         raise UserError("--until must come after --from")
     try:

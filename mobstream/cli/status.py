@@ -10,7 +10,8 @@ from zoneinfo import ZoneInfo
 
 from mobstream.cli.options import every_site
 from mobstream.errors import UserError
-from mobstream.status import Status, problems, read_status, span
+from mobstream.model.units import duration_text
+from mobstream.status import Status, problems, read_status
 
 _EXITS = {"well": 0, "unwell": 1, "stopped": 3}
 _MOST_LINES = 5
@@ -63,7 +64,9 @@ def _describe(path: Path, vitals: Status | None) -> Iterator[str]:
     wrong = "; ".join(problems(vitals))
     yield f"{vitals['site']} is {f'UNWELL: {wrong}' if wrong else 'well'}."
     rows = {
-        "Service": [f"started {_ago(service['started'])}, {span(service['lag_s'])} of lag"],
+        "Service": [
+            f"started {_ago(service['started'])}, {duration_text(service['lag_s'])} of lag"
+        ],
         "Dashboard": [service["url"]],
         "Devices": list(_devices(vitals)) or ["none counted yet"],
         "Feeds": [
@@ -121,7 +124,7 @@ def _windows(vitals: Status) -> Iterator[str]:
 
 
 def _ago(ts: int) -> str:
-    return f"{span(max(time.time() - ts / 1000, 0))} ago"
+    return f"{duration_text(max(time.time() - ts / 1000, 0))} ago"
 
 
 def _local(ts: int, zone: str) -> str:

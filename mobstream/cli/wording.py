@@ -15,15 +15,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def period(length_ms: int) -> str:
-    """
-    >>> period(14 * DAY_MS), period(90_000)
-    ('14 days', '90 seconds')
-    """
-    units = {"day": DAY_MS, "hour": 3_600_000, "minute": 60_000, "second": 1000, "millisecond": 1}
-    return next(counted(length_ms // ms, unit) for unit, ms in units.items() if not length_ms % ms)
-
-
 def window_name(start: int, calendar: Calendar) -> str:
     return calendar.iso(start)[: 10 if calendar.length_ms >= DAY_MS else None]
 

@@ -36,7 +36,9 @@ class DeviceTimelines:
 
 def stays_of(seen: Observations, conditions: ConfigSnapshot) -> tuple[Array, Array]:
     """The window's stays, and what it carries into the next."""
-    offsets = seen.devices["assoc"].searchsorted(np.arange(len(seen.roll) + 1, dtype=np.int32))
+    offsets = seen.devices["assoc"].searchsorted(
+        np.arange(len(seen.device_index) + 1, dtype=np.int32)
+    )
     return find_stays(
         seen.events["assoc"],
         offsets,
@@ -51,7 +53,7 @@ def stays_of(seen: Observations, conditions: ConfigSnapshot) -> tuple[Array, Arr
 def nodes_of(seen: Observations, placed: DeviceTimelines) -> tuple[Array, pa.Array, Array]:
     """The ids, labels and roles of the devices that are present."""
     labels = pa.array(seen.labels, pa.string()).filter(placed.present)
-    return seen.roll.ids[placed.present], labels, placed.roles[placed.present]
+    return seen.device_index.ids[placed.present], labels, placed.roles[placed.present]
 
 
 def listed_ids(pseudonyms: tuple[str, ...]) -> Array:
@@ -113,7 +115,7 @@ def build_timelines(seen: Observations, conditions: ConfigSnapshot) -> DeviceTim
     stays, carry = stays_of(seen, conditions)
     gps = _outdoor_track(seen, settings.radius_m, settings.hold_ms)
     meetings = _meetings(seen)
-    present = np.zeros(len(seen.roll), bool)
+    present = np.zeros(len(seen.device_index), bool)
     for devices in (
         stays["device"],
         gps.spans["device"],
@@ -129,7 +131,9 @@ def build_timelines(seen: Observations, conditions: ConfigSnapshot) -> DeviceTim
     present[indoor.spans["device"]] = True
     present[scanned[trusted[scanned] & (seen.events["scan"]["ts"] >= start)]] = True
     lasting = meetings[meetings["end"] > meetings["start"]]
-    presence = Presence(seen.roll.ids, end - start, stays, gps, indoor, _anchors(seen), lasting)
+    presence = Presence(
+        seen.device_index.ids, end - start, stays, gps, indoor, _anchors(seen), lasting
+    )
     otherwise_seen = np.zeros(len(present), bool)
     for devices in (seen.devices["gps"], scanned, meetings["a"], meetings["b"]):
         otherwise_seen[devices] = True
@@ -186,7 +190,10 @@ def _anchors(seen: Observations) -> Array:
 def _meetings(seen: Observations) -> Array:
     rows, (start, end) = seen.events["contact"], seen.window
     meetings = np.empty(len(rows), MEETING)
-    meetings["a"], meetings["b"] = seen.devices["contact"], seen.roll.numbers(rows["peer"])
+    meetings["a"], meetings["b"] = (
+        seen.devices["contact"],
+        seen.device_index.row_indices(rows["peer"]),
+    )
     meetings["start"] = rows["ts"].clip(start, end) - start
     meetings["end"] = ends(rows).clip(start, end) - start
     return meetings

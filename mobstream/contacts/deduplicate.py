@@ -25,7 +25,7 @@ def in_order(rows: EventRows, device_index: IdTable) -> tuple[EventRows, Array]:
 
     The first of those bytes is an association's action, so a leave comes before a join.
     """
-    device = device_index.numbers(rows["device"])
+    device = device_index.row_indices(rows["device"])
     if not len(rows):
         return rows, device  # Each kind of event would be compiled for.
     stops = np.bincount(device, minlength=len(device_index)).cumsum()

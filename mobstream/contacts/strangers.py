@@ -5,17 +5,12 @@ looks the same at first, so strangers are treated like everyone else while there
 or no more than there are regulars. The rest are only noted, in order to be known if they return.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
-from itertools import compress
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mobstream.model.events import Array, distinct
-from mobstream.model.inventory import AccessPoint
-from mobstream.occupancy.places import Places, places_of
 
 ROOM_FOR_DEVICES = 250
 """Enough for the visitors of a small site, at under 1 MB of state a window."""
@@ -66,14 +61,6 @@ def surplus_aps(first: Array, stranger: Array) -> Array:
     if np.count_nonzero(stranger) > max(ROOM_FOR_APS, int(np.count_nonzero(~stranger))):
         surplus[stranger] = ~fitting(first[stranger], _APS_IN_A_FLOOD)
     return surplus
-
-
-def places_among(aps: Sequence[AccessPoint], surplus: Array, site: str) -> Places:
-    """As `places_of`, except that devices at the `surplus` APs count only towards the site."""
-    if not surplus.any():
-        return places_of(aps, site)
-    places = places_of([*compress(aps, ~surplus), AccessPoint("")], site)
-    return replace(places, of_ap=places.of_ap[np.where(surplus, -1, (~surplus).cumsum() - 1)])
 
 
 def sighted(before: Sightings, present: Array, reporting: Array, day: int) -> Sightings:

@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow.compute as pc
 
 from mobstream import embedding
-from mobstream.analysis import AnalysisResult, WindowContext
+from mobstream.analysis import Analysis, AnalysisResult, WindowContext
 from mobstream.contacts.stays import ROLES
 from mobstream.model.events import SECOND_MS, Array
 from mobstream.model.state import State
 from mobstream.results.tables import table, text
+from mobstream.strangers import forgetting
 
 
 def embed(context: WindowContext, state: State) -> AnalysisResult:
@@ -64,3 +65,6 @@ def _previous_edges(context: WindowContext) -> list[Array]:
             column[rows] = np.take(numbers, end.indices.to_numpy())
         columns[2][rows] = np.rint(part["seconds"].to_numpy() * SECOND_MS)
     return [column[:filled] for column in columns]  # Retention may have taken the table.
+
+
+ANALYSIS = Analysis("embedding", forgetting(embed))

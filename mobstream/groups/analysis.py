@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mobstream.analysis import AnalysisResult, WindowContext, WindowInputs
+from mobstream.analysis import Analysis, AnalysisResult, WindowContext, WindowInputs
 from mobstream.contacts.analysis import Visits, visits_of
 from mobstream.groups.grouping import NONE, Grouping, update
 from mobstream.groups.history import WindowVisits
@@ -10,10 +10,11 @@ from mobstream.model.calendar import Calendar
 from mobstream.model.events import DAY_MS
 from mobstream.model.state import State
 from mobstream.results.tables import table, text
+from mobstream.strangers import forgetting
 
 
 def gather(inputs: WindowInputs) -> Visits:
-    return visits_of(inputs.placed, inputs.seen.aps)
+    return visits_of(inputs.timelines, inputs.observations.aps)
 
 
 def analyse(context: WindowContext, state: State) -> AnalysisResult:
@@ -46,3 +47,6 @@ def _window_visits(context: WindowContext) -> WindowVisits:
     elapsed = (context.window.end - start) / (end - start)
     day = calendar.local(start).toordinal()
     return WindowVisits(context.ids, visits.places, visits.time_ms, day, elapsed)
+
+
+ANALYSIS = Analysis("groups", forgetting(analyse), gather)

@@ -101,7 +101,7 @@ def lines_of_rejects(
             for records in config.feed.read(
                 io.BufferedReader(io.BytesIO(preamble + piece)), origin, rejects
             ):
-                config.decoder(ids, now_ms()).decode(records, rejects)
+                config.validator(ids, now_ms()).decode(records, rejects)
         except NotEvents:
             return set()
         return {r for r in +rejects if r in lines and len(lines[r]) < min(LINES_SHOWN, wanted[r])}

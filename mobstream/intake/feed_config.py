@@ -39,7 +39,7 @@ class FeedConfig:
     secret: Callable[[], str] | None = field(default=None, repr=False)
     """Reads the webhook's secret, if it has a webhook."""
 
-    def decoder(self, names: Names, now_ms: int) -> Validator:
+    def validator(self, names: Names, now_ms: int) -> Validator:
         """The validator of this feed's records. `now_ms` decides what is in the future."""
         return Validator(names, self.feed.zone, now_ms, None, self.timeout_s, self.feed.timeout_s)
 

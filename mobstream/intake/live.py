@@ -65,7 +65,7 @@ class LiveIntake:
             raise UserError("only one feed can read stdin")
         self.webhooks = Webhooks(configs)
         """They hear only what an HTTP server hands them."""
-        if self.webhooks.channels:
+        if self.webhooks.configs:
             self._listeners.append(self.webhooks.run)
         if self.mqtt:
             self._listeners.append(self.mqtt.run)

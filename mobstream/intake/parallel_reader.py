@@ -67,7 +67,7 @@ def read(
             for records in channel.feed.read(inflate(raw), origin, tally.rejects):
                 if stop.is_set():
                     return
-                events = channel.decoder(ids, now_ms()).decode(records, tally.rejects)
+                events = channel.validator(ids, now_ms()).decode(records, tally.rejects)
                 sorter.add(events)
                 tally.events.update({k: count_events(k, rows) for k, rows in events.items()})
                 if not raw.closed and raw.seekable():

@@ -136,7 +136,7 @@ class JournalWriter:
         """Returns once the events and the bookmark are on disk. It waits out a full disk."""
         with self._turn:
             now = self.clock.now()
-            decoder = replace(channel.decoder(self._ids, now), margin_ms=self.clock.margin_ms)
+            decoder = replace(channel.validator(self._ids, now), margin_ms=self.clock.margin_ms)
             commit = decode_messages(deliveries, channel.feed, decoder, self._hold_ms)
             self.clock.observe(commit.events, now)
             self._ticks.heard(commit.events, now + decoder.margin_ms)

@@ -19,7 +19,7 @@ import numpy as np
 
 from mobstream.journal.records import FOR_EVER, Journal
 from mobstream.model.events import DAY_MS, MINUTE_MS, SECOND_MS, Events, ends
-from mobstream.status import span
+from mobstream.model.units import duration_text
 
 log = logging.getLogger(__name__)
 
@@ -99,7 +99,7 @@ class ClockRecord(msgspec.Struct):
         if not self.jump_ms:
             return None
         last = f"{datetime.fromtimestamp(self.trusted / SECOND_MS, UTC):%Y-%m-%d %H:%M} UTC"
-        gap = f"the host's clock is {span(abs(self.jump_ms) / SECOND_MS)}"
+        gap = f"the host's clock is {duration_text(abs(self.jump_ms) / SECOND_MS)}"
         if self.jump_ms < 0:
             return f"{gap} behind the journal's ({last}); events are kept, and deletions wait"
         return f"{gap} ahead of the journal's ({last}); deletions wait until events confirm it"

@@ -16,7 +16,7 @@ class IdTable:
     """A record array whose first field is an id. A row is added for each id that is new.
 
     >>> table = IdTable(np.array([(7, 1.5)], [("id", "<i8"), ("seen", "<f8")]))
-    >>> table.numbers(np.array([9, 7, 9])).tolist(), table.rows.tolist()
+    >>> table.row_indices(np.array([9, 7, 9])).tolist(), table.rows.tolist()
     ([1, 0, 1], [(7, 1.5), (9, 0.0)])
     """
 
@@ -32,7 +32,7 @@ class IdTable:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def numbers(self, ids: Array) -> Array:
+    def row_indices(self, ids: Array) -> Array:
         """The row of each id. Adding rows may move `rows`."""
         ids, numbers, done = _plain(ids), np.empty(len(ids), np.int32), 0
         while done < len(ids):
@@ -45,7 +45,7 @@ class IdTable:
 
     def take(self, ids: Array) -> Array:
         """A copy of the row of each id."""
-        numbers = self.numbers(ids)
+        numbers = self.row_indices(ids)
         return self.rows.take(numbers)
 
     def keep(self, wanted: Array) -> None:

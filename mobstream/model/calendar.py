@@ -65,7 +65,7 @@ class Calendar:
     def iso(self, ts: int) -> str:
         return self.local(ts).isoformat()
 
-    def named(self, text: str, option: str) -> Window:
+    def parse_span(self, text: str, option: str) -> Window:
         """The local day of a date that a user gives, or the second of a time.
 
         Raises a `UserError` that names `option` if the text is neither.

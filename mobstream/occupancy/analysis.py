@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mobstream.analysis import AnalysisResult, WindowContext, WindowInputs
-from mobstream.contacts.strangers import ROOM_FOR_APS, places_among, surplus_aps
+from mobstream.analysis import Analysis, AnalysisResult, WindowContext, WindowInputs
+from mobstream.contacts.strangers import ROOM_FOR_APS, surplus_aps
 from mobstream.model.calendar import Calendar
 from mobstream.model.events import HOUR_MS, MINUTE_MS, Array
 from mobstream.model.ids import name_id
@@ -11,6 +11,7 @@ from mobstream.model.state import State
 from mobstream.occupancy import counting
 from mobstream.occupancy import places as levels
 from mobstream.occupancy.baseline import SeasonalBaseline, unusually_quiet
+from mobstream.occupancy.places import places_among
 from mobstream.occupancy.store import flows_table, occupancy_table
 
 STEP_MS = 5 * MINUTE_MS
@@ -20,20 +21,20 @@ _ONE_VISIT_H = 2
 
 def gather(sources: WindowInputs) -> AnalysisResult:
     """Every AP of the inventory is listed, and every other that was heard and has room."""
-    seen, settings = sources.seen, sources.conditions.settings
+    seen, settings = sources.observations, sources.config.settings
     state = sources.previous.state("occupancy") if sources.previous else {}
     usual = SeasonalBaseline(state.get("places"), state.get("usual"))
     places = _places(sources, usual.ids)
-    visits = np.zeros(len(seen.roll), counting.VISIT)
-    visits["device"] = seen.roll.ids
+    visits = np.zeros(len(seen.device_index), counting.VISIT)
+    visits["device"] = seen.device_index.ids
     carried = state.get("visits", visits[:0])
-    carried = carried[np.isin(carried["device"], seen.roll.ids)]
-    visits[seen.roll.numbers(carried["device"])] = carried
+    carried = carried[np.isin(carried["device"], seen.device_index.ids)]
+    visits[seen.device_index.row_indices(carried["device"])] = carried
 
     start, end = seen.window
     step_ms = STEP_MS if end - start >= HOUR_MS else MINUTE_MS
     instants = range(-(-start // step_ms) * step_ms, end, step_ms)
-    counts = counting.count(sources.placed.presence.stays, start, instants, places, visits)
+    counts = counting.count(sources.timelines.presence.stays, start, instants, places, visits)
 
     calendar = Calendar(settings.zone, HOUR_MS)
     hours = np.arange(calendar.window_at(start).start, end, HOUR_MS)
@@ -65,7 +66,7 @@ def gather(sources: WindowInputs) -> AnalysisResult:
 
 def _places(sources: WindowInputs, known: Array) -> levels.Places:
     """An unlisted AP is a stranger with under two events, unless it is `known` and has a stay."""
-    seen, inventory = sources.seen, sources.conditions.inventory
+    seen, inventory = sources.observations, sources.config.inventory
     listed, events = set(inventory.aps), seen.events["assoc"]
     unheard = sorted(listed - set(seen.aps), key=lambda ap: ap.name)
     aps = [*seen.aps, *unheard]
@@ -75,15 +76,15 @@ def _places(sources: WindowInputs, known: Array) -> levels.Places:
         ap_of_event = seen.ap_of_radio[seen.radios.searchsorted(events["ap"])]
         first[ap_of_event] = events["ts"]
         stranger &= np.bincount(ap_of_event, minlength=len(aps)) <= 1
-        in_use = np.bincount(sources.placed.presence.stays["ap"], minlength=len(aps)) > 0
+        in_use = np.bincount(sources.timelines.presence.stays["ap"], minlength=len(aps)) > 0
         stranger &= ~(in_use & np.isin([name_id(f"{levels.AP} {ap.name}") for ap in aps], known))
-    return places_among(aps, surplus_aps(first, stranger), sources.conditions.settings.site)
+    return places_among(aps, surplus_aps(first, stranger), sources.config.settings.site)
 
 
 def _hours_observed(sources: WindowInputs, hours: Array) -> list[bool]:
     """Hours before a site's first stay say nothing of what is usual."""
-    stays = sources.placed.presence.stays
-    window = sources.seen.window
+    stays = sources.timelines.presence.stays
+    window = sources.observations.window
     first = 0 if sources.previous or not len(stays) else window.start + int(stays["start"].min())
     return [hour + HOUR_MS // 4 >= first for hour in hours.tolist()]
 
@@ -92,3 +93,6 @@ def analyse(scene: WindowContext, _state: State) -> AnalysisResult:
     """It needs no graph, so the work is done by the time there is one."""
     outcome: AnalysisResult = scene.gathered
     return outcome
+
+
+ANALYSIS = Analysis("occupancy", analyse, gather)

@@ -10,7 +10,7 @@ from mobstream.alerts.hops import SPOT
 from mobstream.contacts import timelines
 from mobstream.contacts.deduplicate import in_order
 from mobstream.contacts.stays import CARRY, last_word, no_carry, walk
-from mobstream.contacts.strangers import places_among, surplus_aps
+from mobstream.contacts.strangers import surplus_aps
 from mobstream.kernels.id_table import IdTable
 from mobstream.model.calendar import Window
 from mobstream.model.events import (
@@ -31,7 +31,7 @@ from mobstream.model.ids import name_id
 from mobstream.model.inventory import AccessPoint, Inventory
 from mobstream.model.state import State
 from mobstream.occupancy import counting
-from mobstream.occupancy.places import AP, Places, floor_name
+from mobstream.occupancy.places import AP, Places, floor_name, places_among
 
 # The APs that live analyses know: those of the inventory, and the others that have been heard.
 
@@ -64,7 +64,7 @@ class ApRegistry:
 
     def note(self, events: Array, source: int) -> tuple[Array, Array]:
         """The `ASSOC` rows, in order of time, that are within the limit; and the id of each AP."""
-        radio = self.heard.numbers(events["ap"])
+        radio = self.heard.row_indices(events["ap"])
         if len(self.heard) > MAX_RADIOS:
             self.heard.keep(np.arange(len(self.heard)) < MAX_RADIOS)
             events, radio = events[radio < MAX_RADIOS], radio[radio < MAX_RADIOS]
@@ -142,7 +142,7 @@ class ApRegistry:
 
     def _add(self, aps: list[AccessPoint]) -> Array:
         self.spots.keep(np.arange(len(self.spots)) < len(self.aps))  # Those merely asked for.
-        numbers = self.spots.numbers(np.array([name_id(ap.name) for ap in aps], np.int64))
+        numbers = self.spots.row_indices(np.array([name_id(ap.name) for ap in aps], np.int64))
         if new := {
             n: ap for n, ap in zip(numbers.tolist(), aps, strict=True) if n >= len(self.aps)
         }:
@@ -229,7 +229,7 @@ class OccupancyCounter:
             events, device = select(events, kept), device[kept]
             late = np.flatnonzero(events["ts"] < span.start)
         for ledger in (self._visits, self._arrivals):
-            ledger.numbers(carry["device"][len(ledger) :])
+            ledger.row_indices(carry["device"][len(ledger) :])
         self._arrivals.rows["arrived"][device] = self._newest_arrival
         order = radios.heard.rows["id"].argsort()
         ascending, ap_of_radio = radios.heard.rows["id"][order], radios.ap_of_radio[order]
@@ -238,7 +238,7 @@ class OccupancyCounter:
         places = radios.places
         counts = counting.count(stays, span.start, minutes, places, self._visits.rows)
         width = len(places) + 1  # The first column takes the APs that are no places.
-        cell = places.of_ap[radios.ap_of_radio, AP][radios.heard.numbers(events["ap"])] + 1
+        cell = places.of_ap[radios.ap_of_radio, AP][radios.heard.row_indices(events["ap"])] + 1
         cell = cell + ((events["ts"] - span.start) // MINUTE_MS).clip(min=0) * width
         cell[late[ends(events[late]) < span.start - STALE_MS]] = 0
         heard = np.bincount(cell, minlength=len(minutes) * width).reshape(-1, width)[:, 1:]

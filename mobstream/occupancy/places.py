@@ -1,7 +1,8 @@
 """The places that devices are counted at, and the moves between buildings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -82,3 +83,11 @@ def flows(moves: Array, hours: Array, places: Places) -> Flows:
     )
     dwell_s = (np.bincount(cell, moves["dwell_ms"], len(cells)) / counts / SECOND_MS).round()
     return Flows(hours[cells // size**2], cells // size % size, cells % size, counts, dwell_s)
+
+
+def places_among(aps: Sequence[AccessPoint], surplus: Array, site: str) -> Places:
+    """As `places_of`, except that devices at the `surplus` APs count only towards the site."""
+    if not surplus.any():
+        return places_of(aps, site)
+    places = places_of([*compress(aps, ~surplus), AccessPoint("")], site)
+    return replace(places, of_ap=places.of_ap[np.where(surplus, -1, (~surplus).cumsum() - 1)])

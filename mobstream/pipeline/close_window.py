@@ -21,15 +21,9 @@ from mobstream.contacts.analysis import (
     stays_of,
 )
 from mobstream.contacts.graph import Graph
-from mobstream.contacts.observations import (
-    MeanSpectrum,
-    Observations,
-    carry_of,
-    known_of,
-    observe,
-    spectra_of,
-)
+from mobstream.contacts.observations import MeanSpectrum, Observations
 from mobstream.contacts.stays import ENDINGS
+from mobstream.contacts.store import carry_of, known_of, observe, spectra_of
 from mobstream.embedding.analysis import embed
 from mobstream.embedding.store import TABLE, ProvisionalStore
 from mobstream.errors import DamagedFile
@@ -142,9 +136,7 @@ def _digest(
     conditions: ConfigSnapshot,
     previous: StoredWindow | None,
 ) -> str:
-    settings = conditions.settings.for_journal()
-    for name in ("site", "timezone", "grace_ms", "provisional_ms", "tracking"):
-        del settings[name]
+    settings = conditions.settings.for_digest()
     lineage = [previous.manifest["digest"], previous.manifest["failed"]] if previous else None
     return seen.digest(
         json.dumps([settings, seen.window, lineage]).encode(),
@@ -183,7 +175,7 @@ def _gather(sources: WindowInputs) -> dict[str, Any]:
     return {
         name: _tried(name, partial(analysis.gather, sources))
         for name, analysis in ANALYSES.items()
-        if name not in OPTIONAL_ANALYSES or name in sources.conditions.settings.analyses
+        if name not in OPTIONAL_ANALYSES or name in sources.config.settings.analyses
     }
 
 
@@ -204,7 +196,7 @@ def _analyse(
         else:
             for table_name, rows in outcome.tables.items():
                 files.table(table_name, [rows])
-            state, scene.earlier[name] = outcome.state, outcome
+            state, scene.results[name] = outcome.state, outcome
             summary |= outcome.summary
         files.state(name, state)
     return summary | {"failed": ", ".join(failed) or None}

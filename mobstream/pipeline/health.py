@@ -18,10 +18,11 @@ from mobstream.journal.config import MQTT, ConfigSnapshot
 from mobstream.journal.host_clock import ClockRecord
 from mobstream.journal.records import FOR_EVER, now_ms
 from mobstream.model.alert import CRITICAL, FEED_UNHEARD, SESSION_LOST, SITE, WARNING, Alert
+from mobstream.model.units import duration_text
 from mobstream.pipeline.site import Site
 from mobstream.pipeline.status_collector import StatusCollector
 from mobstream.results.progress import Progress
-from mobstream.status import FeedStatus, OutletStatus, ServiceStatus, Status, StatusFile, span
+from mobstream.status import FeedStatus, OutletStatus, ServiceStatus, Status, StatusFile
 
 # Telling when most of what a feed sends is being rejected.
 
@@ -166,7 +167,8 @@ class GapAlerts:
             since = self._subscribed_at if feed in self._on_topics else self._started
             if now - since > patience_s:
                 reason = (
-                    f"the feed {feed} has given no event in the {span(patience_s)} since the"
+                    f"the feed {feed} has given no event in the {duration_text(patience_s)} since"
+                    " the"
                     f" service began to listen for it; check {self._advice[feed]}"
                 )
                 changes.append(Alert(now_ms(), FEED_UNHEARD, feed, WARNING, reason, SITE))
@@ -336,7 +338,7 @@ class Monitor:
     def _stuck(self, part: str, moved_at: float) -> str | None:
         still_s = time.monotonic() - moved_at
         stuck = still_s > self._patience_s
-        return f"the {part} has been stuck for {span(still_s)}" if stuck else None
+        return f"the {part} has been stuck for {duration_text(still_s)}" if stuck else None
 
     def _worker(self) -> str | None:
         scheduler, now = self._site.scheduler, time.monotonic()
@@ -347,5 +349,5 @@ class Monitor:
         if scheduler.trouble:
             return f"the worker {scheduler.trouble}"
         if busy_since and now - busy_since > _LONGEST_JOB * self._patience_s:
-            return f"the worker has been at one job for {span(now - busy_since)}"
+            return f"the worker has been at one job for {duration_text(now - busy_since)}"
         return self._stuck("worker", self._worker_moved_at)

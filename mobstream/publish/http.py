@@ -7,12 +7,12 @@ import urllib.request
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from http.client import HTTPException
-from pathlib import Path
 from urllib.error import HTTPError
 
 from mobstream.alerts.store import AlertStore, StoredAlert
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
+from mobstream.files import read_secret
 from mobstream.journal.config import WEBHOOK
 from mobstream.model.alert import SITE, Alert
 from mobstream.processes import Supervisor
@@ -44,7 +44,7 @@ class HttpAlertSender:
         self._url = url if outlet == WEBHOOK else f"{url.rstrip('/')}/api/v2/alerts"
         self._headers = {"Content-Type": "application/json", "User-Agent": "mobstream"}
         if settings.delivery_token_file:
-            token = Path(settings.delivery_token_file).read_text("utf-8-sig").strip()
+            token = read_secret(settings.delivery_token_file)
             if not (token and token.isascii() and token.isprintable()):
                 raise UserError("delivery.token_file must hold one line, with the token")
             self._headers["Authorization"] = f"Bearer {token}"

@@ -110,7 +110,7 @@ def chunks_by_time(parts: Iterable[pa.Table]) -> Iterator[LazyChunk]:
 
 def span_of(when: str, calendar: Calendar, option: str = "--window") -> Window:
     """The windows that a local date touches, or the one that holds an instant."""
-    start, end = calendar.named(when, option)
+    start, end = calendar.parse_span(when, option)
     return Window(calendar.window_at(start).start, calendar.window_at(end - SECOND_MS).end)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from mobstream.analysis import AnalysisResult, WindowContext, WindowInputs, surplus_of
+from mobstream.analysis import Analysis, AnalysisResult, WindowContext, WindowInputs
 from mobstream.contacts.analysis import DeviceTimelines, contacts_of, listed_ids, only, visits_of
 from mobstream.embedding import Embedding
 from mobstream.groups.grouping import Grouping
@@ -30,6 +30,7 @@ from mobstream.routing.update import (
 )
 from mobstream.routing.utility import ForecastPeriod
 from mobstream.settings.declarations import Settings
+from mobstream.strangers import forgetting, surplus_of
 
 _LEAST_AHEAD_MS = 6 * HOUR_MS
 _SPANS_A_PART = 1 << 19
@@ -44,14 +45,14 @@ class Gathered(NamedTuple):
 
 
 def gather(inputs: WindowInputs) -> Gathered:
-    settings, timelines = inputs.conditions.settings, inputs.placed
+    settings, timelines = inputs.config.settings, inputs.timelines
     scope, ids = devices_listed(settings), timelines.presence.ids[timelines.present]
     taking_part = scope.take_part(ids)
     small = np.count_nonzero(taking_part) <= EVERY_PAIR_UP_TO
     kept = only(timelines, taking_part) if small else None
     hours = np.full(len(ids), ALL_DAY, np.uint32)
     if small or len(scope.devices) or settings.route_places:
-        start = inputs.seen.window.start
+        start = inputs.observations.window.start
         timed = kept if kept and len(ids) > EVERY_PAIR_UP_TO else timelines
         hours = _hours(timed, start - _days(settings).window_at(start).start)
     return Gathered(hours, _visits(inputs), kept)
@@ -87,7 +88,7 @@ def _days(settings: Settings) -> Calendar:
 
 
 def _state_of(context: WindowContext, analysis: str) -> State:
-    return context.earlier[analysis].state if analysis in context.earlier else {}
+    return context.results[analysis].state if analysis in context.results else {}
 
 
 def _places(settings: Settings) -> list[str]:
@@ -117,10 +118,10 @@ def _hours(timelines: DeviceTimelines, since_midnight_ms: int) -> Array:
 
 def _visits(inputs: WindowInputs) -> Times:
     """A place is a building, an AP by any of its names, or a GPS cell as `groups` names it."""
-    timelines, aps, found = inputs.placed, inputs.seen.aps, [_NO_TIMES]
+    timelines, aps, found = inputs.timelines, inputs.observations.aps, [_NO_TIMES]
     ids, stays, cells = timelines.presence.ids, timelines.presence.stays, None
-    for name in _places(inputs.conditions.settings):
-        listed = inputs.conditions.inventory.find(name)
+    for name in _places(inputs.config.settings):
+        listed = inputs.config.inventory.find(name)
         there = np.array([ap == listed or name in (ap.name, ap.building) for ap in aps], bool)
         inside = stays[there[stays["ap"]]]
         time_ms = np.bincount(inside["device"], inside["end"] - inside["start"], len(ids))
@@ -186,3 +187,6 @@ def _tables(routing: Routing, others: list[str], window: int) -> dict[str, pa.Ta
     carriers, destinations = labels.take(routing.carriers), labels.take(routing.destinations)
     routes = routes_table(window, carriers, destinations.to_pylist() + others, routing.utility)
     return {"routes": routes, "relays": relays}
+
+
+ANALYSIS = Analysis("routing", forgetting(analyse), gather)

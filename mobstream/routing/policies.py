@@ -1,10 +1,14 @@
-"""The forwarding policies that ours is compared with: PRoPHET and Spray-and-Wait."""
+"""The forwarding policies that ours is compared with: PRoPHET, Spray-and-Wait and BubbleRap."""
 
 import numpy as np
 
 from mobstream.kernels import kernel
 from mobstream.model.events import SECOND_MS, Array
 from mobstream.routing.simulator import NEVER, SLOT_MS, Messages, Trace, at_birth
+
+_FAMILIAR = 10
+"""The ties of each node from which BubbleRap's communities are found."""
+
 
 # PRoPHET's default values, from RFC 6693.
 ENCOUNTER_MAX, ENCOUNTER_FIRST, FIRST_THRESHOLD = 0.7, 0.5, 0.1
@@ -99,3 +103,32 @@ def _run_spray(
                     if given or bound_for[message] == peer:
                         got[message], theirs[message] = contacts[row, 0], given
                         mine[message] -= given
+
+
+def bubble_ranks(contact: Array, times_met: Array) -> Array:
+    """BubbleRap's ranking (Hui, Crowcroft and Yoneki, 2008), as utilities.
+
+    Messages climb by global centrality until the destination's community, then by local.
+    Both arguments are square: time in contact, and the days on which each pair has met.
+    Centrality is the paper's cumulative window count of distinct peers. Communities are by
+    Louvain's method on each node's strongest ties, in place of the paper's k-cliques.
+    """
+    community = _communities(contact)
+    together = community[:, None] == community
+    everywhere, local = times_met.sum(axis=1), (times_met * together).sum(axis=1)
+    return np.asarray(
+        np.where(together, (everywhere.max() + 1 + local)[:, None], everywhere[:, None])
+    )
+
+
+def _communities(contact: Array) -> Array:
+    import networkx as nx  # Slow to load, and closing a window has no need of it.
+
+    graph = nx.empty_graph(len(contact))
+    for node, peers in enumerate(np.argsort(-contact, axis=1, kind="stable")[:, :_FAMILIAR]):
+        ties = zip(peers.tolist(), contact[node, peers].tolist(), strict=True)
+        graph.add_weighted_edges_from((node, peer, time) for peer, time in ties if time)
+    community = np.zeros(len(contact), np.int32)
+    for number, members in enumerate(nx.community.louvain_communities(graph, seed=0)):
+        community[list(members)] = number
+    return community

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from mobstream.analysis import AnalysisResult, WindowContext, WindowInputs
+from mobstream.analysis import Analysis, AnalysisResult, WindowContext, WindowInputs
 from mobstream.contacts.observations import MeanSpectrum, Reception, reception_of
 from mobstream.model.calendar import Calendar
 from mobstream.model.events import DAY_MS, HOUR_MS, Array, distinct
@@ -19,7 +19,7 @@ KEPT_CENTROIDS = 10
 
 def gather(inputs: WindowInputs) -> tuple[list[MeanSpectrum], Reception, Array]:
     """The spectra, the clients' signal, and how many devices gave each AP's readings."""
-    observations = inputs.seen
+    observations = inputs.observations
     rows = observations.events["assoc"]
     measured = ~np.isnan(rows["rssi_dbm"]) & (rows["ts"] >= observations.window.start)
     ap = observations.ap_of_radio[observations.radios.searchsorted(rows["ap"][measured])].astype(
@@ -107,3 +107,6 @@ def _for_report(fleet: Fleet, diagnosis: Diagnosis, found: Findings, first: int)
         "centroids": diagnosis.centroids[:KEPT_CENTROIDS].astype(np.float32),
         "centroids_db": diagnosis.centroids_db[:KEPT_CENTROIDS].astype(np.float32),
     }
+
+
+ANALYSIS = Analysis("signals", analyse, gather)

@@ -9,18 +9,17 @@ import numpy as np
 import pandas as pd
 
 from mobstream.contacts.analysis import build_timelines, contacts_of, listed_ids, nodes_of, only
-from mobstream.contacts.observations import carry_of, known_of, observe
+from mobstream.contacts.store import carry_of, known_of, observe
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
 from mobstream.journal.config import ConfigSnapshot
 from mobstream.journal.records import FOR_EVER
 from mobstream.model.calendar import Calendar, Window
-from mobstream.model.events import DAY_MS, Array
+from mobstream.model.events import DAY_MS, HOUR_MS, Array
 from mobstream.results.archive import Archive
 from mobstream.results.erasure import labels_of
 from mobstream.results.store import StoredWindow
 from mobstream.routing.exports import HOUR, predicted_contacts
-from mobstream.routing.history import HOUR_MS
 from mobstream.routing.simulator import CONTACT, merged
 from mobstream.routing.update import EVERY_PAIR_UP_TO
 from mobstream.settings.declarations import Settings

@@ -6,12 +6,10 @@ import numpy as np
 import pandas as pd
 
 from mobstream.errors import UserError
-from mobstream.model.events import DAY_MS, Array
+from mobstream.model.events import DAY_MS, HOUR_MS, Array
 from mobstream.results.store import StoredWindow
 from mobstream.routing import simulator
-from mobstream.routing.bubble import bubble_ranks
-from mobstream.routing.history import HOUR_MS
-from mobstream.routing.policies import prophet, spray_and_wait
+from mobstream.routing.policies import bubble_ranks, prophet, spray_and_wait
 from mobstream.routing.simulator import (
     DAY_SLOTS,
     SLOT_MS,

@@ -13,7 +13,7 @@ from enum import IntEnum
 from pathlib import Path
 
 from mobstream.errors import UserError
-from mobstream.files import replacing
+from mobstream.files import read_secret, replacing
 from mobstream.settings.declarations import Settings
 
 # Where the tokens come from, and the sign-in links that stand in for one for a short time.
@@ -36,7 +36,7 @@ def given_token(key: str, value: str | None, file: str | None) -> str | None:
     """
     if not (file or value):
         return None
-    token = (Path(file).read_text(errors="replace") if file else value or "").strip()
+    token = read_secret(file) if file else (value or "").strip()
     if not _is_token(token):
         raise UserError(
             f"{key} must have at least {_MIN_TOKEN} ASCII characters; try `openssl rand -hex 32`"

@@ -48,7 +48,7 @@ class Hooks:
     """They prove their own secrets, so neither the Host check nor a token applies."""
 
     def __init__(self, sites: dict[str, Webhooks]) -> None:
-        feeds = [(site, name, hooks) for site, hooks in sites.items() for name in hooks.channels]
+        feeds = [(site, name, hooks) for site, hooks in sites.items() for name in hooks.configs]
         names = [name for _, name, _ in feeds]
         self._paths = {f"{site}/{name}": (hooks, name) for site, name, hooks in feeds}
         self._paths |= {name: (hooks, name) for _, name, hooks in feeds if names.count(name) == 1}
@@ -62,7 +62,7 @@ class Hooks:
         hook = self._paths.get(request.path_params["feed"].rstrip("/"))
         if request.method == "POST":
             status = await self._take(request, hook)
-        elif greeting := hook and hook[0].channels[hook[1]].feed.greeting():
+        elif greeting := hook and hook[0].configs[hook[1]].feed.greeting():
             return PlainTextResponse(str(greeting))
         else:
             status = HTTPStatus.METHOD_NOT_ALLOWED if hook else HTTPStatus.NOT_FOUND

@@ -50,7 +50,7 @@ class HttpListener:
         """Clients may connect from now on, and wait."""
         if self.sites and self.guard.is_shut:
             needs = f"http.host = {self._settings.http_host} needs a token in http.token_file"
-            if not any(hooks.channels for hooks in self.webhooks.values()):
+            if not any(hooks.configs for hooks in self.webhooks.values()):
                 raise UserError(f"{needs}, since other machines can reach it")
             log.warning("the dashboard, the API and metrics are shut: %s", needs)
         with self._bind() as self._socket:
@@ -62,7 +62,7 @@ class HttpListener:
     def serving(self, *, eager: bool = False) -> Iterator[None]:
         """`eager` loads everything at once, for a command whose point is the dashboard."""
         for site, hooks in self.webhooks.items():
-            for name in hooks.channels:
+            for name in hooks.configs:
                 path = f"{site}/{name}" if len(self.webhooks) > 1 else name
                 log.info("listening on %s/in/%s", self.url, path)
         stopped, stop = os.pipe()

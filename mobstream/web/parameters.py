@@ -3,14 +3,12 @@
 import difflib
 import re
 from collections import defaultdict
-from datetime import datetime
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
 from mobstream.errors import UserError
-from mobstream.model.calendar import Window
+from mobstream.model.calendar import Window, parse_time
 from mobstream.model.events import SECOND_MS
 from mobstream.results.query import EVERYTHING, RowFilter, span_of
 from mobstream.results.tables import SCHEMAS, TEXT, device_columns
@@ -105,8 +103,7 @@ def instant_of(text: str, zone: str, name: str) -> int:
         if re.fullmatch(r"\d{1,15}(\.\d+)?", text):
             ts = float(text) * (SECOND_MS if float(text) < _SECONDS_BELOW else 1)
         else:
-            moment = datetime.fromisoformat(_with_its_plus(text))
-            ts = moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone)).timestamp() * SECOND_MS
+            ts = parse_time(_with_its_plus(text), zone, name).timestamp() * SECOND_MS
     except (ValueError, OverflowError):
         ts = -1
     if not 0 <= ts < _LATEST_MS:

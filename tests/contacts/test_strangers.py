@@ -1,6 +1,7 @@
 import numpy as np
 
-from mobstream.contacts import observations, strangers
+from mobstream.contacts import store as contact_store
+from mobstream.contacts import strangers
 from mobstream.model.calendar import Window
 from mobstream.model.events import DAY_MS, devices_in
 from mobstream.model.ids import name_id
@@ -79,11 +80,11 @@ def test_the_radios_of_format_1_are_read():
 
 
 def test_the_widest_spectra_are_narrowed_when_a_window_has_too_many_bins(field, monkeypatch):
-    monkeypatch.setattr(observations, "MOST_BINS", 14)
+    monkeypatch.setattr(contact_store, "MOST_BINS", 14)
     site, band = field(), {"type": "spectrum", "ts": at("09:00"), "start_mhz": 0, "step_mhz": 1}
     site.commit(band | {"ap": "A", "dbm": list(range(16))}, band | {"ap": "B", "dbm": [1, 2, 3]})
     day = Window(MONDAY * 1000, MONDAY * 1000 + DAY_MS)
-    wide, narrow = observations.spectra_of(
+    wide, narrow = contact_store.spectra_of(
         site.journal, day, site.journal.last_seq(), Inventory([])
     )
     assert wide.mhz.tolist() == wide.mean_dbm.tolist() == [n + 0.5 for n in range(0, 16, 2)]

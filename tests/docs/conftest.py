@@ -9,7 +9,7 @@ from mobstream.pipeline.watermark import Close, Watermark
 from mobstream.publish.outbox import Outbox
 from mobstream.simulate import Scenario, Simulation, write_inventory
 from tests.conftest import ROOT
-from tests.support.field import Field, at
+from tests.support.field import InProcessSite, at
 
 DEVICES = ("02:00:5e:10:00:01", "d1", "d2", "d3", "d9")
 BUILDINGS = {"hall1": "library", "commons1": "commons"}
@@ -38,7 +38,9 @@ def site(simulation, events, tmp_path_factory):
     for old, new in BUILDINGS.items():
         inventory = inventory.replace(old, new)
     settings = ["privacy.pseudonymise=true", "privacy.keep_names=" + ",".join(DEVICES[1:])]
-    field = Field(folder / "data", *settings, "privacy.min_count=1", inventory=inventory, live=True)
+    field = InProcessSite(
+        folder / "data", *settings, "privacy.min_count=1", inventory=inventory, live=True
+    )
     published = []
 
     def send(messages):
@@ -49,7 +51,7 @@ def site(simulation, events, tmp_path_factory):
         for start, end in pairwise([0, at("09:00", 3), at("14:00", 3)]):
             field.publish(*(event for event in events if start <= event["ts"] < end))
         field.publish({"type": "a reject"})
-        # A `Field` closes windows itself, and queues none to be sent.
+        # A `InProcessSite` closes windows itself, and queues none to be sent.
         watermark, seq = Watermark(), 0
         while records := field.journal.after(seq):
             found = [item for record in records for item in watermark.apply(record)]

@@ -25,7 +25,8 @@ from mobstream.cli.main import parser
 from mobstream.cli.options import given
 from mobstream.intake.feed_config import configured_feeds
 from mobstream.positioning.survey_files import read_survey
-from mobstream.settings.declarations import Settings, given_settings
+from mobstream.settings.declarations import Settings
+from mobstream.settings.loading import given_settings
 from mobstream.simulate import write_survey
 from tests.docs.conftest import DEVICES
 from tests.docs.pages import PAGES, blocks, pages_with

@@ -10,7 +10,7 @@ from mobstream.embedding import Embedding, Node2Vec, node2vec, products, update
 from mobstream.model.events import DAY_MS
 from mobstream.model.state import without
 from tests.embedding.planted import days_with_movers, equal_weights, graph
-from tests.support.field import Field, at, contact
+from tests.support.field import InProcessSite, at, contact
 
 PAPER = Node2Vec()
 N = 600
@@ -124,7 +124,7 @@ def meetings(*days):
 
 
 def test_a_site_says_why_it_has_no_scores_and_a_rebuild_mends_it(tmp_path):
-    with closing(Field(tmp_path, "embedding.method=dynamic-node2vec")) as site:
+    with closing(InProcessSite(tmp_path, "embedding.method=dynamic-node2vec")) as site:
         site.replay(meetings(0, 1))
         assert all("embedding.lambda" in row["note"] for row in site.rows("windows"))
         assert {row["importance"] for row in site.rows("nodes")} == {None}

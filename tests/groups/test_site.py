@@ -11,7 +11,7 @@ from mobstream.errors import UserError
 from mobstream.report.analyses import groups_section
 from mobstream.study import Study
 from mobstream.study.groups import Profiles
-from tests.support.field import Field, at, contact, stay
+from tests.support.field import InProcessSite, at, contact, stay
 
 LAB = "<lab>=2"
 
@@ -30,7 +30,7 @@ def campus(days=4):
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    site = Field(tmp_path_factory.mktemp("site"), "analyses=groups").replay(campus())
+    site = InProcessSite(tmp_path_factory.mktemp("site"), "analyses=groups").replay(campus())
     yield site
     site.close()
 

@@ -88,7 +88,8 @@ def test_an_analysis_that_fails_is_named_and_stops_no_other(field, monkeypatch):
 
     working = dict(analyses.ANALYSES)
     monkeypatch.setattr(
-        "mobstream.pipeline.close_window.ANALYSES", {"counting": Analysis(count_windows)} | working
+        "mobstream.pipeline.close_window.ANALYSES",
+        {"counting": Analysis("counting", count_windows)} | working,
     )
     site = field().replay([stay(at("09:00", d), name, "A", 600) for d in range(3) for name in "ab"])
     assert [row["failed"] for row in site.rows("windows")] == [None, "counting", None]

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from mobstream.routing import simulator
-from mobstream.routing.bubble import bubble_ranks
-from mobstream.routing.policies import prophet, spray_and_wait
+from mobstream.routing.policies import bubble_ranks, prophet, spray_and_wait
 from mobstream.routing.simulator import (
     CONTACT,
     NEVER,

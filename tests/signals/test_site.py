@@ -5,7 +5,7 @@ import numpy as np
 from mobstream.report import analyses
 from mobstream.study import Study
 from mobstream.study.signals import signal_clusters
-from tests.support.field import Field, at, seen
+from tests.support.field import InProcessSite, at, seen
 
 INVENTORY = "ap,building,floor\n" + "".join(f"ap{n},{'AB'[n > 2]},{n // 3}\n" for n in range(12))
 
@@ -29,7 +29,7 @@ def clients(start):
 
 def test_spectrum_events_in_any_order_give_one_table_and_a_report(tmp_path):
     events = list(captures())
-    field = Field(tmp_path / "a", inventory=INVENTORY).replay(events)
+    field = InProcessSite(tmp_path / "a", inventory=INVENTORY).replay(events)
     rows = {row["ap"]: row for row in field.rows("signals")}
     assert {ap for ap, row in rows.items() if row["finding"]} == {"ap0", "ap1", "ap2"}
     assert [rows[f"ap{n}"]["cluster"] for n in range(12)] == [1] * 3 + [0] * 9
@@ -38,7 +38,9 @@ def test_spectrum_events_in_any_order_give_one_table_and_a_report(tmp_path):
     )
     events += events[::5]
     random.Random(0).shuffle(events)
-    live = Field(tmp_path / "b", inventory=INVENTORY).publish(*events[:9]).publish(*events[9:])
+    live = (
+        InProcessSite(tmp_path / "b", inventory=INVENTORY).publish(*events[:9]).publish(*events[9:])
+    )
     assert live.flush().text("signals") == field.text("signals")
     assert live.rows("windows")[0]["events"] == field.rows("windows")[0]["events"] == 36
 
@@ -51,7 +53,7 @@ def test_spectrum_events_in_any_order_give_one_table_and_a_report(tmp_path):
 
 def test_a_drop_is_named_in_local_hours_on_a_short_day(tmp_path):
     berlin_midnight = 1743289200  # 2025-03-30, when 02:00 becomes 03:00.
-    field = Field(tmp_path, "timezone=Europe/Berlin").replay(list(clients(berlin_midnight)))
+    field = InProcessSite(tmp_path, "timezone=Europe/Berlin").replay(list(clients(berlin_midnight)))
     rows = field.rows("signals")
     assert [(row["profile"], row["cluster"]) for row in rows] == [
         ("rssi", n == 4) for n in range(6)
@@ -63,7 +65,7 @@ def test_a_drop_is_named_in_local_hours_on_a_short_day(tmp_path):
 
 
 def test_a_site_with_one_reading_has_no_rows(tmp_path):
-    field = Field(tmp_path).replay([seen("09:00", "phone", "ap0", rssi=-60)])
+    field = InProcessSite(tmp_path).replay([seen("09:00", "phone", "ap0", rssi=-60)])
     assert field.rows("signals") == []
     assert field.rows("windows")[0]["failed"] is None
     assert "No window" in "".join(analyses.signals_section(Study(tmp_path)))

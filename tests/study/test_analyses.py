@@ -13,12 +13,12 @@ from scipy.cluster import hierarchy
 from mobstream.study import Study, centrality
 from mobstream.study.measures import VectorHistory, correlations, pair_distances, zscores
 from tests.study.sites import DAYS, ISOLATED, ISOLATED_DAY, WANDERER, society
-from tests.support.field import Field, at, contact
+from tests.support.field import InProcessSite, at, contact
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    with closing(Field(tmp_path_factory.mktemp("society"))) as site:
+    with closing(InProcessSite(tmp_path_factory.mktemp("society"))) as site:
         return site.replay(society()).data.path
 
 

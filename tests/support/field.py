@@ -26,7 +26,7 @@ from mobstream.positioning.survey_files import read_survey
 from mobstream.results.archive import Archive
 from mobstream.results.export import export
 from mobstream.results.query import EVERYTHING, RowFilter
-from mobstream.settings.declarations import given_settings
+from mobstream.settings.loading import given_settings
 
 MONDAY = 1736121600  # 2025-01-06T00:00:00Z
 WINDOW_TABLES = ("windows", "stays", "edges", "nodes", "embeddings")
@@ -83,7 +83,7 @@ def seconds(iso):
     return datetime.fromisoformat(iso).timestamp()
 
 
-class Field:
+class InProcessSite:
     """The product's parts in the dataflow's order. Devices keep their names unless told not to."""
 
     def __init__(
@@ -128,7 +128,7 @@ class Field:
 
     def commit(self, *events, retained=(), now=None):
         channel = feed_named(NATIVE, self.settings)
-        decoder = channel.decoder(self.ids, int(now * 1000) if now else now_ms())
+        decoder = channel.validator(self.ids, int(now * 1000) if now else now_ms())
         deliveries = [Delivery(lines([event])) for event in events]
         deliveries += [Delivery(lines([event]), retained=True) for event in retained]
         commit = decode_messages(deliveries, channel.feed, decoder, self.settings.hold_ms)

@@ -13,7 +13,8 @@ import pytest
 import yaml
 
 from mobstream.intake.messages import MAX_MESSAGE_BYTES
-from mobstream.settings.declarations import KEYS, Settings, given_settings, variable
+from mobstream.settings.declarations import KEYS, Settings
+from mobstream.settings.loading import given_settings, variable
 from tests.conftest import ROOT, missing
 from tests.support.field import at, fix, lines, stay
 from tests.support.processes import MOBSTREAM, MOSQUITTO, Mosquitto, free_port, request, wait_until

@@ -15,7 +15,7 @@ from mobstream.simulate import Scenario, Simulation
 from tests.conftest import ROOT, missing
 from tests.support import dialects
 from tests.support.dialects import PERSONAL, decode, packet, pairs
-from tests.support.field import Field, lines, seconds
+from tests.support.field import InProcessSite, lines, seconds
 from tests.support.processes import MOBSTREAM, cli, free_port, wait_until
 from tests.support.searching import files_with, spellings_of
 
@@ -228,7 +228,7 @@ def week(tmp_path_factory):
     text = b"".join(chunk for day in days for chunk in day.json_lines(5000))
     events = list(map(json.loads, text.splitlines()))
     events = [event | {"device": dialects.mac_of(event["device"])} for event in events]
-    site = Field(tmp_path_factory.mktemp("week") / "data", "analyses=[]")
+    site = InProcessSite(tmp_path_factory.mktemp("week") / "data", "analyses=[]")
     edges = site.replay(events).rows("edges")
     site.close()
     assert len({edge["window"] for edge in edges}) == 7

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from mobstream.intake.feed_config import configured_feeds
-from mobstream.settings.declarations import Settings, given_settings
+from mobstream.settings.declarations import Settings
+from mobstream.settings.loading import given_settings
 from tests.conftest import ROOT
 from tests.support.field import at, join, lines, stay
 from tests.support.processes import MOBSTREAM, cli, exported, free_port, request, wait_until

@@ -21,7 +21,7 @@ class Webhooks:
     """A site's feeds that have a secret. The server in `mobstream.web` brings their requests."""
 
     def __init__(self, configs: list[FeedConfig]) -> None:
-        self.channels = {config.name: config for config in configs if config.secret}
+        self.configs = {config.name: config for config in configs if config.secret}
         self._secrets = {config.name: config.secret() for config in configs if config.secret}
         self._warn = RepeatedWarnings(log)
         self._started, self._changed = threading.Event(), threading.Condition()
@@ -39,7 +39,7 @@ class Webhooks:
 
     def take(self, name: str, headers: dict[str, str], body: bytes) -> HTTPStatus:
         """The names of `headers` are in lower case."""
-        config = self.channels[name]
+        config = self.configs[name]
         if not config.feed.authentic(headers, body, self._secrets[name]):
             self._warn(f"a request to /in/{name} did not prove the secret")
             return HTTPStatus.UNAUTHORIZED

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from hashlib import blake2b
 
 from mobstream.errors import UserError
+from mobstream.model.units import duration_text
 from mobstream.report.markup import Html, tag
-from mobstream.status import problems, span
+from mobstream.status import problems
 from mobstream.web.access import LINK_PARAMETER
 from mobstream.web.frame import PAGES, document
 from mobstream.web.pages import alerts, device, maps, now, place, windows
@@ -85,7 +86,7 @@ def _health(visit: PageContext) -> Html:
     else:
         quiet_s = (vitals["taken"] - max(feed["arrived"] for feed in vitals["feeds"])) / 1000
         style, head = "good", "All is well."
-        text = f"The last event came {span(max(quiet_s, 0))} ago."
+        text = f"The last event came {duration_text(max(quiet_s, 0))} ago."
     words = (tag("b", head), f" {text}") if shown else ()
     return tag("section", *words, id="health", class_=f"banner {style}")
 

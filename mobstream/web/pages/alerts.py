@@ -8,10 +8,10 @@ from mobstream.journal.records import FOR_EVER
 from mobstream.model.alert import DEVICE, SEVERITIES
 from mobstream.model.calendar import Window
 from mobstream.model.events import DAY_MS
+from mobstream.model.units import duration_text
 from mobstream.report.markup import Html, joined, tag
 from mobstream.results.parquet import LazyChunk
 from mobstream.results.query import Device, RowFilter
-from mobstream.status import span
 from mobstream.web.pages.context import PageContext, Row, card, empty, heading, pill, remark
 from mobstream.web.view import plain
 
@@ -76,7 +76,7 @@ def _item(visit: PageContext, row: Row) -> Html:
     if row["end"] is None:
         when = f"since {when}"
     elif row["end"] > row["ts"]:
-        when += f", for {span((row['end'] - row['ts']) / 1000)}"
+        when += f", for {duration_text((row['end'] - row['ts']) / 1000)}"
     head = tag(
         "div",
         pill(row["severity"], _STYLES[row["severity"]]),

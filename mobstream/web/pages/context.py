@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from mobstream.model.calendar import Window
 from mobstream.model.events import DAY_MS
+from mobstream.model.units import duration_text
 from mobstream.occupancy.disclosure import Hierarchy, Place, enclosing_places
 from mobstream.occupancy.places import AP, LEVELS, SITE
 from mobstream.report import plots
 from mobstream.report.markup import Html, joined, table, tag
 from mobstream.results.query import EVERYTHING, Device, RowFilter
 from mobstream.results.store import StoredWindow
-from mobstream.status import span
 from mobstream.web.access import Access
 from mobstream.web.parameters import window_of
 from mobstream.web.requests import HttpError, ReadRequest
@@ -173,7 +173,7 @@ def number(value: float | None, digits: int = 0) -> str:
 
 
 def duration(seconds: float | None) -> str:
-    return UNKNOWN if seconds is None else span(seconds)
+    return UNKNOWN if seconds is None else duration_text(seconds)
 
 
 def count(visit: PageContext, devices: int | None) -> str:

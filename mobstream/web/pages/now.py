@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from mobstream.model.calendar import Window
 from mobstream.model.events import DAY_MS, HOUR_MS
+from mobstream.model.units import duration_text
 from mobstream.report.markup import Html, joined
-from mobstream.status import span
 from mobstream.web.pages import alerts, crowds
 from mobstream.web.pages.context import (
     UNKNOWN,
@@ -81,7 +81,7 @@ def _tiles(visit: PageContext, places: dict[str, list[Row]], still_open: list[Ro
         ),
         (
             "Lag",
-            span(service["lag_s"]) if service else UNKNOWN,
+            duration_text(service["lag_s"]) if service else UNKNOWN,
             f"Windows to close: {vitals['windows_to_close']:,}",
         ),
         ("Rejects", f"{rejects:,}", f"{rejects / max(events + rejects, 1):.2%} of all that came"),
@@ -111,7 +111,7 @@ def _feeds(visit: PageContext) -> Html:
             f"{feed['feed']}: {feed['kind']}",
             f"{feed['events']:,}",
             number(feed.get("per_s"), 1),
-            f"{span(max(now - feed['arrived'], 0) / 1000)} ago" if running else UNKNOWN,
+            f"{duration_text(max(now - feed['arrived'], 0) / 1000)} ago" if running else UNKNOWN,
             visit.when(feed["newest"]),
         ]
         for feed in visit.vitals["feeds"]

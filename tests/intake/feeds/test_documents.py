@@ -14,7 +14,7 @@ from mobstream.intake.feed_config import configured_feeds
 from mobstream.intake.feeds import documents
 from mobstream.intake.feeds.feed import NotEvents
 from mobstream.intake.times import epoch_ms
-from mobstream.settings.declarations import given_settings
+from mobstream.settings.loading import given_settings
 from tests.support import vendors
 from tests.support.field import lines
 from tests.support.vendors import (
