@@ -3,12 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from mobstream.alerts.habits import FAR_M, Time, beyond_one_pair, strongest, turns
-from mobstream.analysis import WindowContext, WindowInputs
-from mobstream.contacts.analysis import counted_fixes
+from mobstream.alerts.habits import FAR_M, Time, beyond_one_pair, find_alternations, strongest
+from mobstream.contacts.analysis import DeviceTimelines, cells_of, counted_fixes
 from mobstream.contacts.stays import BY_TIMEOUT, BY_WINDOW
-from mobstream.contacts.timelines import GLOBE
 from mobstream.model import grid
 from mobstream.model.calendar import Calendar, Window
 from mobstream.model.events import DAY_MS, HOUR_MS, MINUTE_MS, Array, distinct, run_starts
@@ -53,7 +52,7 @@ class LocalDay(NamedTuple):
         return self.days * HOUR_MS
 
 
-class Turns(NamedTuple):
+class Alternations(NamedTuple):
     """Each time that a node was heard at `a`, `b`, `a` and `b`, by node."""
 
     node: Array
@@ -64,14 +63,16 @@ class Turns(NamedTuple):
 
 class DailyFeatures(NamedTuple):
     time: Time
-    turns: Turns
+    alternations: Alternations
     aps: dict[int, AccessPoint]
     """By key."""
 
 
-def gather(sources: WindowInputs) -> DailyFeatures:
-    stays, window, aps = sources.placed.presence.stays, sources.seen.window, sources.seen.aps
-    settings = sources.conditions.settings
+def daily_features(
+    timelines: DeviceTimelines, window: Window, aps: list[AccessPoint], settings: Settings
+) -> DailyFeatures:
+    """Each node's time at APs and in cells, less what was in passing, and its alternations."""
+    stays = timelines.presence.stays
     day = LocalDay.of(window, settings)
     clock = _Clock(window.start - day.start, day.slot_ms)
     keys = np.array([name_id(ap.name) for ap in aps], np.int64)
@@ -81,21 +82,21 @@ def gather(sources: WindowInputs) -> DailyFeatures:
         _at_aps(block, keys, floors, clock, settings.timeout_ms)
         for block in np.split(stays, cuts[1:])
     ]
-    parts.append(_in_cells(*counted_fixes(sources.placed), clock))
-    node = (sources.placed.present.cumsum() - 1).astype(np.int32)
-    time, torn = (
+    parts.append(_in_cells(*counted_fixes(timelines), clock))
+    node = (timelines.present.cumsum() - 1).astype(np.int32)
+    time, alternations = (
         list(map(np.concatenate, zip(*kind, strict=True))) for kind in zip(*parts, strict=True)
     )
     return DailyFeatures(
         Time(node[time[0]], *time[1:]),
-        Turns(node[torn[0]], *torn[1:]),
+        Alternations(node[alternations[0]], *alternations[1:]),
         dict(zip(keys.tolist(), aps, strict=True)),
     )
 
 
-def company(scene: WindowContext, nodes: Array) -> Time:
+def top_contacts(adjacency: csr_array, nodes: Array) -> Time:
     """The strongest contacts of some nodes, keyed by the peer's node."""
-    rows = scene.graph.adjacency[nodes]
+    rows = adjacency[nodes]
     row = np.repeat(np.arange(len(nodes), dtype=np.int32), np.diff(rows.indptr))
     kept = strongest(row, rows.data, _MOST_PEERS)
     hours = (rows.data[kept] / HOUR_MS).astype(np.float32)
@@ -117,7 +118,7 @@ class _Clock(NamedTuple):
 
 def _at_aps(
     stays: Array, keys: Array, floors: Array, clock: _Clock, timeout_ms: int
-) -> tuple[Time, Turns]:
+) -> tuple[Time, Alternations]:
     device, ap, start, end = (stays[name] for name in ("device", "ap", "start", "end"))
     # Polls make one stay into many short ones, so a run at one AP is judged whole.
     firsts = run_starts(device, ap)
@@ -133,16 +134,15 @@ def _at_aps(
     def apart_m(a: Array, b: Array) -> Array:
         return np.where(floors[ap[a]] == floors[ap[b]], FAR_M * (ap[a] != ap[b]), np.inf)
 
-    a, b = turns(device, start, apart_m)
+    a, b = find_alternations(device, start, apart_m)
     a, b = (rows[beyond_one_pair(device[a], ap[a], ap[b])] for rows in (a, b))
-    torn = Turns(device[a], clock.bits(start[b], start[b]), keys[ap[a]], keys[ap[b]])
-    return _summed(stays[kept], keys[ap[kept]], clock), torn
+    alternations = Alternations(device[a], clock.bits(start[b], start[b]), keys[ap[a]], keys[ap[b]])
+    return _summed(stays[kept], keys[ap[kept]], clock), alternations
 
 
-def _in_cells(spans: Array, points: Array, clock: _Clock) -> tuple[Time, Turns]:
+def _in_cells(spans: Array, points: Array, clock: _Clock) -> tuple[Time, Alternations]:
     device, start, x, y, z = spans["device"], spans["start"], *(points[axis] for axis in "xyz")
-    lat, lon = np.degrees([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)])
-    key = np.where(points["frame"] == GLOBE, grid.on_globe(lat, lon), grid.on_plan(x, y))
+    key = cells_of(points)
 
     def apart_m(a: Array, b: Array) -> Array:
         return np.asarray(np.hypot(np.hypot(x[a] - x[b], y[a] - y[b]), z[a] - z[b]))
@@ -151,9 +151,9 @@ def _in_cells(spans: Array, points: Array, clock: _Clock) -> tuple[Time, Turns]:
     rows = np.flatnonzero((np.diff(device) == 0) & (np.diff(start) < _BRIDGED_MS))
     rows = rows[apart_m(rows, rows + 1) < _SAME_SPOT_M]
     spans["end"][rows] = start[rows + 1]
-    a, b = turns(device, start, apart_m)
-    torn = Turns(device[a], clock.bits(start[b], start[b]), key[a], key[b])
-    return _summed(spans, key, clock), torn
+    a, b = find_alternations(device, start, apart_m)
+    alternations = Alternations(device[a], clock.bits(start[b], start[b]), key[a], key[b])
+    return _summed(spans, key, clock), alternations
 
 
 def _summed(spans: Array, key: Array, clock: _Clock) -> Time:

@@ -1,4 +1,8 @@
-"""Where each device spends its time, or with whom: as a habit, and so far today."""
+"""Where each device spends its time, or with whom: as a habit, and so far today.
+
+A day that raises an alert is not learned. What was strange in it is held aside, and becomes habit
+only if it comes back: at once on the device's next day, or when it raises a second alert.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -7,11 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from mobstream.model.events import MINUTE_MS, Array, distinct, run_starts
-
-# Where each device spends its time, or with whom: as a habit, and so far today.
-#
-# A day that raises an alert is not learned. What was strange in it is held aside, and becomes habit
-# only if it comes back: at once on the device's next day, or when it raises a second alert.
 
 _FADE = 0.93
 _FORGOTTEN = 0.01
@@ -24,6 +23,10 @@ _OLD_ROUTINE = 0.5
 """What the habit weighs, in days, once a new routine has taken over."""
 _ROWS = 1_000_000
 _ROWS_A_DEVICE = (24, 256)
+NEAR_M, FAR_M = 60, 120
+_SHORTEST_CYCLE_MS = 3 * MINUTE_MS
+"""Anything quicker is a radio that cannot decide."""
+_LONGEST_TURN_MS = 65 * MINUTE_MS
 _VALUES = [
     ("weight", "<f4"),
     ("hours", "<f4"),
@@ -104,7 +107,7 @@ class Habits:
         overlap = np.sqrt(today[here] * usual[there]).sum()
         return float(overlap and overlap / np.sqrt(today.sum() * usual.sum()))
 
-    def traded(self, a: int, b: int) -> bool:
+    def swapped(self, a: int, b: int) -> bool:
         """Whether the days of two devices fit each other's habits better than their own."""
         seen = [(x, y) for x, y in ((a, b), (b, a)) if self.hours[self.rows(x)].any()]
         theirs = np.array([self.match(x, y) for x, y in seen])
@@ -115,13 +118,13 @@ class Habits:
         """Today stays as it is, and each row's past goes to another node and key."""
         today = Time(self.node, self.key, self.hours, self.when)
         held = np.where(node == self.node, self.held, np.float16(0))
-        return replace(self._cleared(), node=node, key=key, held=held).plus(today)
+        return replace(self._cleared(), node=node, key=key, held=held).add_time(today)
 
     def where(self, kept: Array) -> "Habits":
         columns = {f.name: getattr(self, f.name)[kept] for f in fields(self)[2:]}
         return replace(self, **columns)
 
-    def plus(self, time: Time) -> "Habits":
+    def add_time(self, time: Time) -> "Habits":
         keys = distinct(np.append(distinct(self.key), time.key))
         old, new = (
             rows.node.astype(np.int64) << 32 | keys.searchsorted(rows.key) for rows in (self, time)
@@ -141,7 +144,7 @@ class Habits:
         held = np.where(self.held_on >= since[self.node], self.held, np.float32(0))
         return np.asarray(self.total(np.minimum(held, self.hours)) > _REPEATED * self.total(held))
 
-    def learned(
+    def close_day(
         self, day: int, weekend: bool, alerted: Array, repeating: Array, ignored: Array
     ) -> "Habits":
         """After the day. `alerted` and `repeating` mark devices, and `ignored` marks rows."""
@@ -196,15 +199,7 @@ def _layout(key: str) -> np.dtype[np.void]:
     return np.dtype([("device", "<i8"), (key, "<i8"), *_VALUES])
 
 
-# Being heard at two places in turn, as an id is when two devices share it.
-
-NEAR_M, FAR_M = 60, 120
-_SHORTEST_CYCLE_MS = 3 * MINUTE_MS
-"""Anything quicker is a radio that cannot decide."""
-_LONGEST_TURN_MS = 65 * MINUTE_MS
-
-
-def turns(
+def find_alternations(
     device: Array, start_ms: Array, apart_m: Callable[[Array, Array], Array]
 ) -> tuple[Array, Array]:
     """The rows of the first A and B of each A, B, A, B, in sightings by device and time.
@@ -223,7 +218,7 @@ def turns(
 
 
 def beyond_one_pair(device: Array, a: Array, b: Array) -> Array:
-    """Mark the turns outside each device's busiest pair of APs, which may be neighbours."""
+    """Mark the alternations outside each device's busiest pair of APs, which may be neighbours."""
     low, high = np.minimum(a, b), np.maximum(a, b)
     order = np.lexsort((high, low, device))
     starts = run_starts(device[order], low[order], high[order])

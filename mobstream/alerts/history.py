@@ -3,12 +3,11 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from mobstream.alerts import jumps
-from mobstream.alerts.features import DailyFeatures, LocalDay, company
+from mobstream.alerts.features import DailyFeatures, LocalDay, top_contacts
 from mobstream.alerts.habits import Habits, Time
-from mobstream.analysis import WindowContext
-from mobstream.contacts.stays import PASSER_BY
 from mobstream.model.events import Array, distinct, involving
 from mobstream.model.state import State
 
@@ -50,10 +49,10 @@ class DeviceHistory:
     trades: Array
 
     @classmethod
-    def restored(cls, state: State, scene: WindowContext) -> "DeviceHistory":
-        """With room for the scene's new devices."""
+    def restored(cls, state: State, devices: Array) -> "DeviceHistory":
+        """With room for those of the ids in `devices` that are new."""
         before = state.get("roster", np.empty(0, ROSTER))
-        ids = distinct(np.append(before["device"], scene.ids[scene.roles != PASSER_BY]))
+        ids = distinct(np.append(before["device"], devices))
         roster = np.zeros(len(ids), ROSTER)
         roster[ids.searchsorted(before["device"])] = before
         roster["device"] = ids
@@ -67,8 +66,8 @@ class DeviceHistory:
     def stored(self, day: LocalDay) -> State:
         """Without the devices that have long been gone. A one-off address goes soonest."""
         roster, ids = self.roster, self.roster["device"]
-        patience = np.minimum(roster["days"].astype(int) * _KEPT_DAYS_A_DAY_SEEN, _KEPT_DAYS)
-        kept = roster["present"] | (roster["seen_on"] + patience >= day.number)
+        kept_days = np.minimum(roster["days"].astype(int) * _KEPT_DAYS_A_DAY_SEEN, _KEPT_DAYS)
+        kept = roster["present"] | (roster["seen_on"] + kept_days >= day.number)
         places, contacts = self.places, self.contacts
         if not kept.all():
             places = places.where(kept[places.node])
@@ -80,34 +79,42 @@ class DeviceHistory:
             "trades": self.trades[~involving(self.trades, ids[~kept])],
         }
 
-    def numbers(self, ids: Array) -> Array:
+    def rows_of(self, ids: Array) -> Array:
         return np.asarray(self.roster["device"].searchsorted(ids), np.int32)
 
     def peers(self) -> Array:
-        return self.numbers(self.contacts.key)
+        return self.rows_of(self.contacts.key)
 
-    def plus(self, scene: WindowContext) -> "DeviceHistory":
-        """With the scene's window added to today."""
-        sights: DailyFeatures = scene.gathered
-        counted, number = scene.roles != PASSER_BY, self.numbers(scene.ids)
-        time = Time(*(column[counted[sights.time.node]] for column in sights.time))
-        places = self.places.plus(time._replace(node=number[time.node]))
+    def add_window(
+        self,
+        features: DailyFeatures,
+        ids: Array,
+        counted: Array,
+        adjacency: csr_array,
+        scores: Array | None,
+    ) -> "DeviceHistory":
+        """With a window added to today. The arrays have a row for each of its nodes.
+
+        `counted` marks those that are no passers-by. `scores` has mobility, importance and degree.
+        """
+        number = self.rows_of(ids)
+        time = Time(*(column[counted[features.time.node]] for column in features.time))
+        places = self.places.add_time(time._replace(node=number[time.node]))
         nodes = np.flatnonzero(counted)
         nowhere = nodes[places.total(places.hours + places.weight)[number[nodes]] == 0]
-        met = company(scene, nowhere)
+        met = top_contacts(adjacency, nowhere)
         met = Time(*(column[counted[met.key]] for column in met))
-        contacts = self.contacts.plus(met._replace(node=number[met.node], key=scene.ids[met.key]))
+        contacts = self.contacts.add_time(met._replace(node=number[met.node], key=ids[met.key]))
         self.roster["present"][number[nodes]] = True
-        torn = counted[sights.turns.node]
+        alternating = counted[features.alternations.node]
         np.bitwise_or.at(
-            self.roster["torn"], number[sights.turns.node[torn]], sights.turns.when[torn]
+            self.roster["torn"],
+            number[features.alternations.node[alternating]],
+            features.alternations.when[alternating],
         )
-        if embedding := scene.earlier.get("embedding"):
-            table = embedding.tables["nodes"]
-            names = ("mobility", "importance", "degree")
-            scores = np.column_stack([table[name].to_numpy() for name in names])[nodes]
-            self.roster["sums"][number[nodes]] += np.nan_to_num(scores)
-            self.roster["windows"][number[nodes]] += ~np.isnan(scores)
+        if scores is not None:
+            self.roster["sums"][number[nodes]] += np.nan_to_num(scores[nodes])
+            self.roster["windows"][number[nodes]] += ~np.isnan(scores[nodes])
         return replace(self, places=places, contacts=contacts)
 
     def scores(self, day: LocalDay) -> Array:
@@ -130,8 +137,8 @@ class DeviceHistory:
         again = self.places.repeating(since) | self.contacts.repeating(since)
         return np.asarray(again & ~self.roster["alerted"])
 
-    def with_trades(self, a: Array, b: Array, day: LocalDay) -> "DeviceHistory":
-        """A device's latest trade takes the place of an earlier one."""
+    def with_swaps(self, a: Array, b: Array, day: LocalDay) -> "DeviceHistory":
+        """A device's latest swap takes the place of an earlier one."""
         ids = self.roster["device"]
         pairs = np.unique(np.sort([ids[a], ids[b]], axis=0), axis=1)
         new = np.empty(pairs.shape[1], TRADE)
@@ -139,14 +146,14 @@ class DeviceHistory:
         earlier = self.trades[~involving(self.trades, pairs.ravel())]
         return replace(self, trades=np.append(earlier, new))
 
-    def keeping(self, day: LocalDay) -> Array:
+    def swap_permutation(self, day: LocalDay) -> Array:
         """For each device, the one whose id it has kept since an earlier day, or itself."""
         whose = np.arange(len(self.roster), dtype=np.int32)
         earlier = self.trades[self.trades["day"] < day.number]
         for a, b in zip(
-            self.numbers(earlier["device"]), self.numbers(earlier["peer"]), strict=True
+            self.rows_of(earlier["device"]), self.rows_of(earlier["peer"]), strict=True
         ):
-            if self.places.traded(a, b) or self.contacts.traded(a, b):
+            if self.places.swapped(a, b) or self.contacts.swapped(a, b):
                 whose[a], whose[b] = b, a
         return whose
 
@@ -154,15 +161,15 @@ class DeviceHistory:
         """A resident may stay in for a weekend; equipment stays on most days."""
         return np.asarray(self.roster["still_days"] > 0.6 * self.roster["days"])
 
-    def learned(self, day: LocalDay, heard_h: float, whole: bool) -> "DeviceHistory":
-        """After the day, of which the site was heard for `heard_h`."""
-        whose = self.keeping(day)
+    def close_day(self, day: LocalDay, covered_h: float, whole: bool) -> "DeviceHistory":
+        """After the day, of which the site was heard for `covered_h`."""
+        whose = self.swap_permutation(day)
         kept = whose != np.arange(len(whose))
-        return self._with_trades_settled(day, whose, kept)._learned(
-            day, heard_h, kept | (not whole)
+        return self._with_swaps_settled(day, whose, kept)._close_day(
+            day, covered_h, kept | (not whole)
         )
 
-    def _with_trades_settled(self, day: LocalDay, whose: Array, kept: Array) -> "DeviceHistory":
+    def _with_swaps_settled(self, day: LocalDay, whose: Array, kept: Array) -> "DeviceHistory":
         """Two devices that keep each other's ids take their histories along."""
         roster, places, contacts = self.roster, self.places, self.contacts
         if kept.any():
@@ -174,7 +181,7 @@ class DeviceHistory:
         trades = self.trades[unseen | (self.trades["day"] == day.number)]
         return DeviceHistory(roster, places, contacts, trades)
 
-    def _learned(self, day: LocalDay, heard_h: float, unsettled: Array) -> "DeviceHistory":
+    def _close_day(self, day: LocalDay, covered_h: float, unsettled: Array) -> "DeviceHistory":
         roster, places, contacts = self.roster, self.places, self.contacts
         present, alerted, repeating = roster["present"], roster["alerted"], self.repeating(day)
         unsettled = unsettled | alerted | repeating
@@ -185,7 +192,7 @@ class DeviceHistory:
         rate = np.where(repeating, 1, np.maximum(1 / (roster["days"] + 1.0), _TORN_RATE))
         more = np.bitwise_count(roster["torn"]) - roster["usual_torn"]
         roster["usual_torn"] += present * rate * np.where(alerted, more.clip(max=_MOST_TORN), more)
-        still = places.total((places.hours > _ALL_DAY * heard_h) & (places.key >= 0)) > 0
+        still = places.total((places.hours > _ALL_DAY * covered_h) & (places.key >= 0)) > 0
         roster["still_days"] += (still & (places.total(places.hours > 0) == 1)) * np.uint16(
             day.days
         )
@@ -193,8 +200,8 @@ class DeviceHistory:
         roster["seen_on"][present] = roster["unsettled_on"][unsettled] = day.number
         after = replace(
             self,
-            places=places.learned(day.number, day.weekend, alerted, repeating, np.array(False)),
-            contacts=contacts.learned(
+            places=places.close_day(day.number, day.weekend, alerted, repeating, np.array(False)),
+            contacts=contacts.close_day(
                 day.number, day.weekend, alerted, repeating, alerted[self.peers()]
             ),
         )

@@ -1,6 +1,9 @@
 """Each device's moves from AP to AP, and what they tell of which APs are neighbours."""
 
+from typing import TypeAlias
+
 import numpy as np
+from numpy.typing import NDArray
 
 from mobstream.kernels import inner, kernel
 from mobstream.kernels.id_table import IdTable
@@ -15,16 +18,23 @@ from mobstream.model.events import (
     ends,
 )
 
-# From a device's sightings to its hops: each move to another AP, or far by GPS.
-
 FAR_M = 150.0
 """Two sightings this far apart cannot be of one place, whatever the reach of an AP."""
 _RETURN_MS = 60 * MINUTE_MS
 _ROUGHEST_FIX_M = 200.0
 _ASSUMED_ACCURACY_M = 30.0
 _CLOCK_ERROR_S = 5.0
+_NEAR_M = 100.0
+_PAST_A_LATE_LEAVE_M = 1500.0
+"""Nobody walks or cycles this far in the five minutes that a controller may take to notice."""
+_OFTEN = 3
+_WELL_KNOWN = 30
+_ENOUGH_TRIPS = 10
+_A_WALK_S = 60.0
+_AT_ONCE_S = 3.0
+_KEPT_MS = 28 * DAY_MS
 
-TRAIL = np.dtype(
+LAST_SIGHTING = np.dtype(
     [
         *((name, "<i8") for name in ("device", "arrived", "ts", "ap", "ts_before", "ap_before")),
         *((name, "<i8") for name in ("left", "scored", "hopped", "run_start")),
@@ -37,6 +47,7 @@ TRAIL = np.dtype(
     ]
 )
 """A device's last two places, and its scores. It is part of the data format."""
+LastSightings: TypeAlias = NDArray[np.void]
 HOP = np.dtype(
     [
         *((name, "<i8") for name in ("ts", "took_ms", "origin", "target")),
@@ -44,8 +55,8 @@ HOP = np.dtype(
         ("overlap_ms", "<i8"),  # Of two stays that each state their duration.
         ("device", "<i4"),
         ("distance_m", "<f4"),  # NaN without coordinates.
-        ("haste", "<f4"),  # Over 1, it was too quick.
-        ("quickest_s", "<f4"),  # That of other devices, where the haste is by that.
+        ("speed_ratio", "<f4"),  # Over 1, it was too quick.
+        ("quickest_s", "<f4"),  # That of other devices, where the ratio is by that.
         ("back", "?"),  # To where the device was just before.
         ("brief", "?"),  # It was heard at the origin only once or twice.
         ("far", "?"),
@@ -54,21 +65,28 @@ HOP = np.dtype(
         ("joins", "?"),  # The device's feed has joins.
     ]
 )
-"""APs by their ids; the device by its row among the trails."""
+"""APs by their ids; the device by its row among the last sightings."""
+Hops: TypeAlias = NDArray[np.void]
 
 
-def between_aps(events: Array, device: Array, ap: Array, trails: Array) -> Array:
-    """For `ASSOC` rows in order of time, with each one's trail and AP id."""
+def between_aps(events: Array, device: Array, ap: Array, last_sightings: LastSightings) -> Hops:
+    """For `ASSOC` rows in order of time, with each one's row of `last_sightings` and AP id."""
     hops, ts = np.zeros(len(events), HOP), events["ts"].copy()
-    count = _between_aps(ts, ends(events), events["action"].copy(), device, ap, trails, hops)
+    count = _between_aps(
+        ts, ends(events), events["action"].copy(), device, ap, last_sightings, hops
+    )
     return hops[:count]
 
 
-def between_fixes(fixes: Array, device: Array, points: Array, trails: Array) -> Array:
-    """For `GPS` rows in order of time, with each one's trail and point."""
+def between_fixes(
+    fixes: Array, device: Array, points: Array, last_sightings: LastSightings
+) -> Hops:
+    """For `GPS` rows in order of time, with each one's row of `last_sightings` and point."""
     hops = np.zeros(len(fixes), HOP)
     accuracy_m = np.nan_to_num(fixes["accuracy_m"], nan=_ASSUMED_ACCURACY_M)
-    return hops[: _between_fixes(fixes["ts"].copy(), accuracy_m, device, points, trails, hops)]
+    return hops[
+        : _between_fixes(fixes["ts"].copy(), accuracy_m, device, points, last_sightings, hops)
+    ]
 
 
 @inner
@@ -80,66 +98,80 @@ def speed_ratio(distance_m: float, took_ms: int, by_road: bool) -> float:
 
 @kernel
 def _between_aps(
-    times: Array, over: Array, actions: Array, device: Array, aps: Array, trails: Array, hops: Array
+    times: Array,
+    over: Array,
+    actions: Array,
+    device: Array,
+    aps: Array,
+    last_sightings: LastSightings,
+    hops: Hops,
 ) -> int:
     count = np.int64(0)
     for index in range(len(times)):
-        ts, action, ap, trail = times[index], actions[index], aps[index], trails[device[index]]
-        if ts < trail.ts:
+        ts, action, ap, last = (
+            times[index],
+            actions[index],
+            aps[index],
+            last_sightings[device[index]],
+        )
+        if ts < last.ts:
             continue
         if action == LEAVE:
             # A controller may report a leave minutes late, so it counts only over long distances.
-            if ap == trail.ap and not trail.left:
-                trail.left = ts
+            if ap == last.ap and not last.left:
+                last.left = ts
             continue
-        trail.joins |= action != SEEN
-        if ap != trail.ap:
-            if trail.ap:
+        last.joins |= action != SEEN
+        if ap != last.ap:
+            if last.ap:
                 hop = hops[count]
-                hop.ts, hop.device, hop.origin, hop.target = ts, device[index], trail.ap, ap
-                hop.took_ms = ts - trail.ts
-                hop.away_ms = max(ts - max(trail.left, trail.ts), 0)
-                hop.overlap_ms = max(min(trail.left, over[index]) - ts, 0)
-                hop.back = ap == trail.ap_before and ts - trail.ts_before <= _RETURN_MS
-                hop.brief = trail.sightings <= 2
-                hop.absent = 0 < trail.left < ts - 30 * SECOND_MS
-                hop.unannounced, hop.joins = action == SEEN, trail.joins
+                hop.ts, hop.device, hop.origin, hop.target = ts, device[index], last.ap, ap
+                hop.took_ms = ts - last.ts
+                hop.away_ms = max(ts - max(last.left, last.ts), 0)
+                hop.overlap_ms = max(min(last.left, over[index]) - ts, 0)
+                hop.back = ap == last.ap_before and ts - last.ts_before <= _RETURN_MS
+                hop.brief = last.sightings <= 2
+                hop.absent = 0 < last.left < ts - 30 * SECOND_MS
+                hop.unannounced, hop.joins = action == SEEN, last.joins
                 count += 1
-            trail.ap_before, trail.ts_before, trail.sightings = trail.ap, trail.ts, 0
-        trail.ap, trail.ts, trail.sightings = ap, ts, trail.sightings + 1
-        trail.left = over[index] if action == WHOLE_STAY else 0
+            last.ap_before, last.ts_before, last.sightings = last.ap, last.ts, 0
+        last.ap, last.ts, last.sightings = ap, ts, last.sightings + 1
+        last.left = over[index] if action == WHOLE_STAY else 0
     return int(count)
 
 
 @kernel
 def _between_fixes(
-    times: Array, accuracy_m: Array, device: Array, points: Array, trails: Array, hops: Array
+    times: Array,
+    accuracy_m: Array,
+    device: Array,
+    points: Array,
+    last_sightings: LastSightings,
+    hops: Hops,
 ) -> int:
     count = np.int64(0)
     for index in range(len(times)):
-        ts, here, trail = times[index], points[index], trails[device[index]]
-        if ts < trail.ts or accuracy_m[index] > _ROUGHEST_FIX_M:
+        ts, here, last = times[index], points[index], last_sightings[device[index]]
+        if ts < last.ts or accuracy_m[index] > _ROUGHEST_FIX_M:
             continue
-        step_m = _apart(here.x - trail.x, here.y - trail.y, here.z - trail.z)
-        sure_m = step_m - accuracy_m[index] - trail.accuracy_m
-        if trail.ts and here.frame == trail.frame and step_m > FAR_M and sure_m > FAR_M / 3:
+        step_m = _apart(here.x - last.x, here.y - last.y, here.z - last.z)
+        sure_m = step_m - accuracy_m[index] - last.accuracy_m
+        if last.ts and here.frame == last.frame and step_m > FAR_M and sure_m > FAR_M / 3:
             hop = hops[count]
-            hop.ts, hop.device, hop.took_ms = ts, device[index], ts - trail.ts
-            off_m = _apart(
-                here.x - trail.x_before, here.y - trail.y_before, here.z - trail.z_before
-            )
-            hop.back = off_m < step_m / 2 and ts - trail.ts_before <= _RETURN_MS
-            hop.distance_m, hop.far, hop.haste = (
+            hop.ts, hop.device, hop.took_ms = ts, device[index], ts - last.ts
+            off_m = _apart(here.x - last.x_before, here.y - last.y_before, here.z - last.z_before)
+            hop.back = off_m < step_m / 2 and ts - last.ts_before <= _RETURN_MS
+            hop.distance_m, hop.far, hop.speed_ratio = (
                 step_m,
                 True,
                 speed_ratio(sure_m, hop.took_ms, True),
             )
             hop.brief = True
             count += 1
-            trail.x_before, trail.y_before, trail.z_before = trail.x, trail.y, trail.z
-            trail.ts_before = trail.ts
-        trail.ts, trail.frame, trail.accuracy_m = ts, here.frame, accuracy_m[index]
-        trail.x, trail.y, trail.z = here.x, here.y, here.z
+            last.x_before, last.y_before, last.z_before = last.x, last.y, last.z
+            last.ts_before = last.ts
+        last.ts, last.frame, last.accuracy_m = ts, here.frame, accuracy_m[index]
+        last.x, last.y, last.z = here.x, here.y, here.z
     return int(count)
 
 
@@ -148,25 +180,6 @@ def _apart(x: float, y: float, z: float) -> float:
     return float((x * x + y * y + z * z) ** 0.5)
 
 
-# Which APs are neighbours and which are far apart: by the inventory, and by how devices move.
-
-_NEAR_M = 100.0
-_PAST_A_LATE_LEAVE_M = 1500.0
-"""Nobody walks or cycles this far in the five minutes that a controller may take to notice."""
-_OFTEN = 3
-_WELL_KNOWN = 30
-_ENOUGH_TRIPS = 10
-_A_WALK_S = 60.0
-_AT_ONCE_S = 3.0
-_KEPT_MS = 28 * DAY_MS
-
-SPOT = np.dtype(
-    [
-        *((name, "<i8") for name in ("id", "building", "floor", "frame")),
-        *((name, "<f8") for name in ("x", "y", "z")),
-    ]
-)
-"""What the inventory says of an AP. An unknown id is 0, and an unknown coordinate NaN."""
 USE = np.dtype([(name, "<i8") for name in ("id", "first", "last", "trips")])
 PAIR = np.dtype(
     [("id", "<i8"), ("last", "<i8"), ("trips", "<i4"), ("absent", "<i4"), ("quickest_s", "<f4")]
@@ -179,26 +192,30 @@ class Handovers:
         self.uses = IdTable(np.empty(0, USE) if uses is None else uses)
         self.pairs = IdTable(np.empty(0, PAIR) if pairs is None else pairs)
 
-    def judge(self, hops: Array, spots: IdTable) -> None:
-        """Fill in each hop's distance, haste and whether it is far; then learn from it."""
+    def judge(self, hops: Hops, locations: IdTable) -> None:
+        """Fill in each hop's distance, speed_ratio and whether it is far; then learn from it."""
         origin, target = hops["origin"], hops["target"]
         numbers = np.column_stack(
             [
-                *(ledger.numbers(end) for ledger in (spots, self.uses) for end in (origin, target)),
+                *(
+                    table.numbers(end)
+                    for table in (locations, self.uses)
+                    for end in (origin, target)
+                ),
                 self.pairs.numbers(origin ^ target),
             ]
         )
-        _judge(hops, numbers, spots.rows, self.uses.rows, self.pairs.rows)
+        _judge(hops, numbers, locations.rows, self.uses.rows, self.pairs.rows)
 
     def drop_unused(self, now: int) -> None:
-        for ledger in (self.uses, self.pairs):
-            ledger.keep(ledger.rows["last"] > now - _KEPT_MS)
+        for table in (self.uses, self.pairs):
+            table.keep(table.rows["last"] > now - _KEPT_MS)
 
 
 @kernel
-def _judge(hops: Array, numbers: Array, spots: Array, uses: Array, pairs: Array) -> None:
+def _judge(hops: Hops, numbers: Array, locations: Array, uses: Array, pairs: Array) -> None:
     for index in range(len(hops)):
-        hop, a, b = hops[index], spots[numbers[index, 0]], spots[numbers[index, 1]]
+        hop, a, b = hops[index], locations[numbers[index, 0]], locations[numbers[index, 1]]
         use_a, use_b, pair = (
             uses[numbers[index, 2]],
             uses[numbers[index, 3]],
@@ -212,12 +229,12 @@ def _judge(hops: Array, numbers: Array, spots: Array, uses: Array, pairs: Array)
         timed = pair.absent >= max(_ENOUGH_TRIPS, pair.trips // 2)
         if hop.distance_m > FAR_M:
             hop.took_ms = hop.away_ms if hop.distance_m > _PAST_A_LATE_LEAVE_M else hop.took_ms
-            hop.far, hop.haste = True, speed_ratio(hop.distance_m, hop.took_ms, False)
+            hop.far, hop.speed_ratio = True, speed_ratio(hop.distance_m, hop.took_ms, False)
         elif timed and pair.quickest_s >= _A_WALK_S:
             hop.far = True
             if np.isnan(hop.distance_m):
                 hop.quickest_s = pair.quickest_s
-                hop.haste = min(pair.quickest_s / 4, _A_WALK_S) / max(took_s, 1.0)
+                hop.speed_ratio = min(pair.quickest_s / 4, _A_WALK_S) / max(took_s, 1.0)
         elif pair.trips < _OFTEN and not (a.floor and a.floor == b.floor):
             strangers = min(use_a.trips, use_b.trips) >= _WELL_KNOWN
             settled = 0 < max(use_a.first, use_b.first) < hop.ts - DAY_MS
@@ -227,11 +244,11 @@ def _judge(hops: Array, numbers: Array, spots: Array, uses: Array, pairs: Array)
                 (other_building or strangers) and not hop.distance_m < _NEAR_M
             )
             if other_building and strangers and np.isnan(hop.distance_m):
-                hop.haste = _AT_ONCE_S / max(took_s, 1.0)
+                hop.speed_ratio = _AT_ONCE_S / max(took_s, 1.0)
         hop.far |= other_building and (hop.overlap_ms > 0 or (hop.unannounced and hop.joins))
         use_a.first, use_b.first = use_a.first or hop.ts, use_b.first or hop.ts
         use_a.last = use_b.last = pair.last = hop.ts
-        if not hop.back and hop.haste <= 1 and not (hop.unannounced and hop.joins):
+        if not hop.back and hop.speed_ratio <= 1 and not (hop.unannounced and hop.joins):
             pair.quickest_s = min(pair.quickest_s, took_s) if pair.trips else took_s
             pair.trips, pair.absent = min(pair.trips + 1, 1 << 30), pair.absent + hop.absent
             use_a.trips += 1

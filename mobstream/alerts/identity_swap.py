@@ -1,4 +1,4 @@
-"""Whose habits a device's day fits best, and which pairs have traded days.
+"""Whose habits a device's day fits best, and which pairs have swapped days.
 
 The fit of day x to habit p is Σₖ xₖ log(1 + 10 pₖ / qₖ), where q is the site's share of key k:
 the log-likelihood ratio of a mixture of p and q against q, but for a constant. Both x and p are
@@ -37,18 +37,18 @@ _PLACES = Scale(1, 1.0)
 _CONTACTS = Scale(11, 2.0)
 
 
-class Likeness(NamedTuple):
+class SwapScores(NamedTuple):
     """For each device. Gains are in nats, for a day with a typical amount of evidence."""
 
     partner: Array
-    traded: Array
+    pair_swap_score: Array
     """What it and its partner gain in fit by trading habits. Nobody has two partners."""
     model: Array
-    copied: Array
+    one_way_score: Array
     """What it gains alone with the habits of `model`, which fit its day best."""
 
 
-def by_places(habits: Habits, known: Array) -> Likeness:
+def by_places(habits: Habits, known: Array) -> SwapScores:
     """Only devices that are `known` take part."""
     keys = distinct(habits.key)
     column = keys.searchsorted(habits.key)
@@ -59,10 +59,12 @@ def by_places(habits: Habits, known: Array) -> Likeness:
     found = compare(today, _by_share(usual), _PLACES)
     # On a large site places are rarer, and there are more devices to resemble by chance.
     ease = np.log(max(known.sum(), _SMALL_SITE)) / np.log(_SMALL_SITE)
-    return found._replace(traded=found.traded / ease**2, copied=found.copied / ease)
+    return found._replace(
+        pair_swap_score=found.pair_swap_score / ease**2, one_way_score=found.one_way_score / ease
+    )
 
 
-def by_contacts(habits: Habits, known: Array, peer: Array, threshold: float) -> Likeness:
+def by_contacts(habits: Habits, known: Array, peer: Array, threshold: float) -> SwapScores:
     """`peer` numbers the key of each row. The contacts of contacts are half expected.
 
     A swap also misleads all who meet the pair, so the clear ones are undone for a second look.
@@ -77,16 +79,16 @@ def by_contacts(habits: Habits, known: Array, peer: Array, threshold: float) -> 
     further = further - diags_array(further.diagonal())
     usual = _by_share(usual * np.float32(1 - _SECOND_HAND) + further)
     first = compare(_matrix(habits, evidence, peer, habits.count), usual, _CONTACTS)
-    if not (clear := first.traded > 1.5 * threshold).any():
+    if not (clear := first.pair_swap_score > 1.5 * threshold).any():
         return first
     truly = np.where(clear, first.partner, np.arange(habits.count))
     return compare(_matrix(habits, evidence, truly[peer], habits.count), usual, _CONTACTS)
 
 
-def compare(today: csr_array, usual: csr_array, scale: Scale) -> Likeness:
+def compare(today: csr_array, usual: csr_array, scale: Scale) -> SwapScores:
     """Rows of `today` hold evidence, and those of `usual` shares. Either may be empty."""
     count, amount = today.shape[0], today.sum(axis=1)
-    found = Likeness(*(np.full(count, fill) for fill in (NOBODY, 0.0, NOBODY, 0.0)))
+    found = SwapScores(*(np.full(count, fill) for fill in (NOBODY, 0.0, NOBODY, 0.0)))
     if not today.nnz or not usual.nnz:
         return found
     shares = _by_share(today)
@@ -114,15 +116,17 @@ def compare(today: csr_array, usual: csr_array, scale: Scale) -> Likeness:
         choices,
         gains,
         found.model,
-        found.copied,
+        found.one_way_score,
     )
     order = np.argsort(-gains, axis=None, kind="stable")[: np.count_nonzero(gains)]
-    _pair_off(order, choices, gains, found.partner, found.traded)
+    _pair_off(order, choices, gains, found.partner, found.pair_swap_score)
     # A device whose own day fits the other's habits no better is only a bystander.
-    paired = np.flatnonzero(found.traded)
+    paired = np.flatnonzero(found.pair_swap_score)
     gain = (day[paired] * habit[found.partner[paired]]).sum(axis=1) - own[paired]
     gain /= np.maximum(amount[paired], 1e-9)
-    found.traded[paired] = np.minimum(found.traded[paired], _OWN_PART * gain.clip(0) + _SLACK)
+    found.pair_swap_score[paired] = np.minimum(
+        found.pair_swap_score[paired], _OWN_PART * gain.clip(0) + _SLACK
+    )
     return found
 
 
@@ -183,7 +187,7 @@ def _search(
     choices: Array,
     gains: Array,
     model: Array,
-    copied: Array,
+    one_way_score: Array,
 ) -> None:
     """For each device, its best few partners in falling order, and its best model."""
     sums, met = np.zeros((len(own), 3), np.float32), np.zeros(len(own), np.int32)
@@ -197,8 +201,8 @@ def _search(
             sums[other, 0] = sums[other, 1] = sums[other, 2] = 0
             if other == device:
                 continue
-            if mine > copied[device]:
-                model[device], copied[device] = other, mine
+            if mine > one_way_score[device]:
+                model[device], one_way_score[device] = other, mine
             # One half of a trade is weak evidence.
             both, rank = (mine + theirs) * (1.0 if seen[other] else 0.5), _CHOICES
             while rank and both > gains[device, rank - 1]:
@@ -210,11 +214,13 @@ def _search(
 
 
 @kernel
-def _pair_off(order: Array, choices: Array, gains: Array, partner: Array, traded: Array) -> None:
+def _pair_off(
+    order: Array, choices: Array, gains: Array, partner: Array, pair_swap_score: Array
+) -> None:
     """Best pairs first, so that the friends of a swapped device are not taken for its partner."""
     for entry in order:
         a, rank = entry // _CHOICES, entry % _CHOICES
         b = choices[a, rank]
         if partner[a] == NOBODY and partner[b] == NOBODY:
             partner[a], partner[b] = b, a
-            traded[a] = traded[b] = gains[a, rank]
+            pair_swap_score[a] = pair_swap_score[b] = gains[a, rank]

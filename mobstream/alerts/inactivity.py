@@ -9,9 +9,10 @@ Three things tell:
 The last two need only a day of history, and a holiday or a cancelled lecture does not mislead them.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mobstream.kernels import inner, kernel
 from mobstream.model.events import DAY_MS, MINUTE_MS, Array
@@ -56,6 +57,7 @@ SOURCE = np.dtype(
     ]
 )
 """It is part of the data format."""
+SourceRows: TypeAlias = NDArray[np.void]
 
 
 class Limits(NamedTuple):
@@ -81,14 +83,19 @@ class SourceMinutes(NamedTuple):
     heard: Array
     """How many events."""
     present: Array
-    deaf: Array
+    feed_down: Array
     """Its feed is silent, so its own silence says nothing."""
     deserted: Array
     """For each minute: many places that are usually busy are empty, as on a holiday."""
 
 
 def limits(
-    sources: Array, gap_min: Array, weeks: Array, busy: Array | bool, now: int, least_min: Array
+    sources: SourceRows,
+    gap_min: Array,
+    weeks: Array,
+    busy: Array | bool,
+    now: int,
+    least_min: Array,
 ) -> Limits:
     """`gap_min` is the longest gap to be expected in this hour, or NaN during the warm-up."""
     abrupt = np.maximum(2 * gap_min.astype(np.float64) + 5, least_min)
@@ -119,7 +126,7 @@ def deserted(present: Array, usual: Array) -> Array:
     return np.asarray(missing.sum(1) - missing.max(1) > _DESERTED * np.nansum(usual))
 
 
-def end_hour(sources: Array) -> None:
+def end_hour(sources: SourceRows) -> None:
     for fading in ("most_unheard", "most_vanished", "alarms"):
         sources[fading] *= _RECORD_KEPT
     sources["gap"] = sources["longest"] = sources["suspect"] = 0
@@ -127,7 +134,7 @@ def end_hour(sources: Array) -> None:
 
 @kernel
 def score_inactivity(
-    sources: Array, minutes: SourceMinutes, limit: Limits, threshold: float, row: int
+    sources: SourceRows, minutes: SourceMinutes, limit: Limits, threshold: float, row: int
 ) -> int:
     """Go on from `row`, up to and including a minute that needs a decision. Returns the next row.
 
@@ -137,7 +144,7 @@ def score_inactivity(
         ts, decide = minutes.first + row * MINUTE_MS, False
         for index in range(len(sources)):
             source, present = sources[index], minutes.present[row, index]
-            heard, deaf = minutes.heard[row, index], minutes.deaf[row, index]
+            heard, feed_down = minutes.heard[row, index], minutes.feed_down[row, index]
             source.recent = max(present, source.recent * 0.75)
             source.most_overdue *= 0.99
             source.gap = 0 if heard else source.gap + 1
@@ -148,11 +155,11 @@ def score_inactivity(
                 # Each event accounts for one departure at most.
                 source.rate += 0.1 * (heard / (source.quiet + 1) - source.rate)
                 _note_heard(source, ts, max(present, source.present - heard))
-            elif deaf:
+            elif feed_down:
                 _learn_silence(source)
                 source.clients = source.before = 0
             source.present = present
-            if heard or deaf or not source.born:
+            if heard or feed_down or not source.born:
                 source.quiet = source.overdue = source.unheard = source.vanished = source.score = 0
                 continue
             source.score = _score(source, present, minutes.deserted[row], limit, index)

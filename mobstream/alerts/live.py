@@ -1,5 +1,6 @@
 """Live alerts: on feeds, APs and crowds each minute, and on devices as their events come."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -7,26 +8,50 @@ from datetime import datetime, timedelta
 import numpy as np
 
 from mobstream.alerts import hops, inactivity, surge
+from mobstream.alerts.declarations import DEVICE_DETECTORS, PLACE_DETECTORS, Detector
 from mobstream.alerts.hops import Handovers
 from mobstream.alerts.outages import Cause, EventSource, Outages, no_sources
+from mobstream.alerts.thresholds import Threshold
 from mobstream.alerts.travel import Flapping, Travel
 from mobstream.contacts.timelines import outdoors
-from mobstream.model.alert import Alert
+from mobstream.model.alert import SITE, Alert
 from mobstream.model.calendar import Calendar, Window
-from mobstream.model.events import DAY_MS, Array
+from mobstream.model.events import DAY_MS, MINUTE_MS, Array
 from mobstream.model.state import State, decode_state, encode_state, nested, part_of
 from mobstream.occupancy.baseline import Expected, SeasonalBaseline
 from mobstream.occupancy.disclosure import shown_counts
-from mobstream.occupancy.live import ApRegistry, Count, described
-from mobstream.occupancy.places import FLOOR, Places
+from mobstream.occupancy.live import ApRegistry, Count
+from mobstream.occupancy.places import FLOOR, Places, place_path
 from mobstream.settings.declarations import Settings
-
-# Live alerts on feeds, APs and crowds, and the baselines behind them, an hour at a time.
 
 _LEAST_FEED_MIN, _LEAST_AP_MIN = 5, 10
 _LEAST_MISSED = 20.0
 _WARM_DAYS = {"feeds": 2, "aps": 3, "peaks": 3}
 _BASELINES = ("feeds", "aps", "peaks")
+
+
+class PlaceDetector(ABC):
+    """A live detector of places. A place's alert lasts while its score is over the threshold.
+
+    Whatever it puts in `state` outlasts a restart.
+    """
+
+    def __init__(self, declared: Detector, state: State) -> None:
+        self.declared, self.state = declared, state
+        self.threshold = Threshold(declared, state.get("scores"))
+        self.min_count = 1
+
+    @abstractmethod
+    def score(self, count: Count, places: Places, usual: Expected) -> Array:
+        """A row for each minute of `count`, and a column for each place."""
+
+    @abstractmethod
+    def explain(self, place: str, score: float) -> str:
+        """A sentence for aggregate readers, which must give away no count under `min_count`."""
+
+    @abstractmethod
+    def learn(self) -> None:
+        """Take in a day that is over. Give `threshold.learn` each place's highest score."""
 
 
 @dataclass
@@ -35,13 +60,15 @@ class _SiteState:
     crowds: list[surge.Crowd] = field(default_factory=list)
     highest: dict[int, float] = field(default_factory=dict)
     this_hour: list[int] = field(default_factory=list)
+    open_alerts: dict[str, dict[int, Alert]] = field(default_factory=dict)
+    """Of each `PlaceDetector` by its name, and then by the id of the place."""
 
 
 class SiteDetectors:
     """It learns each feed's and AP's longest gap in an hour, and each place's peak."""
 
     def __init__(self, state: State) -> None:
-        notes = decode_state(_SiteState, state)
+        scalars = decode_state(_SiteState, state)
         self._usual = {
             n: SeasonalBaseline(state.get(f"{n}.ids"), state.get(f"{n}.usual")) for n in _BASELINES
         }
@@ -49,21 +76,33 @@ class SiteDetectors:
             name: Outages(
                 state.get(f"{name}.sources", no_sources()),
                 state.get(f"{name}.past"),
-                notes.causes.get(name, {}),
+                scalars.causes.get(name, {}),
                 feeds=name == "feeds",
             )
             for name in ("feeds", "aps")
         }
-        self._surges = surge.Surges(state.get("peaks.past"), notes.crowds)
-        self._surges.highest, self._surges.this_hour = notes.highest, notes.this_hour
+        self._surges = surge.Surges(state.get("peaks.past"), scalars.crowds)
+        self._surges.highest, self._surges.this_hour = scalars.highest, scalars.this_hour
         self._surges.latest = state.get("peaks.latest", self._surges.latest)
         self._places: Places | None = None
+        self._open = scalars.open_alerts
+        self._detectors: list[PlaceDetector] = [
+            each.load()(each, part_of(state, each.name)) for each in PLACE_DETECTORS
+        ]
 
     def stored(self) -> State:
         causes = {name: outages.causes for name, outages in self._outages.items()}
         state = encode_state(
-            _SiteState(causes, self._surges.crowds, self._surges.highest, self._surges.this_hour)
+            _SiteState(
+                causes,
+                self._surges.crowds,
+                self._surges.highest,
+                self._surges.this_hour,
+                self._open,
+            )
         )
+        for each in self._detectors:
+            state |= nested(**{each.declared.name: each.state | {"scores": each.threshold.past}})
         for name, usual in self._usual.items():
             state |= {f"{name}.ids": usual.ids, f"{name}.usual": usual.moments}
         for name, outages in self._outages.items():
@@ -74,25 +113,27 @@ class SiteDetectors:
         }
 
     def configure(self, settings: Settings) -> None:
-        for detector in (self._outages["feeds"], self._outages["aps"], self._surges):
-            detector.threshold.spend(settings.budget)
+        detectors: list[Outages | surge.Surges | PlaceDetector]
+        detectors = [*self._outages.values(), self._surges, *self._detectors]
+        for detector in detectors:
+            detector.threshold.set_budget(settings.budget)
             detector.min_count = settings.min_count
         self._outages["aps"].site = settings.site
 
-    def know(self, radios: ApRegistry, feeds: dict[int, EventSource]) -> None:
+    def know(self, registry: ApRegistry, feeds: dict[int, EventSource]) -> None:
         if len(feeds) != len(self._outages["feeds"].described):
             self._follow("feeds", np.array(list(feeds), np.int64), list(feeds.values()))
-        places = radios.places
+        places = registry.places
         if places is self._places:
             return
         self._places = places
-        aps = sorted(radios.counted(), key=lambda ap: ap.name)
-        sources = [EventSource(ap.name, ap.building, described(ap)) for ap in aps]
+        aps = sorted(registry.counted(), key=lambda ap: ap.name)
+        sources = [EventSource(ap.name, ap.building, place_path(ap)) for ap in aps]
         self._follow("aps", places.ids[: len(aps)], sources)
         self._crowdable = np.flatnonzero(places.level != FLOOR)
         self._usual["peaks"] = self._usual["peaks"].among(places.ids[self._crowdable])
         self._within = [
-            *map(described, aps),
+            *map(place_path, aps),
             *((places.names[n],) for n in self._crowdable[len(aps) :]),
         ]
 
@@ -102,7 +143,7 @@ class SiteDetectors:
         local: datetime,
         feeds_heard: Array,
         count: Count,
-        radios: ApRegistry,
+        registry: ApRegistry,
         usual: Expected,
     ) -> Iterator[Alert]:
         """For minutes from `first`, in the hour that starts at `local`. `usual` is occupancy's."""
@@ -119,32 +160,58 @@ class SiteDetectors:
         yield from feeds.alerts(minutes, limits._replace(least_events=_LEAST_MISSED), gaps.mean + 1)
         if not (size := len(aps.sources)):
             return
-        feed = radios.of_places("source")
-        heard, present, deaf = map(
+        feed = registry.of_places("source")
+        heard, present, feed_down = map(
             np.ascontiguousarray, (count.heard, devices[:, :size], down[:, feed])
         )
         minutes = inactivity.SourceMinutes(
-            first, heard, present, deaf, inactivity.deserted(present, usual.mean[:size])
+            first, heard, present, feed_down, inactivity.deserted(present, usual.mean[:size])
         )
         busy = ((usual.mean - 2 * usual.deviation >= inactivity.BUSY) & (usual.weeks > 1))[:size]
         least_min = np.maximum(pause_min[feed], _LEAST_AP_MIN)
         gaps = self._usual["aps"].at(local)
         limits = self._limits("aps", gaps, busy, first, least_min)
         # Without leaves, clients seem to stay when they have gone, unless the hour is always busy.
-        unsure = (radios.of_places("leaves") == 0) & ~(gaps.mean + 2 * gaps.deviation < least_min)
+        unsure = (registry.of_places("leaves") == 0) & ~(gaps.mean + 2 * gaps.deviation < least_min)
         limits.unheard[unsure] = limits.vanished[unsure] = np.inf
         yield from aps.alerts(minutes, limits, usual.mean[:size])
+        yield from self._surge_alerts(first, local, devices, registry)
+        for detector in self._detectors:
+            scores = detector.score(count, registry.places, usual)
+            yield from self._place_alerts(detector, first, scores, registry.places)
+
+    def _place_alerts(
+        self, detector: PlaceDetector, first: int, scores: Array, places: Places
+    ) -> Iterator[Alert]:
+        kind, severity = detector.declared.kind, detector.declared.severity
+        lasting = self._open.setdefault(detector.declared.name, {})
+        for minute, row in enumerate(scores):
+            ts = first + minute * MINUTE_MS
+            over = {int(places.ids[n]): n for n in np.flatnonzero(row > detector.threshold.value)}
+            for place in sorted(lasting.keys() - over.keys()):
+                yield lasting.pop(place)._replace(end=ts)
+            for place in sorted(over.keys() - lasting.keys()):
+                name = places.names[over[place]]
+                reason = detector.explain(name, row[over[place]])
+                lasting[place] = Alert(ts, kind, name, severity, reason, SITE, places=(name,))
+                yield lasting[place]
+
+    def _surge_alerts(
+        self, first: int, local: datetime, devices: Array, registry: ApRegistry
+    ) -> Iterator[Alert]:
         peaks = self._usual["peaks"].at(local)
         peak = np.where(_warm(peaks, "peaks"), peaks.mean, np.nan)
         # A holiday fills the halls of residence as a Sunday does.
         sunday = self._usual["peaks"].at(local + timedelta(6 - local.weekday()))
         limit = surge.limits(
-            peak, peaks.deviation, peaks.weeks, sunday.mean, radios.places.level[self._crowdable]
+            peak, peaks.deviation, peaks.weeks, sunday.mean, registry.places.level[self._crowdable]
         )
         ids = self._usual["peaks"].ids
 
         def shown(row: int) -> Array:
-            counts = shown_counts(devices[row], radios.places, radios.aps, self._surges.min_count)
+            counts = shown_counts(
+                devices[row], registry.places, registry.aps, self._surges.min_count
+            )
             return np.asarray(counts[self._crowdable])
 
         yield from self._surges.alerts(
@@ -152,11 +219,11 @@ class SiteDetectors:
         )
 
     def end_hour(
-        self, local: datetime, peak: Array, quiet: bool, radios: ApRegistry
+        self, local: datetime, peak: Array, quiet: bool, registry: ApRegistry
     ) -> Array | bool:
         """Learn from it, where `peak` is not NaN. Marks the places where it was no usual hour."""
         feeds, aps = self._outages["feeds"].sources, self._outages["aps"].sources
-        cut_off = feeds["suspect"][radios.of_places("source")]
+        cut_off = feeds["suspect"][registry.of_places("source")]
         suspect = np.full(len(peak), quiet or 2 * cut_off.sum() > len(aps))
         suspect[: len(aps)] |= aps["suspect"] | cut_off
         suspect[self._crowdable] |= np.isin(self._usual["peaks"].ids, self._surges.this_hour)
@@ -178,15 +245,19 @@ class SiteDetectors:
             yield from (cause.alert._replace(end=now) for cause in outages.causes.values())
             outages.causes, outages.sources["cause"] = {}, 0
         yield from (crowd.alert._replace(end=now) for crowd in self._surges.crowds)
-        self._surges.crowds = []
+        for lasting in self._open.values():
+            yield from (alert._replace(end=now) for alert in lasting.values())
+        self._surges.crowds, self._open = [], {}
 
     def end_day(self) -> None:
         for outages in self._outages.values():
             outages.end_day()
         self._surges.end_day(len(self._usual["peaks"].ids))
+        for detector in self._detectors:
+            detector.learn()
 
     def _follow(self, name: str, ids: Array, sources: list[EventSource]) -> None:
-        self._outages[name].among(ids, sources)
+        self._outages[name].reindex(ids, sources)
         self._usual[name] = self._usual[name].among(ids)
 
     def _limits(
@@ -207,9 +278,6 @@ def _silent_for(heard: Array, before: Array) -> Array:
     return np.asarray(minute - np.maximum.accumulate(np.where(heard, minute, -1 - before), axis=0))
 
 
-# Live alerts that follow from single devices' movements, as each batch of events comes.
-
-
 @dataclass
 class _DeviceState:
     days: dict[str, Window] = field(default_factory=dict)
@@ -218,13 +286,15 @@ class _DeviceState:
 
 
 class DeviceDetectors:
+    """Turns each batch of events into hops, and runs the detectors that judge those."""
+
     def __init__(self, state: State) -> None:
-        notes = decode_state(_DeviceState, state)
-        self._days = notes.days
-        self._travel = {kind: Travel(kind, part_of(state, kind)) for kind in ("assoc", "gps")}
+        scalars = decode_state(_DeviceState, state)
+        self._days = scalars.days
+        self._travel = {kind: Travel(kind, state) for kind in DEVICE_DETECTORS}
         self._handovers = Handovers(state.get("uses"), state.get("pairs"))
-        self._flapping = Flapping(state.get("flaps"), notes.spells)
-        self._flapping.longest = notes.longest
+        self._flapping = Flapping(state.get("flaps"), scalars.spells)
+        self._flapping.longest = scalars.longest
 
     def stored(self) -> State:
         flapping = self._flapping
@@ -232,7 +302,8 @@ class DeviceDetectors:
             **encode_state(
                 _DeviceState(self._days, list(flapping.spells.values()), flapping.longest)
             ),
-            **nested(**{kind: travel.stored() for kind, travel in self._travel.items()}),
+            **self._travel["assoc"].stored(),
+            **self._travel["gps"].stored(),
             "uses": self._handovers.uses.rows,
             "pairs": self._handovers.pairs.rows,
             "flaps": flapping.threshold.past,
@@ -240,40 +311,43 @@ class DeviceDetectors:
 
     def configure(self, zone: str, budget: float) -> None:
         self._calendar = Calendar(zone, DAY_MS)
-        self._flapping.threshold.spend(budget)
+        self._flapping.threshold.set_budget(budget)
         for travel in self._travel.values():
-            travel.spend(budget)
+            for detector in travel.detectors:
+                detector.threshold.set_budget(budget)
 
     def of_associations(
-        self, events: Array, ap: Array, arrived: int, radios: ApRegistry
+        self, events: Array, ap: Array, arrived: int, registry: ApRegistry
     ) -> Iterator[Alert]:
         travel = self._travel["assoc"]
         for day, device in self._by_day("assoc", events, arrived):
-            found = hops.between_aps(events[day], device, ap[day], travel.trails.rows)
+            found = hops.between_aps(events[day], device, ap[day], travel.last_sightings.rows)
             if len(found):
-                self._handovers.judge(found, radios.spots)
-                yield from travel.alerts(found, radios.describe)
-                yield from self._flapping.alerts(found, travel.trails.rows, radios.describe)
+                self._handovers.judge(found, registry.locations)
+                yield from travel.alerts(found, registry.describe)
+                yield from self._flapping.alerts(
+                    found, travel.last_sightings.rows, registry.describe
+                )
 
-    def of_fixes(self, fixes: Array, arrived: int, radios: ApRegistry) -> Iterator[Alert]:
+    def of_fixes(self, fixes: Array, arrived: int, registry: ApRegistry) -> Iterator[Alert]:
         travel, points = self._travel["gps"], outdoors(fixes)
         for day, device in self._by_day("gps", fixes, arrived):
-            found = hops.between_fixes(fixes[day], device, points[day], travel.trails.rows)
-            yield from travel.alerts(found, radios.describe)
+            found = hops.between_fixes(fixes[day], device, points[day], travel.last_sightings.rows)
+            yield from travel.alerts(found, registry.describe)
 
     def ended(self, now: int) -> Iterator[Alert]:
         return self._flapping.ended(now)
 
     def drop(self, devices: Array) -> None:
         for travel in self._travel.values():
-            travel.trails.keep(~np.isin(travel.trails.rows["device"], devices))
+            travel.keep(~np.isin(travel.last_sightings.rows["device"], devices))
 
     def expire(self, arrived_before: int) -> None:
         for travel in self._travel.values():
-            travel.trails.keep(travel.trails.rows["arrived"] >= arrived_before)
+            travel.keep(travel.last_sightings.rows["arrived"] >= arrived_before)
 
     def _by_day(self, kind: str, rows: Array, arrived: int) -> Iterator[tuple[slice, Array]]:
-        """Rows a day at a time, with their trails. A row that is late counts to the day in hand."""
+        """Rows a day at a time, with their last sightings. A late row counts to the day in hand."""
         travel, ts = self._travel[kind], np.maximum.accumulate(rows["ts"])
         day = self._days.get(kind, Window(0, 0))
         first = int(ts.searchsorted(day.start - DAY_MS))  # A backfill is no news.
@@ -283,12 +357,12 @@ class DeviceDetectors:
                     self._end_day(kind, day)
                 day = self._days[kind] = self._calendar.window_at(int(ts[first]))
             part = slice(first, first := int(ts.searchsorted(day.end)))
-            device = travel.trails.numbers(rows["device"][part])
-            travel.trails.rows["arrived"][device] = arrived
+            device = travel.last_sightings.numbers(rows["device"][part])
+            travel.last_sightings.rows["arrived"][device] = arrived
             yield part, device
 
     def _end_day(self, kind: str, day: Window) -> None:
-        self._travel[kind].end_day(*day)
+        self._travel[kind].end_day(day)
         if kind == "assoc":
             self._flapping.end_day(day.end, len(self._handovers.uses))
             self._handovers.drop_unused(day.end)

@@ -58,7 +58,7 @@ def _by_cells(habits: Habits, found: Novelty) -> None:
     number = keys.searchsorted(habits.key)
     pairs = habits.node.astype(np.int64) << 32 | number
     fresh = np.flatnonzero((habits.hours > 0) & (habits.weight == 0))
-    around, is_key = _find(keys, habits.key[fresh, None] + grid.AROUND)
+    around, is_key = _find(keys, grid.neighbourhood(habits.key[fresh]))
     rows, is_own = _find(pairs, (pairs[fresh, None] >> 32 << 32) | around)
     is_own &= is_key
     new = ~(is_own & (habits.weight[rows] > 0)).any(axis=1)

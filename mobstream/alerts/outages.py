@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mobstream.alerts.declarations import APS, FEEDS
 from mobstream.alerts.inactivity import SOURCE, Limits, SourceMinutes, score_inactivity
 from mobstream.alerts.thresholds import Threshold
 from mobstream.kernels.id_table import IdTable
-from mobstream.model.alert import CRITICAL, SITE, WARNING, Alert
+from mobstream.model.alert import CRITICAL, SITE, Alert
 from mobstream.model.events import DAY_MS, MINUTE_MS, Array
 from mobstream.model.units import span
 
@@ -39,11 +40,12 @@ class Outages:
         self, sources: Array, past: Array | None, causes: dict[int, Cause], *, feeds: bool
     ) -> None:
         self.sources, self.causes, self._feeds = sources, causes, feeds
-        self.threshold = Threshold(1.0, past)
+        self._declared = FEEDS if feeds else APS
+        self.threshold = Threshold(self._declared, past)
         self.described: Sequence[EventSource] = ()
         self.site, self.min_count = "", 1
 
-    def among(self, ids: Array, described: Sequence[EventSource]) -> None:
+    def reindex(self, ids: Array, described: Sequence[EventSource]) -> None:
         self.sources, self.described = IdTable(self.sources).take(ids), described
 
     def alerts(self, minutes: SourceMinutes, limits: Limits, usual: Array) -> Iterator[Alert]:
@@ -103,13 +105,13 @@ class Outages:
             group = None
         silent = span(ts - since)
         if self._feeds:
-            kind, subject = "feed_silent", self.described[index].group or name
+            kind, subject = FEEDS.kind, self.described[index].group or name
             known = bool(usual[index] <= 30)
             reason = f"Nothing has come from {self._listed(members)} for {silent}." + (
                 f" At this hour its longest gap is usually {usual[index]:.0f} min." * known
             )
         else:
-            kind, subject, which = "ap_silent", name, f"{name} has"
+            kind, subject, which = APS.kind, name, f"{name} has"
             if len(members) > 1:
                 kind, subject = "outage", group or self.site
                 which = f"{len(members)} APs ({self._listed(members)}) have"
@@ -121,7 +123,7 @@ class Outages:
             )
         # A silence of one AP must not cover the outage of many.
         places = tuple(p for p in places if all(p in self.described[n].places for n in members))
-        severity = WARNING if kind == "ap_silent" else CRITICAL
+        severity = CRITICAL if kind == "outage" else self._declared.severity
         alert = Alert(ts, kind, subject, severity, reason, SITE, places=places)
         sources["cause"][members] = number = max(self.causes, default=0) + 1
         self.causes[number] = Cause(alert, since, group, sources["id"][members].tolist())

@@ -53,11 +53,11 @@ class SiteDay:
         changes = np.array([self.changed_days, self.changed_weekdays, self.reported], np.int64)
         return {"heard": self.heard, "usual": self.usual.moments, "changes": changes}
 
-    def hear(self, day: LocalDay, window: Window, coverage: float) -> None:
+    def add_coverage(self, day: LocalDay, window: Window, coverage: float) -> None:
         self.heard[-1, 0] = day.weekend
         self.heard[-1, 1:] += coverage * (_passed(day, window.end) - _passed(day, window.start))
 
-    def heard_h(self, day: LocalDay) -> float:
+    def covered_h(self, day: LocalDay) -> float:
         return float(self.heard[-1, 1:].sum() * day.days)
 
     def whole(self, day: LocalDay, until: int) -> bool:
@@ -115,21 +115,21 @@ class SiteDay:
         return np.asarray((abs(away) > _DEVIATIONS) & (usual.days >= _LEAST_DAYS))
 
 
-def measures(memory: DeviceHistory) -> Array:
+def measures(history: DeviceHistory) -> Array:
     """Of the day: logarithms of devices, hours and degree, and the share of strange time."""
-    roster, places = memory.roster, memory.places
+    roster, places = history.roster, history.places
     devices, hours = roster["present"].sum(), places.total(places.hours)
     degree = roster["sums"][:, -1].sum() / max(roster["windows"][:, -1].sum(), 1)
-    shares = strange_shares(memory)[roster["present"] & (roster["days"] > 0)]
+    shares = strange_shares(history)[roster["present"] & (roster["days"] > 0)]
     counts = [devices, hours[hours > 0].mean() if hours.any() else np.nan, degree]
     return np.array([*np.log1p(counts), shares.mean() if len(shares) else np.nan])
 
 
-def strange_shares(memory: DeviceHistory) -> Array:
+def strange_shares(history: DeviceHistory) -> Array:
     """The share of each device's day that went to places or company unusual for it."""
     places, contacts = (
         habits.total(habits.shares(habits.hours) * habits.strange())
-        for habits in (memory.places, memory.contacts)
+        for habits in (history.places, history.contacts)
     )
     return np.asarray(np.maximum(places, contacts))
 

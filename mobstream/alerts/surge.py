@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mobstream.alerts.declarations import PEAKS
 from mobstream.alerts.thresholds import Threshold
-from mobstream.model.alert import SITE, WARNING, Alert
+from mobstream.model.alert import SITE, Alert
 from mobstream.model.events import MINUTE_MS, Array
 
 _LEAST_EXCESS = 15
@@ -40,7 +41,7 @@ class Surges:
     """The last of the places is the site. A place names itself, and then those that hold it."""
 
     def __init__(self, past: Array | None, crowds: list[Crowd]) -> None:
-        self.threshold, self.crowds = Threshold(1.0, past), crowds
+        self.threshold, self.crowds = Threshold(PEAKS, past), crowds
         self.highest: dict[int, float] = {}
         """Today's highest scores."""
         self.this_hour: list[int] = []
@@ -102,7 +103,7 @@ class Surges:
                     f"{places[index][0]} has {quoted} devices. At this hour of the week it"
                     f" usually has at most {usual}." + " Many places are crowded." * crowded
                 )
-                alert = Alert(ts, "surge", places[index][0], WARNING, reason, SITE)
+                alert = Alert(ts, PEAKS.kind, places[index][0], PEAKS.severity, reason, SITE)
                 alert = alert._replace(places=places[index])
                 reached = float(min(limit[index], counts[index]))
                 self.crowds.append(Crowd(alert, int(ids[index]), reached))

@@ -5,10 +5,13 @@ from math import log
 
 import numpy as np
 
+from mobstream.alerts.declarations import Detector
 from mobstream.model.events import Array
+from mobstream.settings.declarations import Settings
 
-# A threshold that follows from a budget and from past scores, of which many may be anomalies.
-
+LIVE_SHARE = 0.25
+"""The part of the budget that live detectors spend. The rest is for those at a window's close."""
+DEFAULT_BUDGET = Settings.budget
 _EDGES = np.append(0, np.geomspace(0.1, 400, 400))
 """Of the histogram, in units of `TailQuantile.scale`."""
 _FADE = 0.97
@@ -31,7 +34,7 @@ class TailQuantile:
     1 / t². So each band of scores bounds the ordinary ones beyond it, and a heap that lies behind
     a thin band is not counted. Only the highest fifth of all scores can be set aside in this way.
 
-    >>> tail = Tail(scale=0.1, share=0.01)
+    >>> tail = TailQuantile(scale=0.1, share=0.01)
     >>> ordinary = np.random.default_rng(0).exponential(1.0, 9000)
     >>> round(tail.threshold(tail.counted(np.append(ordinary, np.full(1000, 30.0)))))
     5
@@ -63,29 +66,25 @@ def faded(past: Array, latest: Array) -> Array:
     return np.asarray(past * _FADE + latest)
 
 
-# A live detector's threshold: its part of the false-alarm budget, and the scores of past days.
-
-LIVE_SHARE = 0.25
-"""The part of the budget that live detectors spend. The rest is for those at a window's close."""
-_DEFAULT_BUDGET = 0.01
-
-
 class Threshold:
-    """`floor` is what it is at the default budget, until past scores call for more.
+    """A live detector's threshold: its floor, until the histogram `past` calls for more.
 
-    >>> import numpy as np
-    >>> threshold = Threshold(floor=4.0)
-    >>> threshold.learn(np.array([9.0, 9.0, 9.0]), subjects=100)
+    >>> from mobstream.alerts.declarations import FLAPPING
+    >>> threshold = Threshold(FLAPPING)
+    >>> threshold.learn(np.array([20.0, 20.0, 20.0]), subjects=100)
     >>> round(threshold.value, 6)
-    4.0
+    9.0
     """
 
-    def __init__(self, floor: float, past: Array | None = None, part: float = 1.0) -> None:
-        self.past, self._share = no_scores() if past is None else past, LIVE_SHARE * part
-        self._scale = floor / log(1 / (_DEFAULT_BUDGET * self._share))
-        self.spend(_DEFAULT_BUDGET)
+    def __init__(self, declared: Detector, past: Array | None = None) -> None:
+        self.past, self._share = (
+            no_scores() if past is None else past,
+            LIVE_SHARE * declared.budget_share,
+        )
+        self._scale = declared.floor / log(1 / (DEFAULT_BUDGET * self._share))
+        self.set_budget(DEFAULT_BUDGET)
 
-    def spend(self, budget: float) -> None:
+    def set_budget(self, budget: float) -> None:
         self._tail = TailQuantile(self._scale, budget * self._share)
         self.value = round(self._tail.threshold(self.past), 9)
 
@@ -94,4 +93,4 @@ class Threshold:
         today = self._tail.counted(scores := scores[scores > 0])
         today[0] += max(subjects - len(scores), 0)
         self.past = faded(self.past, today)
-        self.spend(self._tail.share / self._share)
+        self.set_budget(self._tail.share / self._share)

@@ -1,162 +1,203 @@
 """Live detectors of impossible travel, cloned ids and flapping between two APs."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from mobstream.alerts.hops import TRAIL
+from mobstream.alerts.declarations import DEVICE_DETECTORS, FLAPPING, Detector
+from mobstream.alerts.hops import LAST_SIGHTING, Hops, LastSightings
 from mobstream.alerts.thresholds import Threshold
 from mobstream.kernels import kernel
 from mobstream.kernels.id_table import IdTable
-from mobstream.model.alert import CRITICAL, DEVICE, INFO, SITE, WARNING, Alert
+from mobstream.model.alert import DEVICE, SITE, Alert
+from mobstream.model.calendar import Window
 from mobstream.model.events import DAY_MS, MINUTE_MS, Array
 from mobstream.model.ids import pseudonym
+from mobstream.model.state import State, devices_of, nested, part_of, without
 from mobstream.model.units import length, span
 
-# Impossible travel and cloned ids, from each device's hops. At most one alert a device and day.
-
-LEAST_RETURNS = {"assoc": 4.0, "gps": 8.0}
 _FADE_MS = 360 * MINUTE_MS
 _OVERLAP_MS = 30 * MINUTE_MS
 """Two stays far apart that overlap this long count as one return."""
 _OVER_HABIT = 2.0
 _HABIT_RATE = 0.2
+_QUICK_MS = 2 * MINUTE_MS
+_CALM_MS = 30 * MINUTE_MS
 _KEPT_MS = 8 * DAY_MS
-_IMPOSSIBLE, _CLONE = 1, 2
+
+
+class DeviceDetector(ABC):
+    """A live detector of devices. Whatever it puts in `state` outlasts a restart."""
+
+    def __init__(self, declared: Detector, state: State) -> None:
+        self.declared, self.state = declared, state
+        self.threshold = Threshold(declared, state.get("scores"))
+
+    @abstractmethod
+    def score(self, hops: Hops, last_sightings: LastSightings) -> Array:
+        """A score for each hop. `hops["device"]` is a row of `last_sightings`."""
+
+    @abstractmethod
+    def explain(self, hop: Hops, score: float, ends: list[tuple[str, ...]]) -> str:
+        """A sentence without its subject. `ends` has the name, floor and building of each AP."""
+
+    @abstractmethod
+    def learn(self, last_sightings: LastSightings, day: Window) -> None:
+        """Take in a day that is over. Give `threshold.learn` each device's highest score."""
+
+    def _learn_habit(self, highest: Array, usual: Array, active: Array) -> None:
+        self.threshold.learn(highest[highest > _OVER_HABIT * usual], int(active.sum()))
+        usual += active * _HABIT_RATE * (highest - usual)
+        highest[:] = 0
 
 
 class Travel:
-    """Follows one kind of sighting, since associations and fixes err in different ways."""
+    """Runs the detectors of one kind of event, and raises at most one alert a device and day."""
 
-    def __init__(self, kind: str, state: dict[str, Array]) -> None:
-        self.trails = IdTable(state.get("trails", np.empty(0, TRAIL)))
-        self._haste = Threshold(1.0, state.get("haste"), part=1 / 2)
-        self._returns = Threshold(LEAST_RETURNS[kind], state.get("returns"), part=1 / 2)
+    def __init__(self, kind: str, state: State) -> None:
+        self._key = f"{kind}.trails"
+        self.last_sightings = IdTable(state.get(self._key, np.empty(0, LAST_SIGHTING)))
+        self.detectors: list[DeviceDetector] = [
+            each.load()(each, part_of(state, each.name)) for each in DEVICE_DETECTORS[kind]
+        ]
 
-    def stored(self) -> dict[str, Array]:
-        return {
-            "trails": self.trails.rows,
-            "haste": self._haste.past,
-            "returns": self._returns.past,
-        }
+    def stored(self) -> State:
+        states = {d.declared.name: d.state | {"scores": d.threshold.past} for d in self.detectors}
+        return nested(**states) | {self._key: self.last_sightings.rows}
 
-    def spend(self, budget: float) -> None:
-        self._haste.spend(budget)
-        self._returns.spend(budget)
+    def keep(self, wanted: Array) -> None:
+        """Forget all but the marked devices, in each detector's state too."""
+        self.last_sightings.keep(wanted)
+        for detector in self.detectors:
+            if len(devices := devices_of(detector.state)):
+                gone = np.setdiff1d(devices, self.last_sightings.rows["device"])
+                detector.state = without(detector.state, gone) or detector.state
 
-    def alerts(self, hops: Array, ap: Callable[[int], tuple[str, ...]]) -> Iterator[Alert]:
+    def alerts(self, hops: Hops, ap: Callable[[int], tuple[str, ...]]) -> Iterator[Alert]:
         """`ap` gives an AP's name, followed by its floor and building."""
-        verdicts, returns = np.zeros(len(hops), np.int8), np.zeros(len(hops), np.float32)
-        _score(hops, self.trails.rows, self._haste.value, self._returns.value, verdicts, returns)
-        for index in np.flatnonzero(verdicts):
-            hop = hops[index]
-            ts, subject = int(hop["ts"]), pseudonym(int(self.trails.rows[hop["device"]]["device"]))
+        rows = self.last_sightings.rows
+        scores = np.array([detector.score(hops, rows) for detector in self.detectors])
+        passed = scores > [[detector.threshold.value] for detector in self.detectors]
+        due = np.flatnonzero(passed.any(axis=0))
+        for index in due[rows["alerted"][hops["device"][due]] == 0]:
+            hop, first = hops[index], passed[:, index].argmax()
+            if rows["alerted"][hop["device"]]:
+                continue
+            rows["alerted"][hop["device"]] = 1
+            ts, subject = int(hop["ts"]), pseudonym(int(rows["device"][hop["device"]]))
             ends = [ap(int(hop[end])) for end in ("origin", "target") if hop[end]]
-            if verdicts[index] == _CLONE:
-                kind, severity, reason = "clone", CRITICAL, _cloned(hop, ends, returns[index])
-            else:
-                kind, severity, reason = "impossible_travel", WARNING, _too_quick(hop, ends)
+            detector = self.detectors[first]
+            kind, severity = detector.declared.kind, detector.declared.severity
+            reason = f"{subject} {detector.explain(hop, scores[first, index], ends)}"
             places = tuple(dict.fromkeys(name for end in ends for name in end))
-            yield Alert(
-                ts, kind, subject, severity, f"{subject} {reason}", DEVICE, ts, None, places
-            )
+            yield Alert(ts, kind, subject, severity, reason, DEVICE, ts, None, places)
 
-    def end_day(self, start: int, end: int) -> None:
+    def end_day(self, day: Window) -> None:
         """Learn from the day, and forget the devices that have long been gone."""
-        rows = self.trails.rows
-        active = rows["ts"] >= start
-        for name, threshold in (("haste", self._haste), ("returns", self._returns)):
-            most, usual = rows[f"most_{name}"], rows[f"usual_{name}"]
-            threshold.learn(most[most > _OVER_HABIT * usual], int(active.sum()))
-            usual += active * _HABIT_RATE * (most - usual)
-            most[:] = 0
+        rows = self.last_sightings.rows
+        for detector in self.detectors:
+            detector.learn(rows, day)
         # A clone that lasts past midnight is the same alert.
+        threshold = next(d.threshold for d in self.detectors if isinstance(d, Returns))
         rows["alerted"] &= (
-            rows["returns"] * np.exp((rows["scored"] - end) / _FADE_MS) > self._returns.value
+            rows["returns"] * np.exp((rows["scored"] - day.end) / _FADE_MS) > threshold.value
         )
-        self.trails.keep(rows["ts"] > end - _KEPT_MS)
+        self.keep(rows["ts"] > day.end - _KEPT_MS)
+
+
+class Speed(DeviceDetector):
+    """1 + log10 of a hop's speed over the limit, since faulty fixes are out by any factor."""
+
+    def score(self, hops: Hops, last_sightings: LastSightings) -> Array:
+        _score_speed(hops, last_sightings, scores := np.zeros(len(hops)))
+        return scores
+
+    def learn(self, last_sightings: LastSightings, day: Window) -> None:
+        rows = last_sightings
+        self._learn_habit(rows["most_haste"], rows["usual_haste"], rows["ts"] >= day.start)
+
+    def explain(self, hop: Hops, score: float, ends: list[tuple[str, ...]]) -> str:
+        took = span(int(hop["took_ms"]))
+        route = f"from {ends[0][0]} to {ends[1][0]}" if ends else "by GPS"
+        if hop["quickest_s"]:
+            quickest = span(int(hop["quickest_s"] * 1000))
+            return f"went {route} in {took}; no other device has done it in under {quickest}."
+        if np.isnan(hop["distance_m"]):
+            return (
+                f"went {route} in {took}; they are in buildings that devices do not roam between."
+            )
+        kmh = hop["distance_m"] / max(hop["took_ms"], 1000) * 3600
+        far = length(float(hop["distance_m"]))
+        return f"went {far} {route} in {took}, which takes {kmh:,.0f} km/h."
+
+
+class Returns(DeviceDetector):
+    """A fading count of a device's jumps back to a distant place, as when two share an id."""
+
+    def score(self, hops: Hops, last_sightings: LastSightings) -> Array:
+        _score_returns(hops, last_sightings, scores := np.zeros(len(hops)))
+        return scores
+
+    def learn(self, last_sightings: LastSightings, day: Window) -> None:
+        rows = last_sightings
+        self._learn_habit(rows["most_returns"], rows["usual_returns"], rows["ts"] >= day.start)
+
+    def explain(self, hop: Hops, score: float, ends: list[tuple[str, ...]]) -> str:
+        where = f"{ends[0][0]} and {ends[1][0]}" if ends else "two places"
+        known = not np.isnan(hop["distance_m"])
+        apart = f"{length(float(hop['distance_m']))} apart" if known else "which are not neighbours"
+        if hop["overlap_ms"] >= _OVERLAP_MS:
+            both = span(int(hop["overlap_ms"]))
+            return f"was at both {where}, {apart}, for {both}. Two devices may share its id."
+        return (
+            f"is heard in turn at {where}, {apart}: it has jumped back at least {score:.0f} times"
+            f" lately, the last time in {span(int(hop['took_ms']))}. Two devices may share its id."
+        )
 
 
 @kernel
-def _score(
-    hops: Array,
-    trails: Array,
-    most_haste: float,
-    most_returns: float,
-    verdicts: Array,
-    returns: Array,
-) -> None:
-    """A score must pass the site's threshold, and the device's habit: a shuttle is no clone."""
+def _score_speed(hops: Hops, last_sightings: LastSightings, scores: Array) -> None:
+    """A score within the device's habit stays 0."""
     for index in range(len(hops)):
         hop = hops[index]
-        trail, verdict = trails[hop.device], 0
-        if hop.haste > 1:
-            # Faulty fixes are out by any factor, so the threshold climbs in its logarithm.
-            score = 1 + np.log10(hop.haste)
-            trail.most_haste = max(trail.most_haste, score)
-            if score > max(most_haste, _OVER_HABIT * trail.usual_haste):
-                verdict = _IMPOSSIBLE
+        if hop.speed_ratio > 1:
+            last, score = last_sightings[hop.device], 1 + np.log10(hop.speed_ratio)
+            last.most_haste = max(last.most_haste, score)
+            if score > _OVER_HABIT * last.usual_haste:
+                scores[index] = score
+
+
+@kernel
+def _score_returns(hops: Hops, last_sightings: LastSightings, scores: Array) -> None:
+    """A score within the device's habit stays 0: a shuttle is no clone."""
+    for index in range(len(hops)):
+        hop = hops[index]
         evidence = hop.overlap_ms // _OVERLAP_MS + (hop.back and hop.brief and not hop.absent)
         if hop.far and evidence:
-            trail.returns = trail.returns * np.exp((trail.scored - hop.ts) / _FADE_MS) + evidence
-            trail.scored, returns[index] = hop.ts, trail.returns
-            trail.most_returns = max(trail.most_returns, trail.returns)
-            if trail.returns > max(most_returns, _OVER_HABIT * trail.usual_returns):
-                verdict = _CLONE
-        if verdict and not trail.alerted:
-            verdicts[index], trail.alerted = verdict, 1
-
-
-def _too_quick(hop: Array, ends: list[tuple[str, ...]]) -> str:
-    took = span(int(hop["took_ms"]))
-    route = f"from {ends[0][0]} to {ends[1][0]}" if ends else "by GPS"
-    if hop["quickest_s"]:
-        quickest = span(int(hop["quickest_s"] * 1000))
-        return f"went {route} in {took}; no other device has done it in under {quickest}."
-    if np.isnan(hop["distance_m"]):
-        return f"went {route} in {took}; they are in buildings that devices do not roam between."
-    kmh = hop["distance_m"] / max(hop["took_ms"], 1000) * 3600
-    return (
-        f"went {length(float(hop['distance_m']))} {route} in {took}, which takes {kmh:,.0f} km/h."
-    )
-
-
-def _cloned(hop: Array, ends: list[tuple[str, ...]], returns: float) -> str:
-    where = f"{ends[0][0]} and {ends[1][0]}" if ends else "two places"
-    known = not np.isnan(hop["distance_m"])
-    apart = f"{length(float(hop['distance_m']))} apart" if known else "which are not neighbours"
-    if hop["overlap_ms"] >= _OVERLAP_MS:
-        both = span(int(hop["overlap_ms"]))
-        return f"was at both {where}, {apart}, for {both}. Two devices may share its id."
-    return (
-        f"is heard in turn at {where}, {apart}: it has jumped back at least {returns:.0f} times"
-        f" lately, the last time in {span(int(hop['took_ms']))}. Two devices may share its id."
-    )
-
-
-# Devices that switch back and forth between two APs. The alert is about the APs.
-
-_LEAST_SWITCHES = 9.0
-_QUICK_MS = 2 * MINUTE_MS
-_CALM_MS = 30 * MINUTE_MS
+            last = last_sightings[hop.device]
+            last.returns = last.returns * np.exp((last.scored - hop.ts) / _FADE_MS) + evidence
+            last.scored, last.most_returns = hop.ts, max(last.most_returns, last.returns)
+            if last.returns > _OVER_HABIT * last.usual_returns:
+                scores[index] = last.returns
 
 
 class Flapping:
     """A pair's alert ends after a calm half hour, and is not raised again within a day."""
 
     def __init__(self, past: Array | None, spells: list[tuple[Alert, int]]) -> None:
-        self.threshold = Threshold(_LEAST_SWITCHES, past)
+        self.threshold = Threshold(FLAPPING, past)
         self.spells = {alert.places[:2]: (alert, last) for alert, last in spells}
         """Each pair's latest alert, and when it last flapped."""
         self.longest: dict[int, int] = {}
         """Today's longest run of each pair."""
 
     def alerts(
-        self, hops: Array, trails: Array, ap: Callable[[int], tuple[str, ...]]
+        self, hops: Hops, last_sightings: LastSightings, ap: Callable[[int], tuple[str, ...]]
     ) -> Iterator[Alert]:
         runs = np.zeros((len(hops), 2), np.int64)
-        _count_runs(hops, trails, runs)
-        long = np.flatnonzero(runs[:, 0] > _LEAST_SWITCHES / 3)
+        _count_runs(hops, last_sightings, runs)
+        long = np.flatnonzero(runs[:, 0] > FLAPPING.floor / 3)
         found = hops[["ts", "origin", "target"]][long].tolist()
         for (ts, origin, target), (switches, took_ms) in zip(
             found, runs[long].tolist(), strict=True
@@ -174,7 +215,8 @@ class Flapping:
                     f" {span(took_ms)}. Their cells may overlap too much."
                 )
                 places = (*pair, *dict.fromkeys(one[1:] + other[1:]))
-                yield (alert := Alert(ts, "flapping", pair[0], INFO, reason, SITE, places=places))
+                kind, severity = FLAPPING.kind, FLAPPING.severity
+                yield (alert := Alert(ts, kind, pair[0], severity, reason, SITE, places=places))
             self.spells[pair] = (alert, ts)
 
     def ended(self, now: int) -> Iterator[Alert]:
@@ -198,14 +240,14 @@ class Flapping:
 
 
 @kernel
-def _count_runs(hops: Array, trails: Array, runs: Array) -> None:
+def _count_runs(hops: Hops, last_sightings: LastSightings, runs: Array) -> None:
     """For each hop, how many quick switches between its two APs it ends, and in what time."""
     for index in range(len(hops)):
         hop = hops[index]
-        trail = trails[hop.device]
-        if hop.back and not hop.far and hop.ts - trail.hopped <= _QUICK_MS:
-            trail.run += 1
+        last = last_sightings[hop.device]
+        if hop.back and not hop.far and hop.ts - last.hopped <= _QUICK_MS:
+            last.run += 1
         else:
-            trail.run, trail.run_start = 1, hop.ts
-        trail.hopped = hop.ts
-        runs[index, 0], runs[index, 1] = trail.run, hop.ts - trail.run_start
+            last.run, last.run_start = 1, hop.ts
+        last.hopped = hop.ts
+        runs[index, 0], runs[index, 1] = last.run, hop.ts - last.run_start

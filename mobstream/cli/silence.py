@@ -5,12 +5,12 @@ import logging
 from argparse import Namespace
 from contextlib import closing, suppress
 
+from mobstream.alerts.declarations import KINDS
 from mobstream.alerts.store import Silence
 from mobstream.cli.options import site_data
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
 from mobstream.journal.records import FOR_EVER, Journal, now_ms
-from mobstream.model.alert import KINDS
 from mobstream.model.calendar import Calendar
 from mobstream.model.ids import ap_name, device_name, pseudonym
 from mobstream.results.progress import Progress

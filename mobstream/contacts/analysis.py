@@ -14,12 +14,11 @@ from mobstream.contacts.proximity import inferred_spans, whereabouts
 from mobstream.contacts.stays import ROLES, find_stays, roles
 from mobstream.contacts.timelines import GLOBE, Track
 from mobstream.journal.config import ConfigSnapshot
-from mobstream.model.events import EARTH_RADIUS_M, Array, ends, gather_scans, run_starts
+from mobstream.model import grid
+from mobstream.model.events import Array, ends, gather_scans, run_starts
 from mobstream.model.inventory import AccessPoint
 from mobstream.positioning.tracking import scan_times
 from mobstream.settings.declarations import Settings
-
-# From a window's observations to where each device was: stays, tracks and stated meetings.
 
 _READINGS_A_BLOCK = 1 << 19
 """Scans are located in blocks, since that takes some 140 bytes a reading."""
@@ -29,29 +28,31 @@ _READINGS_A_BLOCK = 1 << 19
 class DeviceTimelines:
     presence: Presence
     present: Array
-    """Which devices of the roll are nodes of this window."""
+    """Which of the observed devices are nodes of this window."""
     roles: Array
     carry: Array
 
 
-def stays_of(seen: Observations, conditions: ConfigSnapshot) -> tuple[Array, Array]:
+def stays_of(observed: Observations, config: ConfigSnapshot) -> tuple[Array, Array]:
     """The window's stays, and what it carries into the next."""
-    offsets = seen.devices["assoc"].searchsorted(np.arange(len(seen.roll) + 1, dtype=np.int32))
+    offsets = observed.devices["assoc"].searchsorted(
+        np.arange(len(observed.roll) + 1, dtype=np.int32)
+    )
     return find_stays(
-        seen.events["assoc"],
+        observed.events["assoc"],
         offsets,
-        seen.carry,
-        seen.radios,
-        seen.ap_of_radio,
-        seen.window,
-        conditions.settings.timeout_ms,
+        observed.carry,
+        observed.radios,
+        observed.ap_of_radio,
+        observed.window,
+        config.settings.timeout_ms,
     )
 
 
-def nodes_of(seen: Observations, placed: DeviceTimelines) -> tuple[Array, pa.Array, Array]:
+def nodes_of(observed: Observations, located: DeviceTimelines) -> tuple[Array, pa.Array, Array]:
     """The ids, labels and roles of the devices that are present."""
-    labels = pa.array(seen.labels, pa.string()).filter(placed.present)
-    return seen.roll.ids[placed.present], labels, placed.roles[placed.present]
+    labels = pa.array(observed.labels, pa.string()).filter(located.present)
+    return observed.roll.ids[located.present], labels, located.roles[located.present]
 
 
 def listed_ids(pseudonyms: tuple[str, ...]) -> Array:
@@ -59,20 +60,28 @@ def listed_ids(pseudonyms: tuple[str, ...]) -> Array:
     return np.array([int(name[1:], 16) for name in pseudonyms], np.int64)
 
 
-def graph_of(placed: DeviceTimelines, conditions: ConfigSnapshot) -> Graph:
-    s = conditions.settings
+def graph_of(located: DeviceTimelines, config: ConfigSnapshot) -> Graph:
+    """The window's contact graph, without the stays of the roles that are left out."""
+    s = config.settings
     routed = tuple(listed_ids(s.members + s.gateways).tolist())
     rules = ContactRules(s.radius_m, s.indoor_radius_m, s.min_duration_ms, s.max_neighbours, routed)
-    return contact_graph(_in_graph(placed, s), rules)
+    return contact_graph(_in_graph(located, s), rules)
 
 
-def contacts_of(placed: DeviceTimelines, settings: Settings, a: Array, b: Array) -> Array:
+def contacts_of(located: DeviceTimelines, settings: Settings, a: Array, b: Array) -> Array:
     """When some of the graph's pairs were in contact, as `MEETING` rows that may overlap.
 
     `a` and `b` are numbers of nodes, with `a` the smaller, and so are those of the result.
     """
-    presence, on_roll = _in_graph(placed, settings), np.flatnonzero(placed.present).astype(np.int32)
-    stated, node, count = presence.meetings.copy(), placed.present.cumsum() - 1, len(on_roll)
+    presence, device_of_node = (
+        _in_graph(located, settings),
+        np.flatnonzero(located.present).astype(np.int32),
+    )
+    stated, node, count = (
+        presence.meetings.copy(),
+        located.present.cumsum() - 1,
+        len(device_of_node),
+    )
     stated["a"], stated["b"] = np.sort([node[stated["a"]], node[stated["b"]]], axis=0)
     stated = stated[np.isin(stated["a"] * np.int64(count) + stated["b"], a * np.int64(count) + b)]
     if not (len(presence.stays) or len(presence.gps.spans) or len(presence.indoor.spans)):
@@ -80,84 +89,87 @@ def contacts_of(placed: DeviceTimelines, settings: Settings, a: Array, b: Array)
     tracks, radii_m = (presence.gps, presence.indoor), (settings.radius_m, settings.indoor_radius_m)
     where = whereabouts(len(presence.ids), presence.stays, *tracks, presence.anchors, radii_m)
     whole = (np.full(len(a), edge, np.int32) for edge in (0, presence.length_ms))
-    pair, start, end = inferred_spans(where, on_roll[a], on_roll[b], *whole).T
+    pair, start, end = inferred_spans(where, device_of_node[a], device_of_node[b], *whole).T
     inferred = np.stack([a[pair], b[pair], start, end], axis=1, dtype=np.int32)
     return np.append(stated, inferred.view(MEETING))
 
 
-def only(placed: DeviceTimelines, nodes: Array) -> DeviceTimelines:
+def only(located: DeviceTimelines, nodes: Array) -> DeviceTimelines:
     """With the whereabouts of the marked nodes alone. All keep their numbers."""
     if nodes.all():
-        return placed
-    kept, whole = np.zeros(len(placed.present), bool), placed.presence
-    kept[placed.present] = nodes
+        return located
+    kept, whole = np.zeros(len(located.present), bool), located.presence
+    kept[located.present] = nodes
     gps, indoor = (
         Track(t.spans[kept[t.spans["device"]]], t.points) for t in (whole.gps, whole.indoor)
     )
     meetings = whole.meetings[kept[whole.meetings["a"]] & kept[whole.meetings["b"]]]
     stays = whole.stays[kept[whole.stays["device"]]]
     presence = replace(whole, stays=stays, gps=gps, indoor=indoor, meetings=meetings)
-    return replace(placed, presence=presence)
+    return replace(located, presence=presence)
 
 
-def _in_graph(placed: DeviceTimelines, settings: Settings) -> Presence:
-    presence = placed.presence
+def _in_graph(located: DeviceTimelines, settings: Settings) -> Presence:
+    presence = located.presence
     if not settings.leave_out:
         return presence
-    kept = ~np.isin(placed.roles, [ROLES.index(role) for role in settings.leave_out])
+    kept = ~np.isin(located.roles, [ROLES.index(role) for role in settings.leave_out])
     return replace(presence, stays=presence.stays[kept[presence.stays["device"]]])
 
 
-def build_timelines(seen: Observations, conditions: ConfigSnapshot) -> DeviceTimelines:
-    settings, (start, end) = conditions.settings, seen.window
-    stays, carry = stays_of(seen, conditions)
-    gps = _outdoor_track(seen, settings.radius_m, settings.hold_ms)
-    meetings = _meetings(seen)
-    present = np.zeros(len(seen.roll), bool)
+def build_timelines(observed: Observations, config: ConfigSnapshot) -> DeviceTimelines:
+    """Each device's stays, tracks and stated meetings, in ms from the window's start."""
+    settings, (start, end) = config.settings, observed.window
+    stays, carry = stays_of(observed, config)
+    gps = _outdoor_track(observed, settings.radius_m, settings.hold_ms)
+    meetings = _meetings(observed)
+    present = np.zeros(len(observed.roll), bool)
     for devices in (
         stays["device"],
         gps.spans["device"],
-        seen.devices["gps"][seen.events["gps"]["ts"] >= start],
+        observed.devices["gps"][observed.events["gps"]["ts"] >= start],
         meetings["a"],
         meetings["b"],
     ):
         present[devices] = True
-    scanned, ts = seen.devices["scan"], scan_times(seen.events["scan"], settings.gather_ms)
+    scanned, ts = observed.devices["scan"], scan_times(observed.events["scan"], settings.gather_ms)
     # An address that is heard once and never associates is a passer-by or a random MAC.
     trusted = present | (np.bincount(scanned[run_starts(scanned, ts)], minlength=len(present)) > 1)
-    indoor = _indoor_track(seen, ts, conditions, trusted)
+    indoor = _indoor_track(observed, ts, config, trusted)
     present[indoor.spans["device"]] = True
-    present[scanned[trusted[scanned] & (seen.events["scan"]["ts"] >= start)]] = True
+    present[scanned[trusted[scanned] & (observed.events["scan"]["ts"] >= start)]] = True
     lasting = meetings[meetings["end"] > meetings["start"]]
-    presence = Presence(seen.roll.ids, end - start, stays, gps, indoor, _anchors(seen), lasting)
-    otherwise_seen = np.zeros(len(present), bool)
-    for devices in (seen.devices["gps"], scanned, meetings["a"], meetings["b"]):
-        otherwise_seen[devices] = True
-    return DeviceTimelines(presence, present, roles(stays, otherwise_seen, end - start), carry)
+    presence = Presence(
+        observed.roll.ids, end - start, stays, gps, indoor, _anchors(observed), lasting
+    )
+    otherwise_observed = np.zeros(len(present), bool)
+    for devices in (observed.devices["gps"], scanned, meetings["a"], meetings["b"]):
+        otherwise_observed[devices] = True
+    return DeviceTimelines(presence, present, roles(stays, otherwise_observed, end - start), carry)
 
 
-def _track(seen: Observations, devices: Array, ts: Array, usable: Array, hold_ms: int) -> Array:
-    start, end = seen.window
+def _track(observed: Observations, devices: Array, ts: Array, usable: Array, hold_ms: int) -> Array:
+    start, end = observed.window
     return timelines.held(devices, ts - start, usable, hold_ms, end - start)
 
 
-def _outdoor_track(seen: Observations, radius_m: float, hold_ms: int) -> Track:
-    used = timelines.sampled(seen.devices["gps"], seen.events["gps"]["ts"], hold_ms)
-    fixes = seen.events["gps"].take(used)
+def _outdoor_track(observed: Observations, radius_m: float, hold_ms: int) -> Track:
+    used = timelines.sampled(observed.devices["gps"], observed.events["gps"]["ts"], hold_ms)
+    fixes = observed.events["gps"].take(used)
     accurate = ~(fixes["accuracy_m"] > radius_m)
-    spans = _track(seen, seen.devices["gps"][used], fixes["ts"], accurate, hold_ms)
+    spans = _track(observed, observed.devices["gps"][used], fixes["ts"], accurate, hold_ms)
     return Track(spans, timelines.outdoors(fixes))
 
 
 def _indoor_track(
-    seen: Observations, ts: Array, conditions: ConfigSnapshot, trusted: Array
+    observed: Observations, ts: Array, config: ConfigSnapshot, trusted: Array
 ) -> Track:
-    """Each scan is placed alone, since a window must not depend on the order of arrival.
+    """Each scan is located alone, since a window must not depend on the order of arrival.
 
     `ts` is the time of the scan that each reading is in.
     """
-    devices, hold_ms = seen.devices["scan"], conditions.settings.hold_ms
-    radio_map = conditions.radio_map() if len(ts) else None
+    devices, hold_ms = observed.devices["scan"], config.settings.hold_ms
+    radio_map = config.radio_map() if len(ts) else None
     if radio_map is None:
         return Track(np.empty(0, timelines.SPAN), np.empty(0, timelines.POINT))
     firsts = np.flatnonzero(run_starts(devices, ts))
@@ -167,34 +179,29 @@ def _indoor_track(
     found = []
     for first, stop in pairwise(cuts):
         rows = first + np.flatnonzero(kept[first:stop])
-        readings = seen.events["scan"].take(rows)
+        readings = observed.events["scan"].take(rows)
         readings["device"], readings["ts"] = devices[rows], ts[rows]
-        located = radio_map.locate(gather_scans(readings)[1])
-        found.append((located.level, located.x, located.y))
+        positions = radio_map.locate(gather_scans(readings)[1])
+        found.append((positions.level, positions.x, positions.y))
     level, x, y = map(np.concatenate, zip(*found, strict=True))
-    spans = _track(seen, devices[firsts[used]], ts[firsts[used]], level >= 0, hold_ms)
+    spans = _track(observed, devices[firsts[used]], ts[firsts[used]], level >= 0, hold_ms)
     return Track(spans, timelines.points(level, x, y))
 
 
-def _anchors(seen: Observations) -> Array:
+def _anchors(observed: Observations) -> Array:
     """Each AP's point on the globe and on the plan."""
-    rows = [(ap.lat, ap.lon, ap.x, ap.y) for ap in seen.aps]
+    rows = [(ap.lat, ap.lon, ap.x, ap.y) for ap in observed.aps]
     lat, lon, x, y = np.array(rows, float).reshape(-1, 4).T
     return np.stack([timelines.on_globe(lat, lon), timelines.points(timelines.PLAN, x, y)])
 
 
-def _meetings(seen: Observations) -> Array:
-    rows, (start, end) = seen.events["contact"], seen.window
+def _meetings(observed: Observations) -> Array:
+    rows, (start, end) = observed.events["contact"], observed.window
     meetings = np.empty(len(rows), MEETING)
-    meetings["a"], meetings["b"] = seen.devices["contact"], seen.roll.numbers(rows["peer"])
+    meetings["a"], meetings["b"] = observed.devices["contact"], observed.roll.numbers(rows["peer"])
     meetings["start"] = rows["ts"].clip(start, end) - start
     meetings["end"] = ends(rows).clip(start, end) - start
     return meetings
-
-
-# How long each node spent at each place: a building where that is known, else an AP or a cell.
-
-CELL_M = 100
 
 
 @dataclass(frozen=True)
@@ -205,43 +212,32 @@ class Visits:
     """A row for each node, and a column for each place."""
 
 
-def counted_fixes(placed: DeviceTimelines) -> tuple[Array, Array]:
+def counted_fixes(located: DeviceTimelines) -> tuple[Array, Array]:
     """The spans and points of devices with no stay. Others' time would count twice."""
-    gps, associated = placed.presence.gps, np.zeros(len(placed.present), bool)
-    associated[placed.presence.stays["device"]] = True
+    gps, associated = located.presence.gps, np.zeros(len(located.present), bool)
+    associated[located.presence.stays["device"]] = True
     spans = gps.spans[~associated[gps.spans["device"]]]
     return spans, gps.points[spans["point"]]
 
 
-def visits_of(placed: DeviceTimelines, aps: list[AccessPoint]) -> Visits:
-    stays, (spans, points) = placed.presence.stays, counted_fixes(placed)
-    cells, cell_of_span = _cells(points)
-    names = [ap.building or ap.name for ap in aps] + cells
+def visits_of(located: DeviceTimelines, aps: list[AccessPoint]) -> Visits:
+    """Each node's time at each place: a building where that is known, else an AP or a cell."""
+    stays, (spans, points) = located.presence.stays, counted_fixes(located)
+    cells, cell_of_span = np.unique(cells_of(points), return_inverse=True)
+    names = [ap.building or ap.name for ap in aps] + grid.names(cells)
     places = sorted(set(names))
     numbers = {name: number for number, name in enumerate(places)}
     number = np.array([numbers[name] for name in names], np.int32)
-    node = (placed.present.cumsum() - 1).astype(np.int32)
+    node = (located.present.cumsum() - 1).astype(np.int32)
     rows = node[np.append(stays["device"], spans["device"])]
     columns = np.append(number[stays["ap"]], number[len(aps) + cell_of_span])
     time_ms = np.append(stays["end"] - stays["start"], spans["end"] - spans["start"])
-    shape = (int(placed.present.sum()), len(places))
+    shape = (int(located.present.sum()), len(places))
     return Visits(places, coo_array((time_ms, (rows, columns)), shape=shape).tocsr())
 
 
-def _cells(points: Array) -> tuple[list[str], Array]:
-    """Squares that are the same in every window, each named by its middle."""
-    on_globe, step = points["frame"] == GLOBE, CELL_M / EARTH_RADIUS_M
-    lat = np.arctan2(points["z"], np.hypot(points["x"], points["y"]))
-    row = np.floor(np.where(on_globe, lat / step, points["y"] / CELL_M))
-    east = np.arctan2(points["y"], points["x"]) * np.cos((row + 0.5) * step) / step
-    column = np.floor(np.where(on_globe, east, points["x"] / CELL_M))
-    key = (row.astype(np.int64) << 32) + (column.astype(np.int64) << 1) + on_globe
-    _, firsts, which = np.unique(key, return_index=True, return_inverse=True)
-    names = []
-    for north, across, globe in zip(
-        row[firsts] + 0.5, column[firsts] + 0.5, on_globe[firsts], strict=True
-    ):
-        middle = np.degrees([north * step, across * step / np.cos(north * step)])
-        plan = f"x {across * CELL_M:.0f} y {north * CELL_M:.0f}"
-        names.append(f"lat {middle[0]:.4f} lon {middle[1]:.4f}" if globe else plan)
-    return names, which
+def cells_of(points: Array) -> Array:
+    """The key of the grid's cell that holds each outdoor point."""
+    x, y, z = (points[axis] for axis in "xyz")
+    on_globe = grid.on_globe(np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x))
+    return np.where(points["frame"] == GLOBE, on_globe, grid.on_plan(x, y))

@@ -10,11 +10,8 @@ NETWORK_CHANGE = "network_change"
 OUTAGES = ("feed_silent", "outage")
 """The kinds that explain a change in the whole network, which then gets no alert of its own."""
 SESSION_LOST, FEED_UNHEARD = "session_lost", "feed_unheard"
-KINDS = (
-    *("impossible_travel", "clone", "identity_swap", "new_place", "mobility_jump"),
-    *("importance_jump", "ap_silent", *OUTAGES, "surge", "flapping", NETWORK_CHANGE),
-    *("broker_drops", SESSION_LOST, FEED_UNHEARD),
-)
+OTHER_KINDS = ("outage", NETWORK_CHANGE, "broker_drops", SESSION_LOST, FEED_UNHEARD)
+"""The kinds that are no detector's own: they sum up many findings, or concern the service."""
 
 
 class Alert(NamedTuple):

@@ -1,53 +1,75 @@
-"""Squares of 100 m as keys of places. The keys are negative, and those of APs are not."""
+"""Cells of 100 m square, which serve as places where there are only GPS fixes.
+
+On the globe, rows follow the parallels, and each row is cut into cells from the prime meridian. So
+columns do not line up from row to row, and `neighbourhood` finds the cells around one. A cell's
+key is negative, which tells it from the id of an AP. Keys are stored, and users put the names of
+cells in their settings.
+"""
 
 import numpy as np
 
-from mobstream.model.events import DEGREE_M, Array
+from mobstream.model.events import EARTH_RADIUS_M, Array
 
 CELL_M = 100
+_CELL_RAD = CELL_M / EARTH_RADIUS_M
+_PLAN, _GLOBE = 0, 2  # Frame 1 is the globe of format 1, whose columns lay elsewhere.
 _BITS = 28
-_MIDDLE = 1 << _BITS - 1
-AROUND = np.array([(north << _BITS) + east for north in (-1, 0, 1) for east in (-1, 0, 1)])
-"""Added to a key, they give the cell and its eight neighbours."""
+_OFFSET = 1 << _BITS - 1
 
 
 def on_plan(x: Array, y: Array) -> Array:
-    return _key(y, x, 0)
+    """The keys of points on the site's plan, in metres."""
+    return _key(_PLAN, y / CELL_M, x / CELL_M)
 
 
-def on_globe(lat: Array, lon: Array) -> Array:
-    """Columns are straight within a whole degree of latitude."""
-    return _key(lat * DEGREE_M, lon * DEGREE_M * _narrowing(lat), 1)
+def on_globe(lat_rad: Array, lon_rad: Array) -> Array:
+    """The keys of points on the globe."""
+    row = np.floor(lat_rad / _CELL_RAD)
+    return _key(_GLOBE, row, lon_rad * np.cos((row + 0.5) * _CELL_RAD) / _CELL_RAD)
+
+
+def neighbourhood(keys: Array) -> Array:
+    """A row of nine keys for each cell: its own, and the nearest in its row and the two beside."""
+    frame, row, column = _middle(keys[:, None])
+    north, east = np.mgrid[-1:2, -1:2].reshape(2, 9)
+    column = column / _narrowing(frame, row) * _narrowing(frame, row + north)
+    return _key(frame, row + north, column + east)
 
 
 def apart_m(a: Array, b: Array) -> Array:
-    """Between the middles of cells. Those in different frames are a world apart."""
-    (frame_a, y_a, x_a), (frame_b, y_b, x_b) = _middle(a), _middle(b)
-    narrowing_a, narrowing_b = (np.where(frame_a, _narrowing(y / DEGREE_M), 1) for y in (y_a, y_b))
-    east_m = (x_a / narrowing_a - x_b / narrowing_b) * narrowing_a
-    return np.where(frame_a == frame_b, np.hypot(y_a - y_b, east_m), np.inf)
+    """The distance between the middles of cells. It is infinite between the plan and the globe."""
+    (frame_a, row_a, column_a), (frame_b, row_b, column_b) = _middle(a), _middle(b)
+    east = column_a - column_b / _narrowing(frame_b, row_b) * _narrowing(frame_a, row_a)
+    return np.where(frame_a == frame_b, CELL_M * np.hypot(row_a - row_b, east), np.inf)
 
 
-def name(key: int) -> str:
+def names(keys: Array) -> list[str]:
+    """Each cell is named by its middle.
+
+    >>> names(np.append(on_globe(*np.radians([0.0001, 0.001])), on_plan(*np.array([120, -30]))))
+    ['lat 0.0004 lon 0.0013', 'x 150 y -50']
     """
-    >>> name(on_globe(np.array(43.7044), np.array(-72.2887))), name(on_plan(*np.array([120, -30])))
-    ('lat 43.7047 lon -72.2885', 'x 150 y -50')
-    """
-    globe, y, x = _middle(np.array(key))
-    if not globe:
-        return f"x {x:.0f} y {y:.0f}"
-    return f"lat {y / DEGREE_M:.4f} lon {x / DEGREE_M / _narrowing(y / DEGREE_M):.4f}"
+    frame, row, column = _middle(keys)
+    lat, lon = np.degrees([row * _CELL_RAD, column * _CELL_RAD / _narrowing(frame, row)])
+    return [
+        f"lat {lat[n]:.4f} lon {lon[n]:.4f}"
+        if frame[n] == _GLOBE
+        else f"x {column[n] * CELL_M:.0f} y {row[n] * CELL_M:.0f}"
+        for n in range(len(keys))
+    ]
 
 
-def _narrowing(lat: Array) -> Array:
-    return np.asarray(np.cos(np.radians(np.floor(lat).clip(-90, 89) + 0.5)))
+def _narrowing(frame: Array, row: Array) -> Array:
+    """The length of a row, as a share of the equator's."""
+    return np.where(frame == _GLOBE, np.cos(row * _CELL_RAD), 1)
 
 
-def _key(north_m: Array, east_m: Array, frame: int) -> Array:
-    row, column = ((metres // CELL_M).astype(np.int64) + _MIDDLE for metres in (north_m, east_m))
+def _key(frame: Array | int, north: Array, east: Array) -> Array:
+    row, column = (np.floor(cells).astype(np.int64) + _OFFSET for cells in (north, east))
     return np.asarray(~(frame << 2 * _BITS | row << _BITS | column))
 
 
 def _middle(key: Array) -> tuple[Array, Array, Array]:
-    row, column = ((~key >> shift & (1 << _BITS) - 1) - _MIDDLE + 0.5 for shift in (_BITS, 0))
-    return ~key >> 2 * _BITS & 1, row * CELL_M, column * CELL_M
+    """The frame, and how many cells north and east the middle lies."""
+    row, column = ((~key >> shift & (1 << _BITS) - 1) - _OFFSET + 0.5 for shift in (_BITS, 0))
+    return ~key >> 2 * _BITS, row, column

@@ -9,8 +9,8 @@ from mobstream.model.events import HOUR_MS, MINUTE_MS, Array
 from mobstream.model.ids import name_id
 from mobstream.model.state import State
 from mobstream.occupancy import counting
-from mobstream.occupancy import places as levels
 from mobstream.occupancy.baseline import SeasonalBaseline, unusually_quiet
+from mobstream.occupancy.places import AP, MAX_APS, Places, flows
 from mobstream.occupancy.store import flows_table, occupancy_table
 
 STEP_MS = 5 * MINUTE_MS
@@ -18,12 +18,12 @@ _ONE_VISIT_H = 2
 """A silent place that was never in use for more hours than one visit touches is a stranger."""
 
 
-def gather(sources: WindowInputs) -> AnalysisResult:
+def gather(inputs: WindowInputs) -> AnalysisResult:
     """Every AP of the inventory is listed, and every other that was heard and has room."""
-    seen, settings = sources.seen, sources.conditions.settings
-    state = sources.previous.state("occupancy") if sources.previous else {}
+    seen, settings = inputs.seen, inputs.conditions.settings
+    state = inputs.previous.state("occupancy") if inputs.previous else {}
     usual = SeasonalBaseline(state.get("places"), state.get("usual"))
-    places = _places(sources, usual.ids)
+    places = _places(inputs, usual.ids)
     visits = np.zeros(len(seen.roll), counting.VISIT)
     visits["device"] = seen.roll.ids
     carried = state.get("visits", visits[:0])
@@ -33,17 +33,17 @@ def gather(sources: WindowInputs) -> AnalysisResult:
     start, end = seen.window
     step_ms = STEP_MS if end - start >= HOUR_MS else MINUTE_MS
     instants = range(-(-start // step_ms) * step_ms, end, step_ms)
-    counts = counting.count(sources.placed.presence.stays, start, instants, places, visits)
+    counts = counting.count(inputs.placed.presence.stays, start, instants, places, visits)
 
     calendar = Calendar(settings.zone, HOUR_MS)
     hours = np.arange(calendar.window_at(start).start, end, HOUR_MS)
     # A place that is silent for a window keeps what is known of it.
     silent = ~np.isin(usual.ids, places.ids)
     surplus = surplus_aps(np.zeros(len(silent)), silent & (usual.busy_hours() <= _ONE_VISIT_H))
-    absent = usual.ids[silent & ~surplus][: levels.MAX_APS]
+    absent = usual.ids[silent & ~surplus][:MAX_APS]
     usual = usual.among(np.append(places.ids, absent))
     ts, expected = np.array(instants, np.int64), np.empty(counts.devices.shape, np.float32)
-    observed = _hours_observed(sources, hours)
+    observed = _hours_observed(inputs, hours)
     for hour, heard in zip(hours.tolist(), observed, strict=True):
         rows, local = slice(*ts.searchsorted([hour, hour + HOUR_MS])), calendar.local(hour)
         expected[rows] = usual.at(local).mean[: len(places)]
@@ -55,7 +55,7 @@ def gather(sources: WindowInputs) -> AnalysisResult:
         "occupancy": occupancy_table(
             ts, places.level, places.names, counts.devices, expected, counts.dwell_s
         ),
-        "flows": flows_table(levels.flows(counts.moves, hours, places), places.names),
+        "flows": flows_table(flows(counts.moves, hours, places), places.names),
     }
     under_way = visits[counting.under_way(visits, end)]
     return AnalysisResult(
@@ -63,9 +63,9 @@ def gather(sources: WindowInputs) -> AnalysisResult:
     )
 
 
-def _places(sources: WindowInputs, known: Array) -> levels.Places:
+def _places(inputs: WindowInputs, known: Array) -> Places:
     """An unlisted AP is a stranger with under two events, unless it is `known` and has a stay."""
-    seen, inventory = sources.seen, sources.conditions.inventory
+    seen, inventory = inputs.seen, inputs.conditions.inventory
     listed, events = set(inventory.aps), seen.events["assoc"]
     unheard = sorted(listed - set(seen.aps), key=lambda ap: ap.name)
     aps = [*seen.aps, *unheard]
@@ -75,20 +75,20 @@ def _places(sources: WindowInputs, known: Array) -> levels.Places:
         ap_of_event = seen.ap_of_radio[seen.radios.searchsorted(events["ap"])]
         first[ap_of_event] = events["ts"]
         stranger &= np.bincount(ap_of_event, minlength=len(aps)) <= 1
-        in_use = np.bincount(sources.placed.presence.stays["ap"], minlength=len(aps)) > 0
-        stranger &= ~(in_use & np.isin([name_id(f"{levels.AP} {ap.name}") for ap in aps], known))
-    return places_among(aps, surplus_aps(first, stranger), sources.conditions.settings.site)
+        in_use = np.bincount(inputs.placed.presence.stays["ap"], minlength=len(aps)) > 0
+        stranger &= ~(in_use & np.isin([name_id(f"{AP} {ap.name}") for ap in aps], known))
+    return places_among(aps, surplus_aps(first, stranger), inputs.conditions.settings.site)
 
 
-def _hours_observed(sources: WindowInputs, hours: Array) -> list[bool]:
+def _hours_observed(inputs: WindowInputs, hours: Array) -> list[bool]:
     """Hours before a site's first stay say nothing of what is usual."""
-    stays = sources.placed.presence.stays
-    window = sources.seen.window
-    first = 0 if sources.previous or not len(stays) else window.start + int(stays["start"].min())
+    stays = inputs.placed.presence.stays
+    window = inputs.seen.window
+    first = 0 if inputs.previous or not len(stays) else window.start + int(stays["start"].min())
     return [hour + HOUR_MS // 4 >= first for hour in hours.tolist()]
 
 
-def analyse(scene: WindowContext, _state: State) -> AnalysisResult:
+def analyse(context: WindowContext, _state: State) -> AnalysisResult:
     """It needs no graph, so the work is done by the time there is one."""
-    outcome: AnalysisResult = scene.gathered
-    return outcome
+    result: AnalysisResult = context.gathered
+    return result

@@ -16,7 +16,7 @@ _SLOTS = (7 + 2) * 24
 _MEMORY = 8
 """The past weighs as much as this many observations at most, so that a new routine is learned."""
 _POOL_WEIGHT = 0.5
-_PATIENCE = (1, 3)
+_SUSPECTS_SKIPPED = (1, 3)
 """How many suspect values in a row are passed over: of a weekday, and of like days."""
 _LEAST_TO_JUDGE = 10
 
@@ -36,6 +36,8 @@ class Expected(NamedTuple):
 
 
 class SeasonalBaseline:
+    """`ids` name the series. `moments` has a row of `MOMENTS` a slot, and a column a series."""
+
     def __init__(self, ids: Array | None = None, moments: Array | None = None) -> None:
         self.ids = np.empty(0, np.int64) if ids is None else ids
         self.moments = np.zeros((_SLOTS, 0), MOMENTS) if moments is None else moments.copy()
@@ -69,11 +71,11 @@ class SeasonalBaseline:
         So is a suspect value, until that hour has been suspect so often that it is the routine.
         """
         known = ~np.isnan(values)
-        for slot, patience in zip(_slots(local), _PATIENCE, strict=True):
+        for slot, skipped in zip(_slots(local), _SUSPECTS_SKIPPED, strict=True):
             moments = self.moments[slot]
-            strikes = np.minimum(moments["strikes"] + 1, patience + 1) * suspect
+            strikes = np.minimum(moments["strikes"] + 1, skipped + 1) * suspect
             moments["strikes"][known] = strikes[known]
-            taken = known & ((strikes == 0) | (strikes > patience))
+            taken = known & ((strikes == 0) | (strikes > skipped))
             steady = (moments["weight"] == 0) | ((moments["mean"] == values) & (moments["sd"] == 0))
             moments["mean"][taken & steady] = values[taken & steady]
             if len(moved := np.flatnonzero(taken & ~steady)):

@@ -1,14 +1,27 @@
-"""How many devices are at each place, how long they have been there, and where they go next."""
+"""How many devices are at each place, how long they have been there, and where they go next.
 
-from typing import NamedTuple
+A device is at an AP from the start of a stay up to, but not at, its end. A visit to a place goes
+on through roams within it and through short absences.
+"""
+
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mobstream.kernels import kernel
 from mobstream.model.events import HOUR_MS, MINUTE_MS, SECOND_MS, Array, distinct, run_starts
 from mobstream.occupancy.places import BUILDING, LEVELS, SITE, Places
 
-# How many devices were in each place, hour by hour.
+_SHORT_ABSENCE_MS = 10 * MINUTE_MS
+_LONGEST_WALK_MS = 30 * MINUTE_MS
+
+VISIT = np.dtype([("device", "<i8"), *((n, "<i8", len(LEVELS)) for n in ("id", "since", "until"))])
+"""A device's latest visit at each level. It is part of the data format."""
+LatestVisits: TypeAlias = NDArray[np.void]
+MOVE = np.dtype([(name, "<i8") for name in ("ts", "origin", "destination", "dwell_ms")])
+"""An arrival from another building. Buildings by their ids."""
+Moves: TypeAlias = NDArray[np.void]
 
 
 def hourly_counts(stays: Array, place_of_ap: Array) -> tuple[Array, Array, Array]:
@@ -25,30 +38,18 @@ def hourly_counts(stays: Array, place_of_ap: Array) -> tuple[Array, Array, Array
     return cells // places, cells % places, devices
 
 
-# How many devices are at each place, how long they have been there, and where they go next.
-#
-# A device is at an AP from the start of a stay up to, but not at, its end. A visit to a place goes
-# on through roams within it and through short absences.
-
-_SHORT_ABSENCE_MS = 10 * MINUTE_MS
-_LONGEST_WALK_MS = 30 * MINUTE_MS
-
-VISIT = np.dtype([("device", "<i8"), *((n, "<i8", len(LEVELS)) for n in ("id", "since", "until"))])
-"""A device's latest visit at each level. It is part of the data format."""
-MOVE = np.dtype([(name, "<i8") for name in ("ts", "origin", "destination", "dwell_ms")])
-"""An arrival from another building. Buildings by their ids."""
-
-
 class Counts(NamedTuple):
     """A row for each instant, and a column for each place."""
 
     devices: Array
     dwell_s: Array
     """How long those devices have been there, on average. NaN where there are none."""
-    moves: Array
+    moves: Moves
 
 
-def count(stays: Array, start: int, instants: range, places: Places, visits: Array) -> Counts:
+def count(
+    stays: Array, start: int, instants: range, places: Places, visits: LatestVisits
+) -> Counts:
     """Count stays whose times run from `start`. `visits` has a row a device, and is updated."""
     changes = np.zeros((2, len(instants) + 1, len(places)), np.int64)
     moves = np.empty((len(stays), len(MOVE.descr)), np.int64)
@@ -103,6 +104,6 @@ def _count(
     return int(moved)
 
 
-def under_way(visits: Array, now: int) -> Array:
+def under_way(visits: LatestVisits, now: int) -> Array:
     """Mark the visits that may yet go on, or lead to a move."""
     return np.asarray(visits["until"][:, SITE] >= now - _LONGEST_WALK_MS)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.alerts.hops import SPOT
 from mobstream.contacts import timelines
 from mobstream.contacts.deduplicate import in_order
 from mobstream.contacts.stays import CARRY, last_word, no_carry, walk
@@ -31,9 +30,7 @@ from mobstream.model.ids import name_id
 from mobstream.model.inventory import AccessPoint, Inventory
 from mobstream.model.state import State
 from mobstream.occupancy import counting
-from mobstream.occupancy.places import AP, Places, floor_name
-
-# The APs that live analyses know: those of the inventory, and the others that have been heard.
+from mobstream.occupancy.places import AP, Places, floor_name, place_path
 
 MAX_RADIOS = 50_000
 """Events under further AP names count only when their window closes."""
@@ -41,22 +38,36 @@ _KEPT_MS = 35 * DAY_MS
 _SILENCE_A_LIFETIME = 7
 """An AP is a stranger again once it has been silent this many times as long as it was heard."""
 _AGAIN = -1
+STALE_MS = 15 * MINUTE_MS
+"""An event that was over this long ago does not show that its source is alive."""
+ARRIVAL = np.dtype([("device", "<i8"), ("arrived", "<i8")])
 RADIO = np.dtype([(name, "<i8") for name in ("id", "first", "last", "source", "leaves", "sole")])
 """A name that an AP goes by: the source that last told of it, and whether it reports leaves.
 
 `sole` is a checksum of its one event so far, or `_AGAIN` once there has been another. It is part
 of the data format.
 """
+AP_LOCATION = np.dtype(
+    [
+        *((name, "<i8") for name in ("id", "building", "floor", "frame")),
+        *((name, "<f8") for name in ("x", "y", "z")),
+    ]
+)
+"""What the inventory says of an AP. An unknown id is 0, and an unknown coordinate NaN."""
 
 
 class ApRegistry:
+    """The APs of the inventory and the others that have reported. `rows` are stored `RADIO`s."""
+
     def __init__(self, rows: Array, names: dict[int, str], inventory: Inventory, site: str) -> None:
         self.heard = IdTable(rows if rows.dtype == RADIO else _from_format_1(rows))
         self._names, self._inventory, self._site = names, inventory, site
         self._surplus = np.empty(0, bool)
         """Marks the APs that are no places. Those added since the last review are places."""
         self.aps: list[AccessPoint] = []
-        self.spots = IdTable(np.empty(0, SPOT), np.array([(0, 0, 0, 0, *[np.nan] * 3)], SPOT))
+        self.locations = IdTable(
+            np.empty(0, AP_LOCATION), np.array([(0, 0, 0, 0, *[np.nan] * 3)], AP_LOCATION)
+        )
         """In the order of `aps`."""
         self.ap_of_radio = np.empty(0, np.int64)
         self._add(inventory.aps)
@@ -85,13 +96,13 @@ class ApRegistry:
         rows["source"][touched] = source
         if not rows["leaves"][touched].all():
             rows["leaves"][radio[events["action"] == LEAVE]] = 1
-        return events, self.spots.rows["id"][self.ap_of_radio[radio]]
+        return events, self.locations.rows["id"][self.ap_of_radio[radio]]
 
     def review(self, now: int) -> None:
         """Decide which APs are places: all but the strangers that there is no room for."""
         rows, regular = self.heard.rows, np.zeros(len(self.aps), bool)
-        patience_ms = HOUR_MS + _SILENCE_A_LIFETIME * (rows["last"] - rows["first"])
-        lively = (rows["sole"] == _AGAIN) & (now - rows["last"] <= patience_ms)
+        longest_silence_ms = HOUR_MS + _SILENCE_A_LIFETIME * (rows["last"] - rows["first"])
+        lively = (rows["sole"] == _AGAIN) & (now - rows["last"] <= longest_silence_ms)
         regular[self.ap_of_radio[lively]] = regular[: len(self._inventory.aps)] = True
         surplus = surplus_aps(self.known_since(), ~regular)
         if not np.array_equal(surplus, self._surplus):
@@ -109,8 +120,8 @@ class ApRegistry:
 
     def describe(self, ap_id: int) -> tuple[str, ...]:
         """An AP's name, floor and building."""
-        found = np.flatnonzero(self.spots.rows["id"][: len(self.aps)] == ap_id)
-        return described(self.aps[found[0]]) if len(found) else ("an AP that is gone",)
+        found = np.flatnonzero(self.locations.rows["id"][: len(self.aps)] == ap_id)
+        return place_path(self.aps[found[0]]) if len(found) else ("an AP that is gone",)
 
     def known_since(self) -> Array:
         """For each AP. Those of the inventory have always been."""
@@ -141,12 +152,14 @@ class ApRegistry:
         self.ap_of_radio = np.append(self.ap_of_radio, numbers)
 
     def _add(self, aps: list[AccessPoint]) -> Array:
-        self.spots.keep(np.arange(len(self.spots)) < len(self.aps))  # Those merely asked for.
-        numbers = self.spots.numbers(np.array([name_id(ap.name) for ap in aps], np.int64))
+        self.locations.keep(
+            np.arange(len(self.locations)) < len(self.aps)
+        )  # Those merely asked for.
+        numbers = self.locations.numbers(np.array([name_id(ap.name) for ap in aps], np.int64))
         if new := {
             n: ap for n, ap in zip(numbers.tolist(), aps, strict=True) if n >= len(self.aps)
         }:
-            _fill(self.spots.rows[len(self.aps) :], list(new.values()))
+            _fill(self.locations.rows[len(self.aps) :], list(new.values()))
             self.aps += new.values()
             self._surplus = np.append(self._surplus, np.zeros(len(new), bool))
             self.__dict__.pop("places", None)
@@ -161,24 +174,13 @@ def _from_format_1(old: Array) -> Array:
     return rows
 
 
-def described(ap: AccessPoint) -> tuple[str, ...]:
-    return tuple(filter(None, (ap.name, floor_name(ap), ap.building)))
-
-
-def _fill(spots: Array, aps: list[AccessPoint]) -> None:
-    spots["building"] = [name_id(ap.building) if ap.building else 0 for ap in aps]
-    spots["floor"] = [name_id(floor) if (floor := floor_name(ap)) else 0 for ap in aps]
+def _fill(locations: Array, aps: list[AccessPoint]) -> None:
+    locations["building"] = [name_id(ap.building) if ap.building else 0 for ap in aps]
+    locations["floor"] = [name_id(floor) if (floor := floor_name(ap)) else 0 for ap in aps]
     where = [(name, "<f8") for name in ("lat", "lon", "x", "y")]
     points = timelines.outdoors(np.array([(ap.lat, ap.lon, ap.x, ap.y) for ap in aps], where))
     for name in ("frame", "x", "y", "z"):
-        spots[name] = points[name]
-
-
-# Live occupancy: the stays of a window's close, found minute by minute as the clock moves.
-
-STALE_MS = 15 * MINUTE_MS
-"""An event that was over this long ago does not show that its source is alive."""
-ARRIVAL = np.dtype([("device", "<i8"), ("arrived", "<i8")])
+        locations[name] = points[name]
 
 
 class Count(NamedTuple):
@@ -188,6 +190,8 @@ class Count(NamedTuple):
 
 
 class OccupancyCounter:
+    """Finds the same stays as a window's close does, minute by minute as the clock moves."""
+
     def __init__(self, state: State) -> None:
         self._carry = IdTable(state.get("carry", np.empty(0, CARRY)), no_carry(np.zeros(1)))
         self._visits = IdTable(state.get("visits", np.empty(0, counting.VISIT)))
@@ -216,7 +220,7 @@ class OccupancyCounter:
         """The AP names that its stays and waiting events refer to, with repeats."""
         return np.concatenate([self._carry.rows["radio"], *(rows["ap"] for rows in self._waiting)])
 
-    def count(self, minutes: range, radios: ApRegistry, timeout_ms: int) -> Count:
+    def count(self, minutes: range, registry: ApRegistry, timeout_ms: int) -> Count:
         """Take in the events up to and including the last of these instants, and count at each."""
         span = Window(minutes.start - MINUTE_MS + 1, minutes[-1] + 1)
         events, device = in_order(self._due(span), self._carry)
@@ -228,17 +232,17 @@ class OccupancyCounter:
             kept[late[stale & (events["action"][late] != WHOLE_STAY)]] = False
             events, device = select(events, kept), device[kept]
             late = np.flatnonzero(events["ts"] < span.start)
-        for ledger in (self._visits, self._arrivals):
-            ledger.numbers(carry["device"][len(ledger) :])
+        for table in (self._visits, self._arrivals):
+            table.numbers(carry["device"][len(table) :])
         self._arrivals.rows["arrived"][device] = self._newest_arrival
-        order = radios.heard.rows["id"].argsort()
-        ascending, ap_of_radio = radios.heard.rows["id"][order], radios.ap_of_radio[order]
+        order = registry.heard.rows["id"].argsort()
+        ascending, ap_of_radio = registry.heard.rows["id"][order], registry.ap_of_radio[order]
         offsets = device.searchsorted(np.arange(len(carry) + 1, dtype=np.int32))
         stays = walk(events, offsets, carry, ascending, ap_of_radio, span, timeout_ms)
-        places = radios.places
+        places = registry.places
         counts = counting.count(stays, span.start, minutes, places, self._visits.rows)
         width = len(places) + 1  # The first column takes the APs that are no places.
-        cell = places.of_ap[radios.ap_of_radio, AP][radios.heard.numbers(events["ap"])] + 1
+        cell = places.of_ap[registry.ap_of_radio, AP][registry.heard.numbers(events["ap"])] + 1
         cell = cell + ((events["ts"] - span.start) // MINUTE_MS).clip(min=0) * width
         cell[late[ends(events[late]) < span.start - STALE_MS]] = 0
         heard = np.bincount(cell, minlength=len(minutes) * width).reshape(-1, width)[:, 1:]
@@ -260,8 +264,8 @@ class OccupancyCounter:
             self._waiting = []
 
     def _keep(self, wanted: Array) -> None:
-        for ledger in (self._carry, self._visits, self._arrivals):
-            ledger.keep(wanted)
+        for table in (self._carry, self._visits, self._arrivals):
+            table.keep(wanted)
 
     def _due(self, span: Window) -> Array:
         cuts = [rows["ts"].searchsorted(span.end) for rows in self._waiting]

@@ -39,6 +39,11 @@ def place_names(ap: AccessPoint) -> tuple[str | None, ...]:
     return ap.name, floor_name(ap), ap.building
 
 
+def place_path(ap: AccessPoint) -> tuple[str, ...]:
+    """An AP's name, followed by its floor and building where it has them."""
+    return tuple(filter(None, place_names(ap)))
+
+
 def places_of(aps: Sequence[AccessPoint], site: str) -> Places:
     """Only the first `MAX_APS` are places themselves."""
     names = [

@@ -2,7 +2,6 @@
 
 from mobstream import analysis as strangers
 from mobstream.alerts import analysis as alerts
-from mobstream.alerts.features import gather as alert_features
 from mobstream.analysis import Analysis, forgetting
 from mobstream.embedding.analysis import embed
 from mobstream.groups import analysis as groups
@@ -17,6 +16,6 @@ ANALYSES = {
     "groups": Analysis(forgetting(groups.analyse), groups.gather),
     "signals": Analysis(signals.analyse, signals.gather),
     "routing": Analysis(forgetting(routing.analyse), routing.gather),
-    "alerts": Analysis(forgetting(alerts.analyse), alert_features),
+    "alerts": Analysis(forgetting(alerts.analyse), alerts.gather),
 }
 """In the order in which they run. The `analyses` setting can turn off all but the first three."""

@@ -8,7 +8,7 @@ import pytest
 from scipy.sparse import csr_array
 
 from mobstream.alerts import identity_swap, jumps
-from mobstream.alerts.habits import Habits, Time, beyond_one_pair, strongest, turns
+from mobstream.alerts.habits import Habits, Time, beyond_one_pair, find_alternations, strongest
 from mobstream.alerts.novelty import novelty
 from mobstream.alerts.thresholds import TailQuantile, no_scores
 from mobstream.model import grid
@@ -25,8 +25,8 @@ def time_of(hours):
 
 def habits_of(count, past, today):
     nobody = np.zeros(count, bool)
-    habits = Habits.restored(None, np.arange(count), 0.5).plus(time_of(past))
-    return habits.learned(1, False, nobody, nobody, np.array(False)).plus(time_of(today))
+    habits = Habits.restored(None, np.arange(count), 0.5).add_time(time_of(past))
+    return habits.close_day(1, False, nobody, nobody, np.array(False)).add_time(time_of(today))
 
 
 def slow_compare(today, usual):
@@ -59,8 +59,8 @@ def test_likeness_is_that_of_comparing_all_pairs(seed):
     usual /= usual.sum(axis=1, keepdims=True)
     found = identity_swap.compare(csr_array(today), csr_array(usual), identity_swap.Scale(1, 1))
     traded, copied = slow_compare(today, usual)
-    assert found.traded == pytest.approx(traded, abs=1e-4)
-    assert found.copied == pytest.approx(copied, abs=1e-4)
+    assert found.pair_swap_score == pytest.approx(traded, abs=1e-4)
+    assert found.one_way_score == pytest.approx(copied, abs=1e-4)
     assert found.partner[:4].tolist() == [1, 0, 3, 2]
 
 
@@ -69,7 +69,7 @@ def test_a_bounded_search_starts_with_the_worst_fits(monkeypatch):
     today = usual[[99, *range(1, 99), 0]]
     monkeypatch.setattr(identity_swap, "_MOST_STEPS", 500)
     found = identity_swap.compare(csr_array(today), csr_array(usual), identity_swap.Scale(1, 1))
-    assert np.flatnonzero(found.traded).tolist() == [0, 99]
+    assert np.flatnonzero(found.pair_swap_score).tolist() == [0, 99]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -78,7 +78,7 @@ def test_windows_add_up_to_a_day(seed):
     habits = Habits.restored(None, np.arange(6), 0.5)
     for _ in range(4):
         hours = {(rng.integers(6), rng.integers(-5, 5) << 59): rng.random() for _ in range(15)}
-        habits = habits.plus(time_of(hours))
+        habits = habits.add_time(time_of(hours))
         for pair, spent in hours.items():
             total[pair] += spent
     assert list(zip(habits.node, habits.key, strict=True)) == sorted(total)
@@ -125,8 +125,8 @@ def test_a_journey_is_no_new_place():
 def test_cells_are_square_everywhere(lat, lon):
     north, east = 1 / 111_195, 1 / 111_195 / math.cos(math.radians(lat))
     lats, lons = lat + np.array([0, 90, 3000]) * north, lon + np.array([0, 90, 4000]) * east
-    here, beside, away = grid.on_globe(lats, lons)
-    assert beside - here in grid.AROUND
+    here, beside, away = grid.on_globe(np.radians(lats), np.radians(lons))
+    assert beside in grid.neighbourhood(np.array([here]))
     assert grid.apart_m(here, away) == pytest.approx(5000, abs=200)
 
 
@@ -143,7 +143,7 @@ def test_turns_are_a_b_a_b(seed):
         and max(ts[c] - ts[b], ts[d] - ts[c]) < 65 * 60_000
         and ts[d] - ts[b] >= 180_000
     ]
-    found = turns(device, ts, lambda a, b: 500.0 * (ap[a] != ap[b]))
+    found = find_alternations(device, ts, lambda a, b: 500.0 * (ap[a] != ap[b]))
     assert expected and list(zip(*found, strict=True)) == expected
 
 

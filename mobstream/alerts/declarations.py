@@ -1,0 +1,71 @@
+"""Every detector, declared once. A command that needs only the kinds of alert imports just this.
+
+Shares and floors were set by hand; benchmarks/alerts.py and live_alerts.py measure what they give.
+"""
+
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+from mobstream.model.alert import CRITICAL, INFO, OTHER_KINDS, WARNING
+
+
+class Detector(NamedTuple):
+    name: str
+    """The key of its stored state. A detector with a new name starts empty."""
+    kind: str
+    severity: str
+    budget_share: float
+    """Its part of the false alarms that window detectors, or live ones, may raise."""
+    floor: float
+    """Its lowest threshold at the default budget, in the unit of its score."""
+    code: str
+    """The class that scores, explains and learns, as `module:Class` within this package."""
+
+    def load(self) -> Any:
+        """Import its class."""
+        return resolve_name(f"{__package__}.{self.code}")
+
+
+WINDOW_DETECTORS = (
+    Detector("clone", "clone", CRITICAL, 0.15, 4.0, "detectors:Clone"),
+    Detector("swapped_places", "identity_swap", WARNING, 0.15, 0.55, "detectors:SwappedPlaces"),
+    Detector("swapped_contacts", "identity_swap", WARNING, 0.75, 1.0, "detectors:SwappedContacts"),
+    Detector("copied_places", "identity_swap", WARNING, 0.04, 2.0, "detectors:CopiedPlaces"),
+    Detector("copied_contacts", "identity_swap", WARNING, 0.05, 3.0, "detectors:CopiedContacts"),
+    Detector("new_place", "new_place", WARNING, 0.28, 4.0, "detectors:NewPlace"),
+    Detector("remote_place", "new_place", WARNING, 0.3, 4.75, "detectors:RemotePlace"),
+    Detector("importance", "importance_jump", INFO, 0.03, 7.0, "detectors:ImportanceJump"),
+    Detector("mobility", "mobility_jump", INFO, 0.03, 7.0, "detectors:MobilityJump"),
+)
+"""Of those that fire for a device, the first raises the alert. A device is judged by places or by
+contacts, and the shares of either way add up to less than 1."""
+
+DEVICE_DETECTORS = {
+    "assoc": (
+        Detector("assoc_returns", "clone", CRITICAL, 0.5, 4.0, "travel:Returns"),
+        Detector("assoc_speed", "impossible_travel", WARNING, 0.5, 1.0, "travel:Speed"),
+    ),
+    "gps": (
+        Detector("gps_returns", "clone", CRITICAL, 0.5, 8.0, "travel:Returns"),
+        Detector("gps_speed", "impossible_travel", WARNING, 0.5, 1.0, "travel:Speed"),
+    ),
+}
+"""The live detectors of devices, by the kind of event. Of those that fire, the first counts."""
+
+FEEDS = Detector("feeds", "feed_silent", CRITICAL, 1.0, 1.0, "outages:Outages")
+APS = Detector("aps", "ap_silent", WARNING, 1.0, 1.0, "outages:Outages")
+PEAKS = Detector("peaks", "surge", WARNING, 1.0, 1.0, "surge:Surges")
+FLAPPING = Detector("flaps", "flapping", INFO, 1.0, 9.0, "travel:Flapping")
+"""These four share baselines or hops, so live.py calls each of them itself."""
+
+PLACE_DETECTORS: tuple[Detector, ...] = ()
+"""The live detectors of places that need only the counts. Each is a `live.PlaceDetector`."""
+
+_ALL = (
+    *WINDOW_DETECTORS,
+    *(detector for detectors in DEVICE_DETECTORS.values() for detector in detectors),
+    *(FEEDS, APS, PEAKS, FLAPPING),
+    *PLACE_DETECTORS,
+)
+KINDS = tuple(sorted({*(detector.kind for detector in _ALL), *OTHER_KINDS}))
+"""Every kind of alert."""
