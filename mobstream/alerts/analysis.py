@@ -14,7 +14,7 @@ from mobstream.alerts.evidence import Evidence
 from mobstream.alerts.features import DailyFeatures, LocalDay, daily_features
 from mobstream.alerts.history import DeviceHistory
 from mobstream.alerts.site import SiteDay, measures
-from mobstream.alerts.tables import found_table
+from mobstream.alerts.store import found_table
 from mobstream.analysis import AnalysisResult, WindowContext, WindowInputs
 from mobstream.contacts.stays import PASSER_BY
 from mobstream.model.alert import DEVICE, INFO, NETWORK_CHANGE, SITE, Alert

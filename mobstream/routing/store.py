@@ -11,8 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mobstream.files import replacing
+from mobstream.journal.host_clock import Cutoff
 from mobstream.model.events import Array, run_starts
 from mobstream.results import parquet
+from mobstream.results.archive import FeatureStore
 from mobstream.results.store import StoredWindow
 from mobstream.results.tables import SCHEMAS, device_columns, plain_schema, table, text
 
@@ -56,6 +58,14 @@ def _runs(parts: Iterable[pa.Table]) -> Iterator[tuple[str, pa.Table]]:
         firsts = np.flatnonzero(run_starts(devices.indices.to_numpy())).tolist()
         for first, stop in pairwise([*firsts, len(part)]):
             yield devices[first].as_py(), part.slice(first, stop - first)
+
+
+class RouteStore(FeatureStore):
+    def expire(
+        self, events: Cutoff, results: Cutoff, old: list[StoredWindow], kept: list[StoredWindow]
+    ) -> None:
+        if old:
+            drop_departed(kept)
 
 
 def drop_departed(windows: list[StoredWindow]) -> None:

@@ -17,12 +17,11 @@ from mobstream.model.calendar import Calendar, Window
 from mobstream.model.events import DAY_MS
 from mobstream.results.archive import Archive
 from mobstream.results.erasure import labels_of
-from mobstream.results.export import EVERYTHING, Selection, read_table, span_of
+from mobstream.results.query import EVERYTHING, Device, RowFilter, read_table, span_of
 from mobstream.results.store import StoredWindow, WindowStore
 from mobstream.results.tables import SCHEMAS
 from mobstream.settings.declarations import Settings
 from mobstream.study import measures, reading
-from mobstream.study import reading as graphs
 from mobstream.study.centrality import CENTRALITIES, Topology, read_topology
 from mobstream.study.measures import VectorHistory, correlations, nearest, read_history, tsne_paths
 from mobstream.study.reading import device_of
@@ -74,15 +73,16 @@ class Study:
             raise UserError(f"there is no table {name!r}; the tables are {', '.join(SCHEMAS)}")
         if window is not None and name == "rejects":
             raise UserError("rejects are not counted by window")
-        wanted = Selection(self._span(window), None if device is None else self._id(device))
         with closing(Archive(self._data)) as archive:
-            parts = read_table(archive, name, self.calendar, wanted)
+            theirs = None if device is None else Device.of(archive, self._id(device))
+            wanted = RowFilter(name, self._span(window), theirs)
+            parts = read_table(archive, wanted, self.calendar)
             return reading.frame(name, parts, self.calendar.zone)
 
     def graph(self, window: When | None = None) -> nx.Graph:
         """The contact graph, by default the latest. Nodes have their scores, edges `seconds`."""
         stored = self._window(window)
-        return graphs.to_networkx(stored, self.calendar.iso(stored.start))
+        return reading.to_networkx(stored, self.calendar.iso(stored.start))
 
     def write_graphml(
         self, out: str | os.PathLike[str] | IO[bytes], window: When | None = None
@@ -92,9 +92,9 @@ class Study:
         start = self.calendar.iso(stored.start)
         if isinstance(out, str | os.PathLike):
             with Path(out).open("wb") as file:
-                graphs.write_graphml(stored, start, file)
+                reading.write_graphml(stored, start, file)
         else:
-            graphs.write_graphml(stored, start, out)
+            reading.write_graphml(stored, start, out)
 
     def neighbours(self, device: str, window: When | None = None, count: int = 10) -> pd.DataFrame:
         """The active devices at the least cosine distance from one, nearest first."""

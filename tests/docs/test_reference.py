@@ -5,9 +5,8 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
-from mobstream.results.tables import TABLES
-from mobstream.settings.declarations import DEFAULTS
-from mobstream.settings.meanings import MEANINGS, WHEN_UNSET
+from mobstream.model.tables import table_names
+from mobstream.settings.declarations import DECLARATIONS
 from tests.conftest import ROOT
 from tests.support.field import MONDAY, contact, fix, join, scan
 from tests.support.processes import exported
@@ -25,9 +24,10 @@ def test_the_generated_files_are_up_to_date():
     assert not stale, "run `make docs`"
 
 
-def test_every_setting_has_one_meaning():
-    assert sorted(key for section in MEANINGS.values() for key in section) == sorted(DEFAULTS)
-    assert not any(DEFAULTS[key] for key in WHEN_UNSET)
+def test_every_setting_has_help_and_one_default():
+    for declared in DECLARATIONS.values():
+        assert declared.help
+        assert not declared.default or declared.when_unset == "none"
 
 
 def test_the_schemas_are_schemas():
@@ -75,7 +75,7 @@ def test_published_messages_validate(site, validator):
         assert not check.is_valid(message | {"rows": [{}]})
 
 
-@pytest.mark.parametrize("table", TABLES)
+@pytest.mark.parametrize("table", table_names())
 def test_exported_rows_validate(table, site, validator):
     check, rows = validator(f"rows/{table}"), exported(site[0], table).splitlines()
     assert rows
