@@ -29,38 +29,38 @@ def habits_of(count, past, today):
     return habits.close_day(1, False, nobody, nobody, np.array(False)).add_time(time_of(today))
 
 
-def slow_compare(today, usual):
-    count, amount = len(today), today.sum(axis=1)
-    shares = today / np.maximum(amount, 1e-9)[:, None]
-    common = (usual.sum(axis=0) + shares.sum(axis=0)) / count
-    weight = np.minimum(amount / np.median(amount[amount > 0]), 1)
-    fit = shares @ np.log1p(10 * usual / np.maximum(common, 1e-9)).T
-    gain = fit - np.diag(fit)[:, None]
-    mine = gain * weight[:, None]
-    pairs = {
-        (a, b): (mine[a, b] + mine[b, a]) * (1 if amount[b] else 0.5)
-        for a in np.flatnonzero(amount)
-        for b in range(count)
-    }
-    traded = np.zeros(count)
-    for (a, b), both in sorted(pairs.items(), key=lambda item: -item[1]):
-        if both > 0 and not traded[a] and not traded[b]:
-            traded[a] = min(both, 5 * max(gain[a, b], 0) + 0.3)
-            traded[b] = min(both, 5 * max(gain[b, a], 0) + 0.3)
-    return traded, mine.max(axis=1)
+LN_11, LN_16 = math.log(11), math.log(16)
+
+
+@pytest.mark.parametrize(
+    ("today", "pair", "one_way"),
+    [
+        ([[1, 0, 0], [0, 1, 0], [0, 0, 1]], [0, 0, 0], [0, 0, 0]),
+        # Each place has q = 2/3, so a day fits the other's habit by ln(1 + 15) and its own by 0.
+        ([[0, 1, 0], [1, 0, 0], [0, 0, 1]], [2 * LN_16, 2 * LN_16, 0], [LN_16, LN_16, 0]),
+        # A visit makes q = 1 there. The host would lose all that the visitor gains.
+        ([[0, 1, 0], [0, 1, 0], [0, 0, 1]], [0, 0, 0], [LN_11, 0, 0]),
+        # A partner that is away halves the score, and gets only a bystander's 0.3.
+        ([[0, 1, 0], [0, 0, 0], [0, 0, 1]], [LN_16 / 2, 0.3, 0], [LN_16, 0, 0]),
+        # Half a median day is half the evidence.
+        ([[0, 0.5, 0], [1, 0, 0], [0, 0, 1]], [1.5 * LN_16] * 2 + [0], [LN_16 / 2, LN_16, 0]),
+    ],
+)
+def test_swap_scores_of_three_devices_with_a_place_each(today, pair, one_way):
+    days, habits = csr_array(np.array(today, float)), csr_array(np.eye(3))
+    found = identity_swap.compare(days, habits, identity_swap.Scale(1, 1))
+    assert found.pair_swap_score == pytest.approx(pair, abs=1e-4)
+    assert found.one_way_score == pytest.approx(one_way, abs=1e-4)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_likeness_is_that_of_comparing_all_pairs(seed):
+def test_planted_swaps_find_their_partners(seed):
     rng = np.random.default_rng(seed)
     usual = rng.random((30, 40)) * (rng.random((30, 40)) < 0.15) + np.eye(30, 40)
     today = usual * rng.random(usual.shape) * 3 + (rng.random(usual.shape) < 0.02)
     today[[0, 1, 2, 3]], today[4] = today[[1, 0, 3, 2]], 0
     usual /= usual.sum(axis=1, keepdims=True)
     found = identity_swap.compare(csr_array(today), csr_array(usual), identity_swap.Scale(1, 1))
-    traded, copied = slow_compare(today, usual)
-    assert found.pair_swap_score == pytest.approx(traded, abs=1e-4)
-    assert found.one_way_score == pytest.approx(copied, abs=1e-4)
     assert found.partner[:4].tolist() == [1, 0, 3, 2]
 
 
@@ -124,9 +124,10 @@ def test_a_journey_is_no_new_place():
 @pytest.mark.parametrize("lat, lon", [(43.7, -72.3), (-33.9, 151.2), (0.0004, 0.0), (69.6, 18.9)])
 def test_cells_are_square_everywhere(lat, lon):
     north, east = 1 / 111_195, 1 / 111_195 / math.cos(math.radians(lat))
-    lats, lons = lat + np.array([0, 90, 3000]) * north, lon + np.array([0, 90, 4000]) * east
-    here, beside, away = grid.on_globe(np.radians(lats), np.radians(lons))
-    assert beside in grid.neighbourhood(np.array([here]))
+    # The next row's columns are shifted by up to half a cell.
+    lats, lons = lat + np.array([0, 0, 90, 3000]) * north, lon + np.array([0, 90, 45, 4000]) * east
+    here, *beside, away = grid.on_globe(np.radians(lats), np.radians(lons))
+    assert np.isin(beside, grid.neighbourhood(np.array([here]))).all()
     assert grid.apart_m(here, away) == pytest.approx(5000, abs=200)
 
 
