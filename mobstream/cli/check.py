@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mobstream.broker import Broker
 from mobstream.cli.options import one_site
-from mobstream.cli.wording import counted
+from mobstream.cli.output import counted
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
 from mobstream.intake.checking import FeedSummary, examine, lines_of_rejects
@@ -27,12 +27,14 @@ from mobstream.settings.declarations import Settings
 from mobstream.settings.parsers import duration_ms
 from mobstream.web.listener import HttpListener
 
+# When to warn of a wrong clock, and of one "AP" that holds nearly everyone. Chosen by hand.
 _SKEW_S = 60
-_MIN_CROWD, _CROWDED_SHARE = 5, 0.9
+_MIN_CLIENTS, _ONE_AP_SHARE = 5, 0.9
 _APS_SHOWN = 20
 
 
 def main(options: Namespace) -> int:
+    """Describe the events and rejects. Returns 1 if a file is unreadable or no event is good."""
     path, values, complete = one_site(options)
     known = DataDir(path).stamp_file.exists()
     settings = (
@@ -47,8 +49,8 @@ def main(options: Namespace) -> int:
         closing(Journal(Path(folder, "journal"))) as journal,
     ):
         if options.files:
-            channel = feed_named(options.feed or NATIVE, settings)
-            replay = Replay(options.files, channel, settings, Path(folder))
+            feed_config = feed_named(options.feed or NATIVE, settings)
+            replay = Replay(options.files, feed_config, settings, Path(folder))
             replay.run(journal, ids, threading.Event())
             faults = replay.tally.faults
         else:
@@ -57,7 +59,9 @@ def main(options: Namespace) -> int:
     _describe(found, Calendar(settings.zone, settings.window_ms), inventory, live=not options.files)
     if rejects:
         print(f"Rejected {sum(count for *_, count in rejects):,}:")
-    where = _where(options, settings, ids, Counter({reason: count for _, reason, count in rejects}))
+    where = _reject_locations(
+        options, settings, ids, Counter({reason: count for _, reason, count in rejects})
+    )
     for feed, reason, count in sorted(rejects, key=lambda row: -row[2]):
         print(
             f"  {count:>9,}  {'' if options.files else f'{feed}: '}{reason}{where.get(reason, '')}"
@@ -77,7 +81,7 @@ def _listen(options: Namespace, settings: Settings, journal: Journal, ids: Ids) 
             "nothing to check: name files, a --broker, or a config with a live feed in it"
         )
     broker = Broker.from_settings(settings) if settings.broker else None
-    listening, stop = (
+    intake, stop = (
         LiveIntake(settings, broker, only=options.feed, dry_run=True),
         threading.Event(),
     )
@@ -85,15 +89,15 @@ def _listen(options: Namespace, settings: Settings, journal: Journal, ids: Ids) 
     timer.daemon = True
     timer.start()
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        if listening.webhooks.configs:
-            port = HttpListener(settings)
-            port.webhooks[settings.site] = listening.webhooks
-            stack.enter_context(port.bound())
-            stack.enter_context(port.serving())
-        listening.run(journal, ids, stop)
+        if intake.webhooks.configs:
+            listener = HttpListener(settings)
+            listener.webhooks[settings.site] = intake.webhooks
+            stack.enter_context(listener.bound())
+            stack.enter_context(listener.serving())
+        intake.run(journal, ids, stop)
 
 
-def _where(
+def _reject_locations(
     options: Namespace, settings: Settings, ids: Ids, rejects: Counter[str]
 ) -> dict[str, str]:
     places: dict[str, str] = {}
@@ -103,8 +107,8 @@ def _where(
         )
         if wanted and file != STDIN:
             with suppress(UserError):
-                channel = partial(feed_named, options.feed or NATIVE, settings)
-                for reason, lines in lines_of_rejects(file, channel, ids, wanted).items():
+                feed_config = partial(feed_named, options.feed or NATIVE, settings)
+                for reason, lines in lines_of_rejects(file, feed_config, ids, wanted).items():
                     if lines:
                         more = ", ..." if len(lines) < rejects[reason] else ""
                         word = "line" if len(lines) == 1 else "lines"
@@ -131,11 +135,11 @@ def _describe(found: FeedSummary, calendar: Calendar, inventory: Inventory, *, l
         more = ", ..." if len(found.unknown_aps) > _APS_SHOWN else ""
         names = ", ".join(found.unknown_aps[:_APS_SHOWN])
         print(f"Unknown APs, not in the inventory ({len(found.unknown_aps):,}): {names}{more}")
-    for ap, crowd in found.devices_at.most_common(1):
-        alone = crowd >= _CROWDED_SHARE * found.devices_at.total()
-        if alone and crowd >= _MIN_CROWD:
+    for ap, clients in found.devices_at.most_common(1):
+        alone = clients >= _ONE_AP_SHARE * found.devices_at.total()
+        if alone and clients >= _MIN_CLIENTS:
             print(
-                f'WARNING: {crowd:,} of {found.associated:,} clients are on one "AP", {ap}.'
+                f'WARNING: {clients:,} of {found.associated:,} clients are on one "AP", {ap}.'
                 " If that is a controller or an SSID, everyone will seem to meet everyone."
                 " Have the system send each AP's own name or MAC."
             )

@@ -1,4 +1,9 @@
-"""The commands and their options. Each command is the `main` of the module of its name."""
+"""The entry point, and every command's options.
+
+To add a command, write its function in a module of this package, name that in `_FUNCTIONS`, and
+give its options in `parser`. The function takes the parsed options, returns an exit code or None,
+and raises `UserError` for a user's mistake. Its module is imported only when it runs.
+"""
 
 import argparse
 import contextlib
@@ -7,19 +12,47 @@ import logging
 import os
 import sqlite3
 import sys
+from collections.abc import Callable
 from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 from mobstream import __version__
-from mobstream.cli.routes import add_actions
 from mobstream.errors import UserError
 from mobstream.model.tables import table_names
 
-INTERRUPTED = 130
-_BROKEN_PIPE = 141
+INTERRUPTED, _BROKEN_PIPE = 130, 141
+"""The exit codes that a shell gives for SIGINT and SIGPIPE."""
 _FEED = "a configured feed, or a decoder such as radius, syslog or mist (our own events)"
+_NODES = "a CSV with the columns node and device"
+_FUNCTIONS = {
+    "alike": "analysis.alike",
+    "graph": "analysis.graph",
+    "neighbours": "analysis.neighbours",
+    "report": "analysis.report",
+    "signals": "analysis.signals",
+    "check": "check.main",
+    "backup": "data.backup",
+    "export": "data.export_table",
+    "forget": "data.forget_device",
+    "pseudonym": "data.show_pseudonym",
+    "init": "main.init",
+    "rebuild": "replay.rebuild_windows",
+    "replay": "replay.replay_files",
+    "routes decide": "routes.decide",
+    "routes evaluate": "routes.evaluate",
+    "routes export": "routes.export",
+    "routes dtn7": "routes.route_dtn7",
+    "run": "run.main",
+    "silence": "silence.main",
+    "demo": "simulate.demo",
+    "simulate": "simulate.simulate",
+    "link": "status.link",
+    "serve": "status.serve",
+    "status": "status.show_status",
+    "survey": "survey.main",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -43,6 +76,7 @@ def _date(text: str) -> date:
 
 
 def parser() -> argparse.ArgumentParser:
+    """The parser of all commands, which `--help` lists in this order."""
     top = _Parser(
         prog="mobstream",
         description="Contact graphs, mobility, importance and positions from Wi-Fi and GPS events.",
@@ -50,8 +84,8 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=f"mobstream {__version__}")
     commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
-    def command(name: str, summary: str, among: Any = commands) -> Any:
-        sub = among.add_parser(name, help=summary, description=summary)
+    def command(name: str, summary: str, parent: Any = commands) -> Any:
+        sub = parent.add_parser(name, help=summary, description=summary)
         add = sub.add_argument_group("every command").add_argument
         add("--data", type=Path, metavar="DIR", help="the data directory (./mobstream-data)")
         add("--config", type=Path, metavar="FILE", help="settings in TOML")
@@ -136,7 +170,7 @@ def parser() -> argparse.ArgumentParser:
 
     summary = "judge the DTN routes, ask whom to copy to, or feed other DTN software"
     routes = commands.add_parser("routes", help=summary, description=summary)
-    add_actions(partial(command, among=routes.add_subparsers(dest="action", required=True)))
+    _add_routes(partial(command, parent=routes.add_subparsers(dest="action", required=True)))
 
     add = command("silence", "keep matching alerts from being delivered; with no options, list")
     add("--device", help="its id or its pseudonym")
@@ -151,7 +185,8 @@ def parser() -> argparse.ArgumentParser:
     add("--keep-out", action="store_true", help="also reject its events from now on")
     add("--let-in", action="store_true", help="only undo --keep-out")
 
-    command("pseudonym", "print how a device appears in the tables")("device", metavar="DEVICE")
+    add = command("pseudonym", "print how a device appears in the tables")
+    add("device", metavar="DEVICE")
 
     add = command("backup", "copy the data directory, without its key, even while the service runs")
     add("target", type=Path, metavar="DIR", help="a new or empty directory")
@@ -169,18 +204,73 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
+def _add_routes(action: Callable[[str, str], Any]) -> None:
+    def stored_days(add: Any) -> None:
+        add("--days", type=int, default=14, metavar="N", help="the latest to use (%(default)s)")
+
+    add = action("evaluate", "replay the stored contacts under our routes and other policies")
+    stored_days(add)
+    add("--messages", type=int, default=3000, metavar="N", help="(%(default)s)")
+    add("--ttl", default="24h", metavar="DURATION", help="a message's life (%(default)s)")
+    add("--slack", type=float, action="append", default=[], help="also try ours with this slack")
+    add("--seed", type=int, default=0, metavar="S", help="(%(default)s)")
+    add("--format", choices=["table", "csv"], default="table", help="(%(default)s)")
+
+    add = action("decide", "say which of the peers in range should get a copy of a message")
+    add("carrier", metavar="CARRIER", help="its id or its pseudonym")
+    add("peers", nargs="*", metavar="PEER")
+    add("--to", required=True, metavar="DESTINATION", help="a device, place:NAME or group:N")
+    add("--best", type=float, help="the best utility that the copy has seen (a new message)")
+
+    add = action("export", "write contacts for the ONE simulator, or a contact plan for ION")
+    add("kind", choices=["one", "ion", "nodes"], help="nodes lists the numbers that both use")
+    stored_days(add)
+    add("--nodes", type=Path, metavar="FILE", help=f"{_NODES} (all, numbered from 1)")
+    add("--hours", type=int, default=24, metavar="N", help="ion: how far ahead (%(default)s)")
+    add("--confidence", type=float, default=0.3, help="ion: the least to list (%(default)s)")
+    add("--rate", type=int, default=125_000, help="ion: bytes a second (%(default)s)")
+
+    add = action("dtn7", "be the external router of a dtn7-rs daemon")
+    add("node", metavar="NODE", help="the daemon's own node name, as in dtn://NODE/")
+    add("--daemon", default="ws://127.0.0.1:3000", metavar="URL", help="(%(default)s)")
+    add("--nodes", type=Path, metavar="FILE", help=f"{_NODES} (nodes have their devices' names)")
+
+
+def init(options: argparse.Namespace) -> None:
+    """Write a commented config. It is here because it needs no other module."""
+    from importlib.resources import files
+
+    try:
+        with options.file.open("x") as out:
+            out.write(files("mobstream.cli").joinpath("mobstream.toml").read_text())
+    except FileExistsError:
+        raise UserError(f"{options.file} already exists") from None
+    print(f"Wrote {options.file}. Set the time zone and a feed in it, and then:")
+    print(f"  mobstream check --config {options.file}\n  mobstream run --config {options.file}")
+
+
+def run_command(options: argparse.Namespace) -> int | None:
+    """Import and call the function of a parsed command, and return its exit code."""
+    command = f"{options.command} {options.action}" if "action" in options else options.command
+    module, _, name = _FUNCTIONS[command].partition(".")
+    status: int | None = getattr(importlib.import_module(f"mobstream.cli.{module}"), name)(options)
+    return status
+
+
 def show_messages() -> None:
+    """Send the package's log to stderr, from the level INFO."""
     log = logging.getLogger("mobstream")
     log.handlers[:] = [_Stderr()]
     log.setLevel(logging.INFO)
 
 
 def main() -> NoReturn:
+    """Run the command line and exit. A failure that the user can mend is one line on stderr."""
     options = parser().parse_args(sys.argv[1:] or ["--help"])
     show_messages()
     status: int | str | None
     try:
-        status = importlib.import_module(f"mobstream.cli.{options.command}").main(options)
+        status = run_command(options)
         sys.stdout.flush()
     except BrokenPipeError:
         os._exit(_BROKEN_PIPE)  # Exiting in the usual way would flush into the same pipe.

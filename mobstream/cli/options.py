@@ -14,12 +14,14 @@ if TYPE_CHECKING:
 
 
 def given(options: Namespace) -> Given:
+    """The settings from the config file, the environment, `--set` and `--broker`."""
     file = options.config or os.environ.get("MOBSTREAM_CONFIG")
     broker = [f"mqtt.broker={options.broker}"] if getattr(options, "broker", None) else []
     return given_settings(Path(file) if file else None, [*options.set, *broker], os.environ)
 
 
 def data_path(options: Namespace) -> Path:
+    """The data directory. With several sites, it holds a folder for each."""
     return Path(options.data or os.environ.get("MOBSTREAM_DATA_DIR") or "mobstream-data")
 
 
@@ -46,7 +48,11 @@ def every_site(options: Namespace) -> tuple[dict[Path, dict[str, Any]], bool]:
 def site_data(
     options: Namespace, *, create: bool = False, rebuilding: bool = False
 ) -> tuple["DataDir", Settings]:
-    """Settings are checked first, so that a mistake leaves no directory behind."""
+    """The data directory and settings of a command's site. Raises `UserError` if either is wrong.
+
+    `create` makes a missing directory, after the settings are checked, so that a mistake leaves
+    none behind. `rebuilding` accepts settings that change the closed windows.
+    """
     from mobstream.datadir import DataDir  # It loads NumPy, which `status` does without.
 
     path, values, complete = one_site(options)

@@ -1,4 +1,4 @@
-"""`mobstream replay`: files through the dataflow, with a progress bar and a summary."""
+"""The commands that run the dataflow to its end: `replay` and `rebuild`."""
 
 import logging
 import shlex
@@ -12,7 +12,7 @@ from pathlib import Path
 from mobstream.broker import Broker
 from mobstream.cli.main import INTERRUPTED
 from mobstream.cli.options import site_data
-from mobstream.cli.wording import counted, reason_lines, window_line, window_name
+from mobstream.cli.output import counted, reason_lines, window_line, window_name
 from mobstream.errors import UserError
 from mobstream.intake.feed_config import NATIVE, feed_named
 from mobstream.intake.parallel_reader import STDIN
@@ -27,7 +27,8 @@ log = logging.getLogger(__name__)
 _WINDOWS_LISTED = 7
 
 
-def main(options: Namespace) -> int:
+def replay_files(options: Namespace) -> int:
+    """Take files through the dataflow, with a progress bar and a summary."""
     began = time.monotonic()
     total_bytes = sum(map(_size, options.files))
     if options.broker and not options.publish:
@@ -134,3 +135,27 @@ def _summarise(site: Site, replay: Replay, closed: list[StoredWindow], took_s: f
             print(f"{counted(old, 'window')} kept unchanged: retention has taken earlier events.")
         if tally.events["scan"] and not journal.latest("survey"):
             print("Scans need a radio map: run `mobstream survey`, then `mobstream rebuild`.")
+
+
+def rebuild_windows(options: Namespace) -> int:
+    """Compute the closed windows again from the stored events."""
+    from mobstream.pipeline.rebuild import Rebuild
+
+    data, settings = site_data(options, rebuilding=True)
+    broker = Broker.from_settings(settings) if options.publish else None
+    rebuild = Rebuild(settings, data)
+    site = Site(data, settings, rebuild, broker)
+    before = {window.manifest["digest"] for window in site.store.windows()}
+    shown = set(before)
+
+    def announce(window: StoredWindow) -> None:
+        if (summary := window.manifest)["digest"] not in shown:
+            shown.add(summary["digest"])
+            print(window_line(summary, site.calendar), flush=True)
+
+    running.run_site(site, announce)
+    after = {window.manifest["digest"] for window in site.store.windows()}
+    print(f"{counted(len(after - before), 'window')} changed, {len(after & before):,} unchanged.")
+    if rebuild.incomplete:
+        print(f"{rebuild.incomplete:,} of those cannot change: retention has taken their events.")
+    return INTERRUPTED if site.control.aborted else 0

@@ -1,17 +1,16 @@
 """`mobstream routes`: judging the routes, deciding by them, and feeding other DTN software.
 
-The parser imports this module, so each action imports what it needs only when it runs.
+Each action imports in its own body what the others do not need.
 """
 
 import json
 import logging
 import sys
 from argparse import Namespace
-from collections.abc import Callable
 from contextlib import closing
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from mobstream.cli.options import site_data
 from mobstream.errors import UserError
 
 if TYPE_CHECKING:
@@ -19,55 +18,16 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_NODES = "a CSV with the columns node and device"
-
-
-def add_actions(action: Callable[[str, str], Any]) -> None:
-    def stored_days(add: Any) -> None:
-        add("--days", type=int, default=14, metavar="N", help="the latest to use (%(default)s)")
-
-    add = action("evaluate", "replay the stored contacts under our routes and other policies")
-    stored_days(add)
-    add("--messages", type=int, default=3000, metavar="N", help="(%(default)s)")
-    add("--ttl", default="24h", metavar="DURATION", help="a message's life (%(default)s)")
-    add("--slack", type=float, action="append", default=[], help="also try ours with this slack")
-    add("--seed", type=int, default=0, metavar="S", help="(%(default)s)")
-    add("--format", choices=["table", "csv"], default="table", help="(%(default)s)")
-
-    add = action("decide", "say which of the peers in range should get a copy of a message")
-    add("carrier", metavar="CARRIER", help="its id or its pseudonym")
-    add("peers", nargs="*", metavar="PEER")
-    add("--to", required=True, metavar="DESTINATION", help="a device, place:NAME or group:N")
-    add("--best", type=float, help="the best utility that the copy has seen (a new message)")
-
-    add = action("export", "write contacts for the ONE simulator, or a contact plan for ION")
-    add("kind", choices=["one", "ion", "nodes"], help="nodes lists the numbers that both use")
-    stored_days(add)
-    add("--nodes", type=Path, metavar="FILE", help=f"{_NODES} (all, numbered from 1)")
-    add("--hours", type=int, default=24, metavar="N", help="ion: how far ahead (%(default)s)")
-    add("--confidence", type=float, default=0.3, help="ion: the least to list (%(default)s)")
-    add("--rate", type=int, default=125_000, help="ion: bytes a second (%(default)s)")
-
-    add = action("dtn7", "be the external router of a dtn7-rs daemon")
-    add("node", metavar="NODE", help="the daemon's own node name, as in dtn://NODE/")
-    add("--daemon", default="ws://127.0.0.1:3000", metavar="URL", help="(%(default)s)")
-    add("--nodes", type=Path, metavar="FILE", help=f"{_NODES} (nodes have their devices' names)")
-
-
-def main(options: Namespace) -> None:
-    actions = {"evaluate": _evaluate, "decide": _decide, "export": _export, "dtn7": _dtn7}
-    actions[options.action](options)
-
 
 def _contacts(options: Namespace, devices: list[str] | None = None) -> "Contacts":
-    from mobstream.cli.options import site_data
     from mobstream.study.contacts import read_contacts
 
     data, settings = site_data(options)
     return read_contacts(data.path, days=options.days, devices=devices, settings=settings)
 
 
-def _evaluate(options: Namespace) -> None:
+def evaluate(options: Namespace) -> None:
+    """Replay the stored contacts under our routes and other policies, and print their scores."""
     from mobstream.settings import parsers
     from mobstream.study.routing import Trial, shown
 
@@ -87,8 +47,8 @@ def _evaluate(options: Namespace) -> None:
         print(name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
 
 
-def _decide(options: Namespace) -> None:
-    from mobstream.cli.options import site_data
+def decide(options: Namespace) -> None:
+    """Print, as JSON, which of the peers in range should get a copy of a message."""
     from mobstream.results.archive import Archive
     from mobstream.results.forwarding import Forwarder
     from mobstream.routing.node_list import labeller
@@ -113,7 +73,8 @@ def _decide(options: Namespace) -> None:
     print(json.dumps(decision._replace(copy_to=copy_to)._asdict(), ensure_ascii=False))
 
 
-def _export(options: Namespace) -> None:
+def export(options: Namespace) -> None:
+    """Write contacts for the ONE simulator, a contact plan for ION, or their node numbers."""
     from mobstream.routing import exports, node_list
 
     if options.rate < 1:
@@ -135,11 +96,11 @@ def _export(options: Namespace) -> None:
         log.info("contacts expected in the %d h from %s: %d", options.hours, origin, len(predicted))
 
 
-def _dtn7(options: Namespace) -> None:
+def route_dtn7(options: Namespace) -> None:
+    """Be the external router of a dtn7-rs daemon until a signal stops it."""
     import signal
     import threading
 
-    from mobstream.cli.options import site_data
     from mobstream.results.archive import Archive
     from mobstream.results.forwarding import Forwarder
     from mobstream.routing import dtn7, node_list

@@ -9,7 +9,7 @@ from typing import Any
 from mobstream.broker import Broker
 from mobstream.cli.main import parser, show_messages
 from mobstream.cli.options import data_path, given
-from mobstream.cli.wording import window_line
+from mobstream.cli.output import window_line
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
 from mobstream.intake.listeners.mqtt import Session
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def main(options: Namespace) -> None:
+    """Run the sites that this process owns until a signal stops it."""
     running.run(*_service(options))
     log.info("stopped")
 

@@ -9,7 +9,7 @@ from difflib import get_close_matches
 import numpy as np
 
 from mobstream.cli.options import site_data
-from mobstream.cli.wording import counted, reason_lines
+from mobstream.cli.output import counted, reason_lines
 from mobstream.datadir import DataDir, InUse
 from mobstream.errors import UserError
 from mobstream.journal.records import Commit, Journal
@@ -30,7 +30,7 @@ _LISTED_APS = 8
 
 
 def main(options: Namespace) -> None:
-    """Everything that can fail comes before `install`, so that a failure keeps the old map."""
+    """Replace the map. All that can fail comes before `install`, so a failure keeps the old one."""
     if options.average and not options.test:
         raise UserError("--average applies to the scans of --test, which is missing")
     survey, set_aside, names = read_survey_with_names(options.files)
@@ -59,7 +59,7 @@ def main(options: Namespace) -> None:
 
 
 def install(data: DataDir, survey: Survey) -> None:
-    """A running service follows the journal, so it picks the new map up by itself."""
+    """Store a survey in the journal, from which a running service picks the new map up."""
     stored = prepare(survey).to_bytes()
     names = {name_id(name): name for level in survey.levels for name in level if name}
     with closing(Journal(data.journal_file)) as journal:

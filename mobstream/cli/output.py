@@ -1,6 +1,8 @@
-"""How windows and counts are put into words."""
+"""What several commands print: counts and windows in words, and small tables as CSV."""
 
+import sys
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from mobstream.model.calendar import Calendar
@@ -8,7 +10,8 @@ from mobstream.model.events import DAY_MS
 
 
 def counted(count: int, noun: str) -> str:
-    """
+    """A count with its noun, in the plural if need be.
+
     >>> counted(1, "edge"), counted(1200, "edge")
     ('1 edge', '1,200 edges')
     """
@@ -16,10 +19,12 @@ def counted(count: int, noun: str) -> str:
 
 
 def window_name(start: int, calendar: Calendar) -> str:
+    """A window's local date, or its whole start time if windows are shorter than a day."""
     return calendar.iso(start)[: 10 if calendar.length_ms >= DAY_MS else None]
 
 
 def window_line(summary: dict[str, Any], calendar: Calendar) -> str:
+    """One line about a closed window, from its manifest."""
     facts = [counted(summary[f"{noun}s"], noun) for noun in ("event", "node", "edge")]
     if summary["capped"]:
         facts.append(f"{summary['capped']:,} capped")
@@ -37,4 +42,18 @@ def window_line(summary: dict[str, Any], calendar: Calendar) -> str:
 
 
 def reason_lines(reasons: Counter[str]) -> list[str]:
+    """An indented line for each reason with its count, the commonest first."""
     return [f"  {count:>9,}  {reason}" for reason, count in (+reasons).most_common()]
+
+
+def print_csv(columns: Mapping[str, Any]) -> None:
+    """Columns of text or numbers, as `export` would write them. NaN is unknown, so it is blank."""
+    import pyarrow as pa
+
+    from mobstream.results import text
+
+    rows = pa.table({name: pa.array(cells, from_pandas=True) for name, cells in columns.items()})
+    sys.stdout.buffer.write(text.csv_header(rows.schema))
+    if len(rows):
+        sys.stdout.buffer.write(text.csv_lines(rows, Calendar("UTC", DAY_MS)))
+    sys.stdout.flush()
