@@ -125,9 +125,21 @@ def _last_boundary(text: bytes) -> int:
 
 
 def csv_batches(sheet: Sheet, numeric: set[str], rejects: Counter[str]) -> Iterator[list[Record]]:
-    """The rows of a sheet as records. Decimal commas are read in the `numeric` columns."""
+    """The rows of `csv_rows` as records. Decimal commas are read in the `numeric` columns."""
     columns = sheet.columns
-    width = len(columns)
+    for rows in csv_rows(sheet, rejects):
+        records: list[Record] = [dict(zip(columns, row, strict=False)) for row in rows]
+        if sheet.decimal_comma:
+            _read_decimal_commas(records, numeric.intersection(columns))
+        yield records
+
+
+def csv_rows(sheet: Sheet, rejects: Counter[str]) -> Iterator[list[list[str]]]:
+    """Batches of a sheet's rows. Those that are broken or too wide are counted in `rejects`.
+
+    A row may be shorter than the header, or longer by blank cells, and a batch may be empty.
+    """
+    width = len(sheet.columns)
     while True:
         rows: list[list[str]] = []
         try:
@@ -141,10 +153,7 @@ def csv_batches(sheet: Sheet, numeric: set[str], rejects: Counter[str]) -> Itera
             fitting = [row for row in rows if not "".join(row[width:]).strip()]
             rejects.update(["row has more cells than the header"] * (len(rows) - len(fitting)))
             rows = fitting
-        records: list[Record] = [dict(zip(columns, row, strict=False)) for row in rows]
-        if sheet.decimal_comma:
-            _read_decimal_commas(records, numeric.intersection(columns))
-        yield records
+        yield rows
 
 
 def _take_rows(source: Iterator[list[str]], rows: list[list[str]]) -> None:

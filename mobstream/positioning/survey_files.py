@@ -19,7 +19,7 @@ import numpy as np
 
 from mobstream.errors import UserError
 from mobstream.files import Sheet, as_text, open_input, read_sheet
-from mobstream.intake.records import Record, csv_batches, is_json, json_batches
+from mobstream.intake.records import Record, csv_batches, csv_rows, is_json, json_batches
 from mobstream.intake.validation import WEAKEST_DBM, is_reading
 from mobstream.model.events import KINDS, Array
 from mobstream.positioning import Survey
@@ -36,17 +36,14 @@ from mobstream.positioning.survey_cells import (
     squeeze,
 )
 
-_OTHER_KINDS = KINDS.keys() - {"scan"}
-
 OTHER_COLUMN = "column holds no signal strengths"
-_CHUNK_CELLS = 1 << 19
-
 NOT_AN_AP = "reading is from an ad-hoc peer, not an AP"
 MALFORMED = "reading is not <MAC>=<dBm>,<Hz>,<mode>"
+
+_OTHER_KINDS = KINDS.keys() - {"scan"}
 _AP_MODE = 3
 _SCAN_LINE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*t *=[^\n"]*; *pos *=', re.M | re.I)
 _TRACE_FIELDS = frozenset({"t", "id", "pos", "degree"})
-
 _HEAD_BYTES = 1 << 16
 
 
@@ -142,10 +139,11 @@ def _read_wide(sheet: Sheet, draft: SurveyDraft) -> None:
     strength = lru_cache(maxsize=1 << 16)(partial(read_number, decimal_comma=sheet.decimal_comma))
     spots: list[Spot] = []
     parts = []
-    for rows in _full_rows(sheet, draft.rejects):
+    for rows in csv_rows(sheet, draft.rejects):
         first = len(spots)
         cells: list[str] = []
         for row in rows:
+            row += [""] * (len(is_ap) - len(row))
             try:
                 record = by_field({name: row[index] for name, index in place_columns.items()})
                 spots.append(read_spot(record, sheet.decimal_comma))
@@ -177,17 +175,6 @@ def _ap_columns(sheet: Sheet, draft: SurveyDraft) -> dict[int, int]:
             except ValueError as error:
                 draft.rejects[f"column name {error}"] += 1
     return radios
-
-
-def _full_rows(sheet: Sheet, rejects: Counter[str]) -> Iterator[list[list[str]]]:
-    """Chunks of the rows that pass the checks of any CSV input, padded to the header's width."""
-    width = len(sheet.header)
-    # Names may repeat in a wide header, so the columns go by number.
-    numbered = sheet._replace(columns=list(map(str, range(width))))
-    records = itertools.chain.from_iterable(csv_batches(numbered, set(), rejects))
-    rows = ([*record.values(), *[""] * (width - len(record))] for record in records)
-    while chunk := list(itertools.islice(rows, _CHUNK_CELLS // width + 1)):
-        yield chunk
 
 
 def _is_trace(head: bytes) -> bool:
