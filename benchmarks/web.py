@@ -103,9 +103,8 @@ def processor_s(processes):
 
 
 def readers_of(process):
-    return [
-        child for child in process.children() if "mobstream.web.reader_process" in child.cmdline()
-    ]
+    reader = "mobstream.web.readers:ReaderProcess"
+    return [child for child in process.children() if reader in child.cmdline()]
 
 
 def fetch(url, body=None, token=DEVICE_TOKEN):

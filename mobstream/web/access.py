@@ -1,4 +1,8 @@
-"""Who may see what: the Host check, the two tokens, sign-in links and sessions."""
+"""Who may see what: the Host check, the two tokens, sign-in links and sessions.
+
+One token opens aggregates, and the other single devices too. A sign-in link stands in for a token
+for a short time. A browser that has presented either gets a session.
+"""
 
 import fcntl
 import hmac
@@ -16,8 +20,6 @@ from mobstream.errors import UserError
 from mobstream.files import read_secret, replacing
 from mobstream.settings.declarations import Settings
 
-# Where the tokens come from, and the sign-in links that stand in for one for a short time.
-
 log = logging.getLogger(__name__)
 
 DEVICE_TOKEN_FILE = "http-device.token"
@@ -26,7 +28,10 @@ LINK_PARAMETER = "sign-in"
 LINK_S = 15 * 60
 """Long enough to copy a link to a browser, and short enough that one in a log is soon useless."""
 LONGEST_LINK_S = 86400
+SESSION_S = 30 * 86400
+MAX_SESSIONS = 1000
 _MIN_TOKEN = 16
+_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
 
 
 def given_token(key: str, value: str | None, file: str | None) -> str | None:
@@ -99,18 +104,13 @@ def _is_token(text: str) -> bool:
     return len(text) >= _MIN_TOKEN and text.isascii() and text.isprintable()
 
 
-# The browsers that are signed in.
-#
-# A browser holds a random id. The server holds an empty file, named by the id's signature under the
-# token that opened the session. So sessions outlast a restart, a changed token finds none of them,
-# and the folder holds nothing that a browser could present.
-
-SESSION_S = 30 * 86400
-MAX_SESSIONS = 1000
-
-
 class Sessions:
-    """The sessions of one token, kept in `folder`. Times are in epoch seconds."""
+    """The sessions of one token, kept in `folder`. Times are in epoch seconds.
+
+    A browser holds a random id. The server holds an empty file, named by the id's signature under
+    the token. So sessions outlast a restart, a changed token finds none of them, and the folder
+    holds nothing that a browser could present.
+    """
 
     def __init__(self, folder: Path, token: str) -> None:
         self._folder, self._token = folder, token
@@ -146,12 +146,9 @@ def _age_s(file: Path, now: float) -> float:
     return SESSION_S
 
 
-# Who may see what: the Host check, the two tokens, and the sessions that they open.
-
-_FROM_A_PROXY = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
-
-
 class Access(IntEnum):
+    """What a request may see. Each level includes those below it."""
+
     NONE = 0
     AGGREGATES = 1
     DEVICES = 2
@@ -217,7 +214,7 @@ class Guard:
         if scheme.lower() == "bearer":
             return self.of_token(token)
         # A proxy can pass for a local user, so being local never opens more than aggregates.
-        proxied = any(name in headers for name in _FROM_A_PROXY)
+        proxied = any(name in headers for name in _PROXY_HEADERS)
         local = self._on_loopback and is_loopback(_host(headers)) and not proxied
         free = local and not self.is_shut and Access.AGGREGATES not in self._tokens
         return self.of_session(session) or (Access.AGGREGATES if free else Access.NONE)

@@ -1,4 +1,4 @@
-"""The routes. Whatever needs results is passed to a reader process."""
+"""The HTTP routes, webhooks included. Whatever needs results is passed to a reader process."""
 
 import asyncio
 import logging
@@ -21,20 +21,42 @@ from mobstream.status import CHECKS, problems
 from mobstream.web import metrics
 from mobstream.web.access import LINK_PARAMETER, SESSION_S, Access
 from mobstream.web.frame import PAGES, sign_in_page
-from mobstream.web.listener import Hosted, HttpListener
-from mobstream.web.plans import MEDIA_TYPES
+from mobstream.web.listener import HostedSite, HttpListener
 from mobstream.web.readers import Readers
-from mobstream.web.requests import HTML, HttpError, ReadRequest, ReadResponse
+from mobstream.web.requests import HTML, PLAN_MEDIA_TYPES, HttpError, ReadRequest, ReadResponse
 
-# The HTTP side of the webhooks at `/in/<feed>`, or `/in/<site>/<feed>`.
+log = logging.getLogger(__name__)
+
+_SECURITY_HEADERS = {
+    b"content-security-policy": b"default-src 'none'; script-src 'self'; style-src 'self';"
+    b" img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none';"
+    b" frame-ancestors 'none'",
+    b"cache-control": b"no-store",
+    b"cross-origin-resource-policy": b"same-origin",
+    b"referrer-policy": b"no-referrer",
+    b"x-content-type-options": b"nosniff",
+}
+_PLAN_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; img-src data:; style-src 'unsafe-inline';"
+    " sandbox",
+    "Cache-Control": "private, max-age=600",
+}
+_STATIC = {
+    "dashboard.css": ("mobstream.web.static", "text/css"),
+    "dashboard.js": ("mobstream.web.static", "text/javascript"),
+    "icon.svg": ("mobstream.web.static", "image/svg+xml"),
+    "plots.css": ("mobstream.report", "text/css"),
+}
+_MAX_BODY_BYTES = 1 << 20
 
 
-async def read_body(request: Request, most_bytes: int) -> bytes:
+async def read_body(request: Request, max_bytes: int) -> bytes:
+    """The whole body. Raises `HttpError` if it has no stated length, is too long or is cut off."""
     length = request.headers.get("content-length", "")
     if not length.isdecimal() or "transfer-encoding" in request.headers:
         raise HttpError(411, "the request needs a Content-Length")
-    if int(length) > most_bytes:
-        raise HttpError(413, f"the request may have {most_bytes:,} bytes at most")
+    if int(length) > max_bytes:
+        raise HttpError(413, f"the request may have {max_bytes:,} bytes at most")
     body, stream = bytearray(), request.stream()
     try:
         while chunk := await asyncio.wait_for(anext(stream, b""), PATIENCE_S):
@@ -44,15 +66,18 @@ async def read_body(request: Request, most_bytes: int) -> bytes:
     return bytes(body)
 
 
-class Hooks:
-    """They prove their own secrets, so neither the Host check nor a token applies."""
+class _WebhookRoutes:
+    """The webhooks at `/in/<feed>` and `/in/<site>/<feed>`.
+
+    Their senders prove the feeds' own secrets, so neither the Host check nor a token applies.
+    """
 
     def __init__(self, sites: dict[str, Webhooks]) -> None:
         feeds = [(site, name, hooks) for site, hooks in sites.items() for name in hooks.configs]
         names = [name for _, name, _ in feeds]
         self._paths = {f"{site}/{name}": (hooks, name) for site, name, hooks in feeds}
         self._paths |= {name: (hooks, name) for _, name, hooks in feeds if names.count(name) == 1}
-        self._room = asyncio.Semaphore(MAX_REQUESTS)
+        self._slots = asyncio.Semaphore(MAX_REQUESTS)
         self._threads = ThreadPoolExecutor(MAX_REQUESTS)
 
     def close(self) -> None:
@@ -70,7 +95,7 @@ class Hooks:
 
     async def _take(self, request: Request, hook: tuple[Webhooks, str] | None) -> HTTPStatus:
         try:
-            await asyncio.wait_for(self._room.acquire(), PATIENCE_S)
+            await asyncio.wait_for(self._slots.acquire(), PATIENCE_S)
         except TimeoutError:
             return HTTPStatus.SERVICE_UNAVAILABLE
         try:
@@ -79,46 +104,21 @@ class Hooks:
                 return HTTPStatus.NOT_FOUND
             taking = self._threads.submit(hook[0].take, hook[1], dict(request.headers), body)
             return await asyncio.wrap_future(taking)
-        except HttpError as refusal:
-            return HTTPStatus(refusal.status)
+        except HttpError as http_error:
+            return HTTPStatus(http_error.status)
         finally:
-            self._room.release()
-
-
-# The routes. Whatever needs results is passed to a reader.
-
-log = logging.getLogger(__name__)
-
-_ON_EVERY_ANSWER = {
-    b"content-security-policy": b"default-src 'none'; script-src 'self'; style-src 'self';"
-    b" img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none';"
-    b" frame-ancestors 'none'",
-    b"cache-control": b"no-store",
-    b"cross-origin-resource-policy": b"same-origin",
-    b"referrer-policy": b"no-referrer",
-    b"x-content-type-options": b"nosniff",
-}
-_OF_A_PLAN = {
-    "Content-Security-Policy": "default-src 'none'; img-src data:; style-src 'unsafe-inline';"
-    " sandbox",
-    "Cache-Control": "private, max-age=600",
-}
-_STATIC = {
-    "dashboard.css": ("mobstream.web.static", "text/css"),
-    "dashboard.js": ("mobstream.web.static", "text/javascript"),
-    "icon.svg": ("mobstream.web.static", "image/svg+xml"),
-    "plots.css": ("mobstream.report", "text/css"),
-}
-_MOST_BODY_BYTES = 1 << 20
+            self._slots.release()
 
 
 class Application:
-    def __init__(self, port: HttpListener) -> None:
-        self._port, self._guard = port, port.guard
-        self._hooks, self.readers = Hooks(port.webhooks), Readers()
-        self._cookie = f"mobstream{port.number}"  # Browsers share cookies among a host's ports.
+    """The ASGI application of one listener. Close it to end its threads and reader processes."""
+
+    def __init__(self, listener: HttpListener) -> None:
+        self._listener, self._guard = listener, listener.guard
+        self._hooks, self.readers = _WebhookRoutes(listener.webhooks), Readers()
+        self._cookie = f"mobstream{listener.number}"  # Browsers share cookies among a host's ports.
         routes = [Route("/in/{feed:path}", self._hooks.answer, methods=["GET", "POST"])]
-        if port.sites:
+        if listener.sites:
             routes += [
                 *(Route(path, self._page) for path in PAGES),
                 *(Route(path, self._take_token, methods=["POST"]) for path in (*PAGES, "/sign-in")),
@@ -133,7 +133,7 @@ class Application:
                 Route("/static/{name}", self._static),
             ]
         handlers: dict[Any, Any] = dict.fromkeys(
-            (HttpError, HTTPException, Exception), self._refuse
+            (HttpError, HTTPException, Exception), self._on_error
         )
         self._routes = Starlette(routes=routes, exception_handlers=handlers)
         self._routes.router.redirect_slashes = False
@@ -145,29 +145,29 @@ class Application:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = list((_ON_EVERY_ANSWER | dict(message["headers"])).items())
+                message["headers"] = list((_SECURITY_HEADERS | dict(message["headers"])).items())
             await send(message)
 
         if scope["path"].startswith("/in/") or self._guard.knows_host(Request(scope).headers):
             await self._routes(scope, receive, send_with_headers)
         else:
-            refusal = HttpError(403, "this host name is not in http.allowed_hosts")
-            await _response(refusal.answer())(scope, receive, send_with_headers)
+            http_error = HttpError(403, "this host name is not in http.allowed_hosts")
+            await _to_starlette(http_error.response())(scope, receive, send_with_headers)
 
-    async def _refuse(self, request: Request, error: Exception) -> Response:
+    async def _on_error(self, request: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
-            refusal = HttpError(
+            http_error = HttpError(
                 error.status_code, f"{error.detail.lower()}; /api lists what there is"
             )
         elif isinstance(error, HttpError):
-            refusal = error
+            http_error = error
         else:
             log.error("a request failed", exc_info=error)
-            refusal = HttpError(500, "the request failed; the service's log says why")
-        answer = refusal.answer()
-        if refusal.status == 401 and request.scope["path"] in PAGES:
-            answer = answer._replace(media_type=HTML, body=sign_in_page().encode())
-        return _response(answer)
+            http_error = HttpError(500, "the request failed; the service's log says why")
+        response = http_error.response()
+        if http_error.status == 401 and request.scope["path"] in PAGES:
+            response = response._replace(media_type=HTML, body=sign_in_page().encode())
+        return _to_starlette(response)
 
     def _session(self, request: Request) -> str | None:
         return request.cookies.get(self._cookie)
@@ -179,17 +179,17 @@ class Application:
             raise HttpError(401, "this needs a valid token, as `Authorization: Bearer <token>`")
         return access
 
-    def _site(self, request: Request, *, must_choose: bool = False) -> Hosted:
-        sites = self._port.sites
+    def _site(self, request: Request, *, must_choose: bool = False) -> HostedSite:
+        sites = self._listener.sites
         default = None if must_choose and len(sites) > 1 else next(iter(sites))
         if (name := request.query_params.get("site", default)) not in sites:
             raise HttpError(404 if name else 400, f"site must be one of {', '.join(sites)}")
         return sites[name]
 
-    def _question(self, request: Request, site: Hosted, access: Access) -> ReadRequest:
+    def _read_request(self, request: Request, site: HostedSite, access: Access) -> ReadRequest:
         path, parameters = request.scope["path"], tuple(request.query_params.multi_items())
         sites, signed_in = (
-            tuple(self._port.sites),
+            tuple(self._listener.sites),
             bool(self._guard.of_session(self._session(request))),
         )
         return ReadRequest(site.source, path, parameters, access, sites=sites, signed_in=signed_in)
@@ -200,28 +200,28 @@ class Application:
         access, site = self._access(request), self._site(request)
         if request.scope["path"] == "/device" and access < Access.DEVICES:
             return _form(403, "This page is about single devices, and needs the device token.")
-        question = self._question(request, site, access)
-        vitals, erasure = await asyncio.to_thread(lambda: (site.vitals(), site.last_erasure()))
-        # An answer is not shared across an erasure, or a change in health.
+        read = self._read_request(request, site, access)
+        site_status, erasure = await asyncio.to_thread(lambda: (site.status(), site.last_erasure()))
+        # A response is not shared across an erasure, or a change in health.
         key = (
-            question.path,
-            question.parameters,
+            read.path,
+            read.parameters,
             access,
-            question.signed_in,
+            read.signed_in,
             erasure,
-            len(problems(vitals)),
+            len(problems(site_status)),
         )
-        answer = await self.readers.page(key, question._replace(vitals=vitals))
-        if ("ETag", request.headers.get("if-none-match")) in answer.headers:
+        response = await self.readers.page(key, read._replace(status=site_status))
+        if ("ETag", request.headers.get("if-none-match")) in response.headers:
             return Response(status_code=304)
-        return _response(answer)
+        return _to_starlette(response)
 
     async def _api(self, request: Request) -> Response:
         access, posted = self._access(request), request.method == "POST"
         of_a_site = posted or request.path_params.get("table", "openapi.json") != "openapi.json"
-        question = self._question(request, self._site(request, must_choose=of_a_site), access)
-        body = await read_body(request, _MOST_BODY_BYTES) if posted else b""
-        return _response(await self.readers.api.ask(question._replace(body=body)))
+        read = self._read_request(request, self._site(request, must_choose=of_a_site), access)
+        body = await read_body(request, _MAX_BODY_BYTES) if posted else b""
+        return _to_starlette(await self.readers.api.ask(read._replace(body=body)))
 
     async def _health(self, request: Request) -> Response:
         """It needs no token, so it tells a stranger only which parts are failing."""
@@ -230,7 +230,7 @@ class Application:
             raise HttpError(400, f"skip takes some of {', '.join(CHECKS)}")
         sites = {
             name: {part: problem for part, problem in site.checks().items() if part not in skipped}
-            for name, site in self._port.sites.items()
+            for name, site in self._listener.sites.items()
         }
         failing = sorted({part for found in sites.values() for part in found if found[part]})
         known = self._guard.access(request.headers, self._session(request))
@@ -239,8 +239,8 @@ class Application:
 
     async def _metrics(self, request: Request) -> Response:
         self._access(request)
-        sites = self._port.sites.values()
-        text = await asyncio.to_thread(lambda: metrics.exposition([s.vitals() for s in sites]))
+        sites = self._listener.sites.values()
+        text = await asyncio.to_thread(lambda: metrics.exposition([s.status() for s in sites]))
         return Response(text, media_type=metrics.MEDIA_TYPE)
 
     async def _ask_for_token(self, _request: Request) -> Response:
@@ -290,7 +290,7 @@ class Application:
             body = await asyncio.to_thread(image.read_bytes)
         except (IndexError, OSError):
             raise HttpError(404, "there is no such floor plan") from None
-        return Response(body, 200, _OF_A_PLAN, MEDIA_TYPES[image.suffix.lower()])
+        return Response(body, 200, _PLAN_HEADERS, PLAN_MEDIA_TYPES[image.suffix.lower()])
 
     async def _static(self, request: Request) -> Response:
         if (name := request.path_params["name"]) not in _STATIC:
@@ -310,5 +310,5 @@ def _back_to_the_page(request: Request) -> Response:
     return RedirectResponse(f".{path}{'?' * bool(kept)}{urlencode(kept)}", 303)
 
 
-def _response(answer: ReadResponse) -> Response:
-    return Response(answer.body, answer.status, dict(answer.headers), answer.media_type)
+def _to_starlette(response: ReadResponse) -> Response:
+    return Response(response.body, response.status, dict(response.headers), response.media_type)

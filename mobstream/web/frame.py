@@ -14,6 +14,7 @@ PAGES = {
 
 
 def document(title: str, *body: Html, live: bool = True) -> str:
+    """A whole HTML page. A `live` one has the script that keeps it fresh."""
     head = [
         tag("meta", charset="utf-8"),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),

@@ -17,18 +17,17 @@ from mobstream.results.progress import LAST_ERASURE
 from mobstream.settings.declarations import KEYS, Settings
 from mobstream.status import Status, read_status
 from mobstream.web.access import LINK_S
-from mobstream.web.listener import Hosted, HttpListener
-from mobstream.web.plans import read_plans
-from mobstream.web.requests import SiteSource
+from mobstream.web.listener import HostedSite, HttpListener
+from mobstream.web.requests import SiteSource, read_plans
 
 log = logging.getLogger(__name__)
 
-_OF_THE_GUARD = ("allowed_hosts", "token", "token_file", "device_token", "device_token_file")
+_GUARD_SETTINGS = ("allowed_hosts", "token", "token_file", "device_token", "device_token_file")
 
 
-def _log_address(port: HttpListener) -> None:
-    log.info("the dashboard is at %s/", port.url)
-    if link := port.guard.link_to_print(f"{port.url}/", LINK_S):
+def _log_address(listener: HttpListener) -> None:
+    log.info("the dashboard is at %s/", listener.url)
+    if link := listener.guard.link_to_print(f"{listener.url}/", LINK_S):
         log.info("to see single devices too, sign in at %s", link)
         log.info("that link works for %d minutes; `mobstream link` prints another", LINK_S // 60)
 
@@ -42,7 +41,9 @@ def attach(
 ) -> None:
     """Serve each site for as long as it runs. They must be entered in this order.
 
-    `root` is the data directory; with several sites, the one that holds their folders.
+    `root` is the data directory; with several sites, the one that holds their folders. `eager`
+    is as for `HttpListener.serving`, and `announce` is called once a port is bound. Raises
+    `UserError` if sites that share a port differ in their tokens or allowed hosts.
     """
     for group in _by_address([site.settings for site, _ in sites]):
         _attach([sites[number] for number in group], root, eager, announce)
@@ -54,28 +55,28 @@ def _attach(
     eager: bool,
     announce: Callable[[HttpListener], None],
 ) -> None:
-    port, monitors = HttpListener(sites[0][0].settings, root), []
-    for site, listening in sites:
-        monitors.append(monitor := Monitor(site, listening))
-        port.sites[site.name] = _running(site, monitor)
-        port.webhooks[site.name] = listening.webhooks
+    listener, monitors = HttpListener(sites[0][0].settings, root), []
+    for site, intake in sites:
+        monitors.append(monitor := Monitor(site, intake))
+        listener.sites[site.name] = _running(site, monitor)
+        listener.webhooks[site.name] = intake.webhooks
         site.alongside.append(monitor.watching)
 
     @contextmanager
     def bound(_site: Site) -> Iterator[None]:
-        with port.bound():
+        with listener.bound():
             for monitor in monitors:
-                monitor.url = f"{port.url}/"
-            announce(port)
+                monitor.url = f"{listener.url}/"
+            announce(listener)
             yield
 
     sites[0][0].alongside.insert(0, bound)
-    sites[-1][0].alongside.append(lambda _site: port.serving(eager=eager))
+    sites[-1][0].alongside.append(lambda _site: listener.serving(eager=eager))
 
 
-def _running(site: Site, monitor: Monitor) -> Hosted:
+def _running(site: Site, monitor: Monitor) -> HostedSite:
     source = _source(site.data, site.settings)
-    return Hosted(
+    return HostedSite(
         source, monitor.vitals, monitor.checks, lambda: site.progress.counter(LAST_ERASURE)
     )
 
@@ -88,29 +89,29 @@ def stored(sites: Sequence[tuple[DataDir, Settings]], root: Path) -> Iterator[No
     """
     with ExitStack() as stack:
         for group in _by_address([settings for _, settings in sites]):
-            port = HttpListener(sites[group[0]][1], root)
+            listener = HttpListener(sites[group[0]][1], root)
             for data, settings in (sites[number] for number in group):
-                port.sites[settings.site] = _stored(data, settings, stack)
-            stack.enter_context(port.bound())
-            stack.enter_context(port.serving(eager=True))
-            _log_address(port)
+                listener.sites[settings.site] = _stored(data, settings, stack)
+            stack.enter_context(listener.bound())
+            stack.enter_context(listener.serving(eager=True))
+            _log_address(listener)
         yield
 
 
-def _stored(data: DataDir, settings: Settings, stack: ExitStack) -> Hosted:
+def _stored(data: DataDir, settings: Settings, stack: ExitStack) -> HostedSite:
     archive = stack.enter_context(closing(Archive(data)))
-    readings = StatusCollector(archive, settings)
+    collector = StatusCollector(archive, settings)
 
-    def vitals() -> Status:
+    def status() -> Status:
         written = read_status(data.path)
-        return written if written and written["service"] else readings.take()
+        return written if written and written["service"] else collector.take()
 
     def checks() -> dict[str, str | None]:
         written = read_status(data.path)
         return written["service"]["checks"] if written and written["service"] else {}
 
-    return Hosted(
-        _source(data, settings), vitals, checks, partial(archive.progress.counter, LAST_ERASURE)
+    return HostedSite(
+        _source(data, settings), status, checks, partial(archive.progress.counter, LAST_ERASURE)
     )
 
 
@@ -124,7 +125,7 @@ def _by_address(sites: list[Settings]) -> list[list[int]]:
     for number, settings in enumerate(sites):
         group = groups.setdefault((settings.http_host, settings.http_port), [])
         group.append(number)
-        for name in _OF_THE_GUARD:
+        for name in _GUARD_SETTINGS:
             if getattr(settings, name) != getattr(sites[group[0]], name):
                 raise UserError(f"sites that differ in {KEYS[name]} need an http.port each")
     return list(groups.values())

@@ -24,11 +24,11 @@ DEFAULT_PORT = 8750
 
 
 @dataclass(frozen=True)
-class Hosted:
+class HostedSite:
     """A site as the server sees it."""
 
     source: SiteSource
-    vitals: Callable[[], Status]
+    status: Callable[[], Status]
     checks: Callable[[], dict[str, str | None]]
     last_erasure: Callable[[], int | None]
 
@@ -41,7 +41,7 @@ class HttpListener:
 
     def __init__(self, settings: Settings, folder: Path | None = None) -> None:
         self.guard, self._settings = Guard(settings, folder), settings
-        self.sites: dict[str, Hosted] = {}
+        self.sites: dict[str, HostedSite] = {}
         self.webhooks: dict[str, Webhooks] = {}
         self.url, self.number = "", 0
 

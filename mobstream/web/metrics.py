@@ -1,4 +1,4 @@
-"""The sites' vitals in Prometheus's text format."""
+"""The sites' status in Prometheus's text format."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -52,51 +52,52 @@ class _Sites:
             )
             for name, text in HELP.items()
         }
-        for vitals in self.sites:
-            for name, labels, value in _samples(vitals):
+        for status in self.sites:
+            for name, labels, value in _samples(status):
                 if value is not None:
-                    labelled = {"site": vitals["site"], **labels}
+                    labelled = {"site": status["site"], **labels}
                     families[name].add_sample(f"mobstream_{name}", labelled, value)
         yield from families.values()
 
 
 def exposition(sites: list[Status]) -> bytes:
+    """The body of `/metrics`, with this process's own use of memory and processor."""
     registry = CollectorRegistry()
     registry.register(_Sites(sites))
     ProcessCollector(registry=registry)
     return generate_latest(registry)
 
 
-def _samples(vitals: Status) -> Iterator[_Sample]:
+def _samples(status: Status) -> Iterator[_Sample]:
     yield "build_info", {"version": __version__}, 1
-    yield "service_running", {}, vitals["service"] is not None
-    if service := vitals["service"]:
+    yield "service_running", {}, status["service"] is not None
+    if service := status["service"]:
         yield "dataflow_lag_seconds", {}, service["lag_s"]
         for part, problem in service["checks"].items():
             yield "healthy", {"part": part}, problem is None
         for outlet in service.get("outlets", ()):  # The service may be of an earlier release.
             yield "delivery_failing", {"outlet": outlet["outlet"]}, outlet["trouble"] is not None
             yield "alerts_waiting", {"outlet": outlet["outlet"]}, outlet["alerts_waiting"]
-    for feed in vitals["feeds"]:
+    for feed in status["feeds"]:
         labels = {"feed": feed["feed"], "kind": feed["kind"]}
         yield "events_total", labels, feed["events"]
         yield "feed_last_arrival_timestamp_seconds", labels, feed["arrived"] / 1000
         yield "feed_newest_event_timestamp_seconds", labels, feed["newest"] / 1000
-    for name, reason, count in vitals["rejects"]:
+    for name, reason, count in status["rejects"]:
         yield "rejects_total", {"feed": name, "reason": reason}, count
-    for crowd in vitals["occupancy"]:
-        labels = {"level": crowd["level"], "place": crowd["place"]}
-        yield "devices", labels, crowd["devices"]
-        yield "usual_devices", labels, crowd["usual"] and round(crowd["usual"], 1)
-    severities = Counter(alert["severity"] for alert in vitals["open_alerts"])
+    for row in status["occupancy"]:
+        labels = {"level": row["level"], "place": row["place"]}
+        yield "devices", labels, row["devices"]
+        yield "usual_devices", labels, row["usual"] and round(row["usual"], 1)
+    severities = Counter(alert["severity"] for alert in status["open_alerts"])
     for severity in SEVERITIES:
         yield "open_alerts", {"severity": severity}, severities[severity]
-    yield "windows_closed", {}, vitals["windows"]
-    yield "windows_to_close", {}, vitals["windows_to_close"]
-    yield "windows_to_revise", {}, vitals.get("windows_to_revise")
-    yield "windows_to_publish", {}, vitals["windows_to_send"]
-    if last := vitals["last_window"]:
+    yield "windows_closed", {}, status["windows"]
+    yield "windows_to_close", {}, status["windows_to_close"]
+    yield "windows_to_revise", {}, status.get("windows_to_revise")
+    yield "windows_to_publish", {}, status["windows_to_send"]
+    if last := status["last_window"]:
         yield "last_window_end_timestamp_seconds", {}, last["end"] and last["end"] / 1000
         yield "last_window_coverage_ratio", {}, last["coverage"]
         yield "last_window_failed", {}, bool(last["failed"])
-    yield "disk_free_bytes", {}, vitals["disk_free_bytes"]
+    yield "disk_free_bytes", {}, status["disk_free_bytes"]

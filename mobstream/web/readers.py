@@ -1,41 +1,91 @@
-"""The server's handle on the processes that read results, and the answers that it shares.
+"""The processes that read results, the server's handles on them, and the responses that it shares.
 
 Reading and drawing happen outside the service, at a lower priority, so they never hold its GIL.
 """
 
 import asyncio
+import logging
+import time
 from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
-from mobstream.processes import ChildDied, ChildProcess
+from mobstream.errors import UserError
+from mobstream.processes import ChildDied, ChildProcess, keep_pandas_out
+from mobstream.web.frame import PAGES
 from mobstream.web.requests import HttpError, ReadRequest, ReadResponse
 
-_MOST_WAITING = 64
+log = logging.getLogger(__name__)
+
+_IDLE_S = 300
+_MAX_WAITING = 64
 _LONGEST_ANSWER_S = 120
 _KEPT_S = (2.0, 20.0)
-_KEPT_FOR_ITS_COST = 100
+_KEPT_PER_COST = 100
 """So one page, however many watch it, takes about a hundredth of a core."""
 
 
-class _Reader:
-    """Answers one question at a time. It starts when first needed, and again if it has died."""
+class ReaderProcess:
+    """What runs in a reader process. It lets go of what it has cached when nobody asks."""
+
+    def __init__(self) -> None:
+        # These load Arrow, which the server's own process does without.
+        from mobstream.web import api, pages
+        from mobstream.web.view import View
+
+        keep_pandas_out()
+        self._page, self._api, self._open = pages.answer, api.answer, View
+        self._views, self._asked_at = dict[Path, View](), time.monotonic()
+
+    def answer(self, request: ReadRequest) -> ReadResponse:
+        """A page or an answer of the API. A failure is a response too."""
+        began, self._asked_at = time.process_time(), time.monotonic()
+        return self._answer(request)._replace(cost_s=time.process_time() - began)
+
+    def idle(self) -> None:
+        """Drop what an erasure has outdated, and everything once no request has come for long."""
+        for view in self._views.values():
+            view.clear_if_erased()
+        while self._views and time.monotonic() - self._asked_at > _IDLE_S:
+            view = self._views.popitem()[1]
+            view.clear()
+            view.archive.close()
+
+    def _answer(self, request: ReadRequest) -> ReadResponse:
+        try:
+            if request.source.path not in self._views:
+                self._views[request.source.path] = self._open(request.source)
+            (view := self._views[request.source.path]).clear_if_erased()
+            return (self._page if request.path in PAGES else self._api)(request, view)
+        except HttpError as error:
+            return error.response()
+        except UserError as error:
+            return HttpError(400, str(error)).response()
+        except Exception:
+            log.exception("cannot answer a request for %r", request.path)
+            why = "the results could not be read; the service's log says why"
+            return HttpError(500, why).response()
+
+
+class _Handle:
+    """Asks a reader one request at a time. It starts it when needed, and again if it has died."""
 
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1)
         # Events come first when cores are short.
-        self._child = ChildProcess("mobstream.web.reader_process:Answerer", niceness=5)
+        self._child = ChildProcess("mobstream.web.readers:ReaderProcess", niceness=5)
         self._waiting, self._closed = 0, False
 
     def warm_up(self) -> None:
         self._thread.submit(self._child.start)
 
-    async def ask(self, question: ReadRequest) -> ReadResponse:
-        if self._waiting >= _MOST_WAITING or self._closed:
+    async def ask(self, request: ReadRequest) -> ReadResponse:
+        if self._waiting >= _MAX_WAITING or self._closed:
             raise HttpError(503, "too many requests are waiting; try again")
         self._waiting += 1
         try:
-            return await asyncio.wrap_future(self._thread.submit(self._ask, question))
+            return await asyncio.wrap_future(self._thread.submit(self._ask, request))
         finally:
             self._waiting -= 1
 
@@ -45,13 +95,13 @@ class _Reader:
         self._thread.shutdown()
         self._child.close()
 
-    def _ask(self, question: ReadRequest) -> ReadResponse:
+    def _ask(self, request: ReadRequest) -> ReadResponse:
         if not self._closed:
             with suppress(ChildDied):
-                self._child.ask("answer", question)
+                self._child.ask("answer", request)
                 if self._child.has_answered(within_s=_LONGEST_ANSWER_S):
-                    answer: ReadResponse = self._child.answer()
-                    return answer
+                    response: ReadResponse = self._child.answer()
+                    return response
             self._child.close()
         raise HttpError(503, "the results could not be read just now; try again")
 
@@ -60,29 +110,29 @@ class Readers:
     """One for pages and one for the API, so that a bulk download holds up no dashboard."""
 
     def __init__(self) -> None:
-        self._pages, self.api = _Reader(), _Reader()
+        self._pages, self.api = _Handle(), _Handle()
         self._shared: dict[Hashable, asyncio.Task[ReadResponse]] = {}
 
     def warm_up(self) -> None:
         self._pages.warm_up()
 
-    async def page(self, key: Hashable, question: ReadRequest) -> ReadResponse:
+    async def page(self, key: Hashable, request: ReadRequest) -> ReadResponse:
         """All who ask with one key get one answer, while it is made and for some seconds after."""
         if key not in self._shared:
-            self._shared[key] = asyncio.create_task(self._make(key, question))
+            self._shared[key] = asyncio.create_task(self._make(key, request))
         return await asyncio.shield(self._shared[key])
 
     def close(self) -> None:
         self._pages.close()
         self.api.close()
 
-    async def _make(self, key: Hashable, question: ReadRequest) -> ReadResponse:
+    async def _make(self, key: Hashable, request: ReadRequest) -> ReadResponse:
         kept_s = 0.0
         try:
-            answer = await self._pages.ask(question)
-            kept_s = min(max(answer.cost_s * _KEPT_FOR_ITS_COST, _KEPT_S[0]), _KEPT_S[1])
-        except HttpError as refusal:
-            answer = refusal.answer()
+            response = await self._pages.ask(request)
+            kept_s = min(max(response.cost_s * _KEPT_PER_COST, _KEPT_S[0]), _KEPT_S[1])
+        except HttpError as error:
+            response = error.response()
         finally:
             asyncio.get_running_loop().call_later(kept_s, self._shared.pop, key)
-        return answer
+        return response

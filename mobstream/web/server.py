@@ -1,4 +1,8 @@
-"""Running uvicorn on a thread of its own, over a socket that is already listening."""
+"""Running uvicorn on a thread of its own, over a socket that is already listening.
+
+This is the only module that relies on uvicorn's internals: its protocol class and its main loop.
+So uvicorn has an upper pin, and tests/web/test_server.py fails if either changes.
+"""
 
 import asyncio
 import logging
@@ -40,18 +44,18 @@ class _Server(uvicorn.Server):
 
     async def main_loop(self) -> None:
         """Sleeps until it is told to stop, where uvicorn's wakes ten times a second."""
-        loop, told = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(self.stopped, told.set)
-        await told.wait()
+        loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(self.stopped, stopping.set)
+        await stopping.wait()
         loop.remove_reader(self.stopped)
         self.config.app.readers.close()  # type: ignore[union-attr]
 
 
-def serve(port: HttpListener, listener: socket.socket, stopped: int, *, eager: bool) -> None:
-    """Until the descriptor `stopped` can be read."""
+def serve(listener: HttpListener, bound: socket.socket, stopped: int, *, eager: bool) -> None:
+    """Serve on the socket `bound` until the descriptor `stopped` can be read."""
     # Its warnings are about clients' mistakes. Addresses and paths are never logged.
     logging.getLogger("uvicorn.error").setLevel(logging.CRITICAL)
-    with closing(Application(port)) as application:
+    with closing(Application(listener)) as application:
         if eager:
             application.readers.warm_up()
         config = uvicorn.Config(
@@ -70,4 +74,4 @@ def serve(port: HttpListener, listener: socket.socket, stopped: int, *, eager: b
         )
         server = _Server(config)
         server.stopped = stopped
-        server.run([listener])
+        server.run([bound])

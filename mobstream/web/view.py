@@ -1,4 +1,4 @@
-"""One site's results as a reader process sees them, and what it remembers between questions."""
+"""One site's results as a reader process sees them, and what it remembers between requests."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
@@ -29,10 +29,13 @@ if TYPE_CHECKING:
 
 Value = TypeVar("Value")
 
-_MOST_BYTES, _BYTES_AN_ENTRY = 96 << 20, 4096
+_MAX_BYTES, _BYTES_PER_ENTRY = 96 << 20, 4096
+"""The size of a site's cache, and what an entry is taken to cost beyond its value."""
 
 
 class View:
+    """A site's tables, limited to what each request may see, with a cache of what was read."""
+
     def __init__(self, source: SiteSource) -> None:
         self.settings, self.plans = source.settings, source.plans
         self.archive = Archive(DataDir(source.path))
@@ -47,7 +50,8 @@ class View:
 
         return Forwarder(self.archive)
 
-    def heed_erasures(self) -> None:
+    def clear_if_erased(self) -> None:
+        """Empty the cache if a device has been erased since the last call."""
         if (erasure := self.archive.progress.counter(LAST_ERASURE)) != self._erasure:
             self._erasure = erasure
             self.clear()
@@ -63,11 +67,11 @@ class View:
         if key not in self._memory:
             made = make()
             size = len(made) if isinstance(made, str) else getattr(made, "nbytes", 0)
-            self._memory[key] = (made, size + _BYTES_AN_ENTRY)
-            self._bytes += size + _BYTES_AN_ENTRY
+            self._memory[key] = (made, size + _BYTES_PER_ENTRY)
+            self._bytes += size + _BYTES_PER_ENTRY
         self._memory.move_to_end(key)
         value: Value = self._memory[key][0]
-        while self._bytes > _MOST_BYTES:
+        while self._bytes > _MAX_BYTES:
             self._bytes -= self._memory.popitem(last=False)[1][1]
         return value
 
@@ -88,48 +92,52 @@ class View:
             return Device(None, (name,))
         return Device.of(self.archive, number)
 
-    def pieces(self, sieve: RowFilter, access: Access, at: int = 0) -> Iterator[LazyChunk]:
+    def chunks(self, row_filter: RowFilter, access: Access, at: int = 0) -> Iterator[LazyChunk]:
         """Every read of a table passes here, and gets only what `access` allows."""
-        if table_specs()[sieve.table].audience not in ("site", "by row"):
-            need_devices(access, f"the table {sieve.table}")
-        found = chunks(self.archive, self.to_read(sieve, access), self.calendar, at)
-        if access is not Access.DEVICES and sieve.table == "occupancy":
+        if table_specs()[row_filter.table].audience not in ("site", "by row"):
+            need_devices(access, f"the table {row_filter.table}")
+        found = chunks(self.archive, self.to_read(row_filter, access), self.calendar, at)
+        if access is not Access.DEVICES and row_filter.table == "occupancy":
             found = _whole_instants(found)
-        for piece in found:
-            yield piece._replace(read=partial(self._read, piece, sieve, access))
+        for chunk in found:
+            yield chunk._replace(read=partial(self._read, chunk, row_filter, access))
 
-    def to_read(self, sieve: RowFilter, access: Access) -> RowFilter:
+    def to_read(self, row_filter: RowFilter, access: Access) -> RowFilter:
         """What must be read. What may be shown of a total depends on every level below it."""
-        return sieve if access is Access.DEVICES else RowFilter(sieve.table, sieve.span)
+        return (
+            row_filter if access is Access.DEVICES else RowFilter(row_filter.table, row_filter.span)
+        )
 
-    def rows(self, sieve: RowFilter, access: Access) -> pa.Table:
+    def rows(self, row_filter: RowFilter, access: Access) -> pa.Table:
         """All that pass, with plain text, and with times as epoch milliseconds."""
-        parts = [plain(sieve.table, SCHEMAS[sieve.table].empty_table())]
-        for piece in self.pieces(sieve, access):
-            make = partial(_read_plainly, sieve.table, piece)
+        parts = [plain(row_filter.table, SCHEMAS[row_filter.table].empty_table())]
+        for chunk in self.chunks(row_filter, access):
+            make = partial(_read_plainly, row_filter.table, chunk)
             parts.append(
-                self.remembered((piece.version, sieve, access), make) if piece.version else make()
+                self.remembered((chunk.version, row_filter, access), make)
+                if chunk.version
+                else make()
             )
         return pa.concat_tables(parts)
 
-    def allowed(self, piece: LazyChunk, sieve: RowFilter, access: Access) -> pa.Table:
-        """The rows that pass. The sieve tests nothing that is withheld, so it reveals nothing."""
+    def allowed(self, chunk: LazyChunk, row_filter: RowFilter, access: Access) -> pa.Table:
+        """The rows that pass. The filter tests nothing that is withheld, so it reveals nothing."""
         if access is Access.DEVICES:
-            return sieve.apply(piece)
-        if table_specs()[sieve.table].audience == "by row":
-            return sieve._replace(values=(*sieve.values, ("about", (SITE,)))).apply(piece)
-        if sieve.table == "occupancy":
-            return self._suppression.occupancy(piece.read(None), sieve.passing)
-        if sieve.table == "building_hours":
-            window = self.archive.store.at(piece.at)
+            return row_filter.apply(chunk)
+        if table_specs()[row_filter.table].audience == "by row":
+            return row_filter._replace(values=(*row_filter.values, ("about", (SITE,)))).apply(chunk)
+        if row_filter.table == "occupancy":
+            return self._suppression.occupancy(chunk.read(None), row_filter.passing)
+        if row_filter.table == "building_hours":
+            window = self.archive.store.at(chunk.at)
             occupancy = window.parts("occupancy") if window else ()
-            rows = self._suppression.building_hours(piece.read(None), occupancy)
+            rows = self._suppression.building_hours(chunk.read(None), occupancy)
         else:
-            rows = self._suppression.table(sieve.table, piece.read(None))
-        return sieve.apply(LazyChunk.of(0, rows))
+            rows = self._suppression.table(row_filter.table, chunk.read(None))
+        return row_filter.apply(LazyChunk.of(0, rows))
 
-    def _read(self, piece: LazyChunk, sieve: RowFilter, access: Access, _: object) -> pa.Table:
-        return self.allowed(piece, sieve, access)
+    def _read(self, chunk: LazyChunk, row_filter: RowFilter, access: Access, _: object) -> pa.Table:
+        return self.allowed(chunk, row_filter, access)
 
 
 def plain(name: str, rows: pa.Table) -> pa.Table:
@@ -144,10 +152,10 @@ def _whole_instants(found: Iterator[LazyChunk]) -> Iterator[LazyChunk]:
     def read(groups: list[LazyChunk], columns: list[str] | None) -> pa.Table:
         return pa.concat_tables([group.read(columns) for group in groups])
 
-    for _, same_file in groupby(found, lambda piece: piece.at):
+    for _, same_file in groupby(found, lambda chunk: chunk.at):
         groups = list(same_file)
         yield groups[0]._replace(read=partial(read, groups))
 
 
-def _read_plainly(name: str, piece: LazyChunk) -> pa.Table:
-    return plain(name, piece.read(None))
+def _read_plainly(name: str, chunk: LazyChunk) -> pa.Table:
+    return plain(name, chunk.read(None))

@@ -9,7 +9,7 @@ from mobstream.settings.declarations import Settings
 from mobstream.web import listener
 from mobstream.web.frame import PAGES
 from mobstream.web.hosting import stored
-from mobstream.web.plans import read_plans
+from mobstream.web.requests import read_plans
 from tests.support.field import join, lines
 from tests.support.processes import MOBSTREAM, cli, request, wait_until
 from tests.web.site import all_rows

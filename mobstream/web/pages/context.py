@@ -1,4 +1,4 @@
-"""One request for a page, and the pieces that pages are made of."""
+"""One request for a page with the rows that it may read, and the parts that pages are made of."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -19,22 +19,28 @@ from mobstream.report.markup import Html, joined, table, tag
 from mobstream.results.query import EVERYTHING, Device, RowFilter
 from mobstream.results.store import StoredWindow
 from mobstream.web.access import Access
-from mobstream.web.parameters import window_of
+from mobstream.web.api import window_of
 from mobstream.web.requests import HttpError, ReadRequest
 from mobstream.web.view import View
-
-# One request for a page: who asks, for what, and the rows that they may read.
 
 Row: TypeAlias = dict[str, Any]
 
 
+UNKNOWN = "–"
+NO_WINDOW = (
+    "No window has closed yet. The first closes when the time of the events passes its end"
+    " (window.length) and its grace period."
+)
+_MAX_CHOICES = 400
+
+
 class PageContext:
-    def __init__(self, question: ReadRequest, view: View) -> None:
-        assert question.vitals
-        self.question, self.view, self.vitals = question, view, question.vitals
+    def __init__(self, request: ReadRequest, view: View) -> None:
+        assert request.status
+        self.request, self.view, self.status = request, view, request.status
         self.settings, self.calendar = view.settings, view.calendar
-        self.asked = {name: value for name, value in question.parameters if value}
-        self.sees_devices = question.access is Access.DEVICES
+        self.asked = {name: value for name, value in request.parameters if value}
+        self.sees_devices = request.access is Access.DEVICES
 
     @cached_property
     def windows(self) -> list[StoredWindow]:
@@ -52,8 +58,8 @@ class PageContext:
     def table(
         self, name: str, span: Window = EVERYTHING, device: Device | None = None, **equal: object
     ) -> pa.Table:
-        among = tuple((key, v if isinstance(v, tuple) else (v,)) for key, v in equal.items())
-        return self.view.rows(RowFilter(name, span, device, among), self.question.access)
+        equal_to = tuple((key, v if isinstance(v, tuple) else (v,)) for key, v in equal.items())
+        return self.view.rows(RowFilter(name, span, device, equal_to), self.request.access)
 
     def rows(
         self, name: str, span: Window = EVERYTHING, device: Device | None = None, **equal: object
@@ -61,7 +67,7 @@ class PageContext:
         return list(self.table(name, span, device, **equal).to_pylist())
 
     def href(self, path: str, /, **parameters: str | None) -> str:
-        site = {"site": self.settings.site} if len(self.question.sites) > 1 else {}
+        site = {"site": self.settings.site} if len(self.request.sites) > 1 else {}
         query = urlencode({k: v for k, v in (site | parameters).items() if v is not None})
         return f".{path}{'?' * bool(query)}{query}"
 
@@ -101,7 +107,7 @@ class PageContext:
         """It asks for this page again, with the site and the `kept` parameters."""
         kept |= {"site": self.asked.get("site")}
         hidden = [tag("input", type="hidden", name=k, value=v) for k, v in kept.items() if v]
-        return tag("form", *hidden, *controls, action=f".{self.question.path}")
+        return tag("form", *hidden, *controls, action=f".{self.request.path}")
 
     def when(self, ts: int) -> str:
         return f"{self.calendar.local(ts):%Y-%m-%d %H:%M}"
@@ -109,16 +115,6 @@ class PageContext:
     def window_name(self, start: int, day: str = "%a %Y-%m-%d") -> str:
         hour = "" if self.calendar.length_ms >= DAY_MS else " %H:%M"
         return self.calendar.local(start).strftime(day + hour)
-
-
-# The pieces that pages are made of.
-
-UNKNOWN = "–"
-NO_WINDOW = (
-    "No window has closed yet. The first closes when the time of the events passes its end"
-    " (window.length) and its grace period."
-)
-_MOST_CHOICES = 400
 
 
 def card(title: str, *content: str, wide: bool = False, key: str | None = None) -> Html:
@@ -176,41 +172,41 @@ def duration(seconds: float | None) -> str:
     return UNKNOWN if seconds is None else duration_text(seconds)
 
 
-def count(visit: PageContext, devices: int | None) -> str:
-    return f"< {visit.settings.min_count}" if devices is None else f"{devices:,}"
+def count(page: PageContext, devices: int | None) -> str:
+    return f"< {page.settings.min_count}" if devices is None else f"{devices:,}"
 
 
-def search_box(visit: PageContext, name: str, label: str) -> Html:
+def search_box(page: PageContext, name: str, label: str) -> Html:
     box = tag("input", type="search", name=name, placeholder=label, aria_label=label, required="")
-    return visit.form(box, tag("button", "Find"))
+    return page.form(box, tag("button", "Find"))
 
 
-def window_picker(visit: PageContext, chosen: StoredWindow, **kept: str) -> Html:
-    at = visit.windows.index(chosen)
+def window_picker(page: PageContext, chosen: StoredWindow, **kept: str) -> Html:
+    at = page.windows.index(chosen)
     options = [
         tag(
             "option",
-            visit.window_name(window.start),
-            value=visit.calendar.iso(window.start),
+            page.window_name(window.start),
+            value=page.calendar.iso(window.start),
             **({"selected": ""} if window == chosen else {}),
         )
-        for window in reversed(visit.windows[max(at - _MOST_CHOICES, 0) : at + _MOST_CHOICES])
+        for window in reversed(page.windows[max(at - _MAX_CHOICES, 0) : at + _MAX_CHOICES])
     ]
     choice = tag("select", *options, name="window", aria_label="Window")
-    return visit.form(choice, tag("button", "Show"), **kept)
+    return page.form(choice, tag("button", "Show"), **kept)
 
 
 def window_bars(
-    visit: PageContext, rows: list[Row], column: str, digits: int = 0, **kept: str
+    page: PageContext, rows: list[Row], column: str, digits: int = 0, **kept: str
 ) -> Html:
     """A bar for each row, which leads to this page for its window."""
     tips = [
         plots.Tip(
-            f"{visit.window_name(row['window'])}: {number(row[column], digits)}",
-            visit.href(visit.question.path, **kept, window=visit.calendar.iso(row["window"])),
+            f"{page.window_name(row['window'])}: {number(row[column], digits)}",
+            page.href(page.request.path, **kept, window=page.calendar.iso(row["window"])),
         )
         for row in rows
     ]
-    names = [visit.window_name(row["window"], "%b %d") for row in rows]
+    names = [page.window_name(row["window"], "%b %d") for row in rows]
     values = np.array([row[column] or 0 for row in rows], float if digits else int)
     return plots.bars(f"{column.capitalize()} in each window", names, values, tips)

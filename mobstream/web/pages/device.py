@@ -33,47 +33,47 @@ from mobstream.web.pages.context import (
 from mobstream.web.pages.windows import leaders
 from mobstream.web.requests import need_devices
 
-_ROWS, _MOST_STAYS, _MOST_WINDOWS = 8, 200, 90
+_ROWS, _MAX_STAYS, _MAX_WINDOWS = 8, 200, 90
 
 
-def sections(visit: PageContext) -> Iterator[Html]:
-    need_devices(visit.question.access, "this page")
-    box = search_box(visit, "device", "MAC, name or pseudonym")
-    if "device" not in visit.asked:
+def sections(page: PageContext) -> Iterator[Html]:
+    need_devices(page.request.access, "this page")
+    box = search_box(page, "device", "MAC, name or pseudonym")
+    if "device" not in page.asked:
         yield heading("Devices", box)
-        if visit.windows:
-            yield from leaders(visit, visit.table("nodes", visit.span(visit.windows[-1])))
+        if page.windows:
+            yield from leaders(page, page.table("nodes", page.span(page.windows[-1])))
         else:
             yield card("Nothing yet", empty(NO_WINDOW), wide=True)
         return
-    device = visit.view.device(visit.asked["device"])
-    recent = visit.windows[-_MOST_WINDOWS:]
-    scores = visit.rows("nodes", Window(recent[0].start, FOR_EVER), device) if recent else []
-    positions = _positions(visit, device)
+    device = page.view.device(page.asked["device"])
+    recent = page.windows[-_MAX_WINDOWS:]
+    scores = page.rows("nodes", Window(recent[0].start, FOR_EVER), device) if recent else []
+    positions = _positions(page, device)
     name = next((row["device"] for row in (*scores[::-1], *positions)), device.labels[0])
     by_start = {row["window"]: row for row in scores}
-    if scores or "window" in visit.asked:
-        window = visit.chosen_window(visit.calendar.iso(max(by_start, default=0)))
-        yield heading(name, window_picker(visit, window, device=name), box)
-        yield from _window(visit, device, visit.span(window))
+    if scores or "window" in page.asked:
+        window = page.chosen_window(page.calendar.iso(max(by_start, default=0)))
+        yield heading(name, window_picker(page, window, device=name), box)
+        yield from _window(page, device, page.span(window))
         rows = [by_start.get(w.start, {"window": w.start}) for w in recent]
         for score in ("mobility", "importance"):
-            bars = window_bars(visit, [{score: None} | r for r in rows], score, 2, device=name)
+            bars = window_bars(page, [{score: None} | r for r in rows], score, 2, device=name)
             yield card(f"{score.capitalize()} in each window", bars)
     else:
         yield heading(name, box)
         unknown = f"None of the latest {len(recent):,} closed windows has this device."
         yield card("No history", empty(unknown if recent else NO_WINDOW), wide=True)
-    yield card("In the last hour", _associations(visit, device))
-    yield card("Latest positions", _position_listing(visit, positions))
+    yield card("In the last hour", _associations(page, device))
+    yield card("Latest positions", _position_listing(page, positions))
     none = f"None in the last {alerts.DAYS} days."
-    yield card("Alerts", alerts.listed(visit, alerts.recent(visit, device), _ROWS, none), wide=True)
+    yield card("Alerts", alerts.listed(page, alerts.recent(page, device), _ROWS, none), wide=True)
 
 
-def _window(visit: PageContext, device: Device, span: Window) -> Iterator[Html]:
-    for node in visit.rows("nodes", span, device):
+def _window(page: PageContext, device: Device, span: Window) -> Iterator[Html]:
+    for node in page.rows("nodes", span, device):
         group = [
-            row["group"] for row in visit.rows("groups", span, device) if row["group"] is not None
+            row["group"] for row in page.rows("groups", span, device) if row["group"] is not None
         ]
         rank = node["importance_pct"]
         yield tiles(
@@ -82,12 +82,12 @@ def _window(visit: PageContext, device: Device, span: Window) -> Iterator[Html]:
             ("Peers", number(node["degree"]), "Devices that it was in contact with"),
             ("Group", str(group[0]) if group else UNKNOWN, node["role"] or ""),
         )
-    stays = visit.rows("stays", span, device)
-    yield card("Where it was", _timeline(visit, stays, span), wide=True)
+    stays = page.rows("stays", span, device)
+    yield card("Where it was", _timeline(page, stays, span), wide=True)
     cells = [
         [
-            visit.place_link("ap", row["ap"]),
-            f"{visit.calendar.local(row['start']):%H:%M:%S}",
+            page.place_link("ap", row["ap"]),
+            f"{page.calendar.local(row['start']):%H:%M:%S}",
             duration((row["end"] - row["start"]) / 1000),
             row["ended_by"],
         ]
@@ -95,10 +95,10 @@ def _window(visit: PageContext, device: Device, span: Window) -> Iterator[Html]:
     ]
     header = ["AP", "From", "For", "Ended by"]
     yield card("Last stays", listing(header, cells, "None in this window.", of=len(stays)))
-    edges = sorted(visit.rows("edges", span, device), key=lambda row: -row["seconds"])
+    edges = sorted(page.rows("edges", span, device), key=lambda row: -row["seconds"])
     cells = [
         [
-            visit.device_link(row["b" if row["a"] in device.labels else "a"]),
+            page.device_link(row["b" if row["a"] in device.labels else "a"]),
             duration(row["seconds"]),
         ]
         for row in edges[:_ROWS]
@@ -107,18 +107,18 @@ def _window(visit: PageContext, device: Device, span: Window) -> Iterator[Html]:
     yield card("Longest contacts", shown)
 
 
-def _timeline(visit: PageContext, stays: list[Row], span: Window) -> Html:
+def _timeline(page: PageContext, stays: list[Row], span: Window) -> Html:
     if not stays:
         return empty("It was at no AP in this window.")
     lengths = Counter[str]()
     for row in stays:
         lengths[row["ap"]] += row["end"] - row["start"]
     main = [ap for ap, _ in lengths.most_common(_ROWS)]
-    shown = sorted(stays, key=lambda row: row["start"] - row["end"])[:_MOST_STAYS]
+    shown = sorted(stays, key=lambda row: row["start"] - row["end"])[:_MAX_STAYS]
     tips = [
         plots.Tip(
-            f"{row['ap']} from {visit.when(row['start'])}",
-            visit.href("/place", level="ap", name=row["ap"]),
+            f"{row['ap']} from {page.when(row['start'])}",
+            page.href("/place", level="ap", name=row["ap"]),
         )
         for row in shown
     ]
@@ -126,35 +126,33 @@ def _timeline(visit: PageContext, stays: list[Row], span: Window) -> Html:
     colours = [main.index(row["ap"]) + 1 if row["ap"] in main else 0 for row in shown]
     keys = [(f"c{n}", f"{ap}, {duration(lengths[ap] / 1000)}") for n, ap in enumerate(main, 1)]
     return joined(
-        plots.strip("Its stays", plots.times(*span, visit.calendar), spans, tips, colours),
+        plots.strip("Its stays", plots.times(*span, page.calendar), spans, tips, colours),
         plots.legend(*keys, *[("c0", "Others")] * (len(lengths) > len(main))),
     )
 
 
-def _associations(visit: PageContext, device: Device) -> Html:
+def _associations(page: PageContext, device: Device) -> Html:
     """From the journal, since stays are stored only when their window closes."""
-    journal = visit.view.archive.journal
+    journal = page.view.archive.journal
     start, theirs = journal.horizon() - HOUR_MS, list[tuple[int, int, int]]()
     for _, rows in journal.batches(start, start + 2 * HOUR_MS, FOR_EVER, ["assoc"]):
         theirs += rows[rows["device"] == (device.id or -1)][["ts", "ap", "action"]].tolist()
     latest = sorted(set(theirs), reverse=True)
     names = journal.names(ap for _, ap, _ in latest)
     cells = [
-        [visit.place_link("ap", names.get(ap, "")), visit.when(ts), ACTIONS[action] or "stay"]
+        [page.place_link("ap", names.get(ap, "")), page.when(ts), ACTIONS[action] or "stay"]
         for ts, ap, action in latest[:_ROWS]
     ]
     return listing(["AP", "Time", "Event"], cells, "No AP has reported it.", of=len(latest))
 
 
-def _positions(visit: PageContext, device: Device) -> list[Row]:
+def _positions(page: PageContext, device: Device) -> list[Row]:
     """Of the last UTC day that has any positions; the newest first."""
-    days = list(visit.view.archive.of(PositionStore).days())
-    return (
-        visit.rows("positions", Window(days[-1] * DAY_MS, FOR_EVER), device)[::-1] if days else []
-    )
+    days = list(page.view.archive.of(PositionStore).days())
+    return page.rows("positions", Window(days[-1] * DAY_MS, FOR_EVER), device)[::-1] if days else []
 
 
-def _position_listing(visit: PageContext, positions: list[Row]) -> Html:
+def _position_listing(page: PageContext, positions: list[Row]) -> Html:
     cells = []
     for row in positions[:_ROWS]:
         where = [row["building"], row["floor"] and f"floor {row['floor']}"]
@@ -163,6 +161,6 @@ def _position_listing(visit: PageContext, positions: list[Row]) -> Html:
         elif row["lat"] is not None:
             where.append(f"{row['lat']:.5f}, {row['lon']:.5f}")
         error = UNKNOWN if row["error_m"] is None else f"{row['error_m']:.0f} m"
-        cells.append([visit.when(row["ts"]), ", ".join(filter(None, where)), row["source"], error])
+        cells.append([page.when(row["ts"]), ", ".join(filter(None, where)), row["source"], error])
     none = "None on the latest day. Positions come from scans and GPS fixes."
     return listing(["Time", "Where", "From", "Within"], cells, none, words=[1], of=len(positions))

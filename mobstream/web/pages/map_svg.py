@@ -11,10 +11,10 @@ from mobstream.report.markup import Html, tag
 from mobstream.report.plots import MOST_POINTS, Tip, marked
 from mobstream.web.pages.context import Row
 
-_WIDTH, _MOST_HEIGHT, _MARGIN = 520, 420, 16
-_MOST_PAD_M, _A_FULL_BUBBLE, _FEW_DOTS = 45, 20, 200
+_WIDTH, _MAX_HEIGHT, _MARGIN = 520, 420, 16
+_MAX_PAD_M, _A_FULL_BUBBLE, _FEW_DOTS = 45, 20, 200
 _LEAST_EXTENT_M = 10
-_MOST_NAMED, _NAME_LENGTH = 24, 20
+_MAX_NAMED, _NAME_LENGTH = 24, 20
 
 
 class Bubble(NamedTuple):
@@ -55,7 +55,7 @@ class _Frame:
     def __init__(self, spots: Sequence[complex], margin: float, *, y_down: bool) -> None:
         x, y = np.real(spots), np.imag(spots)
         wide_m, tall_m = (max(float(np.ptp(each)), _LEAST_EXTENT_M) for each in (x, y))
-        self.scale = min((_WIDTH - 2 * margin) / wide_m, (_MOST_HEIGHT - 2 * margin) / tall_m)
+        self.scale = min((_WIDTH - 2 * margin) / wide_m, (_MAX_HEIGHT - 2 * margin) / tall_m)
         self.height = tall_m * self.scale + 2 * margin
         self._middle = complex(x.min() + x.max(), y.min() + y.max()) / 2
         self._y_down = y_down
@@ -82,14 +82,14 @@ def drawn(
         )
     else:
         # Room around the outermost places, so that the picture stays still as devices move.
-        pad = min(spacing_m / 2, _MOST_PAD_M) * (1 + 1j)
+        pad = min(spacing_m / 2, _MAX_PAD_M) * (1 + 1j)
         spots = [bubble.spot + side * pad for bubble in bubbles for side in (-1, 1)]
         frame = _Frame(spots + [dot.spot for dot in dots], _MARGIN, y_down=False)
     largest = min(max(0.5 * spacing_m * frame.scale, 7), 34)
     most, circles = max([_A_FULL_BUBBLE, *(bubble.devices for bubble in bubbles)]), []
     for bubble in sorted(bubbles, key=lambda bubble: -bubble.devices):
         radius = largest * math.sqrt(0.12 + 0.88 * bubble.devices / most)
-        named = len(bubbles) <= _MOST_NAMED
+        named = len(bubbles) <= _MAX_NAMED
         circles.append(_bubble(bubble, frame.place(bubble.spot), radius, named))
     few = len(dots) <= _FEW_DOTS
     size = {"r": "4.5" if few else "1.5", "class_": "position"}

@@ -10,7 +10,7 @@ from mobstream.model.events import DAY_MS
 from mobstream.model.ids import ap_name
 from mobstream.occupancy.places import floor_name
 from mobstream.report.markup import Html, tag
-from mobstream.web.pages import alerts, crowds
+from mobstream.web.pages import alerts, occupancy
 from mobstream.web.pages.context import (
     PageContext,
     Row,
@@ -24,44 +24,44 @@ from mobstream.web.pages.context import (
     tiles,
 )
 
-_ROWS, _MOST_FOUND, _DAYS = 8, 24, 7
+_ROWS, _MAX_FOUND, _DAYS = 8, 24, 7
 _KINDS = {"ap": "AP", "floor": "Floor", "building": "Building"}
 
 
-def sections(visit: PageContext) -> Iterator[Html]:
-    moment = crowds.moment_of(visit)
-    places, box = crowds.at(visit, moment.ts), search_box(visit, "name", "AP, floor or building")
-    name, level = visit.asked.get("name", "").strip(), visit.asked.get("level")
+def sections(page: PageContext) -> Iterator[Html]:
+    moment = occupancy.moment_of(page)
+    places, box = occupancy.at(page, moment.ts), search_box(page, "name", "AP, floor or building")
+    name, level = page.asked.get("name", "").strip(), page.asked.get("level")
     if name.isprintable() and 0 < len(name) <= 256 and level in (None, "ap"):
-        listed = visit.view.inventory().find(ap_name(name))
+        listed = page.view.inventory().find(ap_name(name))
         name = listed.name if listed else name
     if level not in _KINDS or not name:
         level = next((k for k in _KINDS for row in places[k] if row["place"] == name), None)
     if level:
-        yield from _history(visit, level, name, places, moment.ts, box)
+        yield from _history(page, level, name, places, moment.ts, box)
         return
     yield heading(f"Places like “{name}”" if name else "APs and places", box)
     for each, kind in _KINDS.items():
         found = [row for row in places[each] if name.casefold() in row["place"].casefold()]
         if each == "ap" or places[each]:
-            none = "None has that in its name." if places[each] else crowds.no_aps(places)
-            ranked = crowds.ranking(visit, kind, found, _MOST_FOUND // (1 + (each != "ap")), none)
+            none = "None has that in its name." if places[each] else occupancy.no_aps(places)
+            ranked = occupancy.ranking(page, kind, found, _MAX_FOUND // (1 + (each != "ap")), none)
             yield card(f"{kind}s", ranked, wide=each == "ap")
 
 
 def _history(
-    visit: PageContext, level: str, name: str, places: dict[str, list[Row]], now: int, box: Html
+    page: PageContext, level: str, name: str, places: dict[str, list[Row]], now: int, box: Html
 ) -> Iterator[Html]:
     own = [
         ap
-        for ap in visit.view.inventory().aps
+        for ap in page.view.inventory().aps
         if name == {"ap": ap.name, "floor": floor_name(ap), "building": ap.building}[level]
     ]
     links = [
         tag(
             "a",
             f"Map of {ap.building or 'the site'}",
-            href=visit.href("/map", building=ap.building),
+            href=page.href("/map", building=ap.building),
         )
         for ap in own[:1]
     ]
@@ -69,49 +69,49 @@ def _history(
     for row in places[level]:
         if row["place"] == name:
             yield tiles(
-                ("Devices", crowds.present(visit, row), f"At {visit.when(row['ts'])}"),
+                ("Devices", occupancy.present(page, row), f"At {page.when(row['ts'])}"),
                 ("Usual", number(row["usual"]), "For this hour"),
-                ("Against the usual", crowds.against_usual(row), ""),
+                ("Against the usual", occupancy.against_usual(row), ""),
                 ("Dwell", duration(row["dwell_s"]), "Mean time here so far"),
             )
     week = Window(max(now - _DAYS * DAY_MS, 0), now + 1)
-    yield card(f"Devices over {_DAYS} days", crowds.chart(visit, level, name, week), wide=True)
+    yield card(f"Devices over {_DAYS} days", occupancy.chart(page, level, name, week), wide=True)
     names = {ap.name for ap in own}
     if level == "ap":
-        yield card("Signals", _signals(visit, name))
-        if visit.sees_devices and visit.windows:
-            yield _visitors(visit, name)
+        yield card("Signals", _signals(page, name))
+        if page.sees_devices and page.windows:
+            yield _visitors(page, name)
     else:
         inside = [row for row in places["ap"] if row["place"] in names]
-        yield card("APs", crowds.ranking(visit, "AP", inside, _MOST_FOUND, crowds.NOBODY))
-    found = alerts.recent(visit, None, subject=(name, *sorted(names)), about="site")
+        yield card("APs", occupancy.ranking(page, "AP", inside, _MAX_FOUND, occupancy.NOBODY))
+    found = alerts.recent(page, None, subject=(name, *sorted(names)), about="site")
     none = f"None in the last {alerts.DAYS} days."
-    yield card("Alerts", alerts.listed(visit, found, _ROWS, none), wide=level == "ap")
+    yield card("Alerts", alerts.listed(page, found, _ROWS, none), wide=level == "ap")
 
 
-def _signals(visit: PageContext, name: str) -> Html:
-    since = visit.windows[-_ROWS:][0].start if visit.windows else 0
+def _signals(page: PageContext, name: str) -> Html:
+    since = page.windows[-_ROWS:][0].start if page.windows else 0
     cells = [
         [
-            visit.window_name(row["window"]),
+            page.window_name(row["window"]),
             row["profile"],
             row["finding"] or pill("healthy", "good"),
         ]
-        for row in visit.rows("signals", Window(since, FOR_EVER), ap=name)[::-1]
+        for row in page.rows("signals", Window(since, FOR_EVER), ap=name)[::-1]
     ]
     none = "No recent window has a signal profile for it."
     return listing(["Window", "Profile", "Finding"], cells, none, words=[1, 2])
 
 
-def _visitors(visit: PageContext, name: str) -> Html:
-    window = visit.windows[-1]
-    stays = visit.table("stays", visit.span(window), ap=name)
+def _visitors(page: PageContext, name: str) -> Html:
+    window = page.windows[-1]
+    stays = page.table("stays", page.span(window), ap=name)
     stays = stays.append_column("ms", pc.subtract(stays["end"], stays["start"]))
     totals = stays.group_by("device").aggregate([("ms", "sum"), ("ms", "count")])
     order = [("ms_sum", "descending"), ("device", "ascending")]
     cells = [
-        [visit.device_link(row["device"]), f"{row['ms_count']:,}", duration(row["ms_sum"] / 1000)]
+        [page.device_link(row["device"]), f"{row['ms_count']:,}", duration(row["ms_sum"] / 1000)]
         for row in totals.sort_by(order)[:_ROWS].to_pylist()
     ]
     shown = listing(["Device", "Stays", "In all"], cells, "Nobody stayed.", of=len(totals))
-    return card(f"Longest here, {visit.window_name(window.start)}", shown, key="visitors")
+    return card(f"Longest here, {page.window_name(window.start)}", shown, key="visitors")

@@ -28,42 +28,42 @@ from mobstream.web.pages.context import (
     window_picker,
 )
 
-_ROWS, _MOST_BARS, _MOST_NAMED = 8, 120, 6
+_ROWS, _MAX_BARS, _MAX_NAMED = 8, 120, 6
 _NO_SCORES = "No device has this score. It takes contacts, and mobility takes two windows of them."
 
 
-def sections(visit: PageContext) -> Iterator[Html]:
-    if not visit.windows:
+def sections(page: PageContext) -> Iterator[Html]:
+    if not page.windows:
         yield heading("Windows")
         yield card("Nothing yet", empty(NO_WINDOW), wide=True)
         return
-    window = visit.chosen_window()
-    span, at = visit.span(window), visit.windows.index(window)
-    near = visit.windows[: at + _MOST_BARS // 2][-_MOST_BARS:]
-    summaries = visit.rows("windows", Window(near[0].start, visit.span(near[-1]).end))
-    yield heading(f"Window of {visit.window_name(window.start)}", window_picker(visit, window))
-    yield from _summary(visit, next(row for row in summaries if row["window"] == window.start))
-    groups = _groups(visit, span)
-    if visit.sees_devices:
+    window = page.chosen_window()
+    span, at = page.span(window), page.windows.index(window)
+    near = page.windows[: at + _MAX_BARS // 2][-_MAX_BARS:]
+    summaries = page.rows("windows", Window(near[0].start, page.span(near[-1]).end))
+    yield heading(f"Window of {page.window_name(window.start)}", window_picker(page, window))
+    yield from _summary(page, next(row for row in summaries if row["window"] == window.start))
+    groups = _groups(page, span)
+    if page.sees_devices:
         # Retention takes a window's files without making a new revision.
-        key = (window, window.folder.stat().st_mtime_ns, visit.question.sites)
-        yield visit.view.remembered(key, partial(_devices, visit, span, list(groups)))
+        key = (window, window.folder.stat().st_mtime_ns, page.request.sites)
+        yield page.view.remembered(key, partial(_devices, page, span, list(groups)))
     yield card("Groups", _group_listing(groups))
-    yield card("Signal findings", _findings(visit, span))
-    yield card("Devices in each window", window_bars(visit, summaries, "nodes"))
-    yield card("Pairs in contact", window_bars(visit, summaries, "edges"))
+    yield card("Signal findings", _findings(page, span))
+    yield card("Devices in each window", window_bars(page, summaries, "nodes"))
+    yield card("Pairs in contact", window_bars(page, summaries, "edges"))
 
 
-def _summary(visit: PageContext, row: Row) -> Iterator[Html]:
+def _summary(page: PageContext, row: Row) -> Iterator[Html]:
     new = "" if row["new_share"] is None else f"{row['new_share']:.0%} are new"
     observed = UNKNOWN if row["coverage"] is None else f"{row['coverage']:.0%}"
     yield tiles(
         ("Events", number(row["events"]), "Accepted and distinct"),
-        ("Devices", count(visit, row["nodes"]), new),
+        ("Devices", count(page, row["nodes"]), new),
         (
             "Pairs in contact",
             number(row["edges"]),
-            f"Devices capped: {count(visit, row['capped'])}",
+            f"Devices capped: {count(page, row['capped'])}",
         ),
         ("Observed", observed, f"{row['method']}, revision {row['revision']}"),
     )
@@ -72,13 +72,13 @@ def _summary(visit: PageContext, row: Row) -> Iterator[Html]:
         yield tag("section", *notes, id="notes", class_="banner warn")
 
 
-def _devices(visit: PageContext, span: Window, groups: list[int]) -> Html:
-    nodes = visit.table("nodes", span)
+def _devices(page: PageContext, span: Window, groups: list[int]) -> Html:
+    nodes = page.table("nodes", span)
     mobility, importance = (nodes[name].to_numpy() for name in ("mobility", "importance"))
     drawn, picture = plots.worth_drawing(mobility, importance), empty(_NO_SCORES)
     if len(drawn):
         picture = joined(
-            plots.scores(mobility[drawn], importance[drawn], _tips(visit, nodes.take(drawn))),
+            plots.scores(mobility[drawn], importance[drawn], _tips(page, nodes.take(drawn))),
             remark(
                 "Mobility is the change in a device's contacts since the window before; importance"
                 f" is how much contact it has. Drawn: {len(drawn):,} of {len(nodes):,}."
@@ -86,17 +86,17 @@ def _devices(visit: PageContext, span: Window, groups: list[int]) -> Html:
         )
     return joined(
         card("Mobility against importance", picture),
-        card("The embedding", _embedding(visit, span, groups[:_ROWS])),
-        *leaders(visit, nodes),
+        card("The embedding", _embedding(page, span, groups[:_ROWS])),
+        *leaders(page, nodes),
     )
 
 
-def leaders(visit: PageContext, nodes: pa.Table) -> Iterator[Html]:
+def leaders(page: PageContext, nodes: pa.Table) -> Iterator[Html]:
     for title, score in (("Most mobile", "mobility"), ("Most important", "importance")):
         scored = nodes.filter(pc.is_valid(nodes[score]))
         cells = [
             [
-                visit.device_link(row["device"]),
+                page.device_link(row["device"]),
                 *(number(row[name], 2) for name in ("mobility", "importance")),
                 number(row["degree"]),
             ]
@@ -105,16 +105,16 @@ def leaders(visit: PageContext, nodes: pa.Table) -> Iterator[Html]:
         yield card(title, listing(["Device", "Mobility", "Importance", "Peers"], cells, _NO_SCORES))
 
 
-def _tips(visit: PageContext, rows: pa.Table) -> list[plots.Tip]:
-    return [plots.Tip(n, visit.href("/device", device=n)) for n in rows["device"].to_pylist()]
+def _tips(page: PageContext, rows: pa.Table) -> list[plots.Tip]:
+    return [plots.Tip(n, page.href("/device", device=n)) for n in rows["device"].to_pylist()]
 
 
-def _embedding(visit: PageContext, span: Window, groups: list[int]) -> Html:
+def _embedding(page: PageContext, span: Window, groups: list[int]) -> Html:
     """Half of the points go to the largest groups, which a large site would otherwise drown."""
-    rows = visit.table("embeddings", span)
+    rows = page.table("embeddings", span)
     if (total := len(rows)) < 3:
         return empty("It takes three devices with contacts.")
-    members = visit.table("groups", span)
+    members = page.table("groups", span)
     group = members["group"].take(pc.index_in(rows["device"], members["device"]))
     colours = pc.index_in(group, pa.array(groups, pa.int64())).fill_null(-1).to_numpy() + 1
     drawn = np.concatenate(
@@ -131,15 +131,15 @@ def _embedding(visit: PageContext, span: Window, groups: list[int]) -> Html:
     x, y = (plots.Axis(float(each.min()), float(each.max())) for each in points.T)
     keys = [(f"c{colour}", f"Group {label}") for colour, label in enumerate(groups, 1)]
     return joined(
-        plots.scatter("The embedding", (x, y), points, _tips(visit, rows), colours[drawn].tolist()),
+        plots.scatter("The embedding", (x, y), points, _tips(page, rows), colours[drawn].tolist()),
         plots.legend(*keys, ("c0", "Others")),
         remark(f"The vectors' first two principal components. Drawn: {len(rows):,} of {total:,}."),
     )
 
 
-def _groups(visit: PageContext, span: Window) -> dict[int, list[Row]]:
+def _groups(page: PageContext, span: Window) -> dict[int, list[Row]]:
     """The places of each, the largest group first."""
-    rows = visit.table("group_places", span, rank=(1, 2, 3))
+    rows = page.table("group_places", span, rank=(1, 2, 3))
     groups = defaultdict(list)
     for row in sorted(rows.to_pylist(), key=lambda r: (-r["devices"], r["group"], r["rank"])):
         groups[row["group"]].append(row)
@@ -159,15 +159,15 @@ def _group_listing(groups: dict[int, list[Row]]) -> Html:
     return listing(["Group", "Devices", "Main places"], cells, none, words=[2], of=len(groups))
 
 
-def _findings(visit: PageContext, span: Window) -> Html:
-    rows, aps = visit.rows("signals", span), defaultdict(list)
+def _findings(page: PageContext, span: Window) -> Html:
+    rows, aps = page.rows("signals", span), defaultdict(list)
     for row in rows:
         if row["finding"]:
             aps[row["finding"]].append(row["ap"])
     cells = []
     for finding, names in sorted(aps.items(), key=lambda item: -len(item[1]))[:_ROWS]:
-        links = [joined(visit.place_link("ap", name), " ") for name in names[:_MOST_NAMED]]
-        more = f"and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+        links = [joined(page.place_link("ap", name), " ") for name in names[:_MAX_NAMED]]
+        more = f"and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
         cells.append([finding, joined(*links, more)])
     none = "No AP has a signal profile. That takes spectrum events, or associations with an RSSI."
     if rows:

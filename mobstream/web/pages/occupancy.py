@@ -1,7 +1,10 @@
 """Occupancy as the pages use it: at one instant, and over time."""
 
+from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +18,8 @@ from mobstream.report.markup import Html, joined, tag
 from mobstream.results.parquet import LazyChunk
 from mobstream.results.query import RowFilter
 from mobstream.results.tables import SCHEMAS
+from mobstream.web.api import instant_of
 from mobstream.web.pages.context import UNKNOWN, PageContext, Row, duration, empty, listing, number
-from mobstream.web.parameters import instant_of
 from mobstream.web.view import plain
 
 NOBODY = (
@@ -25,7 +28,7 @@ NOBODY = (
 )
 COLOURS = {"c1": "About as usual", "c2": "Busier than usual", "c0": "Quieter than usual"}
 _STEP_MS = 5 * MINUTE_MS
-_MOST_WINDOWS, _MOST_POINTS = 170, 340
+_MAX_WINDOWS, _MAX_POINTS = 170, 340
 
 
 class Moment(NamedTuple):
@@ -34,30 +37,41 @@ class Moment(NamedTuple):
     """Whether it is the newest live minute."""
 
 
-def moment_of(visit: PageContext) -> Moment:
+def moment_of(page: PageContext) -> Moment:
     """The one asked for; or the newest live minute; or else the last closed instant."""
-    if "at" in visit.asked:
-        return Moment(instant_of(visit.asked["at"], visit.calendar.zone, "the time"), live=False)
-    archive = visit.view.archive
-    closed = visit.span(visit.windows[-1]).end - MINUTE_MS if visit.windows else 0
+    if "at" in page.asked:
+        return Moment(_asked_time(page.asked["at"], page.calendar.zone), live=False)
+    archive = page.view.archive
+    closed = page.span(page.windows[-1]).end - MINUTE_MS if page.windows else 0
     if (minute := archive.of(LiveOccupancy).newest() or 0) > closed:
         return Moment(minute, live=True)
     if closed:
-        step_ms = _STEP_MS if visit.calendar.length_ms >= HOUR_MS else MINUTE_MS
+        step_ms = _STEP_MS if page.calendar.length_ms >= HOUR_MS else MINUTE_MS
         return Moment(closed // step_ms * step_ms, live=False)
-    return Moment(archive.journal.horizon() or visit.vitals["taken"], live=True)
+    return Moment(archive.journal.horizon() or page.status["taken"], live=True)
 
 
-def time_picker(visit: PageContext, moment: Moment, **kept: str | None) -> Html:
-    value = f"{visit.calendar.local(moment.ts):%Y-%m-%dT%H:%M}"
+def _asked_time(text: str, zone: str) -> int:
+    """The time box cannot send an offset, so a time without one gets that before a clock change.
+
+    That is the first of a repeated hour, and the hour after a skipped one.
+    """
+    with suppress(ValueError):
+        if ":" in text and (local := datetime.fromisoformat(text)).tzinfo is None:
+            text = local.replace(tzinfo=ZoneInfo(zone)).isoformat()
+    return instant_of(text, zone, "the time")
+
+
+def time_picker(page: PageContext, moment: Moment, **kept: str | None) -> Html:
+    value = f"{page.calendar.local(moment.ts):%Y-%m-%dT%H:%M}"
     box = tag("input", type="datetime-local", name="at", value=value, aria_label="Time")
-    latest = tag("a", "Latest", href=visit.href(visit.question.path, **kept))
-    return visit.form(box, tag("button", "Show"), *[latest] * ("at" in visit.asked), **kept)
+    latest = tag("a", "Latest", href=page.href(page.request.path, **kept))
+    return page.form(box, tag("button", "Show"), *[latest] * ("at" in page.asked), **kept)
 
 
-def at(visit: PageContext, ts: int) -> dict[str, list[Row]]:
+def at(page: PageContext, ts: int) -> dict[str, list[Row]]:
     """The places of each level, the busiest first, at the last instant counted up to `ts`."""
-    rows = visit.table("occupancy", Window(max(ts + 1 - _STEP_MS, 0), ts + 1))
+    rows = page.table("occupancy", Window(max(ts + 1 - _STEP_MS, 0), ts + 1))
     rows = rows.filter(pc.equal(rows["ts"], pc.max(rows["ts"])))
     levels: dict[str, list[Row]] = {"site": [], "building": [], "floor": [], "ap": []}
     for row in sorted(rows.to_pylist(), key=_fewer):
@@ -74,16 +88,16 @@ def _fewer(row: Row) -> float:
     return float(-(row["devices"] or 0))
 
 
-def present(visit: PageContext, row: Row) -> str:
+def present(page: PageContext, row: Row) -> str:
     """The count of a row of `occupancy`, or the bound of one that is withheld."""
     if row["devices"] is None:
-        return f"< {visit.most_withheld(row['level'], row['place']) + 1}"
+        return f"< {page.most_withheld(row['level'], row['place']) + 1}"
     return f"{row['devices']:,}"
 
 
-def in_words(visit: PageContext, row: Row) -> str:
+def in_words(page: PageContext, row: Row) -> str:
     usual = "" if row["usual"] is None else f", usually {row['usual']:,.0f}"
-    return present(visit, row) + usual
+    return present(page, row) + usual
 
 
 def against_usual(row: Row) -> str:
@@ -103,14 +117,14 @@ def colour(row: Row | None) -> str:
     return "c2" if excess > 0 else "c0"
 
 
-def ranking(visit: PageContext, kind: str, rows: list[Row], most: int, if_none: str) -> Html:
+def ranking(page: PageContext, kind: str, rows: list[Row], most: int, if_none: str) -> Html:
     shown = rows[:most]
     full = max([1, *(row[name] or 0 for row in shown for name in ("devices", "usual"))])
     cells = [
         [
-            visit.place_link(row["level"], row["place"]),
+            page.place_link(row["level"], row["place"]),
             _meter(row, full),
-            present(visit, row),
+            present(page, row),
             number(row["usual"]),
             duration(row["dwell_s"]),
         ]
@@ -134,22 +148,22 @@ def _meter(row: Row, full: float) -> Html:
     return tag("svg", *marks, class_="meter", aria_hidden="true")
 
 
-def chart(visit: PageContext, level: str, place: str | None, span: Window) -> Html:
+def chart(page: PageContext, level: str, place: str | None, span: Window) -> Html:
     """Devices against the usual. Each instant leads to the first page at that time."""
-    rows = _history(visit, level, place, span)
+    rows = _history(page, level, place, span)
     if not len(rows):
         return empty(NOBODY)
     ts, devices, usual = (
         rows[name].cast(pa.float64()).to_numpy() for name in ("ts", "devices", "usual")
     )
     # Of each stretch of time its busiest instant, so that thinning loses no peak.
-    stretch_ms = np.ptp(ts) / _MOST_POINTS + 1
+    stretch_ms = np.ptp(ts) / _MAX_POINTS + 1
     stretches = np.split(np.arange(len(ts)), np.flatnonzero(np.diff(ts // stretch_ms)) + 1)
     kept = np.array([each[np.nan_to_num(devices[each]).argmax()] for each in stretches])
     tips = [
         plots.Tip(
-            f"{visit.when(row['ts'])}: {in_words(visit, row)}",
-            visit.href("/", at=str(row["ts"] // 1000)),
+            f"{page.when(row['ts'])}: {in_words(page, row)}",
+            page.href("/", at=str(row["ts"] // 1000)),
         )
         for row in rows.take(kept).to_pylist()
     ]
@@ -162,7 +176,7 @@ def chart(visit: PageContext, level: str, place: str | None, span: Window) -> Ht
     first = min(int(ts[0]), span.end - 10 * MINUTE_MS)
     drawn = plots.lines(
         "Devices over time, against the usual",
-        plots.times(first, span.end, visit.calendar),
+        plots.times(first, span.end, page.calendar),
         plots.numbers(np.append(devices, usual), whole=True),
         np.insert(ts[kept], gaps, (ts[kept][gaps - 1] + ts[kept][gaps]) / 2),
         curves,
@@ -172,37 +186,39 @@ def chart(visit: PageContext, level: str, place: str | None, span: Window) -> Ht
     return joined(drawn, plots.legend(("c1", "Devices"), *known))
 
 
-def _history(visit: PageContext, level: str, place: str | None, span: Window) -> pa.Table:
-    among = {"level": level} | ({"place": place} if place else {})
-    spans = [visit.span(w) for w in visit.windows[-20 * _MOST_WINDOWS :] if w.start < span.end]
-    closed = [each for each in spans if each.end > span.start][-_MOST_WINDOWS:]
-    parts = [visit.table("occupancy", each, None, **among) for each in closed]
-    newest = visit.view.archive.of(LiveOccupancy).newest() or 0
+def _history(page: PageContext, level: str, place: str | None, span: Window) -> pa.Table:
+    equal_to = {"level": level} | ({"place": place} if place else {})
+    spans = [page.span(w) for w in page.windows[-20 * _MAX_WINDOWS :] if w.start < span.end]
+    closed = [each for each in spans if each.end > span.start][-_MAX_WINDOWS:]
+    parts = [page.table("occupancy", each, None, **equal_to) for each in closed]
+    newest = page.view.archive.of(LiveOccupancy).newest() or 0
     start, end = max([span.start, *(each.end for each in spans[-1:])]), min(span.end, newest + 1)
-    sieve = RowFilter("occupancy", values=tuple((key, (value,)) for key, value in among.items()))
+    row_filter = RowFilter(
+        "occupancy", values=tuple((key, (value,)) for key, value in equal_to.items())
+    )
     live = []
     for hour in range(start // HOUR_MS * HOUR_MS, end if start < end else 0, HOUR_MS):
         # Each live minute is read by itself, so only the present hour is read closely.
         if hour + HOUR_MS < newest:
             step_ms = _STEP_MS * (2 if level == "site" else 4)
-            read = partial(_live, visit, sieve, range(hour, hour + HOUR_MS, step_ms))
-            known_as = (sieve, hour, visit.question.access, *visit.windows[-1:])
-            live.append(visit.view.remembered(known_as, read))
+            read = partial(_live, page, row_filter, range(hour, hour + HOUR_MS, step_ms))
+            known_as = (row_filter, hour, page.request.access, *page.windows[-1:])
+            live.append(page.view.remembered(known_as, read))
         else:
             step_ms = MINUTE_MS if level == "site" else _STEP_MS
-            live.append(_live(visit, sieve, range(hour, end, step_ms)))
+            live.append(_live(page, row_filter, range(hour, end, step_ms)))
     parts += [each.filter(pc.field("ts") >= start) for each in live]
     rows = pa.concat_tables([plain("occupancy", SCHEMAS["occupancy"].empty_table()), *parts])
     return rows.filter((pc.field("ts") >= span.start) & (pc.field("ts") < span.end))
 
 
-def _live(visit: PageContext, sieve: RowFilter, instants: range) -> pa.Table:
-    view, access = visit.view, visit.question.access
+def _live(page: PageContext, row_filter: RowFilter, instants: range) -> pa.Table:
+    view, access = page.view, page.request.access
     parts = [
-        view.allowed(LazyChunk.of(ts, part), sieve, access)
+        view.allowed(LazyChunk.of(ts, part), row_filter, access)
         for ts in instants
         for part in view.archive.of(LiveOccupancy).between(
-            ts, ts + 1, levels_of(view.to_read(sieve, access))
+            ts, ts + 1, levels_of(view.to_read(row_filter, access))
         )
     ]
     return plain("occupancy", pa.concat_tables([SCHEMAS["occupancy"].empty_table(), *parts]))
