@@ -11,37 +11,39 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mobstream.cli.options import site_data
 from mobstream.cli.output import counted, print_csv
 from mobstream.errors import UserError
 from mobstream.model.events import Array
 
 if TYPE_CHECKING:
     from mobstream.signals.diagnosis import Diagnosis, Findings
+    from mobstream.study import Study
 
 log = logging.getLogger(__name__)
 
 
-def graph(options: Namespace) -> None:
-    """Write a window's contact graph to stdout, as GraphML."""
+def _study(options: Namespace) -> "Study":
+    from mobstream.cli.options import site_data
     from mobstream.study import Study
 
     data, settings = site_data(options)
-    Study(data.path, settings=settings).write_graphml(sys.stdout.buffer, options.window)
+    return Study(data.path, settings=settings)
+
+
+def graph(options: Namespace) -> None:
+    """Write a window's contact graph to stdout, as GraphML."""
+    _study(options).write_graphml(sys.stdout.buffer, options.window)
 
 
 def neighbours(options: Namespace) -> None:
     """Print the devices nearest to one in the embedding, as CSV."""
-    from mobstream.study import Study
-
-    data, settings = site_data(options)
-    study = Study(data.path, settings=settings)
-    found = study.neighbours(options.device, options.window, options.count)
+    found = _study(options).neighbours(options.device, options.window, options.count)
     print_csv({"device": found["device"].tolist(), **found[["distance", "importance"]]})
 
 
 def alike(options: Namespace) -> None:
     """Print the devices that behave like one, or that frequent given places, as CSV."""
+    from mobstream.cli.options import site_data
     from mobstream.study.groups import Profiles
 
     if (options.device is None) == (not options.place):
@@ -71,14 +73,12 @@ def _weights(given: list[str], places: list[str]) -> dict[str, float]:
 def report(options: Namespace) -> None:
     """Write the analyses as one page."""
     from mobstream.report.page import page
-    from mobstream.study import Study
 
-    data, settings = site_data(options)
     if options.out.is_dir():
         raise UserError(f"{options.out} is a directory; --out takes a file such as report.html")
     if not options.out.parent.is_dir():
         raise UserError(f"there is no directory {options.out.parent} to write the report in")
-    study = Study(data.path, settings=settings)
+    study = _study(options)
     options.out.write_text(page(study), encoding="utf-8")
     devices = counted(study.history.population, "device")
     windows = counted(len(study.history.windows), "window")

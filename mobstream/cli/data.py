@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 from mobstream.cli.options import site_data
 from mobstream.errors import DamagedFile, UserError
 from mobstream.journal.records import Journal
-from mobstream.model.calendar import Calendar
 from mobstream.model.ids import device_name, pseudonym
 
 if TYPE_CHECKING:
@@ -24,6 +23,7 @@ log = logging.getLogger(__name__)
 
 def export_table(options: Namespace) -> None:
     """Write one table to stdout."""
+    from mobstream.model.calendar import Calendar
     from mobstream.processes import keep_pandas_out
     from mobstream.results.archive import Archive
     from mobstream.results.export import ALL, export

@@ -20,7 +20,6 @@ from typing import Any, NoReturn
 
 from mobstream import __version__
 from mobstream.errors import UserError
-from mobstream.model.tables import table_names
 
 INTERRUPTED, _BROKEN_PIPE = 130, 141
 """The exit codes that a shell gives for SIGINT and SIGPIPE."""
@@ -66,6 +65,15 @@ class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(OSError):  # A log on a full disk must not stop the service.
             print(f"mobstream: {self.format(record)}", file=sys.stderr, flush=True)
+
+
+class _TableNames:
+    """Lists the tables only when help is printed, since finding them imports every feature."""
+
+    def __str__(self) -> str:
+        from mobstream.model.tables import table_names
+
+        return ", ".join(table_names())
 
 
 def _date(text: str) -> date:
@@ -141,7 +149,7 @@ def parser() -> argparse.ArgumentParser:
     add("--average", action="store_true", help="average the test scans of each position first")
 
     add = command("export", "write one table to stdout")
-    add("table", metavar="TABLE", help=f"{', '.join(table_names())}; or all, with --device")
+    add("table", metavar="TABLE", default=_TableNames(), help="%(default)s; or all, with --device")
     add("--format", choices=["csv", "jsonl", "parquet"], type=str.lower, help="(csv)")
     add("--device", help="only rows about this device, by its id or its pseudonym")
     add("--window", metavar="DATE", help="only this local date, or the window that holds this time")
