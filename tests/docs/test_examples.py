@@ -7,7 +7,6 @@ and any other fails the test, so that nothing is skipped unseen.
 
 import argparse
 import gzip
-import importlib
 import json
 import os
 import re
@@ -21,7 +20,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from mobstream.cli.main import parser
+from mobstream.cli.main import parser, run_command
 from mobstream.cli.options import given
 from mobstream.intake.feed_config import configured_feeds
 from mobstream.positioning.survey_files import read_survey
@@ -116,7 +115,7 @@ def run_mobstream(words):
         assert "Closed" in cli(*words).stdout
         return
     with out.open("w", encoding="utf-8") as file, redirect_stdout(file):
-        assert not importlib.import_module(f"mobstream.cli.{options.command}").main(options), words
+        assert not run_command(options), words
 
 
 def run_curl(line, server):

@@ -6,7 +6,7 @@ from argparse import Namespace
 
 import pytest
 
-from mobstream.cli import alike
+from mobstream.cli.analysis import alike
 from mobstream.errors import UserError
 from mobstream.report.analyses import groups_section
 from mobstream.study import Study
@@ -95,7 +95,7 @@ def test_pseudonyms_go_in_and_come_out(field):
 def command(site, capsysbinary):
     def run(device=None, place=(), count=20):
         options = {"data": site.data.path, "config": None, "set": []}
-        alike.main(Namespace(device=device, place=list(place), count=count, **options))
+        alike(Namespace(device=device, place=list(place), count=count, **options))
         return list(csv.reader(io.StringIO(capsysbinary.readouterr().out.decode())))
 
     return run

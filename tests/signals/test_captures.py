@@ -4,7 +4,7 @@ from argparse import Namespace
 import numpy as np
 import pytest
 
-from mobstream.cli.signals import main
+from mobstream.cli.analysis import signals
 from mobstream.errors import UserError
 from mobstream.signals.captures import read_captures
 
@@ -57,11 +57,11 @@ def test_the_command_writes_safe_csv_and_explains_k(tmp_path, capsys):
     rows = [["modem", *(f"bin{n}" for n in range(40))]]
     rows += [[f"=m{n}", *map(str, row)] for n, row in enumerate(levels)]
     path = saved(tmp_path, "\n".join(map(",".join, rows)))
-    main(Namespace(file=path, clusters=None))
+    signals(Namespace(file=path, clusters=None))
     out, err = capsys.readouterr()
     first, *rest = csv.DictReader(out.splitlines())
     assert first["ap"] == "'=m0" and "below the rest at bins 10–14" in first["finding"]
     assert [(row["cluster"], row["finding"]) for row in rest] == [("0", "")] * 7
     assert all(rule in err for rule in ("elbow", "stable classes", "F rule"))
     with pytest.raises(UserError, match="--clusters"):
-        main(Namespace(file=path, clusters=9))
+        signals(Namespace(file=path, clusters=9))
