@@ -240,16 +240,16 @@ def damage_mark(path: Path) -> Path:
     return path.with_name(f".{path.name}.damaged")
 
 
-def set_aside(path: Path, folder: Path, outcome: str) -> None:
-    """Move a damaged file into `folder`, and log its name with the `outcome`. It may be missing."""
+def set_aside(path: Path, folder: Path, consequence: str) -> None:
+    """Move a damaged file into `folder`, and log its name with the `consequence`. It may be missing."""
     damage_mark(path).unlink(missing_ok=True)
     if not path.exists():
-        log.warning("%s is missing; %s", path, outcome)
+        log.warning("%s is missing; %s", path, consequence)
         return
     folder.mkdir(mode=0o700, exist_ok=True)
     moved = path.replace(folder / "-".join(path.relative_to(folder.parent).parts))
     moved.touch()  # Retention counts from now.
-    log.warning("%s is damaged, and was moved to %s; %s", path, folder, outcome)
+    log.warning("%s is damaged, and was moved to %s; %s", path, folder, consequence)
 
 
 def _fingerprint(key: bytes) -> str:

@@ -79,8 +79,9 @@ class Status(TypedDict):
     disk_free_bytes: int
 
 
-def problems(vitals: Status) -> list[str]:
-    checks = vitals["service"]["checks"] if vitals["service"] else {}
+def problems(status: Status) -> list[str]:
+    """What the service's failing checks say."""
+    checks = status["service"]["checks"] if status["service"] else {}
     return [problem for problem in checks.values() if problem]
 
 
@@ -91,8 +92,8 @@ class StatusFile:
         self._descriptor = os.open(folder / _FILE, os.O_WRONLY | os.O_CREAT, 0o600)
         fcntl.flock(self._descriptor, fcntl.LOCK_EX)
 
-    def write(self, vitals: Status) -> None:
-        body = json.dumps(vitals).encode().ljust(os.fstat(self._descriptor).st_size)
+    def write(self, status: Status) -> None:
+        body = json.dumps(status).encode().ljust(os.fstat(self._descriptor).st_size)
         os.pwrite(self._descriptor, body, 0)
 
     def close(self) -> None:
@@ -100,7 +101,7 @@ class StatusFile:
 
 
 def read_status(folder: Path) -> Status | None:
-    """As a service last wrote them. One that lives but has stopped writing fails a check."""
+    """The status as a service last wrote it, or None. A frozen service fails a check."""
     with contextlib.suppress(FileNotFoundError), (folder / _FILE).open("rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -116,10 +117,10 @@ def read_status(folder: Path) -> Status | None:
     return None
 
 
-def _judged(vitals: Status, running: bool) -> Status:
-    age_s = time.time() - vitals["taken"] / 1000
+def _judged(status: Status, running: bool) -> Status:
+    age_s = time.time() - status["taken"] / 1000
     if not running:
-        vitals["service"] = None
-    elif (service := vitals["service"]) and age_s > service["stuck_after_s"] + 2:
+        status["service"] = None
+    elif (service := status["service"]) and age_s > service["stuck_after_s"] + 2:
         service["checks"]["process"] = f"the service has been frozen for {duration_text(age_s)}"
-    return vitals
+    return status

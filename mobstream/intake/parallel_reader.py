@@ -1,4 +1,7 @@
-"""Reading files into a sorter, in several processes if they are large."""
+"""Reading files into a sorter; large ones in several processes, as decoding holds Python's lock.
+
+Only our own format is shared out: other feeds remember sessions from one record to the next.
+"""
 
 import io
 import os
@@ -24,9 +27,10 @@ from mobstream.journal.records import now_ms
 from mobstream.model.events import KINDS, count_events
 from mobstream.processes import ChildDied, ChildProcess
 
-# Reading files, or stretches of them, into a sorter.
-
 STDIN = Path("-")
+LEAST_SHARE_BYTES = 64 << 20
+_MOST_READERS = 8
+_GZIP_RATIO = 10
 
 
 class Stretch(NamedTuple):
@@ -52,22 +56,23 @@ class Tally:
 
 def read(
     stretch: Stretch,
-    channel: FeedConfig,
+    config: FeedConfig,
     ids: Ids,
     sorter: Sorter,
     tally: Tally,
     stop: threading.Event,
 ) -> None:
+    """Add a stretch's events to `sorter`. Rejects and unreadable files are noted in `tally`."""
     path, before = stretch.path, tally.bytes_read - stretch.start
     found = tally.events.total() + tally.rejects.total()
     try:
         with _opened(stretch) as raw:
             changed_ms = now_ms() if path == STDIN else int(path.stat().st_mtime * 1000)
             origin = Origin(changed_ms, live=False, file=path)
-            for records in channel.feed.read(inflate(raw), origin, tally.rejects):
+            for records in config.feed.read(inflate(raw), origin, tally.rejects):
                 if stop.is_set():
                     return
-                events = channel.validator(ids, now_ms()).decode(records, tally.rejects)
+                events = config.validator(ids, now_ms()).decode(records, tally.rejects)
                 sorter.add(events)
                 tally.events.update({k: count_events(k, rows) for k, rows in events.items()})
                 if not raw.closed and raw.seekable():
@@ -102,20 +107,11 @@ def _opened(stretch: Stretch) -> Iterator[io.BufferedReader]:
             yield io.BufferedReader(file)
 
 
-# Sharing the reading of large input among processes, since decoding holds Python's lock.
-#
-# Only our own format is shared out: other feeds remember sessions from one record to the next.
-
-LEAST_SHARE_BYTES = 64 << 20
-_MOST_READERS = 8
-_GZIP_RATIO = 10
-
-
-def shares(paths: list[Path], channel: FeedConfig, ids: Ids) -> list[list[Stretch]]:
+def shares(paths: list[Path], config: FeedConfig, ids: Ids) -> list[list[Stretch]]:
     """The input in order, cut into about equal shares. Only lines of JSON are cut within a file."""
     whole = [[Stretch(path) for path in paths]]
     # What an excluded AP reported also bears on the events that follow it.
-    if type(channel.feed) is not Native or ids.places or not all(map(_regular, paths)):
+    if type(config.feed) is not Native or ids.places or not all(map(_regular, paths)):
         return whole
     sizes = [path.stat().st_size * (_GZIP_RATIO if path.suffix == ".gz" else 1) for path in paths]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
@@ -152,10 +148,10 @@ class ShareReader:
     """Another process, which sorts its share into a file that both have open."""
 
     def __init__(
-        self, share: list[Stretch], channel: FeedConfig, ids: Ids, scratch: Path, stack: ExitStack
+        self, share: list[Stretch], config: FeedConfig, ids: Ids, scratch: Path, stack: ExitStack
     ) -> None:
         spill = stack.enter_context(tempfile.TemporaryFile(dir=scratch)).fileno()  # noqa: SIM115
-        work = (share, replace(channel, secret=None), ids, spill)
+        work = (share, replace(config, secret=None), ids, spill)
         self._child = ChildProcess(f"{__name__}:_Share", *work, files=[spill])
         stack.callback(self._child.close)
         self._child.ask("read")
@@ -183,7 +179,7 @@ class ShareReader:
 
 class _Share(NamedTuple):
     stretches: list[Stretch]
-    channel: FeedConfig
+    config: FeedConfig
     ids: Ids
     spill: int
 
@@ -192,7 +188,7 @@ class _Share(NamedTuple):
             with os.fdopen(self.spill, "wb") as spill:
                 sorter, tally = Sorter(spill, held_bytes=0), Tally()
                 for stretch in self.stretches:
-                    read(stretch, self.channel, self.ids, sorter, tally, threading.Event())
+                    read(stretch, self.config, self.ids, sorter, tally, threading.Event())
                 return self.ids.names(), sorter.runs(), tally
         except (OSError, UserError) as error:
             return error

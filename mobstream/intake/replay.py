@@ -21,8 +21,10 @@ _STRAY_AFTER_MS = 14 * DAY_MS
 
 @dataclass
 class Replay:
+    """The intake of `mobstream replay`. The sort spills into the folder `scratch`."""
+
     paths: list[Path]
-    channel: FeedConfig
+    config: FeedConfig
     settings: Settings
     scratch: Path
     leave_open: bool = False
@@ -32,19 +34,17 @@ class Replay:
     def run(self, journal: Journal, ids: Ids, stop: threading.Event) -> None:
         with tempfile.TemporaryFile(dir=self.scratch) as spill, ExitStack() as stack:
             # A feed may remember sessions, so the order must not depend on the command line.
-            mine, *others = shares(sorted(self.paths), self.channel, ids)
+            mine, *others = shares(sorted(self.paths), self.config, ids)
             readers = [
-                ShareReader(share, self.channel, ids, self.scratch, stack) for share in others
+                ShareReader(share, self.config, ids, self.scratch, stack) for share in others
             ]
             sorter, self.tally.readers = Sorter(spill), 1 + len(readers)
             for stretch in mine:
-                read(stretch, self.channel, ids, sorter, self.tally, stop)
+                read(stretch, self.config, ids, sorter, self.tally, stop)
             for reader in readers:
                 reader.finish(ids, sorter, self.tally, stop)
             if not stop.is_set():
-                journal.commit(
-                    ids.named(Commit(rejects=self.tally.rejects, feed=self.channel.name))
-                )
+                journal.commit(ids.named(Commit(rejects=self.tally.rejects, feed=self.config.name)))
                 self._journal(sorter, journal, ids, stop)
 
     def _journal(self, sorter: Sorter, journal: Journal, ids: Ids, stop: threading.Event) -> None:
@@ -61,7 +61,7 @@ class Replay:
             windows.update(window for rows in events.values() for window in calendar.touched(rows))
             newest = min(max(int(rows["ts"][-1]) for rows in events.values()), journal.now())
             clock = None if self.leave_open and strays.are(events, newest) else newest
-            journal.commit(ids.named(Commit(events, clock, feed=self.channel.name)))
+            journal.commit(ids.named(Commit(events, clock, feed=self.config.name)))
         if reopened is not None:
             settle(journal, 0 if self.leave_open else max(windows).end)
             self.tally.windows = {window.start for window in windows | reopened}

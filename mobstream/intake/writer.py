@@ -18,11 +18,8 @@ from mobstream.model.calendar import Calendar
 from mobstream.model.events import MINUTE_MS, SECOND_MS, Array, Events, ends
 from mobstream.settings.declarations import Settings
 
-# Telling event time from a live stream. It never jumps to the wall clock.
-#
-# Once a second, the clock moves to the newest event time of the second before. It is held back
-# while a sender is catching up, and it runs on by itself while nothing newer arrives, so that a
-# quiet night closes the day.
+log = logging.getLogger(__name__)
+
 
 _BEAT_MS = SECOND_MS
 _CATCHING_UP = 2
@@ -36,6 +33,13 @@ _MOST_ENDS = 1 << 20
 
 @dataclass
 class EventTimeClock:
+    """Tells event time from a live stream. It never jumps to the wall clock.
+
+    Once a second, the clock moves to the newest event time of the second before. It is held back
+    while a sender is catching up, and it runs on by itself while nothing newer arrives, so that a
+    quiet night closes the day.
+    """
+
     calendar: Calendar
     grace_ms: int
     horizon: int
@@ -111,45 +115,39 @@ class EventTimeClock:
         return int(now[behind].min()) if behind.any() else 0
 
 
-# Where all of a site's ways in meet: one at a time, deliveries become commits.
-
-log = logging.getLogger(__name__)
-
-
 class JournalWriter:
+    """The one writer of live events. With `quiet`, it logs no warning about rejects."""
+
     def __init__(self, journal: Journal, ids: Ids, settings: Settings, *, quiet: bool) -> None:
         self.journal, self._ids, self._hold_ms = journal, ids, settings.hold_ms
         calendar = Calendar(settings.zone, settings.window_ms)
         self.clock = HostClock(journal)
         reached = journal.clock_at(FOR_EVER)
-        self._ticks = EventTimeClock(calendar, settings.grace_ms, journal.horizon(), reached)
-        self._turn = threading.Lock()
+        self._event_time = EventTimeClock(calendar, settings.grace_ms, journal.horizon(), reached)
+        self._lock = threading.Lock()
         self._behind: set[object] = set()
-        self._say = (lambda _warning: None) if quiet else RepeatedWarnings(log)
+        self._warn = (lambda _warning: None) if quiet else RepeatedWarnings(log)
 
     def submit(
         self,
-        channel: FeedConfig,
+        config: FeedConfig,
         deliveries: list[Delivery],
         bookmark: tuple[str, bytes] | None = None,
     ) -> None:
         """Returns once the events and the bookmark are on disk. It waits out a full disk."""
-        with self._turn:
+        with self._lock:
             now = self.clock.now()
-            decoder = replace(channel.validator(self._ids, now), margin_ms=self.clock.margin_ms)
-            commit = decode_messages(deliveries, channel.feed, decoder, self._hold_ms)
+            validator = replace(config.validator(self._ids, now), margin_ms=self.clock.margin_ms)
+            commit = decode_messages(deliveries, config.feed, validator, self._hold_ms)
             self.clock.observe(commit.events, now)
-            self._ticks.heard(commit.events, now + decoder.margin_ms)
-            commit.horizon, commit.feed, commit.bookmark = (
-                self._ticks.horizon,
-                channel.name,
-                bookmark,
-            )
+            self._event_time.heard(commit.events, now + validator.margin_ms)
+            commit.horizon = self._event_time.horizon
+            commit.feed, commit.bookmark = config.name, bookmark
             self.journal.commit(self._ids.named(commit))
             self._ids.trim()
-        which = "" if channel.name == NATIVE else f" from {channel.name}"
+        which = "" if config.name == NATIVE else f" from {config.name}"
         for reason in +commit.rejects:
-            self._say(f"rejected{which}: {reason}; `mobstream export rejects` has the counts")
+            self._warn(f"rejected{which}: {reason}; `mobstream export rejects` has the counts")
 
     @contextmanager
     def catching_up(self) -> Iterator[None]:
@@ -161,7 +159,8 @@ class JournalWriter:
             self._behind.discard(source)
 
     def tick(self, elapsed_ms: float) -> None:
-        with self._turn:
+        """Let `elapsed_ms` of real time pass, and journal the event time if it has moved enough."""
+        with self._lock:
             now = self.clock.earliest()
-            if not self._behind and (clock := self._ticks.passed(elapsed_ms, now)) is not None:
+            if not self._behind and (clock := self._event_time.passed(elapsed_ms, now)) is not None:
                 self.journal.commit(Commit(clock=clock))

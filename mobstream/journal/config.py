@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from mobstream.journal.records import Control, Journal, Record
+from mobstream.journal.records import FOR_EVER, Control, Journal, Record
 from mobstream.model.calendar import Calendar
 from mobstream.model.ids import radio_id
 from mobstream.model.inventory import Inventory
@@ -36,11 +36,14 @@ def settings_record(
 
 
 def in_force(journal: Journal, seq: int, kinds: tuple[Control, ...] = KINDS) -> list[Record]:
+    """The latest record of each kind at the journal position `seq`."""
     return [record for kind in kinds if (record := journal.latest(kind, seq))]
 
 
 @dataclass
 class ConfigSnapshot:
+    """The settings, inventory and survey as the journal has them at one position."""
+
     settings: Settings = Settings()  # noqa: RUF009
     """Devices are listed by their pseudonyms, even those that keep their names."""
     publish: bool = False
@@ -54,12 +57,18 @@ class ConfigSnapshot:
 
     @classmethod
     def at(cls, journal: Journal, seq: int, kinds: tuple[Control, ...] = KINDS) -> "ConfigSnapshot":
-        conditions = cls()
+        config = cls()
         for record in in_force(journal, seq, kinds):
-            conditions.apply(record)
-        return conditions
+            config.apply(record)
+        return config
+
+    @classmethod
+    def latest(cls, journal: Journal) -> "ConfigSnapshot":
+        """The settings that are in force now, without the inventory and the survey."""
+        return cls.at(journal, FOR_EVER, ("settings",))
 
     def apply(self, record: Record) -> None:
+        """Move on past a record. One of another kind changes nothing."""
         if record.kind in KINDS:
             self._map = None
         if record.kind == "settings":

@@ -40,8 +40,8 @@ class Database:
     Each thread has its own connection, so readers never wait for the writer.
     """
 
-    def __init__(self, path: Path, schema: str, patience: ShouldRetry | None = None) -> None:
-        self._path, self._patience = path, patience
+    def __init__(self, path: Path, schema: str, should_retry: ShouldRetry | None = None) -> None:
+        self._path, self._should_retry = path, should_retry
         self._local = threading.local()
         self._opened: list[sqlite3.Connection] = []
         try:
@@ -82,7 +82,7 @@ class Database:
                     connection.execute("BEGIN IMMEDIATE")
                     return work(connection)
             except sqlite3.OperationalError as error:
-                if not (self._patience and self._patience(error)):
+                if not (self._should_retry and self._should_retry(error)):
                     raise
 
     def change(self, sql: str, parameters: Sequence[object] = ()) -> int:

@@ -58,7 +58,7 @@ _INSERT = (
     " VALUES (?,?,?,?,?,?,?)"
 )
 _SELECT = "SELECT seq, kind, arrived, clock, body, feed FROM records"
-_AMONG = "IN (SELECT value FROM json_each(?))"
+_IN_LIST = "IN (SELECT value FROM json_each(?1))"
 _READ_BYTES = 4 << 20
 _READ_RECORDS = 500
 FOR_EVER = 2**62
@@ -119,11 +119,11 @@ class Journal:
     """The file `journal.db`. `now` is the host's clock, by which all that is stored is stamped."""
 
     def __init__(
-        self, path: Path, patience: ShouldRetry | None = None, now: Callable[[], int] = now_ms
+        self, path: Path, should_retry: ShouldRetry | None = None, now: Callable[[], int] = now_ms
     ) -> None:
         self.now = now
         try:
-            self.db = Database(path, _SCHEMA, patience)
+            self.db = Database(path, _SCHEMA, should_retry)
         except DamagedFile:
             raise DamagedFile(path, RESTORE) from None
 
@@ -220,14 +220,13 @@ class Journal:
 
     def names(self, ids: Iterable[int], *, retired: bool = False) -> dict[int, str]:
         """The stored names among `ids`. A pseudonymised device has none."""
-        among = "id IN (SELECT value FROM json_each(?1))"
-        sql = f"SELECT id, name FROM names WHERE {among}"
-        sql += f" UNION ALL SELECT id, name FROM device_names WHERE {among} AND retired <= ?2"
+        sql = f"SELECT id, name FROM names WHERE id {_IN_LIST}"
+        sql += f" UNION ALL SELECT id, name FROM device_names WHERE id {_IN_LIST} AND retired <= ?2"
         return dict(self.db.query(sql, (json.dumps(list(ids)), retired)))
 
     def retire_names(self, kept: Iterable[int]) -> None:
         """Show other devices by their pseudonyms. Erasure still needs the names in old tables."""
-        sql = f"UPDATE device_names SET retired = 1 WHERE id NOT {_AMONG}"
+        sql = f"UPDATE device_names SET retired = 1 WHERE id NOT {_IN_LIST}"
         self.db.change(sql, (json.dumps(list(kept)),))
 
     def clock_at(self, seq: int) -> int:

@@ -28,7 +28,7 @@ from mobstream.embedding.analysis import embed
 from mobstream.embedding.store import TABLE, ProvisionalStore
 from mobstream.errors import DamagedFile
 from mobstream.journal.config import ConfigSnapshot
-from mobstream.journal.records import FOR_EVER, Commit, Journal
+from mobstream.journal.records import Commit, Journal
 from mobstream.model.calendar import Window
 from mobstream.model.events import HOUR_MS, SECOND_MS
 from mobstream.model.inventory import AccessPoint
@@ -41,9 +41,8 @@ from mobstream.results.store import StoredWindow, WindowStore
 from mobstream.results.tables import SCHEMAS, table, text
 from mobstream.settings.declarations import OPTIONAL_ANALYSES
 
-# Closing one window: a pure function of a journal range and the previous window's folder.
-
 log = logging.getLogger(__name__)
+
 
 Result = TypeVar("Result")
 
@@ -75,73 +74,100 @@ def close_window(archive: Archive, window: Window, seq: int, *, revising: bool =
 def _commit(journal: Journal, store: WindowStore, window: Window, seq: int, set_up: int) -> None:
     """Commit the window's next revision, unless the stored one was made from the same input.
 
-    A stored window also stays as it is once retention has taken some of its events.
+    `set_up` is the journal position of the settings, inventory and survey to use.
+    Events, stays and graph are each large, so each is released as soon as the next is made.
     """
-    conditions = ConfigSnapshot.at(journal, set_up)
-    settings = conditions.settings
-    previous, current = store.before(window.start), store.at(window.start)
-    if (
-        ConfigSnapshot.at(journal, FOR_EVER, ("settings",)).calendar.window_at(window.start)
-        != window
-    ):
-        return  # A rebuild has changed the calendar since this was queued.
-    if current and journal.has_expired(window.start - settings.hold_ms, window.end):
+    config = ConfigSnapshot.at(journal, set_up)
+    settings, previous, current = (
+        config.settings,
+        store.before(window.start),
+        store.at(window.start),
+    )
+    if _is_off_calendar(journal, window):
         return
-    seen = observe(journal, window, seq, conditions, carry_of(previous), known_of(previous))
-    spectra = spectra_of(journal, window, seq, conditions.inventory)
-    digest = _digest(seen, spectra, conditions, previous)
+    if current and journal.has_expired(window.start - settings.hold_ms, window.end):
+        return  # Retention has taken some of its events, so it stays as it is.
+
+    observations = observe(journal, window, seq, config, carry_of(previous), known_of(previous))
+    spectra = spectra_of(journal, window, seq, config.inventory)
+    digest = _digest(observations, spectra, config, previous)
     if current and current.manifest["digest"] == digest and not current.manifest["failed"]:
         return
-    if seen.refused:
-        journal.commit(Commit(rejects=Counter({TOO_MANY_DEVICES: seen.refused})))
-    summary: dict[str, object] = dict.fromkeys(SCHEMAS["windows"].names) | {
-        "window": window.start,
-        "end": window.end,
-        "events": seen.count() + sum(spectrum.captures for spectrum in spectra),
-        "coverage": (coverage := seen.coverage()),
-        "method": settings.method,
-        "revision": (revision := current.revision + 1 if current else 1),
-        "unknown_aps": _unknown_aps(seen, conditions),
-        "refused": seen.refused,
-    }
-    # Retention counts from when the events were first seen, however often they are rebuilt.
-    unchanged = current and (set_up < seq or current.manifest["events"] >= summary["events"])
-    arrived = current.manifest["arrived"] if current and unchanged else journal.now()
-    placed = build_timelines(seen, conditions)
-    if not (current or summary["events"] or placed.present.any()):
+    if observations.refused:
+        journal.commit(Commit(rejects=Counter({TOO_MANY_DEVICES: observations.refused})))
+    revision = current.revision + 1 if current else 1
+    summary = _summary(observations, spectra, config) | {"revision": revision}
+    arrived = _first_arrival(current, summary["events"], revising=set_up < seq) or journal.now()
+
+    timelines = build_timelines(observations, config)
+    present, aps = timelines.present, observations.aps
+    if not (current or summary["events"] or present.any()):
         return  # It was within reach of an event, but nobody stayed that long.
-    present, (ids, labels, roles) = placed.present, nodes_of(seen, placed)
-    aps, gathered = seen.aps, _gather(WindowInputs(seen, placed, conditions, spectra, previous))
-    del seen  # Events, stays and graph are each large; only one is kept at a time.
+    ids, labels, roles = nodes_of(observations, timelines)
+    gathered = _gather(WindowInputs(observations, timelines, config, spectra, previous))
+    del observations
+
     with store.committing(window.start, revision) as folder, WindowDraft(folder) as files:
-        files.state("stays", {"carry": placed.carry})
+        files.state("stays", {"carry": timelines.carry})
         files.state("nodes", {"devices": ids})
-        files.table("building_hours", [_building_hours(placed, window, aps, settings.min_count)])
-        files.table("stays", _stays(placed, window, labels, [ap.name for ap in aps]))
-        graph = graph_of(placed, conditions)
-        del placed
+        files.table("building_hours", [_building_hours(timelines, window, aps, settings.min_count)])
+        files.table("stays", _stays(timelines, window, labels, [ap.name for ap in aps]))
+
+        graph = graph_of(timelines, config)
+        del timelines
         graph = graph.among(present)
         files.table("edges", _edges(graph, window, labels))
-        summary |= {"nodes": len(ids), "edges": graph.adjacency.nnz // 2}
-        summary |= {"capped": graph.capped}
-        scene = WindowContext(window, settings, ids, labels, roles, graph, previous, coverage)
-        summary |= _analyse(scene, gathered, files)
+        summary |= {"nodes": len(ids), "edges": graph.adjacency.nnz // 2, "capped": graph.capped}
+
+        coverage = summary["coverage"]
+        context = WindowContext(window, settings, ids, labels, roles, graph, previous, coverage)
+        summary |= _analyse(context, gathered, files)
         origin = {"digest": digest, "arrived": arrived, "seq": seq, "set_up": set_up}
         write_summary(folder, summary | origin | {"files": files.names})
 
 
+def _is_off_calendar(journal: Journal, window: Window) -> bool:
+    """Whether a rebuild has changed the calendar since the window was queued."""
+    return ConfigSnapshot.latest(journal).calendar.window_at(window.start) != window
+
+
+def _summary(
+    observations: Observations, spectra: list[MeanSpectrum], config: ConfigSnapshot
+) -> dict[str, Any]:
+    """The window's row of the `windows` table, as far as its events alone fill it."""
+    return dict.fromkeys(SCHEMAS["windows"].names) | {
+        "window": observations.window.start,
+        "end": observations.window.end,
+        "events": observations.count() + sum(spectrum.captures for spectrum in spectra),
+        "coverage": observations.coverage(),
+        "method": config.settings.method,
+        "unknown_aps": _unknown_aps(observations, config),
+        "refused": observations.refused,
+    }
+
+
+def _first_arrival(current: StoredWindow | None, events: int, *, revising: bool) -> int | None:
+    """When the stored window's events arrived, or None if new ones were replayed into it.
+
+    Retention counts from then, however often the window is revised or rebuilt.
+    """
+    if current and (revising or current.manifest["events"] >= events):
+        return int(current.manifest["arrived"])
+    return None
+
+
 def _digest(
-    seen: Observations,
+    observations: Observations,
     spectra: list[MeanSpectrum],
-    conditions: ConfigSnapshot,
+    config: ConfigSnapshot,
     previous: StoredWindow | None,
 ) -> str:
-    settings = conditions.settings.for_digest()
+    settings = config.settings.for_digest()
     lineage = [previous.manifest["digest"], previous.manifest["failed"]] if previous else None
-    return seen.digest(
-        json.dumps([settings, seen.window, lineage]).encode(),
-        conditions.inventory.to_bytes(),
-        conditions.survey if len(seen.events["scan"]) else b"",
+    return observations.digest(
+        json.dumps([settings, observations.window, lineage]).encode(),
+        config.inventory.to_bytes(),
+        config.survey if len(observations.events["scan"]) else b"",
         *(
             f"{s.ap.name} {s.captures}".encode() + s.mhz.tobytes() + s.mean_dbm.tobytes()
             for s in spectra
@@ -149,10 +175,10 @@ def _digest(
     )
 
 
-def _unknown_aps(seen: Observations, conditions: ConfigSnapshot) -> str | None:
-    if not conditions.inventory.aps:
+def _unknown_aps(observations: Observations, config: ConfigSnapshot) -> str | None:
+    if not config.inventory.aps:
         return None
-    names = [ap.name for ap in seen.aps if not conditions.inventory.find(ap.name)]
+    names = [ap.name for ap in observations.aps if not config.inventory.find(ap.name)]
     if (more := len(names) - _UNKNOWN_APS_LISTED) > 0:
         names[_UNKNOWN_APS_LISTED:] = [f"and {more} more"]
     return ", ".join(names) or None
@@ -170,42 +196,42 @@ def _tried(name: str, work: Callable[[], Result]) -> Result | Exception:
     return failure.with_traceback(None)
 
 
-def _gather(sources: WindowInputs) -> dict[str, Any]:
-    """For each analysis that is on."""
+def _gather(inputs: WindowInputs) -> dict[str, Any]:
+    """What each analysis that is on needs from the events, or the error that it met."""
     return {
-        name: _tried(name, partial(analysis.gather, sources))
+        name: _tried(name, partial(analysis.gather, inputs))
         for name, analysis in ANALYSES.items()
-        if name not in OPTIONAL_ANALYSES or name in sources.config.settings.analyses
+        if name not in OPTIONAL_ANALYSES or name in inputs.config.settings.analyses
     }
 
 
 def _analyse(
-    scene: WindowContext, gathered: dict[str, Any], files: WindowDraft
+    context: WindowContext, gathered: dict[str, Any], files: WindowDraft
 ) -> dict[str, object]:
     """An analysis that fails keeps its previous state, is named in `failed`, and stops no other."""
     summary: dict[str, object] = {}
     failed = []
     for name in list(gathered):
-        state = scene.previous.state(name) if scene.previous else {}
-        outcome = gathered.pop(name)
-        if not isinstance(outcome, Exception):
-            own = replace(scene, gathered=outcome)
-            outcome = _tried(name, partial(ANALYSES[name].analyse, own, state))
-        if isinstance(outcome, Exception):
+        state = context.previous.state(name) if context.previous else {}
+        result = gathered.pop(name)
+        if not isinstance(result, Exception):
+            own = replace(context, gathered=result)
+            result = _tried(name, partial(ANALYSES[name].analyse, own, state))
+        if isinstance(result, Exception):
             failed.append(name)
         else:
-            for table_name, rows in outcome.tables.items():
+            for table_name, rows in result.tables.items():
                 files.table(table_name, [rows])
-            state, scene.results[name] = outcome.state, outcome
-            summary |= outcome.summary
+            state, context.results[name] = result.state, result
+            summary |= result.summary
         files.state(name, state)
     return summary | {"failed": ", ".join(failed) or None}
 
 
 def _stays(
-    placed: DeviceTimelines, window: Window, labels: pa.Array, aps: list[str]
+    timelines: DeviceTimelines, window: Window, labels: pa.Array, aps: list[str]
 ) -> Iterator[pa.Table]:
-    stays, node = placed.presence.stays, placed.present.cumsum() - 1
+    stays, node = timelines.presence.stays, timelines.present.cumsum() - 1
     for first in range(0, len(stays), _ENTRIES_A_PART // 2):
         part = stays[first : first + _ENTRIES_A_PART // 2]
         yield table(
@@ -219,12 +245,12 @@ def _stays(
 
 
 def _building_hours(
-    placed: DeviceTimelines, window: Window, aps: list[AccessPoint], min_count: int
+    timelines: DeviceTimelines, window: Window, aps: list[AccessPoint], min_count: int
 ) -> pa.Table:
     names = sorted({ap.building for ap in aps}, key=lambda name: name or "")
     numbers = {name: number for number, name in enumerate(names)}
     building_of_ap = np.array([numbers[ap.building] for ap in aps], np.int32)
-    hour, building, devices = hourly_counts(placed.presence.stays, building_of_ap)
+    hour, building, devices = hourly_counts(timelines.presence.stays, building_of_ap)
     return table(
         "building_hours",
         ts=window.start + hour * HOUR_MS,
@@ -254,13 +280,14 @@ def _edges(graph: Graph, window: Window, labels: pa.Array) -> Iterator[pa.Table]
         )
 
 
-# Scores over the trailing window, between closes. Nothing else ever reads them.
-
-
 def score_provisionally(archive: Archive, trailing: Window, seq: int) -> None:
+    """Store provisional scores over the `trailing` span, with the events up to `seq`.
+
+    They fill the time between closes, and no later window is made from them.
+    """
     journal, store = archive.journal, archive.store
-    conditions = ConfigSnapshot.at(journal, seq)
-    calendar = conditions.calendar
+    config = ConfigSnapshot.at(journal, seq)
+    calendar = config.calendar
     still_open = calendar.window_at(trailing.end)
     last_closed = store.before(still_open.start)
     known = known_of(last_closed)
@@ -268,17 +295,17 @@ def score_provisionally(archive: Archive, trailing: Window, seq: int) -> None:
     lead_in = Window(calendar.window_at(trailing.start).start, trailing.start)
     carried = carry_of(store.before(lead_in.start))
     if lead_in.end > lead_in.start:
-        seen = observe(journal, lead_in, seq, conditions, carried, known)
-        carried = stays_of(seen, conditions)[1]
-        del seen
-    seen = observe(journal, trailing, seq, conditions, carried, known)
-    placed = build_timelines(seen, conditions)
-    ids, labels, roles = nodes_of(seen, placed)
-    del seen
-    graph = graph_of(placed, conditions).among(placed.present)
-    del placed
-    scene = WindowContext(trailing, conditions.settings, ids, labels, roles, graph, last_closed)
-    nodes = embed(scene, last_closed.state("embedding") if last_closed else {}).tables["nodes"]
+        observations = observe(journal, lead_in, seq, config, carried, known)
+        carried = stays_of(observations, config)[1]
+        del observations
+    observations = observe(journal, trailing, seq, config, carried, known)
+    timelines = build_timelines(observations, config)
+    ids, labels, roles = nodes_of(observations, timelines)
+    del observations
+    graph = graph_of(timelines, config).among(timelines.present)
+    del timelines
+    context = WindowContext(trailing, config.settings, ids, labels, roles, graph, last_closed)
+    nodes = embed(context, last_closed.state("embedding") if last_closed else {}).tables["nodes"]
     columns = {name: nodes[name].combine_chunks() for name in nodes.column_names}
     rows = table(TABLE, **columns | {"window": np.int64(still_open.start), "ts": trailing.end})
     archive.of(ProvisionalStore).write(

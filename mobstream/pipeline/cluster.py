@@ -11,7 +11,20 @@ from pathlib import Path
 from mobstream.errors import UserError
 from mobstream.pipeline.site import Site
 
-# The sites that run together, and this process's part in them.
+log = logging.getLogger(__name__)
+
+# Listed here because `ipaddress` also calls wildcards private, and in some releases 6to4 too.
+_PRIVATE = tuple(
+    ipaddress.ip_network(network)
+    for network in (
+        *("127.0.0.0/8", "::1/128"),  # Loopback.
+        *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"),  # RFC 1918 and RFC 4193.
+        "100.64.0.0/10",  # RFC 6598, which pod networks and VPNs use.
+        *("169.254.0.0/16", "fe80::/10"),  # Link-local.
+    )
+)
+_WAIT_FOR_DNS_S = 120
+"""Four times as long as Kubernetes' DNS remembers that a pod had no name."""
 
 
 @dataclass(frozen=True)
@@ -32,24 +45,6 @@ class Deployment:
     @property
     def clustered(self) -> bool:
         return len(self.addresses) > 1
-
-
-# Keeping a cluster on a private network. Its ports unpickle whatever reaches them.
-
-log = logging.getLogger(__name__)
-
-# Listed here because `ipaddress` also calls wildcards private, and in some releases 6to4 too.
-_PRIVATE = tuple(
-    ipaddress.ip_network(network)
-    for network in (
-        *("127.0.0.0/8", "::1/128"),  # Loopback.
-        *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"),  # RFC 1918 and RFC 4193.
-        "100.64.0.0/10",  # RFC 6598, which pod networks and VPNs use.
-        *("169.254.0.0/16", "fe80::/10"),  # Link-local.
-    )
-)
-_WAIT_FOR_DNS_S = 120
-"""Four times as long as Kubernetes' DNS remembers that a pod had no name."""
 
 
 def require_private(addresses: Sequence[str], process: int) -> None:

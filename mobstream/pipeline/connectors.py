@@ -18,6 +18,7 @@ from mobstream.journal.records import Record
 from mobstream.pipeline.cluster import Deployment
 from mobstream.pipeline.interruptions import reported
 from mobstream.pipeline.live_output import LiveOutput, checkpoint, resumption
+from mobstream.pipeline.scheduler import retention_step_s
 from mobstream.pipeline.site import Site
 from mobstream.pipeline.steps import BEGINNING, END, Drained
 from mobstream.pipeline.watermark import Close, Late
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 
 _LONGEST_WAIT_S = 0.2
-_WATCH_EVERY_S = 0.1
+_LIVE_READ_EVERY_S = 0.1
 _CHECKPOINT_EVERY_S = 1800
 _CHECKPOINT_EVERY_BYTES = 1 << 30
 _SNAPSHOTS_IN_DOUBT = 2
@@ -43,10 +44,9 @@ class _Follower(StatefulSourcePartition[tuple[str, Item], int]):
     """
 
     least_wait_s = 0.01
-    deployment: Deployment
 
-    def __init__(self, site: Site, offset: int) -> None:
-        self.site, self.offset = site, offset
+    def __init__(self, deployment: Deployment, site: Site, offset: int) -> None:
+        self.deployment, self.site, self.offset = deployment, site, offset
         self._awake: datetime | None = None
 
     @abstractmethod
@@ -75,13 +75,13 @@ class _Follower(StatefulSourcePartition[tuple[str, Item], int]):
 class _JournalFollower(_Follower[Record]):
     least_wait_s = 0.002
 
-    def __init__(self, site: Site, offset: int) -> None:
+    def __init__(self, deployment: Deployment, site: Site, offset: int) -> None:
         if offset > site.seq_at_start:
             log.warning("the snapshots of %s are ahead of its journal, and are ignored", site.name)
             site.progress.set_counter(IN_STEP, 0)
         if not site.progress.counter(IN_STEP):
             offset = 0
-        super().__init__(site, offset)
+        super().__init__(deployment, site, offset)
         memory = Record(
             site.progress.counter(LOCATED) or 0,
             "memory",
@@ -128,13 +128,13 @@ class _JournalFollower(_Follower[Record]):
 
 
 class _LiveFollower(_Follower[Record]):
-    """It goes on from the watch's stored state, whatever its snapshot says."""
+    """It goes on from the stored live state, whatever its snapshot says."""
 
-    def __init__(self, site: Site, _offset: int) -> None:
+    def __init__(self, deployment: Deployment, site: Site, _offset: int) -> None:
         self._first = resumption(site.data, site.journal) if site.watching else []
-        super().__init__(site, self._first[-1].seq if self._first else 0)
+        super().__init__(deployment, site, self._first[-1].seq if self._first else 0)
         self._ended, self._unstored_bytes = not site.watching, 0
-        self._every_s = min(site.settings.events_kept_ms / 4000, _CHECKPOINT_EVERY_S)
+        self._every_s = min(retention_step_s(site.settings), _CHECKPOINT_EVERY_S)
         self._store_at, self._read_at = time.monotonic() + self._every_s, 0.0
 
     def read(self) -> list[Record]:
@@ -149,7 +149,7 @@ class _LiveFollower(_Follower[Record]):
             self.offset = records[-1].seq
             self._unstored_bytes += sum(len(record.body) for record in records)
         if self.offset >= site.read_upto:
-            self._read_at = time.monotonic() + _WATCH_EVERY_S
+            self._read_at = time.monotonic() + _LIVE_READ_EVERY_S
         self._ended = last_round and not records
         overdue = (
             self._unstored_bytes > _CHECKPOINT_EVERY_BYTES or time.monotonic() > self._store_at
@@ -168,8 +168,10 @@ class _LiveFollower(_Follower[Record]):
 
 
 class _WindowFollower(_Follower[StoredWindow]):
-    def __init__(self, site: Site, offset: int) -> None:
-        super().__init__(site, offset if offset <= site.progress.closes.last_id() else 0)
+    def __init__(self, deployment: Deployment, site: Site, offset: int) -> None:
+        super().__init__(
+            deployment, site, offset if offset <= site.progress.closes.last_id() else 0
+        )
 
     def read(self) -> list[StoredWindow]:
         last_round = self.site.all_closed.is_set()
@@ -182,7 +184,7 @@ class _WindowFollower(_Follower[StoredWindow]):
 
 
 class _SiteSource(FixedPartitionedSource[tuple[str, Item], int]):
-    follower: Callable[[Site, int], _Follower[Item]]
+    follower: Callable[[Deployment, Site, int], _Follower[Item]]
 
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
@@ -192,9 +194,7 @@ class _SiteSource(FixedPartitionedSource[tuple[str, Item], int]):
 
     @reported
     def build_part(self, step_id: str, for_part: str, resume_state: int | None) -> _Follower[Item]:
-        follower = self.follower(self._deployment.sites[for_part], resume_state or 0)
-        follower.deployment = self._deployment
-        return follower
+        return self.follower(self._deployment, self._deployment.sites[for_part], resume_state or 0)
 
 
 class JournalRecords(_SiteSource[Record]):

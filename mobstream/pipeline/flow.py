@@ -61,6 +61,7 @@ class Streams:
     flow: Dataflow
     positions: Stream[tuple[str, PositionBatch]]
     watched: Stream[tuple[str, LiveOutput]]
+    """Live alerts and occupancy."""
     windows: Stream[tuple[str, StoredWindow]]
 
 
@@ -84,8 +85,8 @@ def build(deployment: Deployment, announce: Announce) -> Streams:
     positions = op.map("by_site", op.stateful_batch("locate", shards, PositionStep), by_site)
     op.output("store_positions", positions, PositionSink(deployment))
 
-    watched = op.stateful_batch("watch", op.input("news", flow, LiveRecords(deployment)), LiveStep)
-    op.output("store_watched", watched, LiveOutputSink(deployment))
+    live = op.stateful_batch("watch", op.input("news", flow, LiveRecords(deployment)), LiveStep)
+    op.output("store_watched", live, LiveOutputSink(deployment))
 
     closes = op.stateful_batch("window", records, WatermarkStep)
     op.output("close", closes, CloseSink(deployment))
@@ -93,4 +94,4 @@ def build(deployment: Deployment, announce: Announce) -> Streams:
     # The worker process closes each window, which comes back in here once it is committed.
     windows = op.input("closed", flow, ClosedWindows(deployment))
     op.inspect("announce", windows, reported(lambda _step, item: announce(*item)))
-    return Streams(flow, positions, watched, windows)
+    return Streams(flow, positions, live, windows)

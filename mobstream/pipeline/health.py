@@ -16,7 +16,7 @@ from mobstream.intake.listeners.mqtt import MqttListener
 from mobstream.intake.live import LiveIntake
 from mobstream.journal.config import MQTT, ConfigSnapshot
 from mobstream.journal.host_clock import ClockRecord
-from mobstream.journal.records import FOR_EVER, now_ms
+from mobstream.journal.records import now_ms
 from mobstream.model.alert import CRITICAL, FEED_UNHEARD, SESSION_LOST, SITE, WARNING, Alert
 from mobstream.model.units import duration_text
 from mobstream.pipeline.site import Site
@@ -24,7 +24,8 @@ from mobstream.pipeline.status_collector import StatusCollector
 from mobstream.results.progress import Progress
 from mobstream.status import FeedStatus, OutletStatus, ServiceStatus, Status, StatusFile
 
-# Telling when most of what a feed sends is being rejected.
+log = logging.getLogger(__name__)
+
 
 ORDINARY = (
     "late: .*|no fix: .*|.* set aside: .*|.*excluded.*|.* kept out|retained message is stale.*"
@@ -39,6 +40,18 @@ left out on purpose. deploy/prometheus/rules.yml has the same pattern."""
 # A feed is judged on its last half minute, or on as much of the last hour as holds ten records.
 _RECENT_S, _LONGEST_S, _ENOUGH = 30, 3600, 10
 _OVER_AFTER_S = 300
+_UNHEARD_AFTER = 10
+"""In multiples of `http.stuck_after`: five minutes, as for a feed that falls silent."""
+_SESSION_HOLDS_S = 10
+"""How long a new session must last to end the alert. Its start is delivered meanwhile."""
+_EVENTS_BEFORE = "events of {} before it was listened for"
+_BROKER_DROPS = "dropped by the broker"
+_REFRESH_S = 1
+_SAMPLES_IN_A_RATE = 30
+_HICCUP_S = 3
+"""A delivery may fail for this long, which is two more tries, before its check does."""
+_LONGEST_JOB = 120
+"""In multiples of `http.stuck_after`, for a worker that computes and never finishes."""
 
 
 class _Step(NamedTuple):
@@ -48,7 +61,7 @@ class _Step(NamedTuple):
 
 
 class Rejections:
-    """Follows the journal's counts from the first that it is shown."""
+    """Tells when most of what a feed sends is rejected, from the first counts that it is shown."""
 
     def __init__(self) -> None:
         self._events: Counter[str] | None = None
@@ -60,8 +73,8 @@ class Rejections:
     ) -> str | None:
         """Take the counts as they stand at a monotonic time. Returns what is wrong, or None."""
         events, faults = Counter[str](), defaultdict[str, Counter[str]](Counter)
-        for heard in feeds:
-            events[heard["feed"]] += heard["events"]
+        for totals in feeds:
+            events[totals["feed"]] += totals["events"]
         for feed, reason, count in rejects:
             if not re.fullmatch(ORDINARY, reason):
                 faults[feed][reason] = count
@@ -92,27 +105,11 @@ class Rejections:
         )
 
 
-# Alerts about events that never reach the journal, and that no detector can therefore miss.
-#
-# They go by the wall clock, since event time stands still while nothing arrives.
-
-log = logging.getLogger(__name__)
-
-_UNHEARD_AFTER = 10
-"""In multiples of `http.stuck_after`: five minutes, as for a feed that falls silent."""
-_SESSION_HOLDS_S = 10
-"""How long a new session must last to end the alert. Its start is delivered meanwhile."""
-_EVENTS_BEFORE = "events of {} before it was listened for"
-
-
-_COUNTER = "dropped by the broker"
-
-
 def drop_alert(progress: Progress, dropped: int) -> Alert | None:
     """Compare the broker's counter with the one last seen, even before a restart of ours."""
-    before = progress.counter(_COUNTER)
+    before = progress.counter(_BROKER_DROPS)
     if dropped != before:
-        progress.set_counter(_COUNTER, dropped)
+        progress.set_counter(_BROKER_DROPS, dropped)
     if before is None or not dropped or dropped == before:
         return None
     lost = dropped - before if dropped > before else dropped  # A restart resets its counter.
@@ -125,17 +122,21 @@ def drop_alert(progress: Progress, dropped: int) -> Alert | None:
 
 
 class GapAlerts:
-    """Raises and ends `session_lost` and `feed_unheard`. The site's files must be open."""
+    """Raises and ends alerts about events that never reach the journal, which no detector sees.
+
+    They go by the wall clock, since event time stands still while nothing arrives.
+    The site's files must be open.
+    """
 
     def __init__(self, site: Site, mqtt: MqttListener | None) -> None:
         self._site, self._mqtt = site, mqtt
         self._started = self._subscribed_at = time.monotonic()
-        channels = configured_feeds(site.settings)
-        self._advice = {c.name: advice for c in channels if (advice := _advice(c))}
+        feeds = configured_feeds(site.settings)
+        self._advice = {c.name: advice for c in feeds if (advice := _advice(c))}
         # A site with other feeds need not use its own topic.
         if mqtt and not self._advice:
             self._advice[NATIVE] = _about_topics((f"mobstream/{site.name}/in/#",))
-        self._on_topics = {c.name for c in channels if c.topics} | ({NATIVE} if mqtt else set())
+        self._on_topics = {c.name for c in feeds if c.topics} | ({NATIVE} if mqtt else set())
         events, self._before = self._events(), dict[str, int]()
         for feed in self._advice:
             # A backfill does not show that the feed's way in works.
@@ -162,13 +163,12 @@ class GapAlerts:
             if (alert.kind == FEED_UNHEARD and alert.subject not in unheard)
             or (alert.kind == SESSION_LOST and now - self._subscribed_at > _SESSION_HOLDS_S)
         ]
-        patience_s = _UNHEARD_AFTER * self._site.settings.stuck_after_ms / 1000
+        limit_s = _UNHEARD_AFTER * self._site.settings.stuck_after_ms / 1000
         for feed in sorted(unheard - {a.subject for a in lasting if a.kind == FEED_UNHEARD}):
             since = self._subscribed_at if feed in self._on_topics else self._started
-            if now - since > patience_s:
+            if now - since > limit_s:
                 reason = (
-                    f"the feed {feed} has given no event in the {duration_text(patience_s)} since"
-                    " the"
+                    f"the feed {feed} has given no event in the {duration_text(limit_s)} since the"
                     f" service began to listen for it; check {self._advice[feed]}"
                 )
                 changes.append(Alert(now_ms(), FEED_UNHEARD, feed, WARNING, reason, SITE))
@@ -187,26 +187,26 @@ class GapAlerts:
 
     def _events(self) -> Counter[str]:
         events = Counter[str]()
-        for heard in self._site.journal.feeds():
-            events[heard.feed] += heard.events
+        for totals in self._site.journal.feeds():
+            events[totals.feed] += totals.events
         return events
 
     def _store(self, alerts: list[Alert]) -> None:
-        outlets = ConfigSnapshot.at(self._site.journal, FOR_EVER, ("settings",)).outlets
+        outlets = ConfigSnapshot.latest(self._site.journal).outlets
         self._site.archive.of(AlertStore).add(alerts, outlets)
         for alert in alerts:
             if alert.end is None:
                 log.warning("%s", alert.reason)
 
 
-def _advice(channel: FeedConfig) -> str:
+def _advice(feed: FeedConfig) -> str:
     """What to check if the feed is never heard. Empty if it has no way in."""
     ways = {
-        _about_topics(channel.topics): channel.topics,
-        "that its files exist and can be read": channel.follow,
-        "that its syslog reaches this host": channel.syslog,
-        "its webhook's address and secret": channel.secret,
-        "what writes to standard input": channel.stdin,
+        _about_topics(feed.topics): feed.topics,
+        "that its files exist and can be read": feed.follow,
+        "that its syslog reaches this host": feed.syslog,
+        "its webhook's address and secret": feed.secret,
+        "what writes to standard input": feed.stdin,
     }
     return ", and ".join(advice for advice, used in ways.items() if used)
 
@@ -215,22 +215,14 @@ def _about_topics(topics: tuple[str, ...]) -> str:
     return f"that it is published on {', '.join(topics)} and that the broker's ACL allows that"
 
 
-# Watching a running site: whether each part is moving, and how fast events come.
-
-_BEAT_S = 1
-_BEATS_IN_A_RATE = 30
-_HICCUP_S = 3
-"""A delivery may fail for this long, which is two more tries, before its check does."""
-_LONGEST_JOB = 120
-"""In multiples of `http.stuck_after`, for a worker that computes and never finishes."""
-
-
 class Monitor:
-    def __init__(self, site: Site, listening: LiveIntake) -> None:
-        self._site, self._listening = site, listening
-        self._patience_s = site.settings.stuck_after_ms / 1000
+    """Checks that each part of a running site is moving, and keeps the site's status file."""
+
+    def __init__(self, site: Site, intake: LiveIntake) -> None:
+        self._site, self._intake = site, intake
+        self._stuck_after_s = site.settings.stuck_after_ms / 1000
         self._started = now_ms()
-        self._counts = deque[tuple[float, dict[tuple[str, str], int]]]([], _BEATS_IN_A_RATE)
+        self._counts = deque[tuple[float, dict[tuple[str, str], int]]]([], _SAMPLES_IN_A_RATE)
         self._worker_ticks, self._worker_moved_at = 0, time.monotonic()
         self._rejections = Rejections()
         self._rejecting: str | None = None
@@ -241,23 +233,23 @@ class Monitor:
     @contextlib.contextmanager
     def watching(self, site: Site) -> Iterator[None]:
         """Keep the status file and the alerts about gaps fresh. This goes in `Site.alongside`."""
-        self._readings = StatusCollector(site.archive, site.settings)
-        done, gaps = threading.Event(), GapAlerts(site, self._listening.mqtt)
-        if self._listening.mqtt:
-            self._listening.mqtt.on_session_lost = gaps.session_lost
-            self._listening.mqtt.on_drop_counter = gaps.broker_dropped
+        self._collector = StatusCollector(site.archive, site.settings)
+        done, gaps = threading.Event(), GapAlerts(site, self._intake.mqtt)
+        if self._intake.mqtt:
+            self._intake.mqtt.on_session_lost = gaps.session_lost
+            self._intake.mqtt.on_drop_counter = gaps.broker_dropped
 
         def repeat(work: Callable[[], None]) -> None:
-            while not done.wait(_BEAT_S):
+            while not done.wait(_REFRESH_S):
                 with contextlib.suppress(OSError, sqlite3.Error):
                     work()
 
         with contextlib.closing(StatusFile(site.data.path)) as self._file:
-            self._beat()
+            self._refresh()
             # Storing an alert may wait for the disk, which the status file must not.
             threads = [
                 threading.Thread(target=repeat, args=[work], daemon=True)
-                for work in (self._beat, gaps.review)
+                for work in (self._refresh, gaps.review)
             ]
             for thread in threads:
                 thread.start()
@@ -267,17 +259,17 @@ class Monitor:
                 done.set()
                 for thread in threads:
                     thread.join()
-                self._beat()
+                self._refresh()
 
     def checks(self) -> dict[str, str | None]:
         """What is wrong with each part, or None. It opens no file of the site's."""
-        site, mqtt = self._site, self._listening.mqtt
+        site, mqtt = self._site, self._intake.mqtt
         draining = site.control.stopping.is_set() or site.scheduler.all_queued
         found: dict[str, str | None] = {}
         if mqtt:
             connected = draining or mqtt.subscribed.is_set()
             found["broker"] = None if connected else "there is no connection to the broker"
-        for part, moved_at in (("intake", self._listening.ticked_at), ("dataflow", site.polled_at)):
+        for part, moved_at in (("intake", self._intake.ticked_at), ("dataflow", site.polled_at)):
             found[part] = None if draining else self._stuck(part, moved_at)
         # A broker that is away fails one check, and not two.
         troubles = [
@@ -288,12 +280,12 @@ class Monitor:
         return found | {"delivery": delivery, "rejects": self._rejecting}
 
     def vitals(self) -> Status:
-        vitals = self._readings.take()
+        status = self._collector.take()
         if self._counts:
             then, before = self._counts[0]
-            for feed in vitals["feeds"]:
+            for feed in status["feeds"]:
                 more = feed["events"] - before.get((feed["feed"], feed["kind"]), 0)
-                feed["per_s"] = round(more / max(time.monotonic() - then, _BEAT_S), 1)
+                feed["per_s"] = round(more / max(time.monotonic() - then, _REFRESH_S), 1)
         sql = "SELECT arrived FROM records WHERE seq > ? ORDER BY seq LIMIT 1"
         unread = self._site.journal.db.value(sql, (self._site.read_upto,))
         waiting = self._site.archive.of(AlertStore).waiting()
@@ -301,10 +293,10 @@ class Monitor:
         clock = ClockRecord.read(self._site.journal, now_ms())
         ordinary = 0 <= clock.jump_ms <= self._site.settings.events_kept_ms
         self._clock = None if ordinary else clock.doubt()
-        vitals["service"] = ServiceStatus(
+        status["service"] = ServiceStatus(
             url=self.url,
             started=self._started,
-            stuck_after_s=self._patience_s,
+            stuck_after_s=self._stuck_after_s,
             checks=self.checks(),
             outlets=[
                 OutletStatus(outlet=name, trouble=trouble, alerts_waiting=waiting.get(name, 0))
@@ -312,18 +304,18 @@ class Monitor:
             ],
             lag_s=max(now_ms() - unread, 0) / 1000 if unread and self._site.read_upto else 0,
         )
-        return vitals
+        return status
 
-    def _beat(self) -> None:
+    def _refresh(self) -> None:
         # Trouble with the disk is for the parts that need it to report.
         with contextlib.suppress(OSError, sqlite3.Error):
-            vitals = self.vitals()
-            counts = {(feed["feed"], feed["kind"]): feed["events"] for feed in vitals["feeds"]}
+            status = self.vitals()
+            counts = {(feed["feed"], feed["kind"]): feed["events"] for feed in status["feeds"]}
             self._counts.append((time.monotonic(), counts))
             self._rejecting = self._rejections.review(
-                time.monotonic(), vitals["feeds"], vitals["rejects"]
+                time.monotonic(), status["feeds"], status["rejects"]
             )
-            self._file.write(vitals)
+            self._file.write(status)
 
     def _troubles(self) -> dict[str, str | None]:
         """What is wrong with each outlet, or None."""
@@ -337,7 +329,7 @@ class Monitor:
 
     def _stuck(self, part: str, moved_at: float) -> str | None:
         still_s = time.monotonic() - moved_at
-        stuck = still_s > self._patience_s
+        stuck = still_s > self._stuck_after_s
         return f"the {part} has been stuck for {duration_text(still_s)}" if stuck else None
 
     def _worker(self) -> str | None:
@@ -348,6 +340,6 @@ class Monitor:
             self._worker_ticks, self._worker_moved_at = ticks, now
         if scheduler.trouble:
             return f"the worker {scheduler.trouble}"
-        if busy_since and now - busy_since > _LONGEST_JOB * self._patience_s:
+        if busy_since and now - busy_since > _LONGEST_JOB * self._stuck_after_s:
             return f"the worker has been at one job for {duration_text(now - busy_since)}"
         return self._stuck("worker", self._worker_moved_at)

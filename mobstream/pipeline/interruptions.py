@@ -48,7 +48,7 @@ def until_clock_is_set_back(run: Callable[[], None]) -> None:
     """bytewax times its sources by the wall clock, and would sleep until that had caught up."""
     ended = threading.Event()
 
-    def watch() -> None:
+    def check_clock() -> None:
         highest = time.time() - time.monotonic()
         while not ended.wait(_LOOK_EVERY_S):
             highest = max(highest, offset := time.time() - time.monotonic())
@@ -62,7 +62,7 @@ def until_clock_is_set_back(run: Callable[[], None]) -> None:
             raise _failures[-1]
 
     signal.signal(signal.SIGURG, interrupt)
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=check_clock, daemon=True).start()
     try:
         run()
     finally:
@@ -89,8 +89,10 @@ def wait_out(deployment: Deployment, error: BaseException) -> None:
 
 
 def _wait_for_room(deployment: Deployment) -> None:
-    controls = [site.control for site in deployment.sites.values()]
-    while not deployment.clustered and controls[0].wait_for_disk(OSError("no room for a snapshot")):
+    supervisors = [site.control for site in deployment.sites.values()]
+    while not deployment.clustered and supervisors[0].wait_for_disk(
+        OSError("no room for a snapshot")
+    ):
         if _has_room(deployment.recovery):
             return
     raise UserError(f"cannot write to {deployment.recovery}; is the disk full?") from None

@@ -1,4 +1,4 @@
-"""What the watch gives, and storing it. This side is at the site's own process."""
+"""What the live analytics give, and storing it. This side is at the site's own process."""
 
 import logging
 import sqlite3
@@ -23,10 +23,12 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 RESUME, CHECKPOINT = "resume", "checkpoint"
-"""Records that are never in the journal: the watch's stored state, and a call for it."""
+"""Records that are never in the journal: the stored live state, and a call for it."""
 
 
 class LiveOutput(NamedTuple):
+    """What the journal up to `seq` gave. `now` is the last minute that was counted."""
+
     seq: int
     now: int
     alerts: list[Alert]
@@ -37,12 +39,12 @@ class LiveOutput(NamedTuple):
 
 
 def resumption(data: DataDir, journal: Journal) -> list[Record]:
-    """What a new watch must see first. The last has the position from which to go on."""
+    """What a new `LiveAnalytics` must see first. The last has the position from which to go on."""
     seq, body = 0, b""
     if state := read_state(data.watch_file):
         seq, body = int(state["seq"]), data.watch_file.read_bytes()
-    conditions = in_force(journal, seq, ("settings", "inventory"))
-    return [journal.all_names(), *conditions, Record(seq, RESUME, 0, None, body)]
+    config_records = in_force(journal, seq, ("settings", "inventory"))
+    return [journal.all_names(), *config_records, Record(seq, RESUME, 0, None, body)]
 
 
 def checkpoint(seq: int, arrived_before: int = 0) -> Record:
@@ -51,27 +53,29 @@ def checkpoint(seq: int, arrived_before: int = 0) -> Record:
 
 
 class LiveOutputWriter:
+    """Stores live alerts and occupancy at once, and the live state on a thread of its own."""
+
     def __init__(self, archive: Archive) -> None:
         self._archive, self._data = archive, archive.data
         self._journal, self._progress = archive.journal, archive.progress
         self._writer = ThreadPoolExecutor(1)
         self._written: list[Future[None]] = []
-        self._told_upto = archive.progress.counter(DELIVERED) or 0
+        self._delivered_upto = archive.progress.counter(DELIVERED) or 0
 
-    def store(self, watched: LiveOutput) -> None:
+    def store(self, output: LiveOutput) -> None:
         alerts = self._archive.of(AlertStore)
-        alerts.add(self._named(watched), watched.outlets if watched.seq > self._told_upto else ())
-        alerts.outlast_silences(watched.now, watched.outlets)
-        if watched.minutes:
+        alerts.add(self._named(output), output.outlets if output.seq > self._delivered_upto else ())
+        alerts.outlast_silences(output.now, output.outlets)
+        if output.minutes:
             from mobstream.occupancy.store import LiveOccupancy
 
-            self._archive.of(LiveOccupancy).add(watched.minutes)
+            self._archive.of(LiveOccupancy).add(output.minutes)
         while self._written and self._written[0].done():
             self._written.pop(0).result()
-        if watched.state is not None:
+        if output.state is not None:
             # One that is still waiting its turn gives way.
             self._written = [write for write in self._written if not write.cancel()]
-            self._written.append(self._writer.submit(self._write, watched.seq, watched.state))
+            self._written.append(self._writer.submit(self._write, output.seq, output.state))
 
     def close(self) -> None:
         """Wait for the state to be written, and raise what that met."""
@@ -79,14 +83,14 @@ class LiveOutputWriter:
         for write in self._written:
             write.result()
 
-    def _named(self, watched: LiveOutput) -> list[Alert]:
+    def _named(self, output: LiveOutput) -> list[Alert]:
         """Devices that keep their names get them, and one that was forgotten meanwhile is gone."""
-        devices = {a.subject: int(a.subject[1:], 16) for a in watched.alerts if a.about == DEVICE}
+        devices = {a.subject: int(a.subject[1:], 16) for a in output.alerts if a.about == DEVICE}
         if not devices:
-            return watched.alerts
-        names, gone = self._journal.names(devices.values()), self._progress.forgotten(watched.seq)
+            return output.alerts
+        names, gone = self._journal.names(devices.values()), self._progress.forgotten(output.seq)
         found = []
-        for alert in watched.alerts:
+        for alert in output.alerts:
             if alert.about == DEVICE:
                 if tombstone(device := devices[alert.subject]) in gone:
                     continue

@@ -21,6 +21,8 @@ from mobstream.settings.declarations import Settings
 
 @dataclass
 class Rebuild:
+    """The intake of `mobstream rebuild`: it adds no event, and has every window closed again."""
+
     settings: Settings
     data: DataDir
     endless = leave_open = False

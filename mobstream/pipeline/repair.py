@@ -10,7 +10,6 @@ from mobstream.embedding.store import ProvisionalStore
 from mobstream.errors import DamagedFile
 from mobstream.intake.replay import last_rebuild
 from mobstream.journal.config import ConfigSnapshot
-from mobstream.journal.records import FOR_EVER
 from mobstream.model.calendar import Window
 from mobstream.model.events import DAY_MS
 from mobstream.pipeline.close_window import close_window
@@ -32,7 +31,7 @@ class Repair:
 
     def __init__(self, archive: Archive) -> None:
         self._archive, self._journal, self._data = archive, archive.journal, archive.data
-        self._conditions = ConfigSnapshot.at(archive.journal, FOR_EVER, ("settings",))
+        self._config = ConfigSnapshot.latest(archive.journal)
 
     def everything(self) -> None:
         """Look at the end of every file, which shows one that is cut short."""
@@ -72,7 +71,7 @@ class Repair:
             self._check(previous, store.after(previous.start))
             if previous.manifest["digest"] or not self._has_events(previous):
                 break
-            chain.append(self._conditions.calendar.window_at(start := previous.start))
+            chain.append(self._config.calendar.window_at(start := previous.start))
         for window in reversed(chain):
             close_window(self._archive, window, seq, revising=True)
 
@@ -90,7 +89,7 @@ class Repair:
             self._window(window, bad)
 
     def _window(self, window: StoredWindow, names: set[str]) -> None:
-        span = self._conditions.calendar.window_at(window.start)
+        span = self._config.calendar.window_at(window.start)
         manifest = window.manifest
         if manifest["end"] == window.start:
             manifest["end"] = span.end
@@ -100,24 +99,24 @@ class Repair:
             manifest["set_up"] = seq
         lost = ", ".join(sorted(names - _SUMMARY))
         if self._has_events(window):
-            outcome, manifest["digest"] = "its window is derived again", ""
-            publish = self._conditions.publish
+            consequence, manifest["digest"] = "its window is derived again", ""
+            publish = self._config.publish
             self._archive.progress.closes.mark_stale([span], publish=publish, anew=True)
         elif lost:
-            outcome = "it cannot be derived again, since retention has taken its events"
+            consequence = "it cannot be derived again, since retention has taken its events"
             manifest["note"] = "; ".join(filter(None, (manifest.get("note"), f"{lost} is lost")))
         else:
-            outcome = "it is written again"
+            consequence = "it is written again"
         for name in sorted(names & _SUMMARY):
-            set_aside(window.folder / name, self._data.damaged, outcome)
+            set_aside(window.folder / name, self._data.damaged, consequence)
         # The empty digest is stored first, so that a crash cannot leave the window looking whole.
         parquet.write_summary(window.folder, manifest)
         for name in sorted(names - _SUMMARY):
-            set_aside(window.folder / name, self._data.damaged, outcome)
+            set_aside(window.folder / name, self._data.damaged, consequence)
 
     def _has_events(self, window: StoredWindow) -> bool:
-        start, end = self._conditions.calendar.window_at(window.start)
-        hold_ms = self._conditions.settings.hold_ms
+        start, end = self._config.calendar.window_at(window.start)
+        hold_ms = self._config.settings.hold_ms
         return start == window.start and not self._journal.has_expired(start - hold_ms, end)
 
     def _positions(self, file: Path) -> None:
@@ -141,8 +140,8 @@ class Repair:
             )
         locate_scans_again(archive, last_rebuild(journal), day)
         whole = not journal.has_expired(day * DAY_MS, (day + 1) * DAY_MS)
-        outcome = "it is derived again" + ("" if whole else ", as far as its events are kept")
-        set_aside(file, self._data.damaged, outcome)
+        consequence = "it is derived again" + ("" if whole else ", as far as its events are kept")
+        set_aside(file, self._data.damaged, consequence)
         if day in archive.of(PositionQueue).days():
             archive.of(PositionStore).fold((day + 1) * DAY_MS)
         else:

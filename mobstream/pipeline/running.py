@@ -36,6 +36,7 @@ def run_site(site: Site, announce: Callable[[StoredWindow], None]) -> None:
 
 
 def run(deployment: Deployment, announce: Announce) -> None:
+    """Run the sites until their input ends. Raises what made any of them fail."""
     with ExitStack() as sites:
         _start(deployment, sites)
         gc.freeze()  # A full collection would walk every imported module, stalling positions.

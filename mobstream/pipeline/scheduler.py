@@ -16,6 +16,7 @@ from mobstream.results.archive import Archive
 from mobstream.results.progress import IN_STEP, LOCATED, Job
 from mobstream.settings.declarations import Settings
 
+# These are chosen by hand, so that a passing fault is waited out and a lasting one is reported.
 _TRIES = 3
 _TRIES_BEFORE_LATER_WINDOWS = 8
 _MAX_RETRY_S = 30
@@ -24,6 +25,11 @@ _LEAST_REST_S, _LONGEST_REST_S = 2, 60
 _REST_FOR_WORK = 4
 """Revising takes at most a fifth of the worker's time."""
 _LAST_REVISIONS_S = 10
+
+
+def retention_step_s(settings: Settings) -> float:
+    """The longest time between deletions, so that events outlast their period by little."""
+    return settings.events_kept_ms / 1000 / 4
 
 
 class WorkerProcess:
@@ -113,17 +119,9 @@ class Scheduler:
     def __init__(
         self, worker: WorkerProcess, archive: Archive, settings: Settings, control: Supervisor
     ) -> None:
-        self.worker, self._archive, self._settings, self._control = (
-            worker,
-            archive,
-            settings,
-            control,
-        )
-        self._journal, self._progress, self._store = (
-            archive.journal,
-            archive.progress,
-            archive.store,
-        )
+        self.worker, self._archive, self._settings = worker, archive, settings
+        self._journal, self._progress = archive.journal, archive.progress
+        self._store, self._supervisor = archive.store, control
         self._queue = archive.progress.closes
         self._calendar = Calendar(settings.zone, settings.window_ms)
         self._rounds = RevisionRounds()
@@ -145,7 +143,7 @@ class Scheduler:
 
     def run(self, on_closed: Callable[[], None]) -> None:
         """Work until everything is queued and done, calling `on_closed` after each window."""
-        while not self._control.aborted:
+        while not self._supervisor.aborted:
             self.wake.clear()
             last_round = self.all_queued
             if not self.step(on_closed):
@@ -160,7 +158,7 @@ class Scheduler:
         if self._check_due:
             self._check_due = False
             self._try("check the stored files", "check_files")
-        elif job and (time.monotonic() >= self._retry_at or self._control.stopping.is_set()):
+        elif job and (time.monotonic() >= self._retry_at or self._supervisor.stopping.is_set()):
             self._do(job)
             on_closed()
         elif job or not self._revise_next(last_round):
@@ -184,21 +182,21 @@ class Scheduler:
             self._progress.set_counter(IN_STEP, 1)
 
     def fold_positions(self) -> None:
-        if self._archive.of(PositionQueue).days() and not self._control.aborted:
+        if self._archive.of(PositionQueue).days() and not self._supervisor.aborted:
             self._try("store positions", "file_positions", FOR_EVER)
 
     def _do(self, job: Job) -> None:
         if job.provisional:
             # They are tried once, since a close must not wait behind them.
             self._try("give provisional scores", "score_provisionally", job.window, job.seq)
-            if not self._control.aborted:
+            if not self._supervisor.aborted:
                 self._queue.mark_closed(job)
             return
         began, revising = time.monotonic(), job.seq is None
         seq = self._journal.last_seq() if job.seq is None else job.seq
         doing = f"close {self._calendar.iso(job.start)}"
         failure = self._try(doing, "close_window", job.window, seq, revising)
-        if self._control.aborted:
+        if self._supervisor.aborted:
             return
         if revising:
             self._rounds.worked(job.window, time.monotonic() - began)
@@ -214,11 +212,12 @@ class Scheduler:
             self._queue.mark_closed(job)
 
     def _failed(self, job: Job, failure: str) -> None:
-        control = self._control
         tries = self._failures[job.window] = self._failures.get(job.window, 0) + 1
         if job.seq is None or tries >= _TRIES_BEFORE_LATER_WINDOWS:
             self._queue.put_off(job)
-        elif tries >= _TRIES and (control.stopping.is_set() or not control.endless):
+        elif tries >= _TRIES and (
+            self._supervisor.stopping.is_set() or not self._supervisor.endless
+        ):
             start = self._calendar.iso(job.start)
             raise UserError(f"cannot close {start}: {failure}; the events are kept")
         else:
@@ -227,12 +226,12 @@ class Scheduler:
     def _revise_next(self, last_round: bool) -> bool:
         """Queue the next stale window, or end a round. False if there is nothing to do yet."""
         rounds, now = self._rounds, time.monotonic()
-        if not (self._control.endless or last_round) or now > self._stop_by:
+        if not (self._supervisor.endless or last_round) or now > self._stop_by:
             return False
         # A run ends with one whole round, for which a service that is stopping has little time.
         begin_last = last_round and rounds.done is None and self._stop_by == math.inf
         if begin_last:
-            self._stop_by = now + _LAST_REVISIONS_S if self._control.endless else FOR_EVER
+            self._stop_by = now + _LAST_REVISIONS_S if self._supervisor.endless else FOR_EVER
         elif last_round and rounds.done is None:
             return False
         if window := rounds.next_window(self._queue.stale(), now, hurry=begin_last):
@@ -251,18 +250,21 @@ class Scheduler:
 
         Those that have just been `revised` do not, or an endless trickle would keep them for ever.
         """
-        if not (self.safe_seq and self._control.endless) or time.monotonic() < self._retention_due:
+        if (
+            not (self.safe_seq and self._supervisor.endless)
+            or time.monotonic() < self._retention_due
+        ):
             return
         waiting = sorted({*self._queue.waiting(), *self._queue.stale()} - revised)
         events_ms, results_ms = self._settings.events_kept_ms, self._settings.results_kept_ms
         self._check_due = True
-        every_s = min(events_ms / 4000, _RETENTION_EVERY_S)
+        every_s = min(retention_step_s(self._settings), _RETENTION_EVERY_S)
         if self._try("apply retention", "expire", events_ms, results_ms, self.safe_seq, waiting):
             every_s = min(every_s, _MAX_RETRY_S)
         self._retention_due = time.monotonic() + every_s
 
     def _try(self, doing: str, job: str, *arguments: object) -> str | None:
         """Returns why it failed, if it did."""
-        if (failure := self.worker.run(job, *arguments)) and not self._control.aborted:
-            self._control.say(f"cannot {doing}: {failure}")
+        if (failure := self.worker.run(job, *arguments)) and not self._supervisor.aborted:
+            self._supervisor.say(f"cannot {doing}: {failure}")
         return failure

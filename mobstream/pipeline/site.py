@@ -96,12 +96,12 @@ class Site:
         """Entered once the site's files are open, and left before they close."""
 
     def __enter__(self) -> "Site":
-        data, settings, control = self.data, self.settings, self.control
+        data, settings, supervisor = self.data, self.settings, self.control
         inventory = self._inventory()
         with ExitStack() as stack:
             stack.enter_context(data.owned())
             self.archive = stack.enter_context(
-                closing(open_checked(data, control.wait_for_disk, self._now))
+                closing(open_checked(data, supervisor.wait_for_disk, self._now))
             )
             self.journal, self.progress = self.archive.journal, self.archive.progress
             key = data.remember(settings)
@@ -113,11 +113,11 @@ class Site:
                 )
             worker = stack.enter_context(closing(self.new_worker(data, live=self.live)))
             self._live_output = stack.enter_context(closing(LiveOutputWriter(self.archive)))
-            self.scheduler = Scheduler(worker, self.archive, settings, control)
+            self.scheduler = Scheduler(worker, self.archive, settings, supervisor)
             HostClock(self.journal).save()
             self.outlets = self._outlets()
             self.seq_at_start = self.journal.last_seq()
-            self._note_conditions(inventory, key)
+            self._note_config(inventory, key)
             if settings.pseudonymise:
                 self.journal.retire_names(kept=self.ids.in_clear)
             for companion in self.alongside:
@@ -151,8 +151,8 @@ class Site:
         self.wake_outlets()
 
     def store_watched(self, found: list[LiveOutput]) -> None:
-        for watched in found:
-            self._live_output.store(watched)
+        for output in found:
+            self._live_output.store(output)
         self.wake_outlets()
 
     def queue_revisions(self, records: list[Late]) -> None:
@@ -178,17 +178,17 @@ class Site:
             outlet.wake.set()
 
     def _outlets(self) -> list[Outlet]:
-        data, settings, control = self.data, self.settings, self.control
+        data, settings, supervisor = self.data, self.settings, self.control
         outlets: list[Outlet] = []
         if self.live and (urls := hooks(settings)):
             from mobstream.publish.http import HttpAlertSender
 
             outlets += [
-                HttpAlertSender(name, url, data, settings, control) for name, url in urls.items()
+                HttpAlertSender(name, url, data, settings, supervisor) for name, url in urls.items()
             ]
         if self._broker:
             outlets.append(
-                MqttSender(data, settings, self._broker, control, self.scheduler.check_files)
+                MqttSender(data, settings, self._broker, supervisor, self.scheduler.check_files)
             )
         return outlets
 
@@ -201,7 +201,7 @@ class Site:
                     return Inventory.from_bytes(stored.body)
         return read_inventory(Path(path)) if path else Inventory([])
 
-    def _note_conditions(self, inventory: Inventory, key: bytes) -> None:
+    def _note_config(self, inventory: Inventory, key: bytes) -> None:
         record = settings_record(
             self.settings, key, publish=self._broker is not None, live=self.live
         )

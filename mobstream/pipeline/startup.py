@@ -21,8 +21,8 @@ def open_checked(data: DataDir, should_retry: ShouldRetry, now: Callable[[], int
     for folder in (data.windows, data.positions):
         folder.mkdir(mode=0o700, exist_ok=True)
     if not (data.progress_file.exists() and is_intact(data.progress_file)):
-        outcome = "it is derived again from the journal, except for its silences"
-        set_aside(data.progress_file, data.damaged, outcome)
+        consequence = "it is derived again from the journal, except for its silences"
+        set_aside(data.progress_file, data.damaged, consequence)
         for companion in data.path.glob(f"{data.progress_file.name}-*"):
             companion.unlink()
         data.progress_file.touch(mode=0o600)

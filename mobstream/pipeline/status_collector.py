@@ -82,9 +82,9 @@ class StatusCollector:
             from mobstream.occupancy.suppression import Suppression
 
             live, crowds = self._archive.of(LiveOccupancy), list[PlaceStatus]()
-            withholding = Suppression(self._settings.min_count, self._archive)
+            suppression = Suppression(self._settings.min_count, self._archive)
             for part in live.between(minute, minute + 1) if minute else ():
-                shown = withholding.table("occupancy", part)
+                shown = suppression.table("occupancy", part)
                 rows = shown.select(["level", "place", "devices", "usual"]).to_pylist()
                 crowds += [r | {"ts": minute} for r in rows if r["level"] in ("building", "site")]
             self._crowds = (minute, crowds)

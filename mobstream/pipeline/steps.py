@@ -44,11 +44,11 @@ class PositionStep(StatefulBatchLogic[tuple[int, Record], PositionBatch, None]):
     """Snapshots nothing: on resuming, the source hands it the set-up and its stored memory."""
 
     def __init__(self, _snapshot: None) -> None:
-        self._locator = LivePositioning()
+        self._positioning = LivePositioning()
 
     @reported
     def on_batch(self, values: list[tuple[int, Record]]) -> tuple[Iterable[PositionBatch], bool]:
-        found = (self._locator.apply(record, part) for part, record in values)
+        found = (self._positioning.apply(record, part) for part, record in values)
         return list(filter(None, found)), self.RETAIN
 
     def snapshot(self) -> None:
@@ -61,11 +61,11 @@ class LiveStep(StatefulBatchLogic[Record, LiveOutput, None]):
     def __init__(self, _snapshot: None) -> None:
         from mobstream.pipeline.live import LiveAnalytics
 
-        self._watch = LiveAnalytics()
+        self._analytics = LiveAnalytics()
 
     @reported
     def on_batch(self, values: list[Record]) -> tuple[Iterable[LiveOutput], bool]:
-        return self._watch.apply(values), self.RETAIN
+        return self._analytics.apply(values), self.RETAIN
 
     def snapshot(self) -> None:
         return None

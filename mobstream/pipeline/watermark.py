@@ -49,6 +49,7 @@ class Watermark:
     """Open windows that have events. A gap has none, so it makes no window."""
 
     def apply(self, record: Record) -> Iterator[Close | Late]:
+        """Move on past a record, and yield the closes and late events that follow from it."""
         if record.kind in KINDS:
             yield from self._take_events(record)
         elif record.kind == "settings":

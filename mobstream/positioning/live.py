@@ -11,6 +11,9 @@ from mobstream.model.events import (
     MINUTE_MS,
     SEEN,
     Array,
+    Associations,
+    EventRows,
+    Fixes,
     Scans,
     distinct,
     run_starts,
@@ -18,32 +21,37 @@ from mobstream.model.events import (
 )
 from mobstream.model.ids import name_id, radio_id
 from mobstream.model.inventory import AccessPoint, Inventory
-from mobstream.positioning.memory import Memories
-from mobstream.positioning.queue import POSITION, SOURCES, OutOfOrder, PositionBatch
-
-# Positions without a survey, from where the inventory says that the APs are.
+from mobstream.positioning.memory import Memories, MemoryRows
+from mobstream.positioning.queue import POSITION, SOURCES, OutOfOrder, PositionBatch, Positions
 
 ERROR_M = 20.0
 """About how far indoors a client is from its AP. Nothing here measures it."""
 _AXES = ("x", "y", "lat", "lon")
+LOCATABLE = ("assoc", "scan", "gps")
+CONTEXT = ("settings", "inventory", "survey", "names", "memory", "forget")
+"""The kinds of record that every locator must see."""
+_REFRESH_MS = 30 * MINUTE_MS
+_NONE = np.empty(0, POSITION)
 
 
 class ApPlaces:
+    """Positions without a survey, from where the inventory says that the APs are."""
+
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
-        placed = [ap for ap in inventory.aps if ap.x is not None or ap.lat is not None]
-        self._numbers: dict[AccessPoint | None, int] = {ap: n for n, ap in enumerate(placed)}
+        positioned = [ap for ap in inventory.aps if ap.x is not None or ap.lat is not None]
+        self._numbers: dict[AccessPoint | None, int] = {ap: n for n, ap in enumerate(positioned)}
         self._of_radio = {
-            radio_id(name): n for n, ap in enumerate(placed) for name in (ap.name, *ap.aliases)
+            radio_id(name): n for n, ap in enumerate(positioned) for name in (ap.name, *ap.aliases)
         }
-        self.rows = np.zeros(len(placed), POSITION)
+        self.rows = np.zeros(len(positioned), POSITION)
         """The position that each AP stands for."""
         self.rows["source"], self.rows["error_m"] = SOURCES.index("ap"), ERROR_M
         for axis in _AXES:
-            self.rows[axis] = np.array([getattr(ap, axis) for ap in placed], float)
+            self.rows[axis] = np.array([getattr(ap, axis) for ap in positioned], float)
         for level in ("building", "floor"):
             self.rows[level] = [
-                name_id(name) if (name := getattr(ap, level)) else -1 for ap in placed
+                name_id(name) if (name := getattr(ap, level)) else -1 for ap in positioned
             ]
 
     def of_aps(self, aps: Array, names: dict[int, str]) -> Array:
@@ -52,7 +60,7 @@ class ApPlaces:
         found = (self._inventory.find(names.get(ap, "")) for ap in ids.tolist())
         return np.array([self._numbers.get(ap, -1) for ap in found], np.int64)[which]
 
-    def of_scans(self, scans: Scans) -> tuple[Array, Array]:
+    def of_scans(self, scans: Scans) -> tuple[Array, Positions]:
         """Which scans hear a placed AP, and their positions.
 
         Each is the mean of the APs on the strongest one's floor, weighted by amplitude.
@@ -76,62 +84,54 @@ class ApPlaces:
         return located, rows
 
 
-# Live positions: from fixes, from scans, and without a survey from the APs' own coordinates.
-
-LOCATABLE = ("assoc", "scan", "gps")
-CONTEXT = ("settings", "inventory", "survey", "names", "memory", "forget")
-"""The kinds of record that every locator must see."""
-_REFRESH_MS = 30 * MINUTE_MS
-_NONE = np.empty(0, POSITION)
-
-
 class LivePositioning:
     """Given the same events of a device in the same order, it gives the same positions."""
 
     def __init__(self) -> None:
-        self._conditions = ConfigSnapshot()
-        self._aps = ApPlaces(self._conditions.inventory)
+        self._config = ConfigSnapshot()
+        self._aps = ApPlaces(self._config.inventory)
         self._names: dict[int, str] = {}
         self._memories = Memories()
         self._done_seq = 0
         """Positions up to here are stored, though a restored journal is read from its start."""
 
     def apply(self, record: Record, part: int = 0) -> PositionBatch | None:
+        """The positions that a record gives, if any. `part` tells apart the shards of one record."""
         if record.kind not in KINDS:
             self._learn(record)
             return None
-        surveyed, placed = bool(self._conditions.survey), len(self._aps.rows) > 0
-        useful = {"gps": True, "scan": surveyed or placed, "assoc": placed and not surveyed}
+        surveyed, positioned = bool(self._config.survey), len(self._aps.rows) > 0
+        useful = {"gps": True, "scan": surveyed or positioned, "assoc": positioned and not surveyed}
         if not useful.get(record.kind) or record.seq <= self._done_seq:
             return None
         memory, reports = self._memories.recall(distinct(record.rows["device"]))
-        growing, gather_ms = _NONE, self._conditions.settings.gather_ms
+        pending, gather_ms = _NONE, self._config.settings.gather_ms
         if record.kind == "scan":
             from mobstream.positioning.live_scans import follow
 
-            new, old = follow(record.rows, memory, reports, self._conditions, self._aps)
-            rows, growing = select(new.rows, ~new.gathered), new.rows[new.gathered]
-            doubtful = OutOfOrder(old.rows, old.gathered * gather_ms)
+            new, old = follow(record.rows, memory, reports, self._config, self._aps)
+            rows, pending = select(new.rows, ~new.gathered), new.rows[new.gathered]
+            out_of_order = OutOfOrder(old.rows, old.gathered * gather_ms)
         else:
             locate = self._of_fixes if record.kind == "gps" else self._of_associations
             rows, older = locate(record.rows, memory)
-            doubtful = OutOfOrder(older, np.zeros(len(older), np.int64))
+            out_of_order = OutOfOrder(older, np.zeros(len(older), np.int64))
         return PositionBatch(
             record.seq,
             part,
             record.arrived,
-            self._conditions.publish,
+            self._config.publish,
             rows.take(rows["ts"].argsort(kind="stable")),
-            growing,
+            pending,
             gather_ms,
-            doubtful,
+            out_of_order,
             self._memories.keep(memory, reports),
         )
 
     def _learn(self, record: Record) -> None:
-        self._conditions.apply(record)
+        self._config.apply(record)
         if record.kind == "inventory":
-            self._aps = ApPlaces(self._conditions.inventory)
+            self._aps = ApPlaces(self._config.inventory)
         elif record.kind == "names":
             self._names |= msgspec.json.decode(record.body, type=dict[int, str])
         elif record.kind == "memory":
@@ -140,7 +140,7 @@ class LivePositioning:
         elif record.kind == "forget" and record.seq > self._done_seq:
             self._memories.forget(int(record.body))
 
-    def _of_fixes(self, fixes: Array, memory: Array) -> tuple[Array, Array]:
+    def _of_fixes(self, fixes: Fixes, memory: MemoryRows) -> tuple[Positions, Positions]:
         fixes, _, new = _in_turn(fixes, memory, "last_fix")
         rows = np.empty(len(fixes), POSITION)
         for name in ("ts", "device", "x", "y", "lat", "lon"):
@@ -149,7 +149,9 @@ class LivePositioning:
         rows["floor"] = rows["building"] = -1
         return select(rows, new), rows[~new]
 
-    def _of_associations(self, events: Array, memory: Array) -> tuple[Array, Array]:
+    def _of_associations(
+        self, events: Associations, memory: MemoryRows
+    ) -> tuple[Positions, Positions]:
         """A position for each join or whole stay; for a keep-alive, only if it tells of news."""
         last_ts, last_ap = memory["last_assoc"].copy(), memory["ap"].copy()
         events, number, new = _in_turn(
@@ -162,14 +164,14 @@ class LivePositioning:
         news = (ap != ap_before) | (ts // _REFRESH_MS != ts_before // _REFRESH_MS)
         latest = np.roll(run_starts(number), -1) & new
         memory["ap"][number[latest]] = ap[latest]
-        told = np.flatnonzero((events["action"] != SEEN) | (news & new))
-        place = self._aps.of_aps(ap[told], self._names)
-        told, rows = told[place >= 0], self._aps.rows.take(place[place >= 0])
-        rows["ts"], rows["device"] = ts[told], events["device"][told]
-        return select(rows, new[told]), rows[~new[told]]
+        reported = np.flatnonzero((events["action"] != SEEN) | (news & new))
+        place = self._aps.of_aps(ap[reported], self._names)
+        reported, rows = reported[place >= 0], self._aps.rows.take(place[place >= 0])
+        rows["ts"], rows["device"] = ts[reported], events["device"][reported]
+        return select(rows, new[reported]), rows[~new[reported]]
 
 
-def _in_turn(events: Array, memory: Array, latest: str) -> tuple[Array, Array, Array]:
+def _in_turn(events: EventRows, memory: MemoryRows, latest: str) -> tuple[EventRows, Array, Array]:
     """One event for each device and instant, in order; its row of memory; and whether it is new."""
     events = events.take(np.lexsort((events["ts"], events["device"])))
     events = select(events, run_starts(events["device"], events["ts"]))

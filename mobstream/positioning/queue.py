@@ -156,7 +156,7 @@ CREATE TABLE IF NOT EXISTS position_days (day INTEGER PRIMARY KEY, arrived INTEG
         )
         return due
 
-    def since(self, day: int, ts: int) -> Array:
+    def since(self, day: int, ts: int) -> Positions:
         """At least the day's batched positions from `ts` on."""
         rows = self._db.query(
             "SELECT body FROM positions WHERE day = ? AND last_ts >= ?", (day, ts)
@@ -247,7 +247,7 @@ def _add_positions(db: sqlite3.Connection, found: PositionBatch, tombstones: set
 
 
 def _add_batch(
-    db: sqlite3.Connection, found: PositionBatch, growing: int, day: int, rows: Array
+    db: sqlite3.Connection, found: PositionBatch, growing: int, day: int, rows: Positions
 ) -> None:
     where = (found.seq, found.part, found.arrived, day, growing, int(rows["ts"].max()))
     sql = "INSERT OR IGNORE INTO positions VALUES (NULL,?,?,?,?,?,?,?)"

@@ -29,7 +29,7 @@ _EPOCH = date(1970, 1, 1)
 _TIME_BITS = 42
 
 
-def positions_table(rows: Array, journal: Journal) -> pa.Table:
+def positions_table(rows: Positions, journal: Journal) -> pa.Table:
     """`POSITION` rows with their names."""
     return table(
         "positions",
@@ -98,9 +98,9 @@ class PositionStore(FeatureStore):
         for name in ("sent_scans", "memories"):
             self._db.change(f"DELETE FROM {name} WHERE {events.sql()}")
 
-    def not_stored(self, doubtful: OutOfOrder) -> Array:
+    def not_stored(self, out_of_order: OutOfOrder) -> Positions:
         """The rows that are not repeats."""
-        rows, slack_ms = doubtful
+        rows, slack_ms = out_of_order
         earliest = int((rows["ts"] - slack_ms).min())
         parts = []
         for day in range(earliest // DAY_MS, int(rows["ts"].max()) // DAY_MS + 1):

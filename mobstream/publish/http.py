@@ -38,9 +38,9 @@ class HttpAlertSender:
     """An alert stays queued until it is answered with 2xx. A refused one holds up no other."""
 
     def __init__(
-        self, outlet: str, url: str, data: DataDir, settings: Settings, control: Supervisor
+        self, outlet: str, url: str, data: DataDir, settings: Settings, supervisor: Supervisor
     ) -> None:
-        self.name, self._data, self._settings, self._control = outlet, data, settings, control
+        self.name, self._data, self._settings, self._supervisor = outlet, data, settings, supervisor
         self._url = url if outlet == WEBHOOK else f"{url.rstrip('/')}/api/v2/alerts"
         self._headers = {"Content-Type": "application/json", "User-Agent": "mobstream"}
         if settings.delivery_token_file:
@@ -62,8 +62,8 @@ class HttpAlertSender:
 
     def run(self) -> None:
         failures, retry_at = 0, 0.0
-        with closing(Archive(self._data, self._control.wait_for_disk)) as archive:
-            while not self._control.aborted:
+        with closing(Archive(self._data, self._supervisor.wait_for_disk)) as archive:
+            while not self._supervisor.aborted:
                 self.wake.clear()
                 last_round = self._finishing
                 if last_round or time.monotonic() >= retry_at:
@@ -81,7 +81,9 @@ class HttpAlertSender:
                 lasting = [s for s in alerts.open() if not (s.silenced or s.alert.id in refused)]
                 self._repeat([stored for stored in lasting if self._allowed(stored)])
                 self._refresh_at = time.monotonic() + _REFRESH_S
-            while not self._control.aborted and (queued := alerts.unsent(self.name, self._refused)):
+            while not self._supervisor.aborted and (
+                queued := alerts.unsent(self.name, self._refused)
+            ):
                 self._send(alerts, queued)
             for alert_id in self._refused.due():
                 self._send(alerts, alerts.queued(self.name, alert_id))
@@ -93,7 +95,7 @@ class HttpAlertSender:
                 else type(getattr(error, "reason", error)).__name__
             )
             self.trouble = f"cannot reach delivery.{self.name} ({cause}); alerts wait"
-            self._control.say(self.trouble)
+            self._supervisor.say(self.trouble)
             return False
         self.trouble = self._refusal if self._refused and alerts.stalled(self.name) else None
         return True
@@ -105,7 +107,7 @@ class HttpAlertSender:
         """Each is marked as sent or set aside. A batch that is refused is tried in halves."""
         withheld = [stored.alert for stored in queued if not self._allowed(stored)]
         alerts.mark_sent(self.name, withheld, taken=False)
-        if self._control.aborted or not (batch := list(filter(self._allowed, queued))):
+        if self._supervisor.aborted or not (batch := list(filter(self._allowed, queued))):
             return
         if (len(batch) == 1 or self.name != WEBHOOK) and self._post(batch):
             alerts.mark_sent(self.name, [stored.alert for stored in batch])
@@ -136,7 +138,7 @@ class HttpAlertSender:
             if error.code in _UNAVAILABLE:
                 raise
             self._refusal = f"delivery.{self.name} refuses an alert (HTTP {error.code})"
-            self._control.say(self._refusal)
+            self._supervisor.say(self._refusal)
             return False
         return True
 

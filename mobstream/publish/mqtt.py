@@ -18,16 +18,17 @@ from mobstream.positioning.queue import PositionQueue
 from mobstream.processes import Supervisor
 from mobstream.settings.declarations import Settings
 
-# Cutting messages that are over a broker's limit on the size of a packet.
-
 _RENUMBERING_BYTES = 12  # Room for `part` and `parts` to gain digits.
+_LAST_SEND_S = 10
+_MIN_WAIT_S = 0.1
+_SLOW_ANSWER_S = 5
 
 
 def cut_to_fit(messages: Iterable[Message], max_packet_bytes: float) -> Iterator[Message]:
     """The same rows in the same order, in packets within the limit unless one row is over it.
 
-    A piece's id is that of its message with the range of its rows, and `part` and `parts` count
-    the pieces. The parts of one table must follow each other.
+    A fragment's id is that of its message with the range of its rows, and `part` and `parts`
+    count the fragments. The parts of one table must follow each other.
     """
     for topic, group in groupby(messages, key=lambda message: message[0]):
         whole = list(group)
@@ -36,31 +37,29 @@ def cut_to_fit(messages: Iterable[Message], max_packet_bytes: float) -> Iterator
             continue
         room = max_packet_bytes - packet_bytes((topic, b"")) - _RENUMBERING_BYTES
         bodies = (json.loads(payload) for _, payload in whole)
-        pieces = [piece for body in bodies for piece in _pieces(body, 0, len(body["rows"]), room)]
-        for part, piece in enumerate(pieces, 1):
-            numbers = {"part": part, "parts": len(pieces)} if "parts" in piece else {}
-            yield topic, _encoded(piece | numbers)
+        fragments = [
+            fragment for body in bodies for fragment in _fragments(body, 0, len(body["rows"]), room)
+        ]
+        for part, fragment in enumerate(fragments, 1):
+            numbers = {"part": part, "parts": len(fragments)} if "parts" in fragment else {}
+            yield topic, _encoded(fragment | numbers)
 
 
-def _pieces(body: dict[str, Any], first: int, stop: int, room: float) -> list[dict[str, Any]]:
-    piece = body
+def _fragments(body: dict[str, Any], first: int, stop: int, room: float) -> list[dict[str, Any]]:
+    fragment = body
     if stop - first < len(body["rows"]):
-        piece = body | {"id": f"{body['id']}/{first + 1}-{stop}", "rows": body["rows"][first:stop]}
-    if stop - first < 2 or len(_encoded(piece)) <= room:
-        return [piece]
+        fragment = body | {
+            "id": f"{body['id']}/{first + 1}-{stop}",
+            "rows": body["rows"][first:stop],
+        }
+    if stop - first < 2 or len(_encoded(fragment)) <= room:
+        return [fragment]
     middle = (first + stop) // 2
-    return _pieces(body, first, middle, room) + _pieces(body, middle, stop, room)
+    return _fragments(body, first, middle, room) + _fragments(body, middle, stop, room)
 
 
 def _encoded(body: dict[str, Any]) -> bytes:
     return json.dumps(body, separators=(",", ":"), ensure_ascii=False).encode()
-
-
-# Keeping the outbox moving.
-
-_LAST_SEND_S = 10
-_MIN_WAIT_S = 0.1
-_SLOW_ANSWER_S = 5
 
 
 class MqttSender:
@@ -73,10 +72,15 @@ class MqttSender:
         data: DataDir,
         settings: Settings,
         broker: Broker,
-        control: Supervisor,
+        supervisor: Supervisor,
         on_damaged: Callable[[], None],
     ) -> None:
-        self._data, self._settings, self._broker, self._control = data, settings, broker, control
+        self._data, self._settings, self._broker, self._supervisor = (
+            data,
+            settings,
+            broker,
+            supervisor,
+        )
         self._finish_by: float | None = None
         self._refusal, self._held_back = "", False
         self.wake = threading.Event()
@@ -84,7 +88,7 @@ class MqttSender:
         # An id of its own, so that a copy of the data directory does not disconnect it.
         self._publisher = Publisher(broker, f"ms{secrets.token_hex(10)}o")
         # Now, so that a wrong address is an error before any work.
-        self._publisher.connect(retry=control.endless)
+        self._publisher.connect(retry=supervisor.endless)
 
     @property
     def trouble(self) -> str | None:
@@ -106,7 +110,7 @@ class MqttSender:
 
     def _given_up(self) -> bool:
         out_of_time = self._finish_by is not None and time.monotonic() > self._finish_by
-        return self._control.aborted or (out_of_time and self._control.stopping.is_set())
+        return self._supervisor.aborted or (out_of_time and self._supervisor.stopping.is_set())
 
     def _until_erasure(self) -> bool:
         """True if a device was forgotten while messages were waiting, which must be made anew."""
@@ -115,11 +119,9 @@ class MqttSender:
         from mobstream.results.archive import Archive
         from mobstream.results.progress import LAST_ERASURE
 
-        with closing(Archive(self._data, self._control.wait_for_disk)) as archive:
-            outbox, erasure = (
-                Outbox(archive, self._settings),
-                archive.progress.counter(LAST_ERASURE),
-            )
+        with closing(Archive(self._data, self._supervisor.wait_for_disk)) as archive:
+            outbox = Outbox(archive, self._settings)
+            erasure = archive.progress.counter(LAST_ERASURE)
 
             def interrupted() -> bool:
                 return self._given_up() or archive.progress.counter(LAST_ERASURE) != erasure
@@ -154,8 +156,8 @@ class MqttSender:
                 limit, max(map(packet_bytes, refusal.messages))
             ):
                 return False  # They are made again, to the limit that has just been learnt.
-            if not self._control.endless:
+            if not self._supervisor.endless:
                 raise UserError(str(refusal)) from None
             self._refusal = str(refusal)
-            self._control.say(f"{refusal}; trying again later")
+            self._supervisor.say(f"{refusal}; trying again later")
             raise

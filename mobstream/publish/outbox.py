@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from mobstream.alerts.store import AlertStore, StoredAlert, alerts_table
-from mobstream.broker import Refused
+from mobstream.broker import Message, Refused
 from mobstream.embedding.store import ProvisionalStore
 from mobstream.journal.config import MQTT
 from mobstream.model.calendar import Calendar
-from mobstream.model.events import HOUR_MS, Array
+from mobstream.model.events import HOUR_MS
 from mobstream.model.tables import table_specs
 from mobstream.occupancy.store import LiveOccupancy
 from mobstream.occupancy.suppression import Suppression
-from mobstream.positioning.queue import PositionQueue, UnsentPositions
+from mobstream.positioning.queue import PositionQueue, Positions, UnsentPositions
 from mobstream.positioning.store import positions_table
 from mobstream.publish.refusals import Refusals
 from mobstream.results.archive import Archive
@@ -26,19 +26,24 @@ from mobstream.results.text import json_objects
 from mobstream.routing.store import by_device
 from mobstream.settings.declarations import Settings
 
-# Rows as messages: a topic, and JSON with a schema version and an id that repeats keep.
-
-Message: TypeAlias = tuple[str, bytes]
-
 SCHEMA_VERSION = 1
+_Key: TypeAlias = tuple[int, int]
+Send: TypeAlias = Callable[[Iterable[Message]], bool]
+"""As `Publisher.send`: False if it was interrupted, and `Refused` for what was not taken."""
+ROWS_A_MESSAGE = 500  # About 100 kB. Some hosted brokers take no more than 128.
+_LOOK_AHEAD = 2000
+_OCCUPANCY_SENT = "occupancy sent up to"
 
 
 class Envelopes:
+    """Makes rows a message: a topic, and JSON with a schema version and an id that repeats keep."""
+
     def __init__(self, instance: str, settings: Settings) -> None:
         self._instance, self._site = instance, settings.site
         self._calendar = Calendar(settings.zone, settings.window_ms)
 
     def of(self, about: str, name: str, key: str, table: pa.Table, **extra: int) -> Message:
+        """`about` is site or device, `name` is the table's, and `key` completes the id."""
         head = {"schema": SCHEMA_VERSION, "id": f"{self._instance}/{name}/{key}"}
         head |= {"site": self._site, "table": name, **extra}
         rows = json_objects(table, self._calendar, ",")[:-1].to_pybytes()
@@ -52,18 +57,9 @@ class Envelopes:
         return self.of(alert.about, "alerts", key, alerts_table([stored], self._calendar))
 
 
-# Publishing committed results. Each reaches the broker at least once; repeats keep their id.
-
-_Key: TypeAlias = tuple[int, int]
-Send: TypeAlias = Callable[[Iterable[Message]], bool]
-"""As `Publisher.send`: False if it was interrupted, and `Refused` for what was not taken."""
-
-ROWS_A_MESSAGE = 500  # About 100 kB. Some hosted brokers take no more than 128.
-_LOOK_AHEAD = 2000
-_OCCUPANCY_SENT = "occupancy sent up to"
-
-
 class Outbox:
+    """Chooses what to publish next over MQTT, and marks it as sent once the broker has it."""
+
     def __init__(self, archive: Archive, settings: Settings) -> None:
         self._archive, self._settings = archive, settings
         self._envelopes = Envelopes(archive.data.instance, settings)
@@ -166,7 +162,7 @@ class Outbox:
             yield from self._in_parts("site", name, str(minute), shown)
 
     def _positions(self, batches: list[UnsentPositions]) -> Iterator[Message]:
-        latest: dict[_Key, Array] = {}
+        latest: dict[_Key, Positions] = {}
         given: set[_Key] = set()
         if any(batch.growing for batch in batches):
             for batch in self._queue.unsent(due=False, limit=_LOOK_AHEAD):
@@ -178,7 +174,7 @@ class Outbox:
                     table = positions_table(rows, self._archive.journal)
                     yield self._envelopes.of("device", "positions", f"{batch.key}/{number}", table)
 
-    def _final(self, rows: Array, latest: dict[_Key, Array], given: set[_Key]) -> Array:
+    def _final(self, rows: Positions, latest: dict[_Key, Positions], given: set[_Key]) -> Positions:
         """A scan that grew report by report is sent once, as it stands when its time is up."""
         was_sent = self._queue.was_sent
         unsent = {key: latest.get(key, row) for key, row in zip(_keys(rows), rows, strict=True)}
@@ -230,7 +226,7 @@ def _refused(send: Send, messages: Iterable[Message]) -> list[Message] | None:
         return refusal.messages
 
 
-def _keys(rows: Array) -> list[_Key]:
+def _keys(rows: Positions) -> list[_Key]:
     return list(zip(rows["ts"].tolist(), rows["device"].tolist(), strict=True))
 
 

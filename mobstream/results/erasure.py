@@ -47,11 +47,11 @@ def forget(archive: Archive, device: int) -> Counter[str]:
             removed += store.forget(device, labels)
         for window in archive.store.windows():
             _from_window(archive, window, device, labels, removed)
-        if watch := archive.data.watch_file.exists() and without(
+        if live_state := archive.data.watch_file.exists() and without(
             read_state(archive.data.watch_file), [device]
         ):
             with replacing(archive.data.watch_file) as draft:
-                write_state(draft, watch)
+                write_state(draft, live_state)
         journal.db.change("DELETE FROM device_names WHERE id = ?", (device,))
         progress.set_counter(LAST_ERASURE, journal.now())
         journal.db.wipe_log()

@@ -16,7 +16,7 @@ from mobstream.model.events import (
     MAX_DURATION_MS,
     SECOND_MS,
     WHOLE_STAY,
-    Array,
+    EventRows,
     involving,
     select,
 )
@@ -81,7 +81,7 @@ def _events_of(records: list[Record], wanted: RowFilter, journal: Journal) -> pa
     return pa.concat_tables(tables).take(np.concatenate(order).argsort(kind="stable"))
 
 
-def _events(kind: str, rows: Array, journal: Journal) -> pa.Table:
+def _events(kind: str, rows: EventRows, journal: Journal) -> pa.Table:
     """Journal rows under the names that they came in with. A scan is one row a reading."""
     fields = rows.dtype.names or ()
     renamed = {"rssi_dbm": "rssi", "heading_deg": "heading"}

@@ -13,17 +13,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mobstream.model.state import State
-from mobstream.results.store import STATE, found_damaged, write_state
+from mobstream.results.store import MANIFEST, STATE, found_damaged, write_state
 from mobstream.results.tables import SCHEMAS, TEXT, TIME
-
-# Result tables as Parquet files that any reader sees as plain text, times and numbers.
 
 BATCH_ROWS = 1 << 17
 _READING = {"pre_buffer": False, "page_checksum_verification": True}
 
 
 class LazyChunk(NamedTuple):
-    """A part of a table, not yet read. Pieces come in order of `at` and then `number`."""
+    """A part of a table, not yet read. Chunks come in order of `at` and then `number`."""
 
     at: int
     number: int
@@ -63,7 +61,7 @@ def write_summary(folder: Path, manifest: dict[str, Any]) -> None:
         "windows",
         [pa.Table.from_pylist([manifest], SCHEMAS["windows"])],
     )
-    (folder / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
 
 
 def read(path: Path, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
@@ -81,7 +79,7 @@ def read(path: Path, name: str, columns: list[str] | None = None) -> Iterator[pa
 
 
 def chunks(path: Path, name: str, at: int) -> list[LazyChunk]:
-    """As `read`, with a piece for each row group."""
+    """As `read`, with a chunk for each row group."""
     source = pa.OSFile(str(path))
     with _reading(path):
         file, stat = _opened(source, name), os.fstat(source.fileno())
@@ -128,9 +126,6 @@ def _completed(rows: pa.RecordBatch | pa.Table, schema: pa.Schema) -> pa.Table:
         for field in schema
     ]
     return pa.Table.from_arrays(arrays, schema.names)
-
-
-# Filling a window's folder on a thread of its own, while the next table is being computed.
 
 
 class WindowDraft:

@@ -44,14 +44,15 @@ class Cutoffs(NamedTuple):
 
 
 def expire(archive: Archive, cutoffs: Cutoffs) -> None:
+    """Delete the events, state and results that are past the cutoffs and no longer needed."""
     journal, windows = archive.journal, archive.store.windows()
-    watched = archive.progress.counter(LIVE_STATE_AT)
-    cutoffs = cutoffs._replace(seq=min(cutoffs.seq, FOR_EVER if watched is None else watched))
-    conditions = ConfigSnapshot.at(journal, FOR_EVER)
-    hold_ms, clock = conditions.settings.hold_ms, journal.clock_at(cutoffs.seq)
+    live_seq = archive.progress.counter(LIVE_STATE_AT)
+    cutoffs = cutoffs._replace(seq=min(cutoffs.seq, FOR_EVER if live_seq is None else live_seq))
+    config = ConfigSnapshot.at(journal, FOR_EVER)
+    hold_ms, clock = config.settings.hold_ms, journal.clock_at(cutoffs.seq)
     manifests = [window.manifest for window in windows]
     # Time may have passed windows that had no events, and so were never stored.
-    passed = clock and conditions.calendar.window_at(clock - conditions.settings.grace_ms).start
+    passed = clock and config.calendar.window_at(clock - config.settings.grace_ms).start
     closed_until = max([passed, *(manifest["end"] for manifest in manifests[-1:])])
     _expire_records(journal, cutoffs, _unneeded(closed_until, cutoffs.waiting, hold_ms))
     past = [cutoffs.results.passed(manifest["arrived"]) for manifest in manifests]

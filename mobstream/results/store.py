@@ -18,7 +18,7 @@ from numpy.lib.npyio import NpzFile
 from mobstream.datadir import damage_mark
 from mobstream.errors import DamagedFile
 from mobstream.files import sync
-from mobstream.model.events import DAY_MS, SECOND_MS, Array
+from mobstream.model.events import DAY_MS, SECOND_MS
 from mobstream.model.state import State
 from mobstream.model.tables import table_specs
 
@@ -42,6 +42,8 @@ _FOLDER = re.compile(r"(\d{8}T\d{6}Z)_r(\d+)")
 
 @dataclass(frozen=True, order=True)
 class StoredWindow:
+    """One revision of a closed window. `start` is in epoch milliseconds."""
+
     start: int
     revision: int
     folder: Path
@@ -108,12 +110,14 @@ class StoredWindow:
         """The steps whose state is still stored."""
         return sorted(file.name.removesuffix(STATE) for file in self.folder.glob(f"[!.]*{STATE}"))
 
-    def state(self, name: str) -> dict[str, Array]:
+    def state(self, name: str) -> State:
         """What a step handed on to the next window."""
         return read_state(self.folder / f"{name}{STATE}")
 
 
 class WindowStore:
+    """The folder of closed windows. Each is found by its start, in epoch milliseconds."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 

@@ -14,11 +14,10 @@ from mobstream.model.calendar import Calendar
 from mobstream.model.events import MINUTE_MS
 from mobstream.results.tables import SCHEMAS, TIME
 
-# Tables as CSV and JSON, built a column at a time.
-
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _OFFSET_STEP_MS = 15 * MINUTE_MS  # Zones change their offset only at such instants.
+Schema: TypeAlias = dict[str, Any]
 
 
 def csv_header(schema: pa.Schema) -> bytes:
@@ -27,25 +26,25 @@ def csv_header(schema: pa.Schema) -> bytes:
 
 def csv_lines(table: pa.Table, calendar: Calendar) -> pa.Buffer:
     """Null is an empty cell. Text that a spreadsheet would run starts with an apostrophe."""
-    pieces: list[pa.Array | str] = []
+    parts: list[pa.Array | str] = []
     for column in table.columns:
         cells = _cells(column.combine_chunks(), calendar, _csv_text).fill_null("")
-        pieces += ['"', cells, '",'] if pa.types.is_list(column.type) else [cells, ","]
-    pieces[-1] = pieces[-1][:-1] + "\n"
-    return _joined(pieces)
+        parts += ['"', cells, '",'] if pa.types.is_list(column.type) else [cells, ","]
+    parts[-1] = parts[-1][:-1] + "\n"
+    return _joined(parts)
 
 
 def json_objects(table: pa.Table, calendar: Calendar, after_each: str) -> pa.Buffer:
-    pieces: list[pa.Array | str] = []
+    parts: list[pa.Array | str] = []
     glue = "{"
     for name, column in zip(table.column_names, table.columns, strict=True):
         cells = _cells(column.combine_chunks(), calendar, _json_text)
         quote = '"' if pa.types.is_timestamp(column.type) else ""
         if quote and cells.null_count:
             cells, quote = pc.binary_join_element_wise(quote, cells, quote, ""), ""
-        pieces += [f'{glue}"{name}":{quote}', cells.fill_null("null")]
+        parts += [f'{glue}"{name}":{quote}', cells.fill_null("null")]
         glue = quote + ","
-    return _joined([*pieces, glue[:-1] + "}" + after_each])
+    return _joined([*parts, glue[:-1] + "}" + after_each])
 
 
 def _csv_text(value: str) -> str:
@@ -88,15 +87,10 @@ def _iso(instants: pa.Array, calendar: Calendar) -> pa.Array:
     return pc.binary_join_element_wise(local, suffixes, "")
 
 
-def _joined(pieces: list[pa.Array | str]) -> pa.Buffer:
+def _joined(parts: list[pa.Array | str]) -> pa.Buffer:
     """The rows lie end to end in Arrow's buffer, which is therefore the text of them all."""
-    rows = pc.binary_join_element_wise(*pieces, "")
+    rows = pc.binary_join_element_wise(*parts, "")
     return rows.buffers()[2][: np.frombuffer(rows.buffers()[1], np.int32)[len(rows)]]
-
-
-# The JSON Schema of each table's rows, as MQTT, the API and `export` all write them.
-
-Schema: TypeAlias = dict[str, Any]
 
 
 def row_schema(name: str) -> Schema:
