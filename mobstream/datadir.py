@@ -36,6 +36,8 @@ class InUse(UserError):
 
 
 class DataDir:
+    """The paths in a data directory. `open` and `create` also check it, and raise `UserError`."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.stamp_file = self.path / "mobstream.json"
@@ -241,7 +243,7 @@ def damage_mark(path: Path) -> Path:
 
 
 def set_aside(path: Path, folder: Path, consequence: str) -> None:
-    """Move a damaged file into `folder`, and log its name with the `consequence`. It may be missing."""
+    """Move a damaged or missing file into `folder`, and log the `consequence` for the user."""
     damage_mark(path).unlink(missing_ok=True)
     if not path.exists():
         log.warning("%s is missing; %s", path, consequence)

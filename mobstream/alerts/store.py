@@ -85,14 +85,8 @@ CREATE TABLE IF NOT EXISTS silences (
             silences = list(self.silences().values())
             for alert in found.values():
                 silenced = any(silence.covers(alert, alert.ts) for silence in silences)
-                row = (
-                    *alert[:-1],
-                    json.dumps(alert.places),
-                    alert.id,
-                    silenced,
-                    window,
-                    self._now(),
-                )
+                fields = (*alert[:-1], json.dumps(alert.places))
+                row = (*fields, alert.id, silenced, window, self._now())
                 changed = db.execute(
                     f"INSERT INTO alerts ({_COLUMNS}, id, silenced, window, arrived)"
                     f" VALUES ({', '.join('?' * len(row))}) ON CONFLICT DO UPDATE SET"
@@ -127,11 +121,11 @@ CREATE TABLE IF NOT EXISTS silences (
 
     def outlast_silences(self, now: int, outlets: Sequence[str]) -> None:
         """Deliver the conditions that still hold when their silence is over."""
-        if not (hushed := self._select("end IS NULL AND silenced")):
+        if not (silenced := self._select("end IS NULL AND silenced")):
             return
         silences = self.silences().values()
 
-        due = [a for a, _ in hushed if not any(s.covers(a, max(now, a.ts)) for s in silences)]
+        due = [a for a, _ in silenced if not any(s.covers(a, max(now, a.ts)) for s in silences)]
 
         def deliver(db: sqlite3.Connection) -> None:
             for alert in due:

@@ -30,6 +30,7 @@ class ProvisionalStore(FeatureStore):
         return dict(sorted((int(f.stem), f) for f in self._folder.glob("[0-9]*.parquet")))
 
     def write(self, ts: int, rows: pa.Table, keep_from: int) -> None:
+        """Store the scores as of `ts`, and delete those from before `keep_from`."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
         with replacing(self._folder / f"{ts}.parquet") as draft:
             parquet.write(draft, TABLE, [rows])

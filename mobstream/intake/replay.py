@@ -113,9 +113,8 @@ def reopen(
 
 def last_rebuild(journal: Journal) -> int:
     """Its position in the journal, or 0. In format 1, only a rebuild went back to the year 1970."""
-    seq = FOR_EVER
-    while record := journal.latest("rewind", seq):
-        rewind, seq = json.loads(record.body), record.seq - 1
+    for record in journal.history("rewind"):
+        rewind = json.loads(record.body)
         if rewind.get("rebuilding", rewind["start"] <= 0):
             return record.seq
     return 0

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from mobstream.journal.records import FOR_EVER, Control, Journal, Record
+from mobstream.journal.records import FOR_EVER, ControlKind, Journal, Record
 from mobstream.model.calendar import Calendar
 from mobstream.model.ids import radio_id
 from mobstream.model.inventory import Inventory
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 MQTT, WEBHOOK, ALERTMANAGER = "mqtt", "webhook", "alertmanager"
 """The outlets of alerts. Each has its own queue, so that one that is down holds up no other."""
-KINDS: tuple[Control, ...] = ("settings", "inventory", "survey")
+KINDS: tuple[ControlKind, ...] = ("settings", "inventory", "survey")
 
 
 def hooks(settings: Settings) -> dict[str, str]:
@@ -35,7 +35,7 @@ def settings_record(
     return json.dumps(values).encode()
 
 
-def in_force(journal: Journal, seq: int, kinds: tuple[Control, ...] = KINDS) -> list[Record]:
+def in_force(journal: Journal, seq: int, kinds: tuple[ControlKind, ...] = KINDS) -> list[Record]:
     """The latest record of each kind at the journal position `seq`."""
     return [record for kind in kinds if (record := journal.latest(kind, seq))]
 
@@ -56,7 +56,9 @@ class ConfigSnapshot:
     _map: "RadioMap | None" = None
 
     @classmethod
-    def at(cls, journal: Journal, seq: int, kinds: tuple[Control, ...] = KINDS) -> "ConfigSnapshot":
+    def at(
+        cls, journal: Journal, seq: int, kinds: tuple[ControlKind, ...] = KINDS
+    ) -> "ConfigSnapshot":
         config = cls()
         for record in in_force(journal, seq, kinds):
             config.apply(record)

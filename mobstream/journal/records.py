@@ -21,7 +21,7 @@ from mobstream.model.events import (
     DAY_MS,
     KINDS,
     MAX_DURATION_MS,
-    Array,
+    EventRows,
     Events,
     count_events,
     devices_in,
@@ -31,7 +31,7 @@ from mobstream.model.events import (
 )
 from mobstream.model.ids import tombstone
 
-Control: TypeAlias = Literal["settings", "inventory", "survey", "rewind", "settle", "forget"]
+ControlKind: TypeAlias = Literal["settings", "inventory", "survey", "rewind", "settle", "forget"]
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS records (
@@ -71,6 +71,8 @@ def now_ms() -> int:
 
 
 class Record(NamedTuple):
+    """One entry of the journal. `seq` is its position, and times are epoch milliseconds."""
+
     seq: int
     kind: str
     arrived: int
@@ -81,7 +83,7 @@ class Record(NamedTuple):
     """Where its events came from."""
 
     @property
-    def rows(self) -> Array:
+    def rows(self) -> EventRows:
         return np.frombuffer(self.body, KINDS[self.kind])
 
 
@@ -134,11 +136,11 @@ class Journal:
         """Returns once everything is on disk. A clock with no events is written as a tick."""
         self.db.write(lambda db: _write(db, _without_barred(db, commit), self.now()))
 
-    def note(self, kind: Control, body: bytes) -> None:
+    def note(self, kind: ControlKind, body: bytes) -> None:
         """Append a control record."""
         self.db.change(_INSERT, (kind, self.now(), None, None, None, body, None))
 
-    def latest(self, kind: Control, upto: int = FOR_EVER) -> Record | None:
+    def latest(self, kind: ControlKind, upto: int = FOR_EVER) -> Record | None:
         """The control record of a kind that is in force at position `upto`."""
         rows = self.db.query(
             f"{_SELECT} INDEXED BY controls"
@@ -147,12 +149,18 @@ class Journal:
         ).fetchall()
         return Record(*rows[0]) if rows else None
 
+    def history(self, kind: ControlKind) -> Iterator[Record]:
+        """The control records of a kind, the newest first."""
+        seq = FOR_EVER
+        while record := self.latest(kind, seq):
+            yield record
+            seq = record.seq - 1
+
     def after(self, seq: int) -> list[Record]:
         """The next few records."""
         records, size = [], 0
         cursor = self.db.query(
-            f"{_SELECT} WHERE seq > ? ORDER BY seq LIMIT ?",
-            (seq, _READ_RECORDS),
+            f"{_SELECT} WHERE seq > ? ORDER BY seq LIMIT ?", (seq, _READ_RECORDS)
         )
         for row in cursor:
             records.append(Record(*row))
@@ -163,7 +171,7 @@ class Journal:
 
     def batches(
         self, start: int, end: int, upto: int, kinds: Iterable[str] = KINDS
-    ) -> Iterator[tuple[str, Array]]:
+    ) -> Iterator[tuple[str, EventRows]]:
         """The events up to position `upto` that start in, or last into, `start` to `end`."""
         for kind, body in self.db.query(
             "SELECT kind, body FROM records INDEXED BY by_time"
@@ -305,7 +313,7 @@ def _write(db: sqlite3.Connection, commit: Commit, arrived: int) -> None:
     )
 
 
-def _by_utc_day(rows: Array) -> Iterator[Array]:
+def _by_utc_day(rows: EventRows) -> Iterator[EventRows]:
     days = rows["ts"] // DAY_MS
     if len(rows) and days.min() == days.max():
         yield rows

@@ -4,15 +4,15 @@ Every such reader must get the same figures, since two versions of a total would
 difference. So whole instants pass through here, before any filter.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mobstream.journal.records import FOR_EVER
 from mobstream.model.events import HOUR_MS, Array, run_starts
 from mobstream.model.inventory import Inventory
 from mobstream.model.tables import WHOLE_ROW, table_specs
@@ -120,7 +120,8 @@ class Suppression:
         if places[0][0] >= BUILDING:
             return _layout_of(places, b"[]")
         nearest = None
-        for inventory in self._inventories():
+        inventories = (record.body for record in self._journal.history("inventory"))
+        for inventory in chain(inventories, [b"[]"]):
             layout = _layout_of(places, inventory)
             surplus = layout.hierarchy.surplus(devices)
             # Past the limit, some of a floor's APs have no row.
@@ -131,19 +132,11 @@ class Suppression:
                 nearest = nearest or layout
         return nearest
 
-    def _inventories(self) -> Iterator[bytes]:
-        """The newest first, back to none at all."""
-        seq = FOR_EVER
-        while record := self._journal.latest("inventory", seq):
-            yield record.body
-            seq = record.seq - 1
-        yield b"[]"
-
     def _flows(self, rows: pa.Table) -> pa.Table:
         """A total that is still growing would time each arrival at a building that is withheld."""
         minute = self._live.newest() or 0
-        growing = pc.greater(rows["ts"].cast(pa.int64()), minute - HOUR_MS)
-        if not (minute and pc.any(growing).as_py()):
+        unfinished = pc.greater(rows["ts"].cast(pa.int64()), minute - HOUR_MS)
+        if not (minute and pc.any(unfinished).as_py()):
             return rows
         busy = [
             row["place"]
@@ -152,7 +145,7 @@ class Suppression:
             if row["devices"] and row["level"] == LEVELS[BUILDING]
         ]
         to_a_crowd = pc.is_in(rows["target"], pa.array(busy, pa.string()))
-        return rows.filter(pc.or_(pc.invert(growing), to_a_crowd))
+        return rows.filter(pc.or_(pc.invert(unfinished), to_a_crowd))
 
 
 class _Grid(NamedTuple):

@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Generic, TypeVar
 
 import msgspec
@@ -212,41 +213,23 @@ class ClosedWindows(_SiteSource[StoredWindow]):
 class _Writer(StatefulSinkPartition[Item, None]):
     """Writes are durable when they return and harmless when repeated, so there is no snapshot."""
 
-    def __init__(self, site: Site) -> None:
-        self.site = site
+    def __init__(self, write: Callable[[list[Item]], None]) -> None:
+        self._write = write
+
+    @reported
+    def write_batch(self, values: list[Item]) -> None:
+        self._write(values)
 
     def snapshot(self) -> None:
         return None
 
 
-class _PositionWriter(_Writer[PositionBatch]):
-    @reported
-    def write_batch(self, values: list[PositionBatch]) -> None:
-        self.site.store_positions(values)
-
-
-class _LiveOutputWriter(_Writer[LiveOutput]):
-    @reported
-    def write_batch(self, values: list[LiveOutput]) -> None:
-        self.site.store_watched(values)
-
-
-class _CloseWriter(_Writer[Close | Late | Drained]):
-    @reported
-    def write_batch(self, values: list[Close | Late | Drained]) -> None:
-        if closes := [value for value in values if isinstance(value, Close)]:
-            self.site.queue_closes(closes)
-        if late := [value for value in values if isinstance(value, Late)]:
-            self.site.queue_revisions(late)
-        if any(isinstance(value, Drained) for value in values):
-            self.site.no_more_closes()
-
-
 class _SiteSink(FixedPartitionedSink[Item, None], Generic[Item]):
-    writer: Callable[[Site], _Writer[Item]]
-
     def __init__(self, deployment: Deployment) -> None:
         self._deployment = deployment
+
+    @abstractmethod
+    def write(self, site: Site, values: list[Item]) -> None: ...
 
     def list_parts(self) -> list[str]:
         return list(self._deployment.sites)
@@ -256,16 +239,24 @@ class _SiteSink(FixedPartitionedSink[Item, None], Generic[Item]):
 
     @reported
     def build_part(self, step_id: str, for_part: str, resume_state: None) -> _Writer[Item]:
-        return self.writer(self._deployment.sites[for_part])
+        return _Writer(partial(self.write, self._deployment.sites[for_part]))
 
 
 class PositionSink(_SiteSink[PositionBatch]):
-    writer = _PositionWriter
+    def write(self, site: Site, values: list[PositionBatch]) -> None:
+        site.store_positions(values)
 
 
 class LiveOutputSink(_SiteSink[LiveOutput]):
-    writer = _LiveOutputWriter
+    def write(self, site: Site, values: list[LiveOutput]) -> None:
+        site.store_watched(values)
 
 
 class CloseSink(_SiteSink[Close | Late | Drained]):
-    writer = _CloseWriter
+    def write(self, site: Site, values: list[Close | Late | Drained]) -> None:
+        if closes := [value for value in values if isinstance(value, Close)]:
+            site.queue_closes(closes)
+        if late := [value for value in values if isinstance(value, Late)]:
+            site.queue_revisions(late)
+        if any(isinstance(value, Drained) for value in values):
+            site.no_more_closes()

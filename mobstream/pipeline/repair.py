@@ -122,12 +122,8 @@ class Repair:
     def _positions(self, file: Path) -> None:
         """Locate the journal again from its start, since a track depends on all before it."""
         archive, journal = self._archive, self._journal
-        [day] = [
-            day
-            for day in archive.of(PositionStore).days()
-            if archive.of(PositionStore).file(day) == file
-        ]
-
+        store = archive.of(PositionStore)
+        [day] = [day for day in store.days() if store.file(day) == file]
         # A scan that began before midnight may grow after it.
         sql = "SELECT max(seq) FROM records INDEXED BY by_time WHERE last_end >= ? AND first_ts < ?"
         last = journal.db.value(sql, (day * DAY_MS, (day + 2) * DAY_MS)) or 0
@@ -143,9 +139,9 @@ class Repair:
         consequence = "it is derived again" + ("" if whole else ", as far as its events are kept")
         set_aside(file, self._data.damaged, consequence)
         if day in archive.of(PositionQueue).days():
-            archive.of(PositionStore).fold((day + 1) * DAY_MS)
+            store.fold((day + 1) * DAY_MS)
         else:
-            archive.of(PositionStore).drop(day)
+            store.drop(day)
 
 
 def _is_whole(file: Path) -> bool:

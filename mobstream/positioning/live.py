@@ -96,7 +96,7 @@ class LivePositioning:
         """Positions up to here are stored, though a restored journal is read from its start."""
 
     def apply(self, record: Record, part: int = 0) -> PositionBatch | None:
-        """The positions that a record gives, if any. `part` tells apart the shards of one record."""
+        """The positions that a record gives, if any. `part` tells a record's shards apart."""
         if record.kind not in KINDS:
             self._learn(record)
             return None

@@ -21,7 +21,7 @@ from mobstream.positioning.store import positions_table
 from mobstream.publish.refusals import Refusals
 from mobstream.results.archive import Archive
 from mobstream.results.progress import Job
-from mobstream.results.tables import SCHEMAS
+from mobstream.results.tables import table_of_rows
 from mobstream.results.text import json_objects
 from mobstream.routing.store import by_device
 from mobstream.settings.declarations import Settings
@@ -213,8 +213,7 @@ class Outbox:
                         "device", spec.name, f"{key}/{level}", [rows], revision=revision
                     ):
                         yield f"{topic}/{level}", body
-        table = pa.Table.from_pylist([manifest], SCHEMAS["windows"])
-        table = self._suppression.table("windows", table)
+        table = self._suppression.table("windows", table_of_rows("windows", [manifest]))
         yield self._envelopes.of("site", "windows", key, table, revision=revision)
 
 

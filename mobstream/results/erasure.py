@@ -17,7 +17,7 @@ from mobstream.model.tables import table_names
 from mobstream.results import parquet
 from mobstream.results.archive import Archive
 from mobstream.results.progress import LAST_ERASURE
-from mobstream.results.store import StoredWindow, read_state, save_state, write_state
+from mobstream.results.store import STATE, StoredWindow, read_state, write_state
 from mobstream.results.tables import SCHEMAS, TEXT, about, device_columns
 
 
@@ -108,7 +108,7 @@ def _from_window(
             rows = _without(files[f"{name}.parquet"], name, labels, gone)
             parquet.write(folder / f"{name}.parquet", name, rows)
         for step, state in states.items():
-            save_state(folder, step, state)
+            write_state(folder / f"{step}{STATE}", state)
         counts = {name: manifest[name] - gone[name] for name in ("nodes", "edges")}
         # The digest changes too, so that replaying the same events again brings them back.
         changes = {"revision": window.revision + 1, "digest": os.urandom(32).hex()}

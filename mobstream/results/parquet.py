@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from mobstream.model.state import State
 from mobstream.results.store import MANIFEST, STATE, found_damaged, write_state
-from mobstream.results.tables import SCHEMAS, TEXT, TIME
+from mobstream.results.tables import SCHEMAS, TEXT, TIME, table_of_rows
 
 BATCH_ROWS = 1 << 17
 _READING = {"pre_buffer": False, "page_checksum_verification": True}
@@ -56,11 +56,7 @@ def write(path: Path, name: str, parts: Iterable[pa.Table]) -> None:
 
 def write_summary(folder: Path, manifest: dict[str, Any]) -> None:
     """A window's manifest, and the row of the `windows` table that is part of it."""
-    write(
-        folder / "windows.parquet",
-        "windows",
-        [pa.Table.from_pylist([manifest], SCHEMAS["windows"])],
-    )
+    write(folder / "windows.parquet", "windows", [table_of_rows("windows", [manifest])])
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
 
 
@@ -129,7 +125,10 @@ def _completed(rows: pa.RecordBatch | pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 class WindowDraft:
-    """Leaving it waits until every file is written, and raises what any of them met."""
+    """Fills a window's folder on a thread of its own, while the next table is being computed.
+
+    Leaving it waits until every file is written, and raises what any of them met.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._writer = folder, ThreadPoolExecutor(1)

@@ -205,10 +205,6 @@ def read_state(file: Path) -> State:
         raise found_damaged(file) from None
 
 
-def save_state(folder: Path, step: str, state: State) -> None:
-    write_state(folder / f"{step}{STATE}", state)
-
-
 def follows(earlier: int, later: int) -> bool:
     """Whether a window is near enough to the one before it to carry on its state."""
     return later - earlier <= _LONGEST_GAP_MS
