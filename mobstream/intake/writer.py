@@ -162,5 +162,6 @@ class JournalWriter:
         """Let `elapsed_ms` of real time pass, and journal the event time if it has moved enough."""
         with self._lock:
             now = self.clock.earliest()
-            if not self._behind and (clock := self._event_time.passed(elapsed_ms, now)) is not None:
+            clock = None if self._behind else self._event_time.passed(elapsed_ms, now)
+            if clock is not None:
                 self.journal.commit(Commit(clock=clock))

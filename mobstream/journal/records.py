@@ -250,7 +250,7 @@ class Journal:
         return Record(0, "names", 0, None, json.dumps(names).encode())
 
     def feeds(self) -> list[Heard]:
-        return [Heard(*row) for row in self.db.query("SELECT * FROM feeds ORDER BY feed, kind")]
+        return list(map(Heard._make, self.db.query("SELECT * FROM feeds ORDER BY feed, kind")))
 
     def rejects(self) -> list[tuple[str, str, int]]:
         return self.db.query("SELECT * FROM rejects ORDER BY feed, reason").fetchall()

@@ -47,10 +47,9 @@ def forget(archive: Archive, device: int) -> Counter[str]:
             removed += store.forget(device, labels)
         for window in archive.store.windows():
             _from_window(archive, window, device, labels, removed)
-        if live_state := archive.data.watch_file.exists() and without(
-            read_state(archive.data.watch_file), [device]
-        ):
-            with replacing(archive.data.watch_file) as draft:
+        file = archive.data.watch_file
+        if live_state := without(read_state(file), [device]):
+            with replacing(file) as draft:
                 write_state(draft, live_state)
         journal.db.change("DELETE FROM device_names WHERE id = ?", (device,))
         progress.set_counter(LAST_ERASURE, journal.now())
