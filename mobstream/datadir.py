@@ -36,6 +36,8 @@ class InUse(UserError):
 
 
 class DataDir:
+    """The paths in a data directory. `open` and `create` also check it, and raise `UserError`."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.stamp_file = self.path / "mobstream.json"
@@ -240,16 +242,16 @@ def damage_mark(path: Path) -> Path:
     return path.with_name(f".{path.name}.damaged")
 
 
-def set_aside(path: Path, folder: Path, outcome: str) -> None:
-    """Move a damaged file into `folder`, and log its name with the `outcome`. It may be missing."""
+def set_aside(path: Path, folder: Path, consequence: str) -> None:
+    """Move a damaged or missing file into `folder`, and log the `consequence` for the user."""
     damage_mark(path).unlink(missing_ok=True)
     if not path.exists():
-        log.warning("%s is missing; %s", path, outcome)
+        log.warning("%s is missing; %s", path, consequence)
         return
     folder.mkdir(mode=0o700, exist_ok=True)
     moved = path.replace(folder / "-".join(path.relative_to(folder.parent).parts))
     moved.touch()  # Retention counts from now.
-    log.warning("%s is damaged, and was moved to %s; %s", path, folder, outcome)
+    log.warning("%s is damaged, and was moved to %s; %s", path, folder, consequence)
 
 
 def _fingerprint(key: bytes) -> str:

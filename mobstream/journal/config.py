@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from mobstream.journal.records import Control, Journal, Record
+from mobstream.journal.records import FOR_EVER, ControlKind, Journal, Record
 from mobstream.model.calendar import Calendar
 from mobstream.model.ids import radio_id
 from mobstream.model.inventory import Inventory
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 MQTT, WEBHOOK, ALERTMANAGER = "mqtt", "webhook", "alertmanager"
 """The outlets of alerts. Each has its own queue, so that one that is down holds up no other."""
-KINDS: tuple[Control, ...] = ("settings", "inventory", "survey")
+KINDS: tuple[ControlKind, ...] = ("settings", "inventory", "survey")
 
 
 def hooks(settings: Settings) -> dict[str, str]:
@@ -35,12 +35,15 @@ def settings_record(
     return json.dumps(values).encode()
 
 
-def in_force(journal: Journal, seq: int, kinds: tuple[Control, ...] = KINDS) -> list[Record]:
+def in_force(journal: Journal, seq: int, kinds: tuple[ControlKind, ...] = KINDS) -> list[Record]:
+    """The latest record of each kind at the journal position `seq`."""
     return [record for kind in kinds if (record := journal.latest(kind, seq))]
 
 
 @dataclass
 class ConfigSnapshot:
+    """The settings, inventory and survey as the journal has them at one position."""
+
     settings: Settings = Settings()  # noqa: RUF009
     """Devices are listed by their pseudonyms, even those that keep their names."""
     publish: bool = False
@@ -53,13 +56,21 @@ class ConfigSnapshot:
     _map: "RadioMap | None" = None
 
     @classmethod
-    def at(cls, journal: Journal, seq: int, kinds: tuple[Control, ...] = KINDS) -> "ConfigSnapshot":
-        conditions = cls()
+    def at(
+        cls, journal: Journal, seq: int, kinds: tuple[ControlKind, ...] = KINDS
+    ) -> "ConfigSnapshot":
+        config = cls()
         for record in in_force(journal, seq, kinds):
-            conditions.apply(record)
-        return conditions
+            config.apply(record)
+        return config
+
+    @classmethod
+    def latest(cls, journal: Journal) -> "ConfigSnapshot":
+        """The settings that are in force now, without the inventory and the survey."""
+        return cls.at(journal, FOR_EVER, ("settings",))
 
     def apply(self, record: Record) -> None:
+        """Move on past a record. One of another kind changes nothing."""
         if record.kind in KINDS:
             self._map = None
         if record.kind == "settings":

@@ -21,7 +21,7 @@ from mobstream.model.events import (
     DAY_MS,
     KINDS,
     MAX_DURATION_MS,
-    Array,
+    EventRows,
     Events,
     count_events,
     devices_in,
@@ -31,7 +31,7 @@ from mobstream.model.events import (
 )
 from mobstream.model.ids import tombstone
 
-Control: TypeAlias = Literal["settings", "inventory", "survey", "rewind", "settle", "forget"]
+ControlKind: TypeAlias = Literal["settings", "inventory", "survey", "rewind", "settle", "forget"]
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS records (
@@ -58,7 +58,7 @@ _INSERT = (
     " VALUES (?,?,?,?,?,?,?)"
 )
 _SELECT = "SELECT seq, kind, arrived, clock, body, feed FROM records"
-_AMONG = "IN (SELECT value FROM json_each(?))"
+_IN_LIST = "IN (SELECT value FROM json_each(?1))"
 _READ_BYTES = 4 << 20
 _READ_RECORDS = 500
 FOR_EVER = 2**62
@@ -71,6 +71,8 @@ def now_ms() -> int:
 
 
 class Record(NamedTuple):
+    """One entry of the journal. `seq` is its position, and times are epoch milliseconds."""
+
     seq: int
     kind: str
     arrived: int
@@ -81,7 +83,7 @@ class Record(NamedTuple):
     """Where its events came from."""
 
     @property
-    def rows(self) -> Array:
+    def rows(self) -> EventRows:
         return np.frombuffer(self.body, KINDS[self.kind])
 
 
@@ -119,11 +121,11 @@ class Journal:
     """The file `journal.db`. `now` is the host's clock, by which all that is stored is stamped."""
 
     def __init__(
-        self, path: Path, patience: ShouldRetry | None = None, now: Callable[[], int] = now_ms
+        self, path: Path, should_retry: ShouldRetry | None = None, now: Callable[[], int] = now_ms
     ) -> None:
         self.now = now
         try:
-            self.db = Database(path, _SCHEMA, patience)
+            self.db = Database(path, _SCHEMA, should_retry)
         except DamagedFile:
             raise DamagedFile(path, RESTORE) from None
 
@@ -134,11 +136,11 @@ class Journal:
         """Returns once everything is on disk. A clock with no events is written as a tick."""
         self.db.write(lambda db: _write(db, _without_barred(db, commit), self.now()))
 
-    def note(self, kind: Control, body: bytes) -> None:
+    def note(self, kind: ControlKind, body: bytes) -> None:
         """Append a control record."""
         self.db.change(_INSERT, (kind, self.now(), None, None, None, body, None))
 
-    def latest(self, kind: Control, upto: int = FOR_EVER) -> Record | None:
+    def latest(self, kind: ControlKind, upto: int = FOR_EVER) -> Record | None:
         """The control record of a kind that is in force at position `upto`."""
         rows = self.db.query(
             f"{_SELECT} INDEXED BY controls"
@@ -147,12 +149,18 @@ class Journal:
         ).fetchall()
         return Record(*rows[0]) if rows else None
 
+    def history(self, kind: ControlKind) -> Iterator[Record]:
+        """The control records of a kind, the newest first."""
+        seq = FOR_EVER
+        while record := self.latest(kind, seq):
+            yield record
+            seq = record.seq - 1
+
     def after(self, seq: int) -> list[Record]:
         """The next few records."""
         records, size = [], 0
         cursor = self.db.query(
-            f"{_SELECT} WHERE seq > ? ORDER BY seq LIMIT ?",
-            (seq, _READ_RECORDS),
+            f"{_SELECT} WHERE seq > ? ORDER BY seq LIMIT ?", (seq, _READ_RECORDS)
         )
         for row in cursor:
             records.append(Record(*row))
@@ -163,7 +171,7 @@ class Journal:
 
     def batches(
         self, start: int, end: int, upto: int, kinds: Iterable[str] = KINDS
-    ) -> Iterator[tuple[str, Array]]:
+    ) -> Iterator[tuple[str, EventRows]]:
         """The events up to position `upto` that start in, or last into, `start` to `end`."""
         for kind, body in self.db.query(
             "SELECT kind, body FROM records INDEXED BY by_time"
@@ -220,14 +228,13 @@ class Journal:
 
     def names(self, ids: Iterable[int], *, retired: bool = False) -> dict[int, str]:
         """The stored names among `ids`. A pseudonymised device has none."""
-        among = "id IN (SELECT value FROM json_each(?1))"
-        sql = f"SELECT id, name FROM names WHERE {among}"
-        sql += f" UNION ALL SELECT id, name FROM device_names WHERE {among} AND retired <= ?2"
+        sql = f"SELECT id, name FROM names WHERE id {_IN_LIST}"
+        sql += f" UNION ALL SELECT id, name FROM device_names WHERE id {_IN_LIST} AND retired <= ?2"
         return dict(self.db.query(sql, (json.dumps(list(ids)), retired)))
 
     def retire_names(self, kept: Iterable[int]) -> None:
         """Show other devices by their pseudonyms. Erasure still needs the names in old tables."""
-        sql = f"UPDATE device_names SET retired = 1 WHERE id NOT {_AMONG}"
+        sql = f"UPDATE device_names SET retired = 1 WHERE id NOT {_IN_LIST}"
         self.db.change(sql, (json.dumps(list(kept)),))
 
     def clock_at(self, seq: int) -> int:
@@ -243,7 +250,7 @@ class Journal:
         return Record(0, "names", 0, None, json.dumps(names).encode())
 
     def feeds(self) -> list[Heard]:
-        return [Heard(*row) for row in self.db.query("SELECT * FROM feeds ORDER BY feed, kind")]
+        return list(map(Heard._make, self.db.query("SELECT * FROM feeds ORDER BY feed, kind")))
 
     def rejects(self) -> list[tuple[str, str, int]]:
         return self.db.query("SELECT * FROM rejects ORDER BY feed, reason").fetchall()
@@ -306,7 +313,7 @@ def _write(db: sqlite3.Connection, commit: Commit, arrived: int) -> None:
     )
 
 
-def _by_utc_day(rows: Array) -> Iterator[Array]:
+def _by_utc_day(rows: EventRows) -> Iterator[EventRows]:
     days = rows["ts"] // DAY_MS
     if len(rows) and days.min() == days.max():
         yield rows

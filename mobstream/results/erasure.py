@@ -17,7 +17,7 @@ from mobstream.model.tables import table_names
 from mobstream.results import parquet
 from mobstream.results.archive import Archive
 from mobstream.results.progress import LAST_ERASURE
-from mobstream.results.store import StoredWindow, read_state, save_state, write_state
+from mobstream.results.store import STATE, StoredWindow, read_state, write_state
 from mobstream.results.tables import SCHEMAS, TEXT, about, device_columns
 
 
@@ -47,11 +47,10 @@ def forget(archive: Archive, device: int) -> Counter[str]:
             removed += store.forget(device, labels)
         for window in archive.store.windows():
             _from_window(archive, window, device, labels, removed)
-        if watch := archive.data.watch_file.exists() and without(
-            read_state(archive.data.watch_file), [device]
-        ):
-            with replacing(archive.data.watch_file) as draft:
-                write_state(draft, watch)
+        file = archive.data.watch_file
+        if live_state := without(read_state(file), [device]):
+            with replacing(file) as draft:
+                write_state(draft, live_state)
         journal.db.change("DELETE FROM device_names WHERE id = ?", (device,))
         progress.set_counter(LAST_ERASURE, journal.now())
         journal.db.wipe_log()
@@ -108,7 +107,7 @@ def _from_window(
             rows = _without(files[f"{name}.parquet"], name, labels, gone)
             parquet.write(folder / f"{name}.parquet", name, rows)
         for step, state in states.items():
-            save_state(folder, step, state)
+            write_state(folder / f"{step}{STATE}", state)
         counts = {name: manifest[name] - gone[name] for name in ("nodes", "edges")}
         # The digest changes too, so that replaying the same events again brings them back.
         changes = {"revision": window.revision + 1, "digest": os.urandom(32).hex()}

@@ -13,17 +13,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mobstream.model.state import State
-from mobstream.results.store import STATE, found_damaged, write_state
-from mobstream.results.tables import SCHEMAS, TEXT, TIME
-
-# Result tables as Parquet files that any reader sees as plain text, times and numbers.
+from mobstream.results.store import MANIFEST, STATE, found_damaged, write_state
+from mobstream.results.tables import SCHEMAS, TEXT, TIME, table_of_rows
 
 BATCH_ROWS = 1 << 17
 _READING = {"pre_buffer": False, "page_checksum_verification": True}
 
 
 class LazyChunk(NamedTuple):
-    """A part of a table, not yet read. Pieces come in order of `at` and then `number`."""
+    """A part of a table, not yet read. Chunks come in order of `at` and then `number`."""
 
     at: int
     number: int
@@ -58,12 +56,8 @@ def write(path: Path, name: str, parts: Iterable[pa.Table]) -> None:
 
 def write_summary(folder: Path, manifest: dict[str, Any]) -> None:
     """A window's manifest, and the row of the `windows` table that is part of it."""
-    write(
-        folder / "windows.parquet",
-        "windows",
-        [pa.Table.from_pylist([manifest], SCHEMAS["windows"])],
-    )
-    (folder / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
+    write(folder / "windows.parquet", "windows", [table_of_rows("windows", [manifest])])
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
 
 
 def read(path: Path, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
@@ -81,7 +75,7 @@ def read(path: Path, name: str, columns: list[str] | None = None) -> Iterator[pa
 
 
 def chunks(path: Path, name: str, at: int) -> list[LazyChunk]:
-    """As `read`, with a piece for each row group."""
+    """As `read`, with a chunk for each row group."""
     source = pa.OSFile(str(path))
     with _reading(path):
         file, stat = _opened(source, name), os.fstat(source.fileno())
@@ -130,11 +124,11 @@ def _completed(rows: pa.RecordBatch | pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.Table.from_arrays(arrays, schema.names)
 
 
-# Filling a window's folder on a thread of its own, while the next table is being computed.
-
-
 class WindowDraft:
-    """Leaving it waits until every file is written, and raises what any of them met."""
+    """Fills a window's folder on a thread of its own, while the next table is being computed.
+
+    Leaving it waits until every file is written, and raises what any of them met.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._writer = folder, ThreadPoolExecutor(1)
