@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 from mobstream.analysis import Analysis
-from mobstream.pipeline.analyses import ANALYSES
+from mobstream.pipeline.close_window import ANALYSES
 from mobstream.simulate import Scenario, Simulation
 from tests.support.field import InProcessSite
 

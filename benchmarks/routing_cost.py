@@ -16,7 +16,7 @@ from mobstream.results.closes import Job
 
 from mobstream.analysis import Analysis
 from mobstream.pipeline import close_window
-from mobstream.pipeline.analyses import ANALYSES
+from mobstream.pipeline.close_window import ANALYSES
 from mobstream.publish.outbox import Outbox
 from mobstream.results import parquet
 from mobstream.simulate import Scenario, Simulation

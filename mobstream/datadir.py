@@ -43,7 +43,7 @@ class DataDir:
         self.stamp_file = self.path / "mobstream.json"
         self.journal_file = self.path / "journal.db"
         self.progress_file = self.path / "progress.db"
-        self.watch_file = self.path / "watch.state.npz"
+        self.live_state_file = self.path / "watch.state.npz"
         self.lock_file = self.path / "lock"
         self.windows = self.path / "windows"
         self.positions = self.path / "positions"

@@ -19,6 +19,7 @@ from mobstream.errors import RepeatedWarnings
 
 log = logging.getLogger(__name__)
 
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _LARGE_KIB = 700 << 10
 _IDLE_S = 2
 
@@ -34,7 +35,7 @@ class Supervisor:
         self.failure: BaseException | None = None
         self.on_abort: list[Callable[[], None]] = []
         self._threads: list[threading.Thread] = []
-        self.say = RepeatedWarnings(log)
+        self.warn = RepeatedWarnings(log)
 
     def stop(self) -> None:
         """A service takes no more events, and finishes with those taken unless asked twice."""
@@ -53,7 +54,7 @@ class Supervisor:
         """Whether to try a failed write again."""
         if not self.endless:
             return False
-        self.say(f"cannot write to the data directory ({error}); events wait at the broker")
+        self.warn(f"cannot write to the data directory ({error}); events wait at the broker")
         return not self.stopping.wait(1)
 
     def start(

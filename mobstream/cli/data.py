@@ -92,7 +92,7 @@ def _forget_despite_damage(archive: "Archive", device: int) -> Counter[str]:
         try:
             return forget(archive, device)
         except DamagedFile as damaged:
-            from mobstream.pipeline.repair import Repair
+            from mobstream.pipeline.worker import Repair
 
             with archive.data.rewriting():
                 Repair(archive).file(damaged.path)

@@ -46,7 +46,7 @@ def replay_files(options: Namespace) -> int:
     closed: dict[int, StoredWindow] = {}
     with _progress_bar(replay, total_bytes, closed):
         running.run_site(site, lambda window: closed.update({window.start: window}))
-    if site.control.aborted:
+    if site.supervisor.aborted:
         log.warning("interrupted; replay the same files again to finish")
         return INTERRUPTED
     tally = replay.tally
@@ -158,4 +158,4 @@ def rebuild_windows(options: Namespace) -> int:
     print(f"{counted(len(after - before), 'window')} changed, {len(after & before):,} unchanged.")
     if rebuild.incomplete:
         print(f"{rebuild.incomplete:,} of those cannot change: retention has taken their events.")
-    return INTERRUPTED if site.control.aborted else 0
+    return INTERRUPTED if site.supervisor.aborted else 0

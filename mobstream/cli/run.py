@@ -16,9 +16,9 @@ from mobstream.intake.listeners.mqtt import Session
 from mobstream.intake.live import LiveIntake
 from mobstream.model.units import duration_text
 from mobstream.pipeline import running
-from mobstream.pipeline.cluster import Deployment, require_private
+from mobstream.pipeline.cluster import require_private
 from mobstream.pipeline.flow import Announce, Streams
-from mobstream.pipeline.site import Site
+from mobstream.pipeline.site import Deployment, Site
 from mobstream.results.store import StoredWindow
 from mobstream.settings.declarations import Settings
 from mobstream.web.hosting import attach

@@ -132,7 +132,7 @@ def demo(options: Namespace) -> None:
 
         attach([(site, intake)], data.path, eager=not options.exit, announce=announce)
         running.run_site(site, lambda _window: None)
-        if not site.control.stopping.is_set():
+        if not site.supervisor.stopping.is_set():
             viewer.wait_for(len(site.store.windows()), _LAST_MESSAGES_S)
         print(f"Done. Try: {export}" if options.data else "Done. --data DIR keeps the results.")
 

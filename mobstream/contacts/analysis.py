@@ -17,6 +17,7 @@ from mobstream.journal.config import ConfigSnapshot
 from mobstream.model import grid
 from mobstream.model.events import Array, ends, gather_scans, run_starts
 from mobstream.model.inventory import AccessPoint
+from mobstream.positioning.live import radio_map_of
 from mobstream.positioning.tracking import scan_times
 from mobstream.settings.declarations import Settings
 
@@ -169,7 +170,7 @@ def _indoor_track(
     `ts` is the time of the scan that each reading is in.
     """
     devices, hold_ms = observed.devices["scan"], config.settings.hold_ms
-    radio_map = config.radio_map() if len(ts) else None
+    radio_map = radio_map_of(config) if len(ts) else None
     if radio_map is None:
         return Track(np.empty(0, timelines.SPAN), np.empty(0, timelines.POINT))
     firsts = np.flatnonzero(run_starts(devices, ts))

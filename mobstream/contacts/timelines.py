@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mobstream.model.events import EARTH_RADIUS_M, MINUTE_MS, Array, Fixes, distinct, run_starts
+from mobstream.model.events import MINUTE_MS, Array, Fixes, distinct, in_space, run_starts
 
 GLOBE, PLAN = 0, 1
 """The frames of outdoor points: from latitude and longitude, or from x and y."""
@@ -39,9 +39,7 @@ def points(frame: Array | int, x: Array, y: Array, z: Array | float = 0.0) -> Po
 
 def on_globe(lat: Array, lon: Array) -> Points:
     """Points in space, whose distances hold at the poles and across the date line."""
-    lat, lon = np.radians(lat), np.radians(lon)
-    x, y, z = np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)
-    return points(GLOBE, x * EARTH_RADIUS_M, y * EARTH_RADIUS_M, z * EARTH_RADIUS_M)
+    return points(GLOBE, *in_space(lat, lon))
 
 
 def outdoors(fixes: Fixes) -> Points:

@@ -25,7 +25,7 @@ from mobstream.intake.records import MAX_RECORD_BYTES, is_json
 from mobstream.intake.sorter import Sorter
 from mobstream.journal.records import now_ms
 from mobstream.model.events import KINDS, count_events
-from mobstream.processes import ChildDied, ChildProcess
+from mobstream.processes import CORES, ChildDied, ChildProcess
 
 STDIN = Path("-")
 LEAST_SHARE_BYTES = 64 << 20
@@ -114,8 +114,7 @@ def shares(paths: list[Path], config: FeedConfig, ids: Ids) -> list[list[Stretch
     if type(config.feed) is not Native or ids.places or not all(map(_regular, paths)):
         return whole
     sizes = [path.stat().st_size * (_GZIP_RATIO if path.suffix == ".gz" else 1) for path in paths]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
-    if (count := min(cores, _MOST_READERS, sum(sizes) // LEAST_SHARE_BYTES)) < 2:
+    if (count := min(CORES, _MOST_READERS, sum(sizes) // LEAST_SHARE_BYTES)) < 2:
         return whole
     found: list[list[Stretch]] = [[] for _ in range(count)]
     before, each = 0, sum(sizes) // count + 1

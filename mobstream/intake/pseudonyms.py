@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from mobstream.contacts.timelines import on_globe
 from mobstream.intake.columns import Codes, NotNow
 from mobstream.journal.records import Commit
 from mobstream.model.events import (
@@ -21,6 +20,7 @@ from mobstream.model.events import (
     ScanReadings,
     count_events,
     devices_in,
+    in_space,
     run_starts,
     select,
 )
@@ -57,7 +57,7 @@ class ExcludedPlaces:
         """Names that the inventory lacks. They match only an AP of just that name."""
         coordinates = [(ap.lat, ap.lon, ap.x, ap.y) for ap in self._aps]
         lat, lon, self._x, self._y = np.array(coordinates, float).reshape(-1, 4).T
-        self._on_globe = on_globe(lat, lon)
+        self._in_space = in_space(lat, lon).T
 
     def __bool__(self) -> bool:
         return bool(self._names)
@@ -70,9 +70,9 @@ class ExcludedPlaces:
 
     def near(self, fixes: Fixes) -> Array:
         """Mark the fixes within the contact radius of an excluded AP."""
-        points, found = on_globe(fixes["lat"], fixes["lon"]), np.zeros(len(fixes), bool)
-        for ap, x, y in zip(self._on_globe, self._x, self._y, strict=True):
-            found |= sum((points[axis] - ap[axis]) ** 2 for axis in "xyz") <= self._radius_m**2
+        points, found = in_space(fixes["lat"], fixes["lon"]), np.zeros(len(fixes), bool)
+        for ap, x, y in zip(self._in_space, self._x, self._y, strict=True):
+            found |= ((points - ap[:, None]) ** 2).sum(axis=0) <= self._radius_m**2
             found |= np.hypot(fixes["x"] - x, fixes["y"] - y) <= self._radius_m
         return found
 

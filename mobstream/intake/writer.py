@@ -56,7 +56,7 @@ class EventTimeClock:
     _idle_ms: float = 0
     _written: int = 0
 
-    def heard(self, events: Events, now_ms: int) -> None:
+    def observe(self, events: Events, now_ms: int) -> None:
         for rows in events.values():
             over = ends(rows)
             self._newest = max(self._newest, min(int(rows["ts"].max()), now_ms))
@@ -69,7 +69,7 @@ class EventTimeClock:
         if sum(map(len, self._ends)) > _MOST_ENDS:  # Time is standing still, with no beats.
             self._ends = [np.concatenate(self._ends)[::2].copy()]
 
-    def passed(self, elapsed_ms: float, now_ms: int) -> int | None:
+    def advance(self, elapsed_ms: float, now_ms: int) -> int | None:
         """The clock to write, if it closes a window or has passed into another minute."""
         self._elapsed_ms += elapsed_ms
         if self._elapsed_ms < _BEAT_MS or not self.horizon:
@@ -140,7 +140,7 @@ class JournalWriter:
             validator = replace(config.validator(self._ids, now), margin_ms=self.clock.margin_ms)
             commit = decode_messages(deliveries, config.feed, validator, self._hold_ms)
             self.clock.observe(commit.events, now)
-            self._event_time.heard(commit.events, now + validator.margin_ms)
+            self._event_time.observe(commit.events, now + validator.margin_ms)
             commit.horizon = self._event_time.horizon
             commit.feed, commit.bookmark = config.name, bookmark
             self.journal.commit(self._ids.named(commit))
@@ -162,6 +162,6 @@ class JournalWriter:
         """Let `elapsed_ms` of real time pass, and journal the event time if it has moved enough."""
         with self._lock:
             now = self.clock.earliest()
-            clock = None if self._behind else self._event_time.passed(elapsed_ms, now)
+            clock = None if self._behind else self._event_time.advance(elapsed_ms, now)
             if clock is not None:
                 self.journal.commit(Commit(clock=clock))

@@ -1,18 +1,13 @@
 """The settings, inventory and radio map in force at a point in the journal."""
 
 import json
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import Any
 
 from mobstream.journal.records import FOR_EVER, ControlKind, Journal, Record
 from mobstream.model.calendar import Calendar
-from mobstream.model.ids import radio_id
 from mobstream.model.inventory import Inventory
 from mobstream.settings.declarations import Settings
-
-if TYPE_CHECKING:
-    from mobstream.positioning import RadioMap
 
 MQTT, WEBHOOK, ALERTMANAGER = "mqtt", "webhook", "alertmanager"
 """The outlets of alerts. Each has its own queue, so that one that is down holds up no other."""
@@ -53,7 +48,8 @@ class ConfigSnapshot:
     survey: bytes = b""
     map_id: int = 0
     """Changes with the survey. It is 0 without one."""
-    _map: "RadioMap | None" = None
+    derived: dict[str, Any] = field(default_factory=dict)
+    """What its users have made from it and keep here. Any change empties it."""
 
     @classmethod
     def at(
@@ -72,7 +68,7 @@ class ConfigSnapshot:
     def apply(self, record: Record) -> None:
         """Move on past a record. One of another kind changes nothing."""
         if record.kind in KINDS:
-            self._map = None
+            self.derived = {}
         if record.kind == "settings":
             values = json.loads(record.body)
             self.publish, _ = values.pop("publish"), values.pop("reach_ms")
@@ -86,24 +82,3 @@ class ConfigSnapshot:
     @property
     def calendar(self) -> Calendar:
         return Calendar(self.settings.zone, self.settings.window_ms)
-
-    def radio_map(self) -> "RadioMap | None":
-        if self._map is None and self.survey:
-            s = self.settings
-            self._map = _radio_map(self.survey, s.estimator, s.k, s.weighted, s.angles, s.aps)
-        return self._map
-
-
-@lru_cache(4)
-def _radio_map(
-    survey: bytes,
-    estimator: str,
-    k: int | None,
-    weighted: bool,
-    angles: int | None,
-    aps: tuple[str, ...],
-) -> "RadioMap":
-    from mobstream.positioning import RadioMap, Survey
-
-    radios = tuple(map(radio_id, aps))
-    return RadioMap(Survey.from_bytes(survey), estimator, k, weighted, angles, radios)

@@ -87,7 +87,7 @@ class Record(NamedTuple):
         return np.frombuffer(self.body, KINDS[self.kind])
 
 
-class Heard(NamedTuple):
+class FeedTotals(NamedTuple):
     """All that a feed has given of one kind of event."""
 
     feed: str
@@ -249,8 +249,8 @@ class Journal:
         names = dict(self.db.query("SELECT id, name FROM names"))
         return Record(0, "names", 0, None, json.dumps(names).encode())
 
-    def feeds(self) -> list[Heard]:
-        return list(map(Heard._make, self.db.query("SELECT * FROM feeds ORDER BY feed, kind")))
+    def feeds(self) -> list[FeedTotals]:
+        return list(map(FeedTotals._make, self.db.query("SELECT * FROM feeds ORDER BY feed, kind")))
 
     def rejects(self) -> list[tuple[str, str, int]]:
         return self.db.query("SELECT * FROM rejects ORDER BY feed, reason").fetchall()

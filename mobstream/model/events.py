@@ -164,3 +164,10 @@ def gather_scans(readings: ScanReadings) -> tuple[Array, Scans]:
         offsets, rows["radio"].copy(), mean_dbm.astype(np.float32), heads["heading_deg"].copy()
     )
     return heads, scans
+
+
+def in_space(lat: Array, lon: Array) -> Array:
+    """Degrees as rows of x, y and z, in metres from the Earth's centre."""
+    lat, lon = np.radians(lat), np.radians(lon)
+    x, y, z = np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)
+    return np.stack([x * EARTH_RADIUS_M, y * EARTH_RADIUS_M, z * EARTH_RADIUS_M])

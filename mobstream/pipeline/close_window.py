@@ -1,4 +1,7 @@
-"""Closing one window: a pure function of a journal range and the previous window's folder."""
+"""Closing one window: a pure function of a journal range and the previous window's folder.
+
+To compute something more from each window, add its analysis to `ANALYSES`.
+"""
 
 import json
 import logging
@@ -11,6 +14,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from mobstream import strangers
+from mobstream.alerts import analysis as alerts
 from mobstream.alerts.store import AlertStore
 from mobstream.analysis import WindowContext, WindowInputs
 from mobstream.contacts.analysis import (
@@ -24,24 +29,43 @@ from mobstream.contacts.graph import Graph
 from mobstream.contacts.observations import MeanSpectrum, Observations
 from mobstream.contacts.stays import ENDINGS
 from mobstream.contacts.store import carry_of, known_of, observe, spectra_of
+from mobstream.embedding import analysis as embedding
 from mobstream.embedding.analysis import embed
 from mobstream.embedding.store import TABLE, ProvisionalStore
 from mobstream.errors import DamagedFile
+from mobstream.groups import analysis as groups
 from mobstream.journal.config import ConfigSnapshot
 from mobstream.journal.records import Commit, Journal
 from mobstream.model.calendar import Window
 from mobstream.model.events import HOUR_MS, SECOND_MS
 from mobstream.model.inventory import AccessPoint
+from mobstream.occupancy import analysis as occupancy
 from mobstream.occupancy.counting import hourly_counts
 from mobstream.occupancy.store import LiveOccupancy
-from mobstream.pipeline.analyses import ANALYSES
 from mobstream.results.archive import Archive
 from mobstream.results.parquet import WindowDraft, write_summary
 from mobstream.results.store import StoredWindow, WindowStore
 from mobstream.results.tables import SCHEMAS, table, text
+from mobstream.routing import analysis as routing
 from mobstream.settings.declarations import OPTIONAL_ANALYSES
+from mobstream.signals import analysis as signals
 
 log = logging.getLogger(__name__)
+
+
+ANALYSES = {
+    analysis.name: analysis
+    for analysis in [
+        strangers.ANALYSIS,
+        occupancy.ANALYSIS,
+        embedding.ANALYSIS,
+        groups.ANALYSIS,
+        signals.ANALYSIS,
+        routing.ANALYSIS,
+        alerts.ANALYSIS,
+    ]
+}
+"""In the order in which they run. The `analyses` setting can turn off all but the first three."""
 
 
 Result = TypeVar("Result")

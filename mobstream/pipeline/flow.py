@@ -34,20 +34,21 @@ from typing import TypeAlias
 import bytewax.operators as op
 from bytewax.dataflow import Dataflow, Stream
 
-from mobstream.pipeline.cluster import Deployment
-from mobstream.pipeline.connectors import (
+from mobstream.pipeline.cluster import by_device, by_site, shard_keys
+from mobstream.pipeline.interruptions import reported
+from mobstream.pipeline.live_output import LiveOutput
+from mobstream.pipeline.site import Deployment, Site
+from mobstream.pipeline.steps import (
     ClosedWindows,
     CloseSink,
     JournalRecords,
     LiveOutputSink,
     LiveRecords,
+    LiveStep,
     PositionSink,
+    PositionStep,
+    WatermarkStep,
 )
-from mobstream.pipeline.interruptions import reported
-from mobstream.pipeline.live_output import LiveOutput
-from mobstream.pipeline.shards import by_device, by_site, shard_keys
-from mobstream.pipeline.site import Site
-from mobstream.pipeline.steps import LiveStep, PositionStep, WatermarkStep
 from mobstream.positioning.queue import PositionBatch
 from mobstream.results.store import StoredWindow
 
@@ -67,7 +68,7 @@ class Streams:
 
 def start_threads(site: Site) -> None:
     """Start what runs beside the dataflow, on a site that has been entered."""
-    supervisor = site.control
+    supervisor = site.supervisor
     take_in = partial(site.intake.run, site.journal, site.ids, supervisor.stopping)
     supervisor.start("intake", take_in, site.intake_ended)
     supervisor.start("scheduler", partial(site.scheduler.run, site.wake_outlets), site.all_closed)

@@ -1,14 +1,16 @@
-"""Watching a running site: whether each part is moving, and whether events are getting through."""
+"""A site's status: what its files say, whether each part is moving, and whether events arrive."""
 
 import contextlib
 import logging
 import re
+import shutil
 import sqlite3
 import threading
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from mobstream.alerts.store import AlertStore
 from mobstream.intake.feed_config import NATIVE, FeedConfig, configured_feeds
@@ -20,13 +22,23 @@ from mobstream.journal.records import now_ms
 from mobstream.model.alert import CRITICAL, FEED_UNHEARD, SESSION_LOST, SITE, WARNING, Alert
 from mobstream.model.units import duration_text
 from mobstream.pipeline.site import Site
-from mobstream.pipeline.status_collector import StatusCollector
+from mobstream.results.archive import Archive
 from mobstream.results.progress import Progress
-from mobstream.status import FeedStatus, OutletStatus, ServiceStatus, Status, StatusFile
+from mobstream.results.store import WindowStore, follows
+from mobstream.settings.declarations import Settings
+from mobstream.status import (
+    FeedStatus,
+    OutletStatus,
+    PlaceStatus,
+    ServiceStatus,
+    Status,
+    StatusFile,
+)
 
 log = logging.getLogger(__name__)
 
 
+_OF_A_WINDOW = ("window", "end", "events", "nodes", "edges", "coverage", "failed", "note")
 ORDINARY = (
     "late: .*|no fix: .*|.* set aside: .*|.*excluded.*|.* kept out|retained message is stale.*"
     "|log line is not a join or a leave|leave is from a radio .*|left out by .*"
@@ -36,7 +48,6 @@ ORDINARY = (
 )
 """The reasons that a sound feed gives too: its input is about other things, or was kept, or was
 left out on purpose. deploy/prometheus/rules.yml has the same pattern."""
-
 # A feed is judged on its last half minute, or on as much of the last hour as holds ten records.
 _RECENT_S, _LONGEST_S, _ENOUGH = 30, 3600, 10
 _OVER_AFTER_S = 300
@@ -52,6 +63,81 @@ _HICCUP_S = 3
 """A delivery may fail for this long, which is two more tries, before its check does."""
 _LONGEST_JOB = 120
 """In multiples of `http.stuck_after`, for a worker that computes and never finishes."""
+
+
+class StatusCollector:
+    """Cheap enough to take every second. Counts under `privacy.min_count` are null."""
+
+    def __init__(self, archive: Archive, settings: Settings) -> None:
+        self._archive, self._data, self._settings = archive, archive.data, settings
+        self._journal, self._progress = archive.journal, archive.progress
+        self._windows: tuple[int, list[int], dict[str, Any] | None] = (0, [], None)
+        self._crowds: tuple[int | None, list[PlaceStatus]] = (None, [])
+
+    def take(self) -> Status:
+        waiting = "SELECT count(*) FROM closes WHERE NOT provisional AND"
+        starts, last_window = self._closed()
+        stale = {window.start for window in self._progress.closes.stale()}
+        for earlier, later in pairwise(sorted({*starts, *stale})) if stale else ():
+            if earlier in stale and follows(earlier, later):
+                stale.add(later)
+        return Status(
+            site=self._settings.site,
+            zone=self._settings.zone,
+            taken=now_ms(),
+            service=None,
+            feeds=[
+                FeedStatus(feed=feed, kind=kind, events=events, arrived=arrived, newest=newest)
+                for feed, kind, events, arrived, newest in self._journal.feeds()
+            ],
+            rejects=self._journal.rejects(),
+            occupancy=self._occupancy(),
+            open_alerts=[
+                {name: getattr(alert, name) for name in ("ts", "kind", "severity", "reason")}
+                for alert, silenced in self._archive.of(AlertStore).open()
+                if alert.about == SITE and not silenced
+            ],
+            windows=len(starts),
+            windows_to_close=self._progress.db.value(f"{waiting} NOT closed AND seq NOT NULL"),
+            windows_to_revise=len(stale),
+            revising_from=min(stale, default=None),
+            windows_to_send=self._progress.db.value(f"{waiting} unsent AND closed"),
+            last_window=last_window,
+            clock_doubt=ClockRecord.read(self._journal, now_ms()).doubt(),
+            damaged_files=sorted(file.name for file in self._data.damaged.glob("*")),
+            disk_free_bytes=shutil.disk_usage(self._data.path).free,
+        )
+
+    def _closed(self) -> tuple[list[int], dict[str, Any] | None]:
+        if (changed := self._data.windows.stat().st_mtime_ns) != self._windows[0]:
+            stored, last = WindowStore(self._data.windows).windows(), None
+            if stored:
+                manifest = stored[-1].manifest
+                last = {name: manifest.get(name) for name in _OF_A_WINDOW}
+                if self._settings.min_count > max(manifest["nodes"], 1):
+                    last |= {"nodes": None, "edges": None}
+            # A further change within the file system's tick would leave the time as it is.
+            settled = changed < (now_ms() - 1000) * 1_000_000
+            self._windows = (changed if settled else 0, [w.start for w in stored], last)
+        return self._windows[1:]
+
+    def _occupancy(self) -> list[PlaceStatus]:
+        db = self._progress.db
+        counted = db.value("SELECT 1 FROM sqlite_master WHERE name = 'live_occupancy'")
+        minute = db.value("SELECT max(last) FROM live_occupancy") if counted else None
+        if minute != self._crowds[0]:
+            # Arrow loads here, off the path to the first event.
+            from mobstream.occupancy.store import LiveOccupancy
+            from mobstream.occupancy.suppression import Suppression
+
+            live, crowds = self._archive.of(LiveOccupancy), list[PlaceStatus]()
+            suppression = Suppression(self._settings.min_count, self._archive)
+            for part in live.between(minute, minute + 1) if minute else ():
+                shown = suppression.table("occupancy", part)
+                rows = shown.select(["level", "place", "devices", "usual"]).to_pylist()
+                crowds += [r | {"ts": minute} for r in rows if r["level"] in ("building", "site")]
+            self._crowds = (minute, crowds)
+        return self._crowds[1]
 
 
 class _Step(NamedTuple):
@@ -231,7 +317,7 @@ class Monitor:
         self.url = ""
 
     @contextlib.contextmanager
-    def watching(self, site: Site) -> Iterator[None]:
+    def running(self, site: Site) -> Iterator[None]:
         """Keep the status file and the alerts about gaps fresh. This goes in `Site.alongside`."""
         self._collector = StatusCollector(site.archive, site.settings)
         done, gaps = threading.Event(), GapAlerts(site, self._intake.mqtt)
@@ -264,7 +350,7 @@ class Monitor:
     def checks(self) -> dict[str, str | None]:
         """What is wrong with each part, or None. It opens no file of the site's."""
         site, mqtt = self._site, self._intake.mqtt
-        draining = site.control.stopping.is_set() or site.scheduler.all_queued
+        draining = site.supervisor.stopping.is_set() or site.scheduler.all_queued
         found: dict[str, str | None] = {}
         if mqtt:
             connected = draining or mqtt.subscribed.is_set()
@@ -279,7 +365,7 @@ class Monitor:
         found |= {"worker": self._worker(), "clock": self._clock}
         return found | {"delivery": delivery, "rejects": self._rejecting}
 
-    def vitals(self) -> Status:
+    def status(self) -> Status:
         status = self._collector.take()
         if self._counts:
             then, before = self._counts[0]
@@ -309,7 +395,7 @@ class Monitor:
     def _refresh(self) -> None:
         # Trouble with the disk is for the parts that need it to report.
         with contextlib.suppress(OSError, sqlite3.Error):
-            status = self.vitals()
+            status = self.status()
             counts = {(feed["feed"], feed["kind"]): feed["events"] for feed in status["feeds"]}
             self._counts.append((time.monotonic(), counts))
             self._rejecting = self._rejections.review(

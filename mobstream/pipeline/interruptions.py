@@ -14,7 +14,7 @@ from types import FrameType
 from typing import ParamSpec, TypeVar
 
 from mobstream.errors import UserError
-from mobstream.pipeline.cluster import Deployment
+from mobstream.pipeline.site import Deployment
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -89,7 +89,7 @@ def wait_out(deployment: Deployment, error: BaseException) -> None:
 
 
 def _wait_for_room(deployment: Deployment) -> None:
-    supervisors = [site.control for site in deployment.sites.values()]
+    supervisors = [site.supervisor for site in deployment.sites.values()]
     while not deployment.clustered and supervisors[0].wait_for_disk(
         OSError("no room for a snapshot")
     ):

@@ -1,4 +1,9 @@
-"""Live occupancy and alerts, from the journal's records alone."""
+"""Live occupancy and alerts, from the journal's records alone.
+
+The state is large and is about devices, so it stays out of the dataflow's snapshots. It is written
+to a file now and then, with the journal position that it has reached. After a restart the records
+from there on give the same alerts again, and storing an alert twice is harmless.
+"""
 
 import io
 from collections.abc import Iterator
@@ -20,6 +25,7 @@ from mobstream.model.events import (
     KINDS,
     MINUTE_MS,
     Array,
+    EventRows,
     by_time,
     concatenate,
     devices_in,
@@ -37,13 +43,13 @@ from mobstream.occupancy.store import OccupancyMinutes
 from mobstream.pipeline.live_output import CHECKPOINT, RESUME, LiveOutput
 from mobstream.settings.declarations import Settings
 
-# The site minute by minute, as the clock passes: its occupancy, and alerts on its places.
-
 _LEAST_MINUTES = 45
 """An hour with fewer is not learned from."""
 _SKIP_AFTER_MS = 26 * HOUR_MS
 """The rest of a longer gap in the events is passed over."""
 _HOUR = np.dtype([("id", "<i8"), ("minutes", "<i4"), ("total", "<f8"), ("peak", "<f4")])
+_MOST_WAITING = 4_000_000
+"""With more events than this ahead of a clock that is held back, the minutes go on without it."""
 
 
 @dataclass
@@ -54,38 +60,38 @@ class _MinuteState:
 
 
 class MinuteAggregator:
+    """The site minute by minute, as the clock passes: its occupancy, and alerts on its places."""
+
     def __init__(self, state: State) -> None:
-        notes = decode_state(_MinuteState, state)
-        self.now, self._last_heard = notes.now, notes.last_heard
+        scalars = decode_state(_MinuteState, state)
+        self.now, self._last_heard = scalars.now, scalars.last_heard
         """The last minute that was counted."""
-        self._feeds = {feed: number for number, feed in enumerate(notes.feeds)}
-        self._heard = state.get("heard", np.empty((0, 3), np.int64))
+        self._feeds = {feed: number for number, feed in enumerate(scalars.feeds)}
+        self._upcoming = state.get("heard", np.empty((0, 3), np.int64))
         """Minutes still to come, each with a feed and how many events it has in it."""
         self._hour = state.get("hour", np.empty(0, _HOUR))
         self._moves = state.get("moves", np.empty(0, MOVE))
-        self._usual = SeasonalBaseline(state.get("places"), state.get("usual"))
-        self.census, self._sentry = (
-            OccupancyCounter(part_of(state, "census")),
-            SiteDetectors(part_of(state, "sentry")),
-        )
+        self._baseline = SeasonalBaseline(state.get("places"), state.get("usual"))
+        self.counter = OccupancyCounter(part_of(state, "census"))
+        self._detectors = SiteDetectors(part_of(state, "sentry"))
 
     def stored(self) -> State:
         return {
             **encode_state(_MinuteState(self.now, self._last_heard, list(self._feeds))),
-            "heard": self._heard,
+            "heard": self._upcoming,
             "hour": self._hour,
             "moves": self._moves,
-            "places": self._usual.ids,
-            "usual": self._usual.moments,
-            **nested(census=self.census.stored(), sentry=self._sentry.stored()),
+            "places": self._baseline.ids,
+            "usual": self._baseline.moments,
+            **nested(census=self.counter.stored(), sentry=self._detectors.stored()),
         }
 
     def configure(self, settings: Settings) -> None:
         self._settings, self._hours = settings, Calendar(settings.zone, HOUR_MS)
-        self._sentry.configure(settings)
+        self._detectors.configure(settings)
 
-    def heard(self, feed: str, kind: str, rows: Array) -> int:
-        """Returns the number of this feed and kind."""
+    def observe(self, feed: str, kind: str, rows: EventRows) -> int:
+        """Note in which minutes a feed has events. Returns the number of this feed and kind."""
         number = self._feeds.setdefault((feed, kind), len(self._feeds))
         if kind in ("scan", "spectrum"):
             rows = select(rows, run_starts(rows["ts"], rows["device" if kind == "scan" else "ap"]))
@@ -95,58 +101,58 @@ class MinuteAggregator:
         minute = -(-ts // MINUTE_MS)
         firsts = np.flatnonzero(run_starts(minute))
         found = (minute[firsts] * MINUTE_MS, firsts * 0 + number, np.diff(firsts, append=len(ts)))
-        self._heard = np.vstack([self._heard, np.column_stack(found)])
+        self._upcoming = np.vstack([self._upcoming, np.column_stack(found)])
         return number
 
-    def advance(self, clock: int, radios: ApRegistry) -> Iterator[Alert | OccupancyMinutes]:
+    def advance(self, clock: int, registry: ApRegistry) -> Iterator[Alert | OccupancyMinutes]:
         """Count every minute before `clock`."""
         last = (clock - 1) // MINUTE_MS * MINUTE_MS
-        while self.now < last and (self.now or len(self._heard)):
+        while self.now < last and (self.now or len(self._upcoming)):
             if self.now >= self._last_heard + _SKIP_AFTER_MS or not self.now:
-                self._skip_to(int(self._heard[:, 0].min(initial=last)))
+                self._skip_to(int(self._upcoming[:, 0].min(initial=last)))
             hour = self._hours.window_at(self.now + MINUTE_MS)
             minutes = range(self.now + MINUTE_MS, min(last + 1, hour.end), MINUTE_MS)
-            yield from self._count(minutes, hour, radios)
+            yield from self._count(minutes, hour, registry)
             self.now = minutes[-1]
             if self.now + MINUTE_MS >= hour.end:
-                self._end_hour(hour, radios)
+                self._end_hour(hour, registry)
 
     def _skip_to(self, minute: int) -> None:
         if minute > self.now + MINUTE_MS:
             self.now, self._hour, self._moves = minute - MINUTE_MS, self._hour[:0], self._moves[:0]
 
     def _count(
-        self, minutes: range, hour: Window, radios: ApRegistry
+        self, minutes: range, hour: Window, registry: ApRegistry
     ) -> Iterator[Alert | OccupancyMinutes]:
-        radios.review(minutes.start)
-        places, local = radios.places, self._hours.local(hour.start)
+        registry.review(minutes.start)
+        places, local = registry.places, self._hours.local(hour.start)
         if not np.array_equal(places.ids, self._hour["id"]):
-            self._hour, self._usual = (
-                IdTable(self._hour).take(places.ids),
-                self._usual.among(places.ids),
-            )
-        count = self.census.count(minutes, radios, self._settings.timeout_ms)
+            self._hour = IdTable(self._hour).take(places.ids)
+            self._baseline = self._baseline.among(places.ids)
+        count = self.counter.count(minutes, registry, self._settings.timeout_ms)
         devices, dwell_s, moves = count.counts
         self._hour["minutes"] += len(minutes)
         self._hour["total"] += devices.sum(axis=0)
         self._hour["peak"] = np.maximum(self._hour["peak"], devices.max(axis=0))
-        usual = self._usual.at(local)
-        if len(radios.heard):
+        usual = self._baseline.at(local)
+        if len(registry.heard):
             self._moves = np.append(self._moves, moves)
             so_far = flows(self._moves, np.array([hour.start]), places)
             yield OccupancyMinutes(
                 minutes.start, places.level, places.names, devices, usual.mean, dwell_s, so_far
             )
-        due = self._heard[:, 0] <= minutes[-1]
-        (minute, feed, events), self._heard = self._heard[due].T, self._heard[~due]
-        feeds_heard = np.zeros((len(minutes), len(self._feeds)), np.int64)
-        np.add.at(feeds_heard, (((minute - minutes.start) // MINUTE_MS).clip(min=0), feed), events)
+        due = self._upcoming[:, 0] <= minutes[-1]
+        (minute, feed, events), self._upcoming = self._upcoming[due].T, self._upcoming[~due]
+        feed_events = np.zeros((len(minutes), len(self._feeds)), np.int64)
+        np.add.at(feed_events, (((minute - minutes.start) // MINUTE_MS).clip(min=0), feed), events)
         self._last_heard = minutes[-1] if len(feed) else self._last_heard
         if "alerts" in self._settings.analyses:
-            self._sentry.know(radios, self._sources())
-            yield from self._sentry.alerts(minutes.start, local, feeds_heard, count, radios, usual)
+            self._detectors.know(registry, self._sources())
+            yield from self._detectors.alerts(
+                minutes.start, local, feed_events, count, registry, usual
+            )
         else:
-            yield from self._sentry.stand_down(minutes.start)
+            yield from self._detectors.stand_down(minutes.start)
 
     def _sources(self) -> dict[int, EventSource]:
         return {
@@ -154,42 +160,33 @@ class MinuteAggregator:
             for feed, kind in self._feeds
         }
 
-    def _end_hour(self, hour: Window, radios: ApRegistry) -> None:
+    def _end_hour(self, hour: Window, registry: ApRegistry) -> None:
         local, sums = self._hours.local(hour.start), self._hour
         known = sums["minutes"] >= _LEAST_MINUTES
         # In a replay, an AP may be known of before the clock reaches its first event.
-        unborn = radios.places.of_ap[radios.known_since() > hour.start + HOUR_MS / 4, AP]
+        unborn = registry.places.of_ap[registry.known_since() > hour.start + HOUR_MS / 4, AP]
         known[unborn[unborn >= 0]] = False
         mean = np.where(known, sums["total"] / sums["minutes"], np.nan)
-        quiet = bool(unusually_quiet(mean[-1:], self._usual.at(local).mean[-1:]).any())
+        quiet = bool(unusually_quiet(mean[-1:], self._baseline.at(local).mean[-1:]).any())
         suspect: Array | bool = quiet
         if "alerts" in self._settings.analyses:
-            suspect = self._sentry.end_hour(
-                local, np.where(known, sums["peak"], np.nan), quiet, radios
+            suspect = self._detectors.end_hour(
+                local, np.where(known, sums["peak"], np.nan), quiet, registry
             )
-        self._usual.learn(local, mean, suspect)
+        self._baseline.learn(local, mean, suspect)
         sums["minutes"] = sums["total"] = sums["peak"] = 0
         self._moves = self._moves[:0]
         if self._hours.local(hour.end).date() != local.date():
-            self.census.end_day(self.now, self._settings.timeout_ms)
-            radios.release(self.now, self.census.radios())
-            self._sentry.end_day()
-
-
-# Live occupancy and alerts, from the journal's records alone.
-#
-# Its state is large and is about devices, so it stays out of the dataflow's snapshots. It is
-# written
-# to a file now and then, with the journal position that it has reached. After a restart the records
-# from there on give the same alerts again, which storing them makes harmless.
-
-_MOST_WAITING = 4_000_000
-"""With more events than this ahead of a clock that is held back, the minutes go on without it."""
+            self.counter.end_day(self.now, self._settings.timeout_ms)
+            registry.release(self.now, self.counter.radios())
+            self._detectors.end_day()
 
 
 class LiveAnalytics:
+    """Feeds the journal's records to the minute counts and to the detectors of single devices."""
+
     def __init__(self) -> None:
-        self._conditions = config.ConfigSnapshot()
+        self._config = config.ConfigSnapshot()
         self._names: dict[int, str] = {}
         self._batch: list[Record] = []
         self._alerts: list[Alert] = []
@@ -210,7 +207,7 @@ class LiveAnalytics:
             if record.clock is not None:
                 self._advance(record.clock)
         self._take_events()
-        if records and (self._alerts or (self._minutes and self._conditions.live)):
+        if records and (self._alerts or (self._minutes and self._config.live)):
             found.append(self._hand_over(max(record.seq for record in records)))
         return found
 
@@ -218,9 +215,9 @@ class LiveAnalytics:
         """With nobody following, minutes are held back, since their window is about to close."""
         state = self._stored(cause) if cause and cause.kind == CHECKPOINT else None
         alerts, self._alerts, minutes = self._alerts, [], []
-        if cause or self._conditions.live:
+        if cause or self._config.live:
             minutes, self._minutes = self._minutes, []
-        return LiveOutput(seq, self._pulse.now, alerts, self._conditions.outlets, minutes, state)
+        return LiveOutput(seq, self._aggregator.now, alerts, self._config.outlets, minutes, state)
 
     def _learn(self, record: Record) -> None:
         if record.kind == RESUME:
@@ -228,39 +225,37 @@ class LiveAnalytics:
         elif record.kind == "names":
             self._names |= msgspec.json.decode(record.body, type=dict[int, str])
         elif record.kind in ("settings", "inventory"):
-            self._conditions.apply(record)
-            self._configure(self._radios.heard.rows)
+            self._config.apply(record)
+            self._configure(self._registry.heard.rows)
         elif record.kind == "settle":
             until = msgspec.json.decode(record.body)["until"]
-            self._drop_minutes(before=until and self._conditions.calendar.window_at(until).start)
+            self._drop_minutes(before=until and self._config.calendar.window_at(until).start)
         elif record.kind == "forget":
             held = devices_in(
-                [*self._pulse.census.stored().values(), *self._movers.stored().values()]
+                [*self._aggregator.counter.stored().values(), *self._detectors.stored().values()]
             )
             gone = np.array(
                 [d for d in held.tolist() if tombstone(d) == int(record.body)], np.int64
             )
-            self._pulse.census.drop(gone)
-            self._movers.drop(gone)
+            self._aggregator.counter.drop(gone)
+            self._detectors.drop(gone)
 
     def _resume(self, state: State) -> None:
-        self._pulse, self._movers = (
-            MinuteAggregator(part_of(state, "pulse")),
-            DeviceDetectors(part_of(state, "movers")),
-        )
+        self._aggregator = MinuteAggregator(part_of(state, "pulse"))
+        self._detectors = DeviceDetectors(part_of(state, "movers"))
         self._configure(state.get("radios", np.empty(0, RADIO)))
 
-    def _configure(self, radios: Array) -> None:
-        settings = self._conditions.settings
-        self._radios = ApRegistry(radios, self._names, self._conditions.inventory, settings.site)
-        self._pulse.configure(settings)
-        self._movers.configure(settings.zone, settings.budget)
+    def _configure(self, known_aps: Array) -> None:
+        settings = self._config.settings
+        self._registry = ApRegistry(known_aps, self._names, self._config.inventory, settings.site)
+        self._aggregator.configure(settings)
+        self._detectors.configure(settings.zone, settings.budget)
 
     def _stored(self, checkpoint: Record) -> State:
-        self._pulse.census.expire(checkpoint.arrived)
-        self._movers.expire(checkpoint.arrived)
-        state = nested(pulse=self._pulse.stored(), movers=self._movers.stored())
-        state |= {"radios": self._radios.heard.rows, "seq": np.array(checkpoint.seq)}
+        self._aggregator.counter.expire(checkpoint.arrived)
+        self._detectors.expire(checkpoint.arrived)
+        state = nested(pulse=self._aggregator.stored(), movers=self._detectors.stored())
+        state |= {"radios": self._registry.heard.rows, "seq": np.array(checkpoint.seq)}
         return {name: array.copy() for name, array in state.items()}
 
     def _take_events(self) -> None:
@@ -277,33 +272,34 @@ class LiveAnalytics:
             parts = [by_time(record.rows) for record in run]
             self._take(run[-1], concatenate(parts, parts[0].dtype) if parts[1:] else parts[0])
 
-    def _take(self, last: Record, rows: Array) -> None:
-        alerting, radios = "alerts" in self._conditions.settings.analyses, self._radios
-        source = self._pulse.heard(last.feed or "", last.kind, rows)
+    def _take(self, last: Record, rows: EventRows) -> None:
+        alerting, registry = "alerts" in self._config.settings.analyses, self._registry
+        source = self._aggregator.observe(last.feed or "", last.kind, rows)
         if last.kind == "assoc":
-            rows, ap = radios.note(rows, source)
-            self._pulse.census.add(by_time(rows), last.arrived)
+            rows, ap = registry.note(rows, source)
+            self._aggregator.counter.add(by_time(rows), last.arrived)
             if alerting:
-                self._alerts += self._movers.of_associations(rows, ap, last.arrived, radios)
-            if self._pulse.census.waiting() > _MOST_WAITING:
+                self._alerts += self._detectors.of_associations(rows, ap, last.arrived, registry)
+            if self._aggregator.counter.waiting() > _MOST_WAITING:
                 self._advance(min(int(rows["ts"].max()), last.arrived))
         elif last.kind == "gps" and alerting:
-            self._alerts += self._movers.of_fixes(rows, last.arrived, radios)
+            self._alerts += self._detectors.of_fixes(rows, last.arrived, registry)
 
     def _advance(self, clock: int) -> None:
-        settings, day = self._conditions.settings, self._pulse.now // DAY_MS
-        calendar = self._conditions.calendar
+        settings, day = self._config.settings, self._aggregator.now // DAY_MS
+        calendar = self._config.calendar
         closed = max(calendar.window_at(clock - settings.grace_ms).start, clock - 2 * DAY_MS)
-        for found in self._pulse.advance(clock, self._radios):
+        for found in self._aggregator.advance(clock, self._registry):
             if isinstance(found, Alert):
                 self._alerts.append(found)
             else:
                 self._drop_minutes(before=closed)
                 self._minutes.append(found)
-        self._alerts += self._movers.ended(clock)
-        in_use = self._radios.in_use(self._pulse.now) if self._pulse.now // DAY_MS != day else None
-        if in_use is not None and len(in_use) < len(self._radios.heard):
-            self._configure(in_use)
+        self._alerts += self._detectors.ended(clock)
+        if self._aggregator.now // DAY_MS != day:
+            in_use = self._registry.in_use(self._aggregator.now)
+            if len(in_use) < len(self._registry.heard):
+                self._configure(in_use)
 
     def _drop_minutes(self, before: int) -> None:
         self._minutes = [minutes for minutes in self._minutes if minutes.last >= before]

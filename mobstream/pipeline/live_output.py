@@ -41,8 +41,8 @@ class LiveOutput(NamedTuple):
 def resumption(data: DataDir, journal: Journal) -> list[Record]:
     """What a new `LiveAnalytics` must see first. The last has the position from which to go on."""
     seq, body = 0, b""
-    if state := read_state(data.watch_file):
-        seq, body = int(state["seq"]), data.watch_file.read_bytes()
+    if state := read_state(data.live_state_file):
+        seq, body = int(state["seq"]), data.live_state_file.read_bytes()
     config_records = in_force(journal, seq, ("settings", "inventory"))
     return [journal.all_names(), *config_records, Record(seq, RESUME, 0, None, body)]
 
@@ -105,7 +105,7 @@ class LiveOutputWriter:
         try:
             with self._data.rewriting():
                 if not self._progress.forgotten(seq + 1):
-                    with replacing(self._data.watch_file) as draft:
+                    with replacing(self._data.live_state_file) as draft:
                         write_state(draft, state)
                     self._progress.set_counter(LIVE_STATE_AT, seq)
         except (OSError, sqlite3.Error) as error:

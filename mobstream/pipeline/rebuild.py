@@ -72,6 +72,6 @@ def locate_scans_again(
         if record.seq > seq or (stop and stop.is_set()):
             return
         if found := positioning.apply(record, part):
-            rows = concatenate([found.doubtful.rows, found.rows], POSITION)
+            rows = concatenate([found.out_of_order.rows, found.rows], POSITION)
             again = found._replace(rows=rows, publish=False, memories={})
             archive.of(PositionQueue).add([again if day is None else again.of_day(day)])

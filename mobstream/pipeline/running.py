@@ -19,10 +19,9 @@ from bytewax.run import cli_main
 
 from mobstream.datadir import DAMAGED, set_aside
 from mobstream.journal.database import is_intact
-from mobstream.pipeline.cluster import Deployment
 from mobstream.pipeline.flow import Announce, Streams, build, start_threads
 from mobstream.pipeline.interruptions import until_clock_is_set_back, wait_out
-from mobstream.pipeline.site import Site
+from mobstream.pipeline.site import Deployment, Site
 from mobstream.results.store import StoredWindow
 
 log = logging.getLogger(__name__)
@@ -74,14 +73,14 @@ def _start(deployment: Deployment, stack: ExitStack) -> None:
     def stop() -> None:
         stopping.set()
         for site in sites:
-            site.control.stop()
+            site.supervisor.stop()
         if deployment.clustered:
             # The dataflow ends only when every process has been asked to stop.
             started.wait()
             time.sleep(_WAIT_FOR_PEERS_S)
             log.warning("stopping without the other processes")
             for site in sites:
-                site.control.abort()
+                site.supervisor.abort()
                 site.intake_ended.wait(5)
             os._exit(0)
 
@@ -91,8 +90,8 @@ def _start(deployment: Deployment, stack: ExitStack) -> None:
     for site in sites:
         start_threads(stack.enter_context(site))
     for site in sites:
-        site.control.on_abort.append(lambda: _once(stop, stopping))
-        if site.control.aborted:
+        site.supervisor.on_abort.append(lambda: _once(stop, stopping))
+        if site.supervisor.aborted:
             _once(stop, stopping)
     started.set()
 

@@ -266,5 +266,5 @@ class Scheduler:
     def _try(self, doing: str, job: str, *arguments: object) -> str | None:
         """Returns why it failed, if it did."""
         if (failure := self.worker.run(job, *arguments)) and not self._supervisor.aborted:
-            self._supervisor.say(f"cannot {doing}: {failure}")
+            self._supervisor.warn(f"cannot {doing}: {failure}")
         return failure

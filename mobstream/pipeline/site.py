@@ -1,4 +1,4 @@
-"""One site at work: the threads and the process that own its files."""
+"""One site at work: opening and checking its files, and the threads and worker that own them."""
 
 import logging
 import threading
@@ -6,33 +6,80 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from mobstream.alerts.store import AlertStore
 from mobstream.broker import Broker
-from mobstream.datadir import DataDir
+from mobstream.datadir import DataDir, set_aside
+from mobstream.errors import DamagedFile
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.replay import settle
 from mobstream.journal.config import hooks, settings_record
+from mobstream.journal.database import ShouldRetry, is_intact
 from mobstream.journal.host_clock import HostClock
-from mobstream.journal.records import Commit, Journal, now_ms
+from mobstream.journal.records import FOR_EVER, RESTORE, Commit, Journal, now_ms
 from mobstream.model.calendar import Calendar, Window
 from mobstream.model.inventory import Inventory, read_inventory
 from mobstream.pipeline.live_output import LiveOutput, LiveOutputWriter
 from mobstream.pipeline.scheduler import Scheduler, WorkerProcess
-from mobstream.pipeline.startup import open_checked
 from mobstream.pipeline.watermark import Close, Late
-from mobstream.positioning.queue import PositionBatch, PositionQueue
+from mobstream.positioning.queue import FILED, PositionBatch, PositionQueue
 from mobstream.processes import Supervisor
 from mobstream.publish.mqtt import MqttSender
-from mobstream.results.progress import LATE_COUNTED
-from mobstream.results.store import WindowStore
+from mobstream.results.archive import Archive
+from mobstream.results.progress import DELIVERED, IN_STEP, LATE_COUNTED, LIVE_STATE_AT, LOCATED
+from mobstream.results.store import WindowStore, read_state
 from mobstream.settings.declarations import Settings
 
 log = logging.getLogger(__name__)
 
 LATE = "late: kept, and its window is revised"
 TOO_LATE = "late: its window cannot be revised, since retention has taken the other events"
+
+
+def open_checked(data: DataDir, should_retry: ShouldRetry, now: Callable[[], int]) -> Archive:
+    """Set aside what is damaged, so that the dataflow derives it again from the journal.
+
+    Raises `DamagedFile` if the journal itself is lost.
+    """
+    for folder in (data.windows, data.positions):
+        folder.mkdir(mode=0o700, exist_ok=True)
+    if not (data.progress_file.exists() and is_intact(data.progress_file)):
+        consequence = "it is derived again from the journal, except for its silences"
+        set_aside(data.progress_file, data.damaged, consequence)
+        for companion in data.path.glob(f"{data.progress_file.name}-*"):
+            companion.unlink()
+        data.progress_file.touch(mode=0o600)
+    archive = Archive(data, should_retry, now)
+    if not archive.journal.last_seq() and archive.store.windows():
+        archive.close()
+        raise DamagedFile(data.journal_file, RESTORE)
+    if not archive.progress.counter(LOCATED) and any(data.positions.iterdir()):
+        archive.progress.set_counter(FILED, archive.journal.last_seq())
+    _check_live_state(archive)
+    return archive
+
+
+def _check_live_state(archive: Archive) -> None:
+    data, journal, progress = archive.data, archive.journal, archive.progress
+    stored_at, all_events = progress.counter(LIVE_STATE_AT), not journal.has_expired(0, FOR_EVER)
+    try:
+        state = read_state(data.live_state_file)
+    except DamagedFile:
+        state = {}
+    if state and stored_at is None and all_events and not progress.counter(IN_STEP):
+        # The alerts that it had found are lost with progress.db, and can all be found again.
+        progress.set_counter(DELIVERED, int(state["seq"]))
+        data.live_state_file.unlink()
+    elif not state and (stored_at or data.live_state_file.exists()):
+        progress.set_counter(DELIVERED, stored_at or 0)
+        progress.set_counter(LIVE_STATE_AT, 0)
+        set_aside(data.live_state_file, data.damaged, "it is derived again from the journal")
+        if not all_events:
+            # From fewer events they may not be found again, and so would never end.
+            archive.of(AlertStore).end_live(journal.clock_at(FOR_EVER))
 
 
 class Intake(Protocol):
@@ -81,11 +128,11 @@ class Site:
         self.data, self.settings, self.name = data, settings, settings.site
         self.calendar = Calendar(settings.zone, settings.window_ms)
         self.store = WindowStore(data.windows)
-        self.control = Supervisor(endless=intake.endless)
+        self.supervisor = Supervisor(endless=intake.endless)
         self.intake, self._broker = intake, broker
         self.live = intake.endless or broker is not None
         """Whether anybody follows the results as they come."""
-        self.watching = self.live or intake.leave_open or "alerts" in settings.analyses
+        self.runs_live_analytics = self.live or intake.leave_open or "alerts" in settings.analyses
         """If nothing would come of live analyses, they are left for a later run to catch up on."""
         self.read_upto = 0
         """How far the dataflow has read the journal."""
@@ -96,7 +143,7 @@ class Site:
         """Entered once the site's files are open, and left before they close."""
 
     def __enter__(self) -> "Site":
-        data, settings, supervisor = self.data, self.settings, self.control
+        data, settings, supervisor = self.data, self.settings, self.supervisor
         inventory = self._inventory()
         with ExitStack() as stack:
             stack.enter_context(data.owned())
@@ -128,15 +175,15 @@ class Site:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         with self._resources:
             if error_type or not self.all_closed.is_set():
-                self.control.abort()
+                self.supervisor.abort()
             for outlet in self.outlets:
                 outlet.finish()
-            self.control.join()
-            if not self.control.aborted:
+            self.supervisor.join()
+            if not self.supervisor.aborted:
                 self.scheduler.note_safe(self.read_upto)
             self.scheduler.fold_positions()
-        if self.control.failure and not error_type:
-            raise self.control.failure
+        if self.supervisor.failure and not error_type:
+            raise self.supervisor.failure
 
     def queue_closes(self, closes: list[Close]) -> None:
         self.progress.closes.add(closes)
@@ -150,7 +197,7 @@ class Site:
         self.archive.of(PositionQueue).add_new(batches)
         self.wake_outlets()
 
-    def store_watched(self, found: list[LiveOutput]) -> None:
+    def store_live_output(self, found: list[LiveOutput]) -> None:
         for output in found:
             self._live_output.store(output)
         self.wake_outlets()
@@ -170,7 +217,7 @@ class Site:
             self.progress.set_counter(LATE_COUNTED, last.seq)
             self.journal.commit(Commit(rejects=late))
         for reason in +late:
-            self.control.say(f"an event is {reason}; `mobstream export rejects` has the counts")
+            self.supervisor.warn(f"an event is {reason}; `mobstream export rejects` has the counts")
         self.scheduler.wake.set()
 
     def wake_outlets(self) -> None:
@@ -178,7 +225,7 @@ class Site:
             outlet.wake.set()
 
     def _outlets(self) -> list[Outlet]:
-        data, settings, supervisor = self.data, self.settings, self.control
+        data, settings, supervisor = self.data, self.settings, self.supervisor
         outlets: list[Outlet] = []
         if self.live and (urls := hooks(settings)):
             from mobstream.publish.http import HttpAlertSender
@@ -214,3 +261,25 @@ class Site:
                 log.warning("the inventory last used here is not given; going on without it")
             self.journal.commit(Commit(names=inventory.place_names()))
             self.journal.note("inventory", inventory.to_bytes())
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """The sites that run together, and this process's part in them."""
+
+    sites: dict[str, Site]
+    """Those that this process owns: it takes in their events and stores their files."""
+    names: tuple[str, ...]
+    """Of all sites, sorted."""
+    recovery: Path
+    addresses: tuple[str, ...] = ()
+    """Of every process, in a cluster."""
+    process: int = 0
+
+    @classmethod
+    def of(cls, site: Site) -> "Deployment":
+        return cls({site.name: site}, (site.name,), site.data.recovery)
+
+    @property
+    def clustered(self) -> bool:
+        return len(self.addresses) > 1

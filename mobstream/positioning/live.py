@@ -1,5 +1,8 @@
 """Live positions: from fixes, from scans, and without a survey from the APs' own coordinates."""
 
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
 import msgspec
 import numpy as np
 
@@ -23,6 +26,9 @@ from mobstream.model.ids import name_id, radio_id
 from mobstream.model.inventory import AccessPoint, Inventory
 from mobstream.positioning.memory import Memories, MemoryRows
 from mobstream.positioning.queue import POSITION, SOURCES, OutOfOrder, PositionBatch, Positions
+
+if TYPE_CHECKING:
+    from mobstream.positioning import RadioMap
 
 ERROR_M = 20.0
 """About how far indoors a client is from its AP. Nothing here measures it."""
@@ -179,3 +185,27 @@ def _in_turn(events: EventRows, memory: MemoryRows, latest: str) -> tuple[EventR
     new = events["ts"] > memory[latest][number]
     np.maximum.at(memory[latest], number, events["ts"])
     return events, number, new
+
+
+def radio_map_of(config: ConfigSnapshot) -> "RadioMap | None":
+    """The radio map of a snapshot's survey and settings, or None without a survey."""
+    if config.survey and "radio_map" not in config.derived:
+        s = config.settings
+        options = (s.estimator, s.k, s.weighted, s.angles, s.aps)
+        config.derived["radio_map"] = _radio_map(config.survey, *options)
+    return config.derived.get("radio_map")
+
+
+@lru_cache(4)
+def _radio_map(
+    survey: bytes,
+    estimator: str,
+    k: int | None,
+    weighted: bool,
+    angles: int | None,
+    aps: tuple[str, ...],
+) -> "RadioMap":
+    from mobstream.positioning import RadioMap, Survey
+
+    radios = tuple(map(radio_id, aps))
+    return RadioMap(Survey.from_bytes(survey), estimator, k, weighted, angles, radios)

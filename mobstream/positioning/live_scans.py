@@ -15,7 +15,7 @@ from mobstream.model.events import (
     select,
 )
 from mobstream.model.ids import name_id
-from mobstream.positioning.live import ApPlaces
+from mobstream.positioning.live import ApPlaces, radio_map_of
 from mobstream.positioning.memory import MemoryRows
 from mobstream.positioning.queue import POSITION, SOURCES
 from mobstream.positioning.tracking import MAX_REPORTS, scan_times
@@ -114,7 +114,7 @@ def _locate(
     if not len(readings):
         return Followed(np.empty(0, POSITION), np.empty(0, bool))
     heads, scans = gather_scans(readings)
-    radio_map = config.radio_map()
+    radio_map = radio_map_of(config)
     if radio_map is None:
         known, rows = aps.of_scans(scans)
     else:

@@ -59,21 +59,22 @@ class PositionBatch(NamedTuple):
     arrived: int
     publish: bool
     rows: Positions
-    growing: Positions
+    pending: Positions
     """From scans that other APs' reports may join for `gather_ms`. A later row replaces each."""
     gather_ms: int
-    doubtful: OutOfOrder
+    out_of_order: OutOfOrder
     memories: dict[int, bytes]
 
     def of_day(self, day: int) -> "PositionBatch":
         """With the rows of one UTC day alone."""
-        rows, growing, older = (
-            each["ts"] // DAY_MS == day for each in (self.rows, self.growing, self.doubtful.rows)
+        rows, pending, older = (
+            each["ts"] // DAY_MS == day
+            for each in (self.rows, self.pending, self.out_of_order.rows)
         )
         return self._replace(
             rows=self.rows[rows],
-            growing=self.growing[growing],
-            doubtful=OutOfOrder(*(column[older] for column in self.doubtful)),
+            pending=self.pending[pending],
+            out_of_order=OutOfOrder(*(column[older] for column in self.out_of_order)),
         )
 
 
@@ -82,7 +83,7 @@ class UnsentPositions(NamedTuple):
     key: str
     """The same whenever these positions are computed again."""
     arrived: int
-    growing: bool
+    pending: bool
     rows: Positions
 
 
@@ -96,6 +97,7 @@ class QueuedDay(NamedTuple):
 class PositionQueue(FeatureStore):
     """The batches that are not yet in a day's file, and what is remembered of each device."""
 
+    # The column `growing` marks a batch of `pending` rows.
     SCHEMA = """
 CREATE TABLE IF NOT EXISTS positions (
     id INTEGER PRIMARY KEY AUTOINCREMENT, seq INTEGER, part INTEGER, arrived INTEGER, day INTEGER,
@@ -122,12 +124,12 @@ CREATE TABLE IF NOT EXISTS position_days (day INTEGER PRIMARY KEY, arrived INTEG
         """As `add`, with those of the rows out of order that repeat no stored position."""
         waiting: list[PositionBatch] = []
         for found in batches:
-            if len(found.doubtful.rows):
+            if len(found.out_of_order.rows):
                 from mobstream.positioning.store import PositionStore
 
                 self.add(waiting)
                 waiting = []
-                older = self._archive.of(PositionStore).not_stored(found.doubtful)
+                older = self._archive.of(PositionStore).not_stored(found.out_of_order)
                 found = found._replace(rows=concatenate([older, found.rows], POSITION))
             waiting.append(found)
         self.add(waiting)
@@ -174,7 +176,7 @@ CREATE TABLE IF NOT EXISTS position_days (day INTEGER PRIMARY KEY, arrived INTEG
         def mark(db: sqlite3.Connection) -> None:
             for batch in batches:
                 db.execute("DELETE FROM unsent_positions WHERE id = ?", (batch.id,))
-                if batch.growing:
+                if batch.pending:
                     arrived = batch.arrived
                     db.execute("DELETE FROM sent_scans WHERE arrived < ?", (arrived - MINUTE_MS,))
                     # Read again, in case one of its devices has been forgotten meanwhile.
@@ -227,7 +229,7 @@ def _add_positions(db: sqlite3.Connection, found: PositionBatch, tombstones: set
     # The batch may have been on its way here while one of its devices was being forgotten.
     gone = []
     if tombstones:
-        devices = {*devices_in([found.rows, found.growing]).tolist(), *found.memories}
+        devices = {*devices_in([found.rows, found.pending]).tolist(), *found.memories}
         gone = [device for device in devices if tombstone(device) in tombstones]
     db.executemany(
         "INSERT OR REPLACE INTO memories VALUES (?,?,?)",
@@ -237,23 +239,23 @@ def _add_positions(db: sqlite3.Connection, found: PositionBatch, tombstones: set
             if device not in gone
         ],
     )
-    for growing, batch in enumerate((found.rows, found.growing)):
+    for pending, batch in enumerate((found.rows, found.pending)):
         if not len(rows := select(batch, ~involving(batch, gone)) if gone else batch):
             continue
         # A scan that began before midnight may grow after it, and belongs to the day before.
         days = rows["ts"] // DAY_MS
         for day in distinct(days).tolist():
-            _add_batch(db, found, growing, day, select(rows, days == day))
+            _add_batch(db, found, pending, day, select(rows, days == day))
 
 
 def _add_batch(
-    db: sqlite3.Connection, found: PositionBatch, growing: int, day: int, rows: Positions
+    db: sqlite3.Connection, found: PositionBatch, pending: int, day: int, rows: Positions
 ) -> None:
-    where = (found.seq, found.part, found.arrived, day, growing, int(rows["ts"].max()))
+    where = (found.seq, found.part, found.arrived, day, pending, int(rows["ts"].max()))
     sql = "INSERT OR IGNORE INTO positions VALUES (NULL,?,?,?,?,?,?,?)"
     added = db.execute(sql, (*where, rows.view("u1").data))
     if added.rowcount and found.publish:
-        due = found.arrived + found.gather_ms if growing else 0
+        due = found.arrived + found.gather_ms if pending else 0
         values = (added.lastrowid, due, found.arrived + UNSENT_POSITIONS_EXPIRE_MS)
         db.execute("INSERT INTO unsent_positions VALUES (?,?,?)", values)
     db.execute(

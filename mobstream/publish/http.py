@@ -16,7 +16,7 @@ from mobstream.files import read_secret
 from mobstream.journal.config import WEBHOOK
 from mobstream.model.alert import SITE, Alert
 from mobstream.processes import Supervisor
-from mobstream.publish.refusals import MAX_RETRY_S, Refusals
+from mobstream.publish import MAX_RETRY_S, Refusals
 from mobstream.results.archive import Archive
 from mobstream.settings.declarations import Settings
 
@@ -95,7 +95,7 @@ class HttpAlertSender:
                 else type(getattr(error, "reason", error)).__name__
             )
             self.trouble = f"cannot reach delivery.{self.name} ({cause}); alerts wait"
-            self._supervisor.say(self.trouble)
+            self._supervisor.warn(self.trouble)
             return False
         self.trouble = self._refusal if self._refused and alerts.stalled(self.name) else None
         return True
@@ -138,7 +138,7 @@ class HttpAlertSender:
             if error.code in _UNAVAILABLE:
                 raise
             self._refusal = f"delivery.{self.name} refuses an alert (HTTP {error.code})"
-            self._supervisor.say(self._refusal)
+            self._supervisor.warn(self._refusal)
             return False
         return True
 

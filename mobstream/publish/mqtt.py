@@ -159,5 +159,5 @@ class MqttSender:
             if not self._supervisor.endless:
                 raise UserError(str(refusal)) from None
             self._refusal = str(refusal)
-            self._supervisor.say(f"{refusal}; trying again later")
+            self._supervisor.warn(f"{refusal}; trying again later")
             raise

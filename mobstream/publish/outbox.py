@@ -18,7 +18,7 @@ from mobstream.occupancy.store import LiveOccupancy
 from mobstream.occupancy.suppression import Suppression
 from mobstream.positioning.queue import PositionQueue, Positions, UnsentPositions
 from mobstream.positioning.store import positions_table
-from mobstream.publish.refusals import Refusals
+from mobstream.publish import Refusals
 from mobstream.results.archive import Archive
 from mobstream.results.progress import Job
 from mobstream.results.tables import table_of_rows
@@ -164,13 +164,13 @@ class Outbox:
     def _positions(self, batches: list[UnsentPositions]) -> Iterator[Message]:
         latest: dict[_Key, Positions] = {}
         given: set[_Key] = set()
-        if any(batch.growing for batch in batches):
+        if any(batch.pending for batch in batches):
             for batch in self._queue.unsent(due=False, limit=_LOOK_AHEAD):
                 latest.update(zip(_keys(batch.rows), batch.rows, strict=True))
         for batch in batches:
             for number, first in enumerate(range(0, len(batch.rows), ROWS_A_MESSAGE), 1):
                 rows = batch.rows[first : first + ROWS_A_MESSAGE]
-                if len(rows := self._final(rows, latest, given) if batch.growing else rows):
+                if len(rows := self._final(rows, latest, given) if batch.pending else rows):
                     table = positions_table(rows, self._archive.journal)
                     yield self._envelopes.of("device", "positions", f"{batch.key}/{number}", table)
 

@@ -105,8 +105,8 @@ def back_up(archive: Archive, target: Path) -> None:
         raise UserError(f"{target} is not empty")
     with data.rewriting():
         # In this order, the journal has everything that the rest was made from.
-        if data.watch_file.exists():
-            shutil.copy(data.watch_file, copy.watch_file)
+        if data.live_state_file.exists():
+            shutil.copy(data.live_state_file, copy.live_state_file)
         archive.progress.db.copy_to(copy.progress_file)
         archive.journal.db.copy_to(copy.journal_file)
         for source, folder in ((data.windows, copy.windows), (data.positions, copy.positions)):

@@ -47,7 +47,7 @@ def forget(archive: Archive, device: int) -> Counter[str]:
             removed += store.forget(device, labels)
         for window in archive.store.windows():
             _from_window(archive, window, device, labels, removed)
-        file = archive.data.watch_file
+        file = archive.data.live_state_file
         if live_state := without(read_state(file), [device]):
             with replacing(file) as draft:
                 write_state(draft, live_state)

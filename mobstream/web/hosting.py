@@ -9,9 +9,8 @@ from pathlib import Path
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
 from mobstream.intake.live import LiveIntake
-from mobstream.pipeline.health import Monitor
+from mobstream.pipeline.health import Monitor, StatusCollector
 from mobstream.pipeline.site import Site
-from mobstream.pipeline.status_collector import StatusCollector
 from mobstream.results.archive import Archive
 from mobstream.results.progress import LAST_ERASURE
 from mobstream.settings.declarations import KEYS, Settings
@@ -60,7 +59,7 @@ def _attach(
         monitors.append(monitor := Monitor(site, intake))
         listener.sites[site.name] = _running(site, monitor)
         listener.webhooks[site.name] = intake.webhooks
-        site.alongside.append(monitor.watching)
+        site.alongside.append(monitor.running)
 
     @contextmanager
     def bound(_site: Site) -> Iterator[None]:
@@ -77,7 +76,7 @@ def _attach(
 def _running(site: Site, monitor: Monitor) -> HostedSite:
     source = _source(site.data, site.settings)
     return HostedSite(
-        source, monitor.vitals, monitor.checks, lambda: site.progress.counter(LAST_ERASURE)
+        source, monitor.status, monitor.checks, lambda: site.progress.counter(LAST_ERASURE)
     )
 
 

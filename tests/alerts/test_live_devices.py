@@ -134,7 +134,9 @@ def test_forgetting_a_device_reaches_the_stored_state_and_what_is_on_its_way(fie
     gone = device_id("gone", site.key)
     site.publish(join("09:00", "gone", "A"), seen("09:02", "gone", "A"), join("09:02", "b", "A"))
     site.checkpoint()
-    assert site.data.watch_file.name in str(files_with(site.data.path, *forms_of(pseudonym(gone))))
+    assert site.data.live_state_file.name in str(
+        files_with(site.data.path, *forms_of(pseudonym(gone)))
+    )
     site.commit(join("09:03", "gone", "C"))
     on_its_way = site.journal.after(site.seq)
     forget(site.archive, gone)

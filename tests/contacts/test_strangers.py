@@ -67,7 +67,7 @@ def test_a_flood_of_ap_names_gets_few_rows_and_is_forgotten(field):
     assert wanted.items() <= closed.items()
     assert len(closed) <= len(wanted) + 10
     assert len(aps_at(site, "08:00", 2)) <= len(wanted) + 10
-    with np.load(site.checkpoint().data.watch_file) as state:
+    with np.load(site.checkpoint().data.live_state_file) as state:
         assert len(state["radios"]) <= len(wanted) + 10
 
 

@@ -18,8 +18,8 @@ def clocks(seconds, horizon=0, now=YEARS_LATER):
     for heard in seconds:
         if heard:
             rows = np.array([(ts, 1, 2, duration) for ts, duration in heard], CONTACT)
-            ticks.heard({"contact": rows}, now)
-        written.append(ticks.passed(1000, now) or written[-1])
+            ticks.observe({"contact": rows}, now)
+        written.append(ticks.advance(1000, now) or written[-1])
     return written[1:]
 
 

@@ -16,7 +16,7 @@ import pytest
 from mobstream.intake.feed_config import FeedConfig
 from mobstream.intake.feeds.native import Native
 from mobstream.intake.listeners.files import follow_files
-from mobstream.journal.records import Heard, now_ms
+from mobstream.journal.records import FeedTotals, now_ms
 
 HEADER = b"type,ts,device,ap\n"
 COMPRESSORS = {".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
@@ -121,7 +121,7 @@ def test_a_bookmark_of_format_1_finds_its_tail_and_leaves_history(tmp_path):
     seen = log.path.read_bytes()
     marks = {log.path.stat().st_ino: [len(seen), zlib.crc32(seen[:512])]}
     read.bookmarks["wifi"] = json.dumps(marks).encode()
-    read.heard = [Heard("wifi", "assoc", 100, now_ms() - 60_000, 0)]
+    read.heard = [FeedTotals("wifi", "assoc", 100, now_ms() - 60_000, 0)]
     written = []
     for _ in range(2):
         written += log.write(2)

@@ -37,7 +37,7 @@ def test_several_readers_give_what_one_does(field, files, monkeypatch, cores):
     alone, shared = field("analyses="), field("analyses=")
     expected = replayed(alone, files)
     monkeypatch.setattr(parallel_reader, "LEAST_SHARE_BYTES", 1000)
-    monkeypatch.setattr(parallel_reader.os, "sched_getaffinity", lambda _: range(cores))
+    monkeypatch.setattr(parallel_reader, "CORES", cores)
     tally = replayed(shared, files)
     assert (expected.readers, tally.readers) == (1, cores)
     assert (tally.events, tally.rejects, tally.faults) == (

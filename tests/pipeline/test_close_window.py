@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from mobstream.analysis import Analysis, AnalysisResult
-from mobstream.pipeline import analyses
+from mobstream.pipeline import close_window
 from mobstream.simulate import Scenario, Simulation, TruthWriter, write_inventory, write_survey
 from tests.support.field import at, seconds, stay
 
@@ -86,7 +86,7 @@ def test_an_analysis_that_fails_is_named_and_stops_no_other(field, monkeypatch):
             raise ZeroDivisionError
         return AnalysisResult({}, {"count": state.get("count", 0) + np.ones(1)})
 
-    working = dict(analyses.ANALYSES)
+    working = dict(close_window.ANALYSES)
     monkeypatch.setattr(
         "mobstream.pipeline.close_window.ANALYSES",
         {"counting": Analysis("counting", count_windows)} | working,

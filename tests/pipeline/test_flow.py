@@ -3,10 +3,10 @@ from pathlib import Path
 
 from mobstream.journal.config import ALERTMANAGER, MQTT, WEBHOOK
 from mobstream.pipeline import flow
-from mobstream.pipeline.analyses import ANALYSES
-from mobstream.pipeline.cluster import Deployment
+from mobstream.pipeline.close_window import ANALYSES
+from mobstream.pipeline.cluster import shard_keys
 from mobstream.pipeline.flow import build
-from mobstream.pipeline.shards import shard_keys
+from mobstream.pipeline.site import Deployment
 from mobstream.pipeline.steps import WatermarkStep
 from tests.conftest import ROOT
 

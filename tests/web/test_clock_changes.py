@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from mobstream.pipeline.status_collector import StatusCollector
+from mobstream.pipeline.health import StatusCollector
 from mobstream.web import pages
 from mobstream.web.access import Access
 from mobstream.web.requests import ReadRequest, SiteSource
