@@ -214,7 +214,12 @@ class DataDir:
             if (stamp := self._stamp())["format"] == 1:
                 try:
                     with self.owned():
-                        to_format_2(self.journal_file, self.progress_file, self.windows)
+                        to_format_2(
+                            self.journal_file,
+                            self.progress_file,
+                            self.windows,
+                            self.live_state_file,
+                        )
                         self._write(stamp | {"format": 2, "first_format": 1})
                 except InUse:
                     raise UserError(

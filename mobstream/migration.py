@@ -2,21 +2,44 @@
 
 import json
 import sqlite3
+import zipfile
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from mobstream.files import replacing
 from mobstream.journal.records import Journal
-from mobstream.model.events import KINDS
+from mobstream.model import grid
+from mobstream.model.events import DEGREE_M, KINDS, Array, run_starts
+from mobstream.model.state import State
+
+_WINDOW_ORDER = (
+    *("clone", "swapped_places", "swapped_contacts", "copied_places", "copied_contacts"),
+    *("new_place", "remote_place", "importance", "mobility"),
+)
+_LIVE_KEYS = {
+    f"movers.{events}.{old}": f"movers.{events}_{new}.scores"
+    for events in ("assoc", "gps")
+    for old, new in (("haste", "speed"), ("returns", "returns"))
+}
+_MERGED_BY = {
+    **dict.fromkeys(("weight", "hours", "held"), np.add),
+    **dict.fromkeys(("when", "on_workday", "on_weekend"), np.bitwise_or),
+    "held_on": np.maximum,
+}
 
 
-def to_format_2(journal_file: Path, progress_file: Path, windows: Path) -> None:
+def to_format_2(journal_file: Path, progress_file: Path, windows: Path, live_state: Path) -> None:
+    """Change these files of a data directory in place. A damaged one is left to be repaired."""
+    for file in windows.glob("[0-9]*/alerts.state.npz"):
+        _rewrite(file, _window_alerts)
+    _rewrite(live_state, lambda state: {_LIVE_KEYS.get(key, key): state[key] for key in state})
     with closing(Journal(journal_file)) as journal:
         journal.db.write(_part_names)
         last_seq = journal.last_seq()
-    # If this file is damaged, it is derived again at the next start.
     with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(progress_file)) as db, db:
         db.execute(
             "INSERT OR IGNORE INTO counters VALUES ('late events counted up to', ?)", [last_seq]
@@ -55,3 +78,39 @@ def _note_positions(windows: Path, closed_at: dict[int, int]) -> None:
             if seq := closed_at.get(manifest["window"]):
                 with replacing(file) as draft:
                     draft.write_text(json.dumps(manifest | {"seq": seq, "set_up": seq}, indent=2))
+
+
+def _rewrite(file: Path, change: Callable[[State], State]) -> None:
+    with suppress(FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError):
+        with file.open("rb") as raw, NpzFile(raw) as arrays:
+            state = change(dict(arrays))
+        with replacing(file) as draft, draft.open("wb") as out:
+            np.savez(out, allow_pickle=False, **state)
+
+
+def _window_alerts(state: State) -> State:
+    """Histograms of scores go by their detector's name, and cells move to today's grid."""
+    state = dict(state)
+    if "scores" in state:
+        scores = state.pop("scores")
+        state |= {f"detector.{name}.scores": scores[:, n] for n, name in enumerate(_WINDOW_ORDER)}
+    if len(state.get("places", ())):
+        state["places"] = _regridded(state["places"])
+    return state
+
+
+def _regridded(habits: Array) -> Array:
+    """Each old cell becomes the one that holds its middle. Two that become one are added up."""
+    habits, old = habits.copy(), ~habits["place"] >> 56 == 1
+    north_m, east_m = (
+        ((~habits["place"][old] >> shift) % 2**28 - 2**27 + 0.5) * grid.CELL_M for shift in (28, 0)
+    )
+    lat = north_m / DEGREE_M
+    lon = east_m / DEGREE_M / np.cos(np.radians(np.floor(lat).clip(-90, 89) + 0.5))
+    habits["place"][old] = grid.on_globe(np.radians(lat), np.radians(lon))
+    habits = habits[np.lexsort((habits["place"], habits["device"]))]
+    firsts = np.flatnonzero(run_starts(habits["device"], habits["place"]))
+    merged = habits[firsts]
+    for name, merge in _MERGED_BY.items():
+        merged[name] = merge.reduceat(habits[name], firsts)
+    return np.asarray(merged)

@@ -11,7 +11,6 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from pkgutil import resolve_name
 from typing import Any
 
@@ -105,7 +104,7 @@ class ChildProcess:
             return
         self.close()
         ours, theirs = socket.socketpair()
-        self._connection = Connection(ours.detach())
+        self._connection = _connection(ours.detach())
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), self._making[0]],
@@ -125,7 +124,7 @@ class ChildProcess:
             self._connection.send((method, arguments))
 
     def has_answered(self, within_s: float) -> bool:
-        return self._connection.poll(within_s)
+        return bool(self._connection.poll(within_s))
 
     def answer(self) -> Any:
         """Wait for what the call returns. Raises `ChildDied`."""
@@ -181,7 +180,13 @@ def give_back_memory() -> None:
             trim(0)
 
 
-def _serve(connection: Connection, kind: str) -> None:
+def _connection(descriptor: int) -> Any:
+    from multiprocessing.connection import Connection  # Most commands start no process.
+
+    return Connection(descriptor)
+
+
+def _serve(connection: Any, kind: str) -> None:
     def exit_with_the_parent() -> None:
         os.read(sys.stdin.fileno(), 1)
         os._exit(0)
@@ -202,5 +207,5 @@ def _serve(connection: Connection, kind: str) -> None:
 
 if __name__ == "__main__":
     with suppress(EOFError, ConnectionError):
-        _serve(Connection(int(sys.argv[1])), sys.argv[2])
+        _serve(_connection(int(sys.argv[1])), sys.argv[2])
     os._exit(0)

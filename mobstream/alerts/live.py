@@ -120,7 +120,7 @@ class SiteDetectors:
             detector.min_count = settings.min_count
         self._outages["aps"].site = settings.site
 
-    def know(self, registry: ApRegistry, feeds: dict[int, EventSource]) -> None:
+    def set_sources(self, registry: ApRegistry, feeds: dict[int, EventSource]) -> None:
         if len(feeds) != len(self._outages["feeds"].described):
             self._follow("feeds", np.array(list(feeds), np.int64), list(feeds.values()))
         places = registry.places
@@ -131,7 +131,7 @@ class SiteDetectors:
         sources = [EventSource(ap.name, ap.building, place_path(ap)) for ap in aps]
         self._follow("aps", places.ids[: len(aps)], sources)
         self._crowdable = np.flatnonzero(places.level != FLOOR)
-        self._usual["peaks"] = self._usual["peaks"].among(places.ids[self._crowdable])
+        self._usual["peaks"] = self._usual["peaks"].reindex(places.ids[self._crowdable])
         self._within = [
             *map(place_path, aps),
             *((places.names[n],) for n in self._crowdable[len(aps) :]),
@@ -239,7 +239,7 @@ class SiteDetectors:
         self._usual["peaks"].learn(local, peak[self._crowdable], suspect[self._crowdable])
         return suspect
 
-    def stand_down(self, now: int) -> Iterator[Alert]:
+    def resolve_all(self, now: int) -> Iterator[Alert]:
         """End every condition, since nothing will follow them any longer."""
         for outages in self._outages.values():
             yield from (cause.alert._replace(end=now) for cause in outages.causes.values())
@@ -258,7 +258,7 @@ class SiteDetectors:
 
     def _follow(self, name: str, ids: Array, sources: list[EventSource]) -> None:
         self._outages[name].reindex(ids, sources)
-        self._usual[name] = self._usual[name].among(ids)
+        self._usual[name] = self._usual[name].reindex(ids)
 
     def _limits(
         self, name: str, gaps: Expected, busy: Array | bool, now: int, least_min: Array

@@ -43,7 +43,7 @@ class SiteDay:
         changed_days, weekdays, reported = state.get("changes", np.zeros(3, int)).tolist()
         return cls(
             state.get("heard", np.zeros((1, 1 + _SLOTS))).copy(),
-            usual if "usual" in state else SeasonalBaseline().among(usual.ids),
+            usual if "usual" in state else SeasonalBaseline().reindex(usual.ids),
             changed_days,
             weekdays,
             bool(reported),

@@ -73,7 +73,7 @@ class Graph:
         """How many devices lost an edge to the cap."""
         return int(np.count_nonzero(np.diff(self.adjacency.indptr) < self.degree))
 
-    def among(self, present: Array) -> "Graph":
+    def subgraph(self, present: Array) -> "Graph":
         """Renumbered, without the other devices, which must have no edges."""
         if present.all():
             return self

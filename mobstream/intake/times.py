@@ -7,7 +7,6 @@ from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Any
 
 import numpy as np
-from dateutil import parser
 
 from mobstream.files import parse_number
 from mobstream.model.calendar import repeated_or_skipped
@@ -124,6 +123,8 @@ def _other_spelling(text: str) -> datetime:
             raise ValueError("may be day/month or month/day; write it as 2026-10-05")
     if len(text) > 64:
         raise ValueError(_UNREADABLE)
+    from dateutil import parser
+
     # dateutil reads "GMT+2" as POSIX does, two hours behind UTC; people mean two hours ahead.
     text = re.sub(r"(?:GMT|UTC)(?=[+-])", "", text)
     try:

@@ -41,7 +41,7 @@ def gather(inputs: WindowInputs) -> AnalysisResult:
     silent = ~np.isin(usual.ids, places.ids)
     surplus = surplus_aps(np.zeros(len(silent)), silent & (usual.busy_hours() <= _ONE_VISIT_H))
     absent = usual.ids[silent & ~surplus][:MAX_APS]
-    usual = usual.among(np.append(places.ids, absent))
+    usual = usual.reindex(np.append(places.ids, absent))
     ts, expected = np.array(instants, np.int64), np.empty(counts.devices.shape, np.float32)
     observed = _hours_observed(inputs, hours)
     for hour, heard in zip(hours.tolist(), observed, strict=True):

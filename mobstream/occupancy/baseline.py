@@ -42,7 +42,7 @@ class SeasonalBaseline:
         self.ids = np.empty(0, np.int64) if ids is None else ids
         self.moments = np.zeros((_SLOTS, 0), MOMENTS) if moments is None else moments.copy()
 
-    def among(self, ids: Array) -> "SeasonalBaseline":
+    def reindex(self, ids: Array) -> "SeasonalBaseline":
         """The same knowledge, for these series in this order."""
         if np.array_equal(ids, self.ids):
             return self

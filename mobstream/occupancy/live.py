@@ -73,7 +73,7 @@ class ApRegistry:
         self._add(inventory.aps)
         self._name_new()
 
-    def note(self, events: Array, source: int) -> tuple[Array, Array]:
+    def register(self, events: Array, source: int) -> tuple[Array, Array]:
         """The `ASSOC` rows, in order of time, that are within the limit; and the id of each AP."""
         radio = self.heard.row_indices(events["ap"])
         if len(self.heard) > MAX_RADIOS:

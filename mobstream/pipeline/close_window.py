@@ -139,7 +139,7 @@ def _commit(journal: Journal, store: WindowStore, window: Window, seq: int, set_
 
         graph = graph_of(timelines, config)
         del timelines
-        graph = graph.among(present)
+        graph = graph.subgraph(present)
         files.table("edges", _edges(graph, window, labels))
         summary |= {"nodes": len(ids), "edges": graph.adjacency.nnz // 2, "capped": graph.capped}
 
@@ -326,7 +326,7 @@ def score_provisionally(archive: Archive, trailing: Window, seq: int) -> None:
     timelines = build_timelines(observations, config)
     ids, labels, roles = nodes_of(observations, timelines)
     del observations
-    graph = graph_of(timelines, config).among(timelines.present)
+    graph = graph_of(timelines, config).subgraph(timelines.present)
     del timelines
     context = WindowContext(trailing, config.settings, ids, labels, roles, graph, last_closed)
     nodes = embed(context, last_closed.state("embedding") if last_closed else {}).tables["nodes"]

@@ -128,7 +128,7 @@ class MinuteAggregator:
         places, local = registry.places, self._hours.local(hour.start)
         if not np.array_equal(places.ids, self._hour["id"]):
             self._hour = IdTable(self._hour).take(places.ids)
-            self._baseline = self._baseline.among(places.ids)
+            self._baseline = self._baseline.reindex(places.ids)
         count = self.counter.count(minutes, registry, self._settings.timeout_ms)
         devices, dwell_s, moves = count.counts
         self._hour["minutes"] += len(minutes)
@@ -147,12 +147,12 @@ class MinuteAggregator:
         np.add.at(feed_events, (((minute - minutes.start) // MINUTE_MS).clip(min=0), feed), events)
         self._last_heard = minutes[-1] if len(feed) else self._last_heard
         if "alerts" in self._settings.analyses:
-            self._detectors.know(registry, self._sources())
+            self._detectors.set_sources(registry, self._sources())
             yield from self._detectors.alerts(
                 minutes.start, local, feed_events, count, registry, usual
             )
         else:
-            yield from self._detectors.stand_down(minutes.start)
+            yield from self._detectors.resolve_all(minutes.start)
 
     def _sources(self) -> dict[int, EventSource]:
         return {
@@ -276,7 +276,7 @@ class LiveAnalytics:
         alerting, registry = "alerts" in self._config.settings.analyses, self._registry
         source = self._aggregator.observe(last.feed or "", last.kind, rows)
         if last.kind == "assoc":
-            rows, ap = registry.note(rows, source)
+            rows, ap = registry.register(rows, source)
             self._aggregator.counter.add(by_time(rows), last.arrived)
             if alerting:
                 self._alerts += self._detectors.of_associations(rows, ap, last.arrived, registry)

@@ -117,11 +117,11 @@ class Scheduler:
     """Closes come first and in order, then revisions, and retention in between."""
 
     def __init__(
-        self, worker: WorkerProcess, archive: Archive, settings: Settings, control: Supervisor
+        self, worker: WorkerProcess, archive: Archive, settings: Settings, supervisor: Supervisor
     ) -> None:
         self.worker, self._archive, self._settings = worker, archive, settings
         self._journal, self._progress = archive.journal, archive.progress
-        self._store, self._supervisor = archive.store, control
+        self._store, self._supervisor = archive.store, supervisor
         self._queue = archive.progress.closes
         self._calendar = Calendar(settings.zone, settings.window_ms)
         self._rounds = RevisionRounds()
@@ -133,7 +133,7 @@ class Scheduler:
         self._check_due = True
         self.safe_seq: int | None = None
         """A journal position that the dataflow has caught up to and will not go back before."""
-        control.on_abort += [self.wake.set, worker.interrupt]
+        supervisor.on_abort += [self.wake.set, worker.interrupt]
 
     @property
     def trouble(self) -> str | None:

@@ -3,19 +3,24 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from mobstream.positioning.survey import Level, Survey
-
 if TYPE_CHECKING:
     from mobstream.positioning.estimator import Locator
     from mobstream.positioning.radio_map import Located, RadioMap
+    from mobstream.positioning.survey import Level, Survey
 else:
-    # Importing numba takes longer than most commands that only read or store a survey.
-    _COMPILED = {"Located": "radio_map", "Locator": "estimator", "RadioMap": "radio_map"}
+    # Each loads at its first use, so that a command which only lists tables loads no library.
+    _HOMES = {
+        "Level": "survey",
+        "Survey": "survey",
+        "Located": "radio_map",
+        "RadioMap": "radio_map",
+        "Locator": "estimator",
+    }
 
     def __getattr__(name: str) -> object:
-        if name not in _COMPILED:
+        if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_COMPILED[name]}"), name)
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 __all__ = ["Level", "Located", "Locator", "RadioMap", "Survey"]

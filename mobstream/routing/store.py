@@ -136,7 +136,7 @@ class Routes:
     def knows(self, name: str) -> bool:
         return name in self.destinations or name in self.devices or name in self.relays
 
-    def among(self, devices: list[str]) -> Array:
+    def between(self, devices: list[str]) -> Array:
         """As `towards`, for each of the devices as a destination (columns)."""
         rows = np.array([self.devices.get(device, -1) for device in devices])
         columns = np.array([self.destinations.get(device, -1) for device in devices])

@@ -111,7 +111,9 @@ class Trial:
     def _published(self) -> Iterator[Period]:
         for window in self.contacts.windows[:-1] or self.contacts.windows:
             if routes := Routes.of(window):
-                yield Period(self._after(window), routes.among(self.contacts.devices), routes.slack)
+                yield Period(
+                    self._after(window), routes.between(self.contacts.devices), routes.slack
+                )
 
     def _scores(self, name: str) -> Iterator[Period]:
         """A device keeps its last score while it has no new one."""

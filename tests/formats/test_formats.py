@@ -4,10 +4,14 @@ import json
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from mobstream.datadir import FORMAT
+from mobstream.alerts.declarations import WINDOW_DETECTORS
+from mobstream.datadir import FORMAT, DataDir
 from mobstream.migration import to_format_2
+from mobstream.model import grid
+from mobstream.results.store import read_state, write_state
 from tests.support.field import stay
 from tests.support.processes import cli
 
@@ -38,6 +42,32 @@ def test_a_name_that_format_1_knew_only_as_a_device_is_found_to_be_an_ap_too(fie
         "INSERT INTO names SELECT * FROM device_names; DROP TABLE device_names"
     )
     for _ in range(2):
-        to_format_2(site.data.journal_file, site.data.progress_file, site.data.windows)
+        to_format_2(
+            site.data.journal_file,
+            site.data.progress_file,
+            site.data.windows,
+            site.data.live_state_file,
+        )
     assert sorted(json.loads(site.journal.all_names().body).values()) == ["A", "x"]
     assert [row[:2] for row in site.flush().stays()] == [("b", "x"), ("x", "A")]
+
+
+def test_the_detectors_of_format_1_keep_what_they_had_learned(tmp_path):
+    with tarfile.open(Path(__file__).with_name("1.tar.xz")) as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(tmp_path)
+    file = sorted(tmp_path.glob("data/windows/*/alerts.state.npz"))[-1]
+    old, old_live = read_state(file), read_state(tmp_path / "data" / "watch.state.npz")
+    # The cell of format 1 that holds 43.7044 N, 72.2887 W, twice for one device.
+    cell = ~(1 << 56 | (48597 + 2**27) << 28 | (-58307 + 2**27))
+    habit = np.zeros(2, old["places"].dtype)
+    habit["device"], habit["place"], habit["weight"] = 1, cell, [2, 3]
+    write_state(file, old | {"places": np.append(habit, old["places"])})
+    data = DataDir.open(tmp_path / "data")
+    new, live = read_state(file), read_state(data.live_state_file)
+    for number, detector in enumerate(WINDOW_DETECTORS[:9]):
+        assert (new[f"detector.{detector.name}.scores"] == old["scores"][:, number]).all()
+    assert (live["movers.assoc_speed.scores"] == old_live["movers.assoc.haste"]).all()
+    assert new["places"]["weight"][0] == 5
+    there = grid.on_globe(*np.radians([[43.7044], [-72.2887]]))
+    assert grid.apart_m(new["places"]["place"][:1], there) <= 100

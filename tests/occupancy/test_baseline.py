@@ -9,7 +9,7 @@ MONDAY = datetime(2025, 1, 6, 10, tzinfo=UTC)
 
 
 def taught(values, every_days=1, suspect=()):
-    usual = SeasonalBaseline().among(np.array([7]))
+    usual = SeasonalBaseline().reindex(np.array([7]))
     for number, value in enumerate(values):
         usual.learn(MONDAY + timedelta(number * every_days), np.array([value]), number in suspect)
     return usual
@@ -37,5 +37,5 @@ def test_an_anomaly_is_not_learned_until_it_is_the_routine():
 
 
 def test_what_is_known_follows_the_ids():
-    means = taught([10.0]).among(np.array([3, 7])).at(MONDAY).mean
+    means = taught([10.0]).reindex(np.array([3, 7])).at(MONDAY).mean
     np.testing.assert_array_equal(means, [np.nan, 10])
