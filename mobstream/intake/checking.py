@@ -25,19 +25,22 @@ from mobstream.model.events import (
 )
 from mobstream.model.inventory import Inventory
 
-LINES_SHOWN = 5
-_RECORDS_A_TRIAL = 256
+# Set by hand, so that finding the lines of rejects stays quick in a large file.
+LINES_SHOWN = 5  # For each reason.
+_RECORDS_A_TRIAL = 256  # Decoded together, and then one by one if any is rejected.
 _MAX_SINGLE_TRIALS = 20_000
 
 
 @dataclass
 class FeedSummary:
+    """What a feed gave in a dry run. Times are epoch milliseconds."""
+
     events: Counter[str] = field(default_factory=Counter)
     devices: int = 0
     first_ts: int = 0
     last_ts: int = 0
     devices_at: Counter[str] = field(default_factory=Counter)
-    """By AP."""
+    """How many distinct devices each AP had."""
     associated: int = 0
     unknown_aps: list[str] = field(default_factory=list)
     lag_ms: float = 0

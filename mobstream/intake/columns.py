@@ -22,7 +22,7 @@ from mobstream.model.events import Array
 
 _Name: TypeAlias = str | int
 _Number: TypeAlias = float | None
-_MAX_REMEMBERED = 500_000
+_MAX_REMEMBERED = 500_000  # Values that one `Codes` caches. Set by hand, to bound memory.
 _NOT_TEXT = object()
 # Spelt out, since Python then reads the attribute twice as fast as `attrgetter` does.
 _COMMON: dict[str, Callable[[Sequence[Any]], list[Any]]] = {
@@ -37,6 +37,8 @@ _COMMON: dict[str, Callable[[Sequence[Any]], list[Any]]] = {
 
 
 class Shape(msgspec.Struct, tag_field="type", tag=str.lower, forbid_unknown_fields=True, gc=False):
+    """An event in our own format. There is a subclass for each `type`; see docs/events.md."""
+
     ts: float | str
 
 
@@ -85,6 +87,7 @@ _LINES, _ARRAY = msgspec.json.Decoder(Event), msgspec.json.Decoder(list[Event])
 
 
 def shaped_records(text: bytes, rejects: Counter[str]) -> Sequence[Shape | Record]:
+    """Decode JSON as `Shape`s, or as plain records if any part of it fits no shape."""
     try:
         return _ARRAY.decode(text) if text[:1] == b"[" else _LINES.decode_lines(text)
     except (ValueError, RecursionError):
@@ -135,6 +138,7 @@ class Codes:
         return code
 
     def of(self, values: Sequence[object]) -> Array:
+        """The code of each value, which is negative if the value is refused."""
         try:
             codes = list(map(self._known.get, values))
         except TypeError:
@@ -188,6 +192,7 @@ class Columns:
         return Columns(records, self.keys, self.rejects)
 
     def values(self, key: str) -> list[Any]:
+        """Each record's value for `key`, or None where it has none."""
         if key not in self.keys:
             return [None] * len(self.records)
         return list(map(dict.get, self.records, itertools.repeat(key)))
@@ -197,15 +202,18 @@ class Columns:
         return self.values(key)
 
     def reject(self, mask: Array, reason: str) -> None:
+        """Reject the records in `mask`, counting those that were not yet rejected."""
         if count := int(np.count_nonzero(mask & self.ok)):
             self.rejects[reason] += count
             self.ok &= ~mask
 
     def reject_faults(self, key: str, faults: dict[int, str]) -> None:
+        """Reject the records whose indices are in `faults`, each for its own reason."""
         self.rejects.update(f"{key} {fault}" for index, fault in faults.items() if self.ok[index])
         self.ok[list(faults)] = False
 
     def codes(self, key: str, codes: Codes) -> Array:
+        """The column as codes. A record whose value `codes` refuses is rejected."""
         column = codes.of(self.values(key))
         if len(column) and column.min() < 0:
             for index, reason in enumerate(codes.reasons):

@@ -19,7 +19,7 @@ from mobstream.settings.declarations import Settings
 NATIVE = "events"
 _WAYS_IN = ("topic", "follow", "syslog", "stdin", "secret_file", "secret_env")
 _COMMON = ("decoder", "timezone", "timeout", *_WAYS_IN)
-_MIN_SECRET = 8
+_MIN_SECRET = 8  # Characters in a webhook's secret. Set by hand.
 
 Value = TypeVar("Value")
 
@@ -45,7 +45,7 @@ class FeedConfig:
 
 
 def feed_named(name: str, settings: Settings) -> FeedConfig:
-    """A configured feed, or else the decoder of that name as it comes."""
+    """The feed configured under `name`, or else the decoder of that name with its defaults."""
     return _feed_config(name, _tables(settings).get(name, {}), settings)
 
 

@@ -21,7 +21,7 @@ from mobstream.settings.declarations import Settings
 
 log = logging.getLogger(__name__)
 
-_TICK_MS = 250
+_TICK_MS = 250  # How often the event-time clock is told that time has passed. Set by hand.
 
 
 class LiveIntake:

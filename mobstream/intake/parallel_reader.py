@@ -28,12 +28,15 @@ from mobstream.model.events import KINDS, count_events
 from mobstream.processes import CORES, ChildDied, ChildProcess
 
 STDIN = Path("-")
+# Set by hand, so that each further process has enough work to repay its start.
 LEAST_SHARE_BYTES = 64 << 20
 _MOST_READERS = 8
-_GZIP_RATIO = 10
+_GZIP_RATIO = 10  # A guess at how much a gzipped file inflates.
 
 
 class Stretch(NamedTuple):
+    """A file's bytes from `start` up to, and excluding, `stop`. None means the whole file."""
+
     path: Path
     start: int = 0
     stop: int | None = None

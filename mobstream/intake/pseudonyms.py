@@ -29,13 +29,14 @@ from mobstream.model.inventory import Inventory
 from mobstream.settings.declarations import Settings
 
 _REPORT = ["device", "ts", "rssi_dbm"]
+# The sizes below are set by hand, to bound memory.
 _MAX_DEVICES = 100_000
 AT_EXCLUDED_PLACE = "position is at an excluded place"
 _MAX_DEVICE_NAMES = 500_000
 _MAX_KNOWN = 1_000_000
 _APS_A_DAY = 50_000
 """As many as live occupancy takes in."""
-_NEW_A_COMMIT = 1000
+_NEW_A_COMMIT = 1000  # New names that a commit may still bring once the day's are used up.
 _NAME_CHARACTERS = 40
 """A stored name counts once for each this many, which take as much memory as its bookkeeping."""
 
@@ -193,6 +194,7 @@ class Ids:
         return self._unsaved_aps, self._device_names
 
     def learn(self, names: tuple[dict[int, str], dict[int, str]]) -> None:
+        """Take over the AP and device names that another `Ids` has yet to store."""
         self._unsaved_aps |= names[0]
         self._device_names |= names[1]
 

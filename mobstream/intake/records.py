@@ -31,7 +31,7 @@ _OPENS_JSON = re.compile(rb'^\s*(\[\s*)?\{\s*["}]|\A\s*\[\s*\]', re.MULTILINE)
 _BETWEEN_OBJECTS = re.compile(rb"(?<=\})[\s,\[\]]*(?=\{)")
 _OBJECT_ON_A_LINE = re.compile(rb"^[ \t\[,]*\{.*\}[ \t\r,\]]*$", re.MULTILINE)
 _AROUND_OBJECTS = b" \t\r\n,[]"
-_CUTS_TO_TRY = 30
+_CUTS_TO_TRY = 30  # Places at which to try ending a chunk. Set by hand: each costs a parse.
 
 
 def is_json(head: bytes) -> bool:

@@ -16,7 +16,7 @@ from mobstream.model.calendar import Calendar, Window
 from mobstream.model.events import DAY_MS, Events, count_events
 from mobstream.settings.declarations import Settings
 
-_STRAY_AFTER_MS = 14 * DAY_MS
+_STRAY_AFTER_MS = 14 * DAY_MS  # Events further ahead of the rest may be misdated. Set by hand.
 
 
 @dataclass
@@ -32,6 +32,7 @@ class Replay:
     endless = False
 
     def run(self, journal: Journal, ids: Ids, stop: threading.Event) -> None:
+        """Read and sort every file, and then commit the events in order of time."""
         with tempfile.TemporaryFile(dir=self.scratch) as spill, ExitStack() as stack:
             # A feed may remember sessions, so the order must not depend on the command line.
             mine, *others = shares(sorted(self.paths), self.config, ids)

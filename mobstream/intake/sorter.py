@@ -19,8 +19,9 @@ from mobstream.model.events import (
     run_starts,
 )
 
-RUN_ROWS = 1 << 19
-SLICE_ROWS = 1 << 17
+# These sizes are set by hand, to bound memory.
+RUN_ROWS = 1 << 19  # Rows that are sorted at once.
+SLICE_ROWS = 1 << 17  # About as many rows as `in_order` gives at once.
 CROWDED_ROWS = 1 << 20
 """A minute with more rows is not merged, but given a run at a time."""
 HELD_BYTES = 192 << 20

@@ -17,13 +17,14 @@ from mobstream.intake.times import epoch_ms
 from mobstream.model import events as ev
 from mobstream.model.events import SPECTRUM, Array, Events, concatenate
 
+# The limits of what is accepted. They are set by hand, wide enough for any real measurement.
 WEAKEST_DBM = -120.0
 MAX_BINS = 65_536
 MAX_MHZ = 1e6
-MAX_LEVEL_DB = 300
+MAX_LEVEL_DB = 300  # Either side of 0, so that hundredths of a decibel fit in 16 bits.
 EARLIEST_MS = 946_684_800_000  # 2000-01-01
-MAX_AHEAD_MS = 5 * ev.MINUTE_MS
-MAX_READINGS = 1024
+MAX_AHEAD_MS = 5 * ev.MINUTE_MS  # How far a sender's clock may be ahead of ours.
+MAX_READINGS = 1024  # In one scan.
 MAX_METRES = 1e8
 NO_READING = "reading set aside: rssi is not a signal strength in dBm"
 STALE = "retained message is stale or has no time"
@@ -42,6 +43,7 @@ def is_reading(rssi_dbm: Array) -> Array:
 
 
 def spectrum_rows(columns: Columns, ts: Array, ap: Array) -> ev.SpectrumBins:
+    """A row for each frequency bin of the valid spectrum records. The others are rejected."""
     start_mhz, step_mhz = columns.numbers("start_mhz"), columns.numbers("step_mhz")
     columns.reject(
         ~((start_mhz >= 0) & (start_mhz < MAX_MHZ)), "start_mhz is missing or out of range"
@@ -76,6 +78,8 @@ def _levels(value: object) -> Array:
 
 
 class Names(Protocol):
+    """Gives the ids of names. `pseudonyms.Ids` is the implementation."""
+
     devices: Codes
     aps: Codes
     radios: Codes
@@ -145,6 +149,7 @@ class Validator:
     """How much later than `now_ms` it may really be, while the host's clock is in doubt."""
 
     def decode(self, records: Sequence[Record | Shape], rejects: Counter[str]) -> Events:
+        """The valid records as rows, by kind. Each other one is counted under its first fault."""
         readers = {
             "assoc": self._assoc,
             "scan": self._scan,

@@ -21,6 +21,7 @@ from mobstream.settings.declarations import Settings
 log = logging.getLogger(__name__)
 
 
+# The clock moves once a beat. These numbers are set by hand.
 _BEAT_MS = SECOND_MS
 _CATCHING_UP = 2
 """A sender that is behind and gains less than this on real time has a wrong clock."""
@@ -28,7 +29,7 @@ _QUANTILES = np.arange(0.02, 1, 0.08)
 """Each follows the senders at one place in time, so that none can hide or stand for another."""
 _LINGER_BEATS = 3
 """A backlog that has been coming for a while may pause for this long."""
-_MOST_ENDS = 1 << 20
+_MOST_ENDS = 1 << 20  # Event times held between beats. Past that, every second one is dropped.
 
 
 @dataclass
@@ -57,6 +58,7 @@ class EventTimeClock:
     _written: int = 0
 
     def observe(self, events: Events, now_ms: int) -> None:
+        """Note the times of events that have just arrived. None counts as later than `now_ms`."""
         for rows in events.values():
             over = ends(rows)
             self._newest = max(self._newest, min(int(rows["ts"].max()), now_ms))

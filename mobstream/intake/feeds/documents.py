@@ -14,8 +14,8 @@ Document: TypeAlias = dict[str, Any]
 Arrival: TypeAlias = int | str | None
 """When a message arrived, as a `ts`. None if that says nothing about when it was sent."""
 
-MAX_DOCUMENT_BYTES = 16 << 20
-_MESSAGE_BYTES = 4096
+MAX_DOCUMENT_BYTES = 16 << 20  # As much as a webhook's request may have.
+_MESSAGE_BYTES = 4096  # A shorter stream is decoded after one small read. Set by hand.
 
 
 class Unusable(Exception):

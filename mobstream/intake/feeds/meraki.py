@@ -26,7 +26,7 @@ NOT_ASSOCIATED = "Meraki client is not associated, and the feed's associated_onl
 NOT_HEARD = "Meraki observation has no latestRecord and no rssiRecords"
 NO_AP = "reading set aside: Meraki rssiRecord has no apMac"
 
-NOISE_FLOOR_DBM = -95
+NOISE_FLOOR_DBM = -95  # Assumed, not measured: reports do not give the AP's own.
 
 
 def _dbm(rssi: Any) -> Any:
@@ -49,6 +49,8 @@ class _Signed(msgspec.Struct):
 
 
 class MerakiScanning(JsonFeed):
+    """Decodes the Scanning API's webhooks, which carry their secret in the body."""
+
     options: ClassVar[Mapping[str, Any]] = {"validator": "", "associated_only": False, "ble": False}
     # A batch comes about once a minute, but a sleeping phone is missing from many of them.
     timeout_s = 15 * 60.0

@@ -19,6 +19,8 @@ _AP_FIELDS = ("ap", "ap_name", "bssid")
 
 
 class Mist(JsonFeed):
+    """Decodes Mist's webhooks, which are signed with an HMAC-SHA256 of the body."""
+
     options: ClassVar[Mapping[str, Any]] = {"ap_field": "ap"}
 
     def __init__(self, settings: Mapping[str, Any], zone: tzinfo | None) -> None:

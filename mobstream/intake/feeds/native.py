@@ -12,6 +12,8 @@ from mobstream.intake.validation import FIELDS, NUMERIC
 
 
 class Native(Feed):
+    """The default decoder. `read` raises `NotEvents` if the text is neither JSON nor our CSV."""
+
     def read(
         self, stream: io.BufferedReader, origin: Origin, rejects: Counter[str]
     ) -> Iterator[Sequence[Record | Shape]]:

@@ -35,15 +35,18 @@ _COMPRESSED_NAME = re.compile(r"\.(gz|bz2|xz)$")
 # logrotate's count or `dateext`, which its `extension` option puts before the file's own ending.
 _ROTATED_NAME = re.compile(r"(\.\d{1,4}|\.old|[-._]\d{4}-?\d\d-?\d\d[-_T\d]*)(?=(\.[a-z]+)?$)")
 log = logging.getLogger(__name__)
+# The numbers below are set by hand.
 _POLL_S = 0.25
-_PIECE_BYTES = 1 << 21
-_JUST_NOW_MS = 5000
+_PIECE_BYTES = 1 << 21  # The most that is read for one commit.
+_JUST_NOW_MS = 5000  # A file that was last written longer ago is a backlog, and not live.
 _SPARE_MARKS = 64  # Of files that are gone, beside one for each file that is there.
 _OWN_BYTES = 512  # A shorter start may be no more than a header, which every rotation has.
 _MTIME_SLACK_MS = 2000  # The coarsest step of a file system's times.
 
 
 class LogFile(NamedTuple):
+    """A file that a feed follows, or a rotation of one, as it was when it was listed."""
+
     path: Path
     status: os.stat_result
     rotated_from: Path | None
@@ -324,6 +327,7 @@ def _whole_records(data: bytes, record_end: bytes) -> bytes:
 
 
 def follow_stdin(config: FeedConfig, writer: JournalWriter, stop: threading.Event) -> None:
+    """Commit whole records from standard input until it ends or `stop` is set."""
     log.info("following stdin for %s", config.name)
     waiting, head, ended = b"", b"", False
     while not ended and not stop.is_set():

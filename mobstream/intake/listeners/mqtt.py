@@ -35,10 +35,11 @@ from mobstream.status import read_status
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 log = logging.getLogger(__name__)
-_SESSION_EXPIRY_S = 30 * 86400
-_RECEIVE_MAXIMUM = 65535
+# The times and sizes below are set by hand.
+_SESSION_EXPIRY_S = 30 * 86400  # How long the broker is asked to queue for a stopped service.
+_RECEIVE_MAXIMUM = 65535  # The most unacknowledged messages that MQTT 5 allows.
 _IDLE_WAIT_S = 0.25
-# A commit waits briefly for company, unless enough is waiting that the broker may be holding back.
+# A commit waits briefly for more messages, unless the broker may be waiting for our acks.
 _LINGER_S, _ENOUGH_MESSAGES, _ENOUGH_MESSAGES_V5 = 0.015, 10, 30
 _MAX_GROUP_S, _MAX_GROUP_BYTES = 0.05, 4 << 20
 _REMEMBERED_TOPICS, _NO_ROUTE = 1 << 16, -1
@@ -95,6 +96,8 @@ class Session:
 
 
 class MqttListener:
+    """Subscribes to the feeds' topics, and commits their messages to the journal in groups."""
+
     def __init__(self, broker: Broker, site: str, configs: list[FeedConfig]) -> None:
         """A message goes to the first feed that has a filter for its topic."""
         self._broker, self._topic = broker, f"mobstream/{site}"
@@ -123,6 +126,10 @@ class MqttListener:
         """How many have been committed."""
 
     def run(self, writer: JournalWriter, stop: threading.Event) -> None:
+        """Listen until `stop` is set, and reconnect whenever the connection is lost.
+
+        Raises `UserError` if the broker is not trusted, or refuses the login or a subscription.
+        """
         self._writer, self._stop = writer, stop
         automatic = self._broker.protocol == "auto"
         v5, retry_s = self._broker.protocol != "3.1.1", 0.1

@@ -15,12 +15,14 @@ from paho.mqtt.enums import MessageType, MQTTErrorCode
 
 from mobstream.intake.messages import MAX_MESSAGE_BYTES
 
-_READ_BYTES = 1 << 18
+_READ_BYTES = 1 << 18  # Set by hand, so that one system call brings many messages.
 _MAX_HEADER_BYTES = 1 << 17  # A topic has at most 64 KiB, which leaves as much for properties.
 _PUBACK = bytes([MessageType.PUBACK, 2])
 
 
 class Message(NamedTuple):
+    """An MQTT PUBLISH packet, with its topic still undecoded."""
+
     topic: bytes
     payload: bytes | None
     """None if it was too large to keep."""
@@ -39,6 +41,7 @@ class Packets:
         self.others = bytearray()
 
     def feed(self, data: bytes) -> None:
+        """Take the stream's next bytes. Complete packets go to `messages` or to `others`."""
         if self._skipped:
             data, self._to_skip = data[self._to_skip :], self._to_skip - len(data)
             if self._to_skip > 0:

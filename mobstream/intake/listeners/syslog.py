@@ -17,11 +17,12 @@ from mobstream.intake.writer import JournalWriter
 
 log = logging.getLogger(__name__)
 
+# These limits are set by hand.
 MAX_LINE_BYTES = 1 << 16
-MAX_CONNECTIONS = 900
-_GROUP_S, _GROUP_LINES = 0.05, 5000
+MAX_CONNECTIONS = 900  # Below the usual limit of 1,024 open files.
+_GROUP_S, _GROUP_LINES = 0.05, 5000  # Lines are committed when either is reached.
 _IDLE_WAIT_S = 0.25
-_UDP_BUFFER_BYTES = 8 << 20
+_UDP_BUFFER_BYTES = 8 << 20  # Holds what arrives during a commit.
 _COUNTED = re.compile(rb"([1-9]\d{0,4}) (?=<)")
 
 
@@ -64,6 +65,7 @@ def frames(data: bytes) -> tuple[list[bytes], bytes]:
 def receive_syslog(
     config: FeedConfig, address: Address, writer: JournalWriter, stop: threading.Event
 ) -> None:
+    """Commit what arrives until `stop` is set. Raises `UserError` if it cannot listen."""
     with ExitStack() as stack:
         server = stack.enter_context(_bound(address))
         selector = stack.enter_context(selectors.DefaultSelector())

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 MAX_REQUESTS = 16
 """Each may hold a body of 16 MiB while it waits its turn."""
-PATIENCE_S = 10
+PATIENCE_S = 10  # The longest wait at each step of a request. Set by hand.
 
 
 class Webhooks:

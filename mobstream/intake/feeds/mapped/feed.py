@@ -32,6 +32,8 @@ _ABSENT = object()
 
 
 class Mapped(JsonFeed):
+    """The `mapped` decoder. Making it raises `ValueError` if the mapping is wrong."""
+
     options = OPTIONS
 
     def __init__(self, settings: Mapping[str, Any], zone: tzinfo | None) -> None:

@@ -131,6 +131,8 @@ def _all_digits(layout: str) -> re.Pattern[str] | None:
 
 @dataclass(frozen=True)
 class FieldMapping:
+    """Where each field of an event comes from in the input, and how its value is converted."""
+
     fields: dict[str, tuple[str, ...]]
     """The column or path of each field, or several whose texts are joined by blanks."""
     constants: dict[str, Any]
@@ -159,6 +161,7 @@ def word(value: object) -> str:
 
 
 def read_rules(settings: Mapping[str, Any], zone: tzinfo | None) -> FieldMapping:
+    """Check a feed's options and build their mapping. `zone` is for times with no offset."""
     fields = {
         field: _names(source, f"fields.{field}")
         for field, source in _by_field(settings, "fields").items()

@@ -15,7 +15,7 @@ from mobstream.intake.records import csv_batches
 UNEVEN = "row of a table separated by blanks has too few or too many cells"
 
 _MARKS, _BLANKS = "\t;|,", " "
-_LINES_REMEMBERED = 16
+_LINES_REMEMBERED = 16  # Header lines whose layout is cached. Set by hand.
 
 
 class Tables:

@@ -31,8 +31,9 @@ BAD_DATE = "Event-Timestamp is not a date in a known zone; see the timezone sett
 BAD_NUMBER = "RADIUS packet has a time that is not a number of seconds"
 SKEWED = "clock set aside: Event-Timestamp is over 5 minutes from the server's time"
 
-MAX_SKEW_S = 300
-_LOOK_BACK_S = 3600
+# Both are set by hand.
+MAX_SKEW_S = 300  # A larger gap between a NAS's clock and the server's is reported.
+_LOOK_BACK_S = 3600  # A session that is older when the service starts is not backdated.
 _CALLED = "Called-Station-Id"
 _PERSONAL = re.compile("user|calling-station|framed-ip|host-?name", re.IGNORECASE)
 _START, _INTERIM, _STOP, _REBOOT = range(1, 5)
@@ -46,6 +47,8 @@ _WIFI_PORTS = {"", "Wireless-802.11", "19", 19, "Wireless-Other", "18", 18}
 
 
 class Radius(Feed):
+    """Turns accounting packets into association events. It remembers sessions between reads."""
+
     options: ClassVar[Mapping[str, Any]] = {
         "ap_attribute": _CALLED,
         "strip_ssid": True,

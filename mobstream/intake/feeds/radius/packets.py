@@ -115,8 +115,6 @@ def _hour_s(text: str, zone: tzinfo | None) -> float:
     return hour_start.replace(tzinfo=named).timestamp()
 
 
-# The few attributes that matter, from FreeRADIUS's detail text or JSON. No other is kept.
-
 Packet: TypeAlias = Sequence[Any]
 """The values of `ATTRIBUTES` and then of the AP's attribute, as text that is empty for none.
 
@@ -156,6 +154,7 @@ class Detail:
         self._ap_column = list(names).index(ap_attribute)
 
     def batches(self, stream: IO[bytes], rejects: Counter[str]) -> Iterator[list[Packet]]:
+        """The packets, a chunk at a time. Raises `NotEvents` if the text is no detail file."""
         text, found = b"", False
         while chunk := stream.read(CHUNK_BYTES):
             text += chunk

@@ -16,9 +16,10 @@ AFTER_STOP = "RADIUS packet is for a session that has ended"
 SUPERSEDED = "RADIUS packet is for a session that the device has left"
 NO_AP = "RADIUS packet does not name the AP; see the feed's ap_attribute"
 
-MAX_SESSIONS = 400_000
+MAX_SESSIONS = 400_000  # Set by hand, to bound memory.
 INTERVALS_TO_TIMEOUT = 2.5  # One Interim may be lost, and the next be late.
 # A NAS also sends an Interim when a client gets an address, so a short gap proves nothing.
+# The first two intervals are from RFC 2869. The longest, and the timeout, are set by hand.
 _SHORTEST_INTERVAL_S, _ADVISED_INTERVAL_S, _LONGEST_INTERVAL_S = 60, 600, 6 * 3600
 _UNKNOWN_TIMEOUT_S = 2 * 3600
 _LONGEST_STAY_S = MAX_DURATION_MS / SECOND_MS
@@ -86,6 +87,7 @@ class AccountingSessions:
         self._opened = 0
 
     def start(self, report: Report, rejects: Counter[str]) -> list[Record]:
+        """Open a session and give its join. A repeated Start gives nothing."""
         ts, nas, device, session_id, ap, _, _ = report
         known = self._by_id[(nas, device, session_id)]
         if known and known.start <= ts < (known.last_seen if known.end is None else known.end):
@@ -135,6 +137,7 @@ class AccountingSessions:
         return records
 
     def stop(self, report: Report, rejects: Counter[str]) -> list[Record]:
+        """End a session and give its leave, with its whole stay if the Start was lost."""
         ts, nas, device, session_id, _, elapsed_s, _ = report
         session = self._by_id[(nas, device, session_id)]
         if session and session.end is not None:

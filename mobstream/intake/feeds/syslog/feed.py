@@ -31,7 +31,7 @@ _HEX = "[0-9A-Fa-f]"
 _MAC = "(?:{})".format(
     "|".join(["[:-]".join([_HEX * 2] * 6), r"\.".join([_HEX * 4] * 3), _HEX * 12])
 )
-MAX_JOINS = 400_000
+MAX_JOINS = 400_000  # Remembered at once. Set by hand, to bound memory.
 # An AP gives up on a silent client after 5 minutes by default.
 _STALE_LEAVE_S = 15 * 60
 _LONGEST_STAY_S = MAX_DURATION_MS / SECOND_MS
@@ -48,6 +48,8 @@ _NOT_A_HOST = re.compile(r"(?:daemon|user|local\d)\.[a-z]{3,7}|hostapd")
 
 @dataclass(frozen=True, slots=True)
 class Pattern:
+    """The regular expressions that read one kind of log line as a join, leave or `seen`."""
+
     event: str
     first: re.Pattern[str]
     """Decides whether a line is this event."""

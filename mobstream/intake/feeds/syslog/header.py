@@ -26,9 +26,10 @@ HEADER = re.compile(
     re.ASCII,
 )
 _MONTH_AND_DAY = re.compile(rf"\n{_LEAD}([A-Z][a-z][a-z]) ([ \d]?\d) \d\d:", re.ASCII)
-_LAST_LINES = 9
-_OUT_OF_ORDER_S = 120
-_PROMPT_S = 15 * 60
+# These are set by hand.
+_LAST_LINES = 9  # The median date of so many lines tells when a file ends.
+_OUT_OF_ORDER_S = 120  # In autumn's repeated hour, a longer step back is the clock change.
+_PROMPT_S = 15 * 60  # A live line this near its arrival is taken to be from that moment.
 _MAX_MARGIN = timedelta(days=300)
 """With the 61 days allowed to a live stamp it is under a year, so today's date keeps its year."""
 
@@ -79,6 +80,7 @@ class Clock:
         self._hours: dict[tuple[str | bool | None, ...], float] = {}
 
     def resume_near(self, year: int, month: int) -> None:
+        """Take the next date that has no year to be within half a year of this month."""
         self._year, self._month = year, month
 
     def arrive(self, origin: Origin) -> None:
@@ -110,6 +112,7 @@ class Clock:
         return self._hours[key] + within_s
 
     def read_iso(self, text: str) -> float:
+        """Epoch seconds from an ISO 8601 time. A `ValueError` gives the reason for none."""
         try:
             moment = datetime.fromisoformat(text.replace("/", "-"))
         except ValueError:
