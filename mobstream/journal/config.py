@@ -55,6 +55,7 @@ class ConfigSnapshot:
     def at(
         cls, journal: Journal, seq: int, kinds: tuple[ControlKind, ...] = KINDS
     ) -> "ConfigSnapshot":
+        """The records of these `kinds` that are in force at `seq`, including one at `seq`."""
         config = cls()
         for record in in_force(journal, seq, kinds):
             config.apply(record)

@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 ShouldRetry: TypeAlias = Callable[[Exception], bool]
 """Told why a write failed, it waits, and says whether to try again."""
 
-_BUSY_TIMEOUT_S = 60
+_BUSY_TIMEOUT_S = 60  # How long to wait for another writer. Set by hand.
 
 
 def is_intact(path: Path, table: str | None = None) -> bool:
@@ -98,6 +98,7 @@ class Database:
         raise sqlite3.OperationalError(f"a reader is holding {self._path.name} open")
 
     def copy_to(self, path: Path) -> None:
+        """Write a consistent copy, even while others write. Only the owner can read a new file."""
         path.touch(mode=0o600)
         with closing(sqlite3.connect(path)) as copy:
             self._connection.backup(copy)

@@ -23,18 +23,19 @@ from mobstream.model.units import duration_text
 
 log = logging.getLogger(__name__)
 
+# All of these times are set by hand. The host's clock is in doubt outside the first two.
 _MAX_BEHIND_MS = MINUTE_MS
 _MAX_AHEAD_MS = 60 * MINUTE_MS
 """A shorter stop raises no doubt, so retention can be this much early."""
 _PROMPT_MS = 5 * MINUTE_MS
 """An event that is no older than this by the host's clock speaks for that clock."""
-_VOTE_MS = 3 * SECOND_MS
+_VOTE_MS = 3 * SECOND_MS  # Events for and against a jump are counted over this long.
 _UNOPPOSED_MS, _LONGEST_BEHIND_MS = DAY_MS, 7 * DAY_MS
 """A jump is accepted after a day in which no event opposes it; a jump back, after a week anyway."""
 _LONGEST_STOP_MS = 30 * DAY_MS
 """As long as the broker keeps our session."""
 _SYNCHRONISED_MS = 60 * MINUTE_MS
-"""A host with no battery for its clock boots at the time of its shutdown. By then it is set."""
+"""A host with no clock battery boots with a stale time, which is corrected within this long."""
 _MAX_STEP_MS = MINUTE_MS
 _SAVE_EVERY_MS = MINUTE_MS
 

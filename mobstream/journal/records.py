@@ -59,14 +59,16 @@ _INSERT = (
 )
 _SELECT = "SELECT seq, kind, arrived, clock, body, feed FROM records"
 _IN_LIST = "IN (SELECT value FROM json_each(?1))"
+# `Journal.after` stops at either of these. They are set by hand, to keep batches small.
 _READ_BYTES = 4 << 20
 _READ_RECORDS = 500
-FOR_EVER = 2**62
+FOR_EVER = 2**62  # Later than any time, and any position in the journal.
 RESTORE = "its events cannot be derived from anything else, so restore a backup"
 KEPT_OUT = "device was forgotten and is kept out"
 
 
 def now_ms() -> int:
+    """The host's clock, in epoch milliseconds."""
     return time.time_ns() // 1_000_000
 
 
@@ -157,7 +159,7 @@ class Journal:
             seq = record.seq - 1
 
     def after(self, seq: int) -> list[Record]:
-        """The next few records."""
+        """The next few records after position `seq`, in order. Empty at the journal's end."""
         records, size = [], 0
         cursor = self.db.query(
             f"{_SELECT} WHERE seq > ? ORDER BY seq LIMIT ?", (seq, _READ_RECORDS)
@@ -217,9 +219,11 @@ class Journal:
         return int(self.db.value("SELECT ts FROM horizon") or 0)
 
     def bookmark(self, feed: str) -> bytes:
+        """How far a feed's files have been read, as last committed. Empty if never."""
         return bytes(self.db.value("SELECT body FROM bookmarks WHERE feed = ?", (feed,)) or b"")
 
     def of_kind(self, kind: str) -> Iterator[Record]:
+        """The records of one kind of event, in the journal's order."""
         sql = "SELECT seq FROM records INDEXED BY by_time WHERE last_end IS NOT NULL AND kind = ?"
         for (seq,) in sorted(self.db.query(sql, (kind,))):
             yield from map(

@@ -15,6 +15,8 @@ OTHER_KINDS = ("outage", NETWORK_CHANGE, "broker_drops", SESSION_LOST, FEED_UNHE
 
 
 class Alert(NamedTuple):
+    """Something unusual about a `subject`, such as an AP or a device. Times are epoch ms."""
+
     ts: int
     kind: str
     subject: str
@@ -24,7 +26,7 @@ class Alert(NamedTuple):
     about: str
     """`SITE` or `DEVICE`: who may see it."""
     end: int | None = None
-    """None while a condition lasts. What is no condition ends at `ts`."""
+    """None while a condition lasts. An alert about a single moment ends at `ts`."""
     peer: str | None = None
     """The one other device that `reason` may name."""
     places: tuple[str, ...] = ()

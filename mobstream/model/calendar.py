@@ -39,7 +39,7 @@ def parse_time(text: str, zone: str, option: str) -> datetime:
 
 
 class Window(NamedTuple):
-    """In epoch milliseconds."""
+    """A span of epoch milliseconds that includes `start` and excludes `end`."""
 
     start: int
     end: int
@@ -60,6 +60,7 @@ class Calendar:
     length_ms: int
 
     def local(self, ts: int) -> datetime:
+        """Epoch milliseconds as a time in the calendar's zone."""
         return datetime.fromtimestamp(ts / SECOND_MS, ZoneInfo(self.zone))
 
     def iso(self, ts: int) -> str:
@@ -81,6 +82,7 @@ class Calendar:
         return Window(*(int(edge.timestamp()) * SECOND_MS for edge in (first, first + length)))
 
     def window_at(self, ts: int) -> Window:
+        """The window that holds `ts`, in epoch milliseconds. An edge belongs to the later one."""
         edges = self._edges_around(ts)
         index = int(edges.searchsorted(ts, "right"))
         return Window(int(edges[index - 1]), int(edges[index]))

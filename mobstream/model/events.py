@@ -18,9 +18,9 @@ SECOND_MS = 1000
 MINUTE_MS = 60 * SECOND_MS
 HOUR_MS = 60 * MINUTE_MS
 DAY_MS = 24 * HOUR_MS
-MAX_DURATION_MS = 14 * DAY_MS
-MAX_TIMEOUT_S = 18 * 3600
-EARTH_RADIUS_M = 6_371_008.8
+MAX_DURATION_MS = 14 * DAY_MS  # The longest stay or contact that is accepted. Set by hand.
+MAX_TIMEOUT_S = 18 * 3600  # The most whole hours that fit in the 16 bits of `timeout_s`.
+EARTH_RADIUS_M = 6_371_008.8  # The mean radius of the WGS 84 ellipsoid.
 DEGREE_M = math.radians(EARTH_RADIUS_M)
 
 # What an association event says. Events of one device at one instant apply in this order.

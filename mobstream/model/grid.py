@@ -10,10 +10,10 @@ import numpy as np
 
 from mobstream.model.events import EARTH_RADIUS_M, Array
 
-CELL_M = 100
+CELL_M = 100  # Set by hand. Stored keys and the names of cells depend on it.
 _CELL_RAD = CELL_M / EARTH_RADIUS_M
 _PLAN, _GLOBE = 0, 2  # Frame 1 is the globe of format 1, whose columns lay elsewhere.
-_BITS = 28
+_BITS = 28  # For each of a key's row and column.
 _OFFSET = 1 << _BITS - 1
 
 

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from hashlib import blake2b
 
-MAX_NAME_LENGTH = 256
+MAX_NAME_LENGTH = 256  # In characters. Set by hand.
 
 _PAIR, _QUAD = "[0-9a-f]{2}", "[0-9a-f]{4}"
 _MAC = rf"({_PAIR}(?:[:-]{_PAIR}){{5}}|{_QUAD}(?:[.-]{_QUAD}){{2}}|[0-9a-f]{{12}})"

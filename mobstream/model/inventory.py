@@ -17,6 +17,8 @@ _COORDINATE_LIMITS = {"lat": 90.0, "lon": 180.0, "x": 1e8, "y": 1e8}
 
 @dataclass(frozen=True)
 class AccessPoint:
+    """One AP. `lat` and `lon` are in degrees; `x` and `y` are metres on the site's plan."""
+
     name: str
     aliases: tuple[str, ...] = ()
     building: str | None = None

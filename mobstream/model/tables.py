@@ -18,6 +18,8 @@ FEATURES = (
 
 
 class Column(Enum):
+    """The type of a table's column."""
+
     TIME = auto()
     TEXT = auto()
     DEVICE = auto()

@@ -31,12 +31,14 @@ def duration_ms(value: object, longest_days: int = 14) -> int:
 
 
 def span_ms(value: object, longest_days: int = 14) -> int:
+    """A duration of at least one second."""
     if (length := duration_ms(value, longest_days)) < 1000:
         raise ValueError("at least 1s")
     return length
 
 
 def retention_ms(value: object) -> int:
+    """A duration from one second to 100 years."""
     return span_ms(value, longest_days=36_500)
 
 
@@ -53,6 +55,7 @@ def name_list(value: object) -> tuple[str, ...]:
 
 
 def addresses(value: object) -> tuple[str, ...]:
+    """A list of distinct `host:port`."""
     addresses = name_list(value)
     if len(set(addresses)) < len(addresses) or not all(map(_ADDRESS.fullmatch, addresses)):
         raise ValueError("a list of distinct host:port")
@@ -60,12 +63,14 @@ def addresses(value: object) -> tuple[str, ...]:
 
 
 def index(value: object) -> int:
+    """A whole number from 0."""
     if not str(value).isdecimal():
         raise ValueError("a whole number from 0")
     return int(str(value))
 
 
 def window_length_ms(value: object) -> int:
+    """Whole seconds that divide a day, or whole days up to 14."""
     length = span_ms(value)
     if length % 1000 or (_DAY_MS % length and length % _DAY_MS):
         raise ValueError("a number of seconds that divides a day, or a whole number of days")
@@ -80,18 +85,22 @@ def _number(value: object) -> float:
 
 
 def metres(value: object) -> float:
+    """A distance above 0 and up to 100 km."""
     if not 0 < _number(value) <= 100_000:
         raise ValueError("a number of metres above 0 and up to 100000")
     return _number(value)
 
 
 def count(value: object) -> int:
+    """A whole number from 1."""
     if not (1 <= _number(value) < 2**31 and _number(value).is_integer()):
         raise ValueError("a whole number from 1")
     return int(_number(value))
 
 
 def up_to(most: int, least: int = 1) -> Callable[[object], int]:
+    """A parser of whole numbers from `least` to `most`, both included."""
+
     def whole(value: object) -> int:
         if not (least <= _number(value) <= most and _number(value).is_integer()):
             raise ValueError(f"a whole number from {least} to {most}")
@@ -101,6 +110,8 @@ def up_to(most: int, least: int = 1) -> Callable[[object], int]:
 
 
 def between(least: float, most: float) -> Callable[[object], float]:
+    """A parser of numbers from `least` to `most`, both included."""
+
     def real(value: object) -> float:
         if not least <= _number(value) <= most:
             raise ValueError(f"a number from {least:g} to {most:g}")
@@ -115,12 +126,15 @@ def interval_ms(value: object) -> int:
 
 
 def flag(value: object) -> bool:
+    """True, yes or 1; or false, no or 0."""
     if (truth := _FLAGS.get(str(value).lower())) is None:
         raise ValueError("true or false")
     return truth
 
 
 def one_of(*choices: str) -> Callable[[object], str]:
+    """A parser of one of the lower-case `choices`, given in any letter case."""
+
     def choose(value: object) -> str:
         if str(value).lower() not in choices:
             raise ValueError(" or ".join(choices))
@@ -136,6 +150,7 @@ def site_name(value: object) -> str:
 
 
 def zone_name(value: object) -> str:
+    """An IANA time zone, given in any letter case."""
     zones = {name.lower(): name for name in available_timezones()}
     if (zone := zones.get(str(value).lower())) is None:
         raise ValueError("an IANA time zone such as Europe/Berlin")
@@ -143,10 +158,13 @@ def zone_name(value: object) -> str:
 
 
 def path(value: object) -> str | None:
+    """An absolute path with `~` expanded, or None for an empty value."""
     return str(Path(str(value)).expanduser().absolute()) if value else None
 
 
 def some_of(*choices: str) -> Callable[[object], tuple[str, ...]]:
+    """A parser of a list of any of the `choices`."""
+
     def choose(value: object) -> tuple[str, ...]:
         if not set(name_list(value)) <= set(choices):
             raise ValueError(f"a list drawn from {', '.join(choices)}")
@@ -163,6 +181,7 @@ def feed_tables(value: object) -> tuple[()]:
 
 
 def url(value: object) -> str | None:
+    """An HTTP or HTTPS address, or None for empty text."""
     if value and not re.fullmatch(r"https?://[^\s/?#]+[!-~]*", str(value)):
         raise ValueError("an http:// or https:// address")
     return str(value) or None
