@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 Key = TypeVar("Key")
 
+# The wait between tries doubles from the first to the longest. Both are set by hand.
 MAX_RETRY_S = 30
 _FIRST_RETRY_S = 1
 

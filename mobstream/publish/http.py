@@ -20,7 +20,7 @@ from mobstream.publish import MAX_RETRY_S, Refusals
 from mobstream.results.archive import Archive
 from mobstream.settings.declarations import Settings
 
-_TIMEOUT_S = 10
+_TIMEOUT_S = 10  # For an answer to one request. Set by hand.
 _REFRESH_S = 60
 """Alertmanager forgets an alert that is not repeated, and all of them when it restarts."""
 _UNAVAILABLE = (*range(300, 400), 401, 404, 405, 407, 408, 429, 502, 503, 504)

@@ -19,9 +19,10 @@ from mobstream.processes import Supervisor
 from mobstream.settings.declarations import Settings
 
 _RENUMBERING_BYTES = 12  # Room for `part` and `parts` to gain digits.
-_LAST_SEND_S = 10
+# These times are set by hand.
+_LAST_SEND_S = 10  # How long a stopping service goes on publishing.
 _MIN_WAIT_S = 0.1
-_SLOW_ANSWER_S = 5
+_SLOW_ANSWER_S = 5  # A broker that has confirmed nothing for longer is reported as failing.
 
 
 def cut_to_fit(messages: Iterable[Message], max_packet_bytes: float) -> Iterator[Message]:

@@ -31,7 +31,7 @@ _Key: TypeAlias = tuple[int, int]
 Send: TypeAlias = Callable[[Iterable[Message]], bool]
 """As `Publisher.send`: False if it was interrupted, and `Refused` for what was not taken."""
 ROWS_A_MESSAGE = 500  # About 100 kB. Some hosted brokers take no more than 128.
-_LOOK_AHEAD = 2000
+_LOOK_AHEAD = 2000  # Queued batches searched for the latest position of a scan. Set by hand.
 _OCCUPANCY_SENT = "occupancy sent up to"
 
 

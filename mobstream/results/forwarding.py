@@ -13,6 +13,8 @@ from mobstream.routing.store import Routes
 
 
 class Decision(NamedTuple):
+    """The peers that get a copy of a message, and why."""
+
     copy_to: list[str]
     """The most useful first."""
     best: float

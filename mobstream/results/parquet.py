@@ -16,7 +16,7 @@ from mobstream.model.state import State
 from mobstream.results.store import MANIFEST, STATE, found_damaged, write_state
 from mobstream.results.tables import SCHEMAS, TEXT, TIME, table_of_rows
 
-BATCH_ROWS = 1 << 17
+BATCH_ROWS = 1 << 17  # Rows that are read at once. Set by hand, to bound memory.
 _READING = {"pre_buffer": False, "page_checksum_verification": True}
 
 
@@ -40,6 +40,7 @@ def _columns(name: str, *types: pa.DataType) -> list[str]:
 
 
 def write(path: Path, name: str, parts: Iterable[pa.Table]) -> None:
+    """Write the parts as one file, with the schema of the table `name` and with checksums."""
     with pq.ParquetWriter(
         path,
         SCHEMAS[name],
@@ -145,9 +146,11 @@ class WindowDraft:
             written.result()
 
     def table(self, name: str, parts: Iterable[pa.Table]) -> None:
+        """Queue a table to be written. `parts` is consumed later, on the writer's thread."""
         self._add(f"{name}.parquet", lambda file: write(file, name, parts))
 
     def state(self, step: str, state: State) -> None:
+        """Queue the state that `step` hands on to the next window."""
         self._add(f"{step}{STATE}", lambda file: write_state(file, state))
 
     def _add(self, name: str, write: Callable[[Path], None]) -> None:

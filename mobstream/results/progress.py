@@ -64,6 +64,8 @@ class Progress:
 
 
 class Job(NamedTuple):
+    """A window to close, revise or score provisionally. It is `unsent` until it is published."""
+
     id: int
     start: int
     end: int
@@ -98,10 +100,12 @@ class CloseQueue:
         return next(iter(self._jobs("NOT closed", limit=1)), None)
 
     def next_to_send(self, without: Iterable[Job] = ()) -> Job | None:
+        """The oldest job that is closed and not yet published, apart from those in `without`."""
         others = f"id NOT IN ({', '.join(f'{job.id:d}' for job in without)})"
         return next(iter(self._jobs(f"unsent AND closed AND {others}", limit=1)), None)
 
     def closed_after(self, job_id: int) -> list[Job]:
+        """Up to 100 closed jobs after `job_id`, in order, leaving out provisional ones."""
         return self._jobs(f"id > {job_id:d} AND closed AND NOT provisional", limit=100)
 
     def last_id(self) -> int:

@@ -21,6 +21,8 @@ EVERYTHING = Window(0, FOR_EVER)
 
 
 class Device(NamedTuple):
+    """The device that a query asks about."""
+
     id: int | None
     """None where the pseudonym key is not at hand."""
     labels: tuple[str, ...]
@@ -32,6 +34,8 @@ class Device(NamedTuple):
 
 
 class RowFilter(NamedTuple):
+    """Which rows of a table are wanted. A row must meet every condition."""
+
     table: str
     span: Window = EVERYTHING
     """Rows with a `ts` must lie in it. Stays and windows need only overlap it."""
@@ -115,6 +119,7 @@ def span_of(when: str, calendar: Calendar, option: str = "--window") -> Window:
 
 
 def milliseconds(times: pa.ChunkedArray) -> Array:
+    """A column of timestamps as epoch milliseconds."""
     return np.asarray(times.cast(pa.int64()).to_numpy())
 
 

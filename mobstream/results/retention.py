@@ -17,10 +17,12 @@ from mobstream.results.archive import Archive
 from mobstream.results.progress import LIVE_STATE_AT
 from mobstream.results.store import STATE, StoredWindow, write_state
 
-_SEQS_A_TRANSACTION = 64
+_SEQS_A_TRANSACTION = 64  # Records deleted at once where they are large. Set by hand.
 
 
 class Cutoffs(NamedTuple):
+    """What one pass of retention may delete."""
+
     events: Cutoff
     """Events go once they are past this, and their windows have closed."""
     results: Cutoff

@@ -126,6 +126,7 @@ class WindowStore:
         return list({window.start: window for window in self._revisions()}.values())
 
     def at(self, start: int) -> StoredWindow | None:
+        """The latest revision of the window that begins exactly at `start`, if there is one."""
         return max(self._revisions(_stamp(start)), default=None)
 
     def before(self, start: int) -> StoredWindow | None:
@@ -190,6 +191,7 @@ def found_damaged(file: Path) -> DamagedFile:
 
 
 def write_state(file: Path, state: State) -> None:
+    """Write the arrays as an `.npz` file, in place. Use `files.replacing` to make it atomic."""
     with file.open("wb") as out:
         np.savez(out, allow_pickle=False, **state)
 

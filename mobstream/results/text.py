@@ -35,6 +35,7 @@ def csv_lines(table: pa.Table, calendar: Calendar) -> pa.Buffer:
 
 
 def json_objects(table: pa.Table, calendar: Calendar, after_each: str) -> pa.Buffer:
+    """Each row as a JSON object followed by `after_each`. Times are in the calendar's zone."""
     parts: list[pa.Array | str] = []
     glue = "{"
     for name, column in zip(table.column_names, table.columns, strict=True):
@@ -102,6 +103,7 @@ def row_schema(name: str) -> Schema:
 
 
 def cell_schema(kind: pa.DataType) -> Schema:
+    """The JSON Schema of a value of an Arrow type."""
     if kind == TIME:
         return {"type": "string", "format": "date-time"}
     if pa.types.is_list(kind):
@@ -112,4 +114,5 @@ def cell_schema(kind: pa.DataType) -> Schema:
 
 
 def object_of(**properties: Schema) -> Schema:
+    """The JSON Schema of an object that must have all of these properties."""
     return {"type": "object", "properties": properties, "required": list(properties)}
