@@ -71,8 +71,9 @@ ANALYSES = {
 Result = TypeVar("Result")
 
 TOO_MANY_DEVICES = "device left out of a window: over limits.new_devices"
-_TRIES = 2
-_ENTRIES_A_PART = 1 << 21
+# These are set by hand.
+_TRIES = 2  # Of an analysis, before it counts as failed.
+_ENTRIES_A_PART = 1 << 21  # Graph entries that are made into rows at once, which bounds memory.
 _UNKNOWN_APS_LISTED = 50
 
 

@@ -24,7 +24,7 @@ from mobstream.positioning.queue import PositionBatch
 log = logging.getLogger(__name__)
 
 
-_KEYS_TRIED_A_PROCESS = 20
+_KEYS_TRIED_A_PROCESS = 20  # Each process then gets no key with a chance below exp(-20).
 # Listed here because `ipaddress` also calls wildcards private, and in some releases 6to4 too.
 _PRIVATE = tuple(
     ipaddress.ip_network(network)
@@ -84,6 +84,7 @@ def by_device(
 
 
 def by_site(item: tuple[str, PositionBatch]) -> tuple[str, PositionBatch]:
+    """Key a batch by its site, in place of its shard's key `site/n`."""
     return item[0].partition("/")[0], item[1]
 
 

@@ -19,7 +19,7 @@ from mobstream.pipeline.site import Deployment
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
-_SET_BACK_S = 5
+_SET_BACK_S = 5  # A larger step back of the host's clock interrupts the flow. Set by hand.
 _LOOK_EVERY_S = 0.5
 _failures: list[Exception] = []
 

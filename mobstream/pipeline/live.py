@@ -43,6 +43,7 @@ from mobstream.occupancy.store import OccupancyMinutes
 from mobstream.pipeline.live_output import CHECKPOINT, RESUME, LiveOutput
 from mobstream.settings.declarations import Settings
 
+# The three limits below are set by hand.
 _LEAST_MINUTES = 45
 """An hour with fewer is not learned from."""
 _SKIP_AFTER_MS = 26 * HOUR_MS
@@ -87,6 +88,7 @@ class MinuteAggregator:
         }
 
     def configure(self, settings: Settings) -> None:
+        """Take the settings in force. Call it before the first `advance`."""
         self._settings, self._hours = settings, Calendar(settings.zone, HOUR_MS)
         self._detectors.configure(settings)
 

@@ -63,6 +63,7 @@ class LiveOutputWriter:
         self._delivered_upto = archive.progress.counter(DELIVERED) or 0
 
     def store(self, output: LiveOutput) -> None:
+        """Store the alerts and minutes, and queue the state. Raises what an earlier write met."""
         alerts = self._archive.of(AlertStore)
         alerts.add(self._named(output), output.outlets if output.seq > self._delivered_upto else ())
         alerts.outlast_silences(output.now, output.outlets)

@@ -30,6 +30,7 @@ class Rebuild:
     """Windows that stay as they are, because retention has taken some of their events."""
 
     def run(self, journal: Journal, ids: Ids, stop: threading.Event) -> None:
+        """Reopen the windows, remove those of another calendar, and locate the scans again."""
         calendar = Calendar(self.settings.zone, self.settings.window_ms)
         store = WindowStore(self.data.windows)
         stored = {window: window.manifest["end"] for window in store.windows()}

@@ -26,11 +26,12 @@ from mobstream.results.store import StoredWindow
 
 log = logging.getLogger(__name__)
 
-SNAPSHOT_INTERVAL = timedelta(seconds=2)
-_WAIT_FOR_PEERS_S = 20
+SNAPSHOT_INTERVAL = timedelta(seconds=2)  # Set by hand. A crash repeats about this much work.
+_WAIT_FOR_PEERS_S = 20  # For the rest of a cluster to stop too. Set by hand.
 
 
 def run_site(site: Site, announce: Callable[[StoredWindow], None]) -> None:
+    """As `run`, for one site in one process. `announce` is called with each closed window."""
     run(Deployment.of(site), lambda _site, window: announce(window))
 
 

@@ -103,11 +103,13 @@ class RevisionRounds:
         return next((window for window in stale if window.start > reached.start), None)
 
     def worked(self, window: Window, seconds: float) -> None:
+        """Note that this round has spent `seconds` on revising `window`."""
         if self.done is not None:
             self.done.add(window)
             self._worked_s += seconds
 
     def end(self, now: float) -> None:
+        """End the round, and set how long to rest before the next."""
         rest_s = min(now - self._trickling_since, _LONGEST_REST_S)
         self._rested_at = now + max(rest_s, _REST_FOR_WORK * self._worked_s)
         self.done, self._due, self._worked_s = None, math.inf, 0.0

@@ -98,6 +98,8 @@ class Intake(Protocol):
 
 
 class Outlet(Protocol):
+    """Delivers stored results from a thread of its own. Setting `wake` says that there are more."""
+
     name: str
     wake: threading.Event
 
@@ -186,6 +188,7 @@ class Site:
             raise self.supervisor.failure
 
     def queue_closes(self, closes: list[Close]) -> None:
+        """Store the closes as jobs, and wake the scheduler."""
         self.progress.closes.add(closes)
         self.scheduler.wake.set()
 
@@ -278,6 +281,7 @@ class Deployment:
 
     @classmethod
     def of(cls, site: Site) -> "Deployment":
+        """A single site in a single process."""
         return cls({site.name: site}, (site.name,), site.data.recovery)
 
     @property

@@ -40,11 +40,13 @@ BEGINNING = Record(seq=0, kind="beginning", arrived=0, clock=None, body=b"")
 END = Record(seq=0, kind="end", arrived=0, clock=None, body=b"")
 """Follows the last record of a run. It is never stored."""
 Item = TypeVar("Item")
-_LONGEST_WAIT_S = 0.2
+# These are set by hand.
+_LONGEST_WAIT_S = 0.2  # Between the polls of an idle source.
 _LIVE_READ_EVERY_S = 0.1
+# The live state is stored after either of these, which bounds what a restart reads again.
 _CHECKPOINT_EVERY_S = 1800
 _CHECKPOINT_EVERY_BYTES = 1 << 30
-_SNAPSHOTS_IN_DOUBT = 2
+_SNAPSHOTS_IN_DOUBT = 2  # The newest snapshots, which may not be on disk yet.
 
 
 class Drained(NamedTuple):
@@ -52,6 +54,8 @@ class Drained(NamedTuple):
 
 
 class WatermarkStep(StatefulBatchLogic[Record, Close | Late | Drained, dict[str, Any]]):
+    """Follows a site's event time, and says which windows are over and which events are late."""
+
     def __init__(self, snapshot: dict[str, Any] | None) -> None:
         self._watermark = Watermark(**snapshot or {})
 
@@ -260,14 +264,20 @@ class _SiteSource(FixedPartitionedSource[tuple[str, Item], int]):
 
 
 class JournalRecords(_SiteSource[Record]):
+    """Each site's journal, from the position in the last snapshot."""
+
     follower = _JournalFollower
 
 
 class LiveRecords(_SiteSource[Record]):
+    """Each site's journal, from the position of its stored live state."""
+
     follower = _LiveFollower
 
 
 class ClosedWindows(_SiteSource[StoredWindow]):
+    """Each site's windows, as the worker closes or revises them."""
+
     follower = _WindowFollower
 
 
@@ -304,16 +314,22 @@ class _SiteSink(FixedPartitionedSink[Item, None], Generic[Item]):
 
 
 class PositionSink(_SiteSink[PositionBatch]):
+    """Queues positions in `progress.db`, to be published and filed."""
+
     def write(self, site: Site, values: list[PositionBatch]) -> None:
         site.store_positions(values)
 
 
 class LiveOutputSink(_SiteSink[LiveOutput]):
+    """Stores live alerts, occupancy and state."""
+
     def write(self, site: Site, values: list[LiveOutput]) -> None:
         site.store_live_output(values)
 
 
 class CloseSink(_SiteSink[Close | Late | Drained]):
+    """Queues closes and revisions for the scheduler."""
+
     def write(self, site: Site, values: list[Close | Late | Drained]) -> None:
         if closes := [value for value in values if isinstance(value, Close)]:
             site.queue_closes(closes)

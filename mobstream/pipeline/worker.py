@@ -199,6 +199,7 @@ class Worker:
         Repair(self.archive).everything()
 
     def close_window(self, window: Window, seq: int, revising: bool) -> None:
+        """Repair what the window is made from, close it, and file the positions up to its end."""
         Repair(self.archive).before(window.start, seq)
         close_window(self.archive, window, seq, revising=revising)
         self.file_positions(window.end)
@@ -208,7 +209,9 @@ class Worker:
         score_provisionally(self.archive, trailing, seq)
 
     def file_positions(self, before: int) -> None:
+        """Move queued positions into the files of the UTC days that end by `before` (epoch ms)."""
         self.archive.of(PositionStore).fold(before)
 
     def expire(self, events_ms: int, results_ms: int, seq: int, waiting: Sequence[Window]) -> None:
+        """Apply the two retention periods. `Cutoffs` explains `seq` and `waiting`."""
         expire(self.archive, Cutoffs.now(self.archive.journal, events_ms, results_ms, seq, waiting))
