@@ -24,6 +24,7 @@ Client = TypeVar("Client", bound=mqtt.Client)
 Message: TypeAlias = tuple[str, bytes]
 """A topic and a payload."""
 
+# The times and counts below are set by hand, unless they name a source.
 KEEPALIVE_S = 30
 MAX_RETRY_S = 5
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
@@ -34,7 +35,7 @@ _PACKET_OVERHEAD = 10  # Bytes of a PUBLISH beside its topic and payload: 5 + 2 
 _HANG_UPS = 3  # In a row at one message, which is how MQTT 3.1.1 refuses it.
 _DENIALS = 20  # In a row, before a table's other messages go untried: each may cost a connection.
 _SMALL_PACKET_BYTES = 2048  # Any broker takes these, so size is not why it would hang up.
-_CONFIRM_S = 2 * KEEPALIVE_S
+_CONFIRM_S = 2 * KEEPALIVE_S  # A connection that confirms nothing for this long is given up.
 _POLL_S = 0.2
 _REFUSED_LOGIN = ("Bad user name or password", "Not authorized", "Banned")
 
@@ -82,6 +83,7 @@ class Broker:
         return f"{'mqtts' if self.tls else 'mqtt'}://{host}:{self.port}"
 
     def client(self, client_id: str, *, v5: bool) -> mqtt.Client:
+        """An unconnected client whose session the broker does not keep."""
         return self.client_of(mqtt.Client, client_id, v5=v5, persistent=False)
 
     def client_of(

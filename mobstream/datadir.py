@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 FORMAT = 2
 DAMAGED = "damaged"
-_MIN_KEY_BYTES = 16
+_MIN_KEY_BYTES = 16  # Of the key's file. Set by hand; a key that we make has 64.
 
 
 class InUse(UserError):
@@ -120,6 +120,7 @@ class DataDir:
             yield
 
     def copy_stamp(self, other: "DataDir") -> None:
+        """Give `other` this directory's `mobstream.json`, with its ids and settings."""
         other._write(self._stamp())
 
     def settings(

@@ -4,7 +4,7 @@ import logging
 import time
 from pathlib import Path
 
-_REPEAT_S = 60
+_REPEAT_S = 60  # Set by hand, so that a lasting fault does not flood the log.
 
 
 class UserError(Exception):

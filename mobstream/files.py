@@ -22,7 +22,7 @@ from mobstream.errors import UserError
 
 GZIP_MAGIC = b"\x1f\x8b"
 GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
-MAX_TITLE_LINES = 30
+MAX_TITLE_LINES = 30  # A header must be among so many first lines. Set by hand.
 _SEPARATORS = ",;\t|"
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+(e[+-]?\d+)?")
@@ -152,6 +152,7 @@ class Layout:
         return [column_name(cell) for cell in self.header]
 
     def sheet(self, lines: Iterable[str]) -> Sheet:
+        """Read the `lines` that follow the header."""
         rows = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
         filled = (row for row in rows if "".join(row).strip())
         return Sheet(self.header, self.columns, filled, self.separator == ";")

@@ -18,6 +18,8 @@ _FILE = "status.json"
 
 
 class FeedStatus(TypedDict):
+    """One kind of event from one feed: when the last `arrived`, and the `newest` event time."""
+
     feed: str
     kind: str
     events: int
@@ -27,6 +29,8 @@ class FeedStatus(TypedDict):
 
 
 class PlaceStatus(TypedDict):
+    """A place's occupancy in one minute. `devices` is None if the count is withheld."""
+
     ts: int
     level: str
     place: str
@@ -35,6 +39,8 @@ class PlaceStatus(TypedDict):
 
 
 class OutletStatus(TypedDict):
+    """How deliveries to MQTT, the webhook or Alertmanager are going."""
+
     outlet: str
     trouble: str | None
     """Why it is not taking what we deliver, or None."""
@@ -42,6 +48,8 @@ class OutletStatus(TypedDict):
 
 
 class ServiceStatus(TypedDict):
+    """What only a running service can tell."""
+
     url: str
     started: int
     stuck_after_s: float
@@ -53,6 +61,8 @@ class ServiceStatus(TypedDict):
 
 
 class Status(TypedDict):
+    """The content of `status.json`, as it was at the time `taken`."""
+
     site: str
     zone: str
     taken: int

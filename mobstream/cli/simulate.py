@@ -24,10 +24,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# The sizes and the wait are set by hand.
 _EVENTS_PER_MESSAGE = 500
 _EVENTS_PER_WRITE = 50_000
 _DEMO_SEED = 1
-_LAST_MESSAGES_S = 10
+_LAST_MESSAGES_S = 10  # How long the demo waits for its last results to come from the broker.
 
 
 def simulate(options: Namespace) -> None:

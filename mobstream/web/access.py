@@ -27,10 +27,11 @@ DEVICE_TOKEN_FILE = "http-device.token"
 LINK_PARAMETER = "sign-in"
 LINK_S = 15 * 60
 """Long enough to copy a link to a browser, and short enough that one in a log is soon useless."""
+# These limits are set by hand.
 LONGEST_LINK_S = 86400
 SESSION_S = 30 * 86400
-MAX_SESSIONS = 1000
-_MIN_TOKEN = 16
+MAX_SESSIONS = 1000  # For each token.
+_MIN_TOKEN = 16  # In characters.
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip")
 
 

@@ -31,10 +31,10 @@ from mobstream.settings import parsers
 from mobstream.web.requests import JSON, HttpError, ReadRequest, ReadResponse, need_devices
 from mobstream.web.view import View
 
-DEFAULT_ROWS, MAX_ROWS = 1000, 10_000
+DEFAULT_ROWS, MAX_ROWS = 1000, 10_000  # In a page. Set by hand.
 _NUMBERED = ("group", "cluster", "rank")
-_LATEST_MS = 2**45
-_SECONDS_BELOW = 10**11
+_LATEST_MS = 2**45  # In the year 3084.
+_SECONDS_BELOW = 10**11  # A smaller epoch time is in seconds. As milliseconds, this is in 1973.
 _GENERAL_PARAMETERS = {
     "site": "Which site, where the port serves several.",
     "limit": f"Rows in a page: {DEFAULT_ROWS:,} unless given, and {MAX_ROWS:,} at most.",
@@ -71,6 +71,8 @@ class Cursor(NamedTuple):
 
 
 class Query(NamedTuple):
+    """A checked request for one page of a table. `form` is `json` or `csv`."""
+
     row_filter: RowFilter
     limit: int
     cursor: Cursor

@@ -47,7 +47,7 @@ _STATIC = {
     "icon.svg": ("mobstream.web.static", "image/svg+xml"),
     "plots.css": ("mobstream.report", "text/css"),
 }
-_MAX_BODY_BYTES = 1 << 20
+_MAX_BODY_BYTES = 1 << 20  # Of a request to the API. Set by hand.
 
 
 async def read_body(request: Request, max_bytes: int) -> bytes:

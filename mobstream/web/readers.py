@@ -18,10 +18,11 @@ from mobstream.web.requests import HttpError, ReadRequest, ReadResponse
 
 log = logging.getLogger(__name__)
 
-_IDLE_S = 300
-_MAX_WAITING = 64
+# These limits are set by hand.
+_IDLE_S = 300  # With no request for this long, a reader drops its caches.
+_MAX_WAITING = 64  # Requests for one reader. Further ones get 503.
 _LONGEST_ANSWER_S = 120
-_KEPT_S = (2.0, 20.0)
+_KEPT_S = (2.0, 20.0)  # The shortest and the longest time for which a page is reused.
 _KEPT_PER_COST = 100
 """So one page, however many watch it, takes about a hundredth of a core."""
 

@@ -59,6 +59,8 @@ class ReadRequest(NamedTuple):
 
 
 class ReadResponse(NamedTuple):
+    """An HTTP response, as a reader process hands it to the server."""
+
     status: int
     media_type: str
     body: bytes

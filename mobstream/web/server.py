@@ -17,7 +17,7 @@ from mobstream.intake.listeners.webhooks import PATIENCE_S
 from mobstream.web.app import Application
 from mobstream.web.listener import HttpListener
 
-_MAX_CONNECTIONS = 256
+_MAX_CONNECTIONS = 256  # Further clients get 503. Set by hand.
 
 
 class _HeaderTimeoutProtocol(H11Protocol):

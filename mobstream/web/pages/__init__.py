@@ -25,6 +25,7 @@ _SECTIONS: dict[str, Callable[[PageContext], Iterator[Html]]] = {
 
 
 def answer(request: ReadRequest, view: View) -> ReadResponse:
+    """The whole page. A `UserError` or an `HttpError` becomes a page that gives the reason."""
     page, code = PageContext(request, view), 200
     try:
         sections = list(_SECTIONS[request.path](page))

@@ -15,7 +15,7 @@ from mobstream.results.query import Device, RowFilter
 from mobstream.web.pages.context import PageContext, Row, card, empty, heading, pill, remark
 from mobstream.web.view import plain
 
-DAYS = 14
+DAYS = 14  # How far back the lists of alerts go.
 _ROWS = 100
 _STYLES = dict(zip(SEVERITIES, ("", "warn", "bad"), strict=True))
 
@@ -60,6 +60,7 @@ def recent(page: PageContext, device: Device | None = None, **equal: object) -> 
 
 
 def listed(page: PageContext, rows: list[Row], most: int, if_none: str) -> Html:
+    """The first `most` alerts as a list, or the text `if_none`."""
     if not rows:
         return empty(if_none)
     more = [remark(f"The first {most:,} of {len(rows):,}.")] * (len(rows) > most)

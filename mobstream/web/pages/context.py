@@ -31,10 +31,12 @@ NO_WINDOW = (
     "No window has closed yet. The first closes when the time of the events passes its end"
     " (window.length) and its grace period."
 )
-_MAX_CHOICES = 400
+_MAX_CHOICES = 400  # Windows that the picker offers on each side of the chosen one.
 
 
 class PageContext:
+    """A request for a page. `asked` holds those of its parameters that are not empty."""
+
     def __init__(self, request: ReadRequest, view: View) -> None:
         assert request.status
         self.request, self.view, self.status = request, view, request.status
@@ -50,6 +52,7 @@ class PageContext:
         return self.calendar.window_at(window.start)
 
     def chosen_window(self, otherwise: str = "latest") -> StoredWindow:
+        """The last closed window at the time asked for, or at `otherwise`. Raises 404 if none."""
         start, end = window_of(self.asked.get("window", otherwise), self.view)
         if found := [window for window in self.windows if start <= window.start < end]:
             return found[-1]
@@ -58,6 +61,7 @@ class PageContext:
     def table(
         self, name: str, span: Window = EVERYTHING, device: Device | None = None, **equal: object
     ) -> pa.Table:
+        """The rows that this reader may see. `equal` gives columns a value, or a tuple of them."""
         equal_to = tuple((key, v if isinstance(v, tuple) else (v,)) for key, v in equal.items())
         return self.view.rows(RowFilter(name, span, device, equal_to), self.request.access)
 
@@ -110,9 +114,11 @@ class PageContext:
         return tag("form", *hidden, *controls, action=f".{self.request.path}")
 
     def when(self, ts: int) -> str:
+        """Epoch milliseconds as the site's date and time, to the minute."""
         return f"{self.calendar.local(ts):%Y-%m-%d %H:%M}"
 
     def window_name(self, start: int, day: str = "%a %Y-%m-%d") -> str:
+        """A window's date in the `strftime` format `day`, with its time if it is under a day."""
         hour = "" if self.calendar.length_ms >= DAY_MS else " %H:%M"
         return self.calendar.local(start).strftime(day + hour)
 
@@ -138,6 +144,7 @@ def tiles(*facts: tuple[str, str, str]) -> Html:
 
 
 def empty(text: str) -> Html:
+    """The text that stands in a card with nothing to show."""
     return tag("p", text, class_="empty")
 
 
@@ -146,6 +153,7 @@ def remark(*text: str) -> Html:
 
 
 def pill(text: str, style: str) -> Html:
+    """A small coloured label. `style` is `good`, `warn`, `bad` or empty."""
     return tag("span", text, class_=f"pill {style}")
 
 
@@ -173,15 +181,18 @@ def duration(seconds: float | None) -> str:
 
 
 def count(page: PageContext, devices: int | None) -> str:
+    """A number of devices, or the bound below which it lies if it is withheld (None)."""
     return f"< {page.settings.min_count}" if devices is None else f"{devices:,}"
 
 
 def search_box(page: PageContext, name: str, label: str) -> Html:
+    """A form that asks for this page again, with the typed text as the parameter `name`."""
     box = tag("input", type="search", name=name, placeholder=label, aria_label=label, required="")
     return page.form(box, tag("button", "Find"))
 
 
 def window_picker(page: PageContext, chosen: StoredWindow, **kept: str) -> Html:
+    """A form for choosing another closed window, which keeps the `kept` parameters."""
     at = page.windows.index(chosen)
     options = [
         tag(

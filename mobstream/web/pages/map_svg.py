@@ -18,6 +18,8 @@ _MAX_NAMED, _NAME_LENGTH = 24, 20
 
 
 class Bubble(NamedTuple):
+    """A place, drawn as a circle that grows with `devices` and has the text `figure` in it."""
+
     spot: complex
     name: str
     devices: int
@@ -27,11 +29,15 @@ class Bubble(NamedTuple):
 
 
 class Dot(NamedTuple):
+    """One device's position."""
+
     spot: complex
     tip: Tip
 
 
 class Backdrop(NamedTuple):
+    """A floor plan's image, and the spots of its corners."""
+
     href: str
     top_left: complex
     bottom_right: complex
@@ -68,6 +74,7 @@ class _Frame:
 def drawn(
     description: str, bubbles: list[Bubble], dots: list[Dot], backdrop: Backdrop | None = None
 ) -> Html:
+    """The map as SVG, with a scale bar. `description` is for screen readers."""
     dots = _near(dots, bubbles)[:: -(-len(dots) // MOST_POINTS) or 1]
     marks, spacing_m = [], _spacing(bubbles)
     if backdrop:

@@ -17,7 +17,7 @@ from mobstream.web.pages.map_svg import Backdrop, Bubble, Dot, drawn, flattened
 from mobstream.web.requests import HttpError
 from mobstream.web.view import plain
 
-_FRESH_MIN = 15
+_FRESH_MIN = 15  # A position that is more minutes old is not drawn. Set by hand.
 _MAX_FLOORS = 40
 _NO_COORDINATES = (
     "Nothing here has coordinates. Give the inventory x and y, or lat and lon, and set"

@@ -27,11 +27,13 @@ NOBODY = (
     " event."
 )
 COLOURS = {"c1": "About as usual", "c2": "Busier than usual", "c0": "Quieter than usual"}
-_STEP_MS = 5 * MINUTE_MS
+_STEP_MS = 5 * MINUTE_MS  # Between the counts of a closed window.
 _MAX_WINDOWS, _MAX_POINTS = 170, 340
 
 
 class Moment(NamedTuple):
+    """The instant that a page shows, in epoch milliseconds."""
+
     ts: int
     live: bool
     """Whether it is the newest live minute."""
@@ -63,6 +65,7 @@ def _asked_time(text: str, zone: str) -> int:
 
 
 def time_picker(page: PageContext, moment: Moment, **kept: str | None) -> Html:
+    """A form for choosing another instant, which keeps the `kept` parameters."""
     value = f"{page.calendar.local(moment.ts):%Y-%m-%dT%H:%M}"
     box = tag("input", type="datetime-local", name="at", value=value, aria_label="Time")
     latest = tag("a", "Latest", href=page.href(page.request.path, **kept))
@@ -96,11 +99,13 @@ def present(page: PageContext, row: Row) -> str:
 
 
 def in_words(page: PageContext, row: Row) -> str:
+    """A row's count and its usual count, as in "12, usually 30"."""
     usual = "" if row["usual"] is None else f", usually {row['usual']:,.0f}"
     return present(page, row) + usual
 
 
 def against_usual(row: Row) -> str:
+    """How far a row's count is from the usual, as in "+25%"."""
     devices, usual = row["devices"], row["usual"]
     if devices is None or not usual or usual < 1:
         return UNKNOWN
@@ -118,6 +123,7 @@ def colour(row: Row | None) -> str:
 
 
 def ranking(page: PageContext, kind: str, rows: list[Row], most: int, if_none: str) -> Html:
+    """A table of the first `most` places, with a bar each. `kind` heads the column of names."""
     shown = rows[:most]
     full = max([1, *(row[name] or 0 for row in shown for name in ("devices", "usual"))])
     cells = [

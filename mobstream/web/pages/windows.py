@@ -92,6 +92,7 @@ def _devices(page: PageContext, span: Window, groups: list[int]) -> Html:
 
 
 def leaders(page: PageContext, nodes: pa.Table) -> Iterator[Html]:
+    """Two cards: the most mobile and the most important devices in `nodes`."""
     for title, score in (("Most mobile", "mobility"), ("Most important", "importance")):
         scored = nodes.filter(pc.is_valid(nodes[score]))
         cells = [
