@@ -23,7 +23,7 @@ from mobstream.model.events import DAY_MS, SECOND_MS, Array
 from mobstream.model.state import State, nested, part_of
 from mobstream.strangers import forgetting
 
-_WIDESPREAD = 1 / 3
+_WIDESPREAD = 1 / 3  # Set by hand.
 """When more than this share of devices would get an alert, the site gets one instead."""
 
 

@@ -10,6 +10,8 @@ from mobstream.model.alert import CRITICAL, INFO, OTHER_KINDS, WARNING
 
 
 class Detector(NamedTuple):
+    """A detector's declaration: what it raises, how readily, and where its code is."""
+
     name: str
     """The key of its stored state. A detector with a new name starts empty."""
     kind: str

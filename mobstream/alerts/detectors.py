@@ -19,14 +19,16 @@ from mobstream.model.events import Array
 from mobstream.model.state import State
 from mobstream.model.units import duration_text
 
-NONE = -1
-# These were chosen by hand.
-_OVER_HABIT, _ALTERNATION_AT_APS = 2, 2.5
-_LEAST_STRANGE = 0.25
-_LEAST_HOURS, _LEAST_DEGREE = log(0.75), log(1.5)
+NONE = -1  # No detector fired.
+# Set by hand; benchmarks/alerts.py measures the result.
+_OVER_HABIT, _ALTERNATION_AT_APS = 2, 2.5  # For `Clone`: factors on its habit, and at APs.
+_LEAST_STRANGE = 0.25  # The share of a day that must be unusual for a mobility jump.
+_LEAST_HOURS, _LEAST_DEGREE = log(0.75), log(1.5)  # Against the device's usual values.
 
 
 class Finding(NamedTuple):
+    """What a detector has to say about one device, from which its alert is made."""
+
     reason: str
     """A sentence without its subject, the device, and without its full stop."""
     places: tuple[str, ...] = ()
@@ -36,7 +38,10 @@ class Finding(NamedTuple):
 
 
 class WindowDetector(ABC):
-    """Whatever it puts in `state` comes back with the next window. `budget` is the setting."""
+    """A detector that judges each device's day when a window closes.
+
+    Whatever it puts in `state` comes back with the next window. `budget` is `alerts.budget`.
+    """
 
     def __init__(self, declared: Detector, state: State, budget: float) -> None:
         self.declared = declared
@@ -138,18 +143,26 @@ class _IdentitySwap(WindowDetector):
 
 
 class SwappedPlaces(_IdentitySwap):
+    """Two devices whose places today fit each other's habits."""
+
     by_places, mutual = True, True
 
 
 class SwappedContacts(_IdentitySwap):
+    """Two devices whose contacts today fit each other's habits."""
+
     by_places, mutual = False, True
 
 
 class CopiedPlaces(_IdentitySwap):
+    """One device whose places today fit another's habits."""
+
     by_places, mutual = True, False
 
 
 class CopiedContacts(_IdentitySwap):
+    """One device whose contacts today fit another's habits."""
+
     by_places, mutual = False, False
 
 

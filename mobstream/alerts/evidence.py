@@ -20,7 +20,7 @@ from mobstream.settings.declarations import Settings
 # These were chosen by hand. The first three say how much history a device needs to be judged.
 _SWAP_DAYS, _NEW_PLACE_DAYS = 3, 4
 _KNOWN_WEIGHT = 3.0
-_CROWD_SHARE, _CROWD = 0.15, 200
+_CROWD_SHARE, _CROWD = 0.15, 200  # This share of the devices, or this many, are a crowd.
 
 
 @dataclass(frozen=True)
@@ -128,6 +128,7 @@ class Evidence:
         return ap.name, place_path(ap)
 
     def label(self, device: int) -> str:
+        """The name in the tables of a device, given by its row. It must be in this window."""
         return str(self.labels[int(self.node[device])].as_py())
 
     def clock(self, slot: int) -> str:

@@ -16,12 +16,13 @@ from mobstream.model.inventory import AccessPoint
 from mobstream.occupancy.places import floor_name
 from mobstream.settings.declarations import Settings
 
-_BOUNCE_MS = 10 * MINUTE_MS
-_IN_PASSING_MS = 3 * MINUTE_MS
-_BRIDGED_MS = 3 * HOUR_MS
+# Set by hand; benchmarks/alerts.py measures the result.
+_BOUNCE_MS = 10 * MINUTE_MS  # A shorter stay between two at one other AP is left out.
+_IN_PASSING_MS = 3 * MINUTE_MS  # So is any other stay shorter than this.
+_BRIDGED_MS = 3 * HOUR_MS  # A shorter gap between two fixes at one spot counts as time there.
 _SAME_SPOT_M = 1.5 * grid.CELL_M
-_MOST_PEERS = 48
-_BLOCK = 1 << 18
+_MOST_PEERS = 48  # The strongest contacts that are kept of each device.
+_BLOCK = 1 << 18  # Stays worked on at a time, which bounds memory.
 
 
 class LocalDay(NamedTuple):
@@ -62,6 +63,8 @@ class Alternations(NamedTuple):
 
 
 class DailyFeatures(NamedTuple):
+    """What one window adds to the day of each of its nodes."""
+
     time: Time
     alternations: Alternations
     aps: dict[int, AccessPoint]

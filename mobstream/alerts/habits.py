@@ -12,21 +12,22 @@ import numpy as np
 
 from mobstream.model.events import MINUTE_MS, Array, distinct, run_starts
 
-_FADE = 0.93
-_FORGOTTEN = 0.01
+# Set by hand; benchmarks/alerts.py measures the result.
+_FADE = 0.93  # For each day of presence, so that a habit halves in about ten.
+_FORGOTTEN = 0.01  # A row with no more weight than this is dropped.
 _STRANGE = 4
 """A key is strange when its share of today is this many times its share of the habit."""
-_ALIKE = 0.15
-_HELD_DAYS = 28
-_REPEATED = 1 / 3
+_ALIKE = 0.15  # A swap's `match` must exceed this, and lie less than this below a device's own.
+_HELD_DAYS = 28  # How long what raised an alert is held aside.
+_REPEATED = 1 / 3  # The share of the held hours that must recur to count as the same again.
 _OLD_ROUTINE = 0.5
 """What the habit weighs, in days, once a new routine has taken over."""
-_ROWS = 1_000_000
+_ROWS = 1_000_000  # Shared evenly among the devices, within the bounds below.
 _ROWS_A_DEVICE = (24, 256)
-NEAR_M, FAR_M = 60, 120
+NEAR_M, FAR_M = 60, 120  # Up to the first is one place, and beyond the second two.
 _SHORTEST_CYCLE_MS = 3 * MINUTE_MS
 """Anything quicker is a radio that cannot decide."""
-_LONGEST_TURN_MS = 65 * MINUTE_MS
+_LONGEST_TURN_MS = 65 * MINUTE_MS  # A slower return is no alternation.
 _VALUES = [
     ("weight", "<f4"),
     ("hours", "<f4"),
@@ -84,19 +85,22 @@ class Habits:
         return rows
 
     def total(self, values: Array) -> Array:
-        """For each device."""
+        """The sum of the rows' values for each device."""
         return np.bincount(self.node, values, self.count).astype(np.float32)
 
     def shares(self, values: Array) -> Array:
+        """Each row's value as a share of its device's total."""
         return np.asarray(values / np.maximum(self.total(values), 1e-9)[self.node])
 
     def evidence(self, hours: Array) -> Array:
+        """The weight that so many hours add to a habit."""
         return np.log1p(hours / np.float32(self.unit_h))
 
     def strange(self) -> Array:
         return np.asarray(self.shares(self.hours) > _STRANGE * self.shares(self.weight))
 
     def rows(self, device: int) -> slice:
+        """The rows of one device, given by its number."""
         return slice(*self.node.searchsorted(np.array([device, device + 1], np.int32)))
 
     def match(self, device: int, other: int) -> float:
@@ -121,10 +125,12 @@ class Habits:
         return replace(self._cleared(), node=node, key=key, held=held).add_time(today)
 
     def where(self, kept: Array) -> "Habits":
+        """With only the rows that `kept` marks."""
         columns = {f.name: getattr(self, f.name)[kept] for f in fields(self)[2:]}
         return replace(self, **columns)
 
     def add_time(self, time: Time) -> "Habits":
+        """With a window's time added to today. A key that is new to a device gets a row."""
         keys = distinct(np.append(distinct(self.key), time.key))
         old, new = (
             rows.node.astype(np.int64) << 32 | keys.searchsorted(rows.key) for rows in (self, time)

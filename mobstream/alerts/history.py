@@ -11,11 +11,12 @@ from mobstream.alerts.habits import Habits, Time
 from mobstream.model.events import Array, distinct, involving
 from mobstream.model.state import State
 
-_PLACE_UNIT_H, _CONTACT_UNIT_H = 0.5, 1 / 600
-_KEPT_DAYS, _KEPT_DAYS_A_DAY_SEEN = 90, 14
-_ALL_DAY = 0.9
-_TORN_RATE, _MOST_TORN = 0.15, 6
-_MONDAY_AFTER_FRIDAY = 3
+# Set by hand; benchmarks/alerts.py measures the result.
+_PLACE_UNIT_H, _CONTACT_UNIT_H = 0.5, 1 / 600  # See `Habits.unit_h`.
+_KEPT_DAYS, _KEPT_DAYS_A_DAY_SEEN = 90, 14  # How long an absent device is remembered.
+_ALL_DAY = 0.9  # The share of the covered hours at one AP that makes a day one of `still_days`.
+_TORN_RATE, _MOST_TORN = 0.15, 6  # The least learning rate of `usual_torn`; a cap after an alert.
+_MONDAY_AFTER_FRIDAY = 3  # Days.
 
 ROSTER = np.dtype(
     [
@@ -80,6 +81,7 @@ class DeviceHistory:
         }
 
     def rows_of(self, ids: Array) -> Array:
+        """The row in `roster` of each id, all of which must be there."""
         return np.asarray(self.roster["device"].searchsorted(ids), np.int32)
 
     def peers(self) -> Array:
@@ -158,7 +160,7 @@ class DeviceHistory:
         return whose
 
     def fixed(self) -> Array:
-        """A resident may stay in for a weekend; equipment stays on most days."""
+        """Mark the devices that spend most days at one AP, which are taken for equipment."""
         return np.asarray(self.roster["still_days"] > 0.6 * self.roster["days"])
 
     def close_day(self, day: LocalDay, covered_h: float, whole: bool) -> "DeviceHistory":

@@ -20,19 +20,20 @@ from mobstream.model.events import (
 
 FAR_M = 150.0
 """Two sightings this far apart cannot be of one place, whatever the reach of an AP."""
-_RETURN_MS = 60 * MINUTE_MS
-_ROUGHEST_FIX_M = 200.0
-_ASSUMED_ACCURACY_M = 30.0
-_CLOCK_ERROR_S = 5.0
-_NEAR_M = 100.0
+# Set by hand; benchmarks/alerts.py measures the result.
+_RETURN_MS = 60 * MINUTE_MS  # A hop to the place before within this time is a return.
+_ROUGHEST_FIX_M = 200.0  # Less accurate fixes are ignored.
+_ASSUMED_ACCURACY_M = 30.0  # Of a fix that states none.
+_CLOCK_ERROR_S = 5.0  # Added to the time of each hop.
+_NEAR_M = 100.0  # Nearer APs are not far for being in two buildings, or for lack of trips.
 _PAST_A_LATE_LEAVE_M = 1500.0
 """Nobody walks or cycles this far in the five minutes that a controller may take to notice."""
-_OFTEN = 3
-_WELL_KNOWN = 30
-_ENOUGH_TRIPS = 10
-_A_WALK_S = 60.0
-_AT_ONCE_S = 3.0
-_KEPT_MS = 28 * DAY_MS
+_OFTEN = 3  # Two APs with this many trips between them may be neighbours.
+_WELL_KNOWN = 30  # After this many trips, an AP's neighbours are taken to be known.
+_ENOUGH_TRIPS = 10  # With a leave, before a pair's quickest time is trusted.
+_A_WALK_S = 60.0  # Two APs are far apart if the quickest trip takes this long.
+_AT_ONCE_S = 3.0  # No trip between two unconnected buildings is quicker.
+_KEPT_MS = 28 * DAY_MS  # How long an AP or a pair with no hop is remembered.
 
 LAST_SIGHTING = np.dtype(
     [
@@ -188,6 +189,8 @@ PAIR = np.dtype(
 
 
 class Handovers:
+    """The trips seen at each AP and between each pair, which tell how far apart APs are."""
+
     def __init__(self, uses: Array | None = None, pairs: Array | None = None) -> None:
         self.uses = IdTable(np.empty(0, USE) if uses is None else uses)
         self.pairs = IdTable(np.empty(0, PAIR) if pairs is None else pairs)
@@ -208,6 +211,7 @@ class Handovers:
         _judge(hops, numbers, locations.rows, self.uses.rows, self.pairs.rows)
 
     def drop_unused(self, now: int) -> None:
+        """Forget the APs and pairs with no hop in the `_KEPT_MS` before `now`, in epoch ms."""
         for table in (self.uses, self.pairs):
             table.keep(table.rows["last"] > now - _KEPT_MS)
 

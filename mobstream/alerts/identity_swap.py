@@ -15,14 +15,15 @@ from mobstream.kernels import inner, kernel
 from mobstream.model.events import Array, distinct
 
 NOBODY = -1
-_TRUST = 10
-_CHOICES = 4
-_SMALL_SITE = 50
-_OWN_PART, _SLACK = 5, 0.3
+# Set by hand; benchmarks/alerts.py measures the result.
+_TRUST = 10  # The weight of a habit against the site's shares: the 10 in the formula above.
+_CHOICES = 4  # Possible partners kept for each device.
+_SMALL_SITE = 50  # With more devices than this, scores by places are discounted.
+_OWN_PART, _SLACK = 5, 0.3  # A pair's score is at most 5 times the device's own gain, plus 0.3.
 _MOST_STEPS = 60_000_000
 """The search stops after the worst-fitting devices that it can compare in this many steps."""
-_SECOND_HAND = 0.3
-_MOST_SECOND_HAND = 2_000_000
+_SECOND_HAND = 0.3  # The share of a habit that goes to contacts of contacts.
+_MOST_SECOND_HAND = 2_000_000  # Such entries over all devices, which bounds memory.
 
 
 class Scale(NamedTuple):

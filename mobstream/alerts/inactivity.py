@@ -17,16 +17,16 @@ from numpy.typing import NDArray
 from mobstream.kernels import inner, kernel
 from mobstream.model.events import DAY_MS, MINUTE_MS, Array
 
-BUSY = 10
-"""Devices at an AP."""
-_FEW = 3
-_LIVELY_GAP_MIN = 45
-_SLOW_MIN = 60
+# Set by hand; benchmarks/live_alerts.py measures the result.
+BUSY = 10  # Devices at an AP.
+_FEW = 3  # With this many clients still there, a source has stopped abruptly.
+_LIVELY_GAP_MIN = 45  # An hour is lively if its longest gap is usually shorter.
+_SLOW_MIN = 60  # The extra time that an idle source gets to wake.
 _RECORD_KEPT = 0.998  # An hour, so that it halves in two weeks.
-_ROUTINE_ALARMS = 2.5
-_DESERTED = 0.2
-_SLOWEST_POLL_MIN = 30
-_LEAST_ACTIVE_MIN = 30
+_ROUTINE_ALARMS = 2.5  # With more recent alerts than this, a source's silences count as usual.
+_DESERTED = 0.2  # The share of the usual load that is missing on a holiday.
+_SLOWEST_POLL_MIN = 30  # A longer pause counts as this long towards `pace`.
+_LEAST_ACTIVE_MIN = 30  # Minutes with an event, before a source is judged by its clients.
 
 SOURCE = np.dtype(
     [
@@ -127,6 +127,7 @@ def deserted(present: Array, usual: Array) -> Array:
 
 
 def end_hour(sources: SourceRows) -> None:
+    """Fade each source's records and clear its counts for the hour, in place."""
     for fading in ("most_unheard", "most_vanished", "alarms"):
         sources[fading] *= _RECORD_KEPT
     sources["gap"] = sources["longest"] = sources["suspect"] = 0

@@ -8,14 +8,15 @@ from mobstream.model.events import Array
 
 SERIES = MOBILITY, IMPORTANCE, DEGREE, HOURS = range(4)
 """All but mobility are logarithms."""
-_KINDS_OF_DAY = 4
-_LEAST_DAYS = 3
-_LEAST_DEVICES = 5
-_MEMORY = 12
-_BORROWED_DAYS = 4
+_KINDS_OF_DAY = 4  # See `kind_of_day`.
+# Set by hand, but for `_MAD`; benchmarks/alerts.py measures the result.
+_LEAST_DAYS = 3  # Like days, before a device is judged.
+_LEAST_DEVICES = 5  # Fewer give no median for the site.
+_MEMORY = 12  # The past weighs as much as this many like days at most.
+_BORROWED_DAYS = 4  # The weight of all devices' variance in each one's own.
 _LEAST_DEVIATION = np.array([0.04, 0.08, 0.1, 0.1], np.float32)
-_CLIPPED = 3
-_MAD = 1.4826
+_CLIPPED = 3  # Standard deviations.
+_MAD = 1.4826  # A normal distribution's standard deviation over its median absolute deviation.
 
 COURSE = [
     ("samples", "u1", (_KINDS_OF_DAY, len(SERIES))),
@@ -42,6 +43,7 @@ def kind_of_day(weekday: int) -> int:
 
 
 def jumps(course: Array, values: Array, kind: int) -> Jumps:
+    """Compare today's `values` with the `COURSE` fields of each device, for a `kind_of_day`."""
     days = course["samples"][:, kind]
     expected = np.where(days >= _LEAST_DAYS, course["mean"][:, kind] + _medians(values), np.nan)
     deviations = (values - expected) / _deviation(course)

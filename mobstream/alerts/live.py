@@ -24,9 +24,10 @@ from mobstream.occupancy.live import ApRegistry, Count
 from mobstream.occupancy.places import FLOOR, Places, place_path
 from mobstream.settings.declarations import Settings
 
-_LEAST_FEED_MIN, _LEAST_AP_MIN = 5, 10
-_LEAST_MISSED = 20.0
-_WARM_DAYS = {"feeds": 2, "aps": 3, "peaks": 3}
+# Set by hand; benchmarks/live_alerts.py measures the result.
+_LEAST_FEED_MIN, _LEAST_AP_MIN = 5, 10  # The shortest silence that raises an alert.
+_LEAST_MISSED = 20.0  # Events that a silent feed must have missed, at its recent rate.
+_WARM_DAYS = {"feeds": 2, "aps": 3, "peaks": 3}  # Like days before a baseline is used.
 _BASELINES = ("feeds", "aps", "peaks")
 
 
@@ -113,6 +114,7 @@ class SiteDetectors:
         }
 
     def configure(self, settings: Settings) -> None:
+        """Apply the false-alarm budget, `privacy.min_count` and the site's name."""
         detectors: list[Outages | surge.Surges | PlaceDetector]
         detectors = [*self._outages.values(), self._surges, *self._detectors]
         for detector in detectors:
@@ -121,6 +123,7 @@ class SiteDetectors:
         self._outages["aps"].site = settings.site
 
     def set_sources(self, registry: ApRegistry, feeds: dict[int, EventSource]) -> None:
+        """Follow these APs and feeds from now on, keeping what is known of each by its id."""
         if len(feeds) != len(self._outages["feeds"].described):
             self._follow("feeds", np.array(list(feeds), np.int64), list(feeds.values()))
         places = registry.places
@@ -310,6 +313,7 @@ class DeviceDetectors:
         }
 
     def configure(self, zone: str, budget: float) -> None:
+        """Set the time zone in which days end, and `alerts.budget`. Call it before any event."""
         self._calendar = Calendar(zone, DAY_MS)
         self._flapping.threshold.set_budget(budget)
         for travel in self._travel.values():
@@ -319,6 +323,7 @@ class DeviceDetectors:
     def of_associations(
         self, events: Array, ap: Array, arrived: int, registry: ApRegistry
     ) -> Iterator[Alert]:
+        """The alerts of `ASSOC` rows in order of time. `ap` is the id of each row's AP."""
         travel = self._travel["assoc"]
         for day, device in self._by_day("assoc", events, arrived):
             found = hops.between_aps(events[day], device, ap[day], travel.last_sightings.rows)
@@ -330,19 +335,23 @@ class DeviceDetectors:
                 )
 
     def of_fixes(self, fixes: Array, arrived: int, registry: ApRegistry) -> Iterator[Alert]:
+        """The alerts of `GPS` rows in order of time. `arrived` is for `expire`, in epoch ms."""
         travel, points = self._travel["gps"], outdoors(fixes)
         for day, device in self._by_day("gps", fixes, arrived):
             found = hops.between_fixes(fixes[day], device, points[day], travel.last_sightings.rows)
             yield from travel.alerts(found, registry.describe)
 
     def ended(self, now: int) -> Iterator[Alert]:
+        """The flapping alerts that have ended by the event time `now`, each given once."""
         return self._flapping.ended(now)
 
     def drop(self, devices: Array) -> None:
+        """Forget the devices with these ids."""
         for travel in self._travel.values():
             travel.keep(~np.isin(travel.last_sightings.rows["device"], devices))
 
     def expire(self, arrived_before: int) -> None:
+        """Forget the devices whose last event arrived before this time, in epoch ms."""
         for travel in self._travel.values():
             travel.keep(travel.last_sightings.rows["arrived"] >= arrived_before)
 

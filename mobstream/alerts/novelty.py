@@ -8,16 +8,17 @@ from mobstream.alerts.habits import Habits, strongest
 from mobstream.model import grid
 from mobstream.model.events import Array, distinct
 
+# Set by hand; benchmarks/alerts.py measures the result.
 _PASSED_THROUGH = 0.3
 """An AP with less weight than this, which ten minutes give, is still new."""
-_BRIEF_H = 0.25
-_FILLED = 0.7
-_FURTHER_APS = 0.7
-_OTHER_USERS = 2
-_JOURNEY_M = 25_000
-_MOST_OF_A_DAY = 0.75
-_MISSED_HOURS = 3
-_DISPLACED = 0.25
+_BRIEF_H = 0.25  # No more time than this at a new AP is left out.
+_FILLED = 0.7  # Time that fills less of the hours that it touches counts for less.
+_FURTHER_APS = 0.7  # The weight of time at new APs other than the main one.
+_OTHER_USERS = 2  # A cell that fewer devices use is remote.
+_JOURNEY_M = 25_000  # Further from the device's main place, a new cell may be part of a journey.
+_MOST_OF_A_DAY = 0.75  # It is, if it takes more than this share of the day.
+_MISSED_HOURS = 3  # Of a device's usual hours at an AP, how many must find the AP empty.
+_DISPLACED = 0.25  # The share of such devices that must have moved, if the AP has failed.
 
 
 class Novelty(NamedTuple):

@@ -13,12 +13,15 @@ from mobstream.model.alert import CRITICAL, SITE, Alert
 from mobstream.model.events import DAY_MS, MINUTE_MS, Array
 from mobstream.model.units import duration_text
 
-_TOGETHER_MS = 15 * MINUTE_MS
-_GIVEN_UP_MS = 7 * DAY_MS
+# Set by hand; benchmarks/live_alerts.py measures the result.
+_TOGETHER_MS = 15 * MINUTE_MS  # Sources that fall silent this close in time may share a cause.
+_GIVEN_UP_MS = 7 * DAY_MS  # A source that is silent this long is taken as removed.
 _NAMES_LISTED = 5
 
 
 class EventSource(NamedTuple):
+    """An AP or a feed, with the `places` by which its alerts can be silenced."""
+
     name: str
     group: str | None
     """An AP's building; or the feed, of which each kind of event is a source."""
@@ -26,6 +29,8 @@ class EventSource(NamedTuple):
 
 
 class Cause(NamedTuple):
+    """An open alert on silent sources, of which the first was last heard at `since`."""
+
     alert: Alert
     since: int
     group: str | None
@@ -34,7 +39,7 @@ class Cause(NamedTuple):
 
 
 class Outages:
-    """Of the APs, or of the feeds."""
+    """Raises and ends the alerts on silence, for the APs or, with `feeds`, for the feeds."""
 
     def __init__(
         self, sources: Array, past: Array | None, causes: dict[int, Cause], *, feeds: bool
@@ -46,6 +51,7 @@ class Outages:
         self.site, self.min_count = "", 1
 
     def reindex(self, ids: Array, described: Sequence[EventSource]) -> None:
+        """Follow these sources in this order, keeping what is known of each by its id."""
         self.sources, self.described = IdTable(self.sources).take(ids), described
 
     def alerts(self, minutes: SourceMinutes, limits: Limits, usual: Array) -> Iterator[Alert]:
@@ -146,4 +152,5 @@ class Outages:
 
 
 def no_sources() -> Array:
+    """An empty array of `SOURCE` rows, for a site with no stored state."""
     return np.empty(0, SOURCE)

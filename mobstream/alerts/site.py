@@ -12,21 +12,24 @@ from mobstream.model.events import Array
 from mobstream.model.state import State
 from mobstream.occupancy.baseline import SeasonalBaseline
 
-_SLOTS = 24
-_DAYS_KEPT = 14
+_SLOTS = 24  # The parts of a day for which coverage is kept.
+# Set by hand; benchmarks/alerts.py measures the result.
+_DAYS_KEPT = 14  # Of coverage.
 _SILENCE = 1 / 12
 """The shortest that `coverage` counts, as a share of the day."""
 _SILENT_HOUR = 0.1
 """Silence counts a little, since short windows of a polled feed have no coverage at all."""
-_LEAST_DAYS = 3
-_DEVIATIONS = 4
+_LEAST_DAYS = 3  # Like days, before the site is judged.
+_DEVIATIONS = 4  # A measure that is more standard deviations from its usual has changed.
 _SERIES = _DEVICES, _HOURS, _DEGREE, _STRANGE = range(4)
 _LEAST_DEVIATION = np.array([0.07, 0.07, 0.1, 0.04])
-_DAYS_TO_ACCEPT = 3
+_DAYS_TO_ACCEPT = 3  # A change that lasts longer is learned as the usual.
 
 
 @dataclass
 class SiteDay:
+    """The site's coverage on recent days, and the usual values of its `measures`."""
+
     heard: Array
     """A row a day, today's last: whether it is a weekend, then the coverage of each hour."""
     usual: SeasonalBaseline
@@ -39,6 +42,7 @@ class SiteDay:
 
     @classmethod
     def restored(cls, state: State) -> "SiteDay":
+        """From what `stored` gave, or with no history if `state` is empty."""
         usual = SeasonalBaseline(np.array(_SERIES), state.get("usual"))
         changed_days, weekdays, reported = state.get("changes", np.zeros(3, int)).tolist()
         return cls(
@@ -54,10 +58,12 @@ class SiteDay:
         return {"heard": self.heard, "usual": self.usual.moments, "changes": changes}
 
     def add_coverage(self, day: LocalDay, window: Window, coverage: float) -> None:
+        """Add a window to today. `coverage` is the share of it in which the site was heard."""
         self.heard[-1, 0] = day.weekend
         self.heard[-1, 1:] += coverage * (_passed(day, window.end) - _passed(day, window.start))
 
     def covered_h(self, day: LocalDay) -> float:
+        """The hours for which the site has been heard so far today."""
         return float(self.heard[-1, 1:].sum() * day.days)
 
     def whole(self, day: LocalDay, until: int) -> bool:

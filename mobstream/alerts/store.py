@@ -30,6 +30,8 @@ _EXPLAINED = {NETWORK_CHANGE: f"live.kind IN {OUTAGES}", "clone": "live.subject 
 
 
 class StoredAlert(NamedTuple):
+    """An alert, and whether a silence keeps it from being delivered."""
+
     alert: Alert
     silenced: bool
 

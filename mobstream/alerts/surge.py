@@ -10,13 +10,16 @@ from mobstream.alerts.thresholds import Threshold
 from mobstream.model.alert import SITE, Alert
 from mobstream.model.events import MINUTE_MS, Array
 
-_LEAST_EXCESS = 15
-_OVER_AT = 0.7
-_LONGEST_MS = 12 * 60 * MINUTE_MS
-_MOST_AT_ONCE = 3
+# Set by hand; benchmarks/live_alerts.py measures the result.
+_LEAST_EXCESS = 15  # Devices beyond what a place is allowed.
+_OVER_AT = 0.7  # A crowd is over once its count falls under this share of its limit.
+_LONGEST_MS = 12 * 60 * MINUTE_MS  # Or after this long.
+_MOST_AT_ONCE = 3  # Open alerts, plus one for each 500 places. The next is about the site.
 
 
 class Crowd(NamedTuple):
+    """An open `surge` alert, with the count of devices that its place had to pass."""
+
     alert: Alert
     place: int
     """By its id."""

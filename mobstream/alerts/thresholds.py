@@ -14,14 +14,16 @@ LIVE_SHARE = 0.25
 DEFAULT_BUDGET = Settings.budget
 _EDGES = np.append(0, np.geomspace(0.1, 400, 400))
 """Of the histogram, in units of `TailQuantile.scale`."""
-_FADE = 0.97
+# Set by hand. `TailQuantile` explains the method, and benchmarks/alerts.py measures it.
+_FADE = 0.97  # For each day, so that past scores halve in weight in 23 days.
 _TRUSTED_FROM = 0.4
 """A share of the floor."""
-_BAND, _POWER = 1.5, 2
-_MOST_ANOMALIES = 0.2
+_BAND, _POWER = 1.5, 2  # A band runs from t to 1.5 t, and the tail falls as 1 / t².
+_MOST_ANOMALIES = 0.2  # The share of all scores that may be set aside.
 
 
 def no_scores() -> Array:
+    """An empty histogram of scores."""
     return np.zeros(len(_EDGES))
 
 
@@ -46,10 +48,12 @@ class TailQuantile:
     """Of ordinary scores, those that may pass."""
 
     def counted(self, scores: Array) -> Array:
+        """The histogram of some scores, none of them NaN. A negative one counts as 0."""
         bins = _EDGES.searchsorted(np.maximum(scores, 0) / self.scale, "right") - 1
         return np.bincount(bins, minlength=len(_EDGES)).astype(float)
 
     def threshold(self, counts: Array) -> float:
+        """The threshold, in the unit of the scores, for a histogram that `counted` gave."""
         floor, past = log(1 / self.share), counts[::-1].cumsum()[::-1]
         common = _EDGES[np.argmax(np.append(past[:-1], 0) <= _MOST_ANOMALIES * past[0])]
         start = max(floor * _TRUSTED_FROM, common)
@@ -85,6 +89,7 @@ class Threshold:
         self.set_budget(DEFAULT_BUDGET)
 
     def set_budget(self, budget: float) -> None:
+        """Work out `value` anew for this `alerts.budget`."""
         self._tail = TailQuantile(self._scale, budget * self._share)
         self.value = round(self._tail.threshold(self.past), 9)
 

@@ -17,14 +17,15 @@ from mobstream.model.ids import pseudonym
 from mobstream.model.state import State, devices_of, nested, part_of, without
 from mobstream.model.units import duration_text, length
 
-_FADE_MS = 360 * MINUTE_MS
+# Set by hand; benchmarks/alerts.py measures what they find.
+_FADE_MS = 360 * MINUTE_MS  # The count of returns falls by a factor of e in this time.
 _OVERLAP_MS = 30 * MINUTE_MS
 """Two stays far apart that overlap this long count as one return."""
-_OVER_HABIT = 2.0
-_HABIT_RATE = 0.2
-_QUICK_MS = 2 * MINUTE_MS
-_CALM_MS = 30 * MINUTE_MS
-_KEPT_MS = 8 * DAY_MS
+_OVER_HABIT = 2.0  # A score must exceed the device's usual daily highest by this factor.
+_HABIT_RATE = 0.2  # The weight of the latest day in that usual score.
+_QUICK_MS = 2 * MINUTE_MS  # The longest time between two switches of one run of flapping.
+_CALM_MS = 30 * MINUTE_MS  # Flapping has ended after this long without it.
+_KEPT_MS = 8 * DAY_MS  # How long an absent device is remembered.
 
 
 class DeviceDetector(ABC):
@@ -196,6 +197,7 @@ class Flapping:
     def alerts(
         self, hops: Hops, last_sightings: LastSightings, ap: Callable[[int], tuple[str, ...]]
     ) -> Iterator[Alert]:
+        """The alerts that these hops raise or end. `ap` gives an AP's name, floor and building."""
         runs = np.zeros((len(hops), 2), np.int64)
         _count_runs(hops, last_sightings, runs)
         long = np.flatnonzero(runs[:, 0] > FLAPPING.floor / 3)
@@ -221,10 +223,12 @@ class Flapping:
             self.spells[pair] = (alert, ts)
 
     def ended(self, now: int) -> Iterator[Alert]:
+        """The alerts that have ended by the event time `now`, each given once."""
         for pair in list(self.spells):
             yield from self._calmed(pair, now)
 
     def end_day(self, end: int, aps: int) -> None:
+        """Learn the threshold from the day that ends at `end`, on a site with this many `aps`."""
         self.threshold.learn(np.array(list(self.longest.values())), aps)
         self.longest = {}
         self.spells = {
