@@ -27,6 +27,8 @@ _READINGS_A_BLOCK = 1 << 19
 
 @dataclass(frozen=True)
 class DeviceTimelines:
+    """Where each observed device was in a window, its role, and its `CARRY` for the next."""
+
     presence: Presence
     present: Array
     """Which of the observed devices are nodes of this window."""
@@ -210,6 +212,8 @@ def _meetings(observed: Observations) -> Array:
 
 @dataclass(frozen=True)
 class Visits:
+    """The time that each node of a window spent at each place."""
+
     places: list[str]
     """Sorted."""
     time_ms: csr_array

@@ -30,7 +30,7 @@ from mobstream.model.events import Array, run_starts
 MEETING = np.dtype([(name, "<i4") for name in ("a", "b", "start", "end")])
 """A contact that an event states."""
 Meetings: TypeAlias = NDArray[np.void]
-_BLOCK_DEVICES = 256
+_BLOCK_DEVICES = 256  # Given to a thread at a time. Set by hand; it changes no result.
 _TIES = 8  # Spare room, for the rare pairs whose time and hash both equal those of the weakest.
 
 

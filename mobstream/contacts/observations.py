@@ -11,7 +11,7 @@ from mobstream.model.calendar import Window
 from mobstream.model.events import HOUR_MS, SECOND_MS, Array, Events, count_events, ends, select
 from mobstream.model.inventory import AccessPoint
 
-_SILENCES_A_WINDOW = 12
+_SILENCES_A_WINDOW = 12  # Set by hand: two hours of a day.
 """A silence counts against the coverage if it is longer than the window over this."""
 
 

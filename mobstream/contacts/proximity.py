@@ -11,11 +11,11 @@ from mobstream.contacts.timelines import GLOBE, PLAN, Points, Segments, Track, s
 from mobstream.kernels import inner, kernel
 from mobstream.model.events import Array
 
-_MIN_CELLS = 1 << 16
+_MIN_CELLS = 1 << 16  # The least `cell_budget`. Set by hand; it trades memory for speed.
 
 SAME_AP, FIX_TO_FIX, FIX_TO_AP, AP_TO_FIX, INDOORS, APART = range(6)
 """The ways in which two devices can be in contact, in the order in which they are tried."""
-_MIN_SIDE = 8
+_MIN_SIDE = 8  # The fewest cells along a side of the search grid. Set by hand.
 
 
 class Overlaps(NamedTuple):

@@ -28,7 +28,7 @@ from mobstream.model.events import (
 ENDINGS = ("leave", "roam", "timeout", "duration", "window")
 BY_LEAVE, BY_ROAM, BY_TIMEOUT, BY_DURATION, BY_WINDOW = range(len(ENDINGS))
 NOWHERE = -1
-_SAME_SESSION_MS = 5 * SECOND_MS
+_SAME_SESSION_MS = 5 * SECOND_MS  # Reports this close are of one session. Set by hand.
 
 STAY = np.dtype(
     [("device", "<i4"), ("ap", "<i4"), ("start", "<i4"), ("end", "<i4"), ("ended_by", "i1")],
@@ -55,7 +55,8 @@ Carries: TypeAlias = NDArray[np.void]
 
 ROLES = ("personal", "fixed", "passer-by")
 PERSONAL, FIXED, PASSER_BY = range(len(ROLES))
-_BRIEF_MS = 2 * MINUTE_MS
+# The limits of the roles are set by hand.
+_BRIEF_MS = 2 * MINUTE_MS  # A passer-by's stays add up to less than this.
 _ALWAYS = 0.95
 """The share of a window that a fixed device spends at its AP."""
 _SHORTEST_DAY_MS = DAY_MS - 60 * MINUTE_MS

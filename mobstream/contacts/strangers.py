@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from mobstream.model.events import Array, distinct
 
+# All of these are set by hand.
 ROOM_FOR_DEVICES = 250
 """Enough for the visitors of a small site, at under 1 MB of state a window."""
 ROOM_FOR_APS = 100
@@ -22,7 +23,7 @@ _SETTLING_DAYS = 7
 """In a site's first week, its regulars may not have had the occasion to return."""
 _STRANGER_DAYS, _REGULAR_DAYS = 15, 120
 """Long enough to know a fortnightly visitor again, and a regular after a summer."""
-_MOST_STRANGERS = 100_000
+_MOST_STRANGERS = 100_000  # Absent strangers that are remembered.
 
 SIGHTING = np.dtype(
     [("device", "<i8"), ("first", "<u2"), ("last", "<u2"), ("returned", "?"), ("dropped", "?")]

@@ -20,9 +20,9 @@ from mobstream.model.events import Array
 # An extreme p or q rejects nearly every proposal. After so many, all neighbours are weighed.
 PROPOSALS = 16
 
-_WALKS_PER_BLOCK = 4096
+_WALKS_PER_BLOCK = 4096  # Given to a thread at a time. Set by hand; it changes no result.
 
-_POWER_STEPS = 30
+_POWER_STEPS = 30  # The most that `leading_eigenvalues` takes. Set by hand.
 
 # The size of the vector that is added to the solver's start.
 NUDGE = 0.05

@@ -11,7 +11,7 @@ from mobstream.model.events import Array
 STRIDE = np.uint64(0x9E3779B97F4A7C15)
 _FIRST, _SECOND = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 
-_ENTRIES_PER_BLOCK = 250_000
+_ENTRIES_PER_BLOCK = 250_000  # Given to a thread at a time. Set by hand; it changes no result.
 
 
 def seed_vectors(devices: Array, dimensions: int) -> Array:

@@ -19,7 +19,7 @@ FAINT = 0.05
 # The length under `affinity` is a fourth root, so this is 0.16% of the median contact time.
 FAINT_AFFINITY = 0.2
 
-_EDGES_PER_BLOCK = 500_000
+_EDGES_PER_BLOCK = 500_000  # Given to a thread at a time. Set by hand.
 
 
 @dataclass(frozen=True)

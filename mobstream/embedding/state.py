@@ -7,7 +7,7 @@ import numpy as np
 
 from mobstream.model.events import DAY_MS, Array
 
-DIMENSIONS = 50
+DIMENSIONS = 50  # As in the paper that `node2vec` follows.
 KEEP_MS = 120 * DAY_MS
 """How long the vector of a device with no contact is kept."""
 

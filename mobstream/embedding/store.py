@@ -21,6 +21,8 @@ TABLE = "nodes_provisional"
 
 
 class ProvisionalStore(FeatureStore):
+    """Keeps the scores of the open window so far, in the folder `provisional/`."""
+
     def __init__(self, archive: Archive) -> None:
         super().__init__(archive)
         self._folder = archive.data.provisional

@@ -14,6 +14,7 @@ from mobstream.strangers import forgetting
 
 
 def gather(inputs: WindowInputs) -> Visits:
+    """Each node's time at each place, taken while the window's timelines are at hand."""
     return visits_of(inputs.timelines, inputs.observations.aps)
 
 

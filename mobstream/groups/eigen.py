@@ -11,6 +11,8 @@ POWER = 0.9
 
 
 class Behaviours(NamedTuple):
+    """A device's eigen-behaviours, each with its share of the power."""
+
     weights: Array
     """wᵢ = σᵢ² / Σσ², falling."""
     vectors: Array

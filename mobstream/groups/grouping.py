@@ -22,9 +22,9 @@ from mobstream.model.state import State
 
 NONE = -1
 """The group of a device that is in none."""
-LEAST_MEMBERS = 2
+LEAST_MEMBERS = 2  # A device alone is no group.
 
-MOST_PLACES = 10
+MOST_PLACES = 10  # This and the next are set by hand, to keep a description short.
 LEAST_WEIGHT = 0.01
 """A group is described by at most `MOST_PLACES` places, each with at least this weight."""
 GROUP_PLACE = np.dtype(
@@ -130,6 +130,7 @@ class Grouping:
 
     @classmethod
     def restored(cls, state: State) -> "Grouping":
+        """From what `stored` gave, or with no history if `state` is empty."""
         if not state:
             return cls()
         return cls(AssociationHistory.restored(state), state["members"], int(state["next_id"][0]))

@@ -9,15 +9,16 @@ from scipy.sparse import coo_array, csr_array
 from mobstream.model.events import Array, distinct, select
 from mobstream.model.state import State, decode_state, encode_state
 
+# Set by hand, to bound the state: 1.4 kB a device, as measured in docs/groups.md.
 DAYS = 60
-PLACES_A_DAY = 8
+PLACES_A_DAY = 8  # The longest are kept.
 BLOCK = 2048
 """Devices worked on at a time, which bounds temporary arrays."""
 _WHOLE_DAY = 255
 """A share of a day is kept in one byte."""
 _ABSENCE_PER_DAY_SEEN = 7
 """A device is forgotten after so many days away for each day on which it was seen."""
-_MOST_DEVICES = 100_000
+_MOST_DEVICES = 100_000  # Beyond this, the longest absent are forgotten first.
 _TODAY = np.dtype([("device", np.int64), ("place", np.int32), ("time_ms", np.int32)])
 
 

@@ -12,13 +12,14 @@ from scipy.sparse import csr_array, hstack
 from mobstream.kernels import inner, kernel
 from mobstream.model.events import Array
 
+# Set by hand; benchmarks/groups.py measures the groups and the speed that they give.
 THRESHOLD = 0.8
 """A routine with two modes scores √½ = 0.71 against either mode, and against their mean."""
 TWINS = 0.97
 """Devices that are more similar than this are joined before the clustering starts."""
 LOYALTY = 0.04
 """Added between members of one earlier group, so that a close call falls as it did before."""
-_ROUNDING = 1e-9
+_ROUNDING = 1e-9  # A neighbour must be nearer by this much, so that ties end the chain.
 _MOST_PAIRS = 1e8
 """Pairs of leaves, counted for each column that they share, up to which the search is exact."""
 _CROWD, _MOST_INDEXED = 256, 8192

@@ -31,6 +31,8 @@ Matches: TypeAlias = NDArray[np.void]
 
 
 class ProfileVectors(NamedTuple):
+    """The profiles of a history's devices, in its order."""
+
     vectors: csr_array
     """A row for each device, and a column for each pair of places."""
     pairs: Array

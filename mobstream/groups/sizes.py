@@ -7,7 +7,7 @@ from scipy.special import zeta
 
 from mobstream.model.events import Array
 
-LEAST_GROUPS = 10
+LEAST_GROUPS = 10  # No law is fitted to fewer. Set by hand.
 _EXPONENTS = np.arange(1.01, 6, 0.01)
 
 

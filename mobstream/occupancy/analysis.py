@@ -13,7 +13,7 @@ from mobstream.occupancy.baseline import SeasonalBaseline, unusually_quiet
 from mobstream.occupancy.places import AP, MAX_APS, Places, flows, places_among
 from mobstream.occupancy.store import flows_table, occupancy_table
 
-STEP_MS = 5 * MINUTE_MS
+STEP_MS = 5 * MINUTE_MS  # Between counts, in a window of an hour or more. Set by hand.
 _ONE_VISIT_H = 2
 """A silent place that was never in use for more hours than one visit touches is a stranger."""
 

@@ -12,13 +12,14 @@ from river import stats
 
 from mobstream.model.events import Array
 
-_SLOTS = (7 + 2) * 24
+_SLOTS = (7 + 2) * 24  # The hours of each weekday, of any working day and of any weekend day.
+# The rest are set by hand.
 _MEMORY = 8
 """The past weighs as much as this many observations at most, so that a new routine is learned."""
-_POOL_WEIGHT = 0.5
+_POOL_WEIGHT = 0.5  # Of the mean of like days, against the square of the weeks seen.
 _SUSPECTS_SKIPPED = (1, 3)
 """How many suspect values in a row are passed over: of a weekday, and of like days."""
-_LEAST_TO_JUDGE = 10
+_LEAST_TO_JUDGE = 10  # A site with fewer usual devices is never unusually quiet.
 
 MOMENTS = np.dtype([("weight", "i1"), ("strikes", "i1"), ("mean", "<f4"), ("sd", "<f4")])
 """Of a slot and a series. It is part of the data format."""
@@ -53,6 +54,7 @@ class SeasonalBaseline:
         return other
 
     def at(self, local: datetime) -> Expected:
+        """What is usual in the hour of the week that holds this local time."""
         own, pool = (self.moments[slot] for slot in _slots(local))
         weeks, days = own["weight"].astype(np.float32), pool["weight"]
         pooled = np.where(days > 0, _POOL_WEIGHT / (_POOL_WEIGHT + weeks**2), np.nan)

@@ -13,8 +13,9 @@ from mobstream.kernels import kernel
 from mobstream.model.events import HOUR_MS, MINUTE_MS, SECOND_MS, Array, distinct, run_starts
 from mobstream.occupancy.places import BUILDING, LEVELS, SITE, Places
 
-_SHORT_ABSENCE_MS = 10 * MINUTE_MS
-_LONGEST_WALK_MS = 30 * MINUTE_MS
+# Set by hand. Both limits are inclusive.
+_SHORT_ABSENCE_MS = 10 * MINUTE_MS  # A visit goes on through an absence this long.
+_LONGEST_WALK_MS = 30 * MINUTE_MS  # An arrival this soon after leaving a building is a move.
 
 VISIT = np.dtype([("device", "<i8"), *((n, "<i8", len(LEVELS)) for n in ("id", "since", "until"))])
 """A device's latest visit at each level. It is part of the data format."""

@@ -32,12 +32,13 @@ from mobstream.model.state import State
 from mobstream.occupancy import counting
 from mobstream.occupancy.places import AP, Places, floor_name, place_path, places_among
 
+# The limits are set by hand, to bound the state that a faulty feed can cause.
 MAX_RADIOS = 50_000
 """Events under further AP names count only when their window closes."""
-_KEPT_MS = 35 * DAY_MS
+_KEPT_MS = 35 * DAY_MS  # An AP name that is silent this long is dropped.
 _SILENCE_A_LIFETIME = 7
 """An AP is a stranger again once it has been silent this many times as long as it was heard."""
-_AGAIN = -1
+_AGAIN = -1  # See `RADIO`.
 STALE_MS = 15 * MINUTE_MS
 """An event that was over this long ago does not show that its source is alive."""
 ARRIVAL = np.dtype([("device", "<i8"), ("arrived", "<i8")])
@@ -116,6 +117,7 @@ class ApRegistry:
         rows["last"][idle & self._surplus[self.ap_of_radio]] = 0
 
     def in_use(self, now: int) -> Array:
+        """The `RADIO` rows that were heard within `_KEPT_MS` before the event time `now`."""
         return np.asarray(self.heard.rows[self.heard.rows["last"] > now - _KEPT_MS])
 
     def describe(self, ap_id: int) -> tuple[str, ...]:
@@ -184,6 +186,8 @@ def _fill(locations: Array, aps: list[AccessPoint]) -> None:
 
 
 class Count(NamedTuple):
+    """The devices at each place in some minutes, and the events behind them."""
+
     counts: counting.Counts
     heard: Array
     """For each minute and place that is an AP: how many events it reported."""
@@ -209,6 +213,7 @@ class OccupancyCounter:
         }
 
     def add(self, events: Array, arrived: int) -> None:
+        """Hold `ASSOC` rows, in order of time, until `count` reaches them."""
         if len(events):
             self._waiting.append(events)
             self._newest_arrival = arrived
@@ -249,16 +254,19 @@ class OccupancyCounter:
         return Count(counts, heard[:, : places.level.searchsorted(AP + 1)])
 
     def end_day(self, now: int, timeout_ms: int) -> None:
+        """Forget the devices with no stay under way that have been silent for a day or more."""
         carry = self._carry.rows
         over = np.maximum(last_word(carry) + max(timeout_ms, DAY_MS), carry["stated_end"])
         self._keep(over > now)
 
     def drop(self, devices: Array) -> None:
+        """Forget the devices with these ids, and their waiting events."""
         self._keep(~np.isin(self._carry.rows["device"], devices))
         batches = (select(rows, ~np.isin(rows["device"], devices)) for rows in self._waiting)
         self._waiting = list(filter(len, batches))
 
     def expire(self, arrived_before: int) -> None:
+        """Forget the devices whose last event arrived before this time, in epoch ms."""
         self._keep(self._arrivals.rows["arrived"] >= arrived_before)
         if self._newest_arrival < arrived_before:
             self._waiting = []

@@ -32,6 +32,7 @@ class Places:
 
 
 def floor_name(ap: AccessPoint) -> str | None:
+    """`building/floor`, the floor alone if the AP has no building, or None with no floor."""
     return f"{ap.building}/{ap.floor}" if ap.building and ap.floor else ap.floor
 
 

@@ -53,6 +53,7 @@ def occupancy_table(
 
 
 def flows_table(flows: Flows, names: list[str]) -> pa.Table:
+    """Rows of `flows`. `names` are those of the places that `flows` gives by number."""
     used, which = np.unique(np.append(flows.origin, flows.destination), return_inverse=True)
     origin, destination = (text(end, [names[n] for n in used]) for end in np.split(which, 2))
     return table(
