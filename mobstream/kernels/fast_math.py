@@ -7,7 +7,7 @@ import numpy as np
 from mobstream.kernels import inner
 
 _LOG_2 = math.log(2)
-_FRACTION_BITS, _BIAS = 52, 1023
+_FRACTION_BITS, _BIAS = 52, 1023  # Of an IEEE 754 double.
 
 
 @inner

@@ -80,15 +80,16 @@ def _mean_direction(group: Array, heading_deg: Array) -> Array:
 
 
 # What a surveyor can improve: the areas that locate badly, and the APs that do not help.
+# The limits are set by hand.
 
-MIN_POSITIONS = 20
-PATTERN_CORRELATION = 0.25
-TWIN_CORRELATION = 0.995
+MIN_POSITIONS = 20  # A smaller survey's APs are not judged.
+PATTERN_CORRELATION = 0.25  # With the nearest positions. No more, and an AP has no pattern.
+TWIN_CORRELATION = 0.995  # Two APs that correlate more are the same.
 _NEIGHBOURS = 4
-_LANDMARK_DBM = -70.0
-_MIN_RADIUS_M = 3.0
-_WRONG_FLOOR_M = 15.0
-_WEAK_FACTOR = 1.25
+_LANDMARK_DBM = -70.0  # An AP this strong somewhere, and mostly unheard, marks a place.
+_MIN_RADIUS_M = 3.0  # Of a weak area.
+_WRONG_FLOOR_M = 15.0  # The error that a wrong floor counts as.
+_WEAK_FACTOR = 1.25  # A weak area's error is over this many times the survey's mean.
 
 
 @dataclass(frozen=True)

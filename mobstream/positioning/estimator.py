@@ -18,7 +18,7 @@ from mobstream.model.ids import radio_id
 from mobstream.positioning.radio_map import Located, RadioMap
 from mobstream.positioning.survey import UNHEARD_MARKS, Survey
 
-_WEAKEST_DBM = -120
+_WEAKEST_DBM = -120  # The weakest valid reading, as in survey files.
 
 
 def column_names(table: Any) -> list[str] | None:

@@ -36,7 +36,7 @@ _AXES = ("x", "y", "lat", "lon")
 LOCATABLE = ("assoc", "scan", "gps")
 CONTEXT = ("settings", "inventory", "survey", "names", "memory", "forget")
 """The kinds of record that every locator must see."""
-_REFRESH_MS = 30 * MINUTE_MS
+_REFRESH_MS = 30 * MINUTE_MS  # Keep-alives at one AP give one position in this time. Set by hand.
 _NONE = np.empty(0, POSITION)
 
 

@@ -34,6 +34,7 @@ MEMORY = np.dtype(
 """A device's latest times and AP, and its track and offset on the radio map numbered `map`."""
 MemoryRows: TypeAlias = NDArray[np.void]
 
+# Set by hand, to bound memory: past so many devices, those silent this long are forgotten.
 _KEPT_MS = 2 * DAY_MS
 _MIN_TO_SWEEP = 100_000
 _BLANK = bytes(MEMORY.itemsize)
@@ -47,6 +48,7 @@ class Memories:
         self._sweep_at = _MIN_TO_SWEEP
 
     def load(self, stored: dict[int, bytes]) -> None:
+        """Replace all that is remembered by bytes that `keep` gave, by device id."""
         self._stored = stored
 
     def forget(self, gone: int) -> None:

@@ -22,7 +22,7 @@ UNHEARD_DBM = -105.0
 PER_POSITION = 8
 
 NO_LEVEL = -1
-_ROUNDING = 1e-5
+_ROUNDING = 1e-5  # Distances in signal space that differ by less are equal.
 
 
 class Neighbours(NamedTuple):

@@ -21,8 +21,8 @@ from mobstream.positioning.survey import Survey, without_glitches
 
 COVERAGE = 0.7
 """The share of true positions that `error_m` is meant to hold."""
-MIN_RADIUS_M = 0.1
-_PAD_SHARE = 0.2
+MIN_RADIUS_M = 0.1  # The least `error_m`. Set by hand, as is the next.
+_PAD_SHARE = 0.2  # Of the mean spread and distance, added so that their logarithms are finite.
 # A gap to the nearest position adds this share of its square to the squared radius, as measured on
 # simulated grids. A radius that is small beside the spacing still keeps some of itself.
 _GAP_SHARE, _LEAST_KEPT = 0.45, 0.65

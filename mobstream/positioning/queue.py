@@ -37,7 +37,7 @@ POSITION = np.dtype(
     ]
 )
 Positions: TypeAlias = NDArray[np.void]
-UNSENT_POSITIONS_EXPIRE_MS = 60 * MINUTE_MS
+UNSENT_POSITIONS_EXPIRE_MS = 60 * MINUTE_MS  # Older ones are not published. Set by hand.
 FILED = "positions filed up to"
 """A counter, set when this queue was lost: up to this journal position, the files are right."""
 _SETTLED = "id NOT IN (SELECT id FROM unsent_positions WHERE expires > ?)"
@@ -79,6 +79,8 @@ class PositionBatch(NamedTuple):
 
 
 class UnsentPositions(NamedTuple):
+    """A stored batch that waits to be published. `pending` marks scans that may yet grow."""
+
     id: int
     key: str
     """The same whenever these positions are computed again."""
@@ -88,6 +90,8 @@ class UnsentPositions(NamedTuple):
 
 
 class QueuedDay(NamedTuple):
+    """The ids of a UTC day's batches, and their rows: `newer` ones overrule the day's file."""
+
     batches: list[int]
     older: Positions
     """Found again after the queue was lost. The day's file may have better ones, from a rebuild."""

@@ -26,9 +26,10 @@ from mobstream.positioning.survey import Survey, without_glitches
 from mobstream.positioning.tracking import Clouds, smooth
 
 ESTIMATORS = ("auto", "knn")
-_TRIAL_SCANS = 1000
-_BLOCK_SCANS = 4096
-_CLOUD_PLACES = 250_000
+# Set by hand, to bound time and memory.
+_TRIAL_SCANS = 1000  # Held-out scans to which the error model of `knn` is fitted.
+_BLOCK_SCANS = 4096  # Given to a thread at a time.
+_CLOUD_PLACES = 250_000  # Candidate places that tracking holds at a time, over all its scans.
 
 
 @dataclass(frozen=True)

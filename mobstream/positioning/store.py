@@ -26,7 +26,7 @@ from mobstream.results.store import StoredWindow
 from mobstream.results.tables import SCHEMAS, named, table, text
 
 _EPOCH = date(1970, 1, 1)
-_TIME_BITS = 42
+_TIME_BITS = 42  # Enough for epoch milliseconds until the year 2109.
 
 
 def positions_table(rows: Positions, journal: Journal) -> pa.Table:

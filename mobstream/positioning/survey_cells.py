@@ -18,7 +18,7 @@ from mobstream.positioning import Level, Survey
 from mobstream.positioning.survey import UNHEARD_MARKS
 
 _DECIMAL = re.compile(r"[+\-−]?\d+([.,]\d+)?")
-_MAX_COORDINATE_M = 1e9
+_MAX_COORDINATE_M = 1e9  # Far beyond any map's, so a larger one is a mistake.
 
 # Each field's column names, best first, without underscores. UJIIndoorLoc's LONGITUDE and
 # LATITUDE are plane coordinates, in spite of their names.

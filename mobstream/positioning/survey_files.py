@@ -44,7 +44,7 @@ _OTHER_KINDS = KINDS.keys() - {"scan"}
 _AP_MODE = 3
 _SCAN_LINE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*t *=[^\n"]*; *pos *=', re.M | re.I)
 _TRACE_FIELDS = frozenset({"t", "id", "pos", "degree"})
-_HEAD_BYTES = 1 << 16
+_HEAD_BYTES = 1 << 16  # Looked at to tell a file's format.
 
 
 class _Row(NamedTuple):

@@ -32,12 +32,14 @@ from mobstream.routing.utility import ForecastPeriod
 from mobstream.settings.declarations import Settings
 from mobstream.strangers import forgetting, surplus_of
 
-_LEAST_AHEAD_MS = 6 * HOUR_MS
-_SPANS_A_PART = 1 << 19
+_LEAST_AHEAD_MS = 6 * HOUR_MS  # The shortest period that routes are made for. Set by hand.
+_SPANS_A_PART = 1 << 19  # Worked on at a time, which bounds memory.
 _NO_TIMES = Times(*np.empty((3, 0), np.int64))
 
 
 class Gathered(NamedTuple):
+    """What routing takes from the timelines: each node's hours as bits, and time at places."""
+
     hours: Array
     visits: Times
     timelines: DeviceTimelines | None
@@ -45,6 +47,7 @@ class Gathered(NamedTuple):
 
 
 def gather(inputs: WindowInputs) -> Gathered:
+    """Take what routing needs while the window's timelines are at hand."""
     settings, timelines = inputs.config.settings, inputs.timelines
     scope, ids = devices_listed(settings), timelines.presence.ids[timelines.present]
     taking_part = scope.take_part(ids)
@@ -59,6 +62,7 @@ def gather(inputs: WindowInputs) -> Gathered:
 
 
 def analyse(context: WindowContext, state: State) -> AnalysisResult:
+    """Make the routes for the next window, using this one's embedding and groups if any."""
     before, scope = RoutingState.restored(state), devices_listed(context.settings)
     places = {name_id(name): name for name in _places(context.settings)}
     grouping = Grouping.restored(_state_of(context, "groups"))
@@ -80,6 +84,7 @@ def analyse(context: WindowContext, state: State) -> AnalysisResult:
 
 
 def devices_listed(settings: Settings) -> RoutingScope:
+    """The scope that `routing.members` and `routing.gateways` give, with no places or groups."""
     return RoutingScope(listed_ids(settings.members), listed_ids(settings.gateways))
 
 

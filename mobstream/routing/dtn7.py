@@ -31,12 +31,12 @@ _ANSWERS = {
     "RequestSenderForBundle": "ResponseSenderForBundle",
     "SenderForBundle": "SenderForBundleResponse",
 }
-_MOST_BUNDLES = 100_000
+_MOST_BUNDLES = 100_000  # Whose holders are remembered. Set by hand, to bound memory.
 
 log = logging.getLogger(__name__)
 
 _PATH = "/ws/erouting"
-_TIMEOUT_S, _PAUSE_S = 5, 0.5
+_TIMEOUT_S, _PAUSE_S = 5, 0.5  # To connect, and between tries or idle calls. Set by hand.
 
 
 def node_of(endpoint: Any) -> str | None:

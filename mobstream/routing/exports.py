@@ -22,10 +22,11 @@ PREDICTED = np.dtype(
     ]
 )
 PredictedContacts: TypeAlias = NDArray[np.void]
+# These two are set by hand.
 _SHARPNESS = 3  # Timetables differ between days far more than company does.
 _PRIOR_WEIGHT = 0.25  # The weight of an imagined day without the contact.
 
-_LIGHT_TIME_S = 1
+_LIGHT_TIME_S = 1  # The one-way light time of a range, which ION takes in whole seconds.
 
 
 def predicted_contacts(

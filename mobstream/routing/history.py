@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 
 from mobstream.model.events import HOUR_MS, SECOND_MS, Array, distinct, run_starts
 
-ALL_DAY = (1 << 24) - 1
+ALL_DAY = (1 << 24) - 1  # A bit for each hour.
 # The weights here were fitted with those of `utility`, on the traces of docs/routing.md.
 HALF_LIFE_DAYS = 7
 _SAME_WEEKDAY, _OTHER_KIND = 1.5, 0.5
@@ -22,6 +22,7 @@ _MOST_ENTRIES = 200_000
 _LEAST_A_NODE = 3
 _BLOCK_NODES = 2048
 
+# Set by hand, to bound the state. `DAYS` is two half-lives.
 DAYS = 14
 MOST_TIES = 250_000
 _LEVELS_A_DOUBLING = 8

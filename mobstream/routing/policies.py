@@ -6,7 +6,7 @@ from mobstream.kernels import kernel
 from mobstream.model.events import SECOND_MS, Array
 from mobstream.routing.simulator import NEVER, SLOT_MS, Messages, Trace, at_birth
 
-_FAMILIAR = 10
+_FAMILIAR = 10  # Set by hand.
 """The ties of each node from which BubbleRap's communities are found."""
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from mobstream.kernels import kernel
 from mobstream.model.events import MINUTE_MS, Array, distinct, run_starts
 
-SLOT_MS = 5 * MINUTE_MS
+SLOT_MS = 5 * MINUTE_MS  # The step of a replay, in which a pair exchanges once. Set by hand.
 DAY_SLOTS = 288
 CONTACT = np.dtype([("a", "<i4"), ("b", "<i4"), ("start", "<i8"), ("end", "<i8")])
 """Two nodes by number, the smaller first, and epoch milliseconds. A span does not hold its end."""
@@ -102,6 +102,8 @@ class Period(NamedTuple):
 
 
 class DeliveryScore(NamedTuple):
+    """How much a policy delivered, how soon, and at what cost."""
+
     delivery: float
     """The share of messages that arrived."""
     delay: float

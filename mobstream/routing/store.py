@@ -20,7 +20,7 @@ from mobstream.results.tables import SCHEMAS, device_columns, plain_schema, tabl
 
 PLACE, GROUP = "place:", "group:"
 """How the name of a destination begins when it is not a device."""
-_ROWS_A_CHUNK = 1 << 17
+_ROWS_A_CHUNK = 1 << 17  # Of the table, built at a time. Set by hand, to bound memory.
 
 
 def routes_table(
@@ -61,6 +61,8 @@ def _runs(parts: Iterable[pa.Table]) -> Iterator[tuple[str, pa.Table]]:
 
 
 class RouteStore(FeatureStore):
+    """Takes a device out of the kept routes once the last window that it was in has expired."""
+
     def expire(
         self, events: Cutoff, results: Cutoff, old: list[StoredWindow], kept: list[StoredWindow]
     ) -> None:
@@ -134,6 +136,7 @@ class Routes:
         return cls(devices, destinations, utility, relays, slack)
 
     def knows(self, name: str) -> bool:
+        """Whether the name is that of a carrier, a destination or a relay."""
         return name in self.destinations or name in self.devices or name in self.relays
 
     def between(self, devices: list[str]) -> Array:

@@ -62,7 +62,7 @@ _MOST_CONTACTS, _WORK = 150_000, 6_000_000
 
 EVERY_PAIR_UP_TO = 1000
 """With more nodes than this, only listed destinations get routes, up to `MOST_CELLS` in all."""
-MOST_CELLS = 10_000_000
+MOST_CELLS = 10_000_000  # Both are set by hand; docs/routing.md has the cost of such tables.
 _NO_IDS = np.empty(0, np.int64)
 
 
@@ -81,10 +81,12 @@ class SlackBacktest:
     last_day: Array = field(default_factory=lambda: np.zeros((), np.int64))
 
     def logged(self, contacts: LoggedContacts, midnight: int) -> "SlackBacktest":
+        """With these contacts added, less those that ended `_DAYS` days before `midnight`."""
         recent = self.log[self.log["end"] > midnight - _DAYS * DAY_MS]
         return replace(self, log=np.append(recent, contacts))
 
     def is_due(self, today: int) -> bool:
+        """Whether to run a backtest on the day with this ordinal."""
         pause = _THEN_EVERY_DAYS if self.weight >= _SETTLED else 1
         return bool(len(self.log) and today - self.last_day >= pause)
 
@@ -197,6 +199,7 @@ class RoutingState:
 
     @classmethod
     def restored(cls, state: State) -> "RoutingState":
+        """From what `stored` gave, or with no history if `state` is empty."""
         return cls(decode_state(ContactHistory, state), decode_state(SlackBacktest, state))
 
     def is_crowded(self, nodes: int) -> bool:

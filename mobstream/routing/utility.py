@@ -26,14 +26,14 @@ from mobstream.routing.history import (
     recency,
 )
 
-_PRESENCE_HALF_LIFE_DAYS = 2
+# The constants were fitted by simulation on the traces of docs/routing.md; the optimum is broad.
+_PRESENCE_HALF_LIFE_DAYS = 2  # Of past days, in the chance that a node is about.
 _LASTING = 0.7
 """What is added to the rate of a pair that was in contact for the whole of the latest day."""
 
 BEST_RELAY = 0.5
 """Well under the destination's own 1, so that a copy that has met it is passed on no further."""
 
-# The constants were fitted by simulation on the traces of docs/routing.md; the optimum is broad.
 # What is added to a pair's rate for common peers, for being busy at the same hours, and for
 # lying close in the embedding; each as a share of the rates themselves.
 _COMMON_PEERS, _SAME_HOURS, _EMBEDDED = 0.35, 0.22, 0.12

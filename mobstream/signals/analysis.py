@@ -14,7 +14,7 @@ from mobstream.results.tables import table, text
 from mobstream.signals.diagnosis import Diagnosis, Findings, diagnose, findings
 from mobstream.signals.fleet import LEAST_READINGS, RSSI, Fleet, rssi_fleet, spectrum_fleets
 
-KEPT_CENTROIDS = 10
+KEPT_CENTROIDS = 10  # Of each fleet, for the report to draw. Set by hand.
 
 
 def gather(inputs: WindowInputs) -> tuple[list[MeanSpectrum], Reception, Array]:

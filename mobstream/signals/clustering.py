@@ -7,18 +7,19 @@ import numpy as np
 
 from mobstream.model.events import Array
 
-_FLAT_DB = 1e-6
+# The three rules and `F_LIMIT` follow the paper in docs/signals.md. The rest are set by hand.
+_FLAT_DB = 1e-6  # A profile with no more deviation than this is flat.
 _MOST_STEPS = 100
 _CANDIDATES = 48
 """The points that are tried as the centre of a new cluster."""
 _LEADING = 32
 """The principal coordinates in which they are tried."""
 
-F_LIMIT = 10
+F_LIMIT = 10  # A cluster is added while F exceeds it.
 MOST_CLUSTERS = 20
-STABLE_SHARE = 0.05
-_CROSSED_CLUSTERS = 10
-_LEAST_BEND = 2
+STABLE_SHARE = 0.05  # Of the sources, in a cell of the cross-table that is a stable class.
+_CROSSED_CLUSTERS = 10  # The K of the two random starts.
+_LEAST_BEND = 2  # At an elbow, the WCSS falls by this many times any later fall.
 _ROUNDING = 1e-9
 
 

@@ -16,9 +16,10 @@ LEAST_SOURCES = 3
 """Of two that differ, neither is the odd one."""
 MAD_TO_SIGMA = 1.4826
 """The standard deviation of a normal distribution, over its median absolute deviation."""
-_MOST_TYPICAL = 128
-_LEAST_NOISE_DB = 0.1
-_HOURLY_DRIFT_DB = 1.0
+# The rest are set by hand; benchmarks/signals.py measures the result.
+_MOST_TYPICAL = 128  # Spectra that stand for the healthy half of a fleet.
+_LEAST_NOISE_DB = 0.1  # Assumed of any spectrum, however smooth.
+_HOURLY_DRIFT_DB = 1.0  # The error of an hour's mean RSSI that more readings do not lessen.
 
 # These four tell a change in an AP's reception from a change in who sits near it.
 _LEAST_SPREAD_DB = 2.0
@@ -30,8 +31,8 @@ _LEAST_PERSISTENCE = 0.25
 
 _MOST_TERMS = 6
 """The bands and tilts that are sought in one source."""
-_EVERY_WIDTH_TO = 12
-_CELLS_AT_A_TIME = 1 << 16
+_EVERY_WIDTH_TO = 12  # Bins. Wider bands are tried in steps of a quarter of their width.
+_CELLS_AT_A_TIME = 1 << 16  # Sources times candidate bands, which bounds memory.
 _LEAST_SPREADS = 9  # Of the nearer half of a fleet, which spreads half as far as the whole.
 _NO_WEIGHT = 1e-9
 
@@ -145,6 +146,7 @@ class Departure:
     tilt: bool = False
 
     def shape(self, axis: Array) -> Array:
+        """The departure at each bin for a size of 1 dB: a step, or a ramp through 0."""
         if self.tilt:
             low, high = axis[self.first], axis[self.stop - 1]
             return np.asarray((axis - low) / (high - low) - 0.5)

@@ -14,6 +14,7 @@ from mobstream.signals.clustering import Choice, choose, standardised
 from mobstream.signals.departures import Baseline, Departure, baseline, curve, departures, measured
 from mobstream.signals.fleet import RSSI, Fleet
 
+# The limits here are set by hand; benchmarks/signals.py measures the clusters that they give.
 # Sources sit together if they are this near, or if this share of them is in one place.
 _NEAR_M = 50
 _TOGETHER_SHARE = 0.75
@@ -24,7 +25,7 @@ _ALIKE_COSINE = 0.8
 _SHARED_PART = 0.5
 """A member under the limits is still reported if it has this share of its cluster's departure."""
 
-_MOST_NAMED = 5
+_MOST_NAMED = 5  # Sources listed in one finding.
 
 SpanName: TypeAlias = Callable[[int, int], str]
 """Names the bins from a first to a stop, which is left out."""

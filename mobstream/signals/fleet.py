@@ -9,6 +9,7 @@ import numpy as np
 from mobstream.model.events import Array
 from mobstream.model.inventory import AccessPoint
 
+# These three are set by hand.
 LEAST_READINGS = 5
 """An hour with fewer readings of clients counts as unknown."""
 
