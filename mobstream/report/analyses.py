@@ -24,17 +24,17 @@ _MOST_GROUPS = 20
 _MOST_PLACES = 5
 _LARGEST = 10
 
-_MESSAGES = 1000
+_MESSAGES = 1000  # Sent in the comparison of routing policies.
 _SLACKS = (0.97, 0.9, 0.8, 0.7, 0.55, 0.4)
-_DAYS, _LEAST_DAYS = 14, 3
-_MOST_EVENTS, _MOST_EDGES = 2_000_000, 200_000
+_DAYS, _LEAST_DAYS = 14, 3  # Replayed for it.
+_MOST_EVENTS, _MOST_EDGES = 2_000_000, 200_000  # In those days together.
 _MOST_RELAYS = 10
 _GREY = "#6b7280"
 _MARKS = {"s": "#111827", "^": "#d97706", "v": "#059669", "D": _GREY, "P": _GREY, "X": _GREY}
 
 _MOST_FINDINGS = 30
-_MOST_POINTS = 600
-_LEAST_RANGE_DB = 10
+_MOST_POINTS = 600  # Of a centroid's curve.
+_LEAST_RANGE_DB = 10  # Of its axis, so that noise does not look like a fault.
 
 
 def groups_section(study: Study) -> Iterator[Html]:

@@ -45,7 +45,7 @@ _ONE_AT_A_TIME = threading.Lock()
 WIDE_IN, HALF_IN = 9.6, 4.7
 BLUE, RED, GREY, DARK_GREY = "#2166ac", "#b2182b", "#c3c8d0", "#8a8a8a"
 NAMED_ROWS = 60
-_Z_LIMIT = 3
+_Z_LIMIT = 3  # The z-score at which the colours end.
 _CDF_STEPS = 400
 _NAME_LENGTH = 22
 

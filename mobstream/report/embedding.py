@@ -17,7 +17,7 @@ NAMES = {
 }
 
 TOO_FEW = note(f"This needs two windows that have at least {MIN_SHARED} active devices in common.")
-_MOST_DRAWN = 150
+_MOST_DRAWN = 150  # Devices in the t-SNE map. Set by hand, to keep it quick and legible.
 _EXTREMES = {
     ("distance_mean", "highest"): "Most mobile, mean distance {:.2f}",
     ("distance_mean", "lowest"): "Least mobile, mean distance {:.2f}",
@@ -25,9 +25,9 @@ _EXTREMES = {
     ("distance_cv", "lowest"): "Most even change, CV {:.0f}%",
 }
 
-_MOST_ROWS = 200
+_MOST_ROWS = 200  # Devices in the heat map of norms. Set by hand, likewise.
 
-SIGNIFICANT = 0.01
+SIGNIFICANT = 0.01  # A correlation with a lower p is shown in bold. A conventional level.
 
 
 def distribution(study: Study, *measures: str) -> Iterator[Html]:
@@ -42,6 +42,7 @@ def distribution(study: Study, *measures: str) -> Iterator[Html]:
 
 
 def distance_spread(study: Study) -> Iterator[Html]:
+    """How the devices' mean cosine distance, and its CV, are distributed."""
     if study.extremes().empty:
         yield TOO_FEW
         return
@@ -98,6 +99,7 @@ def paths(study: Study) -> Iterator[Html]:
 
 
 def norm_spread(study: Study) -> Iterator[Html]:
+    """How the devices' mean norm, and its CV, are distributed."""
     yield from distribution(study, "norm_mean", "norm_cv")
 
 
@@ -114,10 +116,12 @@ def by_window(study: Study) -> Iterator[Html]:
 
 
 def among_measures(study: Study) -> Iterator[Html]:
+    """The correlations of the measures in `NAMES` with each other."""
     yield _matrix(study.correlations())
 
 
 def with_centralities(study: Study) -> Iterator[Html]:
+    """The correlations of those measures with the centralities, and what was sampled."""
     yield _matrix(study.centrality_correlations())
     topology = study.topology
     if topology.used < topology.windows:

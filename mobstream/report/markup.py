@@ -34,6 +34,7 @@ def note(text: str) -> Html:
 
 
 def figure(chart: Html, *caption: str) -> Html:
+    """A chart under its caption, if it is given one."""
     return tag("figure", *([tag("figcaption", *caption)] if caption else []), chart)
 
 

@@ -14,10 +14,10 @@ from mobstream.model.calendar import Calendar
 from mobstream.model.events import MINUTE_MS, Array
 from mobstream.report.markup import Html, tag
 
-MOST_POINTS = 1500
+MOST_POINTS = 1500  # In a scatter plot. Set by hand, to keep the page small.
 _STEPS_MIN = (1, 5, 15, 30, 60, 180, 360, 720, 1440)
 _MOST_TIME_TICKS = 6
-_LEAST_RANGE = 0.1
+_LEAST_RANGE = 0.1  # Of an axis of numbers that need not be whole.
 
 
 class Axis(NamedTuple):
@@ -153,6 +153,7 @@ def strip(
 
 
 def scores(mobility: Array, importance: Array, tips: Sequence[Tip] = ()) -> Html:
+    """A scatter plot of devices, with mobility across and importance up."""
     axes = numbers(mobility, "Mobility"), numbers(importance, "Importance")
     points = np.column_stack([mobility, importance])
     return scatter("Each device's mobility against its importance", axes, points, tips)

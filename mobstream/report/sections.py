@@ -8,7 +8,7 @@ from mobstream.report import analyses, charts, embedding, plots
 from mobstream.report.markup import Html, figure, note, table
 from mobstream.study import Study
 
-_MOST_BARS = 366
+_MOST_BARS = 366  # A year of daily windows.
 
 
 def overview(study: Study) -> Iterator[Html]:

@@ -23,6 +23,7 @@ TEACHING, RESIDENCE, COMMONS = range(3)
 _KIND_NAMES = ("hall", "house", "commons")
 _FLOORS = (4, 4, 1)
 
+# The layout is a plausible one, set by hand; see docs/simulator.md.
 CELLS_A_SIDE = 2
 APS_A_FLOOR = CELLS_A_SIDE**2
 MAX_APS_A_BUILDING = APS_A_FLOOR * max(_FLOORS)
@@ -32,22 +33,23 @@ BUILDING_SIDE_M = CELLS_A_SIDE * CELL_M
 BUILDING_PITCH_M = 150.0
 DEVICES_A_QUARTER = 600
 
-ORIGIN_LAT, ORIGIN_LON = 52.1, 9.2
+ORIGIN_LAT, ORIGIN_LON = 52.1, 9.2  # Arbitrary.
 
 AP = np.dtype([("building", "i4"), ("floor", "i4"), ("x", "f8"), ("y", "f8")])
 AccessPoints: TypeAlias = NDArray[np.void]
 
+# The terms of the formula above: plausible indoor values, set by hand and fitted to no trace.
 AT_ONE_METRE_DBM = -34.0
 PATH_LOSS_EXPONENT = 3.0
 FLOOR_LOSS_DB = 13.0
 FLOOR_HEIGHT_M = 3.5
 AP_ABOVE_DEVICE_M = 1.5
-SHADOWING_DB = 4.0
+SHADOWING_DB = 4.0  # A standard deviation, as is the next.
 NOISE_DB = 2.5
-SENSITIVITY_DBM = -92
+SENSITIVITY_DBM = -92  # A scan leaves out weaker readings.
 UNHEARD = 0
 
-_WAVES = 4
+_WAVES = 4  # Cosines that add up to an AP's shadowing.
 _WAVELENGTH_M = (10.0, 35.0)
 _SCANS_A_BLOCK = 4096
 

@@ -30,8 +30,9 @@ from mobstream.simulate.simulation import Day
 
 _HOST = "127.0.0.1"
 
-PACE = 20
-_LIVE_FROM_S = 10 * 3600 + 1800
+# Set by hand, so that the last day is worth watching.
+PACE = 20  # Simulated seconds for each real one.
+_LIVE_FROM_S = 10 * 3600 + 1800  # After midnight. Earlier events are sent at once.
 _LIVE_BEAT_S = 1
 _EVENTS_A_MESSAGE = 500
 _CHECK_S = 0.05
@@ -46,7 +47,7 @@ M36 0v34M36 38v34M0 34h27m4 0h10m4 0h27M0 38h27m4 0h10m4 0h27"/>
 """
 
 Row = dict[str, Any]
-_SHOWN = 3
+_SHOWN = 3  # Devices named for each score.
 
 
 @contextmanager
@@ -89,6 +90,7 @@ class DemoIntake:
     endless = leave_open = True
 
     def run(self, journal: Journal, ids: Ids, stop: threading.Event) -> None:
+        """Publish each day and journal it. Returns when done; with `linger`, once `stop` is set."""
         done, mqtt = threading.Event(), self.intake.mqtt
         assert mqtt
         mqtt.client_id = "demo-service"

@@ -30,11 +30,12 @@ SimulatedAssociations: TypeAlias = NDArray[np.void]
 _STAY_BITS, _EVENT_BITS = 28, 2
 _EVENTS_A_BLOCK = 1 << 18
 
+# Plausible values for phones, set by hand and fitted to no trace.
 SCAN_INTERVAL_S = 10 * MINUTE_S
 INDOOR_FIX_INTERVAL_S = 10 * MINUTE_S
 WALKING_FIX_INTERVAL_S = MINUTE_S
-INDOOR_ACCURACY_M, OUTDOOR_ACCURACY_M = 25.0, 6.0
-ACCURACY_LOG_SPREAD = 0.6
+INDOOR_ACCURACY_M, OUTDOOR_ACCURACY_M = 25.0, 6.0  # Medians.
+ACCURACY_LOG_SPREAD = 0.6  # The standard deviation of the accuracy's logarithm.
 # Phones state accuracy as the radius that holds 68% of fixes: √(−2 ln 0.32) σ in two dimensions.
 _SIGMAS_IN_ACCURACY = 1.51
 OUTDOORS = -1

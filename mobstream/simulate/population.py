@@ -12,9 +12,10 @@ from mobstream.simulate.campus import COMMONS, RESIDENCE, Campus
 from mobstream.simulate.scenario import LocalDay, Scenario, Stream
 
 OFF_CAMPUS = -1
+# Plausible values, set by hand and fitted to no trace.
 COHORT_SIZE = 25
 CIRCLE_SIZE = 5
-RESIDENT_SHARE = 0.65
+RESIDENT_SHARE = 0.65  # Of circles, those with a home on campus.
 # Friendships across cohorts tie the quarters together.
 OUTSIDE_FRIEND_SHARE = 0.1
 HUB_SHARE = 0.02

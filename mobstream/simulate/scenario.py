@@ -17,7 +17,7 @@ HOUR_S = 60 * MINUTE_S
 # Clocks change at night, so between the middle two hours a second on the wall is a second long.
 _ANCHOR_HOURS = (0, 6, 21, 24)
 
-MAX_EVENTS_PER_DEVICE = 10_000
+MAX_EVENTS_PER_DEVICE = 10_000  # On a weekday. Set by hand, to bound memory.
 FIRST_DATE, LAST_DATE = dt.date(1980, 1, 1), dt.date(2199, 12, 31)
 
 

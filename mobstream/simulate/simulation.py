@@ -22,7 +22,7 @@ from mobstream.simulate.population import Memberships, build_population
 from mobstream.simulate.scenario import LocalDay, Scenario, Stream, local_days
 from mobstream.simulate.timetable import Timetable, TrueStays
 
-_EVENTS_A_BLOCK = 16_384
+_EVENTS_A_BLOCK = 16_384  # Turned into text at a time, which bounds memory.
 
 
 class Renderer:
@@ -95,7 +95,7 @@ class Day:
     start_s: int
     end_s: int
     stays: TrueStays
-    """`movement.STAY` rows, by device and time."""
+    """`timetable.STAY` rows, by device and time."""
     membership: Memberships
     """A `population.MEMBERSHIP` row for each device."""
     movers: Array

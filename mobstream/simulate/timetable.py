@@ -17,11 +17,12 @@ from mobstream.simulate.scenario import HOUR_S, MINUTE_S, LocalDay
 
 WEEKDAYS, PERIODS = 5, 4
 NO_CLASS = -1
+# Plausible values, set by hand and fitted to no trace.
 COHORTS_A_LECTURE = 4
 ELECTIVE_DAYS = 3
 
-ATTENDANCE = 0.93
-COMMUTER_WEEKDAY_SHARE = 0.97
+ATTENDANCE = 0.93  # The chance that a device goes to a class.
+COMMUTER_WEEKDAY_SHARE = 0.97  # The chance that a commuter comes in.
 COMMUTER_WEEKEND_SHARE = 0.4
 # The chance that a circle meets in a slot, and that a member then comes along.
 LUNCH_SHARE, OUTING_SHARE, JOINING_SHARE = 0.85, 0.2, 0.9

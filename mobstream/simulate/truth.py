@@ -17,7 +17,7 @@ from mobstream.simulate.scenario import Stream
 from mobstream.simulate.simulation import Day, Simulation
 from mobstream.simulate.timetable import TrueStays
 
-_ROWS_A_BLOCK = 65_536
+_ROWS_A_BLOCK = 65_536  # Written at a time, which bounds memory.
 
 # The grid of a floor coarsens as the campus grows, to keep the survey near this many scans.
 SURVEY_SCANS = 15_000

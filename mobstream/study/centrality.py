@@ -22,8 +22,8 @@ _SOURCES_AT_ONCE, _MOST_SOURCES = 64, 256
 _SEARCHED_ENTRIES = 20_000_000
 _NODES_AT_ONCE = 4096
 
-_EDGES_IN_ALL = 4_000_000
-_FEWEST_WINDOWS = 3
+_EDGES_IN_ALL = 4_000_000  # Windows are sampled down to about this many edges. Set by hand.
+_FEWEST_WINDOWS = 3  # But never to fewer than this.
 
 
 def centralities(adjacency: csr_array, seed: int = 0) -> pd.DataFrame:
@@ -31,8 +31,7 @@ def centralities(adjacency: csr_array, seed: int = 0) -> pd.DataFrame:
     if adjacency.shape[0] * adjacency.nnz // 2 <= SMALL:
         return exact(adjacency).assign(sampled=False)
     sources = np.clip(
-        _SEARCHED_ENTRIES
-        // adjacency.nnz,  # Chosen by hand, to bound the time and memory that the estimates take.
+        _SEARCHED_ENTRIES // adjacency.nnz,
         _SOURCES_AT_ONCE,
         _MOST_SOURCES,
     )

@@ -25,7 +25,7 @@ from mobstream.routing.update import EVERY_PAIR_UP_TO
 from mobstream.settings.declarations import Settings
 from mobstream.study.reading import device_of, rows_in, scores
 
-_MOST_HOURS = 14 * 24
+_MOST_HOURS = 14 * 24  # The furthest ahead that contacts are predicted. Set by hand.
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Contacts:
         return instants.compress(instants < ends[starts.searchsorted(instants, "right") - 1])
 
     def predicted(self, hours: int = 24, confidence: float = 0.3) -> Array:
-        """The contacts to expect after the last window, as `routing.plan.PREDICTED` rows."""
+        """The contacts to expect after the last window, as `routing.exports.PREDICTED` rows."""
         if not 1 <= hours <= _MOST_HOURS:
             raise UserError(f"hours must be from 1 to {_MOST_HOURS}, not {hours}")
         if not 0.01 <= confidence <= 1:

@@ -20,11 +20,11 @@ MIN_SHARED = 3
 _ROUNDING = 1e-6
 
 MEASURES = ("distance_mean", "distance_cv", "norm_mean", "norm_cv")
-_ROWS_AT_ONCE = 500
+_ROWS_AT_ONCE = 500  # Devices worked on at a time, which bounds memory.
 
-_MIN_WINDOWS = 3
+_MIN_WINDOWS = 3  # With two points, Pearson's r is always ±1.
 
-_MIN_DEVICES = 3
+_MIN_DEVICES = 3  # For the same reason.
 
 COLUMNS = ["device", "window", "x", "y", "mobility", "role"]
 MOST, LEAST = "most mobile", "least mobile"

@@ -25,6 +25,7 @@ from mobstream.study.contacts import Contacts
 from mobstream.study.reading import scores
 
 OURS, PROPHET = "mobstream", "PRoPHET"
+# Set by hand, to bound a trial's time. Past so many exchanges, lasting contacts have fewer.
 _MOST_MESSAGES, _MOST_EXCHANGES = 50_000, 1_000_000
 _HEADINGS = {
     "delivery": ("Delivered", "{:.1%}"),
