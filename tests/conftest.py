@@ -1,5 +1,6 @@
 import itertools
 import os
+import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -11,6 +12,10 @@ from tests.support.processes import MOBSTREAM, MOSQUITTO, Mosquitto, Service, Su
 
 ROOT = Path(__file__).parent.parent
 os.environ["MOBSTREAM_HTTP_PORT"] = "0"  # No service of the tests takes the usual port.
+# The Makefile installs no bytecode. Unless Python may cache it, each of the hundreds of processes
+# that the tests start compiles every library again, which takes four times as long as loading it.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 
 def missing(reason):
