@@ -10,7 +10,7 @@ import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from tests.support.chaos import Trial
+from tests.support.chaos import CalmRun, Trial
 from tests.support.mishaps import endure
 from tests.support.processes import Mosquitto, Subscriber
 
@@ -20,7 +20,7 @@ if __name__ == "__main__":
     seed = int(sys.argv[1]) if sys.argv[1:] else 1
     with (
         tempfile.TemporaryDirectory() as folder,
-        Trial(Path(folder), devices=200, days=8, seed=seed, window="2h") as trial,
+        Trial(Path(folder), CalmRun(Path(folder), 200, days=8, seed=seed, window="2h")) as trial,
     ):
         hits = trial.kill_repeatedly(KILLS)
         trial.start()

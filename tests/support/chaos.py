@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import socket
 import threading
@@ -65,38 +66,48 @@ class Wire:
         self.cut()
 
 
-class Trial(ExitStack):
+def tables(data):
+    """Live occupancy follows the clock, so only that of closed windows is compared."""
+    found = {table: exported(data, table) for table in TABLES}
+    end = json.loads(found["windows"].splitlines()[-1])["end"]
+    for table in ("occupancy", "flows"):
+        rows = exported(data, table).splitlines()
+        found[table] = "\n".join(row for row in rows if json.loads(row)["ts"] < end)
+    return found
+
+
+class CalmRun:
+    """The messages and what they give undisturbed. Trials only read it, so they can share one."""
+
     def __init__(self, folder, devices=60, days=3, seed=1, window="6h"):
-        super().__init__()
-        self.folder, self.data, self.chance = folder, folder / "data", random.Random(seed)
+        self.seed, self.surveyed = seed, folder / "surveyed"
         simulation = Simulation(Scenario(devices, days, seed, gps_share=0.1, scan_share=0.1))
         write_inventory(simulation, folder / "aps.csv")
         write_survey(simulation, folder / "survey.jsonl")
         self.messages = [chunk for day in simulation.days() for chunk in day.json_lines(40)]
-        self.total, self.starts = len(self.messages), 0
         last = json.loads(self.messages[-1].splitlines()[-1])["ts"]
         # The second takes the clock past the minute that ends the gap, as idle time may or may not.
         self.messages.append(lines(join(last + 5 * 86400 + s, "last", "A") for s in (0, 150)))
         settings = [f"inventory={folder / 'aps.csv'}", f"privacy.key_file={folder / 'key'}"]
         self.options = [f"--set={setting}" for setting in (*settings, f"window.length={window}")]
         (folder / "events").write_bytes(b"".join(self.messages))
-        for data in (folder / "calm", self.data):
-            cli("survey", folder / "survey.jsonl", "--data", data, *self.options)
+        cli("survey", folder / "survey.jsonl", "--data", self.surveyed, *self.options)
+        shutil.copytree(self.surveyed, folder / "calm")
         cli("replay", folder / "events", "--leave-open", "--data", folder / "calm")
-        self.expected = self.tables(folder / "calm")
+        self.tables = tables(folder / "calm")
+
+
+class Trial(ExitStack):
+    def __init__(self, folder, calm):
+        super().__init__()
+        self.folder, self.chance = folder, random.Random(calm.seed)
+        self.data = shutil.copytree(calm.surveyed, folder / "data")
+        self.messages, self.options, self.expected = list(calm.messages), calm.options, calm.tables
+        self.total, self.starts = len(self.messages) - 1, 0
         self.broker = Mosquitto(folder / "mosquitto")
         self.callback(self.broker.stop)
         self.wire = self.enter_context(closing(Wire(self.broker.port)))
         self.subscriber = self.enter_context(closing(Subscriber(self.broker.port)))
-
-    def tables(self, data):
-        """Live occupancy follows the clock, so only that of closed windows is compared."""
-        found = {table: exported(data, table) for table in TABLES}
-        end = json.loads(found["windows"].splitlines()[-1])["end"]
-        for table in ("occupancy", "flows"):
-            rows = exported(data, table).splitlines()
-            found[table] = "\n".join(row for row in rows if json.loads(row)["ts"] < end)
-        return found
 
     def start(self, *more):
         self.starts += 1
@@ -173,7 +184,7 @@ class Trial(ExitStack):
         positions = expected["positions"]
         wait_until(lambda: set(map(_canonical, rows("positions"))) == positions, "every position")
         (stop or self.service.stop)()
-        for table, text in self.tables(self.data).items():
+        for table, text in tables(self.data).items():
             same = text == self.expected[table]
             assert same, table
         # Dropping repeats by id leaves each row of a window once.

@@ -3,11 +3,12 @@ import json
 import os
 import pty
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from tests.support.field import join, lines, scan, stay
-from tests.support.processes import MOBSTREAM, cli, free_port
+from tests.support.processes import MOBSTREAM, cli, exported, free_port
 
 PAIR = [stay("09:00", name, "A", 600) for name in ("alice", "bob")]
 
@@ -17,9 +18,8 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def exported(table, *options):
-    text = cli("export", table, "--format", "jsonl", *options).stdout
-    return list(map(json.loads, text.splitlines()))
+def rows(table, data="mobstream-data"):
+    return list(map(json.loads, exported(Path(data), table).splitlines()))
 
 
 def test_the_demo_shows_two_weeks_of_windows_scores_and_positions(tmp_path):
@@ -35,11 +35,10 @@ def test_simulate_survey_replay_export(tmp_path):
     assert "Cross-validated error" in cli("survey", "truth/survey.jsonl").stdout
     summary = cli("replay", "-", "--set", "inventory=truth/inventory.csv", input=events).stdout
     assert "Closed 2 windows" in summary
-    assert sum(row["events"] for row in exported("windows")) == len(set(events.splitlines()))
-    assert {row["source"] for row in exported("positions")} == {"gps", "scan"}
-    assert {row["window"][:10] for row in exported("nodes", "--window", "2025-01-07")} == {
-        "2025-01-07"
-    }
+    assert sum(row["events"] for row in rows("windows")) == len(set(events.splitlines()))
+    assert {row["source"] for row in rows("positions")} == {"gps", "scan"}
+    nodes = cli("export", "nodes", "--format", "jsonl", "--window", "2025-01-07").stdout
+    assert {json.loads(row)["window"][:10] for row in nodes.splitlines()} == {"2025-01-07"}
     stored = b"".join(
         f.read_bytes() for f in (tmp_path / "mobstream-data").rglob("*") if f.is_file()
     )
@@ -54,7 +53,7 @@ def test_the_summary_names_rejects_and_scans_that_lack_a_survey(tmp_path):
     summary = cli("replay", "events").stdout
     assert "1  ts is before the year 2000" in summary
     assert "mobstream survey" in summary
-    assert exported("rejects") == [
+    assert rows("rejects") == [
         {"feed": "events", "reason": "ts is before the year 2000", "count": 1}
     ]
 
@@ -65,17 +64,17 @@ def test_a_bad_file_is_named_and_the_others_are_kept(tmp_path):
     (tmp_path / "cut.gz").write_bytes(gzip.compress(lines(PAIR))[:30])
     said = cli("replay", "notes.txt", "cut.gz", "good.gz", status=1).stderr.splitlines()
     assert [line.split()[1] for line in said] == ["cut.gz", "notes.txt"]
-    assert [row["seconds"] for row in exported("edges")] == [600]
+    assert [row["seconds"] for row in rows("edges")] == [600]
 
 
 def test_csv_files_in_any_order(tmp_path):
     (tmp_path / "late.csv").write_text(
         "Type;TS;Device;AP;Event\nassoc;06.01.2025 10:10;a;A;leave\n"
     )
-    rows = "".join(f"assoc,2025-01-06T10:00,{name},A\n" for name in "ab")
-    (tmp_path / "early.csv.gz").write_bytes(gzip.compress(f"type,ts,device,ap\n{rows}".encode()))
+    joins = "".join(f"assoc,2025-01-06T10:00,{name},A\n" for name in "ab")
+    (tmp_path / "early.csv.gz").write_bytes(gzip.compress(f"type,ts,device,ap\n{joins}".encode()))
     cli("replay", "late.csv", "early.csv.gz", "--set", "timezone=Europe/Berlin")
-    [edge] = exported("edges")
+    [edge] = rows("edges")
     assert (edge["window"], edge["seconds"]) == ("2025-01-06T00:00:00+01:00", 600)
 
 
@@ -84,7 +83,7 @@ def test_rebuild_applies_a_changed_setting(tmp_path):
     cli("replay", "events")
     assert "0 windows changed" in cli("rebuild").stdout
     assert "1 window changed" in cli("rebuild", "--set", "contacts.min_duration=11m").stdout
-    assert [(row["edges"], row["revision"]) for row in exported("windows")] == [(0, 2)]
+    assert [(row["edges"], row["revision"]) for row in rows("windows")] == [(0, 2)]
 
 
 def test_a_terminal_gets_a_progress_bar(tmp_path):
@@ -139,12 +138,12 @@ def test_a_device_that_no_longer_keeps_its_name_gets_its_pseudonym(tmp_path):
     for hour, names in ((9, "alice"), (33, "")):
         (tmp_path / "events").write_bytes(lines([stay(f"{hour}:00", "alice", "A", 600)]))
         cli("replay", "events", f"--set=privacy.keep_names={names}")
-    assert [row["device"] for row in exported("nodes")] == [
+    assert [row["device"] for row in rows("nodes")] == [
         "alice",
         cli("pseudonym", "alice").stdout.strip(),
     ]
     cli("forget", "alice")
-    assert exported("nodes") == []
+    assert rows("nodes") == []
 
 
 def test_a_restored_backup_keeps_the_positions_of_a_rebuild(tmp_path):
@@ -158,6 +157,4 @@ def test_a_restored_backup_keeps_the_positions_of_a_rebuild(tmp_path):
     cli("rebuild")
     cli("backup", "copy")
     cli("replay", "later", "--data=copy")
-    assert [(row["source"], row["x"]) for row in exported("positions", "--data=copy")] == [
-        ("scan", 1)
-    ]
+    assert [(row["source"], row["x"]) for row in rows("positions", "copy")] == [("scan", 1)]

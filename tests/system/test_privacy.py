@@ -6,7 +6,7 @@ import pytest
 from mobstream.intake.replay import settle
 from mobstream.journal.records import Journal
 from tests.support.field import at, contact, fix, join, lines, scan, stay
-from tests.support.processes import MOBSTREAM, cli, wait_until
+from tests.support.processes import MOBSTREAM, cli, exported, wait_until
 from tests.support.searching import files_with, forms_of, spellings_of
 
 MACS = [f"02:00:5e:10:aa:{number:02x}" for number in range(6)]
@@ -101,10 +101,9 @@ def test_the_service_applies_retention(tmp_path, service, mosquitto):
     def days(table):
         return {
             line.split("2025-01-")[1][:2]
-            for line in cli("export", table, *data).stdout.splitlines()[1:]
+            for line in exported(tmp_path / "data", table, "csv").splitlines()[1:]
         }
 
-    data = ["--data", tmp_path / "data"]
     running = service("retention.events=1s", "retention.results=2s")
     mosquitto.publish([day_of(0), day_of(1)])
     running.wait_for("closed")

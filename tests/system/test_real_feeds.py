@@ -16,7 +16,7 @@ from tests.conftest import ROOT, missing
 from tests.support import dialects
 from tests.support.dialects import PERSONAL, decode, packet, pairs
 from tests.support.field import InProcessSite, lines, seconds
-from tests.support.processes import MOBSTREAM, cli, free_port, wait_until
+from tests.support.processes import MOBSTREAM, cli, exported, free_port, wait_until
 from tests.support.searching import files_with, spellings_of
 
 D1, D2, D3, D4 = (f"02:00:5e:10:00:0{number}" for number in range(1, 5))
@@ -102,7 +102,7 @@ def closed_stays(data, since):
     """Rows of (ap, start, end) in minutes after `since`, once its window has closed."""
 
     def rows():
-        text = cli("export", "stays", "--data", data, "--format", "jsonl").stdout
+        text = exported(data, "stays")
         return list(map(json.loads, text.splitlines()))
 
     return sorted(
@@ -196,13 +196,13 @@ def test_logger_over_udp_and_tcp(tmp_path, run, wrong_clock):
         send(device, f"wlan0: AP-STA-DISCONNECTED {device}")
     ended = time.time()
 
-    def exported(table):
-        text = cli("export", table, "--data", tmp_path / "data", "--format", "jsonl").stdout
+    def rows(table):
+        text = exported(tmp_path / "data", table)
         return list(map(json.loads, text.splitlines()))
 
     for device in ways:
         send(device, "the last line")
-    wait_until(lambda: sum(row["count"] for row in exported("rejects")) == 8, "every line")
+    wait_until(lambda: sum(row["count"] for row in rows("rejects")) == 8, "every line")
     service.stop()
     # A day later, a replayed event closes the windows up to its own.
     wrong_clock.set(days=1)
@@ -211,7 +211,7 @@ def test_logger_over_udp_and_tcp(tmp_path, run, wrong_clock):
     replay = ["replay", tmp_path / "closing.json", "--data", tmp_path / "data"]
     cli(*replay, "--set=analyses=[]", env=wrong_clock.environment)
 
-    stays = exported("stays")
+    stays = rows("stays")
     assert len({stay["device"] for stay in stays}) == len(ways)
     assert {stay["ap"] for stay in stays} == {"heron-1"}
     assert {stay["ended_by"] for stay in stays} <= {"leave", "window"}

@@ -38,7 +38,7 @@ def test_broker_restart_cut_connection_killed_worker_and_a_backlog_of_days(trial
     trial.publish()
     trial.start()
     trial.check()
-    assert cli("export", "rejects", "--data", trial.data).stdout.count("late") == 0
+    assert exported(trial.data, "rejects").count("late") == 0
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
@@ -98,10 +98,7 @@ def test_messages_that_the_broker_dropped_are_reported(tmp_path, start_mosquitto
     start(*command).wait_for("the broker dropped")
     [alert] = wait_until(lambda: subscriber.rows("alerts"), "the alert")
     assert (alert["kind"], "dropped 70 messages" in alert["reason"]) == ("broker_drops", True)
-    assert (
-        json.loads(cli("export", "alerts", "--format=jsonl", "--data", tmp_path / "data").stdout)
-        == alert
-    )
+    assert json.loads(exported(tmp_path / "data", "alerts")) == alert
 
 
 def test_a_burst_slows_the_intake_and_loses_nothing(service, mosquitto, subscriber):

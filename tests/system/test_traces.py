@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.field import WINDOW_TABLES, lines
 from tests.support.oracles import contact_seconds
-from tests.support.processes import Subscriber, cli, wait_until
+from tests.support.processes import Subscriber, cli, exported, wait_until
 from tests.support.traces import high_school, studentlife
 
 
@@ -23,9 +23,7 @@ def both_ways(tmp_path, service, mosquitto, cleanup):
         settings = [f"timezone={zone}", f"privacy.key_file={tmp_path / 'key'}"]
         options = [f"--set={setting}" for setting in settings]
         cli("replay", tmp_path / "events", "--data", tmp_path / "replayed", *options)
-        replayed = {
-            t: cli("export", t, "--data", tmp_path / "replayed").stdout for t in WINDOW_TABLES
-        }
+        replayed = {t: exported(tmp_path / "replayed", t, "csv") for t in WINDOW_TABLES}
         running = service(*settings)
         later = events[-1] | {"ts": events[-1]["ts"] + 5 * 86400}
         mosquitto.publish(lines(events[n : n + 333]) for n in range(0, len(events), 333))
@@ -33,13 +31,13 @@ def both_ways(tmp_path, service, mosquitto, cleanup):
         count = len(replayed["windows"].splitlines()) - 1
         wait_until(lambda: len(windows.rows("windows")) == count, "every window")
         for table, text in replayed.items():
-            same = cli("export", table, "--data", tmp_path / "data").stdout == text
+            same = exported(tmp_path / "data", table, "csv") == text
             assert same, table
         running.stop()
         named = ["--data", tmp_path / "named", "--set=privacy.pseudonymise=false", options[0]]
         named.append("--set=analyses=[]")
         cli("replay", tmp_path / "events", *named)
-        tables = (cli("export", table, *named).stdout for table in ("windows", "edges"))
+        tables = (exported(tmp_path / "named", table, "csv") for table in ("windows", "edges"))
         return [pd.read_csv(io.StringIO(text), dtype={"a": str, "b": str}) for text in tables]
 
     return run
