@@ -29,7 +29,7 @@ from mobstream.groups.sizes import power_law
 from mobstream.simulate import Scenario, Simulation
 from tests.groups.planted import Population, grouped, labels
 from tests.support import traces
-from tests.support.field import InProcessSite
+from tests.support.field import IN_CLEAR, InProcessSite
 
 DATA = Path(os.environ.get("MOBSTREAM_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
@@ -99,7 +99,7 @@ def studentlife():
         tempfile.TemporaryDirectory() as folder,
         patch.object(analysis, "update", wraps=update) as spy,
     ):
-        site = InProcessSite(Path(folder), "timezone=America/New_York", "analyses=groups")
+        site = InProcessSite(Path(folder), IN_CLEAR, "timezone=America/New_York", "analyses=groups")
         site.replay(traces.studentlife(DATA))
         kept = Grouping.restored(site.store.windows()[-1].state("groups")).history
         site.close()

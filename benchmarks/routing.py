@@ -17,7 +17,7 @@ import numpy as np
 from mobstream.study.contacts import read_contacts
 from mobstream.study.routing import Trial, shown
 from tests.support import traces
-from tests.support.field import InProcessSite
+from tests.support.field import IN_CLEAR, InProcessSite
 
 DATA = Path(os.environ.get("MOBSTREAM_DATA", "../shared/data"))
 TRACES = {
@@ -75,7 +75,7 @@ def main():
         for name in options.traces:
             if not (folder := Path(options.keep or scratch) / name).exists():
                 events, zone = TRACES[name]
-                site = InProcessSite(folder, "analyses=routing", f"timezone={zone}")
+                site = InProcessSite(folder, IN_CLEAR, "analyses=routing", f"timezone={zone}")
                 site.replay(with_absences(events(DATA), options.away)).close()
             trial = Trial(read_contacts(folder, days=100), MESSAGES)
             ours, theirs = trial.ours(), trial.prophet()

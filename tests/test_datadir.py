@@ -9,7 +9,7 @@ from tests.support.field import join
 
 @pytest.fixture
 def used(field):
-    site = field("privacy.pseudonymise=true", "timezone=Europe/Berlin")
+    site = field("timezone=Europe/Berlin", key=None)
     return site.replay([join("09:00", "02:00:5e:10:00:01", "A")]).data
 
 

@@ -78,12 +78,14 @@ def test_one_ap_in_many_spellings(field):
 
 
 def test_one_bad_clock_closes_nothing(field):
-    now, site = at("12:00"), field()
-    site.publish(join("11:00", "d0", "A"), now=now)
-    site.publish(join(now + 86400, "d1", "A"), join(5, "d1", "A"), now=now)
-    site.publish(join(now, "d2", "A"), now=now)
+    now = at("12:00")
+    site = field(now=lambda: int(now) * 1000)
+    site.publish(join("11:00", "d0", "A"))
+    site.publish(join(now + 86400, "d1", "A"), join(5, "d1", "A"))
+    site.publish(join(now, "d2", "A"))
     assert site.rejects() == {"ts is in the future": 1, "ts is before the year 2000": 1}
     assert (site.rows("windows"), site.late) == ([], 0)
+    now = at("25:00")
     assert site.flush().edges() == {("d0", "d2"): 3600}
 
 

@@ -130,21 +130,20 @@ def test_clones_on_the_campus(field, cloned, with_inventory):
 
 
 def test_forgetting_a_device_reaches_the_stored_state_and_what_is_on_its_way(field):
-    site = field("privacy.pseudonymise=true", inventory=PLACED, live_only=True)
+    site = field(inventory=PLACED, live_only=True)
     gone = device_id("gone", site.key)
     site.publish(join("09:00", "gone", "A"), seen("09:02", "gone", "A"), join("09:02", "b", "A"))
     site.checkpoint()
     assert site.data.watch_file.name in str(files_with(site.data.path, *forms_of(pseudonym(gone))))
     site.commit(join("09:03", "gone", "C"))
-    on_its_way = site.journal.after(site.seq)
+    on_its_way = site.read_news()
     forget(site.archive, gone)
-    site.keep(on_its_way)
-    site.seq = on_its_way[-1].seq
+    site.deliver_news(on_its_way)
     site.checkpoint()
     assert files_with(site.data.path, *forms_of(pseudonym(gone))) == []
     site.publish(join("09:03", "b", "C")).checkpoint()
     assert files_with(site.data.path, *forms_of(pseudonym(gone))) == []
-    assert found(site) == [("impossible_travel", pseudonym(device_id("b", site.key)))]
+    assert found(site) == [("impossible_travel", "b")]
 
 
 @pytest.mark.parametrize(

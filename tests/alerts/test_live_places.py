@@ -120,7 +120,7 @@ def test_places_devices_and_periods_can_be_silenced(field, trace):
     site = field(inventory=trace.inventory, live_only=True, live=True)
     for silence in (
         Silence(place=trace.ap.split("-")[0].upper(), kind="surge"),
-        Silence(device=next(name for _, name in trace.injected)),
+        Silence(device=site.label(next(name for _, name in trace.injected))),
         Silence(start=start + 34 * HOUR_S * 1000, end=start + 38 * HOUR_S * 1000),
         Silence(place=trace.ap, kind="ap_silent", end=start + 11 * HOUR_S * 1000),
     ):

@@ -44,7 +44,7 @@ def send(trace, day, name, ap, start_h=10):
 
 def found(site):
     """The alerts of closes alone."""
-    rows = [row for window in site.store.windows() for row in window.rows(FOUND)]
+    rows = site.named([row for window in site.store.windows() for row in window.rows(FOUND)])
     return [row | {"day": row["ts"] // 1000 // DAY_S - FIRST} for row in rows]
 
 
@@ -234,7 +234,8 @@ def test_alerts_do_not_depend_on_how_events_arrive(run, field):
 
 
 def traces_of(site, *names):
-    wanted = [name_id(name).to_bytes(8, "little") for name in names]
+    ids = [name_id(name) if name == "hideout" else site.id(name) for name in names]
+    wanted = [number.to_bytes(8, "little") for number in ids]
     stored = b"".join(
         array.tobytes() for w in site.store.windows() for array in w.state("alerts").values()
     )
@@ -248,20 +249,21 @@ def test_forget_erases_a_device_and_its_own_place(run):
     trace.days[FIRST + 4].append(contact(at("12:00", 4), "badge", "d0", 600))
     site = run(trace)
     assert traces_of(site, "d0", "hideout") == ["d0", "hideout"]
-    forget(site.archive, name_id("d0"))
+    forget(site.archive, site.id("d0"))
     assert traces_of(site, "d0", "hideout", "d1") == ["d1"]
     assert found(site) == []
     site.replay(village(6).days[FIRST + 5])
     assert not any(row["failed"] for row in site.rows("windows"))
 
 
-def test_retention_erases_a_device_that_has_left(field, monkeypatch):
-    site, trace = field("analyses=alerts"), village(2)
-    later = now_ms() + DAY_S * 1000
+def test_retention_erases_a_device_that_has_left(field):
+    clock = [now_ms()]
+    site, trace = field("analyses=alerts", now=lambda: clock[0]), village(2)
+    later = clock[0] + DAY_S * 1000
     site.replay(trace.days[FIRST] + visit(0, 1, 9, "guest", "hideout"))
-    monkeypatch.setattr("mobstream.pipeline.close_window.now_ms", lambda: later + 1)
+    clock[0] = later + 1
     site.replay(trace.days[FIRST + 1])
-    assert name_id("guest") in devices_of(site.store.windows()[-1].state("alerts"))
+    assert site.id("guest") in devices_of(site.store.windows()[-1].state("alerts"))
     expire(site.archive, Cutoffs(Cutoff(0), Cutoff(later), 0))
     assert traces_of(site, "guest", "hideout", "d1") == ["d1"]
 

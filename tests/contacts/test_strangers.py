@@ -28,10 +28,10 @@ def test_one_off_devices_are_not_carried_and_seldom_ones_are(field, monkeypatch)
     last = site.store.windows()[-1]
     # Today's, the room, and yesterday's ended stays.
     assert len(held(last)) <= 7 + 40 + 10 + 40
-    routed = {row["destination"] for row in last.rows("routes")}
+    routed = {row["destination"] for row in site.named(last.rows("routes"))}
     assert {*REGULARS, "weekly"} <= routed
     assert len(routed) <= 7 + 10
-    mobility = {row["device"]: row["mobility"] for row in last.rows("nodes")}
+    mobility = {row["device"]: row["mobility"] for row in site.named(last.rows("nodes"))}
     assert len(mobility) == 47
     assert all(mobility[name] is not None for name in [*REGULARS, "weekly"])
     assert not any(window.manifest["failed"] for window in site.store.windows())

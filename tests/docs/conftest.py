@@ -5,7 +5,6 @@ from itertools import pairwise
 import pytest
 from jsonschema import Draft202012Validator
 
-from mobstream.pipeline.watermark import Close, Watermark
 from mobstream.publish.outbox import Outbox
 from mobstream.simulate import Scenario, Simulation, write_inventory
 from tests.conftest import ROOT
@@ -37,7 +36,7 @@ def site(simulation, events, tmp_path_factory):
     inventory = (folder / "aps.csv").read_text()
     for old, new in BUILDINGS.items():
         inventory = inventory.replace(old, new)
-    settings = ["privacy.pseudonymise=true", "privacy.keep_names=" + ",".join(DEVICES[1:])]
+    settings = ["privacy.keep_names=" + ",".join(DEVICES[1:])]
     field = InProcessSite(
         folder / "data", *settings, "privacy.min_count=1", inventory=inventory, live=True
     )
@@ -51,14 +50,6 @@ def site(simulation, events, tmp_path_factory):
         for start, end in pairwise([0, at("09:00", 3), at("14:00", 3)]):
             field.publish(*(event for event in events if start <= event["ts"] < end))
         field.publish({"type": "a reject"})
-        # A `InProcessSite` closes windows itself, and queues none to be sent.
-        watermark, seq = Watermark(), 0
-        while records := field.journal.after(seq):
-            found = [item for record in records for item in watermark.apply(record)]
-            field.progress.closes.add([item for item in found if isinstance(item, Close)])
-            seq = records[-1].seq
-        while job := field.progress.closes.next_to_close():
-            field.progress.closes.mark_closed(job)
         outbox = Outbox(field.archive, field.settings)
         while outbox.send_some(send):
             pass

@@ -8,30 +8,31 @@ import pytest
 
 from mobstream.datadir import FORMAT
 from mobstream.migration import to_format_2
-from tests.support.field import stay
-from tests.support.processes import cli
+from tests.support.field import IN_CLEAR, stay
+from tests.support.processes import cli, exported
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_data_of_every_format_opens_whole_and_goes_on(tmp_path, version):
-    def exported(table):
-        text = cli("export", table, "--format=jsonl", "--data", tmp_path / "data").stdout
+    def rows(table):
+        text = exported(tmp_path / "data", table)
         return list(map(json.loads, text.splitlines()))
 
     with tarfile.open(Path(__file__).with_name(f"{version}.tar.xz")) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(tmp_path)
+    cli("export", "windows", "--data", tmp_path / "data")  # A command brings it up to date.
     for file in (tmp_path / "exports").iterdir():
         then = list(map(json.loads, file.read_text().splitlines()))
-        now = [{column: row[column] for column in then[0]} for row in exported(file.stem)]
+        now = [{column: row[column] for column in then[0]} for row in rows(file.stem)]
         assert now == then, file.stem
     cli("replay", tmp_path / "rest.jsonl", "--data", tmp_path / "data")
-    last = exported("windows")[2]
+    last = rows("windows")[2]
     assert (last["failed"], last["new_share"] < 0.5) == (None, True)
 
 
 def test_a_name_that_format_1_knew_only_as_a_device_is_found_to_be_an_ap_too(field):
-    site = field().publish(stay("09:00", "x", "A", 60), stay("09:10", "b", "x", 60))
+    site = field(IN_CLEAR).publish(stay("09:00", "x", "A", 60), stay("09:10", "b", "x", 60))
     site.journal.db.query("SELECT 1").connection.executescript(
         "DELETE FROM names WHERE name = 'x';"
         "ALTER TABLE names ADD used; ALTER TABLE names ADD retired DEFAULT 0;"

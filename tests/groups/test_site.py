@@ -11,7 +11,7 @@ from mobstream.errors import UserError
 from mobstream.report.analyses import groups_section
 from mobstream.study import Study
 from mobstream.study.groups import Profiles
-from tests.support.field import InProcessSite, at, contact, stay
+from tests.support.field import IN_CLEAR, InProcessSite, at, contact, stay
 
 LAB = "<lab>=2"
 
@@ -30,7 +30,9 @@ def campus(days=4):
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    site = InProcessSite(tmp_path_factory.mktemp("site"), "analyses=groups").replay(campus())
+    """In the clear, since names that look like formulas must reach the CSV."""
+    folder = tmp_path_factory.mktemp("site")
+    site = InProcessSite(folder, IN_CLEAR, "analyses=groups").replay(campus())
     yield site
     site.close()
 
@@ -83,11 +85,11 @@ def test_profile_cast_by_device_and_by_places(site):
 
 
 def test_pseudonyms_go_in_and_come_out(field):
-    site = field("privacy.pseudonymise=true", "analyses=groups").replay(campus(2))
+    site = field("analyses=groups").replay(campus(2))
     profiles = Profiles(site.data.path)
     found = profiles.alike("half0")["device"]
     assert len(found) == 5
-    assert set(found) < set(latest_groups(site))
+    assert set(found) < set(map(site.label, latest_groups(site)))
     assert found[0] not in set(profiles.alike(found[0])["device"])
 
 

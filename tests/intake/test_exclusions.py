@@ -17,7 +17,7 @@ A,,Heron,52.2,9.2
 
 
 def test_an_excluded_device_is_in_no_file_even_as_a_peer_or_in_the_settings(field):
-    site = field("privacy.pseudonymise=true", "privacy.exclude_devices=02-00-5E-10-00-01")
+    site = field("privacy.exclude_devices=02-00-5E-10-00-01")
     mac = "02:00:5e:10:00:01"
     site.publish(
         stay("09:00", mac, "A", 600), contact("09:00", "a", mac, 20), stay("09:00", "a", "A", 600)
@@ -45,9 +45,9 @@ def test_nothing_is_recorded_at_an_excluded_place(field):
 
 
 def test_named_infrastructure_keeps_its_name(field):
-    site = field("privacy.pseudonymise=true", "privacy.keep_names=gateway-1,bus 7")
+    site = field("privacy.keep_names=gateway-1,bus 7")
     site.replay([stay("09:00", name, "A", 600) for name in ("gateway-1", "bus 7", "alice")])
-    names = [row["device"] for row in site.rows("nodes")]
+    names = [row["device"] for row in site.rows("nodes", named=False)]
     assert (names[:2], len(names[2])) == (["bus 7", "gateway-1"], 17)
 
 

@@ -2,11 +2,10 @@ import json
 
 import pytest
 
-from mobstream.model.ids import device_id
 from mobstream.results.erasure import forget
 from mobstream.simulate import Scenario, Simulation
 from tests.support.field import at, join, leave, stay
-from tests.support.searching import files_with
+from tests.support.searching import files_with, forms_of
 
 ROOMS = {f"device-{n:02}": n % 4 for n in range(24)}
 
@@ -62,5 +61,5 @@ def test_the_trailing_day_equals_a_window_over_the_same_hours(field):
 
 def test_they_are_erased_with_their_device(field):
     site = until_noon(field())
-    assert forget(site.archive, device_id("device-03", b""))["nodes_provisional"] == 1
-    assert files_with(site.data.path, b"device-03") == []
+    assert forget(site.archive, site.id("device-03"))["nodes_provisional"] == 1
+    assert files_with(site.data.path, b"device-03", *forms_of(site.label("device-03"))) == []

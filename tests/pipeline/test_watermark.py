@@ -10,8 +10,8 @@ def closed(site):
 
 
 def test_a_window_closes_when_the_grace_period_has_passed(field):
-    site = field().publish(join("23:00", "a", "A")).publish(join("24:14:59", "b", "A"))
-    site.publish(join("23:59", "c", "A"))
+    site = field().publish(join("23:00", "a", "A")).publish(join("24:14:56", "b", "A"))
+    site.publish(join("23:59", "c", "A"))  # With the pauses, it is now 24:14:59.
     assert closed(site) == []
     assert closed(site.publish(join("24:15", "d", "A"))) == [("01-06", 2, 1)]
     assert site.late == 0
@@ -27,17 +27,19 @@ def test_gaps_make_no_empty_windows(field):
     assert closed(site) == [("01-06", 1, 1), ("07-25", 1, 1)]
 
 
-def test_late_events_are_counted_and_rebuild_takes_them_in(field):
+def test_late_events_are_counted_and_revise_their_windows(field):
     site = field().publish(join("09:00", "a", "A")).publish(join(at("09:00", 2), "a", "A"))
     site.publish(join("10:00", "b", "A"), join(at("10:00", 1), "b", "A"))
-    assert (closed(site), site.late) == ([("01-06", 1, 1)], 2)
+    assert (closed(site), site.late) == ([("01-06", 2, 2), ("01-07", 1, 1)], 2)
     assert closed(site.rebuild()) == [("01-06", 2, 2), ("01-07", 1, 1)]
     assert site.edges() == {("a", "b"): 3600}
 
 
 def test_an_end_in_the_future_is_clipped_and_closes_nothing(field):
-    site = field().publish(stay("09:00", "a", "A", 10 * 86400), now=at("10:00"))
+    now = at("10:00")
+    site = field(now=lambda: int(now) * 1000).publish(stay("09:00", "a", "A", 10 * 86400))
     assert closed(site) == []
+    now = at("25:00")
     assert site.flush().stays() == [("a", "A", "09:00", "10:00", "duration")]
 
 
@@ -91,7 +93,7 @@ def test_stray_lines_far_ahead_do_not_close_a_backfills_last_window(field, stray
     events += [join(at("09:00", 365 + n), "stray", "A") for n in range(strays)]
     site = field().replay(events, leave_open=True).publish(join(at("10:00", 1), "f", "A"))
     assert (closed(site), site.late) == ([("01-06", 5, 1)], 0)
-    assert site.journal.horizon() == at("10:00", 1) * 1000
+    assert site.journal.horizon() == at("10:00:01", 1) * 1000  # With the pause.
 
 
 def test_a_backfill_goes_on_after_a_vacation(field):

@@ -1,13 +1,10 @@
 import itertools
 import random
 
-import msgspec
 import numpy as np
 import pytest
 
-from mobstream.journal.config import in_force
-from mobstream.journal.records import FOR_EVER, Record
-from mobstream.positioning.live import LivePositioning
+from mobstream.journal.records import FOR_EVER
 from mobstream.positioning.queue import PositionQueue
 from mobstream.positioning.store import PositionStore
 from tests.support.field import at, fix, join, leave, scan, seen, stay
@@ -22,15 +19,6 @@ INVENTORY = "ap,building,floor,x,y\nA,Heron,1,0,0\nB,Heron,1,30,0\nC,Heron,2,90,
 
 def places(site, *columns):
     return [tuple(row[column] for column in columns) for row in site.rows("positions")]
-
-
-def restart(site):
-    site.locator = LivePositioning()
-    memory = Record(
-        0, "memory", 0, None, msgspec.msgpack.encode(site.archive.of(PositionQueue).memories())
-    )
-    for record in (*in_force(site.journal, site.seq), site.journal.all_names(), memory):
-        site.locator.apply(record)
 
 
 def reports(when, device, rssi, apart_s=1):
@@ -124,7 +112,7 @@ def test_batches_restarts_and_redelivery_change_no_position(field, seed, surveye
         size = chance.choice([1, 2, 30])
         site.publish(*events[:size])
         if chance.random() < 0.3:
-            restart(site)
+            site.restart()
             site.publish(*events[:size])
         del events[:size]
     assert site.rows("positions") == expected

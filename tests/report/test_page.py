@@ -9,7 +9,7 @@ from mobstream.report.sections import SECTIONS
 from mobstream.study import Study, centrality
 from tests.report.large_site import write_site
 from tests.study.sites import society
-from tests.support.field import at, contact, stay
+from tests.support.field import IN_CLEAR, at, contact, stay
 from tests.support.processes import cli
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -34,7 +34,7 @@ class Parsed(HTMLParser):
 
 def test_the_command_writes_every_section_self_contained_with_names_as_text(field, tmp_path):
     odd = [contact(at("15:00", day), MATHS, "g1-1", 900) for day in range(4)]
-    site = field().replay(society(4, MARKUP) + odd)
+    site = field(IN_CLEAR).replay(society(4, MARKUP) + odd)
     cli("report", "--data", site.data.path, "--out", tmp_path / "report.html")
     html = (tmp_path / "report.html").read_text("utf-8")
     found = Parsed(html)

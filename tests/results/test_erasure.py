@@ -4,10 +4,12 @@ import json
 import pytest
 
 from mobstream.alerts.store import AlertStore
+from mobstream.journal.config import in_force
 from mobstream.journal.records import FOR_EVER, KEPT_OUT
 from mobstream.model.alert import Alert
 from mobstream.model.calendar import Calendar
 from mobstream.model.ids import device_id, pseudonym
+from mobstream.positioning.live import LivePositioning
 from mobstream.positioning.queue import PositionQueue
 from mobstream.positioning.store import PositionStore
 from mobstream.results.erasure import forget, keep_out
@@ -34,11 +36,11 @@ def site(field, request):
     site.archive.of(PositionStore).fold(FOR_EVER)
     site.publish(*day_of(1, ["a", "b"])).publish(*day_of(2, [GONE, "a", "b"]))
     site.gone = device_id(GONE, site.key)
-    site.label = pseudonym(site.gone) if site.key else GONE
+    site.shown = pseudonym(site.gone) if site.key else GONE
     ts = 1736154000000
     alerts = [
-        Alert(ts, "clone", site.label, "warning", "two places at once", "device"),
-        Alert(ts, "swap", "x", "warning", f"behaves like {site.label}", "device", ts, site.label),
+        Alert(ts, "clone", site.shown, "warning", "two places at once", "device"),
+        Alert(ts, "swap", "x", "warning", f"behaves like {site.shown}", "device", ts, site.shown),
         Alert(ts, "ap_silent", "A", "warning", "silent", "site"),
     ]
     site.archive.of(AlertStore).add(alerts, ["mqtt"])
@@ -51,12 +53,14 @@ def traces(site):
 
 def test_no_byte_of_the_device_is_left_and_nothing_else_is_lost(site):
     tables = ("stays", "edges", "nodes", "embeddings", "positions", "events", "alerts")
-    before = {table: site.rows(table) for table in tables}
+    before = {table: site.rows(table, named=False) for table in tables}
     assert len(traces(site)) > 8
     removed = forget(site.archive, site.gone)
     assert traces(site) == []
     for table, rows in before.items():
-        assert site.rows(table) == [row for row in rows if site.label not in str(row)], table
+        assert site.rows(table, named=False) == [
+            row for row in rows if site.shown not in str(row)
+        ], table
     assert (removed["edges"], removed["alerts"]) == (2, 2)
     assert [(row["nodes"], row["edges"]) for row in site.rows("windows")] == [(2, 1), (2, 1)]
     site.flush().rebuild()
@@ -66,7 +70,11 @@ def test_no_byte_of_the_device_is_left_and_nothing_else_is_lost(site):
 
 def test_a_position_on_its_way_is_not_stored_afterwards(site):
     [record] = list(site.journal.of_kind("gps"))[-1:]
-    on_its_way = site.locator.apply(record, part=1)
+    positioning = LivePositioning()
+    for context in (*in_force(site.journal, record.seq), site.journal.all_names()):
+        positioning.apply(context)
+    on_its_way = positioning.apply(record, part=1)
+    assert site.gone in on_its_way.rows["device"]
     forget(site.archive, site.gone)
     site.archive.of(PositionQueue).add([on_its_way])
     assert traces(site) == []
@@ -78,7 +86,7 @@ def test_it_may_come_back_unless_it_is_kept_out(site):
     site.publish(*day_of(3, ["a", GONE])).replay(day_of(4, [GONE, "b"]))
     assert (traces(site), site.rejects()) == ([], {KEPT_OUT: 8})
     keep_out(site.archive, site.gone, barred=False)
-    assert site.label in site.replay(day_of(5, [GONE, "b"])).text("nodes").decode()
+    assert site.shown in site.replay(day_of(5, [GONE, "b"])).text("nodes").decode()
 
 
 def test_all_that_is_held_on_a_device_can_be_exported(site):
@@ -92,13 +100,17 @@ def test_all_that_is_held_on_a_device_can_be_exported(site):
     )
     rows = list(map(json.loads, out.getvalue().splitlines()))
     for table in ("stays", "edges", "nodes", "embeddings", "positions", "events", "alerts"):
-        theirs = [{"table": table} | row for row in site.rows(table) if site.label in str(row)]
+        theirs = [
+            {"table": table} | row
+            for row in site.rows(table, named=False)
+            if site.shown in str(row)
+        ]
         assert theirs
         assert [row for row in rows if row["table"] == table] == theirs
 
 
 def test_a_scan_that_was_still_growing_does_not_come_back_with_the_device(field):
     site = field(survey=SURVEY).publish(scan("09:00", GONE, {"A": -42}))
-    forget(site.archive, device_id(GONE, b""))
+    forget(site.archive, site.id(GONE))
     site.publish(scan("09:00:03", GONE, {"B": -80}))
     assert site.rows("positions") == []

@@ -11,7 +11,7 @@ from mobstream.positioning.queue import PositionQueue
 from mobstream.positioning.store import PositionStore
 from mobstream.results.query import span_of
 from mobstream.results.tables import SCHEMAS
-from tests.support.field import at, fix, stay
+from tests.support.field import IN_CLEAR, at, fix, stay
 
 NAMES = ['=HYPERLINK("x")', "+1+1", "@a", "-1", 'a,"b"', "é\\ü;"]
 
@@ -20,7 +20,9 @@ NAMES = ['=HYPERLINK("x")', "+1+1", "@a", "-1", 'a,"b"', "é\\ü;"]
 def site(field):
     events = [stay(at("09:00:00.25", day), name, name, 600) for name in NAMES for day in (0, 180)]
     events += [stay("10:00", name, "A", 600) for name in NAMES]
-    return field("timezone=America/St_Johns").replay([*events, fix("09:00", "d", x=1.5, y=0)])
+    return field(IN_CLEAR, "timezone=America/St_Johns").replay(
+        [*events, fix("09:00", "d", x=1.5, y=0)]
+    )
 
 
 def test_text_stays_text_in_a_spreadsheet(site):
@@ -58,7 +60,7 @@ def test_a_date_selects_its_local_window(site):
 
 
 def test_positions_read_the_same_before_and_after_folding_and_repeats_count_once(field):
-    site = field().publish(fix("10:00", "b", x=1, y=1), fix("34:00", "a", x=2, y=2))
+    site = field(IN_CLEAR).publish(fix("10:00", "b", x=1, y=1), fix("34:00", "a", x=2, y=2))
     positions = site.archive.of(PositionStore)
     positions.fold(FOR_EVER)
     site.publish(fix("10:00", "b", x=1, y=1), fix("10:00", "a", x=3, y=3))

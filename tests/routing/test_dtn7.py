@@ -130,7 +130,7 @@ def daemon(handler):
 
 
 def test_the_command_routes_by_stored_routes_and_reconnects(field, start, tmp_path):
-    site = field("analyses=routing", "privacy.pseudonymise=true").replay(chain(1))
+    site = field("analyses=routing").replay(chain(1))
     (tmp_path / "nodes.csv").write_text("node,device\nheron,d\n")
     answers = queue.Queue()
 

@@ -26,7 +26,7 @@ def test_the_one_gets_each_contact_up_and_down_once(field, tmp_path):
 def test_ion_gets_the_regular_contacts_of_the_next_local_day(field):
     events = [contact(at("09:30", day), "a", "b", 3600) for day in range(3)]
     events.append(contact("15:00", "a", "c", 600))
-    site = field(ROUTING, "timezone=Europe/Berlin", "privacy.pseudonymise=true").replay(events)
+    site = field(ROUTING, "timezone=Europe/Berlin").replay(events)
     contacts = read_contacts(site.data.path, devices=["b", "a", "c"])
     # Three days of weight 1, 0.91 and 0.82, against a doubt of 0.25; for half of each hour.
     span = "2025/01/09-09:00:00 2025/01/09-11:00:00"
@@ -41,7 +41,7 @@ def test_ion_gets_the_regular_contacts_of_the_next_local_day(field):
 
 def test_a_weekend_is_predicted_from_weekends(field):
     events = [contact(at("10:00", day), "a", "b" if day % 7 < 5 else "c", 600) for day in range(12)]
-    contacts = read_contacts(field(ROUTING).replay(events).data.path)
+    contacts = read_contacts(field(ROUTING).replay(events).data.path, devices=["a", "b", "c"])
     assert contacts.predicted()[["a", "b"]].tolist() == [(0, 2)]
 
 

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from mobstream.errors import UserError
-from mobstream.model.ids import name_id
 from mobstream.results.erasure import forget
 from mobstream.results.forwarding import Forwarder, decide
 from mobstream.routing.store import Routes
@@ -56,17 +55,18 @@ def test_it_follows_new_windows_and_erasures_from_any_thread(field):
     with pytest.raises(UserError, match="no routes yet"):
         forwarder.decide("a", ["b"], "c")
     site.replay(chain(1))
+    a, c, d, e, new = map(site.label, [*"acde", "new"])
     with ThreadPoolExecutor(4) as pool:
-        answers = list(pool.map(lambda _: forwarder.decide("c", ["a", "d"], "e"), range(20)))
-    assert answers == [(["d"], 0.5, "routes")] * 20
+        answers = list(pool.map(lambda _: forwarder.decide(c, [a, d], e), range(20)))
+    assert answers == [([d], 0.5, "routes")] * 20
     site.replay([contact(at("10:00", 1), "new", "e", 600)])
-    assert forwarder.decide("new", [], "e").best == pytest.approx(routes(site)["new", "e"])
-    forget(site.archive, name_id("new"))
-    assert forwarder.decide("new", [], "e").best == 0
+    assert forwarder.decide(new, [], e).best == pytest.approx(routes(site)["new", "e"])
+    forget(site.archive, site.id("new"))
+    assert forwarder.decide(new, [], e).best == 0
 
 
 def test_the_command_takes_devices_by_their_own_names(field):
-    site = field("analyses=routing", "privacy.pseudonymise=true").replay(chain(1))
+    site = field("analyses=routing").replay(chain(1))
     done = cli("routes", "decide", "c", "a", "d", "typo", "--to", "e", "--data", site.data.path)
     assert json.loads(done.stdout) == {"copy_to": ["d"], "best": 0.5, "basis": "routes"}
     assert "nothing of 'typo'" in done.stderr

@@ -6,7 +6,6 @@ import pytest
 
 from mobstream.journal.host_clock import Cutoff
 from mobstream.journal.records import now_ms
-from mobstream.model.ids import name_id
 from mobstream.model.state import devices_of
 from mobstream.results.erasure import forget
 from mobstream.results.parquet import write_summary
@@ -150,7 +149,8 @@ def test_those_longest_away_make_room(field):
 def test_a_forgotten_device_leaves_no_trace_and_does_not_come_back(field):
     names = ["a", "b", "the-secret-one", "d"]
     events = [*chain(3, names), stay("15:00", names[2], "A", 600)]
-    site, device = field(ROUTING, "routing.places=A").replay(events), name_id(names[2])
+    site = field(ROUTING, "routing.places=A").replay(events)
+    device = site.id(names[2])
     state = site.store.windows()[-1].state("routing")
     assert all(device in state[name]["device"] for name in ("nodes", "visits"))
     assert forget(site.archive, device)["routes"] == 3 * 8
@@ -158,17 +158,17 @@ def test_a_forgotten_device_leaves_no_trace_and_does_not_come_back(field):
     assert {device for device, _ in routes(site)} == set("abd")
     for file in site.data.windows.glob("*/r*"):
         content = file.read_bytes()
-        assert names[2].encode() not in content
+        assert site.label(names[2]).encode() not in content
         assert device.to_bytes(8, "little") not in content
 
 
 def test_retention_takes_a_departed_device_from_the_state_and_the_routes(field):
     site = field(ROUTING).replay(chain(1) + chain(2, "abcd"))
     first, second = site.store.windows()
-    assert name_id("e") in devices_of(second.state("routing"))
+    assert site.id("e") in devices_of(second.state("routing"))
     write_summary(first.folder, first.manifest | {"arrived": 0})
     expire(site.archive, Cutoffs(Cutoff(0), Cutoff(now_ms() - 3_600_000), 0))
-    assert set(devices_of(second.state("routing"))) == set(map(name_id, "abcd"))
+    assert set(devices_of(second.state("routing"))) == set(map(site.id, "abcd"))
     drop_departed([second])
     assert list(routes(site)) == list(product("abcd", repeat=2))
     assert {row["device"] for row in site.rows("relays")} == set("abcd")
@@ -178,8 +178,9 @@ def test_a_devices_rows_come_together_across_parts(field):
     site = field(ROUTING).replay(chain(1, "abc"))
     [whole] = site.store.windows()[0].parts("routes")
     found = by_device([whole.slice(0, 4), whole.slice(4, 1), whole.slice(5)])
+    labels = sorted(map(site.label, "abc"))
     assert [(level, rows["destination"].to_pylist()) for level, rows in found] == [
-        (device, list("abc")) for device in "abc"
+        (device, labels) for device in labels
     ]
 
 

@@ -30,16 +30,18 @@ def test_the_contacts_add_up_to_the_graph(field, seed):
         events.append(chance.choice(options))
     site, seconds = field(ROUTING).replay(events), Counter()
     contacts = read_contacts(site.data.path)
+    names = site.named(contacts.devices)
     for a, b, start, end in contacts.spans.tolist():
-        seconds[contacts.devices[a], contacts.devices[b]] += (end - start) / 1000
+        seconds[tuple(sorted((names[a], names[b])))] += (end - start) / 1000
     assert seconds == Counter(site.edges(0)) + Counter(site.edges(1))
 
 
 def test_only_listed_members_and_gateways_take_part(field):
     site = field(ROUTING, "routing.members=b,c", "routing.gateways=d").replay(chain(3))
     trial = Study(site.data.path).routing()
-    assert trial.contacts.devices == ["b", "c", "d"]
-    assert set(trial.messages.source) == {0, 1}
+    names = site.named(trial.contacts.devices)
+    assert sorted(names) == ["b", "c", "d"]
+    assert {names[source] for source in trial.messages.source} == {"b", "c"}
 
 
 def test_the_command_compares_every_policy(field):

@@ -59,7 +59,7 @@ def test_a_drop_is_named_in_local_hours_on_a_short_day(tmp_path):
         ("rssi", n == 4) for n in range(6)
     ]
     assert rows[4]["finding"].endswith("below the rest at 09:00–13:00; only ap4")
-    assert b"phone" not in field.text("signals")
+    assert "phone" not in str(rows)
     assert "Client RSSI: 6 APs" in "".join(analyses.signals_section(Study(tmp_path)))
     field.close()
 

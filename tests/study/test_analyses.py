@@ -13,12 +13,13 @@ from scipy.cluster import hierarchy
 from mobstream.study import Study, centrality
 from mobstream.study.measures import VectorHistory, correlations, pair_distances, zscores
 from tests.study.sites import DAYS, ISOLATED, ISOLATED_DAY, WANDERER, society
-from tests.support.field import InProcessSite, at, contact
+from tests.support.field import IN_CLEAR, InProcessSite, at, contact
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    with closing(InProcessSite(tmp_path_factory.mktemp("society"))) as site:
+    """In the clear, since the tests tell groups by the names in the study's own frames."""
+    with closing(InProcessSite(tmp_path_factory.mktemp("society"), IN_CLEAR)) as site:
         return site.replay(society()).data.path
 
 
@@ -74,9 +75,10 @@ def test_an_isolated_device_is_not_active_although_it_has_a_vector(study):
 def test_a_vector_too_faint_for_a_mobility_has_no_distance(field):
     meetings = [(a, b, 3600) for a, b in combinations("abcdefghijklmn", 2)] + [("faint", "a", 1)]
     events = [contact(at("10:00", day), *meeting) for day in range(2) for meeting in meetings]
-    study = Study(field().replay(events).data.path)
+    site = field().replay(events)
+    study, faint = Study(site.data.path), site.label("faint")
     assert study.table("nodes", device="faint")["mobility"].isna().all()
-    assert study.measures().loc["faint", ["distance_mean", "norm_mean"]].isna().tolist() == [1, 0]
+    assert study.measures().loc[faint, ["distance_mean", "norm_mean"]].isna().tolist() == [1, 0]
 
 
 def test_means_and_cvs(study, active, slow_distances):

@@ -14,7 +14,7 @@ from mobstream.model.tables import table_names
 from mobstream.results.tables import SCHEMAS
 from mobstream.study import Study
 from tests.study.sites import ISOLATED, society
-from tests.support.field import at, contact
+from tests.support.field import IN_CLEAR, at, contact
 from tests.support.processes import cli
 
 ODD = '=a<b>&"c",\'é'
@@ -35,7 +35,8 @@ ANALYSES = [
 
 @pytest.fixture
 def site(field):
-    return field("timezone=Europe/Berlin").replay(society(3, ODD))
+    """In the clear, since an odd name must come through every format."""
+    return field(IN_CLEAR, "timezone=Europe/Berlin").replay(society(3, ODD))
 
 
 def test_tables_are_those_of_export(site):
@@ -70,7 +71,9 @@ def test_graphml_reads_back_as_the_same_graph(site):
 
 def test_a_name_that_xml_cannot_hold_is_spelt_out(field):
     out = io.BytesIO()
-    Study(field().replay([contact("10:00", "a\uffff", "b", 600)]).data.path).write_graphml(out)
+    Study(field(IN_CLEAR).replay([contact("10:00", "a\uffff", "b", 600)]).data.path).write_graphml(
+        out
+    )
     assert set(nx.parse_graphml(out.getvalue().decode())) == {"a\\uffff", "b"}
 
 
@@ -88,7 +91,7 @@ def test_neighbours_are_the_nearest_by_cosine(site):
 
 
 def test_a_device_is_named_by_id_or_without_the_key_by_pseudonym(field):
-    site = field("privacy.pseudonymise=true").replay(society(2, "02:00:5e:10:00:01"))
+    site = field().replay(society(2, "02:00:5e:10:00:01"))
     study = Study(site.data.path)
     by_id = study.neighbours("0200.5E10.0001")
     (shown,) = set(study.table("nodes", device="02:00:5e:10:00:01")["device"])
@@ -140,7 +143,7 @@ def test_a_study_follows_windows_that_are_closed_again_under_it(site):
 
 
 def test_the_examples_in_the_docs_run(field, tmp_path, monkeypatch):
-    site = field("privacy.pseudonymise=true").replay(society(3, "02:00:5e:10:00:01"))
+    site = field().replay(society(3, "02:00:5e:10:00:01"))
     (tmp_path / "mobstream-data").symlink_to(site.data.path)
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -125,7 +125,7 @@ def test_a_name_may_be_a_device_and_later_an_ap(tmp_path):
     events = [stay("09:00", "x", "A", 60), stay("09:10", "b", "x", 60), stay("09:20", "c", "A", 60)]
     for event in events:
         options = ["--leave-open", "--set=privacy.pseudonymise=false", "--data", tmp_path / "data"]
-        cli("replay", "-", *options, input=json.dumps(event))
+        cli("replay", "-", "--set=analyses=[]", *options, input=json.dumps(event))
     cli("forget", "x", "--data", tmp_path / "data")
     cli("replay", "-", "--data", tmp_path / "data", input=json.dumps(events[2]))
     stays = map(json.loads, exported(tmp_path / "data", "stays").splitlines())
@@ -135,7 +135,7 @@ def test_a_name_may_be_a_device_and_later_an_ap(tmp_path):
 def test_a_fault_in_storing_the_live_state_is_not_swallowed(field, monkeypatch):
     monkeypatch.setattr("mobstream.pipeline.live_output.write_state", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        field().publish(*day(0)).checkpoint()
+        field().publish(*day(0)).checkpoint().close()
 
 
 def test_damage_within_a_file_stops_neither_forget_nor_a_repair(data):
