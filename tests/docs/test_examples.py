@@ -19,6 +19,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 import msgspec
+import pyarrow as pa
 import pytest
 
 from mobstream.cli.main import parser
@@ -115,6 +116,7 @@ def run_mobstream(words):
     if options.command in ("replay", "rebuild"):  # They take over the process's signals.
         assert "Closed" in cli(*words).stdout
         return
+    pa.array([])  # Arrow finds pandas now, before a command can hide it from this whole process.
     with out.open("w", encoding="utf-8") as file, redirect_stdout(file):
         assert not importlib.import_module(f"mobstream.cli.{options.command}").main(options), words
 
