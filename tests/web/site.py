@@ -2,7 +2,7 @@
 
 from mobstream.alerts.store import AlertStore
 from mobstream.model.alert import CRITICAL, DEVICE, SITE, WARNING, Alert
-from tests.support.field import InProcessSite, at, fix, join, stay
+from tests.support.field import IN_CLEAR, InProcessSite, at, fix, join, stay
 from tests.support.processes import request
 
 AGGREGATES, DEVICES = "a-token-for-aggregates", "a-token-for-single-devices"
@@ -24,7 +24,7 @@ def small_site(folder):
         events += [stay(at("09:00", day), name, MARKUP, 3 * 3600) for name in PAIR]
         events += [stay(at("12:01", day), name, "A", 3600) for name in PAIR]
         events += [fix(at(f"09:{n}0", day), PAIR[0], x=100 + n, y=200) for n in range(4)]
-    site = InProcessSite(folder, inventory=INVENTORY).replay(events)
+    site = InProcessSite(folder, IN_CLEAR, inventory=INVENTORY).replay(events)
     site.publish(*(fix(at(f"00:0{n}", 2), PAIR[1], x=n, y=900) for n in range(5)))
     ts = int(at("10:00", 1)) * 1000
     alerts = [
