@@ -25,8 +25,7 @@ from sklearn.model_selection import GroupKFold
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
 from threadpoolctl import threadpool_limits
 
-from mobstream.intake.validation import is_reading
-from mobstream.model.events import Array, Scans
+from mobstream.model.events import Array, Scans, is_reading
 from mobstream.positioning import Located, RadioMap, Survey
 from mobstream.positioning.field import take
 from mobstream.positioning.knn import first_heading

@@ -15,10 +15,9 @@ from mobstream.intake.columns import SHAPES, Codes, Columns, Shape, ShapedColumn
 from mobstream.intake.records import Record
 from mobstream.intake.times import epoch_ms
 from mobstream.model import events as ev
-from mobstream.model.events import SPECTRUM, Array, Events, concatenate
+from mobstream.model.events import SPECTRUM, Array, Events, concatenate, is_reading
 
 # The limits of what is accepted. They are set by hand, wide enough for any real measurement.
-WEAKEST_DBM = -120.0
 MAX_BINS = 65_536
 MAX_MHZ = 1e6
 MAX_LEVEL_DB = 300  # Either side of 0, so that hundredths of a decibel fit in 16 bits.
@@ -31,15 +30,6 @@ STALE = "retained message is stale or has no time"
 NUMERIC = {"ts", "rssi", "duration_s", "timeout_s", "heading", "start_mhz", "step_mhz"}
 NUMERIC |= {"lat", "lon", "x", "y", "accuracy_m"}
 FIELDS = NUMERIC | {"type", "device", "ap", "event", "peer", "dbm"}
-
-
-def is_reading(rssi_dbm: Array) -> Array:
-    """True for a strength that a receiver can report: from -120 dBm up to, and excluding, 0.
-
-    >>> is_reading(np.array([-70, 127, 0, 100, -128, np.nan])).tolist()
-    [True, False, False, False, False, False]
-    """
-    return np.asarray((rssi_dbm >= WEAKEST_DBM) & (rssi_dbm < 0))
 
 
 def spectrum_rows(columns: Columns, ts: Array, ap: Array) -> ev.SpectrumBins:

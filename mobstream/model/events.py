@@ -20,6 +20,7 @@ HOUR_MS = 60 * MINUTE_MS
 DAY_MS = 24 * HOUR_MS
 MAX_DURATION_MS = 14 * DAY_MS  # The longest stay or contact that is accepted. Set by hand.
 MAX_TIMEOUT_S = 18 * 3600  # The most whole hours that fit in the 16 bits of `timeout_s`.
+WEAKEST_DBM = -120  # Set by hand, below the noise floor of any Wi-Fi receiver.
 EARTH_RADIUS_M = 6_371_008.8  # The mean radius of the WGS 84 ellipsoid.
 DEGREE_M = math.radians(EARTH_RADIUS_M)
 
@@ -64,6 +65,15 @@ KINDS: dict[str, np.dtype[Any]] = {**ABOUT_DEVICES, "spectrum": SPECTRUM}
 
 Events: TypeAlias = dict[str, Array]
 """Rows by kind. A kind with no rows may be left out."""
+
+
+def is_reading(rssi_dbm: Array) -> Array:
+    """True for a strength that a receiver can report: from -120 dBm up to, and excluding, 0.
+
+    >>> is_reading(np.array([-70, 127, 0, 100, -128, np.nan])).tolist()
+    [True, False, False, False, False, False]
+    """
+    return np.asarray((rssi_dbm >= WEAKEST_DBM) & (rssi_dbm < 0))
 
 
 def ends(rows: EventRows) -> Array:

@@ -20,7 +20,7 @@ journal.db
        v                                                                              v
      windows/<start>_r<revision>/ ----------------------------------------------> progress.db
        |                                                                              |
-       +--> `closed` --> `announce`, in the flow again                               v
+       +--> `closed` --> `announce`, in the flow again                                v
        +--> export, reports, the dashboard's readers      threads `mqtt`, `webhook`, `alertmanager`
 
 Step ids are part of the data format: a renamed step loses its state.

@@ -13,12 +13,10 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from mobstream.errors import UserError
-from mobstream.model.events import SCAN, Array, Scans, gather_scans
+from mobstream.model.events import SCAN, WEAKEST_DBM, Array, Scans, gather_scans, is_reading
 from mobstream.model.ids import radio_id
 from mobstream.positioning.radio_map import Located, RadioMap
 from mobstream.positioning.survey import UNHEARD_MARKS, Survey
-
-_WEAKEST_DBM = -120  # The weakest valid reading, as in survey files.
 
 
 def column_names(table: Any) -> list[str] | None:
@@ -47,10 +45,10 @@ def to_scans(table: Any, columns: Sequence[str] | None, heading_deg: Any = None)
         radio = np.array([radio_of(ap) for ap in columns], np.int64)[column]
         rssi_dbm = grid[row, column]
     heard = _is_heard(rssi_dbm)
-    if (wrong := heard & ~((rssi_dbm >= _WEAKEST_DBM) & (rssi_dbm < 0))).any():
+    if (wrong := heard & ~is_reading(rssi_dbm)).any():
         raise ValueError(
             f"row {row[wrong][0]} of X holds {rssi_dbm[wrong][0]:g}, which is neither a signal"
-            f" from {_WEAKEST_DBM} to 0 dBm nor unheard (NaN, 0, 100 or 127)"
+            f" from {WEAKEST_DBM} to 0 dBm nor unheard (NaN, 0, 100 or 127)"
         )
     readings = np.zeros(heard.sum(), SCAN)
     readings["ts"], readings["radio"] = row[heard], radio[heard]

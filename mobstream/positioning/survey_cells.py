@@ -11,8 +11,7 @@ import numpy as np
 
 from mobstream.files import column_name, parse_number
 from mobstream.intake.records import Record
-from mobstream.intake.validation import is_reading
-from mobstream.model.events import SCAN, Array, ScanReadings, concatenate, gather_scans
+from mobstream.model.events import SCAN, Array, ScanReadings, concatenate, gather_scans, is_reading
 from mobstream.model.ids import ap_name, clean_name, radio_id
 from mobstream.positioning import Level, Survey
 from mobstream.positioning.survey import UNHEARD_MARKS

@@ -20,8 +20,7 @@ import numpy as np
 from mobstream.errors import UserError
 from mobstream.files import Sheet, as_text, open_input, read_sheet
 from mobstream.intake.records import Record, csv_batches, csv_rows, is_json, json_batches
-from mobstream.intake.validation import WEAKEST_DBM, is_reading
-from mobstream.model.events import KINDS, Array
+from mobstream.model.events import KINDS, WEAKEST_DBM, Array, is_reading
 from mobstream.positioning import Survey
 from mobstream.positioning.survey_cells import (
     Spot,

@@ -30,6 +30,12 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(file), file
 
 
+@pytest.mark.parametrize("page", PAGES)
+def test_source_files_that_a_page_names_exist(page):
+    named = re.findall(r"`((?:mobstream|tests|benchmarks|tools)/[\w/]+\.\w+)`", PAGES[page])
+    assert [path for path in named if not (ROOT / path).exists()] == []
+
+
 @pytest.mark.parametrize(
     ("index", "pattern"), [("README.md", "docs/*.md"), ("docs/feeds.md", "docs/feeds/*.md")]
 )
