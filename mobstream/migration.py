@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
+from numpy.lib.recfunctions import rename_fields
 
 from mobstream.files import replacing
 from mobstream.journal.records import Journal
@@ -25,6 +26,7 @@ _LIVE_KEYS = {
     for events in ("assoc", "gps")
     for old, new in (("haste", "speed"), ("returns", "returns"))
 }
+_ROSTER_FIELDS = {"torn": "alternation_hours", "usual_torn": "usual_alternation"}
 _MERGED_BY = {
     **dict.fromkeys(("weight", "hours", "held"), np.add),
     **dict.fromkeys(("when", "on_workday", "on_weekend"), np.bitwise_or),
@@ -89,11 +91,13 @@ def _rewrite(file: Path, change: Callable[[State], State]) -> None:
 
 
 def _window_alerts(state: State) -> State:
-    """Histograms of scores go by their detector's name, and cells move to today's grid."""
+    """Histograms of scores go by their detector's name, and fields and cells become today's."""
     state = dict(state)
     if "scores" in state:
         scores = state.pop("scores")
         state |= {f"detector.{name}.scores": scores[:, n] for n, name in enumerate(_WINDOW_ORDER)}
+    if "roster" in state:
+        state["roster"] = rename_fields(state["roster"], _ROSTER_FIELDS)
     if len(state.get("places", ())):
         state["places"] = _regridded(state["places"])
     return state

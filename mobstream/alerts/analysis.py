@@ -11,7 +11,7 @@ import numpy as np
 from mobstream.alerts.declarations import WINDOW_DETECTORS
 from mobstream.alerts.detectors import NONE, WindowDetector, judge
 from mobstream.alerts.evidence import Evidence
-from mobstream.alerts.features import DailyFeatures, LocalDay, daily_features
+from mobstream.alerts.features import DailyFeatures, ScoredDay, daily_features
 from mobstream.alerts.history import DeviceHistory
 from mobstream.alerts.site import SiteDay, measures
 from mobstream.alerts.store import found_table
@@ -35,9 +35,9 @@ def gather(inputs: WindowInputs) -> DailyFeatures:
 
 def analyse(context: WindowContext, state: State) -> AnalysisResult:
     """Add the window to its day, and judge the day unless too little of it was observed."""
-    day, run = LocalDay.of(context.window, context.settings), _WindowAlerts(context, state)
+    day, run = ScoredDay.of(context.window, context.settings), _WindowAlerts(context, state)
     # The day before is still open if its last window had no events.
-    if len(state.get("open", ())) and (before := LocalDay(*state["open"].tolist())) != day:
+    if len(state.get("open", ())) and (before := ScoredDay(*state["open"].tolist())) != day:
         run.close_day(before)
     run.add_window(day)
     alerts = run.alerts(day) if run.site.whole(day, context.window.end) else []
@@ -61,7 +61,7 @@ class _WindowAlerts:
         ]
         self.ts = context.window.end - SECOND_MS
 
-    def add_window(self, day: LocalDay) -> None:
+    def add_window(self, day: ScoredDay) -> None:
         context, scores = self.context, None
         if embedding := context.results.get("embedding"):
             table, names = embedding.tables["nodes"], ("mobility", "importance", "degree")
@@ -71,7 +71,7 @@ class _WindowAlerts:
         )
         self.site.add_coverage(day, context.window, context.coverage)
 
-    def alerts(self, day: LocalDay) -> list[Alert]:
+    def alerts(self, day: ScoredDay) -> list[Alert]:
         evidence, roster, min_count = (
             self._evidence(day),
             self.history.roster,
@@ -101,14 +101,14 @@ class _WindowAlerts:
                 alerts.append(news)
         return alerts
 
-    def close_day(self, day: LocalDay) -> None:
+    def close_day(self, day: ScoredDay) -> None:
         covered_h, whole = self.site.covered_h(day), self.site.whole(day, day.end)
         self.site.learn(day, self._noon(day), measures(self.history))
         for detector in self.detectors:
             detector.learn(self.history, day)
         self.history = self.history.close_day(day, covered_h, whole)
 
-    def _evidence(self, day: LocalDay) -> Evidence:
+    def _evidence(self, day: ScoredDay) -> Evidence:
         context, nodes = self.context, np.flatnonzero(self.counted)
         node = np.full(len(self.history.roster), -1)
         node[self.history.rows_of(context.ids[nodes])] = nodes
@@ -149,7 +149,7 @@ class _WindowAlerts:
         site, ts = self.settings.site, self.ts
         return Alert(ts, NETWORK_CHANGE, site, INFO, reason, SITE, ts, None, places)
 
-    def _noon(self, day: LocalDay) -> datetime:
+    def _noon(self, day: ScoredDay) -> datetime:
         """A change of the clocks never moves it."""
         return Calendar(self.settings.zone, DAY_MS).local(day.start).replace(hour=12)
 

@@ -10,7 +10,7 @@ import numpy as np
 from mobstream.alerts import jumps
 from mobstream.alerts.declarations import Detector
 from mobstream.alerts.evidence import Evidence
-from mobstream.alerts.features import LocalDay
+from mobstream.alerts.features import ScoredDay
 from mobstream.alerts.history import DeviceHistory
 from mobstream.alerts.site import strange_shares
 from mobstream.alerts.thresholds import DEFAULT_BUDGET, LIVE_SHARE, TailQuantile, faded, no_scores
@@ -58,7 +58,7 @@ class WindowDetector(ABC):
     def explain(self, evidence: Evidence, device: int) -> Finding:
         """The evidence against a device whose score has passed the threshold."""
 
-    def learn(self, history: DeviceHistory, day: LocalDay) -> None:
+    def learn(self, history: DeviceHistory, day: ScoredDay) -> None:
         """Take in a day that is over. `history` still holds it as today."""
         scores = self.state["scores"]
         scores[0], scores[1] = faded(*scores), 0
@@ -86,7 +86,10 @@ class Clone(WindowDetector):
 
     def score(self, evidence: Evidence) -> Array:
         roster, places = evidence.history.roster, evidence.history.places
-        alternation_hours = np.bitwise_count(roster["torn"]) - _OVER_HABIT * roster["usual_torn"]
+        alternation_hours = (
+            np.bitwise_count(roster["alternation_hours"])
+            - _OVER_HABIT * roster["usual_alternation"]
+        )
         # Fixes jump of themselves, and alternations at APs are already without their busiest pair.
         by_fixes = places.total(places.hours * (places.key < 0)) > 0
         alternation_hours *= np.where(by_fixes, 1, _ALTERNATION_AT_APS)
@@ -97,10 +100,10 @@ class Clone(WindowDetector):
         rows = np.flatnonzero(found.node == evidence.node[device])
         ends = [evidence.place(int(end[row])) for row in rows[:1] for end in (found.a, found.b)]
         example = f", such as {ends[0][0]} and {ends[1][0]}," if ends else ""
-        hours = int(known["torn"]).bit_count() * evidence.day.days
+        hours = int(known["alternation_hours"]).bit_count() * evidence.day.days
         reason = (
             f"was heard in turn at separate places{example} in {hours} different hours"
-            f" (usually {known['usual_torn'] * evidence.day.days:.0f})."
+            f" (usually {known['usual_alternation'] * evidence.day.days:.0f})."
             " Two devices may share its id"
         )
         return Finding(reason, tuple(dict.fromkeys(name for _, names in ends for name in names)))

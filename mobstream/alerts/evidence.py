@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from mobstream.alerts import identity_swap, jumps
-from mobstream.alerts.features import DailyFeatures, LocalDay
+from mobstream.alerts.features import DailyFeatures, ScoredDay
 from mobstream.alerts.history import DeviceHistory
 from mobstream.alerts.identity_swap import SwapScores
 from mobstream.alerts.novelty import Novelty, displaced, novelty
@@ -28,7 +28,7 @@ class Evidence:
     """Every array has a row for each device of `history`, and is worked out once."""
 
     history: DeviceHistory
-    day: LocalDay
+    day: ScoredDay
     progress: float
     """The share of a usual day that has been observed. It is 1 only once the day is over."""
     thresholds: dict[str, float]

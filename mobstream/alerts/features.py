@@ -25,7 +25,7 @@ _MOST_PEERS = 48  # The strongest contacts that are kept of each device.
 _BLOCK = 1 << 18  # Stays worked on at a time, which bounds memory.
 
 
-class LocalDay(NamedTuple):
+class ScoredDay(NamedTuple):
     """The local day that holds a window, or the window itself if that is longer."""
 
     start: int
@@ -36,7 +36,7 @@ class LocalDay(NamedTuple):
     days: int
 
     @classmethod
-    def of(cls, window: Window, settings: Settings) -> "LocalDay":
+    def of(cls, window: Window, settings: Settings) -> "ScoredDay":
         calendar = Calendar(settings.zone, max(settings.window_ms, DAY_MS))
         start, end = calendar.window_at(window.start)
         local = calendar.local(start)
@@ -76,7 +76,7 @@ def daily_features(
 ) -> DailyFeatures:
     """Each node's time at APs and in cells, less what was in passing, and its alternations."""
     stays = timelines.presence.stays
-    day = LocalDay.of(window, settings)
+    day = ScoredDay.of(window, settings)
     clock = _Clock(window.start - day.start, day.slot_ms)
     keys = np.array([name_id(ap.name) for ap in aps], np.int64)
     floors = np.array([name_id(floor_name(ap) or ap.name) for ap in aps], np.int64)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mobstream.alerts import jumps
-from mobstream.alerts.features import DailyFeatures, LocalDay, top_contacts
+from mobstream.alerts.features import DailyFeatures, ScoredDay, top_contacts
 from mobstream.alerts.habits import Habits, Time
 from mobstream.model.events import Array, distinct, involving
 from mobstream.model.state import State
@@ -15,7 +15,8 @@ from mobstream.model.state import State
 _PLACE_UNIT_H, _CONTACT_UNIT_H = 0.5, 1 / 600  # See `Habits.unit_h`.
 _KEPT_DAYS, _KEPT_DAYS_A_DAY_SEEN = 90, 14  # How long an absent device is remembered.
 _ALL_DAY = 0.9  # The share of the covered hours at one AP that makes a day one of `still_days`.
-_TORN_RATE, _MOST_TORN = 0.15, 6  # The least learning rate of `usual_torn`; a cap after an alert.
+_ALTERNATION_RATE = 0.15  # The least learning rate of `usual_alternation`.
+_MOST_ALTERNATION = 6  # The most hours above it that a day with an alert can teach.
 _MONDAY_AFTER_FRIDAY = 3  # Days.
 
 ROSTER = np.dtype(
@@ -25,8 +26,8 @@ ROSTER = np.dtype(
         ("days", "<u2"),
         ("still_days", "<u2"),  # Spent at one AP.
         ("unsettled_on", "<u2"),  # The last day that was no ground for tomorrow's mobility.
-        ("usual_torn", "<f4"),  # Hours a day in which it is heard at two places in turn.
-        ("torn", "<u4"),  # Today's, a bit each.
+        ("usual_alternation", "<f4"),  # Hours a day of being heard at two places in turn.
+        ("alternation_hours", "<u4"),  # Today's, a bit each.
         ("present", "?"),
         ("alerted", "?"),
         ("sums", "<f4", (3,)),  # Of today's mobility, importance and degree.
@@ -36,7 +37,7 @@ ROSTER = np.dtype(
 )
 TRADE = np.dtype([("device", "<i8"), ("peer", "<i8"), ("day", "<i8")])
 """A pair that was reported as swapped. Like `ROSTER`, it is part of the data format."""
-_HISTORY = ("days", "still_days", "usual_torn", *(name for name, *_ in jumps.COURSE))
+_HISTORY = ("days", "still_days", "usual_alternation", *(name for name, *_ in jumps.COURSE))
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class DeviceHistory:
             state.get("trades", np.empty(0, TRADE)),
         )
 
-    def stored(self, day: LocalDay) -> State:
+    def stored(self, day: ScoredDay) -> State:
         """Without the devices that have long been gone. A one-off address goes soonest."""
         roster, ids = self.roster, self.roster["device"]
         kept_days = np.minimum(roster["days"].astype(int) * _KEPT_DAYS_A_DAY_SEEN, _KEPT_DAYS)
@@ -110,7 +111,7 @@ class DeviceHistory:
         self.roster["present"][number[nodes]] = True
         alternating = counted[features.alternations.node]
         np.bitwise_or.at(
-            self.roster["torn"],
+            self.roster["alternation_hours"],
             number[features.alternations.node[alternating]],
             features.alternations.when[alternating],
         )
@@ -119,7 +120,7 @@ class DeviceHistory:
             self.roster["windows"][number[nodes]] += ~np.isnan(scores[nodes])
         return replace(self, places=places, contacts=contacts)
 
-    def scores(self, day: LocalDay) -> Array:
+    def scores(self, day: ScoredDay) -> Array:
         """Today's `jumps.SERIES`. Mobility is unknown unless yesterday was ordinary."""
         roster = self.roster
         hours = self.places.total(self.places.hours) + self.contacts.total(self.contacts.hours)
@@ -131,7 +132,7 @@ class DeviceHistory:
         values[~steady, jumps.MOBILITY] = np.nan
         return np.where(np.isfinite(values), values, np.nan).astype(np.float32)
 
-    def repeating(self, day: LocalDay) -> Array:
+    def repeating(self, day: ScoredDay) -> Array:
         """Mark the devices that do again what raised an alert on their last day, or on Friday."""
         since = self.roster["seen_on"].astype(int)
         if day.weekday == 0:
@@ -139,7 +140,7 @@ class DeviceHistory:
         again = self.places.repeating(since) | self.contacts.repeating(since)
         return np.asarray(again & ~self.roster["alerted"])
 
-    def with_swaps(self, a: Array, b: Array, day: LocalDay) -> "DeviceHistory":
+    def with_swaps(self, a: Array, b: Array, day: ScoredDay) -> "DeviceHistory":
         """A device's latest swap takes the place of an earlier one."""
         ids = self.roster["device"]
         pairs = np.unique(np.sort([ids[a], ids[b]], axis=0), axis=1)
@@ -148,7 +149,7 @@ class DeviceHistory:
         earlier = self.trades[~involving(self.trades, pairs.ravel())]
         return replace(self, trades=np.append(earlier, new))
 
-    def swap_permutation(self, day: LocalDay) -> Array:
+    def swap_permutation(self, day: ScoredDay) -> Array:
         """For each device, the one whose id it has kept since an earlier day, or itself."""
         whose = np.arange(len(self.roster), dtype=np.int32)
         earlier = self.trades[self.trades["day"] < day.number]
@@ -163,7 +164,7 @@ class DeviceHistory:
         """Mark the devices that spend most days at one AP, which are taken for equipment."""
         return np.asarray(self.roster["still_days"] > 0.6 * self.roster["days"])
 
-    def close_day(self, day: LocalDay, covered_h: float, whole: bool) -> "DeviceHistory":
+    def close_day(self, day: ScoredDay, covered_h: float, whole: bool) -> "DeviceHistory":
         """After the day, of which the site was heard for `covered_h`."""
         whose = self.swap_permutation(day)
         kept = whose != np.arange(len(whose))
@@ -171,7 +172,7 @@ class DeviceHistory:
             day, covered_h, kept | (not whole)
         )
 
-    def _with_swaps_settled(self, day: LocalDay, whose: Array, kept: Array) -> "DeviceHistory":
+    def _with_swaps_settled(self, day: ScoredDay, whose: Array, kept: Array) -> "DeviceHistory":
         """Two devices that keep each other's ids take their histories along."""
         roster, places, contacts = self.roster, self.places, self.contacts
         if kept.any():
@@ -183,7 +184,7 @@ class DeviceHistory:
         trades = self.trades[unseen | (self.trades["day"] == day.number)]
         return DeviceHistory(roster, places, contacts, trades)
 
-    def _close_day(self, day: LocalDay, covered_h: float, unsettled: Array) -> "DeviceHistory":
+    def _close_day(self, day: ScoredDay, covered_h: float, unsettled: Array) -> "DeviceHistory":
         roster, places, contacts = self.roster, self.places, self.contacts
         present, alerted, repeating = roster["present"], roster["alerted"], self.repeating(day)
         unsettled = unsettled | alerted | repeating
@@ -191,9 +192,11 @@ class DeviceHistory:
         values[unsettled] = np.nan
         jumps.learn(roster, values, jumps.kind_of_day(day.weekday))
         jumps.restart(roster, repeating)
-        rate = np.where(repeating, 1, np.maximum(1 / (roster["days"] + 1.0), _TORN_RATE))
-        more = np.bitwise_count(roster["torn"]) - roster["usual_torn"]
-        roster["usual_torn"] += present * rate * np.where(alerted, more.clip(max=_MOST_TORN), more)
+        rate = np.where(repeating, 1, np.maximum(1 / (roster["days"] + 1.0), _ALTERNATION_RATE))
+        more = np.bitwise_count(roster["alternation_hours"]) - roster["usual_alternation"]
+        roster["usual_alternation"] += (
+            present * rate * np.where(alerted, more.clip(max=_MOST_ALTERNATION), more)
+        )
         still = places.total((places.hours > _ALL_DAY * covered_h) & (places.key >= 0)) > 0
         roster["still_days"] += (still & (places.total(places.hours > 0) == 1)) * np.uint16(
             day.days
@@ -207,6 +210,6 @@ class DeviceHistory:
                 day.number, day.weekend, alerted, repeating, alerted[self.peers()]
             ),
         )
-        for name in ("present", "alerted", "torn", "sums", "windows"):
+        for name in ("present", "alerted", "alternation_hours", "sums", "windows"):
             roster[name] = 0
         return after

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import numpy as np
 
-from mobstream.alerts.features import LocalDay
+from mobstream.alerts.features import ScoredDay
 from mobstream.alerts.history import DeviceHistory
 from mobstream.model.calendar import Window
 from mobstream.model.events import Array
@@ -57,21 +57,21 @@ class SiteDay:
         changes = np.array([self.changed_days, self.changed_weekdays, self.reported], np.int64)
         return {"heard": self.heard, "usual": self.usual.moments, "changes": changes}
 
-    def add_coverage(self, day: LocalDay, window: Window, coverage: float) -> None:
+    def add_coverage(self, day: ScoredDay, window: Window, coverage: float) -> None:
         """Add a window to today. `coverage` is the share of it in which the site was heard."""
         self.heard[-1, 0] = day.weekend
         self.heard[-1, 1:] += coverage * (_passed(day, window.end) - _passed(day, window.start))
 
-    def covered_h(self, day: LocalDay) -> float:
+    def covered_h(self, day: ScoredDay) -> float:
         """The hours for which the site has been heard so far today."""
         return float(self.heard[-1, 1:].sum() * day.days)
 
-    def whole(self, day: LocalDay, until: int) -> bool:
+    def whole(self, day: ScoredDay, until: int) -> bool:
         """Whether the day so far is covered about as well as like days are by this time."""
         usual = self._usually_heard(_passed(day, until))
         return bool(self.heard[-1, 1:].sum() > usual - _SILENCE * _SLOTS)
 
-    def progress(self, day: LocalDay, until: int) -> float:
+    def progress(self, day: ScoredDay, until: int) -> float:
         """The share of a usual day that has been heard. It is 1 only once the day is over."""
         heard = self.heard[-1, 1:].sum() + _SILENT_HOUR * _passed(day, until).sum()
         usual = self._usually_heard(np.ones(_SLOTS)) + _SILENT_HOUR * _SLOTS
@@ -94,7 +94,7 @@ class SiteDay:
         ]
         return clauses[_DEVICES] if few else "; ".join(np.compress(odd, clauses))
 
-    def learn(self, day: LocalDay, local: datetime, values: Array) -> None:
+    def learn(self, day: ScoredDay, local: datetime, values: Array) -> None:
         """A change is learned once it lasts or recurs. A partial day teaches only its coverage."""
         if self.whole(day, day.end):
             changed = self.reported or self._odd(local, values).any()
@@ -140,7 +140,7 @@ def strange_shares(history: DeviceHistory) -> Array:
     return np.asarray(np.maximum(places, contacts))
 
 
-def _passed(day: LocalDay, ts: int) -> Array:
+def _passed(day: ScoredDay, ts: int) -> Array:
     """How much of each hour lies before `ts`."""
     slots = (ts - day.start) / (day.end - day.start) * _SLOTS
     return np.asarray(np.clip(slots - np.arange(_SLOTS), 0, 1))

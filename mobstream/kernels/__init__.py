@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -17,9 +20,24 @@ THREADS = min(CORES, 8)
 def _compiled(function: Function, **options: bool) -> Function:
     options |= {"nogil": True}
     try:
-        return cast(Function, numba.njit(cache=True, error_model="numpy", **options)(function))
+        compiled = numba.njit(cache=True, error_model="numpy", **options)(function)
     except RuntimeError:  # Nowhere to keep a cache, so each start compiles.
         return cast(Function, numba.njit(error_model="numpy", **options)(function))
+    if not numba.config.DISABLE_JIT:
+        _drop_outdated(function.__code__.co_filename, compiled.stats.cache_path)
+    return cast(Function, compiled)
+
+
+@cache
+def _drop_outdated(source: str, cache_folder: str) -> None:
+    """Delete what was compiled from an earlier `source`.
+
+    numba would ignore it, but unpickles it first, which fails if it names a class that is gone.
+    """
+    for index in Path(cache_folder).glob(f"{Path(source).stem}.*.nbi"):
+        with suppress(OSError):
+            if index.stat().st_mtime < Path(source).stat().st_mtime:
+                index.unlink()
 
 
 def kernel(function: Function) -> Function:

@@ -29,11 +29,15 @@ def on_globe(lat_rad: Array, lon_rad: Array) -> Array:
 
 
 def neighbourhood(keys: Array) -> Array:
-    """A row of nine keys for each cell: its own, and the nearest in its row and the two beside."""
+    """For each cell, a row of the keys of all cells within 100 m of it, padded with 0.
+
+    Each of three rows gives three cells, or four if its columns do not line up with the cell.
+    """
     frame, row, column = _middle(keys[:, None])
-    north, east = np.mgrid[-1:2, -1:2].reshape(2, 9)
-    column = column / _narrowing(frame, row) * _narrowing(frame, row + north)
-    return _key(frame, row + north, column + east)
+    north, east = np.mgrid[-1:2, 0:4].reshape(2, 12)
+    column = column * (_narrowing(frame, row + north) / _narrowing(frame, row))
+    nearby = np.floor(column - 1.5) + east
+    return np.where(nearby < column + 1.5, _key(frame, row + north, nearby), 0)
 
 
 def apart_m(a: Array, b: Array) -> Array:

@@ -65,7 +65,7 @@ class _Model(NamedTuple):
     mix: Mix
 
 
-class _Batch(NamedTuple):
+class _ScanColumns(NamedTuple):
     """The columns of `Scans`. `slot` is where each reading's radio sorts into the survey's."""
 
     starts: Array
@@ -141,7 +141,7 @@ def _estimate(model: Any, batch: Any, offsets: Offsets, clouds: Clouds, found: A
     """
     radios, index, places, field, weights, mix = model
     named = _Model(radios, index, SurveyedPlaces(*places), field, weights, mix)
-    scans = _Batch(*batch)
+    scans = _ScanColumns(*batch)
     k, fingerprints, longest = weights.k, len(index.size), 0
     for scan in range(len(scans.starts) - 1):
         longest = max(longest, scans.starts[scan + 1] - scans.starts[scan])
@@ -169,7 +169,7 @@ def _estimate(model: Any, batch: Any, offsets: Offsets, clouds: Clouds, found: A
 @inner
 def _estimate_each(
     model: _Model,
-    batch: _Batch,
+    batch: _ScanColumns,
     offsets: Offsets,
     clouds: Clouds,
     found: Estimate,
@@ -218,7 +218,7 @@ def _estimate_each(
 
 @inner
 def _copy_known_readings(
-    radios: Array, batch: _Batch, scan: int, louder_db: float, scratch: _Scratch
+    radios: Array, batch: _ScanColumns, scan: int, louder_db: float, scratch: _Scratch
 ) -> int:
     """Copy the readings of radios that the survey heard, less `louder_db`; return how many."""
     heard = 0

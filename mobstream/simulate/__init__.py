@@ -1,4 +1,4 @@
-"""A seeded synthetic campus that gives events together with the truth behind them.
+r"""A seeded synthetic campus that gives events together with the truth behind them.
 
 >>> day = next(Simulation(Scenario(devices=20, days=1, seed=1)).days())
 >>> sum(chunk.count(b"\n") for chunk in day.json_lines(500)) == day.event_count

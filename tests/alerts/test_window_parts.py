@@ -130,6 +130,12 @@ def test_cells_are_square_everywhere(lat, lon):
     assert np.isin(beside, grid.neighbourhood(np.array([here]))).all()
     assert grid.apart_m(here, away) == pytest.approx(5000, abs=200)
 
+    rng = np.random.default_rng(1)
+    first = [lat, lon] + rng.uniform(-500, 500, (2000, 2)) * [north, east]
+    second = first + rng.uniform(-99, 99, (2000, 2)) * [north, east]
+    a, b = (grid.on_globe(*np.radians(points).T) for points in (first, second))
+    assert (grid.neighbourhood(a) == b[:, None]).any(axis=1).all()
+
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_turns_are_a_b_a_b(seed):

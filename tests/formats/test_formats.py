@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from mobstream.alerts.declarations import WINDOW_DETECTORS
+from mobstream.alerts.history import ROSTER
 from mobstream.datadir import FORMAT, DataDir
 from mobstream.migration import to_format_2
 from mobstream.model import grid
@@ -69,6 +70,7 @@ def test_the_detectors_of_format_1_keep_what_they_had_learned(tmp_path):
     for number, detector in enumerate(WINDOW_DETECTORS[:9]):
         assert (new[f"detector.{detector.name}.scores"] == old["scores"][:, number]).all()
     assert (live["movers.assoc_speed.scores"] == old_live["movers.assoc.haste"]).all()
+    assert (new["roster"].dtype, new["roster"].tobytes()) == (ROSTER, old["roster"].tobytes())
     assert new["places"]["weight"][0] == 5
     there = grid.on_globe(*np.radians([[43.7044], [-72.2887]]))
     assert grid.apart_m(new["places"]["place"][:1], there) <= 100

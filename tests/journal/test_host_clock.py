@@ -63,7 +63,7 @@ def test_a_year_ahead_deletes_nothing_early_while_events_deny_it(host, running, 
     host.error_ms = 365 * DAY_MS
     assert not host.deletes(TODAY)
     (host if running else host.start(error_ms=365 * DAY_MS)).run(2 * 86400, lag_ms, step_s=60)
-    assert "365 d ahead" in host.record.doubt()
+    assert "365 days ahead" in host.record.doubt()
     assert (host.deletes(TODAY), host.deletes(TODAY - 13 * DAY_MS)) == (False, True)
 
 

@@ -43,7 +43,7 @@ def test_a_clock_that_jumps_ahead_deletes_nothing_until_events_confirm_it(
     (long_past := data / "provisional" / "1.parquet").write_bytes(b"PAR1 of 1970 PAR1")
     os.utime(long_past, (0, 0))
     wrong_clock.set(days=365)
-    running = service(env=wrong_clock.environment).wait_for("365 d ahead")
+    running = service(env=wrong_clock.environment).wait_for("365 days ahead")
     wait_until(lambda: not long_past.exists(), "retention")
     assert (count(data, "events"), count(data, "nodes")) == (4, 2)
 
