@@ -6,15 +6,16 @@ After a restart, a long stop looks the same as a jump forward, and is treated as
 ends when the host's clock comes back, or when the events' own times show that the jump was real.
 """
 
+import json
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from mobstream.journal.records import FOR_EVER, Journal
@@ -65,7 +66,8 @@ class Cutoff(NamedTuple):
         return f"({column} < {self.before:d}{spared} OR {column} > {self.after:d})"
 
 
-class ClockRecord(msgspec.Struct):
+@dataclass
+class ClockRecord:
     """What the journal keeps of the host's clock. It is part of the data format."""
 
     trusted: int
@@ -78,14 +80,14 @@ class ClockRecord(msgspec.Struct):
     boot: str = ""
     unsure_ms: int = 0
     """For how much longer a clock that was just started may be behind by less than the stop."""
-    behind: list[tuple[int, int, int]] = []
+    behind: list[Sequence[int]] = field(default_factory=list)
     """For each time that it was behind: its first and last readings, and the time at the last."""
 
     @classmethod
     def read(cls, journal: Journal, now: int) -> "ClockRecord":
         """A journal with no record yet is trusted up to its last arrival."""
         if body := journal.db.value("SELECT body FROM host_clock"):
-            return msgspec.json.decode(body, type=cls)
+            return cls(**json.loads(body))
         return cls(journal.db.value("SELECT arrived FROM records ORDER BY seq DESC LIMIT 1") or now)
 
     def cutoff(self, kept_ms: int, now: int) -> Cutoff:
@@ -172,7 +174,7 @@ class HostClock:
             self._read()
             if if_due and self._unsaved_ms < _SAVE_EVERY_MS:
                 return
-            body, self._unsaved_ms = msgspec.json.encode(self.record), 0
+            body, self._unsaved_ms = json.dumps(asdict(self.record)).encode(), 0
         self._journal.db.change("INSERT OR REPLACE INTO host_clock VALUES (1, ?)", (body,))
 
     def _read(self) -> int:
