@@ -124,6 +124,7 @@ class ChildProcess:
             self._connection.send((method, arguments))
 
     def has_answered(self, within_s: float) -> bool:
+        """Wait up to `within_s` for an answer, and leave it unread."""
         return bool(self._connection.poll(within_s))
 
     def answer(self) -> Any:

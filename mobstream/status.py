@@ -103,6 +103,7 @@ class StatusFile:
         fcntl.flock(self._descriptor, fcntl.LOCK_EX)
 
     def write(self, status: Status) -> None:
+        """Overwrite the file in place, so that it keeps its lock."""
         body = json.dumps(status).encode().ljust(os.fstat(self._descriptor).st_size)
         os.pwrite(self._descriptor, body, 0)
 

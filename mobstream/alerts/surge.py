@@ -54,6 +54,7 @@ class Surges:
         self.min_count = 1
 
     def end_day(self, places: int) -> None:
+        """Teach the threshold the day's highest scores, out of so many `places`, and start anew."""
         self.threshold.learn(np.array(list(self.highest.values())), places)
         self.highest = {}
 

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def main(options: Namespace) -> None:
+    """Add, lift or list silences. Raises UserError for options that contradict each other."""
     adding = any((options.device, options.place, options.kind, options.start, options.until))
     if adding and options.lift is not None:
         raise UserError("--lift takes no other option")

@@ -43,6 +43,8 @@ class Shape(msgspec.Struct, tag_field="type", tag=str.lower, forbid_unknown_fiel
 
 
 class Assoc(Shape):
+    """An association event, with `rssi` in dBm."""
+
     device: _Name
     ap: _Name
     event: Literal["join", "leave", "seen"] = "seen"
@@ -52,12 +54,16 @@ class Assoc(Shape):
 
 
 class Scan(Shape):
+    """A scan: dBm by radio, and a `heading` in degrees."""
+
     device: _Name
     rssi: dict[str, float]
     heading: _Number = nan
 
 
 class Gps(Shape):
+    """A fix, in degrees or in metres on the site's plan."""
+
     device: _Name
     lat: _Number = nan
     lon: _Number = nan
@@ -67,12 +73,16 @@ class Gps(Shape):
 
 
 class Contact(Shape):
+    """Two devices that were near each other."""
+
     device: _Name
     peer: _Name
     duration_s: float
 
 
 class Spectrum(Shape):
+    """A capture of evenly spaced frequency bins."""
+
     ap: _Name
     start_mhz: float
     step_mhz: float
@@ -188,6 +198,7 @@ class Columns:
         self.ok = np.ones(len(records), bool)
 
     def subset(self, mask: Array) -> "Columns":
+        """The records where `mask` is true. Their rejects go to the same counter."""
         records = self.records if mask.all() else list(itertools.compress(self.records, mask.data))
         return Columns(records, self.keys, self.rejects)
 

@@ -49,6 +49,7 @@ class Sorter:
         self._waiting_rows = self._sorted_bytes = 0
 
     def add(self, events: Events) -> None:
+        """Take events in any order. Once `RUN_ROWS` are waiting, they are written out."""
         for kind, rows in events.items():
             self._waiting[kind].append(rows)
             self._waiting_rows += len(rows)

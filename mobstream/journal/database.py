@@ -67,6 +67,7 @@ class Database:
         self._connection.executescript(schema)
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> sqlite3.Cursor:
+        """Run a statement that only reads."""
         return self._connection.execute(sql, parameters)
 
     def value(self, sql: str, parameters: Sequence[object] = ()) -> Any:

@@ -64,6 +64,7 @@ class Calendar:
         return datetime.fromtimestamp(ts / SECOND_MS, ZoneInfo(self.zone))
 
     def iso(self, ts: int) -> str:
+        """Epoch milliseconds as ISO 8601 local time, with its offset."""
         return self.local(ts).isoformat()
 
     def parse_span(self, text: str, option: str) -> Window:

@@ -63,6 +63,7 @@ class Inventory:
 
     @classmethod
     def from_bytes(cls, body: bytes) -> "Inventory":
+        """The inventory as the journal stores it: a JSON list of APs."""
         return cls(msgspec.json.decode(body, type=list[AccessPoint]))
 
 

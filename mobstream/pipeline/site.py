@@ -197,10 +197,12 @@ class Site:
         self.scheduler.wake.set()
 
     def store_positions(self, batches: list[PositionBatch]) -> None:
+        """Queue the positions that are not yet stored, for publishing."""
         self.archive.of(PositionQueue).add_new(batches)
         self.wake_outlets()
 
     def store_live_output(self, found: list[LiveOutput]) -> None:
+        """Store live occupancy and alerts, for publishing."""
         for output in found:
             self._live_output.store(output)
         self.wake_outlets()

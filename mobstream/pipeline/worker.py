@@ -205,6 +205,7 @@ class Worker:
         self.file_positions(window.end)
 
     def score_provisionally(self, trailing: Window, seq: int) -> None:
+        """Score the `trailing` span from the journal up to position `seq`."""
         Repair(self.archive).before(trailing.end, seq)
         score_provisionally(self.archive, trailing, seq)
 

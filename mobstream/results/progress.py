@@ -112,9 +112,11 @@ class CloseQueue:
         return int(self._db.value("SELECT seq FROM sqlite_sequence WHERE name = 'closes'") or 0)
 
     def mark_closed(self, job: Job) -> None:
+        """Note that the job's window is stored, so that it is not closed again."""
         self._db.change("UPDATE closes SET closed = 1 WHERE id = ?", (job.id,))
 
     def mark_sent(self, job: Job) -> None:
+        """Note that the job's results no longer wait to be published."""
         self._db.change("UPDATE closes SET unsent = 0 WHERE id = ?", (job.id,))
 
     def closed_at(self, start: int) -> int | None:

@@ -159,6 +159,7 @@ class WindowStore:
             self.remove(window)
 
     def remove(self, window: StoredWindow) -> None:
+        """Delete this revision's folder."""
         # Renamed first, so that nobody sees half a window.
         shutil.rmtree(window.folder.rename(self._folder / f".old-{window.folder.name}"))
 

@@ -144,6 +144,7 @@ def one_of(*choices: str) -> Callable[[object], str]:
 
 
 def site_name(value: object) -> str:
+    """A name that is safe in a topic and as a folder. Raises ValueError for any other."""
     if not re.fullmatch(r"\w[\w-]{0,63}", str(value)):
         raise ValueError("up to 64 letters, digits, dashes or underscores")
     return str(value)
@@ -188,6 +189,7 @@ def url(value: object) -> str | None:
 
 
 def port(value: object) -> int:
+    """A number from 0 to 65535. Raises ValueError for anything else."""
     if not (str(value).isdecimal() and int(str(value)) < 2**16):
         raise ValueError("a port number")
     return int(str(value))

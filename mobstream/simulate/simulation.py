@@ -39,6 +39,7 @@ class Renderer:
         self._reading_values = np.array([f"{-loss_db}," for loss_db in range(128)], "S")
 
     def assoc(self, rows: SimulatedAssociations) -> list[bytes]:
+        """A line of JSON for each association event."""
         seconds, second = np.unique(rows["ts"], return_inverse=True)
         openings = [b'{"type":"assoc","ts":%d,"device":"' % ts for ts in seconds.tolist()]
         text = _join(
@@ -51,12 +52,14 @@ class Renderer:
         return text.splitlines(keepends=True)
 
     def scans(self, rows: SimulatedScans) -> list[bytes]:
+        """A line of JSON for each scan."""
         line = b'{"type":"scan","ts":%d,"device":"%b","rssi":{%b}}\n'
         devices = self._devices[rows["device"]].tolist()
         readings = self.readings(rows["building"], rows["rssi_dbm"])
         return [line % row for row in zip(rows["ts"].tolist(), devices, readings, strict=True)]
 
     def fixes(self, rows: SimulatedFixes) -> list[bytes]:
+        """A line of JSON for each fix."""
         line = b'{"type":"gps","ts":%d,"device":"%b","lat":%.6f,"lon":%.6f,"accuracy_m":%d}\n'
         devices = self._devices[rows["device"]]
         columns = (rows["ts"], devices, rows["lat"], rows["lon"], rows["accuracy_m"])

@@ -27,6 +27,8 @@ _COUNTED = re.compile(rb"([1-9]\d{0,4}) (?=<)")
 
 
 class Address(NamedTuple):
+    """Where syslog is received, and over which transport."""
+
     scheme: str
     host: str
     port: int

@@ -21,6 +21,7 @@ _STYLES = dict(zip(SEVERITIES, ("", "warn", "bad"), strict=True))
 
 
 def sections(page: PageContext) -> Iterator[Html]:
+    """The open alerts, and the recent ones of the `kind` asked for."""
     over = [row for row in recent(page) if row["end"] is not None]
     kinds, chosen = Counter(row["kind"] for row in over), page.asked.get("kind")
     choices = [

@@ -49,6 +49,7 @@ class PageContext:
         return self.view.archive.store.windows()
 
     def span(self, window: StoredWindow) -> Window:
+        """The time that a stored window covers."""
         return self.calendar.window_at(window.start)
 
     def chosen_window(self, otherwise: str = "latest") -> StoredWindow:
@@ -68,6 +69,7 @@ class PageContext:
     def rows(
         self, name: str, span: Window = EVERYTHING, device: Device | None = None, **equal: object
     ) -> list[Row]:
+        """What `table` gives, as a dict for each row."""
         return list(self.table(name, span, device, **equal).to_pylist())
 
     def href(self, path: str, /, **parameters: str | None) -> str:
@@ -131,6 +133,7 @@ def card(title: str, *content: str, wide: bool = False, key: str | None = None) 
 
 
 def heading(title: str, *controls: Html) -> Html:
+    """A page's title, with its controls beside it."""
     return tag("section", tag("h1", title), *controls, id="heading", class_="heading")
 
 
@@ -173,6 +176,7 @@ def listing(
 
 
 def number(value: float | None, digits: int = 0) -> str:
+    """With thousands separated and `digits` decimals, or the mark for unknown."""
     return UNKNOWN if value is None else f"{value:,.{digits}f}"
 
 

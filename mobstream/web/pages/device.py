@@ -37,6 +37,7 @@ _ROWS, _MAX_STAYS, _MAX_WINDOWS = 8, 200, 90
 
 
 def sections(page: PageContext) -> Iterator[Html]:
+    """The `device` asked for, or the leaders. Raises HttpError without the device token."""
     need_devices(page.request.access, "this page")
     box = search_box(page, "device", "MAC, name or pseudonym")
     if "device" not in page.asked:

@@ -26,6 +26,7 @@ _NO_COORDINATES = (
 
 
 def sections(page: PageContext) -> Iterator[Html]:
+    """The site, or the `building` asked for. Raises HttpError if there is no such building."""
     moment, building = occupancy.moment_of(page), page.asked.get("building")
     places, positions = occupancy.at(page, moment.ts), _positions(page, moment)
     aps: dict[str | None, list[AccessPoint]] = defaultdict(list)

@@ -26,6 +26,7 @@ _NO_BUILDINGS = "No AP has a building. Give the inventory a building column."
 
 
 def sections(page: PageContext) -> Iterator[Html]:
+    """The site's occupancy, alerts and feeds, now or at the time asked for."""
     moment = occupancy.moment_of(page)
     places, still_open = occupancy.at(page, moment.ts), alerts.still_open(page)
     title = f"{page.calendar.local(moment.ts):%a %Y-%m-%d, %H:%M}"

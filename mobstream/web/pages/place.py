@@ -29,6 +29,7 @@ _KINDS = {"ap": "AP", "floor": "Floor", "building": "Building"}
 
 
 def sections(page: PageContext) -> Iterator[Html]:
+    """The AP, floor or building whose `name` is asked for, or a search for one."""
     moment = occupancy.moment_of(page)
     places, box = occupancy.at(page, moment.ts), search_box(page, "name", "AP, floor or building")
     name, level = page.asked.get("name", "").strip(), page.asked.get("level")

@@ -33,6 +33,7 @@ _NO_SCORES = "No device has this score. It takes contacts, and mobility takes tw
 
 
 def sections(page: PageContext) -> Iterator[Html]:
+    """The chosen window, beside those around it."""
     if not page.windows:
         yield heading("Windows")
         yield card("Nothing yet", empty(NO_WINDOW), wide=True)

@@ -220,6 +220,7 @@ class Json:
         return msgspec.json.Decoder(struct), attrgetter(*map(paths.__getitem__, self._names))
 
     def batches(self, stream: BufferedReader, rejects: Counter[str]) -> Iterator[list[Packet]]:
+        """The stream's packets, a list at a time. What is broken is counted in `rejects`."""
         if not _OBJECT_ON_A_LINE.match(stream.peek(1)):
             yield from map(self._packets, json_batches(stream, rejects))
             return

@@ -215,18 +215,26 @@ class Syslog(Feed):
 
 
 class Hostapd(Syslog):
+    """The log of hostapd."""
+
     system = "hostapd"
 
 
 class Aruba(Syslog):
+    """The log of an Aruba controller."""
+
     system = "aruba"
 
 
 class Cisco(Syslog):
+    """The log of a Cisco controller."""
+
     system = "cisco"
 
 
 class Unifi(Syslog):
+    """The log of UniFi APs."""
+
     system = "unifi"
 
 
