@@ -100,6 +100,7 @@ class Client:
         client.connect("127.0.0.1", broker.port)
         client.loop_start()
         self.answer = wait_until(lambda: answers, "the broker's answer")[0]
+        self._answers = answers
 
     def subscribe(self, *topics):
         """Also a barrier: what the broker had for this client before has arrived afterwards."""
@@ -112,8 +113,9 @@ class Client:
         """Whether the broker took them all."""
         self._reasons.clear()  # Message ids are used again.
         mids = {self._client.publish(topic, payload, qos=1).mid for payload in payloads}
+        # paho's `is_connected` stays true when it is the broker that says DISCONNECT.
         wait_until(
-            lambda: mids <= set(self._reasons) or not self._client.is_connected(), "the answers"
+            lambda: mids <= set(self._reasons) or "Disconnected" in self._answers, "the answers"
         )
         return all(mid in self._reasons and not self._reasons[mid].is_failure for mid in mids)
 
