@@ -42,6 +42,7 @@ END = Record(seq=0, kind="end", arrived=0, clock=None, body=b"")
 Item = TypeVar("Item")
 # These are set by hand.
 _LONGEST_WAIT_S = 0.2  # Between the polls of an idle source.
+_CLOCK_JUMP = timedelta(seconds=2)  # Well above the longest wait between two polls.
 _LIVE_READ_EVERY_S = 0.1
 # The live state is stored after either of these, which bounds what a restart reads again.
 _CHECKPOINT_EVERY_S = 1800
@@ -114,17 +115,22 @@ class _Follower(StatefulSourcePartition[tuple[str, Item], int]):
     def __init__(self, deployment: Deployment, site: Site, offset: int) -> None:
         self.deployment, self.site, self.offset = deployment, site, offset
         self._awake: datetime | None = None
+        self._polled = datetime.now(UTC)
 
     @abstractmethod
     def read(self) -> list[Item]: ...
 
     @reported
     def next_batch(self) -> list[tuple[str, Item]]:
-        if items := self.read():
+        items = self.read()
+        before, self._polled = self._polled, datetime.now(UTC)
+        # bytewax sleeps for `next_awake` less the time that it read before this call. So if the
+        # clock has jumped ahead since then, it would sleep for as long as the jump.
+        if items or self._polled - before > _CLOCK_JUMP:
             self.site.active_at, self._awake = time.monotonic(), None
         else:
             wait_s = max((time.monotonic() - self.site.active_at) / 20, self.least_wait_s)
-            self._awake = datetime.now(UTC) + timedelta(seconds=self.rest(wait_s))
+            self._awake = self._polled + timedelta(seconds=self.rest(wait_s))
         return [(self.site.name, item) for item in items]
 
     def rest(self, wait_s: float) -> float:

@@ -1,8 +1,11 @@
 import re
+import threading
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 from mobstream.journal.config import ALERTMANAGER, MQTT, WEBHOOK
-from mobstream.pipeline import flow
+from mobstream.pipeline import flow, steps
 from mobstream.pipeline.close_window import ANALYSES
 from mobstream.pipeline.cluster import shard_keys
 from mobstream.pipeline.flow import build
@@ -50,3 +53,14 @@ def test_the_picture_names_every_step_and_analysis_and_is_the_manuals_too():
 def test_bytewax_can_still_be_asked_where_it_places_a_key():
     keys = shard_keys(("north", "south"), 3)
     assert [len(set(keys[site])) for site in ("north", "south")] == [3, 3]
+
+
+def test_a_clock_that_jumps_ahead_during_a_poll_does_not_put_a_source_to_sleep(field, monkeypatch):
+    now = datetime(2025, 1, 6, tzinfo=UTC)
+    monkeypatch.setattr(steps, "datetime", SimpleNamespace(now=lambda _zone: now))
+    site = SimpleNamespace(progress=field().progress, all_closed=threading.Event(), active_at=0)
+    source = steps.ClosedWindows.follower(None, site, 0)
+    assert source.next_batch() == []
+    assert now < source.next_awake() < now + timedelta(seconds=1)
+    now += timedelta(days=1)
+    assert (source.next_batch(), source.next_awake()) == ([], None)
