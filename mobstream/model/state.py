@@ -7,7 +7,6 @@ That is all that erasure and retention need to know of any analysis.
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeAlias, TypeVar
 
-import msgspec
 import numpy as np
 
 from mobstream.model.events import Array, devices_in, involving
@@ -25,6 +24,8 @@ def encode_state(holder: Any) -> State:
     Any other fields are stored together as JSON. Erasure cannot see into that, so they must not
     be about devices.
     """
+    import msgspec  # Here, so that commands that only read a directory start without it.
+
     state, others = State(), {}
     for field in fields(holder):
         value = getattr(holder, field.name)
@@ -42,6 +43,8 @@ def encode_state(holder: Any) -> State:
 
 def decode_state(kind: type[Holder], state: State) -> Holder:
     """The dataclass that `encode_state` was given. A field that `state` lacks has its default."""
+    import msgspec
+
     others = msgspec.json.decode(state[_OTHER_FIELDS].data) if _OTHER_FIELDS in state else {}
     values = {}
     for field in fields(kind):  # type: ignore[arg-type]
