@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
-from numpy.lib.recfunctions import rename_fields
+from numpy.lib.recfunctions import append_fields, rename_fields
 
 from mobstream.files import replacing
 from mobstream.journal.records import Journal
@@ -38,7 +38,7 @@ def to_format_2(journal_file: Path, progress_file: Path, windows: Path, live_sta
     """Change these files of a data directory in place. A damaged one is left to be repaired."""
     for file in windows.glob("[0-9]*/alerts.state.npz"):
         _rewrite(file, _window_alerts)
-    _rewrite(live_state, lambda state: {_LIVE_KEYS.get(key, key): state[key] for key in state})
+    _rewrite(live_state, live_state_in_format_2)
     with closing(Journal(journal_file)) as journal:
         journal.db.write(_part_names)
         last_seq = journal.last_seq()
@@ -48,6 +48,15 @@ def to_format_2(journal_file: Path, progress_file: Path, windows: Path, live_sta
         )
         sql = "SELECT start, max(seq) FROM closes WHERE closed AND NOT provisional GROUP BY start"
         _note_positions(windows, dict(db.execute(sql)))
+
+
+def live_state_in_format_2(state: State) -> State:
+    """Scores go by their detector's name, and each radio says whether it has been heard again."""
+    state = {_LIVE_KEYS.get(key, key): state[key] for key in state}
+    if "radios" in state and "sole" not in ((radios := state["radios"]).dtype.names or ()):
+        sole = np.where(radios["last"] > radios["first"], -1, 0).astype("<i8")
+        state["radios"] = append_fields(radios, "sole", sole, usemask=False)
+    return state
 
 
 def _part_names(db: sqlite3.Connection) -> None:

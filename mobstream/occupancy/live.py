@@ -61,7 +61,7 @@ class ApRegistry:
     """The APs of the inventory and the others that have reported. `rows` are stored `RADIO`s."""
 
     def __init__(self, rows: Array, names: dict[int, str], inventory: Inventory, site: str) -> None:
-        self.heard = IdTable(rows if rows.dtype == RADIO else _from_format_1(rows))
+        self.heard = IdTable(rows)
         self._names, self._inventory, self._site = names, inventory, site
         self._surplus = np.empty(0, bool)
         """Marks the APs that are no places. Those added since the last review are places."""
@@ -166,14 +166,6 @@ class ApRegistry:
             self._surplus = np.append(self._surplus, np.zeros(len(new), bool))
             self.__dict__.pop("places", None)
         return numbers
-
-
-def _from_format_1(old: Array) -> Array:
-    rows = np.zeros(len(old), RADIO)
-    for name in old.dtype.names or ():
-        rows[name] = old[name]
-    rows["sole"][rows["last"] > rows["first"]] = _AGAIN
-    return rows
 
 
 def _fill(locations: Array, aps: list[AccessPoint]) -> None:

@@ -2,6 +2,7 @@ import numpy as np
 
 from mobstream.contacts import store as contact_store
 from mobstream.contacts import strangers
+from mobstream.migration import live_state_in_format_2
 from mobstream.model.calendar import Window
 from mobstream.model.events import DAY_MS, devices_in
 from mobstream.model.ids import name_id
@@ -73,7 +74,8 @@ def test_a_flood_of_ap_names_gets_few_rows_and_is_forgotten(field):
 
 def test_the_radios_of_format_1_are_read():
     old = np.array([(name_id("A"), 1, DAY_MS, 0, 1)], RADIO.descr[:-1])
-    radios = ApRegistry(old, {name_id("A"): "A"}, Inventory([]), "campus")
+    rows = live_state_in_format_2({"radios": old})["radios"]
+    radios = ApRegistry(rows, {name_id("A"): "A"}, Inventory([]), "campus")
     radios.review(DAY_MS)
     assert radios.heard.rows.tolist() == [(*old.tolist()[0], -1)]
     assert radios.places.names == ["A", "campus"]

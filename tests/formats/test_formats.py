@@ -12,6 +12,7 @@ from mobstream.alerts.history import ROSTER
 from mobstream.datadir import FORMAT, DataDir
 from mobstream.migration import to_format_2
 from mobstream.model import grid
+from mobstream.occupancy.live import RADIO
 from mobstream.results.store import read_state, write_state
 from tests.support.field import IN_CLEAR, stay
 from tests.support.processes import cli, exported
@@ -71,6 +72,7 @@ def test_the_detectors_of_format_1_keep_what_they_had_learned(tmp_path):
         assert (new[f"detector.{detector.name}.scores"] == old["scores"][:, number]).all()
     assert (live["movers.assoc_speed.scores"] == old_live["movers.assoc.haste"]).all()
     assert (new["roster"].dtype, new["roster"].tobytes()) == (ROSTER, old["roster"].tobytes())
+    assert live["radios"].dtype == RADIO
     assert new["places"]["weight"][0] == 5
     there = grid.on_globe(*np.radians([[43.7044], [-72.2887]]))
     assert grid.apart_m(new["places"]["place"][:1], there) <= 100
