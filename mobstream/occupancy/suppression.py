@@ -21,6 +21,7 @@ from mobstream.occupancy.places import AP, BUILDING, LEVELS, MAX_APS
 from mobstream.occupancy.store import LiveOccupancy
 from mobstream.occupancy.tables import OCCUPANCY
 from mobstream.results.archive import Archive
+from mobstream.results.query import milliseconds
 
 _COUNTS = OCCUPANCY.small_counts
 _MEANS = ("usual",)
@@ -99,8 +100,8 @@ class Suppression:
         of_building = dict(
             zip([*(name for _, name in grid.places[:-1]), None], counts, strict=True)
         )
-        ts = np.unique(shown["ts"].cast(pa.int64()))
-        hours = rows["ts"].cast(pa.int64()).to_numpy()
+        ts = np.unique(milliseconds(shown["ts"]))
+        hours = milliseconds(rows["ts"])
         spans = map(slice, ts.searchsorted(hours), ts.searchsorted(hours + HOUR_MS))
         peak = np.array(
             [
@@ -164,7 +165,7 @@ class _Grid(NamedTuple):
         used = np.zeros(len(LEVELS) * len(words), bool)
         used[code] = True
         places = [(n // len(words), words[n % len(words)]) for n in np.flatnonzero(used).tolist()]
-        starts = np.flatnonzero(run_starts(rows["ts"].cast(pa.int64()).to_numpy()))
+        starts = np.flatnonzero(run_starts(milliseconds(rows["ts"])))
         instant = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(rows)))
         return cls(tuple(places), (used.cumsum() - 1).take(code), instant)
 

@@ -21,7 +21,7 @@ from mobstream.positioning.queue import SOURCES, OutOfOrder, PositionQueue, Posi
 from mobstream.results import parquet
 from mobstream.results.archive import Archive, FeatureStore
 from mobstream.results.erasure import erase_from_folder
-from mobstream.results.query import RowFilter
+from mobstream.results.query import RowFilter, milliseconds
 from mobstream.results.store import StoredWindow
 from mobstream.results.tables import SCHEMAS, named, table, text
 
@@ -42,7 +42,7 @@ def positions_table(rows: Positions, journal: Journal) -> pa.Table:
 
 def within(rows: pa.Table, start: int, end: int) -> pa.Table:
     """Of rows that are in order of `ts`, those from `start` to before `end`."""
-    first, stop = rows["ts"].cast(pa.int64()).to_numpy().searchsorted([start, end])
+    first, stop = milliseconds(rows["ts"]).searchsorted([start, end])
     return rows.slice(first, stop - first)
 
 
@@ -119,7 +119,7 @@ class PositionStore(FeatureStore):
                 pc.index_in(device.dictionary, asked.dictionary).fill_null(-1).take(device.indices)
             )
             kind = pc.index_in(source.dictionary, pa.array(SOURCES)).take(source.indices)
-            ts = part["ts"].cast(pa.int64()).to_numpy()
+            ts = milliseconds(part["ts"])
             stored.append(_key(number.to_numpy(), kind.to_numpy(), ts))
         known = np.sort(np.concatenate(stored))
         wanted = _key(asked.indices.to_numpy(), rows["source"], rows["ts"])
@@ -163,7 +163,7 @@ class PositionStore(FeatureStore):
         whole = pa.concat_tables(parts or [SCHEMAS["positions"].empty_table()]).combine_chunks()
         if not (len(older) or len(newer)):
             return whole
-        keys = [whole["ts"].cast(pa.int64()).to_numpy()]
+        keys = [milliseconds(whole["ts"])]
         for name in ("device", "source"):
             column = whole[name].chunk(0)
             keys.append(

@@ -31,9 +31,9 @@ from mobstream.intake.feed_config import FeedConfig
 from mobstream.intake.listeners.receiver import Message, Receiver
 from mobstream.intake.messages import Delivery, portions
 from mobstream.intake.writer import JournalWriter
+from mobstream.journal.host_clock import boot_id
 from mobstream.status import read_status
 
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 log = logging.getLogger(__name__)
 # The times and sizes below are set by hand.
 _SESSION_EXPIRY_S = 30 * 86400  # How long the broker is asked to queue for a stopped service.
@@ -91,7 +91,7 @@ class Session:
         return {
             "path": str(self._data.path.resolve()),
             "lock": [lock.st_ino, lock.st_ctime_ns],
-            "boot": _BOOT_ID.read_text().strip() if _BOOT_ID.exists() else "",
+            "boot": boot_id(),
         }
 
 
