@@ -193,6 +193,8 @@ class Validator:
             action=np.where(whole, ev.WHOLE_STAY, action),
             duration_ms=np.where(whole, duration_ms, 0),
             ap=ap,
+            idle_s=np.zeros(len(ts)),
+            account=np.zeros(len(ts)),
             timeout_s=np.ceil(timeout_s.clip(0, ev.MAX_TIMEOUT_S)),
             rssi_dbm=np.where(is_reading(rssi_dbm), rssi_dbm, np.nan),
         )

@@ -20,6 +20,8 @@ HOUR_MS = 60 * MINUTE_MS
 DAY_MS = 24 * HOUR_MS
 MAX_DURATION_MS = 14 * DAY_MS  # The longest stay or contact that is accepted. Set by hand.
 MAX_TIMEOUT_S = 18 * 3600  # The most whole hours that fit in the 16 bits of `timeout_s`.
+IDLE_UNSTATED = 2**16 - 1
+"""The `idle_s` of a stay that the network ended for idleness, without saying after how long."""
 WEAKEST_DBM = -120  # Set by hand, below the noise floor of any Wi-Fi receiver.
 EARTH_RADIUS_M = 6_371_008.8  # The mean radius of the WGS 84 ellipsoid.
 DEGREE_M = math.radians(EARTH_RADIUS_M)
@@ -36,6 +38,8 @@ ASSOC = np.dtype(
         ("ap", "<i8"),
         ("rssi_dbm", "<f4"),
         ("timeout_s", "<u2"),  # 0 for the site's own.
+        ("idle_s", "<u2"),  # How long the device had been gone when its stay was reported over.
+        ("account", "<i8"),  # A keyed pseudonym of who signed in, or 0.
     ]
 )
 # One row a reading. The readings that share a time and a device are one scan. A reading

@@ -83,3 +83,8 @@ def device_id(text: str, key: bytes) -> int:
 def tombstone(device: int) -> int:
     """Stands for a forgotten device where it must be recognised but not named."""
     return name_id(f"forgotten {device}")
+
+
+def account_token(account: int, window_start: int) -> int:
+    """Stands for an account in one window. Two windows' tokens cannot be matched without it."""
+    return name_id(f"{account} {window_start}")

@@ -290,6 +290,15 @@ class Settings:
         "limits.new_devices", 200_000, parsers.count, SITE,
         help="The most [new devices in one window](operations.md#limits)",
     )
+    accounts: bool = setting(
+        "privacy.accounts", True, parsers.flag, PRIVACY, remembered="always",
+        help="Whether [accounts](privacy.md#accounts) are used, so that a person counts once. It"
+        " starts as `false` in a data directory that was made by release 0.1.0",
+    )
+    exclude_ssids: tuple[str, ...] = setting(
+        "privacy.exclude_ssids", [], parsers.name_list, PRIVACY, affects="nothing",
+        remembered="always", help="Networks whose associations are never recorded",
+    )
     addresses: tuple[str, ...] = _connection(
         "cluster.addresses", [], parsers.addresses, PROCESSES,
         help="`host:port` of every process of a [cluster](cluster.md#a-cluster). They must be"
