@@ -6,7 +6,7 @@ import logging
 import os
 import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any
@@ -157,6 +157,8 @@ class DataDir:
             key = self._key(settings, in_use)
             stamp["key_fingerprint"] = _fingerprint(key)
             settings = settings.concealed(key)
+        elif settings.accounts:
+            self._provide_account_key(settings, stamp)
         defaults, before = Settings(), vars(Settings.from_json(stamp["settings"]))
         changed = [
             KEYS[name]
@@ -181,12 +183,38 @@ class DataDir:
             raise UserError(f"{self.path} has no pseudonym key yet")
         return self._key(settings, fingerprint)
 
+    def account_key(self, settings: Settings) -> bytes:
+        """The pseudonym key, which accounts have even when devices do not. It is never made here.
+
+        Where only accounts need it, it is empty if it is not at hand.
+        """
+        if settings.pseudonymise:
+            return self.key(settings)
+        with suppress(UserError, OSError):
+            if fingerprint := self._stamp().get("key_fingerprint"):
+                return self._key(settings, fingerprint)
+        return b""
+
     def device(self, text: str, settings: Settings) -> int:
         """The id of a device that a user names, by its own name or by its pseudonym."""
         try:
             return device_id(text, self.key(settings))
         except ValueError as error:
             raise UserError(f"the device {error}") from None
+
+    def _provide_account_key(self, settings: Settings, stamp: dict[str, Any]) -> None:
+        """Devices that keep their names need no key, so a lost one does not stop the site."""
+        try:
+            fingerprint = _fingerprint(self._key(settings, None))
+        except (UserError, OSError) as error:
+            log.warning("accounts are not used, for lack of a pseudonym key: %s", error)
+            return
+        if stamp.get("key_fingerprint", fingerprint) != fingerprint and self._has_events():
+            log.warning(
+                "the pseudonym key is not the one last used here, so `forget` cannot find the"
+                " accounts stored so far, and those that were kept out are let in"
+            )
+        stamp["key_fingerprint"] = fingerprint
 
     def _key(self, settings: Settings, fingerprint: str | None) -> bytes:
         file = Path(settings.key_file or self.path / "pseudonym.key")

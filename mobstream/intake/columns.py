@@ -22,7 +22,7 @@ from mobstream.model.events import Array
 
 _Name: TypeAlias = str | int
 _Number: TypeAlias = float | None
-_MAX_REMEMBERED = 500_000  # Values that one `Codes` caches. Set by hand, to bound memory.
+_MAX_CHARACTERS = 500_000 * 64  # The most that one `Codes` caches. Set by hand, to bound memory.
 _NOT_TEXT = object()
 # Spelt out, since Python then reads the attribute twice as fast as `attrgetter` does.
 _COMMON: dict[str, Callable[[Sequence[Any]], list[Any]]] = {
@@ -33,6 +33,9 @@ _COMMON: dict[str, Callable[[Sequence[Any]], list[Any]]] = {
     "rssi": lambda records: [record.rssi for record in records],
     "duration_s": lambda records: [record.duration_s for record in records],
     "timeout_s": lambda records: [record.timeout_s for record in records],
+    "account": lambda records: [record.account for record in records],
+    "timed_out": lambda records: [record.timed_out for record in records],
+    "idle_s": lambda records: [record.idle_s for record in records],
 }
 
 
@@ -42,8 +45,8 @@ class Shape(msgspec.Struct, tag_field="type", tag=str.lower, forbid_unknown_fiel
     ts: float | str
 
 
-class Assoc(Shape):
-    """An association event, with `rssi` in dBm."""
+class BareAssoc(Shape, tag="assoc"):
+    """An `Assoc` with none of the fields that only some networks give, which then cost nothing."""
 
     device: _Name
     ap: _Name
@@ -51,6 +54,15 @@ class Assoc(Shape):
     rssi: _Number = nan
     duration_s: _Number = nan
     timeout_s: _Number = nan
+
+
+class Assoc(BareAssoc, tag="assoc"):
+    """An association event, with `rssi` in dBm."""
+
+    account: _Name | None = None
+    ssid: _Name | None = None
+    timed_out: bool | None = None
+    idle_s: _Number = nan
 
 
 class Scan(Shape):
@@ -93,15 +105,20 @@ Event: TypeAlias = Assoc | Scan | Gps | Contact | Spectrum
 SHAPES: dict[str, type[Shape]] = {
     str(shape.__struct_config__.tag): shape for shape in (Assoc, Scan, Gps, Contact, Spectrum)
 }
-_LINES, _ARRAY = msgspec.json.Decoder(Event), msgspec.json.Decoder(list[Event])
+_Bare: TypeAlias = BareAssoc | Scan | Gps | Contact | Spectrum
+_LINES = msgspec.json.Decoder(_Bare).decode_lines, msgspec.json.Decoder(Event).decode_lines
+_ARRAY = msgspec.json.Decoder(list[_Bare]).decode, msgspec.json.Decoder(list[Event]).decode
 
 
 def shaped_records(text: bytes, rejects: Counter[str]) -> Sequence[Shape | Record]:
     """Decode JSON as `Shape`s, or as plain records if any part of it fits no shape."""
-    try:
-        return _ARRAY.decode(text) if text[:1] == b"[" else _LINES.decode_lines(text)
-    except (ValueError, RecursionError):
-        return json_records(text, rejects)
+    for decode in _ARRAY if text[:1] == b"[" else _LINES:
+        try:
+            shapes: Sequence[Shape] = decode(text)
+        except (ValueError, RecursionError):
+            continue
+        return shapes
+    return json_records(text, rejects)
 
 
 class NotNow(ValueError):
@@ -111,11 +128,11 @@ class NotNow(ValueError):
 class Codes:
     """Remembers what `convert` makes of each value: a code from 0, or a reason for refusing it.
 
-    Reason `i` has the code `-1 - i`.
+    Reason `i` has the code `-1 - i`. Text of over `longest` characters is converted every time.
     """
 
-    def __init__(self, convert: Callable[[object], int]) -> None:
-        self._convert = convert
+    def __init__(self, convert: Callable[[object], int], longest: int = 64) -> None:
+        self._convert, self._longest = convert, longest
         self._known: dict[object, int] = {}
         self.reasons: list[str] = []
 
@@ -141,8 +158,8 @@ class Codes:
             code = -1 - self.reasons.index(str(error))
             if isinstance(error, NotNow):
                 return code
-        if value is None or (type(value) is str and len(value) <= 64):
-            if len(self._known) >= _MAX_REMEMBERED:
+        if value is None or (type(value) is str and len(value) <= self._longest):
+            if len(self._known) * self._longest >= _MAX_CHARACTERS:
                 self.clear()
             self._known[value] = code
         return code

@@ -1,6 +1,6 @@
-"""Turning names into ids, and leaving out the devices and places that are never recorded.
+"""Turning names into ids, and leaving out the devices, places and networks that are never recorded.
 
-With a key, a device's name goes no further than this module.
+An account's name goes no further than this module. With a key, neither does a device's.
 """
 
 import math
@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mobstream.intake.columns import Codes, NotNow
+from mobstream.intake.columns import Codes, Columns, NotNow
 from mobstream.journal.records import Commit
 from mobstream.model.events import (
     DAY_MS,
@@ -24,7 +24,16 @@ from mobstream.model.events import (
     run_starts,
     select,
 )
-from mobstream.model.ids import ap_name, device_id, device_name, name_id, radio_id
+from mobstream.model.ids import (
+    account_id,
+    account_name,
+    ap_name,
+    clean_name,
+    device_id,
+    device_name,
+    name_id,
+    radio_id,
+)
 from mobstream.model.inventory import Inventory
 from mobstream.settings.declarations import Settings
 
@@ -34,6 +43,7 @@ _MAX_DEVICES = 100_000
 AT_EXCLUDED_PLACE = "position is at an excluded place"
 _MAX_DEVICE_NAMES = 500_000
 _MAX_KNOWN = 1_000_000
+_LONGEST_CACHED_ACCOUNT = 160  # In characters. A Chargeable-User-Identity is often a long hash.
 _APS_A_DAY = 50_000
 """As many as live occupancy takes in."""
 _NEW_A_COMMIT = 1000  # New names that a commit may still bring once the day's are used up.
@@ -115,6 +125,13 @@ class ReportsFromThere:
         return found
 
 
+def _network(ssid: object) -> str:
+    try:
+        return clean_name(ssid).casefold()
+    except ValueError:
+        return ""
+
+
 class _Ration:
     """Room for new ids, each of which costs memory for days. It has no limit until `renew`.
 
@@ -142,13 +159,25 @@ class _Ration:
 
 
 class Ids:
-    """The ids of devices, APs and radios. What is excluded gets none, and is rejected."""
+    """The ids of devices, accounts, APs and radios. What is excluded gets none, and is rejected.
+
+    Without `key`, devices keep their names, and accounts are used only if there is `account_key`.
+    """
 
     def __init__(
-        self, key: bytes, settings: Settings | None = None, inventory: Inventory | None = None
+        self,
+        key: bytes,
+        settings: Settings | None = None,
+        inventory: Inventory | None = None,
+        account_key: bytes = b"",
     ) -> None:
         settings = settings or Settings()
         self._key = key
+        self._account_key = (account_key or key) if settings.accounts else b""
+        self._accounts = Codes(self._account, _LONGEST_CACHED_ACCOUNT)
+        self._accounts_as_devices: Codes | None = None
+        self._ssids = set(map(_network, settings.exclude_ssids)) - {""}
+        self.excluded_ssids = Codes(self._is_excluded_ssid) if self._ssids else None
         self._excluded = {device_id(name, key) for name in settings.exclude_devices}
         self.in_clear = {device_id(name, key) for name in settings.keep_names}
         self.places = ExcludedPlaces(
@@ -162,6 +191,15 @@ class Ids:
         self._new_devices = _Ration(max(settings.max_new_devices, Settings().max_new_devices))
         self._device_names: dict[int, str] = {}
         self.devices, self.aps, self.radios = map(Codes, (self._device, self._ap, self._radio))
+
+    def accounts(self, columns: Columns, device: Array) -> Array:
+        """The id of each record's account, or 0."""
+        if not (self._account_key and "account" in columns.keys):
+            return np.zeros(len(device), np.int64)
+        ids = self._accounts.of(names := columns.values("account"))
+        if self._accounts_as_devices:
+            return np.where(self._accounts_as_devices.of(names) == device, 0, ids)
+        return ids
 
     def screen(self, events: Events, rejects: Counter[str]) -> Events:
         """Leave out the scans and fixes that were taken at excluded places."""
@@ -213,6 +251,22 @@ class Ids:
         if not self._key or device in self.in_clear:
             self._device_names[device] = name
         return device
+
+    def _account(self, value: object) -> int:
+        # Twelve digits are a MAC address if they are the device's own, and else a person's number.
+        if (
+            not self._accounts_as_devices
+            and len(name := account_name(value)) == 12
+            and name.isdigit()
+        ):
+            self._accounts_as_devices = Codes(self._as_device, _LONGEST_CACHED_ACCOUNT)
+        return account_id(value, self._account_key)
+
+    def _as_device(self, value: object) -> int:
+        return name_id(device_name(value), self._key)
+
+    def _is_excluded_ssid(self, value: object) -> int:
+        return _network(value) in self._ssids
 
     def _ap(self, value: object) -> int:
         name = ap_name(value)

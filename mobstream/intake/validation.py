@@ -11,7 +11,15 @@ import msgspec
 import numpy as np
 
 from mobstream.files import column_name
-from mobstream.intake.columns import SHAPES, Codes, Columns, Shape, ShapedColumns, numbers
+from mobstream.intake.columns import (
+    SHAPES,
+    BareAssoc,
+    Codes,
+    Columns,
+    Shape,
+    ShapedColumns,
+    numbers,
+)
 from mobstream.intake.records import Record
 from mobstream.intake.times import epoch_ms
 from mobstream.model import events as ev
@@ -28,8 +36,14 @@ MAX_METRES = 1e8
 NO_READING = "reading set aside: rssi is not a signal strength in dBm"
 STALE = "retained message is stale or has no time"
 NUMERIC = {"ts", "rssi", "duration_s", "timeout_s", "heading", "start_mhz", "step_mhz"}
-NUMERIC |= {"lat", "lon", "x", "y", "accuracy_m"}
-FIELDS = NUMERIC | {"type", "device", "ap", "event", "peer", "dbm"}
+NUMERIC |= {"lat", "lon", "x", "y", "accuracy_m", "idle_s"}
+LENIENT = {"account", "ssid", "timed_out", "idle_s"}
+"""A fault in one of these costs only the field: a sender may mean something else by the name."""
+FIELDS = NUMERIC | LENIENT | {"type", "device", "ap", "event", "peer", "dbm"}
+CLIENT_SSID = "client_ssid"
+"""In a feed's scan, the network that the device is on. `ssid` might be that of an AP it heard."""
+AT_EXCLUDED_SSID = "ssid is excluded"
+_TRUE = {"true", "t", "yes", "y", "1", "1.0"}
 
 
 def spectrum_rows(columns: Columns, ts: Array, ap: Array) -> ev.SpectrumBins:
@@ -73,6 +87,11 @@ class Names(Protocol):
     devices: Codes
     aps: Codes
     radios: Codes
+    excluded_ssids: Codes | None
+    """1 for a network that is left out, and otherwise 0. None if none is."""
+
+    def accounts(self, columns: Columns, device: Array) -> Array:
+        """The id of each record's account, or 0."""
 
     def ration(self, now_ms: int) -> None:
         """Limit the new devices and AP names that are taken from now until the next call."""
@@ -100,7 +119,7 @@ _ACTIONS = _keywords({"join": ev.JOIN, "leave": ev.LEAVE, "seen": ev.SEEN}, defa
 def _by_kind(records: Sequence[Any], rejects: Counter[str]) -> Iterator[tuple[str, Columns]]:
     types = set(map(type, records))
     groups = dict.fromkeys(types, records) if len(types) == 1 else _by_type(records, types)
-    for kind, shape in SHAPES.items():
+    for kind, shape in (("assoc", BareAssoc), *SHAPES.items()):
         if shape in groups:
             yield kind, ShapedColumns(groups.pop(shape), rejects)
     for records in groups.values():
@@ -174,7 +193,12 @@ class Validator:
         columns.reject(duration_ms > ev.MAX_DURATION_MS, "duration_s is longer than 14 days")
         return np.asarray(duration_ms)
 
+    def _exclude_ssids(self, columns: Columns, key: str) -> None:
+        if (excluded := self.names.excluded_ssids) and key in columns.keys:
+            columns.reject(excluded.of(columns.values(key)) > 0, AT_EXCLUDED_SSID)
+
     def _assoc(self, columns: Columns, ts: Array, device: Array) -> ev.Associations:
+        self._exclude_ssids(columns, "ssid")
         ap = columns.codes("ap", self.names.aps)
         action = columns.codes("event", _ACTIONS)
         duration_ms = self._duration_ms(columns, ts)
@@ -193,13 +217,14 @@ class Validator:
             action=np.where(whole, ev.WHOLE_STAY, action),
             duration_ms=np.where(whole, duration_ms, 0),
             ap=ap,
-            idle_s=np.zeros(len(ts)),
-            account=np.zeros(len(ts)),
+            idle_s=_idle_s(columns) * (whole | (action == ev.LEAVE)),
+            account=self.names.accounts(columns, device),
             timeout_s=np.ceil(timeout_s.clip(0, ev.MAX_TIMEOUT_S)),
             rssi_dbm=np.where(is_reading(rssi_dbm), rssi_dbm, np.nan),
         )
 
     def _scan(self, columns: Columns, ts: Array, device: Array) -> ev.ScanReadings:
+        self._exclude_ssids(columns, CLIENT_SSID)
         heading_deg = columns.numbers("heading") % 360
         scans = columns.values("rssi")
         one_reading = np.zeros(len(scans), bool)
@@ -267,6 +292,24 @@ class Validator:
             peer=np.maximum(device, peer),
             duration_ms=duration_ms,
         )
+
+
+def _idle_s(columns: Columns) -> Array:
+    """The stated seconds, or `IDLE_UNSTATED` for a record that only says it timed out, or 0."""
+    idle_s = np.zeros(len(columns.ok), np.uint16)
+    if "timed_out" in columns.keys:
+        flags = columns.values("timed_out")
+        for row in itertools.compress(range(len(flags)), flags):
+            if (
+                isinstance(flag := flags[row], str | int | float)
+                and str(flag).strip().lower() in _TRUE
+            ):
+                idle_s[row] = ev.IDLE_UNSTATED
+    if "idle_s" in columns.keys:
+        stated_s, _ = numbers(columns.numeric("idle_s"))
+        stated = stated_s > 0
+        idle_s[stated] = np.ceil(stated_s[stated]).clip(max=ev.IDLE_UNSTATED - 1)
+    return idle_s
 
 
 def _known(column: Array, mask: Array | bool = True) -> Array:

@@ -1,7 +1,8 @@
-"""Names of devices, APs and places, and the 63-bit ids that stand for them in column batches."""
+"""Names of devices, accounts, APs and places, and the 63-bit ids that stand for them."""
 
 import re
 import unicodedata
+from contextlib import suppress
 from hashlib import blake2b
 
 MAX_NAME_LENGTH = 256  # In characters. Set by hand.
@@ -10,6 +11,15 @@ _PAIR, _QUAD = "[0-9a-f]{2}", "[0-9a-f]{4}"
 _MAC = rf"({_PAIR}(?:[:-]{_PAIR}){{5}}|{_QUAD}(?:[.-]{_QUAD}){{2}}|[0-9a-f]{{12}})"
 _DEVICE_MAC = re.compile(_MAC, re.IGNORECASE)
 _AP_MAC = re.compile(_MAC + "(?::.*)?", re.IGNORECASE)
+_OCTETS = re.compile(f"0x(?:{_PAIR})+", re.IGNORECASE)
+# What is left of a name, without its realm or domain, when it is nobody's own.
+_NOBODY = re.compile(
+    r"anonym.*|(?:anon|an[oó]nim[oa]?|anoniem)[\W_\d]*|outer|eduroam|guest"  # Outer identities.
+    r"|[\W_]*(?:null|nil|none|nan|unknown|undefined|n/a|not available|0)?[\W_]*"  # Placeholders.
+    r"|host/.*|.*\$"  # Machines.
+    # Twelve digits may as well be a student's number.
+    rf"|(?!\d{{12}}\Z)(?:{_MAC}|[0-9a-f]{{6}}[:-][0-9a-f]{{6}})"
+)
 
 
 def clean_name(value: object) -> str:
@@ -53,6 +63,29 @@ def ap_name(value: object) -> str:
     return _spell_mac(_AP_MAC, clean_name(value))
 
 
+def account_name(value: object) -> str:
+    """One spelling of an account, or nothing if the value does not stand for one person.
+
+    RADIUS octets, as FreeRADIUS prints them, are read as the text that they hold.
+
+    >>> account_name(" Wren@Quillmoor.example"), account_name("0x5772656e")
+    ('wren@quillmoor.example', 'wren')
+    >>> {account_name(name) for name in ("anonymous@quillmoor.example", "N/A", "LAB-7$", [])}
+    {''}
+    """
+    try:
+        name = clean_name(value)
+    except ValueError:
+        return ""
+    if _OCTETS.fullmatch(name):
+        if not (octets := bytes.fromhex(name[2:]).strip(b"\0 ")):
+            return ""
+        with suppress(ValueError):
+            name = clean_name(octets.decode())
+    name = name.casefold()
+    return "" if _NOBODY.fullmatch(name.partition("@")[0].rpartition("\\")[2]) else name
+
+
 def _spell_mac(pattern: re.Pattern[str], name: str) -> str:
     match = pattern.fullmatch(name)
     return bytes.fromhex(re.sub("[:.-]", "", match[1])).hex(":") if match else name
@@ -61,6 +94,17 @@ def _spell_mac(pattern: re.Pattern[str], name: str) -> str:
 def name_id(name: str, key: bytes = b"") -> int:
     """The id of a name: its BLAKE2b hash. With a secret key, the id is a pseudonym."""
     return int.from_bytes(blake2b(name.encode(), digest_size=8, key=key).digest()) >> 1
+
+
+def account_id(value: object, key: bytes) -> int:
+    """The pseudonym of an account, unrelated to that of a device of the same name.
+
+    It is 0 for what is no account, and without a key: an account is never hashed in the open.
+    """
+    if not (key and (name := account_name(value))):
+        return 0
+    digest = blake2b(name.encode(), digest_size=8, key=key, person=b"account").digest()
+    return int.from_bytes(digest) >> 1
 
 
 def radio_id(value: object) -> int:
@@ -81,7 +125,7 @@ def device_id(text: str, key: bytes) -> int:
 
 
 def tombstone(device: int) -> int:
-    """Stands for a forgotten device where it must be recognised but not named."""
+    """Stands for a forgotten device or account where it must be recognised but not named."""
     return name_id(f"forgotten {device}")
 
 

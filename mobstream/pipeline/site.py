@@ -154,7 +154,7 @@ class Site:
             )
             self.journal, self.progress = self.archive.journal, self.archive.progress
             key = data.remember(settings)
-            self.ids = Ids(key, settings, inventory)
+            self.ids = Ids(key, settings, inventory, data.account_key(settings))
             if unmatched := ", ".join(self.ids.places.unmatched):
                 log.warning(
                     "not in the inventory, so only an AP of just that name is excluded: %s",

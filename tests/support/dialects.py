@@ -12,6 +12,8 @@ import time
 from collections import Counter
 from functools import cache
 
+import msgspec
+
 from mobstream.intake.feeds.feed import Origin
 
 USER, CLIENT_IP, CLIENT_HOST = "wren@quillmoor.example", "192.0.2.77", "wrens-laptop"
@@ -19,6 +21,7 @@ NAS_IP, NAS_NAME = "192.0.2.10", "wlc-quillmoor"
 PERSONAL = tuple(text.encode() for text in (USER, CLIENT_IP, CLIENT_HOST, NAS_IP, NAS_NAME))
 _STATUSES = {"join": "Start", "seen": "Interim-Update", "leave": "Stop"}
 _UNQUOTED = {"Acct-Status-Type", "NAS-Port-Type", "NAS-IP-Address", "Framed-IP-Address"}
+_UNQUOTED |= {"Acct-Terminate-Cause", "Chargeable-User-Identity"}
 
 
 @cache
@@ -33,7 +36,15 @@ def decode(feed, content, origin=None):
     rejects = Counter()
     origin = origin or Origin(time.time_ns() // 10**6, live=False)
     batches = feed.read(io.BufferedReader(io.BytesIO(content)), origin, rejects)
-    return [record for batch in batches for record in batch], dict(+rejects)
+    return [_as_dict(record) for batch in batches for record in batch], dict(+rejects)
+
+
+def _as_dict(record):
+    """A `Shape` as the object that has only the fields it states."""
+    if isinstance(record, dict):
+        return record
+    fields = json.loads(msgspec.json.encode(record))
+    return {name: value for name, value in fields.items() if value not in (None, "")}
 
 
 def packet(status, ts, device=None, ap=None, session="7F3A0001", elapsed_s=None, **more):

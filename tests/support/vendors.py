@@ -16,6 +16,7 @@ NINE = int(at("09:00"))
 NOW_MS = int(at("00:00", 30)) * 1000
 PRIVATE = ("wren.finch", "192.0.2.77", "wrens-laptop", "made-up-secret", "0f1e2d3c" * 4)
 USER, ADDRESS, HOST, SECRET, IRK = PRIVATE
+KEY = b"key"
 
 MAPPING = {
     "constants": {"type": "assoc"},
@@ -193,8 +194,14 @@ def read(feed, payload, topic="", live=True, file=None):
     return [record for batch in batches for record in batch], +rejects
 
 
+def stored(feed, payload, ids=None):
+    """The rows that would be journalled, by kind, and the rejects."""
+    records, rejects = read(feed, payload)
+    return Validator(ids or Ids(KEY), UTC, NOW_MS).decode(records, rejects), +rejects
+
+
 def validated(records, zone=None):
     """How many events the records give, and the rejects."""
     rejects = Counter()
-    events = Validator(Ids(b"key"), zone, NOW_MS).decode(records, rejects)
+    events = Validator(Ids(KEY), zone, NOW_MS).decode(records, rejects)
     return sum(count_events(kind, rows) for kind, rows in events.items()), +rejects

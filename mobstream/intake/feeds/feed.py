@@ -1,7 +1,8 @@
 """What a feed is: a decoder from some system's bytes to records in mobstream's own format.
 
 A feed does no input or output. Its records are then checked and pseudonymised like any others,
-so it may pass on values as it finds them. It must leave out user names, addresses and host names.
+so it may pass on values as it finds them. It must leave out addresses and host names, and give
+a user name only as `account`.
 """
 
 import hmac
@@ -16,6 +17,7 @@ from typing import Any, ClassVar, TypeVar
 
 from mobstream.intake.columns import Shape
 from mobstream.intake.records import Record
+from mobstream.settings.parsers import duration_ms
 
 HEAD_BYTES = 8192
 """How much of an input's start is enough to tell its format and find its header."""
@@ -26,6 +28,14 @@ Value = TypeVar("Value")
 def head_of(stream: BufferedReader) -> bytes:
     """The start of what is left, without consuming it, since a pipe cannot be read twice."""
     return stream.peek(HEAD_BYTES)[:HEAD_BYTES]
+
+
+def seconds_option(settings: Mapping[str, Any], key: str) -> float:
+    """An option that is a duration such as "5m", or 0 if it is empty."""
+    try:
+        return duration_ms(settings[key] or "0", 1) / 1000
+    except ValueError as error:
+        raise ValueError(f"{key} must be {error}") from None
 
 
 class NotEvents(Exception):

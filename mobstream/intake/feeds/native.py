@@ -8,7 +8,7 @@ from mobstream.files import as_text, read_sheet
 from mobstream.intake.columns import Shape, shaped_records
 from mobstream.intake.feeds.feed import Feed, NotEvents, Origin, head_of
 from mobstream.intake.records import Record, csv_batches, is_json, json_chunks
-from mobstream.intake.validation import FIELDS, NUMERIC
+from mobstream.intake.validation import FIELDS, LENIENT, NUMERIC
 
 
 class Native(Feed):
@@ -37,7 +37,7 @@ def _csv_records(stream: io.BufferedReader, rejects: Counter[str]) -> Iterator[l
     sheet = read_sheet(as_text(stream), _is_header)
     if sheet is None:
         raise NotEvents("neither JSON nor UTF-8 CSV with the columns type, ts and device")
-    known = [column for column in sheet.columns if column in FIELDS]
+    known = [column for column in sheet.columns if column in FIELDS - LENIENT]
     if twice := [column for column in known if known.count(column) > 1]:
         raise NotEvents(f"a table with two columns named {twice[0]}")
     return csv_batches(sheet, NUMERIC, rejects)

@@ -13,6 +13,7 @@ from typing import Any
 
 from mobstream.files import parse_number
 from mobstream.intake.times import epoch_ms
+from mobstream.intake.validation import LENIENT
 
 _UNITS_S = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _DIGITS = {"%Y": r"\d{4}", "%m": r"\d\d", "%d": r"\d\d", "%H": r"\d\d"}
@@ -32,9 +33,20 @@ OPTIONS: Mapping[str, Any] = {
     "time_unit": "",
     "time_origin": "",
 }
-MEASURES = ("rssi", "duration_s", "heading", "lat", "lon", "x", "y", "accuracy_m")
+MEASURES = ("rssi", "duration_s", "heading", "lat", "lon", "x", "y", "accuracy_m", "idle_s")
 TIMES = ("ts", "end")
-FIELDS = ("type", "device", "ap", "event", "peer", *TIMES, *MEASURES)
+FIELDS = (
+    "type",
+    "device",
+    "ap",
+    "event",
+    "peer",
+    "account",
+    "ssid",
+    "timed_out",
+    *TIMES,
+    *MEASURES,
+)
 # For each type of event, the sets of fields of which a mapping must give one.
 _NEEDS: dict[str, list[tuple[str, ...]]] = {
     "assoc": [("ap",)],
@@ -175,7 +187,8 @@ def read_rules(settings: Mapping[str, Any], zone: tzinfo | None) -> FieldMapping
     given = [*fields, *constants, *captured]
     if twice := [field for field in given if given.count(field) > 1]:
         raise ValueError(f"{twice[0]} is given twice among fields, constants and patterns")
-    fields |= {name: (name,) for name in columns if name in FIELDS and name not in given}
+    ambiguous = {name for name in LENIENT if columns.count(name) > 1}
+    fields |= {name: (name,) for name in columns if name in set(FIELDS) - {*given, *ambiguous}}
     known = frozenset([*given, *fields])
     _check_complete(known, constants)
     if not fields:
@@ -310,4 +323,13 @@ def _scaling(field: str, rule: object) -> Callable[[Any], Any]:
         factor = math.nan
     if not abs(factor) > 0:
         raise ValueError(f"scale.{field} must be a number other than 0")
-    return lambda value: factor * parse_number(value)
+
+    def scaled(value: object) -> float | None:
+        try:
+            return factor * parse_number(value)
+        except ValueError:
+            if field in LENIENT:
+                return None
+            raise
+
+    return scaled

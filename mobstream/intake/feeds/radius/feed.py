@@ -8,19 +8,21 @@ from datetime import tzinfo
 from io import BufferedReader
 from typing import Any, ClassVar
 
-from mobstream.intake.feeds.feed import Feed, Origin, head_of
+from mobstream.intake.columns import Assoc
+from mobstream.intake.feeds.feed import Feed, Origin, head_of, seconds_option
 from mobstream.intake.feeds.radius.packets import (
+    ATTRIBUTES,
     Detail,
     Json,
     Packet,
-    called_ap,
+    account_of,
+    called_station,
     client_mac,
     date_s,
     seconds,
 )
 from mobstream.intake.feeds.radius.sessions import AccountingSessions
-from mobstream.intake.records import Record, is_json
-from mobstream.settings.parsers import duration_ms
+from mobstream.intake.records import is_json
 
 NO_STATUS = "RADIUS packet is not a Start, Interim-Update, Stop or Accounting-On/Off"
 NOT_WIFI = "RADIUS session is not Wi-Fi: wired or VPN"
@@ -43,6 +45,7 @@ _STATUSES = {
     **dict.fromkeys(("Stop", "2", 2), _STOP),
     **dict.fromkeys(("Accounting-On", "Accounting-Off", "7", "8", 7, 8), _REBOOT),
 }
+_IDLE_CAUSES = {"Idle-Timeout", "4", 4}
 _WIFI_PORTS = {"", "Wireless-802.11", "19", 19, "Wireless-Other", "18", 18}
 
 
@@ -53,6 +56,7 @@ class Radius(Feed):
         "ap_attribute": _CALLED,
         "strip_ssid": True,
         "interim_interval": "",
+        "idle_timeout": "",
         "clock": "server",
     }
 
@@ -67,19 +71,16 @@ class Radius(Feed):
             raise ValueError("clock must be server or nas")
         if str(settings["strip_ssid"]).lower() not in ("true", "false"):
             raise ValueError("strip_ssid must be true or false")
-        try:
-            self._interval_s = duration_ms(settings["interim_interval"] or "0", 1) / 1000
-        except ValueError as error:
-            raise ValueError(f"interim_interval must be {error}") from None
+        self._interval_s = seconds_option(settings, "interim_interval")
         self._strip_ssid = str(settings["strip_ssid"]).lower() == "true"
         self._nas_clock = settings["clock"] == "nas"
         self._detail, self._json = Detail(self._ap_attribute), Json(self._ap_attribute)
-        self._sessions = AccountingSessions()
+        self._sessions = AccountingSessions(seconds_option(settings, "idle_timeout"))
         self._watching_since = math.inf
 
     def read(
         self, stream: BufferedReader, origin: Origin, rejects: Counter[str]
-    ) -> Iterator[list[Record]]:
+    ) -> Iterator[list[Assoc]]:
         if is_json(head_of(stream)):
             batches = self._json.batches(stream, rejects)
         else:
@@ -91,15 +92,17 @@ class Radius(Feed):
     def record_end(self, head: bytes) -> bytes:
         return b"\n" if is_json(head) else b"\r\n\r\n" if b"\r\n" in head else b"\n\n"
 
-    def _records(
-        self, packets: list[Packet], origin: Origin, rejects: Counter[str]
-    ) -> list[Record]:
-        records: list[Record] = []
-        sessions, called = self._sessions, self._ap_attribute == _CALLED
+    def _records(self, packets: list[Packet], origin: Origin, rejects: Counter[str]) -> list[Assoc]:
+        records: list[Assoc] = []
+        sessions, in_called = self._sessions, self._ap_attribute == _CALLED
+        ap_column = (*ATTRIBUTES, self._ap_attribute).index(self._ap_attribute)
         # FreeRADIUS keeps each sender's detail files in a folder of its own.
         sender = str(origin.file.parent) if origin.file else origin.topic
         for packet in packets:
-            kind, client, id_, elapsed, delay, every, stamp, date, port, v4, v6, name, ap = packet
+            (
+                kind, id_, elapsed, delay, every, cause, port, v4, v6, name,
+                client, called, stamp, date, user, identity, idle, ssid, _,
+            ) = packet  # fmt: skip
             if not (status := _STATUSES.get(kind)):
                 rejects[NO_STATUS] += 1
                 continue
@@ -122,13 +125,20 @@ class Radius(Feed):
             if not (device := client_mac(client[:64])):
                 rejects[NO_CLIENT] += 1
                 continue
-            place = called_ap(ap[:512], self._strip_ssid) if called else ap[:512]
+            place, called_ssid = called_station(called[:512], self._strip_ssid)
+            if not in_called:
+                place = str(packet[ap_column])[:512]
             if place is None:
                 rejects[AP_IS_ADDRESS] += 1
                 continue
             if ts < self._watching_since:
                 self._watching_since = ts
-            report = (ts, nas, device, id_[:253], place, elapsed_s, interval_s)
+            details = (
+                account_of(identity[:256], user[:256]),
+                ssid[:256] if ssid else called_ssid,
+                _idle_s(idle) if idle else 0,
+            )
+            report = (ts, nas, device, id_[:253], place, elapsed_s, interval_s, details)
             if status == _INTERIM:
                 # An old session that a service meets as it starts has not lost its Start, and
                 # may have roamed since.
@@ -137,7 +147,7 @@ class Radius(Feed):
             elif status == _START:
                 records += sessions.start(report, rejects)
             else:
-                records += sessions.stop(report, rejects)
+                records += sessions.stop(report, rejects, cause in _IDLE_CAUSES)
         return records
 
     def _time(
@@ -159,3 +169,11 @@ class Radius(Feed):
         if on_nas is not None and abs(on_nas - ts) > MAX_SKEW_S:
             rejects[SKEWED] += 1
         return ts
+
+
+def _idle_s(value: str | int) -> float:
+    """An Idle-Timeout that makes no sense costs only itself."""
+    try:
+        return seconds(value)
+    except (ValueError, OverflowError):
+        return 0

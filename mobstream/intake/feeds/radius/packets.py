@@ -8,8 +8,9 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from io import BufferedReader
+from itertools import groupby
 from operator import attrgetter
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias
 
 import msgspec
 
@@ -23,7 +24,7 @@ from mobstream.intake.records import (
     json_records,
 )
 from mobstream.intake.times import MONTHS, named_zone
-from mobstream.model.ids import MAX_NAME_LENGTH
+from mobstream.model.ids import MAX_NAME_LENGTH, account_name
 
 # Station ids, numbers and dates, as access points send them and FreeRADIUS prints them.
 
@@ -56,19 +57,37 @@ def client_mac(station: str) -> str:
 
 
 @lru_cache(1 << 15)
-def called_ap(station: str, strip_ssid: bool) -> str | None:
-    """The AP in a Called-Station-Id, or None if that is an IP address.
+def called_station(station: str, strip_ssid: bool) -> tuple[str | None, str]:
+    """The AP in a Called-Station-Id, or None if that is an IP address; and the SSID, if any.
 
-    >>> called_ap("00:00:5e:00:53:a2:lab:iot", True), called_ap("heron-2f-01:lab:iot", True)
-    ('00:00:5e:00:53:a2', 'heron-2f-01')
+    >>> called_station("00:00:5e:00:53:a2:lab:iot", True), called_station("heron:lab:iot", True)
+    (('00:00:5e:00:53:a2', 'lab:iot'), ('heron', 'lab:iot'))
     """
     station = station.strip()[: MAX_NAME_LENGTH + 1]
     if mac := _MAC_FIRST.match(station):
-        return client_mac(mac[1])
+        return client_mac(mac[1]), station[mac.end() :]
+    last = station.rpartition(":")[2] if ":" in station else ""
     if any(map(_is_address, (station, station.partition(":")[0], station.rpartition(":")[0]))):
-        return None
+        return None, last
     name = _NAME_FIRST.match(station)
-    return name[0] if name and strip_ssid else station
+    return (name[0], station[name.end() + 1 :]) if name and strip_ssid else (station, last)
+
+
+Account: TypeAlias = tuple[int, str | None]
+"""How well it tells people apart, from 0 for not at all, and its name."""
+
+
+@lru_cache(1 << 17)
+def account_of(identity: str, user: str) -> Account:
+    """From Chargeable-User-Identity, or else from User-Name, which the client is free to choose.
+
+    >>> account_of("0x633431", "wren"), account_of("0x00", "wren"), account_of("", "anonymous")
+    ((2, 'c41'), (1, 'wren'), (0, None))
+    """
+    if name := account_name(identity):
+        return 2, name
+    # A detail file doubles the backslash of DOMAIN\user.
+    return (1, name) if (name := account_name(user.replace("\\\\", "\\"))) else (0, None)
 
 
 def _is_address(text: str) -> bool:
@@ -118,25 +137,44 @@ def _hour_s(text: str, zone: tzinfo | None) -> float:
 Packet: TypeAlias = Sequence[Any]
 """The values of `ATTRIBUTES` and then of the AP's attribute, as text that is empty for none.
 
+The last may be empty if it is also among the others. A vendor's attribute may stand in for `_SSID`.
 Those of `_NUMERIC` may be integers instead.
 """
 
+_SSID = "Called-Station-SSID"
+_VENDOR_SSIDS = (
+    "Aruba-Essid-Name",
+    "Fortinet-SSID",
+    "Ruckus-SSID",
+    "Siemens-SSID",
+    "Symbol-Current-ESSID",
+    "Trapeze-SSID",
+)
+_CISCO_PAIR, _CISCO_SSIDS = "Cisco-AVPair", ("cisco-wlan-ssid=", "ssid=")
+_SSID_SOURCES = (_SSID, *_VENDOR_SSIDS, _CISCO_PAIR)
+
 ATTRIBUTES = (
     "Acct-Status-Type",
-    "Calling-Station-Id",
     "Acct-Session-Id",
     "Acct-Session-Time",
     "Acct-Delay-Time",
     "Acct-Interim-Interval",
-    "Timestamp",
-    "Event-Timestamp",
+    "Acct-Terminate-Cause",
     "NAS-Port-Type",
     "NAS-IP-Address",
     "NAS-IPv6-Address",
     "NAS-Identifier",
+    "Calling-Station-Id",
+    "Called-Station-Id",
+    "Timestamp",
+    "Event-Timestamp",
+    "User-Name",
+    "Chargeable-User-Identity",
+    "Idle-Timeout",
+    _SSID,
 )
 
-_NUMERIC = {name for name in ATTRIBUTES if re.search("Type|Time|Interval", name)}
+_NUMERIC = {name for name in ATTRIBUTES if re.search("Type|Time|Interval|Cause", name)}
 _INNER, _ON_ENVELOPE = "Packet", ("Timestamp", "Event-Timestamp", "NAS-IP-Address")
 _OBJECT_ON_A_LINE = re.compile(rb"\{.*\}\r?\n")
 _OTHER_KIND = "neither a FreeRADIUS detail file nor JSON"
@@ -147,11 +185,16 @@ class Detail:
     """Reads detail text, in which a packet is a run of indented `Name = value` lines."""
 
     def __init__(self, ap_attribute: str) -> None:
-        names = dict.fromkeys((*ATTRIBUTES, ap_attribute))
-        wanted = "|".join(rf'{re.escape(name)} = "?+([^"\n]*+)' for name in names)
+        names = [*ATTRIBUTES, ap_attribute]
+        starts = [f'{re.escape(name)} = "?+' for name in names]
+        ssids = [f'{name} = "' for name in (_SSID, *_VENDOR_SSIDS) if name != ap_attribute]
+        ssids += [f'{_CISCO_PAIR} = "{key}' for key in _CISCO_SSIDS]
+        starts[names.index(_SSID)] = f"(?:{'|'.join(ssids)})"
+        # `re` takes a common prefix out of each run of alternatives, and then tests it only once.
+        runs = groupby((rf'{start}([^"\n]*+)' for start in starts), lambda pattern: pattern[:3])
+        wanted = "|".join(_one_of(list(run)) for _, run in runs)
         # A group keeps its value while the repeat goes on, so one match is one whole packet.
         self._packet = re.compile(rf"(?:\n[ \t]++(?:{wanted}|).*+)+")
-        self._ap_column = list(names).index(ap_attribute)
 
     def batches(self, stream: IO[bytes], rejects: Counter[str]) -> Iterator[list[Packet]]:
         """The packets, a chunk at a time. Raises `NotEvents` if the text is no detail file."""
@@ -174,16 +217,39 @@ class Detail:
             raise NotEvents(_OTHER_KIND)
 
     def _packets(self, text: bytes) -> list[Packet]:
-        packets = self._packet.findall("\n" + text.decode(errors="replace").replace("\r", ""))
-        if self._ap_column < len(ATTRIBUTES):
-            return [(*packet, packet[self._ap_column]) for packet in packets]
-        return packets
+        return self._packet.findall("\n" + text.decode(errors="replace").replace("\r", ""))
+
+
+def _one_of(patterns: list[str]) -> str:
+    return f"(?:{'|'.join(patterns)})"
 
 
 def _last_boundary(text: bytes) -> int:
     """Where the last packet that may be incomplete starts."""
     after = max(text.rfind(b"\n\n"), 0)
     return max((header.start() + 1 for header in _HEADER.finditer(text, after)), default=0)
+
+
+class _Layout(NamedTuple):
+    decoder: msgspec.json.Decoder[Any]
+    packet: Callable[[Any], Packet]
+    ssid_sources: Callable[[Any], Sequence[Any]]
+
+    def packets(self, text: bytes) -> list[Packet]:
+        rows = self.decoder.decode_lines(text)
+        packets = list(map(self.packet, rows))
+        if b"SSID" in text or b"ssid" in text:
+            return list(map(_with_ssid, packets, map(self.ssid_sources, rows)))
+        return packets
+
+
+def _with_ssid(packet: Packet, sources: Sequence[Any]) -> Packet:
+    """`sources` are the values of `_SSID_SOURCES`. Cisco's may be a list of `key=value` texts."""
+    if not (ssid := next(filter(None, sources[:-1]), "")):
+        for pair in sources[-1] if type(sources[-1]) is list else sources[-1:]:
+            if type(pair) is str and pair.startswith(_CISCO_SSIDS):
+                ssid = pair.partition("=")[2]
+    return (*packet[:-2], _text(ssid), packet[-1])
 
 
 class Json:
@@ -196,15 +262,17 @@ class Json:
         self._names = (*ATTRIBUTES, ap_attribute)
         self._layouts = [self._layout(form) for form in ("envelope", "object_simple", "object")]
 
-    def _layout(self, form: str) -> tuple[msgspec.json.Decoder[Any], Callable[[Any], Packet]]:
+    def _layout(self, form: str) -> _Layout:
         """A decoder that skips unwanted attributes, which is several times as fast as dicts."""
         rename, paths = {"inner": _INNER}, {}
         outer: list[Any] = []
         inner: list[Any] = []
-        for number, name in enumerate(dict.fromkeys(self._names)):
+        for number, name in enumerate(dict.fromkeys((*self._names, *_SSID_SOURCES))):
             field = paths[name] = f"field{number}"
             rename[field] = name
             kind: Any = str | int if name in _NUMERIC and name != self._names[-1] else str
+            if name == _CISCO_PAIR != self._names[-1]:
+                kind = str | list[str]
             if form == "object":
                 value = msgspec.defstruct("Value", [("value", kind)], frozen=True, gc=False)
                 outer.append((field, value, value("")))
@@ -217,7 +285,8 @@ class Json:
         packet = msgspec.defstruct("Inner", inner, rename=rename, gc=False)
         outer.insert(0, ("inner", packet) if inner else ("inner", None, None))
         struct = msgspec.defstruct("Outer", outer, rename=rename, gc=False)
-        return msgspec.json.Decoder(struct), attrgetter(*map(paths.__getitem__, self._names))
+        getters = (attrgetter(*map(paths.__getitem__, of)) for of in (self._names, _SSID_SOURCES))
+        return _Layout(msgspec.json.Decoder(struct), *getters)
 
     def batches(self, stream: BufferedReader, rejects: Counter[str]) -> Iterator[list[Packet]]:
         """The stream's packets, a list at a time. What is broken is counted in `rejects`."""
@@ -225,9 +294,9 @@ class Json:
             yield from map(self._packets, json_batches(stream, rejects))
             return
         while text := stream.read(CHUNK_BYTES) + stream.readline(MAX_RECORD_BYTES):
-            for decoder, values in self._layouts:
+            for layout in self._layouts:
                 with suppress(ValueError, RecursionError):
-                    packets = list(map(values, decoder.decode_lines(text)))
+                    packets = layout.packets(text)
                     break
             else:
                 packets = self._packets(json_records(text, rejects))
@@ -237,7 +306,17 @@ class Json:
         for record in records:
             if isinstance(record.get(_INNER), dict):
                 record.update(record[_INNER])
-        return [[_text(record.get(name)) for name in self._names] for record in records]
+        return [
+            _with_ssid(
+                [_text(record.get(name)) for name in self._names],
+                [_bare(record.get(name)) for name in _SSID_SOURCES],
+            )
+            for record in records
+        ]
+
+
+def _bare(value: Any) -> Any:
+    return value.get("value") if type(value) is dict else value
 
 
 def _text(value: Any) -> str:

@@ -6,9 +6,12 @@ files in any order, so no rule takes the session that was read last for the one 
 
 from collections import Counter
 from dataclasses import dataclass
+from math import nan
+from typing import Literal
 
+from mobstream.intake.columns import Assoc
 from mobstream.intake.feeds.feed import Recent
-from mobstream.intake.records import Record
+from mobstream.intake.feeds.radius.packets import Account
 from mobstream.intake.times import INSTANT_S
 from mobstream.model.events import MAX_DURATION_MS, SECOND_MS
 
@@ -26,11 +29,12 @@ _LONGEST_STAY_S = MAX_DURATION_MS / SECOND_MS
 
 Nas = tuple[str, str]
 """Its address and its identifier. Either may be empty."""
-
-
-Report = tuple[float, Nas, str, str, str, float, float]
+Details = tuple[Account, str, float]
+"""What only some packets of a session may state: its account, SSID and Idle-Timeout."""
+Report = tuple[float, Nas, str, str, str, float, float, Details]
 """A Start, Interim or Stop: its time, NAS, device, session id, AP, the session's age in seconds,
 and the stated seconds between Interims or 0. A named tuple would cost a tenth of the speed."""
+_Event = Literal["join", "leave", "seen"]
 
 
 @dataclass(slots=True, eq=False)
@@ -40,6 +44,9 @@ class _Session:
     ap: str
     start: float
     last_seen: float
+    account: Account
+    ssid: str
+    idle_s: float
     interval_s: float = 0
     """The time between Interims: as stated, as measured, or else that of its NAS, or 0."""
     stated: bool = False
@@ -52,45 +59,53 @@ class _Session:
         self.interval_s, self.stated = interval_s, stated
         self.timeout_s = interval_s * INTERVALS_TO_TIMEOUT
 
+    def learn(self, details: Details) -> None:
+        account, ssid, idle_s = details
+        if account[0] >= self.account[0]:
+            self.account = account
+        self.ssid, self.idle_s = ssid or self.ssid, idle_s or self.idle_s
+
     def lasts_until(self, ts: float) -> bool:
         if self.end is not None:
             return ts < self.end
         return ts <= self.last_seen + (self.timeout_s or _UNKNOWN_TIMEOUT_S)
 
-    def event(self, event: str, ts: float) -> Record:
-        record = {"type": "assoc", "ts": ts, "device": self.device, "ap": self.ap, "event": event}
-        if self.timeout_s and event != "leave":
-            record["timeout_s"] = self.timeout_s
-        return record
+    def event(self, event: _Event, ts: float) -> Assoc:
+        timeout_s = self.timeout_s if self.timeout_s and event != "leave" else nan
+        account = self.account[1]
+        return Assoc(ts, self.device, self.ap, event, nan, nan, timeout_s, account, self.ssid)
 
-    def span(self, start: float, end: float) -> list[Record]:
+    def span(self, start: float, end: float) -> list[Assoc]:
         """A whole stay, for time in which the session is known to have gone on unreported."""
         if not 0 < end - start <= _LONGEST_STAY_S:
             return []
-        record = {"type": "assoc", "ts": start, "device": self.device, "ap": self.ap}
-        return [record | {"duration_s": end - start}]
+        record = self.event("seen", start)
+        record.duration_s, record.timeout_s = end - start, nan
+        return [record]
 
-    def bridge(self, ts: float) -> list[Record]:
+    def bridge(self, ts: float) -> list[Assoc]:
         """The silence up to `ts`, if the stay may have timed out in it."""
         limit_s = self.timeout_s or _ADVISED_INTERVAL_S * INTERVALS_TO_TIMEOUT
         return self.span(self.last_seen, ts) if ts - self.last_seen > limit_s else []
 
 
 class AccountingSessions:
-    """Each method takes a packet and gives its records."""
+    """Each method takes a packet and gives its records. `idle_s` stands in for Idle-Timeout."""
 
-    def __init__(self) -> None:
+    def __init__(self, idle_s: float) -> None:
+        self._idle_s = idle_s
         self._by_id: Recent[tuple[Nas, str, str], _Session] = Recent(MAX_SESSIONS)
         self._current: Recent[str, _Session] = Recent(MAX_SESSIONS)
         self._interval_s: Recent[Nas, float] = Recent(MAX_SESSIONS)
         self._by_nas: dict[Nas, set[_Session]] = {}
         self._opened = 0
 
-    def start(self, report: Report, rejects: Counter[str]) -> list[Record]:
+    def start(self, report: Report, rejects: Counter[str]) -> list[Assoc]:
         """Open a session and give its join. A repeated Start gives nothing."""
-        ts, nas, device, session_id, ap, _, _ = report
+        ts, nas, device, session_id, ap, _, _, details = report
         known = self._by_id[(nas, device, session_id)]
         if known and known.start <= ts < (known.last_seen if known.end is None else known.end):
+            known.learn(details)
             return []
         if not ap:
             rejects[NO_AP] += 1
@@ -99,9 +114,9 @@ class AccountingSessions:
         self._current.put(device, session)
         return [session.event("join", ts)]
 
-    def interim(self, report: Report, rejects: Counter[str], look_back: bool) -> list[Record]:
+    def interim(self, report: Report, rejects: Counter[str], look_back: bool) -> list[Assoc]:
         """Without `look_back`, an unknown session is taken up from now and not from its start."""
-        ts, nas, device, session_id, ap, elapsed_s, stated_s = report
+        ts, nas, device, session_id, ap, elapsed_s, stated_s, details = report
         session = self._by_id[nas, device, session_id]
         if session and session.end is not None and (session.stopped or ts <= session.end):
             rejects[AFTER_STOP] += 1
@@ -109,6 +124,7 @@ class AccountingSessions:
         if not session or session.end is not None or ts < session.start:
             start = max(ts - elapsed_s * look_back, (session and session.end) or 0)
             return self._recover(report, start, "join", rejects)
+        session.learn(details)
         current = self._current[device]
         if current is not session and _supersedes(current, session.start, ts):
             rejects[SUPERSEDED] += 1
@@ -136,9 +152,20 @@ class AccountingSessions:
         records.append(session.event("join" if records else "seen", ts))
         return records
 
-    def stop(self, report: Report, rejects: Counter[str]) -> list[Record]:
+    def stop(self, report: Report, rejects: Counter[str], timed_out: bool) -> list[Assoc]:
         """End a session and give its leave, with its whole stay if the Start was lost."""
-        ts, nas, device, session_id, _, elapsed_s, _ = report
+        records = self._stop(report, rejects)
+        # With no leave, the device's next session has ended the stay before this timeout did.
+        if timed_out and records and records[-1].event == "leave":
+            _, nas, device, session_id, *_ = report
+            session = self._by_id[nas, device, session_id]
+            idle_s = (session and session.idle_s) or self._idle_s or nan
+            for record in records:
+                record.timed_out, record.idle_s = True, idle_s
+        return records
+
+    def _stop(self, report: Report, rejects: Counter[str]) -> list[Assoc]:
+        ts, nas, device, session_id, _, elapsed_s, _, details = report
         session = self._by_id[(nas, device, session_id)]
         if session and session.end is not None:
             if session.stopped or ts - elapsed_s < session.end:
@@ -147,6 +174,7 @@ class AccountingSessions:
             session = None
         if not session or ts < session.start - _SHORTEST_INTERVAL_S:
             return self._recover(report, ts - elapsed_s, "leave", rejects)
+        session.learn(details)
         # Events of one instant apply leave first, which would keep a brief session open.
         session.end, session.stopped = max(ts, session.last_seen + INSTANT_S), bool(session_id)
         current = self._current[device]
@@ -155,7 +183,7 @@ class AccountingSessions:
             return session.bridge(current.start)
         return [*session.bridge(ts), session.event("leave", session.end)]
 
-    def reboot(self, nas: Nas, ts: float) -> list[Record]:
+    def reboot(self, nas: Nas, ts: float) -> list[Assoc]:
         """Accounting-On or Accounting-Off: every session of that NAS has ended."""
         records = []
         same = {known for known in self._by_nas if _same_nas(known, nas)}
@@ -169,8 +197,8 @@ class AccountingSessions:
         return records
 
     def _open(self, report: Report, start: float) -> _Session:
-        ts, nas, device, session_id, ap, _, stated_s = report
-        session = _Session(nas, device, ap, start, ts)
+        ts, nas, device, session_id, ap, _, stated_s, (account, ssid, idle_s) = report
+        session = _Session(nas, device, ap, start, ts, account, ssid, idle_s)
         session.expect(stated_s or self._interval_s[nas] or 0, stated=bool(stated_s))
         if replaced := self._by_id[key := (nas, device, session_id)]:
             self._by_nas.get(nas, set()).discard(replaced)
@@ -189,10 +217,10 @@ class AccountingSessions:
                 self._by_nas.setdefault(session.nas, set()).add(session)
 
     def _recover(
-        self, report: Report, start: float, event: str, rejects: Counter[str]
-    ) -> list[Record]:
+        self, report: Report, start: float, event: _Event, rejects: Counter[str]
+    ) -> list[Assoc]:
         """A session whose Start was not seen. It takes no time from the device's other session."""
-        ts, _, device, session_id, ap, _, _ = report
+        ts, _, device, session_id, ap, _, _, _ = report
         if not ap:
             rejects[NO_AP] += 1
             return []
