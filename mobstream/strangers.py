@@ -7,12 +7,11 @@ import numpy as np
 
 from mobstream.analysis import Analysis, AnalysisResult, WindowContext, WindowInputs
 from mobstream.contacts.strangers import SIGHTING, remembered, sighted, surplus_devices
-from mobstream.model.calendar import Calendar
+from mobstream.model.calendar import EPOCH_DAY, Calendar
 from mobstream.model.events import DAY_MS, Array
 from mobstream.model.state import State, without
 
 NAME = "strangers"
-_EPOCH_DAY = 719_163  # The ordinal of 1970-01-01.
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ def gather(inputs: WindowInputs) -> Array:
 def analyse(context: WindowContext, state: State) -> Surplus:
     """Note who was seen, and find who is surplus. It makes no table."""
     calendar, end = Calendar(context.settings.zone, DAY_MS), context.window.end
-    day, coming = (calendar.local(ts).toordinal() - _EPOCH_DAY for ts in (end - 1, end))
+    day, coming = (calendar.local(ts).toordinal() - EPOCH_DAY for ts in (end - 1, end))
     first_day = state.get("first_day", np.array([day]))
     before = state.get("sightings", np.empty(0, SIGHTING))
     rows = sighted(before, context.ids, context.gathered, day)

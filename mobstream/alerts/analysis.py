@@ -16,7 +16,7 @@ from mobstream.alerts.history import DeviceHistory
 from mobstream.alerts.site import SiteDay, measures
 from mobstream.alerts.store import found_table
 from mobstream.analysis import Analysis, AnalysisResult, WindowContext, WindowInputs
-from mobstream.contacts.stays import PASSER_BY
+from mobstream.contacts.roles import PASSER_BY
 from mobstream.model.alert import DEVICE, INFO, NETWORK_CHANGE, SITE, Alert
 from mobstream.model.calendar import Calendar
 from mobstream.model.events import DAY_MS, SECOND_MS, Array

@@ -13,7 +13,6 @@ from mobstream.model.calendar import Calendar, Window
 from mobstream.model.events import DAY_MS, HOUR_MS, MINUTE_MS, Array, distinct, run_starts
 from mobstream.model.ids import name_id
 from mobstream.model.inventory import AccessPoint
-from mobstream.occupancy.places import floor_name
 from mobstream.settings.declarations import Settings
 
 # Set by hand; benchmarks/alerts.py measures the result.
@@ -79,7 +78,7 @@ def daily_features(
     day = ScoredDay.of(window, settings)
     clock = _Clock(window.start - day.start, day.slot_ms)
     keys = np.array([name_id(ap.name) for ap in aps], np.int64)
-    floors = np.array([name_id(floor_name(ap) or ap.name) for ap in aps], np.int64)
+    floors = np.array([name_id(ap.floor_name or ap.name) for ap in aps], np.int64)
     cuts = distinct(stays["device"].searchsorted(stays["device"][::_BLOCK]))
     parts = [
         _at_aps(block, keys, floors, clock, settings.timeout_ms)

@@ -18,10 +18,10 @@ from mobstream.model.alert import SITE, Alert
 from mobstream.model.calendar import Calendar, Window
 from mobstream.model.events import DAY_MS, MINUTE_MS, Array
 from mobstream.model.state import State, decode_state, encode_state, nested, part_of
-from mobstream.occupancy.baseline import Expected, SeasonalBaseline
+from mobstream.alerts.baseline import Expected, SeasonalBaseline
 from mobstream.occupancy.disclosure import shown_counts
 from mobstream.occupancy.live import ApRegistry, Count
-from mobstream.occupancy.places import FLOOR, Places, place_path
+from mobstream.occupancy.places import FLOOR, ROOM, Places, place_path
 from mobstream.settings.declarations import Settings
 
 # Set by hand; benchmarks/live_alerts.py measures the result.
@@ -133,7 +133,7 @@ class SiteDetectors:
         aps = sorted(registry.counted(), key=lambda ap: ap.name)
         sources = [EventSource(ap.name, ap.building, place_path(ap)) for ap in aps]
         self._follow("aps", places.ids[: len(aps)], sources)
-        self._crowdable = np.flatnonzero(places.level != FLOOR)
+        self._crowdable = np.flatnonzero(~np.isin(places.level, (ROOM, FLOOR)))
         self._usual["peaks"] = self._usual["peaks"].reindex(places.ids[self._crowdable])
         self._within = [
             *map(place_path, aps),

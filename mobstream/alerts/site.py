@@ -10,7 +10,7 @@ from mobstream.alerts.history import DeviceHistory
 from mobstream.model.calendar import Window
 from mobstream.model.events import Array
 from mobstream.model.state import State
-from mobstream.occupancy.baseline import SeasonalBaseline
+from mobstream.alerts.baseline import SeasonalBaseline
 
 _SLOTS = 24  # The parts of a day for which coverage is kept.
 # Set by hand; benchmarks/alerts.py measures the result.

@@ -213,7 +213,7 @@ CREATE TABLE IF NOT EXISTS silences (
             version = (span, *self._db.query(f"{changes} {between}", span).fetchall())
             yield LazyChunk(first, 0, partial(read, span), version)
 
-    def forget(self, device: int, labels: list[str]) -> Counter[str]:
+    def forget(self, devices: list[int], labels: list[str]) -> Counter[str]:
         removed = Counter[str]()
         for label in labels:
             sql = "DELETE FROM alerts WHERE about = 'device' AND ? IN (subject, peer)"

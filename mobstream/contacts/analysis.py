@@ -11,12 +11,26 @@ from mobstream.contacts import timelines
 from mobstream.contacts.graph import MEETING, ContactRules, Graph, Presence, contact_graph
 from mobstream.contacts.observations import Observations
 from mobstream.contacts.proximity import inferred_spans, whereabouts
-from mobstream.contacts.stays import ROLES, find_stays, roles
+from mobstream.contacts.roles import (
+    HISTORY,
+    PASSER_BY,
+    PERSONAL,
+    ROLES,
+    Attendance,
+    Histories,
+    SiteHistory,
+    ap_places,
+    attend,
+    note_accounts,
+)
+from mobstream.contacts.stays import find_stays
 from mobstream.contacts.timelines import GLOBE, Track
 from mobstream.journal.config import ConfigSnapshot
 from mobstream.model import grid
 from mobstream.model.events import Array, ends, gather_scans, run_starts
+from mobstream.model.ids import account_token
 from mobstream.model.inventory import AccessPoint
+from mobstream.model.state import State, decode_state, encode_state
 from mobstream.positioning.live import radio_map_of
 from mobstream.positioning.tracking import scan_times
 from mobstream.settings.declarations import Settings
@@ -32,8 +46,15 @@ class DeviceTimelines:
     presence: Presence
     present: Array
     """Which of the observed devices are nodes of this window."""
-    roles: Array
+    attendance: Attendance
     carry: Array
+    history: Histories
+    """A row for each observed device."""
+    site: SiteHistory
+
+    def stored_roles(self) -> State:
+        """What `build_timelines` needs in the next window."""
+        return _stored_roles(self.history, self.site, self.carry)
 
 
 def stays_of(observed: Observations, config: ConfigSnapshot) -> tuple[Array, Array]:
@@ -52,10 +73,35 @@ def stays_of(observed: Observations, config: ConfigSnapshot) -> tuple[Array, Arr
     )
 
 
+def handed_on(
+    observed: Observations, config: ConfigSnapshot, stored_roles: State
+) -> tuple[Array, State]:
+    """The carry and the stored roles that `build_timelines` would give, without the rest."""
+    stays, carry = stays_of(observed, config)
+    _, history, site = _attend(observed, stays, config.settings, stored_roles)
+    return carry, _stored_roles(history, site, carry)
+
+
 def nodes_of(observed: Observations, located: DeviceTimelines) -> tuple[Array, pa.Array, Array]:
     """The ids, labels and roles of the devices that are present."""
     labels = pa.array(observed.labels, pa.string()).filter(located.present)
-    return observed.device_index.ids[located.present], labels, located.roles[located.present]
+    roles = located.attendance.roles[located.present]
+    return observed.device_index.ids[located.present], labels, roles
+
+
+def account_tokens(observed: Observations, located: DeviceTimelines) -> Array:
+    """Who signed in with each device, as `forget` finds them once the events have expired."""
+    found = [np.empty((0, 2), np.int64)]
+    for rows in (observed.events["assoc"], located.history):
+        fresh = rows.compress((rows["account"] != 0) & run_starts(rows["device"], rows["account"]))
+        found.append(np.column_stack([fresh["device"], fresh["account"]]))
+    device, account = np.concatenate(found).T
+    _, once = np.unique(device ^ account, return_index=True)  # Both are hashes.
+    accounts, which = np.unique(account[once], return_inverse=True)
+    tokens = [account_token(each, observed.window.start) for each in accounts.tolist()]
+    pairs = np.empty(len(once), [("device", "<i8"), ("token", "<i8")])
+    pairs["device"], pairs["token"] = device[once], np.array(tokens, np.int64)[which]
+    return pairs
 
 
 def listed_ids(pseudonyms: tuple[str, ...]) -> Array:
@@ -116,12 +162,17 @@ def _in_graph(located: DeviceTimelines, settings: Settings) -> Presence:
     presence = located.presence
     if not settings.leave_out:
         return presence
-    kept = ~np.isin(located.roles, [ROLES.index(role) for role in settings.leave_out])
+    kept = ~np.isin(located.attendance.roles, [ROLES.index(role) for role in settings.leave_out])
     return replace(presence, stays=presence.stays[kept[presence.stays["device"]]])
 
 
-def build_timelines(observed: Observations, config: ConfigSnapshot) -> DeviceTimelines:
-    """Each device's stays, tracks and stated meetings, in ms from the window's start."""
+def build_timelines(
+    observed: Observations, config: ConfigSnapshot, stored_roles: State
+) -> DeviceTimelines:
+    """Each device's stays, tracks and stated meetings, in ms from the window's start.
+
+    `stored_roles` is what the previous window's timelines gave.
+    """
     settings, (start, end) = config.settings, observed.window
     stays, carry = stays_of(observed, config)
     gps = _outdoor_track(observed, settings.radius_m, settings.hold_ms)
@@ -142,13 +193,31 @@ def build_timelines(observed: Observations, config: ConfigSnapshot) -> DeviceTim
     present[indoor.spans["device"]] = True
     present[scanned[trusted[scanned] & (observed.events["scan"]["ts"] >= start)]] = True
     lasting = meetings[meetings["end"] > meetings["start"]]
-    presence = Presence(
-        observed.device_index.ids, end - start, stays, gps, indoor, _anchors(observed), lasting
-    )
-    otherwise_observed = np.zeros(len(present), bool)
+    attendance, history, site = _attend(observed, stays, settings, stored_roles)
     for devices in (observed.devices["gps"], scanned, meetings["a"], meetings["b"]):
-        otherwise_observed[devices] = True
-    return DeviceTimelines(presence, present, roles(stays, otherwise_observed, end - start), carry)
+        attendance.roles[devices[attendance.roles[devices] == PASSER_BY]] = PERSONAL
+    ids, anchors = observed.device_index.ids, _anchors(observed)
+    presence = Presence(ids, end - start, stays, gps, indoor, anchors, lasting, attendance.owners)
+    return DeviceTimelines(presence, present, attendance, carry, history, site)
+
+
+def _attend(
+    observed: Observations, stays: Array, settings: Settings, stored_roles: State
+) -> tuple[Attendance, Histories, SiteHistory]:
+    history, index = np.zeros(len(observed.device_index), HISTORY), observed.device_index
+    history["device"] = index.ids
+    known = stored_roles.get("history", history[:0])
+    known = known.compress(np.isin(known["device"], index.ids))
+    history.put(index.row_indices(known["device"]), known)
+    note_accounts(history, observed.events["assoc"], observed.devices["assoc"], settings.accounts)
+    site = decode_state(SiteHistory, stored_roles)
+    return attend(stays, observed.window, ap_places(observed.aps), history, site), history, site
+
+
+def _stored_roles(history: Histories, site: SiteHistory, carry: Array) -> State:
+    """No device is kept beyond the carry."""
+    kept = np.isin(history["device"], carry["device"])
+    return {"history": history.compress(kept), **encode_state(site)}
 
 
 def _track(observed: Observations, devices: Array, ts: Array, usable: Array, hold_ms: int) -> Array:

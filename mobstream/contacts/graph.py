@@ -45,6 +45,8 @@ class Presence:
     indoor: Track
     anchors: Points
     meetings: Meetings
+    owners: Array | None = None
+    """Devices with the same number, of 0 or more, are one person's and are never in contact."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,8 @@ class _Evidence(NamedTuple):
     stated_ms: Array
     """Time that only `contact` events know of."""
     uncapped: Array
+    owners: Array
+    """As in `Presence`, with a number of its own for each other device."""
 
 
 def contact_graph(presence: Presence, rules: ContactRules) -> Graph:
@@ -119,6 +123,7 @@ def _strongest_of_all(presence: Presence, rules: ContactRules, degree: Array) ->
         search = plan_search(where, presence.length_ms) if positioned else None
     stated = _stated(presence.meetings, where, count)
     places = presence.anchors.shape[1] + 1
+    alone = ~np.arange(count, dtype=np.int32)
     evidence = _Evidence(
         presence.ids,
         stays,
@@ -130,6 +135,7 @@ def _strongest_of_all(presence: Presence, rules: ContactRules, degree: Array) ->
         stated.indices.astype(np.int32),
         stated.data,
         uncapped := np.isin(presence.ids, np.array(rules.uncapped, np.int64)),
+        alone if presence.owners is None else np.where(presence.owners < 0, alone, presence.owners),
     )
     limit = min(rules.max_neighbours, count)
 
@@ -175,7 +181,8 @@ def _strongest(
     bounds: tuple[int, int, int, int],
     out: tuple[Array, Array, Array, Array],
 ) -> int:
-    ids, stays, stay_offsets, at_aps, stated_offsets, stated_peers, stated_ms, uncapped = evidence
+    ids, stays, stay_offsets, at_aps, stated_offsets, stated_peers, stated_ms = evidence[:7]
+    uncapped, owners = evidence.uncapped, evidence.owners
     first, stop, min_duration_ms, limit = bounds
     degree, sizes, peers, weights_ms = out
     contact_ms, met = np.zeros(len(ids), np.int32), np.empty(len(ids) + 1, np.int32)
@@ -195,7 +202,7 @@ def _strongest(
         edges = 0
         for peer in met[:count]:
             long_enough = contact_ms[peer] >= min_duration_ms or stated_with[peer] == device + 1
-            if long_enough and peer != device:
+            if long_enough and owners[peer] != owners[device]:
                 met[edges], ranks[edges] = peer, _rank(contact_ms[peer], ids[device], ids[peer])
                 edges += 1
             else:

@@ -1,4 +1,4 @@
-"""From association events to stays, the spans that a device spends at one AP, and to roles.
+"""From association events to stays, the spans that a device spends at one AP.
 
 A stay holds its start and not its end. It ends with its own leave, with an event at another AP,
 with its stated duration, or `timeout_ms` after its last event. If the leave arrives after the
@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from mobstream.kernels import inner, kernel
 from mobstream.model.calendar import Window
 from mobstream.model.events import (
-    DAY_MS,
     JOIN,
     LEAVE,
     MAX_DURATION_MS,
-    MINUTE_MS,
+    MAX_TIMEOUT_S,
     SECOND_MS,
+    SEEN,
     WHOLE_STAY,
     Array,
     Associations,
@@ -29,12 +29,20 @@ ENDINGS = ("leave", "roam", "timeout", "duration", "window")
 BY_LEAVE, BY_ROAM, BY_TIMEOUT, BY_DURATION, BY_WINDOW = range(len(ENDINGS))
 NOWHERE = -1
 _SAME_SESSION_MS = 5 * SECOND_MS  # Reports this close are of one session. Set by hand.
+_MISSED_KEEP_ALIVES = 2.5  # One may be lost, and the next be late.
 
 STAY = np.dtype(
-    [("device", "<i4"), ("ap", "<i4"), ("start", "<i4"), ("end", "<i4"), ("ended_by", "i1")],
+    [
+        *((name, "<i4") for name in ("device", "ap", "start", "end")),
+        ("ended_by", "i1"),
+        ("idle_s", "<u2"),
+    ],
     align=True,
 )
-"""Devices and APs by their numbers in the window; times in milliseconds from its start."""
+"""Devices and APs by their numbers in the window; times in milliseconds from its start.
+
+`idle_s` is how long before the end the device had gone, as in an event.
+"""
 Stays: TypeAlias = NDArray[np.void]
 
 CARRY = np.dtype(
@@ -52,15 +60,6 @@ CARRY = np.dtype(
 )
 """What a window hands to the next about one device. It is part of the data format."""
 Carries: TypeAlias = NDArray[np.void]
-
-ROLES = ("personal", "fixed", "passer-by")
-PERSONAL, FIXED, PASSER_BY = range(len(ROLES))
-# The limits of the roles are set by hand.
-_BRIEF_MS = 2 * MINUTE_MS  # A passer-by's stays add up to less than this.
-_ALWAYS = 0.95
-"""The share of a window that a fixed device spends at its AP."""
-_SHORTEST_DAY_MS = DAY_MS - 60 * MINUTE_MS
-"""The day on which the clocks go forward. A shorter window cannot show that a device is fixed."""
 
 
 def find_stays(
@@ -124,6 +123,8 @@ def _walk(
     for device in range(len(carry)):
         stay = carry[device]
         here = NOWHERE if stay.radio == NOWHERE else ap_of_radio[_find(radios, stay.radio)]
+        # The gaps before its last two events, if they were keep-alives; and a whole stay's idling.
+        pace_ms = earlier_pace_ms = stated_idle_s = np.int64(0)
         for event in rows[offsets[device] : offsets[device + 1]]:
             ts, ap = event.ts, ap_of_radio[_find(radios, event.ap)]
             if ts < window_start:
@@ -141,7 +142,10 @@ def _walk(
                 expiry, ended_by = ts, BY_ROAM
             if here != NOWHERE and (event.action == LEAVE or ap != here or ts > expiry):
                 begin, end = stay.start - window_start, expiry - window_start
-                count = _emit(stays, count, device, here, begin, end, ended_by)
+                idle_s = _idle_s(ended_by, expiry - stay.heard, pace_ms, earlier_pace_ms)
+                idle_s += stated_idle_s * (ended_by == BY_DURATION)
+                idle_s += event.idle_s * (ended_by == BY_LEAVE)
+                count = _emit(stays, count, (device, here, begin, end, ended_by, idle_s))
                 stay.parted = ts if event.action == LEAVE else stay.heard
                 here = stay.radio = NOWHERE
             if event.action == LEAVE:
@@ -154,18 +158,33 @@ def _walk(
             if event.action == JOIN and (stay.open_ended or not same_session):
                 stay.radio, stay.joined, stay.open_ended = event.ap, ts, 1
             elif event.action == WHOLE_STAY:
+                if ts + event.duration_ms >= stay.stated_end:
+                    stated_idle_s = event.idle_s
                 stay.stated_end = max(stay.stated_end, ts + event.duration_ms)
                 if same_session or not (stay.joined and stay.open_ended):
                     stay.joined, stay.open_ended = max(stay.joined, ts), 0
             if ts >= stay.heard:
+                earlier_pace_ms, pace_ms = pace_ms, (ts - stay.heard) * (event.action == SEEN)
                 stay.heard, stay.timeout_ms = ts, event.timeout_s * SECOND_MS
         if here != NOWHERE:
             expiry, ended_by = _expiry(stay, timeout_ms)
             if expiry > window_end:
                 expiry, ended_by = window_end, BY_WINDOW
             begin, end = stay.start - window_start, expiry - window_start
-            count = _emit(stays, count, device, here, begin, end, ended_by)
+            idle_s = _idle_s(ended_by, expiry - stay.heard, pace_ms, earlier_pace_ms)
+            idle_s += stated_idle_s * (ended_by == BY_DURATION)
+            count = _emit(stays, count, (device, here, begin, end, ended_by, idle_s))
     return int(count)
+
+
+@inner
+def _idle_s(ended_by: int, silent_ms: int, pace_ms: int, earlier_pace_ms: int) -> int:
+    """A device whose regular keep-alives have stopped had gone by the time the next was due."""
+    regular = 4 * abs(pace_ms - earlier_pace_ms) < pace_ms
+    overdue = ended_by == BY_ROAM and silent_ms > _MISSED_KEEP_ALIVES * pace_ms
+    if not (regular and (ended_by == BY_TIMEOUT or overdue)):
+        return 0
+    return min(max(silent_ms - pace_ms, 0) // SECOND_MS, MAX_TIMEOUT_S)
 
 
 @inner
@@ -188,10 +207,9 @@ def _find(ascending: Array, value: int) -> int:
 
 
 @inner
-def _emit(
-    stays: Stays, count: Any, device: int, ap: int, start: int, end: int, ended_by: int
-) -> Any:
+def _emit(stays: Stays, count: Any, stay: tuple[int, int, int, int, int, int]) -> Any:
     """Add the part of a stay that is in the window, joined to the one before if they touch."""
+    device, ap, start, end, ended_by, idle_s = stay
     start = max(start, 0)
     if end <= start:
         return count
@@ -200,20 +218,5 @@ def _emit(
         last = stays[count]
         last.device, last.ap, last.start = device, ap, start
         count += 1
-    last.end, last.ended_by = end, ended_by
+    last.end, last.ended_by, last.idle_s = end, ended_by, idle_s
     return count
-
-
-def roles(stays: Stays, otherwise_seen: Array, length_ms: int) -> Array:
-    """Each device's role, as an index into `ROLES`, in a window of `length_ms`.
-
-    A fixed device is at one AP nearly all day. A passer-by is known only from brief stays, so it is
-    not marked in `otherwise_seen`, which has an entry for each device.
-    """
-    device, count = stays["device"], len(otherwise_seen)
-    time_ms = np.bincount(device, stays["end"] - stays["start"], count)
-    moves = np.bincount(device[run_starts(device, stays["ap"])], minlength=count) - 1
-    found = np.full(count, PERSONAL, np.int8)
-    found[(time_ms < _BRIEF_MS) & ~otherwise_seen & (length_ms > 10 * _BRIEF_MS)] = PASSER_BY
-    found[(time_ms >= _ALWAYS * length_ms) & (moves == 0) & (length_ms >= _SHORTEST_DAY_MS)] = FIXED
-    return found

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from mobstream import embedding
 from mobstream.analysis import Analysis, AnalysisResult, WindowContext
-from mobstream.contacts.stays import ROLES
+from mobstream.contacts.roles import ROLES
 from mobstream.model.events import SECOND_MS, Array
 from mobstream.model.state import State
 from mobstream.results.tables import table, text

@@ -49,7 +49,7 @@ class ProvisionalStore(FeatureStore):
     def chunks(self, wanted: RowFilter, calendar: Calendar, at: int) -> Iterator[parquet.LazyChunk]:
         return chunks_by_time(self.between(max(wanted.span.start, at), wanted.span.end))
 
-    def forget(self, device: int, labels: list[str]) -> Counter[str]:
+    def forget(self, devices: list[int], labels: list[str]) -> Counter[str]:
         return erase_from_folder(self._folder, TABLE, labels)
 
     def expire(

@@ -7,6 +7,7 @@ from typing import Any
 from mobstream.journal.records import FOR_EVER, ControlKind, Journal, Record
 from mobstream.model.calendar import Calendar
 from mobstream.model.inventory import Inventory
+from mobstream.model.periods import Periods
 from mobstream.settings.declarations import Settings
 
 MQTT, WEBHOOK, ALERTMANAGER = "mqtt", "webhook", "alertmanager"
@@ -21,13 +22,18 @@ def hooks(settings: Settings) -> dict[str, str]:
 
 
 def settings_record(
-    settings: Settings, key: bytes = b"", *, publish: bool, live: bool = False
+    settings: Settings,
+    key: bytes = b"",
+    periods: Periods | None = None,
+    *,
+    publish: bool,
+    live: bool = False,
 ) -> bytes:
     """`publish` is for a run with a broker, and `live` for one that anybody follows as it goes."""
     outlets = [MQTT] * publish + list(hooks(settings) if live or publish else ())
     run = {"publish": publish, "live": live or publish, "outlets": outlets}
     values = settings.concealed(key).for_journal() | run | {"reach_ms": settings.reach_ms}
-    return json.dumps(values).encode()
+    return json.dumps(values | {"periods": periods.rows if periods else ()}).encode()
 
 
 def in_force(journal: Journal, seq: int, kinds: tuple[ControlKind, ...] = KINDS) -> list[Record]:
@@ -45,6 +51,7 @@ class ConfigSnapshot:
     live: bool = False
     outlets: tuple[str, ...] = ()
     inventory: Inventory = Inventory([])  # noqa: RUF009
+    periods: Periods = Periods()  # noqa: RUF009
     survey: bytes = b""
     map_id: int = 0
     """Changes with the survey. It is 0 without one."""
@@ -74,6 +81,7 @@ class ConfigSnapshot:
             values = json.loads(record.body)
             self.publish, _ = values.pop("publish"), values.pop("reach_ms")
             self.live, self.outlets = values.pop("live"), tuple(values.pop("outlets"))
+            self.periods = Periods(tuple(map(tuple, values.pop("periods", ()))))
             self.settings = Settings.from_json(values)
         elif record.kind == "inventory":
             self.inventory = Inventory.from_bytes(record.body)

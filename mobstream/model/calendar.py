@@ -12,6 +12,7 @@ import numpy as np
 from mobstream.errors import UserError
 from mobstream.model.events import DAY_MS, MINUTE_MS, SECOND_MS, Array, EventRows, ends
 
+EPOCH_DAY = date(1970, 1, 1).toordinal()
 _MAX_REACH = 120
 """The most windows that one event touches through its reach."""
 _DATE_LENGTH = len("2026-10-05")

@@ -12,6 +12,7 @@ from mobstream.errors import UserError
 from mobstream.files import as_text, open_input, parse_number, read_sheet
 from mobstream.model.ids import ap_name, clean_name, name_id
 
+_MOST_SEATS = 1_000_000
 _COORDINATE_LIMITS = {"lat": 90.0, "lon": 180.0, "x": 1e8, "y": 1e8}
 
 
@@ -27,6 +28,19 @@ class AccessPoint:
     lon: float | None = None
     x: float | None = None
     y: float | None = None
+    room: str | None = None
+    capacity: int | None = None
+    """The seats of its room."""
+
+    @property
+    def floor_name(self) -> str | None:
+        """`building/floor`, the floor alone if it has no building, or None with no floor."""
+        return f"{self.building}/{self.floor}" if self.building and self.floor else self.floor
+
+    @property
+    def room_name(self) -> str | None:
+        """`building/room`, in the same way."""
+        return f"{self.building}/{self.room}" if self.building and self.room else self.room
 
 
 class Inventory:
@@ -46,6 +60,15 @@ class Inventory:
                 if other != ap:
                     owners = "twice" if other.name == ap.name else f"for {other.name} and {ap.name}"
                     raise ValueError(f"{name} is listed {owners}")
+        seats: dict[tuple[str | None, str | None], int] = {}
+        for ap in self.aps:
+            if ap.capacity is None:
+                continue
+            if (first := seats.setdefault((ap.building, ap.room), ap.capacity)) != ap.capacity:
+                raise ValueError(
+                    f"the room {ap.room} has a capacity of both {first} and {ap.capacity};"
+                    " give the whole room's seats on each of its APs"
+                )
 
     def find(self, name: str) -> AccessPoint | None:
         """Look up a name that `ap_name` has cleaned."""
@@ -91,7 +114,7 @@ def _access_point(columns: list[str], row: list[str], decimal_comma: bool) -> Ac
         column = "aliases"
         aliases = tuple(map(clean_name, _split_aliases(cells.get("aliases", ""))))
         levels = []
-        for column in ("building", "floor"):
+        for column in ("building", "floor", "room"):
             # A spreadsheet may save floor 2 as 2.0.
             cell = re.sub(r"^(-?\d+)[.,]0+$", r"\1", cells.get(column, ""))
             levels.append(clean_name(cell) if cell else None)
@@ -101,6 +124,10 @@ def _access_point(columns: list[str], row: list[str], decimal_comma: bool) -> Ac
             if abs(number) > limit:
                 raise ValueError("is out of range")
             coordinates.append(None if math.isnan(number) else number)
+        column = "capacity"
+        seats = parse_number(cells.get(column), decimal_comma)
+        if not (math.isnan(seats) or (seats.is_integer() and 0 <= seats <= _MOST_SEATS)):
+            raise ValueError("is not a whole number of seats")
     except ValueError as error:
         raise ValueError(f"{column} {error} in the row that starts {row[0][:40]!r}") from None
     lat, lon, x, y = coordinates
@@ -108,8 +135,9 @@ def _access_point(columns: list[str], row: list[str], decimal_comma: bool) -> Ac
         raise ValueError(f"{name} has only one of a pair of coordinates")
     if lat == lon == 0:
         lat = lon = None
-    building, floor = levels
-    return AccessPoint(name, aliases, building, floor, lat, lon, x, y)
+    building, floor, room = levels
+    capacity = int(seats) if room and seats > 0 else None
+    return AccessPoint(name, aliases, building, floor, lat, lon, x, y, room, capacity)
 
 
 def _split_aliases(cell: str) -> list[str]:

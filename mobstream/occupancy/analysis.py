@@ -1,91 +1,200 @@
-"""The `occupancy` and `flows` tables of a closed window, from its stays."""
+"""The tables `occupancy`, `flows`, `utilisation` and `aps` of a closed window, from its stays."""
+
+from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 
 from mobstream.analysis import Analysis, AnalysisResult, WindowContext, WindowInputs
+from mobstream.contacts.observations import Observations
+from mobstream.contacts.roles import ap_places
+from mobstream.contacts.stays import BY_TIMEOUT
 from mobstream.contacts.strangers import ROOM_FOR_APS, surplus_aps
+from mobstream.kernels.id_table import IdTable
 from mobstream.model.calendar import Calendar
-from mobstream.model.events import HOUR_MS, MINUTE_MS, Array
-from mobstream.model.ids import name_id
-from mobstream.model.state import State
-from mobstream.occupancy import counting
-from mobstream.occupancy.baseline import SeasonalBaseline, unusually_quiet
-from mobstream.occupancy.places import AP, MAX_APS, Places, flows, places_among
-from mobstream.occupancy.store import flows_table, occupancy_table
+from mobstream.model.events import DAY_MS, HOUR_MS, LEAVE, MINUTE_MS, Array, ends
+from mobstream.model.inventory import AccessPoint
+from mobstream.model.state import State, decode_state, encode_state, nested, part_of
+from mobstream.occupancy import ap_health, counting
+from mobstream.occupancy.people import WHOLE, DeviceMix, people_of
+from mobstream.occupancy.places import (
+    AP,
+    BUILDING,
+    LEVELS,
+    SITE,
+    Places,
+    flows,
+    place_id,
+    places_among,
+)
+from mobstream.occupancy.store import Occupancy, flows_table
+from mobstream.occupancy.usual import STEP_MS, Expected, Usual
+from mobstream.results.tables import table, text
 
-STEP_MS = 5 * MINUTE_MS  # Between counts, in a window of an hour or more. Set by hand.
+# These are set by hand.
 _ONE_VISIT_H = 2
-"""A silent place that was never in use for more hours than one visit touches is a stranger."""
+"""A silent AP that was never in use for longer than one visit lasts is a stranger."""
+_KEPT_MS = 35 * DAY_MS  # An unlisted AP that is silent this long is dropped.
+_SMALL_ROOM = 10  # Seats. In a larger place, one person may be the cleaner, or next door.
+
+
+@dataclass
+class _HandedOn:
+    visits: Array = field(default_factory=lambda: np.empty(0, counting.VISIT))
+    aps: Array = field(default_factory=lambda: np.empty(0, ap_health.AP_STATE))
+    unlisted: list[str] = field(default_factory=list)
+    """The names of the APs in `aps` that the inventory lacks."""
+    mix: DeviceMix = field(default_factory=DeviceMix)
 
 
 def gather(inputs: WindowInputs) -> AnalysisResult:
-    """Every AP of the inventory is listed, and every other that was heard and has room."""
-    seen, settings = inputs.observations, inputs.config.settings
-    state = inputs.previous.state("occupancy") if inputs.previous else {}
-    usual = SeasonalBaseline(state.get("places"), state.get("usual"))
-    places = _places(inputs, usual.ids)
-    visits = np.zeros(len(seen.device_index), counting.VISIT)
-    visits["device"] = seen.device_index.ids
-    carried = state.get("visits", visits[:0])
-    carried = carried[np.isin(carried["device"], seen.device_index.ids)]
-    visits[seen.device_index.row_indices(carried["device"])] = carried
-
+    """Every AP of the inventory is listed, and every other that is known and has room."""
+    seen, settings, timelines = inputs.observations, inputs.config.settings, inputs.timelines
+    stored = inputs.previous.state("occupancy") if inputs.previous else {}
+    state, usual = decode_state(_HandedOn, stored), Usual(part_of(stored, "usual"))
+    aps, places = _places(inputs, state)
     start, end = seen.window
     step_ms = STEP_MS if end - start >= HOUR_MS else MINUTE_MS
     instants = range(-(-start // step_ms) * step_ms, end, step_ms)
-    counts = counting.count(inputs.timelines.presence.stays, start, instants, places, visits)
+    counts = _count(inputs, instants, places, state)
 
-    calendar = Calendar(settings.zone, HOUR_MS)
-    hours = np.arange(calendar.window_at(start).start, end, HOUR_MS)
-    # A place that is silent for a window keeps what is known of it.
-    silent = ~np.isin(usual.ids, places.ids)
-    surplus = surplus_aps(np.zeros(len(silent)), silent & (usual.busy_hours() <= _ONE_VISIT_H))
-    absent = usual.ids[silent & ~surplus][:MAX_APS]
-    usual = usual.reindex(np.append(places.ids, absent))
-    ts, expected = np.array(instants, np.int64), np.empty(counts.devices.shape, np.float32)
-    observed = _hours_observed(inputs, hours)
-    for hour, heard in zip(hours.tolist(), observed, strict=True):
-        rows, local = slice(*ts.searchsorted([hour, hour + HOUR_MS])), calendar.local(hour)
-        expected[rows] = usual.at(local).mean[: len(places)]
-        if heard and expected[rows].size:
-            mean = counts.devices[rows].mean(axis=0)
-            quiet = unusually_quiet(mean[-1], expected[rows.start, -1])  # The last is the site.
-            usual.learn(local, np.append(mean, absent * np.nan), quiet)
+    usual.configure(settings.zone, inputs.config.periods, settings.min_count, settings.people_scale)
+    usual.follow(places.ids, places.level)
+    # The time before a site's first stay says nothing of what is usual.
+    expected = usual.judge(instants, counts.devices, counts.people, since=timelines.site.first)
+    occupancy = Occupancy.of(instants, places, counts, expected, settings.people_scale)
+    hours = np.arange(Calendar(settings.zone, HOUR_MS).window_at(start).start, end, HOUR_MS)
+    moves = flows(counts.moves, hours, places, settings.people_scale / WHOLE)
     tables = {
-        "occupancy": occupancy_table(
-            ts, places.level, places.names, counts.devices, expected, counts.dwell_s
-        ),
-        "flows": flows_table(flows(counts.moves, hours, places), places.names),
+        "occupancy": occupancy.table(),
+        "flows": flows_table(moves, places.names),
+        "utilisation": _utilisation(start, occupancy),
+        "aps": _aps(inputs, occupancy, expected, places, state),
     }
-    under_way = visits[counting.under_way(visits, end)]
-    return AnalysisResult(
-        tables, {"visits": under_way, "places": usual.ids, "usual": usual.moments}
-    )
+    listed, is_place = set(inputs.config.inventory.aps), places.of_ap[:, AP] >= 0
+    state.unlisted = [ap.name for ap, own in zip(aps, is_place, strict=True) if own and ap not in listed]
+    handed_on = encode_state(state) | nested(usual=usual.stored())
+    return AnalysisResult(tables, handed_on, {"people_scale": settings.people_scale})
 
 
-def _places(inputs: WindowInputs, known: Array) -> Places:
-    """An unlisted AP is a stranger with under two events, unless it is `known` and has a stay."""
+def _count(
+    inputs: WindowInputs, instants: range, places: Places, state: _HandedOn
+) -> counting.Counts:
+    seen, timelines = inputs.observations, inputs.timelines
+    visits = np.zeros(len(seen.device_index), counting.VISIT)
+    visits["device"] = seen.device_index.ids
+    carried = state.visits[np.isin(state.visits["device"], seen.device_index.ids)]
+    visits[seen.device_index.row_indices(carried["device"])] = carried
+    stays, building = timelines.presence.stays, ap_places(seen.aps)["building"].copy()
+    found = (timelines.attendance, timelines.history, state.mix, visits["until"][:, SITE])
+    people = people_of(stays, seen.window, building, *found)
+    counts = counting.count(stays, people, (seen.window.start, instants), places, visits)
+    state.visits = visits[counting.under_way(visits, seen.window.end)]
+    return counts
+
+
+def _places(inputs: WindowInputs, state: _HandedOn) -> tuple[list[AccessPoint], Places]:
+    """The window's APs and then the silent ones, and the places of them all.
+
+    An unlisted AP is a stranger with under two events, unless it is known from earlier windows and
+    has a stay, or has been in use for longer than one visit.
+    """
     seen, inventory = inputs.observations, inputs.config.inventory
-    listed, events = set(inventory.aps), seen.events["assoc"]
-    unheard = sorted(listed - set(seen.aps), key=lambda ap: ap.name)
-    aps = [*seen.aps, *unheard]
-    stranger = np.array([ap not in listed for ap in aps], bool)
+    listed, events, known = set(inventory.aps), seen.events["assoc"], IdTable(state.aps)
+    past = known.take(np.array([place_id(AP, name) for name in state.unlisted], np.int64))
+    recent = (past["last_heard"] > seen.window.start - _KEPT_MS).tolist()
+    hours_used = {
+        AccessPoint(name): hours
+        for name, hours, kept in zip(state.unlisted, past["hours_used"], recent, strict=True)
+        if kept and not inventory.find(name)
+    }
+    silent = sorted((listed | hours_used.keys()) - set(seen.aps), key=lambda ap: ap.name)
+    aps = [*seen.aps, *silent]
+    stranger = np.array([ap not in listed and hours_used.get(ap, 0) <= _ONE_VISIT_H for ap in aps])
     first = np.zeros(len(aps), np.int64)
     if np.count_nonzero(stranger) > ROOM_FOR_APS:
-        ap_of_event = seen.ap_of_radio[seen.radios.searchsorted(events["ap"])]
+        ap_of_event = _ap_of_event(seen)
         first[ap_of_event] = events["ts"]
         stranger &= np.bincount(ap_of_event, minlength=len(aps)) <= 1
         in_use = np.bincount(inputs.timelines.presence.stays["ap"], minlength=len(aps)) > 0
-        stranger &= ~(in_use & np.isin([name_id(f"{AP} {ap.name}") for ap in aps], known))
-    return places_among(aps, surplus_aps(first, stranger), inputs.config.settings.site)
+        stranger &= ~(in_use & [ap in hours_used for ap in aps])
+    surplus = surplus_aps(first, stranger.astype(bool))
+    return aps, places_among(aps, surplus, inputs.config.settings.site)
 
 
-def _hours_observed(inputs: WindowInputs, hours: Array) -> list[bool]:
-    """Hours before a site's first stay say nothing of what is usual."""
-    stays = inputs.timelines.presence.stays
-    window = inputs.observations.window
-    first = 0 if inputs.previous or not len(stays) else window.start + int(stays["start"].min())
-    return [hour + HOUR_MS // 4 >= first for hour in hours.tolist()]
+def _ap_of_event(seen: Observations) -> Array:
+    radios = IdTable(seen.radios.astype(np.int64).view([("id", "<i8")]))
+    return np.asarray(seen.ap_of_radio[radios.row_indices(seen.events["assoc"]["ap"])])
+
+
+def _utilisation(window: int, occupancy: Occupancy) -> pa.Table:
+    """A row for each room, floor and building, and for the site."""
+    first = int(occupancy.level.searchsorted(AP + 1))
+    people, capacity = occupancy.people[:, first:], occupancy.capacity[first:]
+    ts, step_h = np.array(occupancy.instants), occupancy.instants.step / HOUR_MS
+    peak = people.max(axis=0, initial=0)
+    over = np.count_nonzero(people > capacity, axis=0)
+    return table(
+        "utilisation",
+        window=window,
+        level=text(occupancy.level[first:], list(LEVELS)),
+        place=text(np.arange(len(capacity)), occupancy.names[first:]),
+        capacity=capacity,
+        peak_people=peak,
+        peak_ts=pa.array(ts[people.argmax(axis=0)], mask=peak == 0),
+        mean_people=people.mean(axis=0).round(2),
+        hours_used=(np.count_nonzero(people > (capacity >= _SMALL_ROOM), axis=0) * step_h).round(2),
+        hours_over=np.where(np.isnan(capacity), np.nan, over * step_h).round(2),
+    )
+
+
+def _aps(
+    inputs: WindowInputs, occupancy: Occupancy, expected: Expected, places: Places, state: _HandedOn
+) -> pa.Table:
+    """A row for each AP that is a place. It also brings `state.aps` up to date."""
+    seen, stays = inputs.observations, inputs.timelines.presence.stays
+    size, events = int(places.level.searchsorted(AP + 1)), seen.events["assoc"]
+    number = np.where(places.of_ap[:, AP] < 0, size, places.of_ap[:, AP])
+    state.aps = aps = IdTable(state.aps).take(places.ids[:size])
+    aps["known_since"][aps["known_since"] == 0] = seen.window.start
+    heard, around = np.zeros((2, size + 1), np.int64)
+    np.maximum.at(heard, number[_ap_of_event(seen)], ends(events).clip(max=seen.window.end))
+    around[number] = places.of_ap[:, BUILDING]
+    # Only a feed that reports leaves shows that devices were cut off, and did not just go.
+    timed_out = stays.compress((stays["ended_by"] == BY_TIMEOUT) & _reports_leaves(seen, stays))
+    at = number[timed_out["ap"]]
+    cut_off = np.bincount(at[seen.window.start + timed_out["end"].astype(np.int64) > heard[at]], minlength=size + 1)
+    usual = np.where(expected.settled[:, None], expected.devices[expected.row], np.nan)
+    load = ap_health.Load(
+        np.array(occupancy.instants),
+        occupancy.instants.step,
+        occupancy.devices[:, :size],
+        usual[:, :size],
+        around[:size],
+        occupancy.devices,
+        usual,
+    )
+    ap_health.note_silences(aps, heard[:size], load, cut_off[:size])
+    roams, ping_pong = (
+        np.bincount(number, each, size + 1)[:size] for each in ap_health.roams(stays, len(number))
+    )
+    found = ap_health.findings(aps, load, (roams, ping_pong), inputs.config.settings.ap_limit)
+    return table(
+        "aps",
+        window=seen.window.start,
+        ap=text(np.arange(size), places.names[:size]),
+        last_heard=pa.array(aps["last_heard"], mask=aps["last_heard"] == 0),
+        peak_devices=load.devices.max(axis=0, initial=0),
+        roams=roams,
+        pingpong_share=(ping_pong / np.where(roams, roams, np.nan)).round(3),
+        finding=text(found, ap_health.FINDINGS),
+    )
+
+
+def _reports_leaves(seen: Observations, stays: Array) -> bool:
+    """Whether timeouts are the exception among the window's stays."""
+    timeouts = np.count_nonzero(stays["ended_by"] == BY_TIMEOUT)
+    return bool(np.count_nonzero(seen.events["assoc"]["action"] == LEAVE) > 2 * timeouts)
 
 
 def analyse(context: WindowContext, _state: State) -> AnalysisResult:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.contacts import timelines
+from mobstream.contacts import roles, timelines
 from mobstream.contacts.deduplicate import in_order
 from mobstream.contacts.stays import CARRY, last_word, no_carry, walk
 from mobstream.contacts.strangers import surplus_aps
@@ -28,9 +28,11 @@ from mobstream.model.events import (
 )
 from mobstream.model.ids import name_id
 from mobstream.model.inventory import AccessPoint, Inventory
-from mobstream.model.state import State
+from mobstream.model.state import State, decode_state, encode_state, nested, part_of
 from mobstream.occupancy import counting
-from mobstream.occupancy.places import AP, Places, floor_name, place_path, places_among
+from mobstream.occupancy.people import DeviceMix, people_of
+from mobstream.occupancy.places import AP, SITE, Places, place_path, places_among
+from mobstream.settings.declarations import Settings
 
 # The limits are set by hand, to bound the state that a faulty feed can cause.
 MAX_RADIOS = 50_000
@@ -38,6 +40,7 @@ MAX_RADIOS = 50_000
 _KEPT_MS = 35 * DAY_MS  # An AP name that is silent this long is dropped.
 _SILENCE_A_LIFETIME = 7
 """An AP is a stranger again once it has been silent this many times as long as it was heard."""
+_REGULARS_KEPT_MS = 7 * DAY_MS  # Long enough to know a device again after a weekend or a holiday.
 _AGAIN = -1  # See `RADIO`.
 STALE_MS = 15 * MINUTE_MS
 """An event that was over this long ago does not show that its source is alive."""
@@ -170,7 +173,7 @@ class ApRegistry:
 
 def _fill(locations: Array, aps: list[AccessPoint]) -> None:
     locations["building"] = [name_id(ap.building) if ap.building else 0 for ap in aps]
-    locations["floor"] = [name_id(floor) if (floor := floor_name(ap)) else 0 for ap in aps]
+    locations["floor"] = [name_id(floor) if (floor := ap.floor_name) else 0 for ap in aps]
     where = [(name, "<f8") for name in ("lat", "lon", "x", "y")]
     points = timelines.outdoors(np.array([(ap.lat, ap.lon, ap.x, ap.y) for ap in aps], where))
     for name in ("frame", "x", "y", "z"):
@@ -192,6 +195,9 @@ class OccupancyCounter:
         self._carry = IdTable(state.get("carry", np.empty(0, CARRY)), no_carry(np.zeros(1)))
         self._visits = IdTable(state.get("visits", np.empty(0, counting.VISIT)))
         self._arrivals = IdTable(state.get("arrivals", np.empty(0, ARRIVAL)))
+        self._history = IdTable(state.get("history", np.empty(0, roles.HISTORY)))
+        self._site = decode_state(roles.SiteHistory, part_of(state, "site"))
+        self._mix = decode_state(DeviceMix, part_of(state, "mix"))
         self._waiting = [state["waiting"]] if len(state.get("waiting", ())) else []
         """Events that the clock has not passed, each batch in order of time."""
         self._newest_arrival = int(self._arrivals.rows["arrived"].max(initial=0))
@@ -201,8 +207,15 @@ class OccupancyCounter:
             "carry": self._carry.rows,
             "visits": self._visits.rows,
             "arrivals": self._arrivals.rows,
+            "history": self._history.rows,
             "waiting": by_time(concatenate(self._waiting, ASSOC)),
+            **nested(site=encode_state(self._site), mix=encode_state(self._mix)),
         }
+
+    @property
+    def first_stay(self) -> int:
+        """When the site's first stay began, or 0."""
+        return self._site.first
 
     def add(self, events: Array, arrived: int) -> None:
         """Hold `ASSOC` rows, in order of time, until `count` reaches them."""
@@ -217,7 +230,7 @@ class OccupancyCounter:
         """The AP names that its stays and waiting events refer to, with repeats."""
         return np.concatenate([self._carry.rows["radio"], *(rows["ap"] for rows in self._waiting)])
 
-    def count(self, minutes: range, registry: ApRegistry, timeout_ms: int) -> Count:
+    def count(self, minutes: range, registry: ApRegistry, settings: Settings) -> Count:
         """Take in the events up to and including the last of these instants, and count at each."""
         span = Window(minutes.start - MINUTE_MS + 1, minutes[-1] + 1)
         events, device = in_order(self._due(span), self._carry)
@@ -229,15 +242,20 @@ class OccupancyCounter:
             kept[late[stale & (events["action"][late] != WHOLE_STAY)]] = False
             events, device = select(events, kept), device[kept]
             late = np.flatnonzero(events["ts"] < span.start)
-        for table in (self._visits, self._arrivals):
+        for table in (self._visits, self._arrivals, self._history):
             table.row_indices(carry["device"][len(table) :])
         self._arrivals.rows["arrived"][device] = self._newest_arrival
         order = registry.heard.rows["id"].argsort()
         ascending, ap_of_radio = registry.heard.rows["id"][order], registry.ap_of_radio[order]
         offsets = device.searchsorted(np.arange(len(carry) + 1, dtype=np.int32))
-        stays = walk(events, offsets, carry, ascending, ap_of_radio, span, timeout_ms)
-        places = registry.places
-        counts = counting.count(stays, span.start, minutes, places, self._visits.rows)
+        stays = walk(events, offsets, carry, ascending, ap_of_radio, span, settings.timeout_ms)
+        places, history, visits = registry.places, self._history.rows, self._visits.rows
+        roles.note_accounts(history, events, device, settings.accounts)
+        aps = registry.locations.rows[list(roles.AP_PLACE.names or ())].astype(roles.AP_PLACE)
+        found = roles.attend(stays, span, aps, history, self._site)
+        known = (found, history, self._mix, visits["until"][:, SITE])
+        people = people_of(stays, span, aps["building"].copy(), *known)
+        counts = counting.count(stays, people, (span.start, minutes), places, visits)
         width = len(places) + 1  # The first column takes the APs that are no places.
         cell = places.of_ap[registry.ap_of_radio, AP][registry.heard.row_indices(events["ap"])] + 1
         cell = cell + ((events["ts"] - span.start) // MINUTE_MS).clip(min=0) * width
@@ -246,9 +264,14 @@ class OccupancyCounter:
         return Count(counts, heard[:, : places.level.searchsorted(AP + 1)])
 
     def end_day(self, now: int, timeout_ms: int) -> None:
-        """Forget the devices with no stay under way that have been silent for a day or more."""
+        """Forget the devices with no stay under way that have been silent for a day or more.
+
+        One that has been here for over two days is kept longer, for the sake of its role.
+        """
         carry = self._carry.rows
-        over = np.maximum(last_word(carry) + max(timeout_ms, DAY_MS), carry["stated_end"])
+        history = self._history.take(carry["device"])
+        kept_ms = np.where(history["last"] - history["first"] > 2 * DAY_MS, _REGULARS_KEPT_MS, DAY_MS)
+        over = np.maximum(last_word(carry) + np.maximum(kept_ms, timeout_ms), carry["stated_end"])
         self._keep(over > now)
 
     def drop(self, devices: Array) -> None:
@@ -264,7 +287,8 @@ class OccupancyCounter:
             self._waiting = []
 
     def _keep(self, wanted: Array) -> None:
-        for table in (self._carry, self._visits, self._arrivals):
+        self._history.row_indices(self._carry.rows["device"][len(self._history) :])
+        for table in (self._carry, self._visits, self._arrivals, self._history):
             table.keep(wanted)
 
     def _due(self, span: Window) -> Array:

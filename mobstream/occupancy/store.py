@@ -1,55 +1,99 @@
-"""The `occupancy` and `flows` tables, and their live rows, which last until their window closes."""
+"""The tables of occupancy as they are stored and read.
+
+Live rows last until their window closes, and the forecast is made when it is asked for.
+"""
 
 import sqlite3
+import zlib
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from mobstream.files import replacing
+from mobstream.journal.config import ConfigSnapshot
 from mobstream.journal.host_clock import Cutoff
 from mobstream.model.calendar import Calendar
-from mobstream.model.events import MINUTE_MS, Array
-from mobstream.occupancy.places import LEVELS, Flows
+from mobstream.model.events import DAY_MS, MINUTE_MS, Array
+from mobstream.model.state import State, part_of
+from mobstream.occupancy.places import LEVELS, Flows, Places, place_id
+from mobstream.occupancy.tables import MARKS, UTILISATION
+from mobstream.results import parquet
 from mobstream.results.archive import FeatureStore
 from mobstream.results.parquet import LazyChunk
 from mobstream.results.query import RowFilter, chunks_by_time
-from mobstream.results.store import StoredWindow
+from mobstream.results.store import StoredWindow, read_state
 from mobstream.results.tables import table, text
+
+if TYPE_CHECKING:
+    from mobstream.occupancy.counting import Counts
+    from mobstream.occupancy.usual import Expected
+
+_PER_INSTANT = ("devices", "people", "dwell_s", "marks")
+_PER_SLOT = ("usual", "usual_people")
+
+
+class Occupancy(NamedTuple):
+    """Rows of the table at some instants, as matrices with a column for each place."""
+
+    instants: range
+    level: Array
+    names: list[str]
+    capacity: Array
+    devices: Array
+    people: Array
+    dwell_s: Array
+    marks: Array
+    usual: Array
+    usual_people: Array
+    usual_row: Array
+    """For each instant, its row in the two matrices before."""
+
+    @classmethod
+    def of(
+        cls, instants: range, places: Places, counts: "Counts", usual: "Expected", scale: float
+    ) -> "Occupancy":
+        """People are multiplied by `scale`. A day of minutes may be held, so it is kept small."""
+        whole = (counts.devices, np.rint(counts.people * np.float32(scale)))
+        devices, people = (c.astype(np.min_scalar_type(int(c.max(initial=0)))) for c in whole)
+        where = (instants, places.level, places.names, places.capacity)
+        means = (usual.devices.round(1), (usual.people * np.float32(scale)).round(1))
+        return cls(*where, devices, people, counts.dwell_s, usual.marks, *means, usual.row)
+
+    def table(self, wanted: Array | slice = slice(None)) -> pa.Table:
+        """The rows of the `wanted` instants."""
+        ts, row = np.array(self.instants, np.int64)[wanted], self.usual_row[wanted]
+        return table(
+            "occupancy",
+            **_place_columns(ts, self),
+            **{name: getattr(self, name)[wanted].ravel() for name in _PER_INSTANT[:3]},
+            **{name: getattr(self, name)[row].ravel() for name in _PER_SLOT},
+            unusual=text(self.marks[wanted].ravel(), MARKS),
+        )
 
 
 class OccupancyMinutes(NamedTuple):
-    """Consecutive minutes within an hour: a row for each, and a column for each place."""
+    """Consecutive minutes within an hour, and the flows of that hour so far."""
 
-    first: int
-    level: Array
-    names: list[str]
-    devices: Array
-    usual: Array
-    """One row, which holds for the hour."""
-    dwell_s: Array
+    occupancy: Occupancy
     flows: Flows
-    """Of the hour so far."""
 
     @property
     def last(self) -> int:
-        return self.first + (len(self.devices) - 1) * MINUTE_MS
+        return self.occupancy.instants[-1]
 
 
-def occupancy_table(
-    ts: Array, level: Array, names: list[str], devices: Array, usual: Array, dwell_s: Array
-) -> pa.Table:
-    """From a row for each instant and a column for each place."""
-    return table(
-        "occupancy",
-        ts=np.repeat(ts, len(names)),
-        level=text(np.tile(level, len(ts)), list(LEVELS)),
-        place=text(np.tile(np.arange(len(names), dtype=np.int32), len(ts)), names),
-        devices=devices.ravel(),
-        usual=np.broadcast_to(usual.round(1), devices.shape).ravel(),
-        dwell_s=dwell_s.ravel(),
-    )
+def _place_columns(ts: Array, places: Occupancy | Places) -> dict[str, Any]:
+    size = len(places.names)
+    return {
+        "ts": np.repeat(ts, size),
+        "level": text(np.tile(places.level, len(ts)), list(LEVELS)),
+        "place": text(np.tile(np.arange(size, dtype=np.int32), len(ts)), places.names),
+        "capacity": np.tile(places.capacity, len(ts)),
+    }
 
 
 def flows_table(flows: Flows, names: list[str]) -> pa.Table:
@@ -103,8 +147,9 @@ CREATE TABLE IF NOT EXISTS live_flows (hour INTEGER PRIMARY KEY, arrived INTEGER
                 f"{sql} AND level IN ({wanted}) ORDER BY level", (last,)
             ).fetchall()
             if rows:
-                ts = np.arange(max(first for first, _, _ in rows), last + 1, MINUTE_MS)
-                yield _unpacked(ts, (ts >= start) & (ts < end), [row[1:] for row in rows])
+                instants = range(rows[0][0], last + 1, MINUTE_MS)
+                ts = np.array(instants)
+                yield _unpacked(instants, [row[1:] for row in rows]).table((ts >= start) & (ts < end))
 
     def chunks(self, wanted: RowFilter, calendar: Calendar, at: int) -> Iterator[LazyChunk]:
         """Those of the closed windows, and then the live ones."""
@@ -129,6 +174,65 @@ CREATE TABLE IF NOT EXISTS live_flows (hour INTEGER PRIMARY KEY, arrived INTEGER
             yield flows_table(Flows(*(np.array(column, np.int64) for column in columns)), names)
 
 
+class Forecast(FeatureStore):
+    """The usual for the 24 hours after the newest count, from the newest stored state."""
+
+    def chunks(self, wanted: RowFilter, calendar: Calendar, at: int) -> Iterator[LazyChunk]:
+        from mobstream.occupancy.usual import STEP_MS, Usual  # It loads river.
+
+        archive, live = self._archive, self._archive.of(LiveOccupancy)
+        now, latest, state = 0, iter(list[pa.Table]()), State()
+        for window in archive.store.windows()[-1:]:
+            now, latest = window.manifest["end"] - 1, window.parts("occupancy")
+            state = part_of(window.state("occupancy"), "usual")
+        usual = Usual(state)
+        if (minute := live.newest() or 0) > now:
+            now, latest = minute, live.between(minute, minute + 1)
+            today = Usual(part_of(read_state(archive.data.live_state_file), "pulse.usual"))
+            usual = today if today.day > usual.day else usual
+        if not (places := _places_in(latest)):
+            return
+        config = ConfigSnapshot.latest(archive.journal)
+        usual.configure(calendar.zone, config.periods)
+        usual.follow(places.ids, places.level)
+        first = now // STEP_MS * STEP_MS + STEP_MS
+        instants = range(first, first + DAY_MS, STEP_MS)
+        expected = usual.forecast(instants)
+        means = (expected.devices, expected.people * config.settings.people_scale)
+        columns = {n: m[expected.row].round(1).ravel() for n, m in zip(_PER_SLOT, means, strict=True)}
+        yield LazyChunk.of(first, table("forecast", **_place_columns(np.array(instants), places), **columns))
+
+
+def _places_in(parts: Iterator[pa.Table]) -> Places | None:
+    """Those of the first instant in some rows of `occupancy`. Their APs are not known."""
+    if (rows := next(parts, None)) is None or not len(rows):
+        return None
+    rows = rows.filter(pc.equal(rows["ts"], rows["ts"][0]))
+    level = [LEVELS.index(name) for name in rows["level"].to_pylist()]
+    names, seats = rows["place"].to_pylist(), rows["capacity"].cast(pa.float32()).to_numpy()
+    ids = np.array(list(map(place_id, level, names)), np.int64)
+    return Places(np.array(level, np.int8), names, ids, np.empty((0, len(LEVELS))), seats)
+
+
+class Utilisation(FeatureStore):
+    """It is kept for good, so what it says of a handful of people expires with other results."""
+
+    def expire(
+        self, events: Cutoff, results: Cutoff, old: list[StoredWindow], kept: list[StoredWindow]
+    ) -> None:
+        least = ConfigSnapshot.latest(self._archive.journal).settings.min_count
+        [(peak, others)] = UTILISATION.small_counts.items()
+        for window in old:
+            if parts := list(window.parts("utilisation")):
+                rows = pa.concat_tables(parts)
+                few = pc.and_(pc.greater(rows[peak], 0), pc.less(rows[peak], least))
+                for name in (peak, *others):
+                    column = pc.if_else(few, None, rows[name])
+                    rows = rows.set_column(rows.column_names.index(name), name, column)
+                with replacing(window.folder / "utilisation.parquet") as draft:
+                    parquet.write(draft, "utilisation", [rows])
+
+
 def levels_of(wanted: RowFilter) -> list[str]:
     """The levels that a filter lets through."""
     asked = dict(wanted.values).get("level", LEVELS)
@@ -136,11 +240,14 @@ def levels_of(wanted: RowFilter) -> list[str]:
 
 
 def _add(db: sqlite3.Connection, block: OccupancyMinutes, arrived: int) -> None:
-    for level in np.unique(block.level).tolist():
-        places = slice(*block.level.searchsorted([level, level + 1]))
-        numbers = np.vstack([block.usual, block.devices, block.dwell_s])[:, places]
-        body = msgspec.msgpack.encode([block.names[places], numbers.astype("<f4").tobytes()])
-        row = (block.last, level, block.first, arrived, body)
+    rows = block.occupancy
+    for level in np.unique(rows.level).tolist():
+        places = slice(*rows.level.searchsorted([level, level + 1]))
+        matrices = (getattr(rows, name) for name in ("capacity", *_PER_INSTANT, *_PER_SLOT))
+        numbers = np.vstack([matrix[..., places] for matrix in matrices], dtype="<f4")
+        packed = zlib.compress(numbers, 1)
+        body = msgspec.msgpack.encode([rows.names[places], rows.usual_row.tolist(), packed])
+        row = (block.last, level, rows.instants.start, arrived, body)
         db.execute("INSERT OR REPLACE INTO live_occupancy VALUES (?,?,?,?,?)", row)
     if len(block.flows.hour):
         used, which = np.unique(block.flows[1:3], return_inverse=True)
@@ -153,13 +260,15 @@ def _add(db: sqlite3.Connection, block: OccupancyMinutes, arrived: int) -> None:
         db.execute("INSERT OR REPLACE INTO live_flows VALUES (?,?,?)", (hour, arrived, body))
 
 
-def _unpacked(ts: Array, wanted: Array, levels: list[tuple[int, bytes]]) -> pa.Table:
+def _unpacked(instants: range, levels: list[tuple[int, bytes]]) -> Occupancy:
     names, level, blocks = [], [], []
     for number, body in levels:
-        places, numbers = msgspec.msgpack.decode(body)
+        places, usual_row, numbers = msgspec.msgpack.decode(body)
         names += places
         level += [number] * len(places)
-        blocks.append(np.frombuffer(numbers, "<f4").reshape(-1, len(places)))
-    whole = np.hstack(blocks)
-    devices, dwell_s = (half[wanted] for half in np.split(whole[1:], 2))
-    return occupancy_table(ts[wanted], np.array(level), names, devices, whole[0], dwell_s)
+        blocks.append(np.frombuffer(zlib.decompress(numbers), "<f4").reshape(-1, len(places)))
+    whole, stop = np.hstack(blocks), 1 + len(_PER_INSTANT) * len(instants)
+    devices, people, dwell_s, marks = np.split(whole[1:stop], len(_PER_INSTANT))
+    usual, usual_people = np.split(whole[stop:], len(_PER_SLOT))
+    matrices = (devices, people, dwell_s, marks.astype(np.int8), usual, usual_people)
+    return Occupancy(instants, np.array(level), names, whole[0], *matrices, np.array(usual_row))

@@ -1,8 +1,12 @@
-"""The tables of how many devices are where. suppression.py withholds their small counts."""
+"""The tables of how many people and devices are where. suppression.py withholds small counts."""
 
-from mobstream.model.tables import COUNT, SCORE, TEXT, TIME, WHOLE_ROW, TableSpec
+from mobstream.model.tables import COUNT, REAL, SCORE, TEXT, TIME, WHOLE_ROW, TableSpec
 
+MARKS: list[str | None] = [None, "high", "low"]
+"""The values of `unusual`."""
+ORDINARY, HIGH, LOW = range(len(MARKS))
 _STORE = "occupancy.store:LiveOccupancy"
+_PLACE = {"level": TEXT, "place": TEXT}
 BUILDING_HOURS = TableSpec(
     "building_hours",
     {"ts": TIME, "building": TEXT, "devices": COUNT},
@@ -12,11 +16,25 @@ BUILDING_HOURS = TableSpec(
 )
 OCCUPANCY = TableSpec(
     "occupancy",
-    {"ts": TIME, "level": TEXT, "place": TEXT, "devices": COUNT, "usual": SCORE, "dwell_s": SCORE},
+    {
+        "ts": TIME,
+        **_PLACE,
+        "devices": COUNT,
+        **dict.fromkeys(("usual", "dwell_s"), SCORE),
+        **dict.fromkeys(("people", "capacity"), COUNT),
+        "unusual": TEXT,
+        "usual_people": SCORE,
+    },
     audience="site",
     published="live",
-    small_counts={"devices": ("dwell_s",)},
+    small_counts={"devices": (), "people": ("dwell_s",)},
     store=_STORE,
+)
+FORECAST = TableSpec(
+    "forecast",
+    {"ts": TIME, **_PLACE, "usual": SCORE, "usual_people": SCORE, "capacity": COUNT},
+    audience="site",
+    store="occupancy.store:Forecast",
 )
 FLOWS = TableSpec(
     "flows",
@@ -25,4 +43,33 @@ FLOWS = TableSpec(
     published="live",
     small_counts={"moves": WHOLE_ROW},
     store=_STORE,
+)
+UTILISATION = TableSpec(
+    "utilisation",
+    {
+        "window": TIME,
+        **_PLACE,
+        **dict.fromkeys(("capacity", "peak_people"), COUNT),
+        "peak_ts": TIME,
+        **dict.fromkeys(("mean_people", "hours_used", "hours_over"), REAL),
+    },
+    audience="site",
+    published="with its window",
+    outlives_retention=True,
+    small_counts={"peak_people": ("peak_ts", "mean_people", "hours_used", "hours_over")},
+    store="occupancy.store:Utilisation",
+)
+APS = TableSpec(
+    "aps",
+    {
+        "window": TIME,
+        "ap": TEXT,
+        "last_heard": TIME,
+        **dict.fromkeys(("peak_devices", "roams"), COUNT),
+        "pingpong_share": SCORE,
+        "finding": TEXT,
+    },
+    audience="site",
+    published="with its window",
+    small_counts={"peak_devices": ("roams", "pingpong_share")},
 )

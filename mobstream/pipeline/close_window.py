@@ -20,10 +20,11 @@ from mobstream.alerts.store import AlertStore
 from mobstream.analysis import WindowContext, WindowInputs
 from mobstream.contacts.analysis import (
     DeviceTimelines,
+    account_tokens,
     build_timelines,
     graph_of,
+    handed_on,
     nodes_of,
-    stays_of,
 )
 from mobstream.contacts.graph import Graph
 from mobstream.contacts.observations import MeanSpectrum, Observations
@@ -124,17 +125,19 @@ def _commit(journal: Journal, store: WindowStore, window: Window, seq: int, set_
     summary = _summary(observations, spectra, config) | {"revision": revision}
     arrived = _first_arrival(current, summary["events"], revising=set_up < seq) or journal.now()
 
-    timelines = build_timelines(observations, config)
+    timelines = build_timelines(observations, config, previous.state("roles") if previous else {})
     present, aps = timelines.present, observations.aps
     if not (current or summary["events"] or present.any()):
         return  # It was within reach of an event, but nobody stayed that long.
     ids, labels, roles = nodes_of(observations, timelines)
     gathered = _gather(WindowInputs(observations, timelines, config, spectra, previous))
+    nodes = {"devices": ids, "accounts": account_tokens(observations, timelines)}
     del observations
 
     with store.committing(window.start, revision) as folder, WindowDraft(folder) as files:
         files.state("stays", {"carry": timelines.carry})
-        files.state("nodes", {"devices": ids})
+        files.state("roles", timelines.stored_roles())
+        files.state("nodes", nodes)
         files.table("building_hours", [_building_hours(timelines, window, aps, settings.min_count)])
         files.table("stays", _stays(timelines, window, labels, [ap.name for ap in aps]))
 
@@ -192,6 +195,7 @@ def _digest(
     return observations.digest(
         json.dumps([settings, observations.window, lineage]).encode(),
         config.inventory.to_bytes(),
+        config.periods.known_by(config.calendar.local(observations.window.end).date()),
         config.survey if len(observations.events["scan"]) else b"",
         *(
             f"{s.ap.name} {s.captures}".encode() + s.mhz.tobytes() + s.mean_dbm.tobytes()
@@ -318,13 +322,14 @@ def score_provisionally(archive: Archive, trailing: Window, seq: int) -> None:
     known = known_of(last_closed)
     # Stays under way when the trailing window starts are found by walking up to it.
     lead_in = Window(calendar.window_at(trailing.start).start, trailing.start)
-    carried = carry_of(store.before(lead_in.start))
+    before = store.before(lead_in.start)
+    carried, roles_so_far = carry_of(before), before.state("roles") if before else {}
     if lead_in.end > lead_in.start:
         observations = observe(journal, lead_in, seq, config, carried, known)
-        carried = stays_of(observations, config)[1]
+        carried, roles_so_far = handed_on(observations, config, roles_so_far)
         del observations
     observations = observe(journal, trailing, seq, config, carried, known)
-    timelines = build_timelines(observations, config)
+    timelines = build_timelines(observations, config, roles_so_far)
     ids, labels, roles = nodes_of(observations, timelines)
     del observations
     graph = graph_of(timelines, config).subgraph(timelines.present)

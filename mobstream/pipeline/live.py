@@ -35,13 +35,14 @@ from mobstream.model.events import (
 )
 from mobstream.model.ids import name_id, tombstone
 from mobstream.model.state import State, decode_state, encode_state, nested, part_of
-from mobstream.occupancy.baseline import SeasonalBaseline, unusually_quiet
+from mobstream.alerts.baseline import SeasonalBaseline, unusually_quiet
 from mobstream.occupancy.counting import MOVE
 from mobstream.occupancy.live import RADIO, STALE_MS, ApRegistry, OccupancyCounter
+from mobstream.occupancy.people import WHOLE
 from mobstream.occupancy.places import AP, flows
-from mobstream.occupancy.store import OccupancyMinutes
+from mobstream.occupancy.store import Occupancy, OccupancyMinutes
+from mobstream.occupancy.usual import Usual
 from mobstream.pipeline.live_output import CHECKPOINT, RESUME, LiveOutput
-from mobstream.settings.declarations import Settings
 
 # The three limits below are set by hand.
 _LEAST_MINUTES = 45
@@ -73,6 +74,7 @@ class MinuteAggregator:
         self._hour = state.get("hour", np.empty(0, _HOUR))
         self._moves = state.get("moves", np.empty(0, MOVE))
         self._baseline = SeasonalBaseline(state.get("places"), state.get("usual"))
+        self._usual = Usual(part_of(state, "usual"))
         self.counter = OccupancyCounter(part_of(state, "census"))
         self._detectors = SiteDetectors(part_of(state, "sentry"))
 
@@ -84,11 +86,14 @@ class MinuteAggregator:
             "moves": self._moves,
             "places": self._baseline.ids,
             "usual": self._baseline.moments,
+            **nested(usual=self._usual.stored()),
             **nested(census=self.counter.stored(), sentry=self._detectors.stored()),
         }
 
-    def configure(self, settings: Settings) -> None:
+    def configure(self, snapshot: config.ConfigSnapshot) -> None:
         """Take the settings in force. Call it before the first `advance`."""
+        settings = snapshot.settings
+        self._usual.configure(settings.zone, snapshot.periods, settings.min_count, settings.people_scale)
         self._settings, self._hours = settings, Calendar(settings.zone, HOUR_MS)
         self._detectors.configure(settings)
 
@@ -131,17 +136,20 @@ class MinuteAggregator:
         if not np.array_equal(places.ids, self._hour["id"]):
             self._hour = IdTable(self._hour).take(places.ids)
             self._baseline = self._baseline.reindex(places.ids)
-        count = self.counter.count(minutes, registry, self._settings.timeout_ms)
-        devices, dwell_s, moves = count.counts
+        count = self.counter.count(minutes, registry, self._settings)
+        devices, people, _, moves = count.counts
         self._hour["minutes"] += len(minutes)
         self._hour["total"] += devices.sum(axis=0)
         self._hour["peak"] = np.maximum(self._hour["peak"], devices.max(axis=0))
         usual = self._baseline.at(local)
         if len(registry.heard):
             self._moves = np.append(self._moves, moves)
-            so_far = flows(self._moves, np.array([hour.start]), places)
+            scale = self._settings.people_scale
+            self._usual.follow(places.ids, places.level)
+            expected = self._usual.judge(minutes, devices, people, self.counter.first_stay)
             yield OccupancyMinutes(
-                minutes.start, places.level, places.names, devices, usual.mean, dwell_s, so_far
+                Occupancy.of(minutes, places, count.counts, expected, scale),
+                flows(self._moves, np.array([hour.start]), places, scale / WHOLE),
             )
         due = self._upcoming[:, 0] <= minutes[-1]
         (minute, feed, events), self._upcoming = self._upcoming[due].T, self._upcoming[~due]
@@ -250,7 +258,7 @@ class LiveAnalytics:
     def _configure(self, known_aps: Array) -> None:
         settings = self._config.settings
         self._registry = ApRegistry(known_aps, self._names, self._config.inventory, settings.site)
-        self._aggregator.configure(settings)
+        self._aggregator.configure(self._config)
         self._detectors.configure(settings.zone, settings.budget)
 
     def _stored(self, checkpoint: Record) -> State:

@@ -16,12 +16,13 @@ from mobstream.datadir import DataDir, set_aside
 from mobstream.errors import DamagedFile
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.replay import settle
-from mobstream.journal.config import hooks, settings_record
+from mobstream.journal.config import ConfigSnapshot, hooks, settings_record
 from mobstream.journal.database import ShouldRetry, is_intact
 from mobstream.journal.host_clock import HostClock
 from mobstream.journal.records import FOR_EVER, RESTORE, Commit, Journal, now_ms
 from mobstream.model.calendar import Calendar, Window
 from mobstream.model.inventory import Inventory, read_inventory
+from mobstream.model.periods import Periods, read_periods
 from mobstream.pipeline.live_output import LiveOutput, LiveOutputWriter
 from mobstream.pipeline.scheduler import Scheduler, WorkerProcess
 from mobstream.pipeline.watermark import Close, Late
@@ -146,7 +147,7 @@ class Site:
 
     def __enter__(self) -> "Site":
         data, settings, supervisor = self.data, self.settings, self.supervisor
-        inventory = self._inventory()
+        inventory, periods = self._inventory(), self._periods()
         with ExitStack() as stack:
             stack.enter_context(data.owned())
             self.archive = stack.enter_context(
@@ -166,7 +167,7 @@ class Site:
             HostClock(self.journal).save()
             self.outlets = self._outlets()
             self.seq_at_start = self.journal.last_seq()
-            self._note_config(inventory, key)
+            self._note_config(inventory, periods, key)
             if settings.pseudonymise:
                 self.journal.retire_names(kept=self.ids.in_clear)
             for companion in self.alongside:
@@ -253,9 +254,17 @@ class Site:
                     return Inventory.from_bytes(stored.body)
         return read_inventory(Path(path)) if path else Inventory([])
 
-    def _note_config(self, inventory: Inventory, key: bytes) -> None:
+    def _periods(self) -> Periods:
+        path = self.settings.calendar
+        if path and not Path(path).exists() and path == self.data.settings({}).calendar:
+            log.warning("%s is gone; using the calendar as it was last read", path)
+            with closing(Journal(self.data.journal_file)) as journal:
+                return ConfigSnapshot.latest(journal).periods
+        return read_periods(Path(path)) if path else Periods()
+
+    def _note_config(self, inventory: Inventory, periods: Periods, key: bytes) -> None:
         record = settings_record(
-            self.settings, key, publish=self._broker is not None, live=self.live
+            self.settings, key, periods, publish=self._broker is not None, live=self.live
         )
         # A replay that was cut short may have left windows reopened.
         settle(self.journal)

@@ -299,6 +299,19 @@ class Settings:
         "privacy.exclude_ssids", [], parsers.name_list, PRIVACY, affects="nothing",
         remembered="always", help="Networks whose associations are never recorded",
     )
+    calendar: str | None = setting(
+        "calendar", None, parsers.path, SITE, affects="nothing",
+        help="A [list of terms and holidays](people.md#the-calendar), which is optional",
+    )
+    people_scale: float = setting(
+        "occupancy.people_scale", 1, parsers.between(0.1, 10), ANALYSES,
+        help="What counts of people are multiplied by. [`calibrate`](people.md#head-counts) finds"
+        " it from a few head counts",
+    )
+    ap_limit: int = setting(
+        "occupancy.ap_limit", 60, parsers.count, ANALYSES,
+        help="An AP with more devices than this for a quarter of an hour is overloaded",
+    )
     addresses: tuple[str, ...] = _connection(
         "cluster.addresses", [], parsers.addresses, PROCESSES,
         help="`host:port` of every process of a [cluster](cluster.md#a-cluster). They must be"

@@ -151,7 +151,7 @@ def _of_window(
     )
     carried, known = carry_of(previous), known_of(previous)
     observations = observe(archive.journal, window, FOR_EVER, config, carried, known)
-    timelines = build_timelines(observations, config)
+    timelines = build_timelines(observations, config, previous.state("roles") if previous else {})
     number = devices.get_indexer(nodes_of(observations, timelines)[1].to_pylist())
     del observations
     node = np.full(len(devices) + 1, -1)

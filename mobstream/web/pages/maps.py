@@ -7,7 +7,6 @@ import pyarrow.compute as pc
 
 from mobstream.model.events import MINUTE_MS
 from mobstream.model.inventory import AccessPoint
-from mobstream.occupancy.places import floor_name
 from mobstream.positioning.store import PositionStore
 from mobstream.report import plots
 from mobstream.report.markup import Html, joined, tag
@@ -132,7 +131,7 @@ def _floor(
     ]
     dots = _dots(page, positions, spots[len(aps) :])
     title = f"Floor {floor.floor}" if floor.floor else "No floor named"
-    total = [row for row in places["floor"] if row["place"] == floor_name(floor)]
+    total = [row for row in places["floor"] if row["place"] == floor.floor_name]
     content = [empty(_NO_COORDINATES)]
     if bubbles or dots or backdrop:
         picture = drawn(f"{title}: APs and positions", bubbles, dots, backdrop)

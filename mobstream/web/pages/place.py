@@ -8,7 +8,6 @@ from mobstream.journal.records import FOR_EVER
 from mobstream.model.calendar import Window
 from mobstream.model.events import DAY_MS
 from mobstream.model.ids import ap_name
-from mobstream.occupancy.places import floor_name
 from mobstream.report.markup import Html, tag
 from mobstream.web.pages import alerts, occupancy
 from mobstream.web.pages.context import (
@@ -56,7 +55,7 @@ def _history(
     own = [
         ap
         for ap in page.view.inventory().aps
-        if name == {"ap": ap.name, "floor": floor_name(ap), "building": ap.building}[level]
+        if name == {"ap": ap.name, "floor": ap.floor_name, "building": ap.building}[level]
     ]
     links = [
         tag(

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
-from mobstream.occupancy.baseline import SeasonalBaseline
+from mobstream.alerts.baseline import SeasonalBaseline
 
 MONDAY = datetime(2025, 1, 6, 10, tzinfo=UTC)
 

@@ -1,0 +1,270 @@
+"""What each device is, from its history: a person's, equipment that stays put, or a passer-by.
+
+A *spell* is a time in which a device stays at up to three APs of one building, with no long gap.
+A device is fixed once a spell has lasted longer than a person would stay, and until it travels.
+It is a passer-by for as long as it has never stayed anywhere for more than a moment.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mobstream.contacts import lingering
+from mobstream.contacts.stays import BY_WINDOW, Stays
+from mobstream.kernels import inner, kernel
+from mobstream.kernels.id_table import IdTable
+from mobstream.model.calendar import Window
+from mobstream.model.events import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, Array, Associations
+from mobstream.model.ids import name_id
+from mobstream.model.inventory import AccessPoint
+
+ROLES = ("personal", "fixed", "passer-by")
+PERSONAL, FIXED, PASSER_BY = range(len(ROLES))
+NOBODY = -1
+
+# All of these are set by hand; docs/people.md explains them, and benchmarks/campus.py measures.
+BRIEF_MS = 3 * MINUTE_MS
+"""Less time than this in a building is passing through."""
+SHORT_ABSENCE_MS = 10 * MINUTE_MS
+"""A visit goes on through an absence this long, inclusive."""
+ROAM_GAP_MS = 30 * SECOND_MS  # A stay that starts this soon after the last one is a roam.
+_SPELL_GAP_MS = 2 * HOUR_MS  # A sensor may sleep this long between its reports.
+_FIXED_AFTER_MS = 22 * HOUR_MS
+_FIXED_AFTER_MS_IF_OWNED = 30 * HOUR_MS  # Longer than a phone keeps a daily random address.
+_FIXED_AFTER_MS_IF_TRAVELLED = 4 * DAY_MS  # Longer than a weekend in bed, or on a desk.
+_MAIN_AP_SHARE = 0.75  # A spell at several APs is drift if one has this much of it,
+_DRIFTS_A_DAY = 6  # or if it changes between two APs this often, or if they share a floor.
+_NEW_APS_A_DAY = 2  # A fixed device may be pushed to this many, as when its own AP dies.
+MOST_DEVICES = 5
+"""An account with more devices than this, within a day, is shared."""
+_EQUIPMENT_SHARE = 2 / 3  # A shared account with this share of fixed devices is for equipment.
+_ENTRIES_KEPT = 20
+_SLOTS = 3
+
+HISTORY = np.dtype(
+    [
+        ("device", "<i8"),
+        ("account", "<i8"),  # 0 for none, and after a day away.
+        ("first", "<i8"),  # The start of its first stay, or 0.
+        ("last", "<i8"),  # The end of its last.
+        ("building", "<i8"),  # That of its last stay, or 0.
+        ("aps", "<i8", _SLOTS),  # Those of its spell, the latest first.
+        ("spell", "<i8"),  # When the spell began.
+        ("came", "<i8"),  # When it came to its present AP.
+        ("arrived", "<i8"),  # The same, without bounces between APs.
+        ("entered", "<i8"),  # When it came from another building.
+        ("woke", "<i8"),  # The same, or when it came back after an absence.
+        ("left_behind", "<i8"),  # When its owner was last found in another building.
+        ("ap_ms", "<f4", _SLOTS),
+        ("changes", "<f4"),  # Of AP, in the spell.
+        ("new_aps", "<f4"),  # Lately, while it was fixed.
+        ("visit_ms", "<f4"),  # Since it woke, without lingering.
+        ("entries", "<f4"),  # How often it woke,
+        ("walks", "<f4"),  # and how often it was then seen moving on to another AP.
+        ("steps", "<i4"),  # Changes of AP since it woke.
+        ("stayed", "?"),  # Whether an earlier visit was more than brief.
+        ("travelled", "?"),
+        ("fixed", "?"),
+        ("one_floor", "?"),  # Whether the spell has kept to one.
+        ("floor", "<i8"),
+    ],
+    align=True,
+)
+"""What is remembered of a device. Times are epoch ms. It is part of the data format."""
+Histories: TypeAlias = NDArray[np.void]
+AP_PLACE = np.dtype([(name, "<i8") for name in ("id", "floor", "building")])
+"""The ids of an AP's name, floor and building. An unknown one is 0."""
+ARRIVALS = np.dtype([(name, "<i8") for name in ("arrived", "entered", "woke")])
+"""Those fields of `HISTORY`, as they stand during a stay."""
+
+
+@dataclass
+class SiteHistory:
+    """What is remembered of the site as a whole."""
+
+    first: int = 0
+    """The start of its first stay."""
+    idle_lengths: Array = field(default_factory=lingering.no_lengths)
+
+
+class Attendance(NamedTuple):
+    """Some stays as evidence of people. The first two have a row a stay, the rest one a device."""
+
+    until: Array
+    """The end without lingering, in the stays' own time. It may be before the start."""
+    arrivals: Array
+    roles: Array
+    owners: Array
+    """A number for each account that is one person's, or `NOBODY`."""
+    proven: Array
+    """Whether it, or another device of its owner, has certainly been more than a passer-by."""
+
+
+def ap_places(aps: Sequence[AccessPoint]) -> Array:
+    """An `AP_PLACE` for each."""
+    names = ((ap.name, ap.floor_name, ap.building) for ap in aps)
+    return np.array([tuple(name_id(n) if n else 0 for n in each) for each in names], AP_PLACE)
+
+
+def note_accounts(history: Histories, events: Associations, device: Array, used: bool) -> None:
+    """Each device takes the last account among its events, which are in order."""
+    if not used:
+        history["account"] = 0
+    elif len(signed_in := np.flatnonzero(events["account"])):
+        history["account"][device[signed_in]] = events["account"][signed_in]
+
+
+def attend(
+    stays: Stays, span: Window, aps: Array, history: Histories, site: SiteHistory
+) -> Attendance:
+    """Add the stays of a span to both histories, in place, and judge every device at its end.
+
+    `history` has a row for each device, and `aps` an `AP_PLACE` for each AP.
+    """
+    if len(stays) and not site.first:
+        site.first = span.start + int(stays["start"].min())
+    if len(idle := stays.compress(lingering.unstated(stays))):
+        came = np.where(idle["start"], idle["start"], history["came"][idle["device"]] - span.start)
+        site.idle_lengths = lingering.with_lengths(site.idle_lengths, idle["end"] - came)
+    timeout_ms = lingering.idle_timeout_ms(site.idle_lengths)
+    until = lingering.departures(stays, timeout_ms)
+    arrivals = np.empty(len(stays), ARRIVALS)
+    _follow(stays, until, span.start, aps, history, arrivals)
+    accounts = IdTable(np.empty(0, [("account", "<i8")]))
+    account = np.full(len(history), NOBODY, np.int32)
+    history["account"][history["last"] < span.end - DAY_MS] = 0
+    signed_in = np.flatnonzero(history["account"])
+    account[signed_in] = accounts.row_indices(history["account"][signed_in])
+    still_there = np.zeros(len(history), bool)
+    still_there[stays["device"][stays["ended_by"] == BY_WINDOW]] = True
+    roles, proven = np.empty(len(history), np.int8), np.empty(len(history), bool)
+    tallies = np.zeros((len(accounts) + 1, 3), np.int32)
+    _judge(history, still_there, (site.first, timeout_ms), tallies, account, roles, proven)
+    return Attendance(until, arrivals, roles, account, proven)
+
+
+@kernel
+def _follow(
+    stays: Stays, until: Array, start: int, aps: Array, history: Histories, arrivals: Array
+) -> None:
+    for number, stay in enumerate(stays):
+        device, ap, begin = history[stay.device], aps[stay.ap], start + stay.start
+        gap_ms, moved = begin - device.last, ap.id != device.aps[0]
+        bounced = ap.id == device.aps[1] and begin - device.came <= SHORT_ABSENCE_MS
+        known = ap.id == device.aps[0] or ap.id == device.aps[1] or ap.id == device.aps[2]
+        # Where buildings are unknown, any AP outside the spell may be in another.
+        entered = ap.building != device.building or not (ap.building or known)
+        if ap.building != device.building or gap_ms > SHORT_ABSENCE_MS:
+            _wake(device, begin)
+        elif moved:
+            _step(device, begin - device.woke, gap_ms <= ROAM_GAP_MS, bounced)
+        if entered:
+            device.entered = begin
+        if gap_ms > SHORT_ABSENCE_MS or (moved and not bounced):
+            device.arrived = begin
+        if moved or gap_ms > 0:
+            device.came = begin
+        _extend_spell(device, ap, begin, gap_ms, known)
+        device.ap_ms[0] += stay.end - stay.start
+        device.visit_ms += until[number] - stay.start
+        device.first = device.first or begin
+        device.last, device.building, device.floor = start + stay.end, ap.building, ap.floor
+        now = arrivals[number]
+        now.arrived, now.entered, now.woke = device.arrived, device.entered, device.woke
+
+
+@inner
+def _wake(device: Any, now: int) -> None:
+    device.stayed |= device.visit_ms >= BRIEF_MS
+    device.woke, device.visit_ms, device.steps = now, 0, 0
+    fading = _ENTRIES_KEPT / max(device.entries + 1, _ENTRIES_KEPT)
+    device.entries, device.walks = (device.entries + 1) * fading, device.walks * fading
+
+
+@inner
+def _step(device: Any, awake_ms: int, roamed: bool, bounced: bool) -> None:
+    """A phone is on while it is carried in, so the AP at the door sees it first."""
+    if device.steps == 0 and roamed and awake_ms < BRIEF_MS:
+        device.walks, device.steps = device.walks + 1, 1
+        return
+    if device.steps == 1 and bounced:
+        device.walks -= 1  # It was only ping-pong.
+    device.steps = 2
+
+
+@inner
+def _extend_spell(device: Any, ap: Any, now: int, gap_ms: int, known: bool) -> None:
+    """Bring the AP to the front of the spell's, or start a new spell with it."""
+    elsewhere = device.first and ap.building != device.building
+    if device.fixed and not known:
+        device.new_aps = max(device.new_aps - (now - device.spell) / DAY_MS * _NEW_APS_A_DAY, 0) + 1
+        device.spell = now
+    travels = (device.new_aps > _NEW_APS_A_DAY + 0.5) if device.fixed else device.aps[2] != 0
+    travels = (elsewhere or travels) and not known
+    if travels:
+        device.travelled, device.fixed, device.new_aps = True, False, 0
+    if not device.fixed and (travels or elsewhere or gap_ms > _SPELL_GAP_MS):
+        device.spell, device.changes, device.one_floor = now, 0, ap.floor != 0
+        for slot in range(_SLOTS):
+            device.aps[slot] = device.ap_ms[slot] = 0
+    elif ap.id != device.aps[0]:
+        device.changes += 1
+        device.one_floor &= ap.floor == device.floor
+    slot = 0
+    while slot < _SLOTS - 1 and device.aps[slot] != ap.id:
+        slot += 1
+    so_far_ms = device.ap_ms[slot] * (device.aps[slot] == ap.id)
+    for later in range(slot, 0, -1):
+        device.aps[later], device.ap_ms[later] = device.aps[later - 1], device.ap_ms[later - 1]
+    device.aps[0], device.ap_ms[0] = ap.id, so_far_ms
+
+
+@kernel
+def _judge(
+    history: Histories,
+    still_there: Array,
+    site: tuple[int, int],
+    tallies: Array,
+    account: Array,
+    roles: Array,
+    proven: Array,
+) -> None:
+    """`account` becomes the owner. `tallies` has a row an account, and a last one for `NOBODY`."""
+    site_first, timeout_ms = site
+    devices, fixed, stayers = tallies[:, 0], tallies[:, 1], tallies[:, 2]
+    for number in range(len(history)):
+        devices[account[number]] += 1
+    for number, device in enumerate(history):
+        owned = account[number] != NOBODY and devices[account[number]] <= MOST_DEVICES
+        device.fixed |= _has_settled(device, owned and device.first > site_first + _SPELL_GAP_MS)
+        # A stay that goes on may yet turn out to have been lingering.
+        least_ms = BRIEF_MS + timeout_ms * still_there[number]
+        proven[number] = device.stayed or device.visit_ms >= least_ms
+        fixed[account[number]] += device.fixed
+        stayers[account[number]] += proven[number]
+    for number, device in enumerate(history):
+        own, equipment = account[number], device.fixed
+        if own != NOBODY and devices[own] > MOST_DEVICES:
+            equipment |= fixed[own] >= _EQUIPMENT_SHARE * devices[own] and not device.travelled
+            account[number] = NOBODY
+        elif own != NOBODY:
+            proven[number] = stayers[own] > 0
+        passing = not (proven[number] or still_there[number])
+        roles[number] = FIXED if equipment else PASSER_BY if passing else PERSONAL
+
+
+@inner
+def _has_settled(device: Any, owned_newcomer: bool) -> bool:
+    length_ms = device.last - device.spell
+    if length_ms >= _FIXED_AFTER_MS_IF_TRAVELLED and device.building:
+        return True
+    least_ms = _FIXED_AFTER_MS_IF_OWNED if owned_newcomer else _FIXED_AFTER_MS
+    if length_ms < (_FIXED_AFTER_MS_IF_TRAVELLED if device.travelled else least_ms):
+        return False
+    first, second, third = device.ap_ms[0], device.ap_ms[1], device.ap_ms[2]
+    restless = not third and device.changes >= _DRIFTS_A_DAY * length_ms / DAY_MS
+    mostly_one = max(first, second, third) >= _MAIN_AP_SHARE * (first + second + third)
+    return bool(device.one_floor or restless or mostly_one)

@@ -1,0 +1,112 @@
+"""How each AP has done in a window: its load, the roams to it, and whether it is still alive."""
+
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mobstream.contacts.roles import ROAM_GAP_MS
+from mobstream.contacts.stays import Stays
+from mobstream.kernels import kernel
+from mobstream.model.events import DAY_MS, HOUR_MS, MINUTE_MS, Array
+
+FINDINGS: list[str | None] = [None, "dead", "overloaded", "bad roaming", "idle"]
+"""Of those that hold, the first is given."""
+HEALTHY, DEAD, OVERLOADED, BAD_ROAMING, IDLE = range(len(FINDINGS))
+
+# All of these are set by hand.
+PING_PONG_MS = 5 * MINUTE_MS  # A return to the last AP within this time is ping-pong.
+_LEAST_ROAMS, _BAD_SHARE = 20, 0.5
+OVERLOAD_MS = 15 * MINUTE_MS
+_IDLE_MS = 7 * DAY_MS
+_IN_USE = 3  # Devices that an AP must usually have, for its silence to count.
+_MISSED_HOURS, _MISSED_DEVICE_HOURS = 0.75, 15  # What a dead AP must have missed.
+_DOUBT = 0.3
+"""The weight of an hour in which the missing devices were not elsewhere in the building. Their
+class may have been cancelled."""
+_CUT_OFF = 5  # Devices that must time out together, to show an AP dead with no usual.
+
+AP_STATE = np.dtype(
+    [
+        *((name, "<i8") for name in ("id", "known_since", "last_heard")),
+        *((name, "<f4") for name in ("hours_used", "missed_h", "missed_device_h")),
+        ("dead", "?"),
+    ]
+)
+"""What is handed on about an AP, by the id of its place. It is part of the data format."""
+ApStates: TypeAlias = NDArray[np.void]
+
+
+class Load(NamedTuple):
+    """Devices, with a row for each instant and a column for each AP. NaN is an unknown usual."""
+
+    ts: Array
+    step_ms: int
+    devices: Array
+    usual: Array
+    around: Array
+    """For each AP, the column of its building in the next two, or else that of the site."""
+    all_devices: Array
+    all_usual: Array
+
+
+def roams(stays: Stays, aps: int) -> tuple[Array, Array]:
+    """For each AP, the roams to it, and how many of those undid the last or were soon undone."""
+    found = np.zeros((2, aps), np.int64)
+    _count_roams(stays, found)
+    return found[0], found[1]
+
+
+@kernel
+def _count_roams(stays: Stays, found: Array) -> None:
+    before_bounced = False
+    for number in range(1, len(stays)):
+        before, stay = stays[number - 1], stays[number]
+        roamed = stay.device == before.device and stay.start - before.end <= ROAM_GAP_MS
+        roamed, bounced = roamed and stay.ap != before.ap, False
+        if roamed and number + 1 < len(stays):
+            after = stays[number + 1]
+            returns = after.device == stay.device and after.ap == before.ap
+            bounced = returns and after.start - stay.start <= PING_PONG_MS
+        found[0, stay.ap] += roamed
+        found[1, stay.ap] += roamed and (bounced or before_bounced)
+        before_bounced = bounced
+
+
+def note_silences(aps: ApStates, heard: Array, load: Load, cut_off: Array) -> None:
+    """Take in a window, in which each AP was last `heard` then, or 0.
+
+    `cut_off` counts the stays at each AP that have timed out since.
+    """
+    for name in ("missed_h", "missed_device_h", "dead"):
+        aps[name][heard > 0] = 0
+    aps["last_heard"] = np.maximum(aps["last_heard"], heard)
+    aps["hours_used"] += np.count_nonzero(load.devices, axis=0) * (load.step_ms / HOUR_MS)
+    silent = (load.usual >= _IN_USE) & (load.devices == 0) & (load.ts[:, None] > aps["last_heard"])
+    instant, ap = np.nonzero(silent)
+    own, place = load.usual[instant, ap], load.around[ap]
+    others = load.all_usual[instant, place] - own
+    # A building with no other AP in use says nothing, and then the site must.
+    place[others < _IN_USE] = -1
+    there, others = load.all_devices[instant, place], load.all_usual[instant, place] - own
+    next_door = (place >= 0) & (there >= others + own / 2)
+    weight = np.where(next_door, 1, _DOUBT * np.minimum(there / np.maximum(others, 1), 1))
+    hours = np.nan_to_num(weight) * (load.step_ms / HOUR_MS)
+    aps["missed_h"] += np.bincount(ap, hours, len(aps))
+    aps["missed_device_h"] += np.bincount(ap, hours * own, len(aps))
+    missed = (aps["missed_h"] >= _MISSED_HOURS) & (aps["missed_device_h"] >= _MISSED_DEVICE_HOURS)
+    aps["dead"] |= missed | (cut_off >= _CUT_OFF)
+
+
+def findings(aps: ApStates, load: Load, roamed: tuple[Array, Array], most_devices: int) -> Array:
+    """An index into `FINDINGS` for each AP, once `note_silences` has taken in the window."""
+    end = load.ts[-1] + load.step_ms
+    over_ms = np.count_nonzero(load.devices > most_devices, axis=0) * load.step_ms
+    idle_ms = np.where(aps["last_heard"], _IDLE_MS, DAY_MS - HOUR_MS)
+    conditions = [
+        aps["dead"],
+        over_ms >= OVERLOAD_MS,
+        (roamed[0] >= _LEAST_ROAMS) & (roamed[1] >= _BAD_SHARE * roamed[0]),
+        end - np.maximum(aps["last_heard"], aps["known_since"]) >= idle_ms,
+    ]
+    return np.select(conditions, [DEAD, OVERLOADED, BAD_ROAMING, IDLE], HEALTHY)
