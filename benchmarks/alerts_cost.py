@@ -40,7 +40,7 @@ def measured(step):
 
 def main(devices=50_000, days=6):
     ANALYSES["alerts"] = Analysis("alerts", *map(measured, ANALYSES["alerts"][1:]))
-    scenario = Scenario(devices, days, 101, events_per_device=200, scan_share=0)
+    scenario = Scenario(devices, days, 101, events_per_device=200, scan_share=0, messy=False)
     with tempfile.TemporaryDirectory() as folder:
         sites = [
             InProcessSite(Path(folder) / "without", "analyses=groups,signals,routing"),

@@ -56,7 +56,7 @@ def commands(folder, devices):
     for quick in (["--help"], ["status", "--data", folder]):
         yield f"`{quick[0]}`", min(seconds(*MOBSTREAM, *quick) for _ in range(5))
     for name, *rest in (
-        ("simulate", *campus),
+        ("simulate", "--tidy", *campus),
         ("check", events),
         ("survey", truth / "survey.jsonl"),
         ("replay", events, inventory, members),

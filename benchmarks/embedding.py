@@ -105,7 +105,7 @@ def report_steady() -> None:
 
 def campus_with_movers(n: int) -> tuple[list[csr_array], Array]:
     """A simulated Monday and Tuesday, and a mask of those who changed group between them."""
-    days = list(Simulation(Scenario(n, 2, seed=1, gps_share=0, scan_share=0)).days())
+    days = list(Simulation(Scenario(n, 2, seed=1, gps_share=0, scan_share=0, messy=False)).days())
     return [campus_graph(day) for day in days], np.isin(np.arange(n), days[1].movers)
 
 
@@ -154,7 +154,7 @@ def halves(seed: int) -> Iterator[Series]:
 
 def campuses() -> Iterator[Series]:
     for n in (80, 250, 700, 1500):
-        simulation = Simulation(Scenario(n, 10, seed=n, gps_share=0, scan_share=0))
+        simulation = Simulation(Scenario(n, 10, seed=n, gps_share=0, scan_share=0, messy=False))
         yield f"{n} devices", [campus_graph(day) for day in simulation.days()]
 
 

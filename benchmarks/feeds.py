@@ -45,7 +45,7 @@ def rate(name, deliveries):
 
 
 if __name__ == "__main__":
-    day = next(Simulation(Scenario(400, 1, 11, gps_share=0, scan_share=0)).days())
+    day = next(Simulation(Scenario(400, 1, 11, gps_share=0, scan_share=0, messy=False)).days())
     events = [json.loads(line) for chunk in day.json_lines(9999) for line in chunk.splitlines()]
     plain = baseline(events)
     print(f"The baseline does {plain:,.0f} events a second.\n")

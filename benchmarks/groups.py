@@ -55,7 +55,7 @@ def planted():
 
 def simulated(devices, days, by_building):
     """Each day's true stays as a sighting, and the day itself."""
-    simulation = Simulation(Scenario(devices, days, 1, events_per_device=45))
+    simulation = Simulation(Scenario(devices, days, 1, events_per_device=45, messy=False))
     names = [name.split("-")[0] if by_building else name for name in simulation.ap_names]
     places, place = np.unique(names, return_inverse=True)
     for day in simulation.days():

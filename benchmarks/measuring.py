@@ -41,7 +41,7 @@ def measure(*command, watch_memory=False):
 
 def simulate(path, *options):
     with path.open("wb") as out:
-        command = [*MOBSTREAM, "simulate", *map(str, options)]
+        command = [*MOBSTREAM, "simulate", "--tidy", *map(str, options)]
         subprocess.run(command, stdout=out, stderr=subprocess.DEVNULL, check=True)
     return path
 

@@ -62,7 +62,9 @@ def ours(folder, messages, events, days):
 
 
 def compare(folder, size, devices, days):
-    simulation = Simulation(Scenario(devices, days, seed=12, gps_share=0, scan_share=0))
+    simulation = Simulation(
+        Scenario(devices, days, seed=12, gps_share=0, scan_share=0, messy=False)
+    )
     messages = [message for day in simulation.days() for message in day.json_lines(size)]
     messages.append(lines([join(f"{days * 24 + 1}:00", "last", "A")]))
     events = sum(len(message.splitlines()) for message in messages)

@@ -36,7 +36,7 @@ def timed(name, work):
 
 
 def measure(devices, days, gateways):
-    simulation = Simulation(Scenario(devices, days, 1, gps_share=0, scan_share=0))
+    simulation = Simulation(Scenario(devices, days, 1, gps_share=0, scan_share=0, messy=False))
     with tempfile.TemporaryDirectory() as folder:
         site, counted, total = None, 0, Counter()
         for number, day in enumerate(simulation.days()):

@@ -42,7 +42,9 @@ if __name__ == "__main__":
         command = [*MOBSTREAM, "run", "--broker", broker.url, "--data", folder / "data", *RETENTION]
         service = Service(command, folder / "log").wait_for("listening on")
         stack.callback(service.stop)
-        for number, day in enumerate(Simulation(Scenario(300, 200, seed=11)).days(), 1):
+        for number, day in enumerate(
+            Simulation(Scenario(300, 200, seed=11, messy=False)).days(), 1
+        ):
             began = time.monotonic()
             broker.publish(day.json_lines(500))
             time.sleep(max(began + DAY_S - time.monotonic(), 0))

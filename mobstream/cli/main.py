@@ -200,13 +200,18 @@ def parser() -> argparse.ArgumentParser:
     add("target", type=Path, metavar="DIR", help="a new or empty directory")
 
     add = command("simulate", "write the events of a synthetic campus to stdout or a broker")
-    add("--devices", type=int, default=200, metavar="N", help="(%(default)s)")
+    add("--devices", type=int, metavar="N", help="(200)")
+    add("--people", type=int, metavar="N", help="size the campus by its people instead")
     add("--days", type=int, default=7, metavar="D", help="(%(default)s)")
     add("--seed", type=int, default=1, metavar="S", help="(%(default)s)")
     add("--start", type=_date, default="2025-01-06", metavar="DATE", help="(%(default)s)")
     add("--events-per-device", type=int, default=100, metavar="N", help="a weekday (%(default)s)")
     add("--assoc-only", action="store_true", help="no GPS fixes or scans")
-    add("--clean", action="store_true", help="no lost leaves or repeats")
+    add("--tidy", action="store_true", help="each person is one well-behaved device")
+    add("--clean", action="store_true", help="--tidy, with no lost leaves or repeats")
+    add("--format", choices=["json", "radius"], default="json", help="(%(default)s)")
+    for incidents in ("--dead-aps", "--clones", "--crowds", "--evacuations"):
+        add(incidents, type=int, metavar="N", help="to plant (a few in 21 days or more)")
     add("--truth", type=Path, metavar="DIR", help="write ground truth, inventory and survey here")
     broker(add, "to publish to")
     return top

@@ -18,6 +18,7 @@ from mobstream.cli.output import counted
 from mobstream.errors import UserError
 from mobstream.settings.declarations import Settings
 from mobstream.simulate import Scenario, Simulation, TruthWriter, write_inventory, write_survey
+from mobstream.simulate.scenario import INCIDENT_COUNTS
 
 if TYPE_CHECKING:
     from mobstream.simulate.demo import Viewer
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 # The sizes and the wait are set by hand.
 _EVENTS_PER_MESSAGE = 500
 _EVENTS_PER_WRITE = 50_000
+_DEVICES = 200
 _DEMO_SEED = 1
 _LAST_MESSAGES_S = 10  # How long the demo waits for its last results to come from the broker.
 
@@ -34,19 +36,9 @@ _LAST_MESSAGES_S = 10  # How long the demo waits for its last results to come fr
 def simulate(options: Namespace) -> None:
     """Write the events of a synthetic campus to stdout, or publish them to a broker."""
     settings = Settings(**one_site(options)[1])
-    scenario = Scenario(
-        options.devices,
-        options.days,
-        options.seed,
-        options.start,
-        settings.zone,
-        options.events_per_device,
-    )
-    if options.assoc_only:
-        scenario = replace(scenario, gps_share=0, scan_share=0)
-    if options.clean:
-        scenario = replace(scenario, lost_leave_share=0, repeat_share=0)
-    simulation = Simulation(scenario)
+    if options.format == "radius" and (options.broker or options.tidy or options.clean):
+        raise UserError("--format radius cannot be used with --broker, --tidy or --clean")
+    simulation = Simulation(_scenario(options, settings.zone))
     truth = publisher = None
     if options.truth:
         truth = TruthWriter(simulation, options.truth)
@@ -62,15 +54,36 @@ def simulate(options: Namespace) -> None:
             publisher = Publisher(Broker.from_settings(settings), client_id)
             stack.enter_context(closing(publisher)).connect(retry=False)
         for day in simulation.days():
-            events += day.event_count
             if truth:
                 truth.add(day)
+            if options.format == "radius":
+                for records in day.radius_records(_EVENTS_PER_WRITE):
+                    events += records.count(b"\n\n")
+                    sys.stdout.buffer.write(records)
+                continue
+            events += day.event_count
             if publisher:
                 topic = f"mobstream/{settings.site}/in/simulator"
                 publisher.send((topic, lines) for lines in day.json_lines(_EVENTS_PER_MESSAGE))
             else:
                 sys.stdout.buffer.writelines(day.json_lines(_EVENTS_PER_WRITE))
     log.info("simulated %s", counted(events, "event"))
+
+
+def _scenario(options: Namespace, zone: str) -> Scenario:
+    common = (options.days, options.seed, options.start, zone, options.events_per_device)
+    choices = {name: getattr(options, name) for name in INCIDENT_COUNTS}
+    choices["messy"] = not (options.tidy or options.clean)
+    if options.assoc_only:
+        choices |= {"gps_share": 0, "scan_share": 0}
+    if options.clean:
+        choices |= {"lost_leave_share": 0, "repeat_share": 0}
+    if options.people is None:
+        devices = _DEVICES if options.devices is None else options.devices
+        return Scenario(devices, *common, **choices)
+    if options.devices is not None:
+        raise UserError("give --devices or --people, not both")
+    return Scenario.for_people(options.people, *common, **choices)
 
 
 def demo(options: Namespace) -> None:

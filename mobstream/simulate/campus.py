@@ -1,6 +1,6 @@
 """The site: its buildings, floors and APs, and how strong a signal is indoors.
 
-A quarter has three buildings, whose floors are divided into one square cell an AP. Signal strength
+A quarter has a few buildings, whose floors are divided into one square cell an AP. Signal strength
 follows the log-distance model with floor loss and shadowing:
 
     rssi = P₁ − 10 n log₁₀(d / 1 m) − F · floors + shadow(AP, x, y) + noise
@@ -18,15 +18,14 @@ from numpy.typing import NDArray
 
 from mobstream.model.events import DEGREE_M, Array
 
-# The buildings of a quarter, in the order in which they are numbered.
+# The buildings of a tidy quarter, in the order in which they are numbered.
 TEACHING, RESIDENCE, COMMONS = range(3)
-_KIND_NAMES = ("hall", "house", "commons")
-_FLOORS = (4, 4, 1)
+_FLOORS = {"hall": 4, "house": 4, "commons": 1}
 
 # The layout is a plausible one, set by hand; see docs/simulator.md.
 CELLS_A_SIDE = 2
 APS_A_FLOOR = CELLS_A_SIDE**2
-MAX_APS_A_BUILDING = APS_A_FLOOR * max(_FLOORS)
+MAX_APS_A_BUILDING = APS_A_FLOOR * max(_FLOORS.values())
 CELL_M = 18.0
 BUILDING_SIDE_M = CELLS_A_SIDE * CELL_M
 # Far enough apart that people in different buildings are not within 100 m of each other.
@@ -71,20 +70,26 @@ class Campus:
 
     def aps_of(self, kind: int) -> Array:
         """The APs of one kind of building, as one row a quarter."""
-        first = self.first_ap[kind :: len(_FLOORS)]
+        first = self.first_ap[kind :: len(self.first_ap) // self.quarters]
         return np.asarray(first[:, None] + np.arange(self.ap_count[kind]))
 
 
 def build_campus(devices: int) -> Campus:
-    """A campus with about one AP for 17 devices. A small one has more, to leave room to move."""
+    """A tidy campus, with an AP for about 17 devices. A small one has more, for room to move."""
     quarters = max(round(devices / DEVICES_A_QUARTER), min(3, math.ceil(devices / 70)))
-    quarter, kind = np.divmod(np.arange(quarters * len(_FLOORS)), len(_FLOORS))
-    # A quarter takes three plots of a block of four, and the blocks fill a square.
-    block = np.stack(np.divmod(quarter, math.ceil(math.sqrt(quarters)))[::-1], axis=1)
-    corner_m = (2 * block + np.stack([kind % 2, kind // 2], axis=1)) * BUILDING_PITCH_M
-    building_names = [f"{_KIND_NAMES[k]}{q + 1}" for q, k in zip(quarter, kind, strict=True)]
+    return lay_out(quarters, _FLOORS)
 
-    ap_count = np.array(_FLOORS)[kind] * APS_A_FLOOR
+
+def lay_out(quarters: int, floors: dict[str, int]) -> Campus:
+    """A campus whose quarters each have a building of every kind, with that many floors."""
+    quarter, kind = np.divmod(np.arange(quarters * len(floors)), len(floors))
+    # A quarter takes plots of a block two deep, and the blocks fill a square.
+    wide = math.ceil(len(floors) / 2)
+    block = np.stack(np.divmod(quarter, math.ceil(math.sqrt(quarters)))[::-1], axis=1)
+    corner_m = (block * (wide, 2) + np.stack([kind % wide, kind // wide], 1)) * BUILDING_PITCH_M
+    building_names = [f"{name}{number + 1}" for number in range(quarters) for name in floors]
+
+    ap_count = np.array(list(floors.values()))[kind] * APS_A_FLOOR
     first_ap = np.cumsum(ap_count) - ap_count
     aps = np.empty(ap_count.sum(), AP)
     aps["building"] = building = np.repeat(np.arange(len(kind)), ap_count)

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from mobstream.model.events import Array
 from mobstream.simulate.campus import MAX_APS_A_BUILDING, UNHEARD, Campus, Radio, lat_lon, read
+from mobstream.simulate.incidents import Incident
+from mobstream.simulate.network import SESSION
 from mobstream.simulate.population import Population
 from mobstream.simulate.scenario import HOUR_S, MINUTE_S, Scenario, ticks
 from mobstream.simulate.timetable import LONGEST_WALK_S, TrueStays
@@ -21,7 +23,14 @@ LATE_LEAVE_SHARE = 0.3
 LATEST_LEAVE_S = 300
 
 ASSOC = np.dtype(
-    [("ts", "i8"), ("device", "i4"), ("ap", "i4"), ("event", "i1"), ("rssi_dbm", "i1")]
+    [
+        ("ts", "i8"),
+        ("device", "i4"),
+        ("ap", "i4"),
+        ("event", "i1"),
+        ("rssi_dbm", "i1"),
+        ("timed_out", "?"),
+    ]
 )
 SimulatedAssociations: TypeAlias = NDArray[np.void]
 
@@ -79,7 +88,7 @@ def joins_and_leaves(stays: TrueStays, scenario: Scenario, rng: np.random.Genera
     # A late leave comes within the next stay. Any later, the device might be back at the old AP,
     # and no reader could tell that the leave is stale.
     limit_s = np.minimum(following["end"] - following["start"], LATEST_LEAVE_S)
-    leave_s = stays["end"] + late * rng.integers(1, limit_s)
+    leave_s = stays["end"] + (late & (limit_s > 1)) * rng.integers(1, limit_s.clip(min=2))
     lost = rng.random(len(stays)) < scenario.lost_leave_share
     joining = np.flatnonzero(~stays["carried_in"])
     leaving = np.flatnonzero(~stays["carried_out"] & ~lost)
@@ -94,7 +103,10 @@ def report(
     """The `ASSOC` rows of the sort keys, in time order. Sorts `keys` in place."""
     keys.sort()
     device, ap = stays["device"].copy(), stays["ap"].copy()
-    mean_dbm = radio.mean_dbm(ap, stays["x"], stays["y"], campus.aps["floor"][ap])
+    floor, timed_out = campus.aps["floor"][ap], np.zeros(len(stays), bool)
+    if stays.dtype == SESSION:
+        floor, timed_out = stays["floor"], stays["end"] == stays["expires"]
+    mean_dbm = radio.mean_dbm(ap, stays["x"], stays["y"], floor)
     events = np.empty(len(keys), ASSOC)
     for at in range(0, len(keys), _EVENTS_A_BLOCK):
         key, block = keys[at : at + _EVENTS_A_BLOCK], events[at : at + _EVENTS_A_BLOCK]
@@ -104,6 +116,7 @@ def report(
         block["device"], block["ap"] = device[stay], ap[stay]
         # A leave carries no strength, since the device has gone.
         block["rssi_dbm"] = read(mean_dbm[stay], rng) * (block["event"] != LEAVE)
+        block["timed_out"] = timed_out[stay] & (block["event"] == LEAVE)
     return events
 
 
@@ -115,12 +128,21 @@ def _pack(ts: Array, event: int, stay: Array) -> Array:
 
 
 def take_scans(
-    stays: TrueStays, campus: Campus, population: Population, radio: Radio, rng: np.random.Generator
+    stays: TrueStays,
+    campus: Campus,
+    population: Population,
+    radio: Radio,
+    outages: list[Incident],
+    rng: np.random.Generator,
 ) -> SimulatedScans:
     """`SCAN` rows in time order. Devices scan only indoors."""
     own = stays.compress(population.scan_devices[stays["device"]])
     scans = _sample_stays(own, campus, population, SCAN_INTERVAL_S, SCAN)
     scans["rssi_dbm"] = radio.scan(scans, rng)
+    for dead in outages:
+        during = (scans["ts"] >= dead.start_s) & (scans["ts"] < dead.end_s)
+        column = dead.subject - campus.first_ap[dead.building]
+        scans["rssi_dbm"][during & (scans["building"] == dead.building), column] = UNHEARD
     return _by_time(scans.compress((scans["rssi_dbm"] != UNHEARD).any(axis=1)))
 
 

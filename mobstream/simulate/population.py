@@ -57,8 +57,7 @@ def build_population(scenario: Scenario, campus: Campus, days: list[LocalDay]) -
     """Draw the devices. Neither a device's index nor its name says anything about its group."""
     rng = scenario.random(Stream.POPULATION)
     devices = scenario.devices
-    # Cohorts shrink on a small campus, so that there are still several to move between.
-    cohorts = max(min(devices, 2), round(devices / min(COHORT_SIZE, 1.2 * math.sqrt(devices))))
+    cohorts = max(min(devices, 2), round(devices / cohort_size(devices)))
     circles_a_cohort = max(1, round(devices / cohorts / CIRCLE_SIZE))
     circles = np.empty(cohorts * circles_a_cohort, MEMBERSHIP)
     circles["circle"] = np.arange(len(circles))
@@ -76,18 +75,23 @@ def build_population(scenario: Scenario, campus: Campus, days: list[LocalDay]) -
     membership = circles[rng.permutation(devices) % len(circles)]
     outsiders = _pick(devices, int(devices * OUTSIDE_FRIEND_SHARE), rng)
     membership["group"][outsiders] = rng.permutation(membership["group"][outsiders])
-    hubs = _pick(devices, _share_of(devices, HUB_SHARE) if devices >= 10 else 0, rng)
+    hubs = _pick(devices, share_of(devices, HUB_SHARE) if devices >= 10 else 0, rng)
     return Population(
-        names=_mac_addresses(devices, rng),
+        names=mac_addresses(devices, rng),
         hubs=hubs,
-        gps_devices=_pick(devices, _share_of(devices, scenario.gps_share), rng),
-        scan_devices=_pick(devices, _share_of(devices, scenario.scan_share), rng),
+        gps_devices=_pick(devices, share_of(devices, scenario.gps_share), rng),
+        scan_devices=_pick(devices, share_of(devices, scenario.scan_share), rng),
         timer_phase_s=rng.integers(2**31, size=devices),
         first_membership=membership,
         moves=_plant_moves(scenario, days, membership, circles, np.flatnonzero(~hubs)),
         cohort_quarter=cohort_quarter,
         circle_table=circle_table,
     )
+
+
+def cohort_size(people: int) -> float:
+    """Cohorts shrink on a small campus, so that there are still several to move between."""
+    return min(COHORT_SIZE, 1.2 * math.sqrt(people))
 
 
 def _plant_moves(
@@ -105,7 +109,7 @@ def _plant_moves(
     if not move_days or cohorts == 1:
         return np.empty(0, MOVE)
     rng = scenario.random(Stream.MOVERS)
-    devices = rng.permutation(eligible)[: _share_of(scenario.devices, scenario.mover_share)]
+    devices = rng.permutation(eligible)[: share_of(scenario.devices, scenario.mover_share)]
     moves = np.empty(len(devices), MOVE)
     moves["device"] = devices
     moves["day_index"] = np.resize(move_days, len(moves))
@@ -120,7 +124,8 @@ def _plant_moves(
     return moves
 
 
-def _share_of(devices: int, share: float) -> int:
+def share_of(devices: int, share: float) -> int:
+    """That share of the devices, rounded up."""
     # Rounding first keeps 7% of 100 from becoming 8.
     return math.ceil(round(devices * share, 9))
 
@@ -129,7 +134,7 @@ def _pick(devices: int, count: int, rng: np.random.Generator) -> Array:
     return rng.permutation(devices) < count
 
 
-def _mac_addresses(devices: int, rng: np.random.Generator) -> Array:
+def mac_addresses(devices: int, rng: np.random.Generator) -> Array:
     """Distinct unicast addresses with the locally administered bit, which no vendor owns."""
     numbers = rng.choice(2**40, devices, replace=False).tolist()
     return np.array(["02:" + number.to_bytes(5).hex(":") for number in numbers])

@@ -1,16 +1,19 @@
 """What to simulate, the random streams that its seed gives, and its local days."""
 
 import datetime as dt
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 from itertools import count, islice
 from numbers import Integral, Real
+from typing import Any, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 
 from mobstream.errors import UserError
 from mobstream.model.events import Array
+from mobstream.simulate.habits import Habits, draw_habits
 
 MINUTE_S = 60
 HOUR_S = 60 * MINUTE_S
@@ -19,6 +22,10 @@ _ANCHOR_HOURS = (0, 6, 21, 24)
 
 MAX_EVENTS_PER_DEVICE = 10_000  # On a weekday. Set by hand, to bound memory.
 FIRST_DATE, LAST_DATE = dt.date(1980, 1, 1), dt.date(2199, 12, 31)
+LONG_RUN_DAYS = 21  # A messy run of this length has a calendar and incidents.
+SETTLING_DAYS = 14  # In such a run, the days before the first incident or holiday.
+INCIDENT_COUNTS = ("dead_aps", "clones", "crowds", "evacuations")
+MAX_INCIDENTS = 1000  # Of one kind. Set by hand, since each is checked against the others.
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,14 @@ class LocalDay:
         """Times of day as epoch seconds. A clock change stretches the night and keeps the order."""
         anchors_s = [self._at(hour) for hour in _ANCHOR_HOURS]
         return np.asarray(np.interp(wall_s / HOUR_S, _ANCHOR_HOURS, anchors_s), np.int64)
+
+    def clock_s(self, hours: Array) -> Array:
+        """Like `epoch_s`, for hours on the clock that may run on into later days."""
+        tomorrow = local_days(self.date, 2, self.zone.key)[1]
+        anchors_s = [*map(self._at, _ANCHOR_HOURS), *map(tomorrow._at, _ANCHOR_HOURS[1:])]
+        anchors_h = [*_ANCHOR_HOURS, *(24 + hour for hour in _ANCHOR_HOURS[1:])]
+        beyond_s = np.maximum(hours - anchors_h[-1], 0) * HOUR_S
+        return np.asarray(np.interp(hours, anchors_h, anchors_s) + beyond_s, np.int64)
 
     def _at(self, hour: int) -> int:
         midnight = dt.datetime.combine(self.date, dt.time(), self.zone)
@@ -87,6 +102,16 @@ class Stream(IntEnum):
     FIXES = 8
     SURVEY = 9
     REPEATS = 10
+    HABITS = 11
+    CALENDAR = 12
+    WAYS = 13
+    WEEKENDS = 14
+    NIGHTS = 15
+    DEVICES = 16
+    ADDRESSES = 17
+    NETWORK = 18
+    INCIDENTS = 19
+    ACCOUNTING = 20
 
 
 @dataclass(frozen=True)
@@ -98,6 +123,10 @@ class Scenario:
     `gps_share`, `scan_share` and `mover_share` are shares of the devices, rounded up.
     `lost_leave_share` is the chance that a leave is never sent, and `repeat_share` the chance
     that an event is sent twice.
+
+    With `messy` false each person is one tidy device. `dead_aps`, `clones`, `crowds` and
+    `evacuations` count the incidents to plant. `None` means a few in a messy run of 21 days or
+    more, and otherwise none.
     """
 
     devices: int
@@ -111,12 +140,49 @@ class Scenario:
     mover_share: float = 0.05
     lost_leave_share: float = 0.02
     repeat_share: float = 0.01
+    messy: bool = True
+    dead_aps: int | None = None
+    clones: int | None = None
+    crowds: int | None = None
+    evacuations: int | None = None
+
+    @classmethod
+    def for_people(cls, people: int, days: int, seed: int, *rest: Any, **options: Any) -> Self:
+        """The scenario with as many devices as that many people have on this seed's campus.
+
+        >>> Scenario.for_people(800, days=42, seed=1).people
+        800
+        """
+        _check_whole("people", people, 1)
+        unsized = cls(people, days, seed, *rest, **options)
+        return replace(unsized, devices=round(people * unsized._devices_a_person))
+
+    @cached_property
+    def habits(self) -> Habits:
+        """The rates of this seed's messy campus."""
+        return draw_habits(self.random(Stream.HABITS))
+
+    @property
+    def people(self) -> int:
+        """How many people the campus has, with a device or without."""
+        return max(1, round(self.devices / self._devices_a_person))
+
+    @property
+    def _devices_a_person(self) -> float:
+        return self.habits.devices_a_person if self.messy else 1
 
     def __post_init__(self) -> None:
         for name, least in (("devices", 1), ("days", 1), ("seed", 0), ("events_per_device", 1)):
-            value = getattr(self, name)
-            if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-                raise UserError(f"{name} must be a whole number of {least} or more, not {value!r}")
+            _check_whole(name, getattr(self, name), least)
+        if not isinstance(self.messy, bool):
+            raise UserError(f"messy must be True or False, not {self.messy!r}")
+        for name in INCIDENT_COUNTS:
+            if (value := getattr(self, name)) is not None:
+                _check_whole(name, value, 0)
+                if value > MAX_INCIDENTS:
+                    raise UserError(f"{name} must be {MAX_INCIDENTS} or less, not {value}")
+                if value and not self.messy:
+                    raise UserError(f"{name} must be 0 on the tidy campus, which has no incidents")
         if self.events_per_device > MAX_EVENTS_PER_DEVICE:
             raise UserError(
                 f"events_per_device must be {MAX_EVENTS_PER_DEVICE} or less, "
@@ -140,3 +206,8 @@ class Scenario:
     def random(self, stream: Stream, day_index: int = 0) -> np.random.Generator:
         """A new generator, which always starts alike for one seed, stream and day."""
         return np.random.default_rng([int(stream), day_index, self.seed])
+
+
+def _check_whole(name: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise UserError(f"{name} must be a whole number of {least} or more, not {value!r}")

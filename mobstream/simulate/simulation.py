@@ -4,85 +4,29 @@ import datetime as dt
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
+from functools import cached_property
+from itertools import count, pairwise
 
 import numpy as np
 
 from mobstream.errors import UserError
 from mobstream.model.events import Array
-from mobstream.simulate import feeds, timetable
-from mobstream.simulate.campus import UNHEARD, Campus, Radio, build_campus
-from mobstream.simulate.feeds import (
-    EVENT_NAMES,
-    SimulatedAssociations,
-    SimulatedFixes,
-    SimulatedScans,
-)
-from mobstream.simulate.population import Memberships, build_population
-from mobstream.simulate.scenario import LocalDay, Scenario, Stream, local_days
-from mobstream.simulate.timetable import Timetable, TrueStays
+from mobstream.simulate import feeds, presence
+from mobstream.simulate.campus import Radio
+from mobstream.simulate.feeds import LEAVE, SimulatedAssociations, SimulatedFixes, SimulatedScans
+from mobstream.simulate.messy import MessyLife
+from mobstream.simulate.population import Memberships
+from mobstream.simulate.presence import Presence
+from mobstream.simulate.radius import Accounting
+from mobstream.simulate.rendering import Renderer
+from mobstream.simulate.scenario import MINUTE_S, Scenario, Stream, local_days
+from mobstream.simulate.spans import as_dtype
+from mobstream.simulate.terms import TERM
+from mobstream.simulate.tidy import TidyLife
+from mobstream.simulate.timetable import STAY, TrueStays, Truth
 
+HEAD_COUNT_S = 5 * MINUTE_S
 _EVENTS_A_BLOCK = 16_384  # Turned into text at a time, which bounds memory.
-
-
-class Renderer:
-    """Turns rows into one line each, newline included. No name here needs escaping."""
-
-    def __init__(self, campus: Campus, device_names: Array) -> None:
-        self._devices = device_names.astype("S")
-        self._aps = np.array([f'","ap":"{name}' for name in campus.ap_names], "S")
-        self._events = np.array([f'","event":"{name}"' for name in EVENT_NAMES], "S")
-        strengths = ["", *(f',"rssi":{-loss_db}' for loss_db in range(1, 128))]
-        self._endings = np.array([strength + "}\n" for strength in strengths], "S")
-        self._first_ap = campus.first_ap
-        self._reading_keys = np.array([f'"{name}":' for name in campus.ap_names], "S")
-        self._reading_values = np.array([f"{-loss_db}," for loss_db in range(128)], "S")
-
-    def assoc(self, rows: SimulatedAssociations) -> list[bytes]:
-        """A line of JSON for each association event."""
-        seconds, second = np.unique(rows["ts"], return_inverse=True)
-        openings = [b'{"type":"assoc","ts":%d,"device":"' % ts for ts in seconds.tolist()]
-        text = _join(
-            np.array(openings, "S")[second],
-            self._devices[rows["device"]],
-            self._aps[rows["ap"]],
-            self._events[rows["event"]],
-            self._endings[-rows["rssi_dbm"]],
-        )
-        return text.splitlines(keepends=True)
-
-    def scans(self, rows: SimulatedScans) -> list[bytes]:
-        """A line of JSON for each scan."""
-        line = b'{"type":"scan","ts":%d,"device":"%b","rssi":{%b}}\n'
-        devices = self._devices[rows["device"]].tolist()
-        readings = self.readings(rows["building"], rows["rssi_dbm"])
-        return [line % row for row in zip(rows["ts"].tolist(), devices, readings, strict=True)]
-
-    def fixes(self, rows: SimulatedFixes) -> list[bytes]:
-        """A line of JSON for each fix."""
-        line = b'{"type":"gps","ts":%d,"device":"%b","lat":%.6f,"lon":%.6f,"accuracy_m":%d}\n'
-        devices = self._devices[rows["device"]]
-        columns = (rows["ts"], devices, rows["lat"], rows["lon"], rows["accuracy_m"])
-        return [line % row for row in zip(*(column.tolist() for column in columns), strict=True)]
-
-    def readings(self, building: Array, rssi_dbm: Array) -> list[bytes]:
-        """The members of each scan's `rssi` object. Every scan must have heard an AP."""
-        scan, column = np.nonzero(rssi_dbm != UNHEARD)
-        ends_scan = np.diff(scan, append=-1) != 0
-        text = _join(
-            self._reading_keys[self._first_ap[building[scan]] + column],
-            self._reading_values[-rssi_dbm[scan, column]],
-            np.where(ends_scan, b"\n", b""),
-        )
-        return text.split(b",\n")[:-1]
-
-
-def _join(*columns: Array) -> bytes:
-    """Concatenate columns of strings row by row, with no Python work for each row.
-
-    NumPy pads strings with NUL to a fixed width, so the text is the table's bytes without those.
-    """
-    return np.rec.fromarrays(columns).tobytes().replace(b"\0", b"")
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +51,40 @@ class Day:
     scans: SimulatedScans
     fixes: SimulatedFixes
     repeats: tuple[Array, ...]
-    renderer: Renderer = field(repr=False)
+    kind: str
+    """`term`, `vacation`, `reading`, `exams` or `holiday`."""
+    in_use: Array
+    """The address that each of the campus's own devices has by daylight."""
+    whereabouts: TrueStays
+    """Where the people truly are: `STAY` rows at the nearest AP, whose `device` is a person."""
+    simulation: "Simulation" = field(repr=False)
+    accounting: Accounting | None = field(repr=False)
+
+    @property
+    def renderer(self) -> Renderer:
+        """What turns the events into JSON."""
+        return self.simulation.renderer
+
+    @cached_property
+    def presence(self) -> Presence:
+        """`presence.PRESENCE` rows, by person and time. On the tidy campus every room is -1."""
+        building = self.simulation.campus.aps["building"]
+        return presence.by_room(self.whereabouts, self.simulation.room_of_ap, building)
+
+    @property
+    def walked_m(self) -> Array:
+        """How far each person walked on campus."""
+        return presence.walked_m(self.whereabouts, self.simulation.scenario.people)
+
+    def head_counts(self, level: str, step_s: int = HEAD_COUNT_S) -> tuple[Array, Array]:
+        """Instants from the day's start, and at each the people in every `room` or `building`."""
+        names = {"room": self.simulation.room_names, "building": self.simulation.building_names}
+        if level not in names:
+            raise UserError(f"level must be room or building, not {level!r}")
+        if step_s < 1:
+            raise UserError(f"step_s must be 1 or more, not {step_s}")
+        ts = np.arange(self.start_s, self.end_s, step_s)
+        return ts, presence.head_counts(self.presence, level, len(names[level]), ts)
 
     @property
     def groups(self) -> Array:
@@ -126,9 +103,13 @@ class Day:
 
     def json_lines(self, batch: int) -> Iterator[bytes]:
         """Chunks of `batch` lines in time order. The last may be shorter, but is never empty."""
-        if batch < 1:
-            raise UserError(f"batch must be 1 or more, not {batch}")
-        return self._chunks(batch)
+        return self._chunks(_checked(batch))
+
+    def radius_records(self, batch: int) -> Iterator[bytes]:
+        """The associations as a FreeRADIUS detail file, in chunks of up to `batch` records."""
+        if self.accounting is None:
+            raise UserError("the tidy campus has no RADIUS accounting; use the messy one")
+        return self.accounting.records(_checked(batch))
 
     def _chunks(self, batch: int) -> Iterator[bytes]:
         pending: list[bytes] = []
@@ -161,71 +142,81 @@ class Day:
             yield np.array(lines, object)[order].tolist()
 
 
+def _checked(batch: int) -> int:
+    if batch < 1:
+        raise UserError(f"batch must be 1 or more, not {batch}")
+    return batch
+
+
 class Simulation:
-    """A campus and its people. Each day depends only on the scenario, so `days` can be rerun."""
+    """A campus and its people. The days depend only on the scenario, so `days` can be rerun.
+
+    On the tidy campus `messy` and `fleet` are `None`, and there are no rooms or incidents.
+    """
 
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
         self.calendar = local_days(scenario.start, scenario.days, scenario.timezone)
-        self.campus = build_campus(scenario.devices)
-        self.radio = Radio(self.campus, scenario.random(Stream.RADIO))
-        self.population = build_population(scenario, self.campus, self.calendar)
-        self.timetable = Timetable(self.campus, self.population, scenario.random(Stream.TIMETABLE))
-        self.renderer = Renderer(self.campus, self.population.names)
+        self.messy = messy = MessyLife(scenario, self.calendar) if scenario.messy else None
+        self._life = messy or TidyLife(scenario, self.calendar)
+        self.campus, self.population = self._life.campus, self._life.population
         self.device_names = self.population.names
         self.ap_names = self.campus.ap_names
         self.building_names = self.campus.building_names
-        self.keep_alive_s = self._calibrate_keep_alive_s()
+        self.fleet = messy.fleet if messy else None
+        self.incidents = messy.incidents if messy else []
+        self.day_kinds = messy.kinds if messy else [TERM] * scenario.days
+        self.room_names, self.room_of_ap = np.empty(0, str), np.full(len(self.ap_names), -1)
+        if messy:
+            building = self.building_names[messy.rooms.building]
+            self.room_names = np.char.add(np.char.add(building, "/"), messy.rooms.names)
+            self.room_of_ap = messy.rooms.of_ap
+        self.radio = Radio(self.campus, scenario.random(Stream.RADIO))
+        idle_s = scenario.habits.idle_timeout_s * scenario.habits.states_timeout
+        self.renderer = Renderer(self.campus, self.device_names, self.fleet, idle_s)
+        # One interval serves all days, as a controller's setting does.
+        wanted_events = scenario.devices * scenario.events_per_device
+        self.keep_alive_s = feeds.keep_alive_interval_s(self._life.rehearse(), wanted_events)
 
     def days(self) -> Iterator[Day]:
         """The days in order, each made when it is asked for."""
-        return map(self._day, range(len(self.calendar)))
+        return map(self._day, count(), self._life.days())
 
-    def _day(self, index: int) -> Day:
+    def _day(self, index: int, truth: Truth) -> Day:
         scenario, campus, population = self.scenario, self.campus, self.population
-        local, membership = self.calendar[index], population.membership(index)
-        stays = self._stays(index, membership)
+        local, stays, accounting, outages = self.calendar[index], truth.stays, None, []
         assoc = self._assoc(index, stays)
-        scans = feeds.take_scans(
-            stays, campus, population, self.radio, scenario.random(Stream.SCANS, index)
-        )
-        fixes = feeds.take_fixes(stays, campus, population, scenario.random(Stream.FIXES, index))
+        if self.messy and truth.sessions is not None:
+            stays = as_dtype(stays[~stays["copy"]], STAY)
+            accounting = Accounting(scenario, self.messy, index, local, truth.sessions)
+            outages = self.messy.network.outages
+        rng = scenario.random(Stream.SCANS, index)
+        scans = feeds.take_scans(truth.sensed, campus, population, self.radio, outages, rng)
+        rng = scenario.random(Stream.FIXES, index)
+        fixes = feeds.take_fixes(truth.sensed, campus, population, rng)
         rng = scenario.random(Stream.REPEATS, index)
         repeats = tuple(
             np.flatnonzero(rng.random(len(rows), np.float32) < scenario.repeat_share)
             for rows in (assoc, scans, fixes)
         )
+        movers = population.movers(index)
         return Day(
             date=local.date,
             start_s=local.start_s,
             end_s=local.end_s,
             stays=stays,
-            membership=membership,
-            movers=population.movers(index),
+            membership=population.membership(index),
+            movers=movers[np.isin(movers, truth.in_use)],
             assoc=assoc,
             scans=scans,
             fixes=fixes,
             repeats=repeats,
-            renderer=self.renderer,
+            kind=self.day_kinds[index],
+            in_use=truth.in_use,
+            whereabouts=truth.whereabouts,
+            simulation=self,
+            accounting=accounting,
         )
-
-    def _stays(self, index: int, membership: Memberships) -> TrueStays:
-        rng = self.scenario.random(Stream.MOVEMENT, index)
-        local = self.calendar[index]
-        visits = self._visits(local, local.date.weekday(), membership, rng)
-        # No stay runs over either end of the simulation, or from a mover's old life into its new.
-        everyone = np.arange(self.scenario.devices)
-        appearing = everyone if index == 0 else self.population.movers(index)
-        is_last = index == len(self.calendar) - 1
-        vanishing = everyone if is_last else self.population.movers(index + 1)
-        timetable.break_at_midnight(visits, appearing, vanishing, rng)
-        return timetable.split_visits(self.campus, visits, rng)
-
-    def _visits(
-        self, local: LocalDay, weekday: int, membership: Memberships, rng: np.random.Generator
-    ) -> Array:
-        places, arrival_s = self.timetable.plan(weekday, membership, rng)
-        return timetable.plan_visits(self.campus, local, places, arrival_s)
 
     def _assoc(self, index: int, stays: TrueStays) -> SimulatedAssociations:
         rng = self.scenario.random(Stream.ASSOCIATION, index)
@@ -235,12 +226,8 @@ class Simulation:
                 feeds.joins_and_leaves(stays, self.scenario, rng),
             ]
         )
-        return feeds.report(keys, stays, self.campus, self.radio, rng)
-
-    def _calibrate_keep_alive_s(self) -> int:
-        """Rehearse a Monday. One interval then serves all days, as a controller's setting does."""
-        rng = self.scenario.random(Stream.CALIBRATION)
-        visits = self._visits(self.calendar[0], 0, self.population.first_membership, rng)
-        stays = timetable.split_visits(self.campus, visits, rng)
-        wanted_events = self.scenario.devices * self.scenario.events_per_device
-        return feeds.keep_alive_interval_s(stays, wanted_events)
+        events = feeds.report(keys, stays, self.campus, self.radio, rng)
+        if self.messy and self.messy.network.outages:
+            is_leave, loses = events["event"] == LEAVE, self.scenario.lost_leave_share > 0
+            return events[~self.messy.network.unsent(events["ts"], events["ap"], is_leave, loses)]
+        return events

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from mobstream.model.events import Array
 from mobstream.simulate.campus import APS_A_FLOOR, CELL_M, COMMONS, TEACHING, Campus
 from mobstream.simulate.population import OFF_CAMPUS, Memberships, Population
-from mobstream.simulate.scenario import HOUR_S, MINUTE_S, LocalDay
+from mobstream.simulate.scenario import HOUR_S, MINUTE_S
 
 WEEKDAYS, PERIODS = 5, 4
 NO_CLASS = -1
@@ -56,6 +56,22 @@ STAY = np.dtype(
 `carried_out` in the first and `carried_in` in the second, each with its own spot.
 """
 TrueStays: TypeAlias = NDArray[np.void]
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What happens in a day, before anything is reported. The first three hold `STAY` columns."""
+
+    stays: TrueStays
+    """The associations of each device."""
+    whereabouts: TrueStays
+    """Where each person is. The `device` column holds the person."""
+    sensed: TrueStays
+    """Where the devices that scan or take fixes are."""
+    in_use: Array
+    """The address of each device."""
+    sessions: Array | None = None
+    """On the messy campus, the `network.SESSION` rows that touch the day, uncut."""
 
 
 class Activity(Enum):
@@ -202,17 +218,20 @@ def _book_rooms(campus: Campus, quarter: Array, rng: np.random.Generator) -> Arr
     return rooms
 
 
-def plan_visits(campus: Campus, day: LocalDay, places: Array, arrival_s: Array) -> TrueStays:
-    """One `STAY` for each run of slots at one AP, cut short by the walk to the next building."""
+def plan_visits(campus: Campus, places: Array, arrival_s: Array, end_s: Array) -> TrueStays:
+    """One `STAY` for each run of slots at one AP, cut short by the walk to the next building.
+
+    Times are epoch seconds. `end_s` is when each row of `places` ends.
+    """
     changes = np.ones(places.shape, bool)
     changes[:, 1:] = places[:, 1:] != places[:, :-1]
     device, slot = np.nonzero(changes)
     visits = np.zeros(len(device), STAY)
     visits["device"], visits["ap"] = device, places[changes]
-    visits["start"] = day.epoch_s(arrival_s[changes])
+    visits["start"] = arrival_s[changes]
     visits["carried_in"] = slot == 0
     visits["carried_out"] = np.roll(slot == 0, -1)
-    visits["end"] = np.where(visits["carried_out"], day.end_s, np.roll(visits["start"], -1))
+    visits["end"] = np.where(visits["carried_out"], end_s[device], np.roll(visits["start"], -1))
 
     on_campus = visits["ap"] != OFF_CAMPUS
     corner_m = campus.corner_m[campus.aps["building"][visits["ap"]]]

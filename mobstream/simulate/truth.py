@@ -4,6 +4,7 @@ import csv
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import IO
 
@@ -12,6 +13,7 @@ import numpy as np
 from mobstream.errors import UserError
 from mobstream.model.events import Array
 from mobstream.simulate.campus import APS_A_FLOOR, BUILDING_SIDE_M, UNHEARD, lat_lon
+from mobstream.simulate.devices import KINDS, NOBODY, ROLES, SSIDS, Fleet
 from mobstream.simulate.feeds import OUTDOORS
 from mobstream.simulate.scenario import Stream
 from mobstream.simulate.simulation import Day, Simulation
@@ -28,6 +30,14 @@ HEADERS = {
     "positions.csv": ("ts", "device", "source", "x", "y", "lat", "lon", "floor", "building"),
     "groups.csv": ("date", "device", "group", "circle", "home", "hub"),
     "movers.csv": ("date", "device", "from_group", "to_group"),
+}
+MESSY_HEADERS = {
+    "presence.csv": ("person", "room", "building", "start", "end"),
+    "people.csv": ("ts", "level", "place", "people"),
+    "walked.csv": ("date", "person", "distance_m"),
+    "devices.csv": ("device", "first_address", "person", "kind", "role", "account", "ssid"),
+    "incidents.csv": ("kind", "subject", "start", "end", "detail"),
+    "calendar.csv": ("start", "end", "kind"),
 }
 
 
@@ -58,18 +68,21 @@ def append_rows(path: Path, *columns: Array) -> None:
 
 
 def write_inventory(simulation: Simulation, path: Path | str) -> None:
-    """Write a CSV with one row an AP: ap, building, floor, lat, lon, x, y."""
+    """Write a CSV with one row an AP. The messy campus adds `room` and `capacity`."""
     aps = simulation.campus.aps
-    start_table(Path(path), ("ap", "building", "floor", "lat", "lon", "x", "y"))
-    append_rows(
-        Path(path),
-        simulation.ap_names,
-        simulation.building_names[aps["building"]],
-        aps["floor"],
-        *np.round(lat_lon(aps["x"], aps["y"]), 7),
-        aps["x"],
-        aps["y"],
-    )
+    lat, lon = np.round(lat_lon(aps["x"], aps["y"]), 7)
+    columns = {"ap": simulation.ap_names, "building": simulation.building_names[aps["building"]]}
+    columns |= {"floor": aps["floor"], "lat": lat, "lon": lon, "x": aps["x"], "y": aps["y"]}
+    if simulation.messy:
+        rooms = simulation.messy.rooms
+        columns["room"] = rooms.names[rooms.of_ap]
+        columns["capacity"] = _blank(rooms.capacity[rooms.of_ap], 0)
+    start_table(Path(path), list(columns))
+    append_rows(Path(path), *columns.values())
+
+
+def _blank(numbers: Array, missing: int) -> Array:
+    return np.where(numbers == missing, "", numbers.astype(object))
 
 
 def write_survey(simulation: Simulation, path: Path | str) -> None:
@@ -95,7 +108,10 @@ def write_survey(simulation: Simulation, path: Path | str) -> None:
 
 
 class TruthWriter:
-    """Starts the files of `HEADERS` afresh in a folder. Nothing stays open between days."""
+    """Starts the files of `HEADERS` afresh in a folder, and of `MESSY_HEADERS` if they apply.
+
+    Nothing stays open between days.
+    """
 
     def __init__(self, simulation: Simulation, folder: Path | str) -> None:
         self._simulation = simulation
@@ -105,8 +121,12 @@ class TruthWriter:
         # The index -1, which means off campus or outdoors, finds the empty name at the end.
         self._aps = np.append(simulation.ap_names, "").astype(object)
         self._buildings = np.append(simulation.building_names, "").astype(object)
-        for name, header in HEADERS.items():
+        for name, header in (HEADERS | MESSY_HEADERS if simulation.messy else HEADERS).items():
             start_table(self._folder / name, header)
+        if simulation.fleet:
+            self._write_devices(simulation.fleet)
+            self._write_incidents()
+            self._write_calendar()
 
     def add(self, day: Day) -> None:
         """Append a day's rows to every file."""
@@ -114,6 +134,61 @@ class TruthWriter:
         self._add_positions(day.scans, "scan")
         self._add_positions(day.fixes, "gps")
         self._add_groups(day)
+        if self._simulation.messy:
+            self._add_people(day)
+
+    def _write_devices(self, fleet: Fleet) -> None:
+        addresses = fleet.addresses
+        append_rows(
+            self._folder / "devices.csv",
+            self._devices,
+            self._devices[addresses["device"]],
+            _blank(addresses["owner"], NOBODY),
+            np.array(KINDS, object)[addresses["kind"]],
+            np.array(ROLES, object)[addresses["role"]],
+            fleet.accounts[addresses["account"]],
+            np.array(SSIDS, object)[addresses["ssid"]],
+        )
+
+    def _write_incidents(self) -> None:
+        rows = []
+        for one in self._simulation.incidents:
+            detail = self._aps[one.ap]
+            if one.kind == "dead_ap":
+                detail = f"{'idle' if one.idle else 'loaded'} {'silent' if one.silent else 'stops'}"
+            rows.append((one.kind, one.name, one.start_s, one.end_s, detail))
+        append_rows(self._folder / "incidents.csv", *np.array(rows, object).reshape(-1, 5).T)
+
+    def _write_calendar(self) -> None:
+        days = zip(self._simulation.day_kinds, self._simulation.calendar, strict=True)
+        rows = []
+        for kind, run in groupby(days, key=lambda pair: pair[0]):
+            dates = [day.date.isoformat() for _, day in run]
+            rows.append((dates[0], dates[-1], kind))
+        append_rows(self._folder / "calendar.csv", *np.array(rows).T)
+
+    def _add_people(self, day: Day) -> None:
+        rooms, rows = self._simulation.room_names.astype(object), day.presence
+        append_rows(
+            self._folder / "presence.csv",
+            rows["person"],
+            rooms[rows["room"]],
+            self._buildings[rows["building"]],
+            rows["start"],
+            rows["end"],
+        )
+        for level, names in (("building", self._buildings[:-1]), ("room", rooms)):
+            ts, people = day.head_counts(level)
+            append_rows(
+                self._folder / "people.csv",
+                np.repeat(ts, len(names)),
+                np.full(people.size, level, object),
+                np.tile(names, len(ts)),
+                people.ravel(),
+            )
+        walked_m = day.walked_m.round().astype(int)
+        dates = np.full(len(walked_m), day.date.isoformat())
+        append_rows(self._folder / "walked.csv", dates, np.arange(len(walked_m)), walked_m)
 
     def _add_stays(self, stays: TrueStays) -> None:
         append_rows(
@@ -134,25 +209,26 @@ class TruthWriter:
             np.full(len(rows), source),
             *np.round([rows["x"], rows["y"]], 2),
             *np.round(lat_lon(rows["x"], rows["y"]), 7),
-            np.where(rows["floor"] == OUTDOORS, "", rows["floor"].astype(object)),
+            _blank(rows["floor"], OUTDOORS),
             self._buildings[rows["building"]],
         )
 
     def _add_groups(self, day: Day) -> None:
         population = self._simulation.population
-        dates = np.full(len(self._devices), day.date.isoformat())
+        dates = np.full(len(day.in_use), day.date.isoformat())
+        membership = day.membership[day.in_use]
         append_rows(
             self._folder / "groups.csv",
             dates,
-            self._devices,
-            day.groups,
-            day.membership["circle"],
-            self._aps[day.membership["home"]],
-            population.hubs.astype(np.int8),
+            self._devices[day.in_use],
+            membership["group"],
+            membership["circle"],
+            self._aps[membership["home"]],
+            population.hubs[day.in_use].astype(np.int8),
         )
         append_rows(
             self._folder / "movers.csv",
-            dates[day.movers],
+            dates[: len(day.movers)],
             self._devices[day.movers],
             population.first_membership["group"][day.movers],
             day.groups[day.movers],

@@ -16,7 +16,7 @@ BUILDINGS = {"hall1": "library", "commons1": "commons"}
 
 @pytest.fixture(scope="session")
 def simulation():
-    return Simulation(Scenario(devices=20, days=4, seed=1, events_per_device=50))
+    return Simulation(Scenario(devices=20, days=4, seed=1, events_per_device=50, messy=False))
 
 
 @pytest.fixture(scope="session")

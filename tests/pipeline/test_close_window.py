@@ -20,7 +20,10 @@ def simulated(scenario):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_tables_do_not_depend_on_batches_repeats_or_order_within_the_grace(field, tmp_path, seed):
-    scenario, chance = Scenario(25, 2, seed, gps_share=0.3, scan_share=0.3), random.Random(seed)
+    scenario, chance = (
+        Scenario(25, 2, seed, gps_share=0.3, scan_share=0.3, messy=False),
+        random.Random(seed),
+    )
     write_inventory(Simulation(scenario), tmp_path / "aps.csv")
     write_survey(Simulation(scenario), tmp_path / "survey")
     survey = list(map(json.loads, (tmp_path / "survey").read_text().splitlines()))
@@ -41,7 +44,7 @@ def test_tables_do_not_depend_on_batches_repeats_or_order_within_the_grace(field
 
 def test_a_clean_simulation_gives_its_true_stays_over_a_change_of_clocks(field, tmp_path):
     faults = {"lost_leave_share": 0, "repeat_share": 0}
-    scenario = Scenario(60, 3, 1, date(2025, 3, 29), "Europe/Berlin", **faults)
+    scenario = Scenario(60, 3, 1, date(2025, 3, 29), "Europe/Berlin", messy=False, **faults)
     truth = TruthWriter(simulation := Simulation(scenario), tmp_path / "truth")
     for day in simulation.days():
         truth.add(day)

@@ -35,7 +35,7 @@ def test_they_are_never_fed_back(field):
 
 
 def test_the_trailing_day_equals_a_window_over_the_same_hours(field):
-    days = Simulation(Scenario(40, 3, seed=1)).days()
+    days = Simulation(Scenario(40, 3, seed=1, messy=False)).days()
     events = [
         json.loads(line)
         for day in days

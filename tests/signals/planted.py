@@ -44,7 +44,7 @@ def names_the_fault(terms, fault, mhz):
 
 def campus_days(devices, seed):
     """A week of the simulator, as (readings, mean dBm) of APs by hours."""
-    simulation = Simulation(Scenario(devices=devices, days=7, seed=seed))
+    simulation = Simulation(Scenario(devices=devices, days=7, seed=seed, messy=False))
     for day in simulation.days():
         heard = day.assoc[day.assoc["rssi_dbm"] != 0]
         readings, total = np.zeros((2, len(simulation.ap_names), 24))

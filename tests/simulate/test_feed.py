@@ -18,7 +18,7 @@ TIMEOUT_S = 2 * 3600
 
 
 def simulate(devices=40, days=2, seed=1, **options):
-    return Simulation(Scenario(devices, days, seed, **options))
+    return Simulation(Scenario(devices, days, seed, messy=False, **options))
 
 
 def text_of(simulation, batch=1000):
@@ -196,7 +196,7 @@ def test_another_process_gives_the_same_bytes_without_heavy_imports():
     program = """
 import sys
 from mobstream.simulate import Scenario, Simulation
-for day in Simulation(Scenario(40, 2, 1)).days():
+for day in Simulation(Scenario(40, 2, 1, messy=False)).days():
     sys.stdout.buffer.writelines(day.json_lines(100))
 assert not {"numba", "pandas", "pyarrow", "scipy"} & set(sys.modules)
 """

@@ -9,7 +9,7 @@ from mobstream.simulate.campus import lat_lon
 
 @pytest.fixture(scope="module")
 def simulation():
-    return Simulation(Scenario(150, 1, seed=2, gps_share=0.3, scan_share=0.3))
+    return Simulation(Scenario(150, 1, seed=2, gps_share=0.3, scan_share=0.3, messy=False))
 
 
 @pytest.fixture(scope="module")

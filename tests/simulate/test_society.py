@@ -26,7 +26,7 @@ def contact_seconds(day):
 
 @pytest.fixture(scope="module")
 def simulation():
-    return Simulation(Scenario(200, 14, seed=3, mover_share=0.1))
+    return Simulation(Scenario(200, 14, seed=3, mover_share=0.1, messy=False))
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,9 @@ def days(simulation):
 
 @pytest.mark.parametrize("devices", [20, 50, 120, 300])
 def test_a_small_campus_is_connected_on_a_weekday(devices):
-    seconds = contact_seconds(next(Simulation(Scenario(devices, 1, seed=devices)).days()))
+    seconds = contact_seconds(
+        next(Simulation(Scenario(devices, 1, seed=devices, messy=False)).days())
+    )
     _, component = connected_components(seconds)
     assert np.bincount(component).max() >= 0.9 * devices
 
@@ -73,7 +75,9 @@ def test_movers_stand_out_by_their_change_of_contacts(days):
 
 
 def test_movers_are_planted_even_when_there_is_only_a_weekend():
-    saturday, sunday = Simulation(Scenario(100, 2, seed=1, start=dt.date(2025, 1, 11))).days()
+    saturday, sunday = Simulation(
+        Scenario(100, 2, seed=1, start=dt.date(2025, 1, 11), messy=False)
+    ).days()
     assert (len(saturday.movers), len(sunday.movers)) == (0, 5)
 
 
@@ -83,7 +87,9 @@ def test_nobody_is_taught_at_the_weekend(simulation, days):
 
 
 def test_classes_keep_to_the_wall_clock_on_summer_time():
-    scenario = Scenario(100, 1, seed=1, start=dt.date(2025, 7, 7), timezone="Europe/Berlin")
+    scenario = Scenario(
+        100, 1, seed=1, start=dt.date(2025, 7, 7), timezone="Europe/Berlin", messy=False
+    )
     simulation = Simulation(scenario)
     stays = next(simulation.days()).stays
     first_s = stays["start"][np.char.startswith(simulation.ap_names, "hall")[stays["ap"]]].min()
@@ -100,12 +106,14 @@ def test_a_device_is_in_one_place_at_a_time_and_needs_time_to_walk(simulation, d
 
 @pytest.mark.parametrize("wanted", [60, 100, 200])
 def test_a_weekday_has_the_wanted_number_of_events(wanted):
-    _, tuesday, _ = Simulation(Scenario(500, 3, seed=1, events_per_device=wanted)).days()
+    _, tuesday, _ = Simulation(
+        Scenario(500, 3, seed=1, events_per_device=wanted, messy=False)
+    ).days()
     assert len(tuesday.assoc) / 500 == pytest.approx(wanted, rel=0.05)
 
 
 def test_the_benchmark_week_has_its_stated_size():
-    days = list(Simulation(Scenario(5000, 7, seed=1)).days())
+    days = list(Simulation(Scenario(5000, 7, seed=1, messy=False)).days())
     assert np.mean([len(day.assoc) for day in days]) / 5000 == pytest.approx(100, rel=0.1)
     weekday, weekend = ((contact_seconds(days[index]) > 0).sum(axis=1) for index in (2, 5))
     mean_degree = (5 * weekday[weekday > 0].mean() + 2 * weekend[weekend > 0].mean()) / 7
@@ -113,6 +121,6 @@ def test_the_benchmark_week_has_its_stated_size():
 
 
 def test_the_largest_campus_has_about_3000_aps():
-    assert len(set(Simulation(Scenario(50_000, 1, seed=1)).ap_names)) == pytest.approx(
+    assert len(set(Simulation(Scenario(50_000, 1, seed=1, messy=False)).ap_names)) == pytest.approx(
         3000, rel=0.05
     )

@@ -8,7 +8,7 @@ from mobstream.simulate import Scenario, Simulation, TruthWriter, write_inventor
 
 @pytest.fixture(scope="module")
 def simulation():
-    return Simulation(Scenario(30, 3, seed=4, mover_share=0.2))
+    return Simulation(Scenario(30, 3, seed=4, mover_share=0.2, messy=False))
 
 
 @pytest.fixture(scope="module")

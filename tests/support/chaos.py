@@ -81,7 +81,9 @@ class CalmRun:
 
     def __init__(self, folder, devices=60, days=3, seed=1, window="6h"):
         self.seed, self.surveyed = seed, folder / "surveyed"
-        simulation = Simulation(Scenario(devices, days, seed, gps_share=0.1, scan_share=0.1))
+        simulation = Simulation(
+            Scenario(devices, days, seed, gps_share=0.1, scan_share=0.1, messy=False)
+        )
         write_inventory(simulation, folder / "aps.csv")
         write_survey(simulation, folder / "survey.jsonl")
         self.messages = [chunk for day in simulation.days() for chunk in day.json_lines(40)]

@@ -54,7 +54,7 @@ class Trace:
 
 def campus(devices, days, seed, **options):
     """The simulated campus without its scans, which need a survey."""
-    simulation = Simulation(Scenario(devices, days, seed, scan_share=0, **options))
+    simulation = Simulation(Scenario(devices, days, seed, scan_share=0, messy=False, **options))
     with tempfile.TemporaryDirectory() as folder:
         write_inventory(simulation, Path(folder) / "aps.csv")
         trace = Trace({}, (Path(folder) / "aps.csv").read_text())

@@ -57,7 +57,7 @@ def tables(data):
 def endure(folder, broker, subscriber, cleanup, *, seed, kills, devices=40, days=3):
     """Raises unless the service ends with a clean replay's tables. Returns the files it cut."""
     chance, data, clock = random.Random(seed), folder / "data", WrongClock(folder / "clock")
-    simulation = Simulation(Scenario(devices, days, seed, gps_share=0.1, scan_share=0))
+    simulation = Simulation(Scenario(devices, days, seed, gps_share=0.1, scan_share=0, messy=False))
     write_inventory(simulation, folder / "aps.csv")
     events = in_order_of_arrival(simulation, chance)
     settings = [f"inventory={folder / 'aps.csv'}", f"privacy.key_file={folder / 'key'}"]

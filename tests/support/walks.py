@@ -16,7 +16,10 @@ def walks(folder, seed, interval_s=2, walkers=20, scans=150, fading_db=0):
 
     `fading_db` is noise on top of the simulator's, which is that of a device held still.
     """
-    simulation, random = Simulation(Scenario(200, 1, seed)), np.random.default_rng(seed)
+    simulation, random = (
+        Simulation(Scenario(200, 1, seed, messy=False)),
+        np.random.default_rng(seed),
+    )
     write_survey(simulation, folder / "survey.jsonl")
     survey = list(map(json.loads, (folder / "survey.jsonl").read_text().splitlines()))
     events, truth = [], {}

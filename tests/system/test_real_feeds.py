@@ -224,7 +224,7 @@ def test_logger_over_udp_and_tcp(tmp_path, run, wrong_clock):
 def week(tmp_path_factory):
     """A clean week's events, and the edges that they give as mobstream's own JSON."""
     clean = dict.fromkeys(("gps_share", "scan_share", "lost_leave_share", "repeat_share"), 0)
-    days = Simulation(Scenario(devices=40, days=7, seed=6, **clean)).days()
+    days = Simulation(Scenario(devices=40, days=7, seed=6, messy=False, **clean)).days()
     text = b"".join(chunk for day in days for chunk in day.json_lines(5000))
     events = list(map(json.loads, text.splitlines()))
     events = [event | {"device": dialects.mac_of(event["device"])} for event in events]
