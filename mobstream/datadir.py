@@ -14,7 +14,7 @@ from typing import Any
 from mobstream.errors import UserError
 from mobstream.files import replacing
 from mobstream.journal.records import Journal
-from mobstream.model.ids import device_id
+from mobstream.model.ids import account_id, device_id
 from mobstream.settings.declarations import (
     ALWAYS_REMEMBERED,
     DECLARATIONS,
@@ -201,6 +201,10 @@ class DataDir:
             return device_id(text, self.key(settings))
         except ValueError as error:
             raise UserError(f"the device {error}") from None
+
+    def account(self, text: str, settings: Settings) -> int:
+        """The id of an account that a user names. 0 if it is no account, or there is no key."""
+        return account_id(text, self.account_key(settings))
 
     def _provide_account_key(self, settings: Settings, stamp: dict[str, Any]) -> None:
         """Devices that keep their names need no key, so a lost one does not stop the site."""

@@ -57,6 +57,10 @@ def main(options: Namespace) -> int:
             _listen(options, settings, journal, ids)
         found, rejects = examine(journal, inventory), journal.rejects()
     _describe(found, Calendar(settings.zone, settings.window_ms), inventory, live=not options.files)
+    if found.associated and settings.accounts:
+        print(f"Devices with an account: {found.with_account:,} of {found.devices:,}.")
+    elif found.associated:
+        print("Accounts are not used, since privacy.accounts is false.")
     if rejects:
         print(f"Rejected {sum(count for *_, count in rejects):,}:")
     where = _reject_locations(

@@ -6,19 +6,22 @@ Each imports in its own body what the others do not need, so that none starts sl
 import logging
 import sys
 from argparse import Namespace
-from collections import Counter
+from collections.abc import Callable
 from contextlib import closing
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from mobstream.cli.options import site_data
+from mobstream.cli.output import counted
 from mobstream.errors import DamagedFile, UserError
 from mobstream.journal.records import Journal
-from mobstream.model.ids import device_name, pseudonym
+from mobstream.model.ids import account_name, device_name, pseudonym
 
 if TYPE_CHECKING:
     from mobstream.results.archive import Archive
 
 log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
 
 
 def export_table(options: Namespace) -> None:
@@ -26,6 +29,7 @@ def export_table(options: Namespace) -> None:
     from mobstream.model.calendar import Calendar
     from mobstream.processes import keep_pandas_out
     from mobstream.results.archive import Archive
+    from mobstream.results.erasure import labels_of, signed_in_with
     from mobstream.results.export import ALL, export
     from mobstream.results.query import EVERYTHING, Device, RowFilter, span_of
 
@@ -43,6 +47,11 @@ def export_table(options: Namespace) -> None:
     device = None if options.device is None else data.device(options.device, settings)
     with closing(Archive(data)) as archive:
         wanted = RowFilter(name, span, None if device is None else Device.of(archive, device))
+        if wanted.device and name == ALL and (account := data.account(options.device, settings)):
+            if (found := signed_in_with(archive, account)).shared:
+                raise UserError(f"{_shared(found.most_a_day)}; export its devices one by one")
+            if labels := [label for each in found.devices for label in labels_of(archive, each)]:
+                wanted = wanted._replace(device=Device(None, (*wanted.device.labels, *labels)))
         if not export(archive, wanted, options.format or "csv", calendar, sys.stdout.buffer):
             log.info("%s has no rows%s", name, "" if wanted == RowFilter(name) else " that match")
 
@@ -57,40 +66,69 @@ def backup(options: Namespace) -> None:
     print(f"Copied to {options.target}.")
     if settings.pseudonymise:
         print("The pseudonym key is not in it. A restore needs the key, so keep a copy elsewhere.")
+    elif data.account_key(settings):
+        print("The pseudonym key is not in it. Without that, `forget` cannot find its accounts.")
 
 
 def forget_device(options: Namespace) -> None:
-    """Erase a device, and keep it out or let it in again if asked."""
+    """Erase a device or an account, and keep it out or let it in again if asked."""
     from mobstream.processes import keep_pandas_out
+    from mobstream.results import erasure
     from mobstream.results.archive import Archive
-    from mobstream.results.erasure import keep_out
 
     keep_pandas_out()
     if options.keep_out and options.let_in:
         raise UserError("give --keep-out or --let-in, not both")
     data, settings = site_data(options)
-    device = data.device(options.device, settings)
+    device, account = data.device(options.device, settings), data.account(options.device, settings)
+    if settings.accounts and not account and account_name(options.device):
+        log.warning("the pseudonym key is not at hand, so the name is tried only as a device")
     with closing(Archive(data)) as archive:
         if options.let_in:
-            was_out = keep_out(archive, device, barred=False)
-            print("The device's events are accepted again." if was_out else "It was not kept out.")
+            if account and erasure.let_account_in(archive, account):
+                erasure.keep_out(archive, device, barred=False)
+                print("Its events are accepted again.")
+            elif erasure.keep_out(archive, device, barred=False):
+                print("The device's events are accepted again.")
+            else:
+                print("It was not kept out.")
             return
+        theirs = _devices_to_forget(archive, account, force=options.force) if account else []
         if options.keep_out:
-            keep_out(archive, device, barred=True)
-        removed = _forget_despite_damage(archive, device)
+            erasure.keep_out(archive, device, barred=True)
+            if account and (theirs or settings.accounts):
+                erasure.keep_account_out(archive, account, theirs)
+        if theirs:
+            print(f"It is the account of {counted(len(theirs), 'device')}.")
+            erasure.note_erasing(archive, account, theirs)
+        removed = _despite_damage(archive, lambda: erasure.forget(archive, device, *theirs))
     rows = ", ".join(f"{count:,} from {table}" for table, count in removed.items())
-    print(f"Removed {rows}." if removed else "Nothing is stored about that device.")
+    print(f"Removed {rows}." if removed else "Nothing is stored about that device or account.")
     if options.keep_out:
         print("Its events are rejected from now on.")
 
 
-def _forget_despite_damage(archive: "Archive", device: int) -> Counter[str]:
-    """A file that cannot be read is set aside, and the next try deletes it with the rest."""
-    from mobstream.results.erasure import forget
+def _devices_to_forget(archive: "Archive", account: int, *, force: bool) -> list[int]:
+    from mobstream.results.erasure import signed_in_with
 
+    found = _despite_damage(archive, lambda: signed_in_with(archive, account))
+    if found.shared and not force:
+        raise UserError(
+            f"{_shared(found.most_a_day)}; nothing was erased. Name one device, or give --force"
+            f" to erase all {len(found.devices):,}"
+        )
+    return found.devices
+
+
+def _shared(most_a_day: int) -> str:
+    return f"that account seems to be shared: {most_a_day:,} devices used it in one day"
+
+
+def _despite_damage(archive: "Archive", work: Callable[[], Result]) -> Result:
+    """A file that cannot be read is set aside, and `forget` then deletes it with the rest."""
     while True:
         try:
-            return forget(archive, device)
+            return work()
         except DamagedFile as damaged:
             from mobstream.pipeline.worker import Repair
 

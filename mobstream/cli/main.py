@@ -188,8 +188,9 @@ def parser() -> argparse.ArgumentParser:
     add("--until", metavar="WHEN", help="a local date or time, or a duration such as 4h (for ever)")
     add("--lift", type=int, metavar="N", help="remove the silence of this number")
 
-    add = command("forget", "erase a device from everything stored, even while the service runs")
-    add("device", metavar="DEVICE", help="its id or its pseudonym")
+    add = command("forget", "erase a device or an account from everything stored, even live")
+    add("device", metavar="NAME", help="a device's id or pseudonym, or an account")
+    add("--force", action="store_true", help="even if many people seem to share the account")
     add("--keep-out", action="store_true", help="also reject its events from now on")
     add("--let-in", action="store_true", help="only undo --keep-out")
 

@@ -42,6 +42,8 @@ class FeedSummary:
     devices_at: Counter[str] = field(default_factory=Counter)
     """How many distinct devices each AP had."""
     associated: int = 0
+    with_account: int = 0
+    """How many devices signed in with one."""
     unknown_aps: list[str] = field(default_factory=list)
     lag_ms: float = 0
     """The median of arrival less event time."""
@@ -51,6 +53,7 @@ def examine(journal: Journal, inventory: Inventory) -> FeedSummary:
     """Summarise the events in a dry run's journal."""
     found, seq = FeedSummary(), 0
     devices, lags, spans = [], [], []
+    signed_in = [np.empty(0, np.int64)]
     pairs = [np.empty((0, 2), np.int64)]
     while records := journal.after(seq):
         seq = records[-1].seq
@@ -62,6 +65,7 @@ def examine(journal: Journal, inventory: Inventory) -> FeedSummary:
             spans += [int(rows["ts"].min()), int(rows["ts"].max())]
             if record.kind == "assoc":
                 pairs.append(_distinct_pairs(rows["ap"], rows["device"]))
+                signed_in.append(distinct(rows["device"][rows["account"] != 0]))
     if not spans:
         return found
     found.devices = len(distinct(np.concatenate(devices)))
@@ -76,6 +80,7 @@ def examine(journal: Journal, inventory: Inventory) -> FeedSummary:
     ap = _distinct_pairs(ap_of_radio[radios.searchsorted(radio)], device)[:, 0]
     found.devices_at.update(dict(zip(aps, np.bincount(ap).tolist(), strict=True)))
     found.associated = len(distinct(device))
+    found.with_account = len(distinct(np.concatenate(signed_in)))
     found.unknown_aps = sorted(names[code] for code, ap in listed.items() if not ap)
     return found
 

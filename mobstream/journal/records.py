@@ -25,6 +25,7 @@ from mobstream.model.events import (
     Events,
     count_events,
     devices_in,
+    distinct,
     ends,
     involving,
     select,
@@ -46,6 +47,7 @@ CREATE TABLE IF NOT EXISTS host_clock (one INTEGER PRIMARY KEY, body BLOB);
 CREATE TABLE IF NOT EXISTS horizon (one INTEGER PRIMARY KEY, ts INTEGER);
 CREATE TABLE IF NOT EXISTS bookmarks (feed TEXT PRIMARY KEY, body BLOB);
 CREATE TABLE IF NOT EXISTS barred (tombstone INTEGER PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS erasing (account_tombstone INTEGER, device INTEGER);
 CREATE TABLE IF NOT EXISTS expired (day INTEGER PRIMARY KEY, first_ts INTEGER, last_end INTEGER);
 CREATE TABLE IF NOT EXISTS feeds (
     feed TEXT, kind TEXT, events INTEGER, arrived INTEGER, newest INTEGER,
@@ -65,6 +67,7 @@ _READ_RECORDS = 500
 FOR_EVER = 2**62  # Later than any time, and any position in the journal.
 RESTORE = "its events cannot be derived from anything else, so restore a backup"
 KEPT_OUT = "device was forgotten and is kept out"
+ACCOUNT_KEPT_OUT = "account was forgotten and is kept out"
 
 
 def now_ms() -> int:
@@ -271,7 +274,13 @@ def _without_barred(db: sqlite3.Connection, commit: Commit) -> Commit:
         theirs = involving(rows, barred)
         events[kind] = select(rows, ~theirs)
         rejects[KEPT_OUT] += count_events(kind, rows[theirs])
-    names = {device: name for device, name in commit.device_names.items() if device not in barred}
+    if (rows := events.get("assoc", np.empty(0, KINDS["assoc"])))["account"].any():
+        accounts = [a for a in distinct(rows["account"]).tolist() if tombstone(a) in tombstones]
+        theirs = np.isin(rows["account"], accounts)
+        events["assoc"] = select(rows, ~theirs)
+        rejects[ACCOUNT_KEPT_OUT] += int(theirs.sum())
+    gone = set(devices).difference(devices_in(events.values()).tolist())
+    names = {device: name for device, name in commit.device_names.items() if device not in gone}
     return replace(commit, events=events, device_names=names, rejects=rejects)
 
 

@@ -85,8 +85,8 @@ class PositionStore(FeatureStore):
                         parquet.write(draft, "positions", [self._merged(day, *queued[1:])])
                     self._queue.drop(queued.batches)
 
-    def forget(self, device: int, labels: list[str]) -> Counter[str]:
-        queued = Counter(positions=self._queue.erase(device))
+    def forget(self, devices: list[int], labels: list[str]) -> Counter[str]:
+        queued = Counter(positions=sum(map(self._queue.erase, devices)))
         return queued + erase_from_folder(self._folder, "positions", labels)
 
     def expire(

@@ -85,8 +85,8 @@ class FeatureStore:
             if first <= window.start < wanted.span.end:
                 yield from window.chunks(wanted.table)
 
-    def forget(self, device: int, labels: list[str]) -> Counter[str]:
-        """Erase a device, which tables show by `labels`. Returns the rows removed from each."""
+    def forget(self, devices: list[int], labels: list[str]) -> Counter[str]:
+        """Erase devices, which tables show by `labels`. Returns the rows removed from each."""
         return Counter()
 
     def expire(

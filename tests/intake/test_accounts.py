@@ -1,6 +1,7 @@
 """Accounts, networks and idle time in association events."""
 
 import json
+import re
 from collections import Counter
 
 import pytest
@@ -9,8 +10,10 @@ from mobstream.intake import columns
 from mobstream.intake.columns import Assoc, BareAssoc, shaped_records
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.validation import AT_EXCLUDED_SSID
+from mobstream.journal.records import ACCOUNT_KEPT_OUT
 from mobstream.model.events import IDLE_UNSTATED
 from mobstream.model.ids import account_id, account_name, name_id
+from mobstream.pipeline.health import ORDINARY
 from mobstream.settings.declarations import Settings
 from tests.support.vendors import KEY, NINE, feed_named, stored
 
@@ -129,3 +132,8 @@ def test_a_flood_of_accounts_is_not_remembered(monkeypatch):
     events, _ = native(*({"account": f"u{n}"} for n in range(1000)), ids=ids)
     assert len(set(events["assoc"]["account"])) == 1000
     assert len(ids._accounts._known) <= 100
+
+
+@pytest.mark.parametrize("reason", [AT_EXCLUDED_SSID, ACCOUNT_KEPT_OUT])
+def test_what_is_left_out_on_purpose_is_no_fault_of_the_feed(reason):
+    assert re.fullmatch(ORDINARY, reason)

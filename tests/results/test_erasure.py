@@ -1,18 +1,22 @@
 import io
 import json
+from argparse import Namespace
 
 import pytest
 
 from mobstream.alerts.store import AlertStore
+from mobstream.cli.data import export_table, forget_device
+from mobstream.errors import UserError
 from mobstream.journal.config import in_force
-from mobstream.journal.records import FOR_EVER, KEPT_OUT
+from mobstream.journal.records import ACCOUNT_KEPT_OUT, FOR_EVER, KEPT_OUT
 from mobstream.model.alert import Alert
 from mobstream.model.calendar import Calendar
 from mobstream.model.ids import device_id, pseudonym
 from mobstream.positioning.live import LivePositioning
 from mobstream.positioning.queue import PositionQueue
 from mobstream.positioning.store import PositionStore
-from mobstream.results.erasure import forget, keep_out
+from mobstream.results import erasure
+from mobstream.results.erasure import MOST_DEVICES_A_DAY, forget, keep_out
 from mobstream.results.export import export
 from mobstream.results.query import Device, RowFilter
 from tests.support.field import at, contact, fix, scan, stay
@@ -114,3 +118,99 @@ def test_a_scan_that_was_still_growing_does_not_come_back_with_the_device(field)
     forget(site.archive, site.id(GONE))
     site.publish(scan("09:00:03", GONE, {"B": -80}))
     assert site.rows("positions") == []
+
+
+WREN = "wren@quillmoor.example"
+WRENS = ["wrens-laptop", *(f"wrens-phone-{day}" for day in range(3))]
+
+
+def signed_in(day, account, *names):
+    return [stay(at("09:00", day), name, "A", 3600) | {"account": account} for name in names]
+
+
+@pytest.fixture(params=["true", "false"])
+def campus(field, request):
+    """Three days, the last still open. The phone has a new address on each."""
+    site = field(f"privacy.pseudonymise={request.param}")
+    for day in range(3):
+        site.publish(*signed_in(day, WREN, WRENS[0], WRENS[1 + day]), *signed_in(day, "finch", "a"))
+        site.publish(fix(at("12:00", day), WRENS[0], x=1, y=1))
+    return site.checkpoint()
+
+
+def run(command, site, name, **given):
+    common = {"data": site.data.path, "config": None, "set": [], "device": name}
+    flags = dict.fromkeys(("keep_out", "let_in", "force", "window", "format"))
+    command(Namespace(**common, **flags | given))
+
+
+def traces_of_wren(site):
+    ids = [site.data.account(WREN, site.settings), *map(site.id, WRENS)]
+    return files_with(site.data.path, b"wren", *(f for i in ids for f in forms_of(pseudonym(i))))
+
+
+def test_an_account_takes_all_its_devices_in_one_pass(campus, capsys):
+    assert traces_of_wren(campus)
+    revisions = [window.revision for window in campus.store.windows()]
+    run(forget_device, campus, WREN.upper())
+    assert "account of 4 devices" in capsys.readouterr().out
+    assert traces_of_wren(campus) == []
+    assert [window.revision - 1 for window in campus.store.windows()] == revisions
+    assert {stay[0] for stay in campus.catch_up().checkpoint().flush().stays()} == {"a"}
+    assert traces_of_wren(campus) == []
+
+
+def test_an_accounts_devices_are_found_once_their_events_have_expired(campus):
+    campus.flush().journal.db.change("DELETE FROM records WHERE last_end IS NOT NULL")
+    run(forget_device, campus, WREN)
+    assert traces_of_wren(campus) == []
+
+
+@pytest.mark.parametrize("step", ["_from_journal", "_from_window", "replacing"])
+def test_forgetting_an_account_goes_on_after_being_cut_short(campus, monkeypatch, step):
+    real = getattr(erasure, step)
+
+    def cut_short(*arguments):
+        real(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(erasure, step, cut_short)
+        run(forget_device, campus, WREN)
+    run(forget_device, campus, WREN)
+    assert traces_of_wren(campus) == []
+
+
+@pytest.mark.parametrize("expired", [False, True])
+def test_a_shared_account_is_erased_only_by_force(field, expired):
+    guests = [f"guest-{number}" for number in range(MOST_DEVICES_A_DAY + 1)]
+    site = field().replay(signed_in(0, "conference", *guests))
+    if expired:
+        site.journal.db.change("DELETE FROM records WHERE last_end IS NOT NULL")
+    with pytest.raises(UserError, match=r"shared: 13 devices .* --force"):
+        run(forget_device, site, "conference", keep_out=True)
+    with pytest.raises(UserError, match="shared"):
+        run(export_table, site, "conference", table="all")
+    assert (len(site.stays()), site.journal.db.value("SELECT * FROM barred")) == (13, None)
+    run(forget_device, site, "conference", force=True)
+    assert site.stays() == []
+
+
+def test_an_account_is_kept_out_with_its_devices_and_let_in_with_them(campus):
+    def come_back(day):
+        events = [*signed_in(day, WREN, "wrens-new"), *signed_in(day, "finch", "a")]
+        campus.publish(*events, *(fix(at("12:00", day), name, x=1, y=1) for name in WRENS[:2]))
+
+    run(forget_device, campus, WRENS[1], keep_out=True)
+    run(forget_device, campus, WREN, keep_out=True)
+    come_back(3)
+    assert (traces_of_wren(campus), campus.rejects()) == ([], {ACCOUNT_KEPT_OUT: 1, KEPT_OUT: 2})
+    run(forget_device, campus, WREN, let_in=True)
+    come_back(4)
+    assert {row["device"] for row in campus.rows("events")} == {"a", "wrens-new", WRENS[0]}
+
+
+def test_all_that_is_held_on_an_account_can_be_exported(campus, capsys):
+    run(export_table, campus, WREN, table="all")
+    rows = campus.named(list(map(json.loads, capsys.readouterr().out.splitlines())))
+    assert {row["device"] for row in rows if row["table"] == "events"} == set(WRENS)

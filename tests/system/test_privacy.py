@@ -3,8 +3,12 @@ from contextlib import closing
 
 import pytest
 
+from mobstream.datadir import DataDir
 from mobstream.intake.replay import settle
 from mobstream.journal.records import Journal
+from mobstream.model.ids import pseudonym
+from mobstream.model.tables import table_names
+from tests.support import dialects
 from tests.support.field import at, contact, fix, join, lines, scan, stay
 from tests.support.processes import MOBSTREAM, cli, exported, wait_until
 from tests.support.searching import files_with, forms_of, spellings_of
@@ -62,6 +66,69 @@ def test_forget_works_while_the_service_runs(tmp_path, service, mosquitto, subsc
     assert [row["nodes"] for row in subscriber.rows("windows")] == [5, 5]
     assert not any(gone.encode() in message.payload for message in subscriber.received)
     assert files_with(tmp_path / "data", *forms_of(gone)) == []
+
+
+def with_accounts(day):
+    """Two devices for each of three people."""
+    return [
+        stay(at("09:00", day), mac, "A", 3600) | {"account": f"Alice{n // 2}@example.org"}
+        for n, mac in enumerate(MACS)
+    ]
+
+
+def stored_forms(folder, name):
+    data = DataDir.open(folder)
+    account = data.account(name, data.settings({}))
+    return [*forms_of(pseudonym(account)), b"%d" % account, b"%x" % account]
+
+
+def test_an_account_is_never_shown_and_can_be_forgotten_live(
+    tmp_path, service, mosquitto, subscriber
+):
+    folder, running = tmp_path / "data", service()
+    broken = join(5, MACS[0], "A") | {"account": "alice0@example.org"}
+    mosquitto.publish([lines([broken, *with_accounts(0)]), lines(with_accounts(1))])
+    wait_until(lambda: subscriber.rows("windows"), "the window")
+    forms = stored_forms(folder, "alice0@example.org")
+    assert files_with(folder, *forms)
+    shown = "".join(exported(folder, table) for table in table_names())
+    shown += cli("forget", "alice0@example.org", "--keep-out", "--data", folder).stdout
+    mosquitto.publish([lines(with_accounts(2)), lines(with_accounts(3))])
+    wait_until(lambda: len(subscriber.rows("windows")) == 3, "two more windows")
+    running.stop()
+    said = b"".join(m.payload for m in subscriber.received if "/in/" not in m.topic)
+    said += (shown + running.log).encode()
+    assert [form for form in (b"lice", *forms) if form in said] == []
+    assert files_with(folder, b"lice0", b"lice1", b"example.org", *forms) == []
+    assert len(exported(folder, "stays").splitlines()) == 4 * 3
+
+
+@pytest.mark.parametrize("accounts", ["true", "false"])
+def test_a_site_that_keeps_devices_names_keeps_no_accounts_name(tmp_path, accounts):
+    folder, file = tmp_path / "data", tmp_path / "detail"
+    options = [file, "--feed=radius", "--data", folder, "--set=privacy.pseudonymise=false"]
+    options.append(f"--set=privacy.accounts={accounts}")
+    packets = [dialects.packet("Stop", at("10:00"), mac, "A", elapsed_s=3600) for mac in MACS]
+    file.write_bytes(dialects.detail([packets[0] | {"User-Name": "anonymous"}, *packets[1:]]))
+    said = cli("check", *options).stdout
+    assert ("with an account: 5 of 6" in said, "wren" in said) == (accounts == "true", False)
+    cli("replay", *options)
+    assert files_with(folder, MACS[0].encode())
+    assert files_with(folder, b"wren", b"quillmoor") == []
+    with closing(Journal(folder / "journal.db")) as journal:
+        stored = {int(a) for record in journal.of_kind("assoc") for a in record.rows["account"]}
+    assert len(stored - {0}) == (accounts == "true") == (folder / "pseudonym.key").exists()
+
+
+def test_a_site_that_keeps_devices_names_starts_without_its_key(tmp_path):
+    file, folder = tmp_path / "events", tmp_path / "data"
+    file.write_bytes(lines(with_accounts(0)))
+    cli("replay", file, "--data", folder, "--set=privacy.pseudonymise=false")
+    (folder / "pseudonym.key").unlink()
+    assert "only as a device" in cli("forget", "alice0@example.org", "--data", folder).stderr
+    assert "cannot find the accounts" in cli("replay", file, "--data", folder).stderr
+    unwritable = f"--set=privacy.key_file={file / 'key'}"
+    assert "accounts are not used" in cli("replay", file, "--data", folder, unwritable).stderr
 
 
 def test_results_that_wait_for_the_broker_are_forgotten_too(tmp_path, mosquitto, subscriber, start):

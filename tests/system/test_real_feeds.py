@@ -138,16 +138,19 @@ def test_freeradius_with_the_shipped_module(tmp_path, start, run, yesterday):
         command = [client, "-r", "1", "-t", "20", f"127.0.0.1:{port}", "acct", SECRET]
         subprocess.run(command, input=text, text=True, check=True, capture_output=True)
 
+    def cui(octets):
+        return {"Chargeable_User_Identity": f"0x{octets.hex()}"}
+
     nas2 = {"NAS_IP_Address": "192.0.2.20", "NAS_Identifier": None}
-    send("Start", 0, D1, "heron-1:eduroam", "1")
-    send("Start", 0, D2, r"00-00-5E-00-53-A0:lab:\"iot\"", "1", **nas2)
+    send("Start", 0, D1, "heron-1:eduroam", "1", Idle_Timeout=60, **cui(b"C41\\\xc3\xa9"))
+    send("Start", 0, D2, r"00-00-5E-00-53-A0:lab:\"iot\"", "1", **nas2, **cui(b"\xff\x00\x41"))
     send("Start", 0, D4, "switch-1", "4", NAS_Port_Type="Ethernet")
     send("Accounting-On", 5, **nas2)
     send("Interim-Update", 10, D1, "heron-1:eduroam", "1", 600)
     send("Interim-Update", 20, D1, "heron-2:eduroam", "1", 1200)
-    send("Stop", 30, D1, "heron-2:eduroam", "1", 1800)
+    send("Stop", 30, D1, "heron-2:eduroam", "1", 1800, Acct_Terminate_Cause="Idle-Timeout")
     send("Interim-Update", 31, D1, "heron-2:eduroam", "1", 1798)
-    send("Stop", 40, D3, "heron-3:eduroam", "3", 900)
+    send("Stop", 40, D3, "heron-3:eduroam", "3", 900, Ruckus_SSID="staff", **cui(b"\0"))
     for device in (D1, D2, D3):
         send("Start", (time.time() - yesterday) / 60, device, "heron-1:eduroam", "5")
 
@@ -161,9 +164,15 @@ def test_freeradius_with_the_shipped_module(tmp_path, start, run, yesterday):
     assert_nothing_personal(tmp_path / "data", service)
 
     shipped = b"".join(file.read_bytes() for file in sorted(folder.glob("accounting-*")))
-    assert dialects.USER.encode() not in shipped and dialects.CLIENT_IP.encode() not in shipped
+    assert dialects.CLIENT_IP.encode() not in shipped
     options = {**Radius.options, "clock": "nas"}
     expected = decode(Radius(options, None), shipped)
+    leaves = [record for record in expected[0] if record["event"] == "leave"]
+    assert [(r["account"], r["ssid"], r.get("idle_s")) for r in leaves] == [
+        ("0xff0041", 'lab:"iot"', None),
+        ("c41\\é", "eduroam", 60),
+        (dialects.USER, "staff", None),
+    ]
     for name in ("detail", "object.json", "simple.json"):
         assert decode(Radius(options, None), (folder / name).read_bytes()) == expected
 

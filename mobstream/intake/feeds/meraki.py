@@ -18,6 +18,7 @@ from mobstream.intake.feeds.documents import (
     one_reading,
 )
 from mobstream.intake.records import Record
+from mobstream.intake.validation import CLIENT_SSID
 
 NOT_SCANNING = "not a Meraki Scanning API message: it has no data.observations"
 OLD_VERSION = "Meraki Scanning API version is not 3; choose V3 in the dashboard"
@@ -90,7 +91,7 @@ class MerakiScanning(JsonFeed):
 
 def _observed(observation: Document, rejects: Counter[str]) -> list[Record]:
     """A scan for each location, and a keep-alive at the nearest AP if the client is associated."""
-    device = observation.get("clientMac")
+    device, ssid = observation.get("clientMac"), observation.get("ssid")
     records: list[Record] = [
         {"type": "scan", "ts": location.get("time"), "device": device, "rssi": readings}
         for location in objects(observation.get("locations"), "Meraki location", rejects)
@@ -103,10 +104,13 @@ def _observed(observation: Document, rejects: Counter[str]) -> list[Record]:
         # One AP's reading would only displace the better position that a location gives.
         if not records:
             records.append(one_reading(ts, device, ap, rssi))
-        if observation.get("ssid"):
-            records.append({"type": "assoc", "ts": ts, "device": device, "ap": ap, "rssi": rssi})
+        if ssid:
+            seen = {"type": "assoc", "ts": ts, "device": device, "ap": ap, "rssi": rssi}
+            records.append(seen | {"account": observation.get("userId")})
     elif not records:
         rejects[NOT_HEARD] += 1
+    for record in records if ssid else ():
+        record[CLIENT_SSID if record["type"] == "scan" else "ssid"] = ssid
     return records
 
 

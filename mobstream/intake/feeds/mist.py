@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from mobstream.files import parse_number
 from mobstream.intake.feeds.documents import Arrival, Document, JsonFeed, Unusable, objects
+from mobstream.intake.feeds.feed import seconds_option
 from mobstream.intake.records import Record
 
 NOT_MIST = "not a Mist webhook: it has no topic and events"
@@ -16,15 +17,17 @@ OTHER_TOPIC = "Mist topic is not client-join or client-sessions"
 NO_SPAN = "Mist session has no usable connect and disconnect times"
 
 _AP_FIELDS = ("ap", "ap_name", "bssid")
+_INACTIVE = (2, "2")  # The `termination_reason` of a client that timed out. 1 is left, 3 roamed.
 
 
 class Mist(JsonFeed):
     """Decodes Mist's webhooks, which are signed with an HMAC-SHA256 of the body."""
 
-    options: ClassVar[Mapping[str, Any]] = {"ap_field": "ap"}
+    options: ClassVar[Mapping[str, Any]] = {"ap_field": "ap", "idle_timeout": ""}
 
     def __init__(self, settings: Mapping[str, Any], zone: tzinfo | None) -> None:
         super().__init__(settings, zone)
+        self._idle_s = seconds_option(settings, "idle_timeout") or None
         self._ap_field = settings["ap_field"]
         if self._ap_field not in _AP_FIELDS:
             raise ValueError(f"ap_field must be one of {', '.join(_AP_FIELDS)}")
@@ -54,6 +57,8 @@ class Mist(JsonFeed):
                 # An AP that nobody has named has an empty name.
                 "ap": event.get(self._ap_field) or event.get("ap"),
                 "rssi": event.get("rssi"),
+                "account": event.get("client_username"),
+                "ssid": event.get("ssid"),
             }
             if kind == "client-join":
                 record["event"] = "join"
@@ -63,6 +68,8 @@ class Mist(JsonFeed):
                 if math.isnan(record["duration_s"]):
                     rejects[NO_SPAN] += 1
                     continue
+                if event.get("termination_reason") in _INACTIVE:
+                    record |= {"timed_out": True, "idle_s": self._idle_s}
             records.append(record)
         return records
 

@@ -3,12 +3,13 @@ import json
 import pytest
 
 from mobstream.intake.feeds import meraki as decoder
-from mobstream.intake.validation import NO_READING
+from mobstream.intake.validation import AT_EXCLUDED_SSID, CLIENT_SSID, NO_READING
 from tests.support.field import at, lines
 from tests.support.vendors import (
     NINE,
     NOW_MS,
     SECRET,
+    USER,
     ap_mac,
     client_mac,
     feed_named,
@@ -24,9 +25,17 @@ from tests.support.vendors import (
 def test_an_associated_client_gives_a_scan_and_a_keep_alive():
     records, rejects = read(feed_named("meraki"), meraki(meraki_observation()))
     common = {"ts": iso(NINE), "device": client_mac(1)}
+    heard = {ap_mac(1): -55, ap_mac(2): -68, ap_mac(3): -79}
     assert records == [
-        {"type": "scan", **common, "rssi": {ap_mac(1): -55, ap_mac(2): -68, ap_mac(3): -79}},
-        {"type": "assoc", **common, "ap": ap_mac(1), "rssi": -55},
+        {"type": "scan", **common, "rssi": heard, CLIENT_SSID: "eduroam"},
+        {
+            "type": "assoc",
+            **common,
+            "ap": ap_mac(1),
+            "rssi": -55,
+            "account": USER,
+            "ssid": "eduroam",
+        },
     ]
     assert not rejects
 
@@ -97,3 +106,10 @@ def test_bluetooth_reports_are_read_only_on_request():
     topic = "meraki/v1/mr/N_1/A/ble/d1"
     assert read(feed_named("meraki-mqtt"), {"rssi": -70}, topic) == ([], {decoder.NOT_WIFI: 1})
     assert validated(read(feed_named("meraki-mqtt", ble=True), {"rssi": -70}, topic)[0]) == (1, {})
+
+
+def test_an_excluded_network_takes_its_clients_scans_too(field):
+    body = meraki(meraki_observation(ssid="IoT"), meraki_observation(client=2))
+    site = field("privacy.exclude_ssids=iot").replay(lines([body]), feed="meraki")
+    assert {row["device"] for row in site.rows("events")} == {client_mac(2)}
+    assert site.rejects() == {AT_EXCLUDED_SSID: 2}

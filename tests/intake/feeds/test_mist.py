@@ -5,16 +5,21 @@ import json
 import pytest
 
 from mobstream.intake.feeds.mist import NO_SPAN, NOT_MIST, OTHER_TOPIC
+from mobstream.model.events import IDLE_UNSTATED
+from mobstream.model.ids import account_id
 from tests.support.field import at, lines
 from tests.support.vendors import (
+    KEY,
     NINE,
     SECRET,
+    USER,
     ap_mac,
     client_mac,
     feed_named,
     mist,
     mist_event,
     read,
+    stored,
 )
 
 
@@ -75,3 +80,13 @@ def test_only_the_signature_of_this_body_with_this_secret_is_authentic():
     assert not feed.authentic(signed, body, "another")
     assert not feed.authentic({}, body, SECRET)
     assert not feed.authentic({"x-mist-signature-v2": "é\udcff"}, body, SECRET)
+
+
+@pytest.mark.parametrize(
+    ("options", "idle_s"), [({}, IDLE_UNSTATED), ({"idle_timeout": "5m"}, 300)]
+)
+def test_a_session_has_its_account_and_says_whether_it_timed_out(options, idle_s):
+    sessions = (mist_event(NINE, NINE + 900, termination_reason=why) for why in (1, 2, 3, []))
+    rows = stored(feed_named("mist", **options), mist(*sessions))[0]["assoc"]
+    assert rows["idle_s"].tolist() == [0, idle_s, 0, 0]
+    assert set(rows["account"]) == {account_id(USER, KEY)}

@@ -362,3 +362,75 @@ def test_nothing_but_not_events_is_ever_raised(packets, cut, noise, live):
             continue
         assert all(record.get("duration_s", 1) > 0 for record in records)
         assert not any(secret.decode() in str(rejects) for secret in PERSONAL)
+
+
+def stated(field, packets, write=detail, **options):
+    records, rejects = decode(feed(**options), write(packets))
+    assert rejects == {}
+    return [record.get(field) for record in records]
+
+
+@pytest.mark.parametrize("write", FORMS.values(), ids=FORMS)
+def test_a_session_keeps_the_best_account_that_it_has_had(write):
+    packets = [
+        start("09:00", User_Name="anonymous", Chargeable_User_Identity="0x00"),
+        interim("09:10", 600, User_Name="QUILL\\\\Wren"),
+        interim("09:20", 1200, User_Name="anonymous"),
+        interim("09:30", 1800, Chargeable_User_Identity="0x633431"),
+        interim("09:40", 2400),
+        stop("09:45", 2700, User_Name=None),
+        start("10:00", session="2", User_Name=None),
+    ]
+    assert stated("account", packets, write) == [None, *["quill\\wren"] * 2, *["c41"] * 3, None]
+
+
+@pytest.mark.parametrize("write", FORMS.values(), ids=FORMS)
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"Called_Station_Id": "00-00-5E-00-53-A0:lab:iot"},
+        {"Called_Station_Id": "A:lab:iot"},
+        {"Aruba_Essid_Name": "lab:iot"},
+        {"Ruckus_SSID": "lab:iot"},
+        {"Called_Station_SSID": "lab:iot"},
+        {"Cisco_AVPair": "cisco-wlan-ssid=lab:iot"},
+    ],
+)
+def test_the_ssid_of_one_packet_holds_for_the_session(write, attributes):
+    packets = [start("09:00", **attributes), stop("09:10", 600, Cisco_AVPair="method=dot1x")]
+    assert stated("ssid", packets, write) == ["lab:iot"] * 2
+
+
+def test_the_ssid_is_found_among_ciscos_pairs_and_beside_another_ap_attribute():
+    pairs = ["method=dot1x", "ssid=iot", "vlan-id=7"]
+    assert stated("ssid", [start("09:00", Cisco_AVPair=pairs)], json_lines) == ["iot"]
+    packets = [start("09:00", ap="192.0.2.10:iot")]
+    assert stated("ssid", packets, ap_attribute="NAS-Identifier") == ["iot"]
+
+
+@pytest.mark.parametrize("write", FORMS.values(), ids=FORMS)
+@pytest.mark.parametrize(
+    ("cause", "attribute", "option", "expected"),
+    [
+        ("Idle-Timeout", 300, "10m", (True, 300)),
+        (4, None, "10m", (True, 600)),
+        (4, "soon", "", (True, None)),
+        ("User-Request", 300, "10m", (None, None)),
+    ],
+)
+def test_an_idle_timeout_marks_the_leave(write, cause, attribute, option, expected):
+    ending = stop("09:20", 1200, Acct_Terminate_Cause=cause)
+    packets = [start("09:00", Idle_Timeout=attribute), ending]
+    found = (stated(name, packets, write, idle_timeout=option) for name in ("timed_out", "idle_s"))
+    assert list(zip(*found, strict=True)) == [(None, None), expected]
+
+
+def test_a_stop_alone_gives_a_whole_stay_with_its_account_and_idle_time():
+    packets = [stop("09:20", 1200, Acct_Terminate_Cause=4, Idle_Timeout=300)]
+    assert (stated("account", packets), stated("idle_s", packets)) == ([USER] * 2, [300] * 2)
+
+
+def test_a_stay_that_the_next_session_ended_did_not_time_out():
+    late = stop("09:45", 2700, Acct_Terminate_Cause=4)
+    packets = [start("09:00"), start("09:43", ap="B", session="2"), late]
+    assert stated("timed_out", packets) == [None] * 3

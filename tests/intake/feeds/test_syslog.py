@@ -77,6 +77,7 @@ def test_each_system_gives_joins_and_leaves_and_nothing_personal(system, general
         (NINE + 9, "leave", "heron-2", "02005e100001"),
     ]
     assert rejects == {syslog.UNRELATED: 1}
+    assert {record.pop("account", None) for record in records} <= {None, dialects.USER}
     assert not any(secret.decode() in str(records) for secret in dialects.PERSONAL)
 
 
@@ -352,3 +353,60 @@ def test_a_doubted_host_clock_allows_a_later_year(stamp, margin_days, is_live, d
     validator = Validator(Ids(b""), UTC, now_ms, margin_ms=margin_days * 86_400_000)
     events = decode_messages([delivery], feed(zone=UTC), validator, 1).events
     assert events["assoc"]["ts"].tolist() == [seconds(f"{day}T09:00Z") * 1000]
+
+
+def details(*texts, **options):
+    """Of lines a second apart."""
+    content = "".join(f"Oct  5 09:00:{n:02} heron x: {text}\n" for n, text in enumerate(texts))
+    records, _ = decode(feed(zone=UTC, **options), content.encode(), FILE)
+    return [
+        (
+            round(record["ts"] - NINE, 3),
+            *map(record.get, ("account", "ssid", "timed_out", "idle_s")),
+        )
+        for record in records
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "account", "ssid"),
+    [
+        (CISCO.replace("null", "wren (staff)"), "wren (staff)", "eduroam"),
+        (CISCO.replace("eduroam)", "Quill (guest)) on channel (36)"), "null", "Quill (guest)"),
+        (CISCO.removesuffix(" with SSID (eduroam)"), "null", None),
+        (dialects.unifi([join(NINE, D1, "A")]).decode(), None, "Quillmoor Guest"),
+    ],
+)
+def test_lines_that_name_the_account_or_the_network(line, account, ssid):
+    assert [found[1:3] for found in details(line)] == [(account, ssid)]
+
+
+@pytest.mark.parametrize(
+    ("reason", "timed_out"),
+    [("Sapcp Ageout", True), ("handle_sapcp", True), ("STA has roamed to another AP", None)],
+)
+def test_arubas_reason_tells_an_age_out(reason, timed_out):
+    line = f"Deauth to sta: {D1}: Ageout AP 192.0.2.51-00:00:5e:00:53:a1-heron {reason}"
+    assert details(line) == [(0, None, None, timed_out, None)]
+
+
+@pytest.mark.parametrize("first", [JOINS, "its join came before a restart"])
+def test_hostapds_cause_goes_before_the_leave_that_it_explains(first):
+    texts = [first, f"phy1-ap0: AP-STA-DISCONNECTED {D1}"]
+    for verb in ("disassociated", "deauthenticated"):
+        texts.append(f"phy1-ap0: STA {D1} IEEE 802.11: {verb} due to inactivity")
+    assert details(*texts, idle_timeout="5m")[-2:] == [
+        (1, None, None, None, None),
+        (0.999, None, None, True, 300),
+    ]
+
+
+def test_a_leave_has_the_account_and_the_network_of_its_join():
+    patterns = {
+        "join": r"in (?P<device>\w+) (?P<account>\w+) (?P<ssid>\w+)",
+        "leave": r"out (?P<device>\w+)(?P<timed_out> idle)?",
+    }
+    assert details("in d1 wren iot", "out d1 idle", "out d2", **patterns)[1:] == [
+        (1, "wren", "iot", True, None),
+        (2, None, None, None, None),
+    ]

@@ -20,6 +20,7 @@ from mobstream.intake.feeds.radius.packets import (
     client_mac,
     date_s,
     seconds,
+    unescaped,
 )
 from mobstream.intake.feeds.radius.sessions import AccountingSessions
 from mobstream.intake.records import is_json
@@ -135,7 +136,7 @@ class Radius(Feed):
                 self._watching_since = ts
             details = (
                 account_of(identity[:256], user[:256]),
-                ssid[:256] if ssid else called_ssid,
+                unescaped(ssid[:256]) if ssid else called_ssid,
                 _idle_s(idle) if idle else 0,
             )
             report = (ts, nas, device, id_[:253], place, elapsed_s, interval_s, details)

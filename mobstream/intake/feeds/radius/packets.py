@@ -40,6 +40,7 @@ _NAME_FIRST = re.compile(rf"[^:]*?{_HEX}{{2}}(?::{_HEX}{{2}}){{5}}[^:]*|[^:]*")
 _HOUR = re.compile(r"([A-Z][a-z]{2}) ([ \d]\d) (\d{4}) (\d\d) ?(\S{0,6})", re.ASCII)
 _OFFSET = re.compile(r"([+-]\d\d)(\d\d)?", re.ASCII)
 _WITHIN_HOUR_S = {f"{count // 60:02}:{count % 60:02}": count for count in range(3600)}
+_ESCAPED = re.compile(r'\\(["\\])')
 _LARGEST = 2**32
 
 
@@ -65,12 +66,19 @@ def called_station(station: str, strip_ssid: bool) -> tuple[str | None, str]:
     """
     station = station.strip()[: MAX_NAME_LENGTH + 1]
     if mac := _MAC_FIRST.match(station):
-        return client_mac(mac[1]), station[mac.end() :]
-    last = station.rpartition(":")[2] if ":" in station else ""
+        return client_mac(mac[1]), unescaped(station[mac.end() :])
+    last = unescaped(station.rpartition(":")[2]) if ":" in station else ""
     if any(map(_is_address, (station, station.partition(":")[0], station.rpartition(":")[0]))):
         return None, last
     name = _NAME_FIRST.match(station)
-    return (name[0], station[name.end() + 1 :]) if name and strip_ssid else (station, last)
+    if name and strip_ssid:
+        return name[0], unescaped(station[name.end() + 1 :])
+    return station, last
+
+
+def unescaped(text: str) -> str:
+    """FreeRADIUS puts a backslash before a quote or a backslash, even within JSON's own escapes."""
+    return _ESCAPED.sub(r"\1", text) if "\\" in text else text
 
 
 Account: TypeAlias = tuple[int, str | None]
@@ -86,8 +94,7 @@ def account_of(identity: str, user: str) -> Account:
     """
     if name := account_name(identity):
         return 2, name
-    # A detail file doubles the backslash of DOMAIN\user.
-    return (1, name) if (name := account_name(user.replace("\\\\", "\\"))) else (0, None)
+    return (1, name) if (name := account_name(unescaped(user))) else (0, None)
 
 
 def _is_address(text: str) -> bool:
@@ -178,6 +185,8 @@ _NUMERIC = {name for name in ATTRIBUTES if re.search("Type|Time|Interval|Cause",
 _INNER, _ON_ENVELOPE = "Packet", ("Timestamp", "Event-Timestamp", "NAS-IP-Address")
 _OBJECT_ON_A_LINE = re.compile(rb"\{.*\}\r?\n")
 _OTHER_KIND = "neither a FreeRADIUS detail file nor JSON"
+_UP_TO_QUOTE, _ANY_TEXT = r'([^"\n]*+)', r'([^"\n]*+(?:(?<=\\)"(?=.*")[^"\n]*+)*+)'
+_MAY_HAVE_QUOTES = ("Called-Station-Id", "User-Name", _SSID)
 _HEADER = re.compile(rb"\n[^ \t]")
 
 
@@ -191,7 +200,8 @@ class Detail:
         ssids += [f'{_CISCO_PAIR} = "{key}' for key in _CISCO_SSIDS]
         starts[names.index(_SSID)] = f"(?:{'|'.join(ssids)})"
         # `re` takes a common prefix out of each run of alternatives, and then tests it only once.
-        runs = groupby((rf'{start}([^"\n]*+)' for start in starts), lambda pattern: pattern[:3])
+        values = [_ANY_TEXT if name in _MAY_HAVE_QUOTES else _UP_TO_QUOTE for name in names]
+        runs = groupby(map(str.__add__, starts, values), lambda pattern: pattern[:3])
         wanted = "|".join(_one_of(list(run)) for _, run in runs)
         # A group keeps its value while the repeat goes on, so one match is one whole packet.
         self._packet = re.compile(rf"(?:\n[ \t]++(?:{wanted}|).*+)+")

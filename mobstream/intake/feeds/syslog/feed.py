@@ -18,14 +18,15 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from mobstream.files import GZIP_ERRORS
-from mobstream.intake.feeds.feed import Feed, Origin, Recent
+from mobstream.intake.feeds.feed import Feed, Origin, Recent, seconds_option
 from mobstream.intake.feeds.syslog.header import HEADER, Clock, first_month, latest_arrival
 from mobstream.intake.records import CHUNK_BYTES, Record
 from mobstream.intake.times import INSTANT_S
 from mobstream.model.events import MAX_DURATION_MS, SECOND_MS
+from mobstream.model.ids import MAX_NAME_LENGTH
 
 EVENTS = ("join", "leave", "seen")
-GROUPS = ("device", "ap", "radio", "rssi", "time")
+GROUPS = ("device", "ap", "radio", "rssi", "time", "account", "ssid", "timed_out")
 
 _HEX = "[0-9A-Fa-f]"
 _MAC = "(?:{})".format(
@@ -34,6 +35,7 @@ _MAC = "(?:{})".format(
 MAX_JOINS = 400_000  # Remembered at once. Set by hand, to bound memory.
 # An AP gives up on a silent client after 5 minutes by default.
 _STALE_LEAVE_S = 15 * 60
+_SAME_LEAVE_S = 2  # hostapd logs a leave, and then its cause in another line.
 _LONGEST_STAY_S = MAX_DURATION_MS / SECOND_MS
 UNRELATED = "log line is not a join or a leave"
 LONG_LINE = "log line is longer than 8 KiB"
@@ -95,31 +97,60 @@ def _compile(event: str, texts: list[Any], utc: bool) -> Pattern:
     return Pattern(event, parts[0], tuple(parts[1:]), "ap" in groups, utc)
 
 
+@dataclass(slots=True)
+class _Join:
+    ts: float
+    radio: str | None
+    account: str | None
+    ssid: str | None
+    left: float | None = None
+
+    def completed(self, record: Record) -> Record:
+        """A later line of this stay, with the account and the SSID that it may lack."""
+        known = {"account": self.account, "ssid": self.ssid}
+        return {name: value for name, value in known.items() if value} | record
+
+
 class Joins:
-    """Remembers, in memory only, when and on which radio each device last joined each AP."""
+    """Remembers, in memory only, when and how each device last joined each AP."""
 
     def __init__(self, timeout_s: float) -> None:
         self._timeout_s = timeout_s
-        self._open: Recent[tuple[str, str], tuple[float, str | None] | tuple[()]]
-        self._open = Recent(MAX_JOINS)
+        self._last: Recent[tuple[str, str], _Join] = Recent(MAX_JOINS)
 
     def add(self, record: Record, radio: str | None, records: list[Record]) -> bool:
         """Append what a join or a leave means. False for the leave of a radio already left."""
         key, ts = (record["device"], record["ap"]), record["ts"]
         if record["event"] == "join":
-            self._open.put(key, (ts, radio))
-        elif record["event"] == "leave" and (join := self._open[key]) and join[0] <= ts:
-            joined, joined_radio = join
-            if radio and joined_radio and radio != joined_radio and ts - joined <= _STALE_LEAVE_S:
+            self._last.put(key, _Join(ts, radio, record.get("account"), record.get("ssid")))
+        elif (join := self._last[key]) and join.ts <= ts:
+            if join.left is None:
+                return self._continue(join, record, radio, records)
+            if "timed_out" in record and ts - join.left <= _SAME_LEAVE_S:
+                # Only the first leave counts, so the one that gives the cause must come first.
+                record = join.completed(record) | {"ts": join.left - INSTANT_S}
+        elif not join and record["event"] == "leave":
+            self._last.put(key, _Join(ts, radio, None, None, left=ts))
+        records.append(record)
+        return True
+
+    def _continue(
+        self, join: _Join, record: Record, radio: str | None, records: list[Record]
+    ) -> bool:
+        if join.account or join.ssid:
+            record = join.completed(record)
+        if record["event"] == "leave":
+            lasted_s = record["ts"] - join.ts
+            if radio and join.radio and radio != join.radio and lasted_s <= _STALE_LEAVE_S:
                 return False
-            if ts == joined and radio and radio == joined_radio:
+            if not lasted_s and radio and radio == join.radio:
                 # Events of one instant apply leave first, which would keep this stay open.
-                record["ts"] = ts + INSTANT_S
-            elif self._timeout_s < ts - joined <= _LONGEST_STAY_S:
+                record["ts"] += INSTANT_S
+            elif self._timeout_s < lasted_s <= _LONGEST_STAY_S:
                 # The leave alone would restore the stay only within its own window.
-                whole = {"type": "assoc", "ts": joined, "device": key[0], "ap": key[1]}
-                records.append(whole | {"duration_s": ts - joined})
-            self._open.put(key, ())
+                whole = {name: record[name] for name in record.keys() - {"event", "rssi"}}
+                records.append(whole | {"ts": join.ts, "duration_s": lasted_s})
+            join.left = record["ts"]
         records.append(record)
         return True
 
@@ -127,7 +158,9 @@ class Joins:
 class Syslog(Feed):
     """Tries the feed's own patterns, and then those of every system."""
 
-    options: ClassVar[Mapping[str, Any]] = {"ap": "", "year": 0} | {event: [] for event in EVENTS}
+    options: ClassVar[Mapping[str, Any]] = {"ap": "", "year": 0, "idle_timeout": ""} | {
+        event: [] for event in EVENTS
+    }
     timeout_s = TIMEOUT_S
     system: ClassVar[str | None] = None
 
@@ -140,6 +173,7 @@ class Syslog(Feed):
             if self.system in (None, system):
                 patterns += known
         self._searches = [(pattern.first.search, pattern) for pattern in patterns]
+        self._idle_s = seconds_option(settings, "idle_timeout") or None
         self._ap = str(settings["ap"])
         self._joins, self._live_clock = Joins(TIMEOUT_S), Clock(zone, live=True)
         self._file_clocks: Recent[Path, Clock] = Recent(1024)
@@ -211,6 +245,11 @@ class Syslog(Feed):
         record = {"type": "assoc", "ts": ts, "device": device, "ap": ap, "event": pattern.event}
         if rssi := found.get("rssi"):
             record["rssi"] = rssi
+        for name in ("account", "ssid"):
+            if (value := found.get(name)) and len(value) <= MAX_NAME_LENGTH:
+                record[name] = value
+        if found.get("timed_out") and pattern.event == "leave":
+            record |= {"timed_out": True, "idle_s": self._idle_s}
         return record, found.get("radio")
 
 
