@@ -32,9 +32,10 @@ SHORT_ABSENCE_MS = 10 * MINUTE_MS
 """A visit goes on through an absence this long, inclusive."""
 ROAM_GAP_MS = 30 * SECOND_MS  # A stay that starts this soon after the last one is a roam.
 _SPELL_GAP_MS = 2 * HOUR_MS  # A sensor may sleep this long between its reports.
-_FIXED_AFTER_MS = 22 * HOUR_MS
-_FIXED_AFTER_MS_IF_OWNED = 30 * HOUR_MS  # Longer than a phone keeps a daily random address.
-_FIXED_AFTER_MS_IF_TRAVELLED = 4 * DAY_MS  # Longer than a weekend in bed, or on a desk.
+_DAY_AND_NIGHT_MS = 22 * HOUR_MS  # The shortest spell that makes a device fixed.
+_DAILY_ADDRESS_MS = 30 * HOUR_MS  # Longer than a phone keeps a daily random address.
+_LONG_WEEKEND_MS = 4 * DAY_MS  # Longer than a laptop is usually left on a desk.
+_ILLNESS_MS = 14 * DAY_MS  # Longer than anybody stays in one room.
 _MAIN_AP_SHARE = 0.75  # A spell at several APs is drift if one has this much of it,
 _DRIFTS_A_DAY = 6  # or if it changes between two APs this often, or if they share a floor.
 _NEW_APS_A_DAY = 2  # A fixed device may be pushed to this many, as when its own AP dies.
@@ -238,8 +239,9 @@ def _judge(
     for number in range(len(history)):
         devices[account[number]] += 1
     for number, device in enumerate(history):
-        owned = account[number] != NOBODY and devices[account[number]] <= MOST_DEVICES
-        device.fixed |= _has_settled(device, owned and device.first > site_first + _SPELL_GAP_MS)
+        # What was there from the site's first hours is not a phone that has changed its address.
+        owned = account[number] != NOBODY and device.first > site_first + _SPELL_GAP_MS
+        device.fixed |= _has_settled(device, devices[account[number]] if owned else 0)
         # A stay that goes on may yet turn out to have been lingering.
         least_ms = BRIEF_MS + timeout_ms * still_there[number]
         proven[number] = device.stayed or device.visit_ms >= least_ms
@@ -257,13 +259,18 @@ def _judge(
 
 
 @inner
-def _has_settled(device: Any, owned_newcomer: bool) -> bool:
+def _has_settled(device: Any, on_account: int) -> bool:
+    """The more there is to show that a device is a person's, the longer its spell must be."""
+    least_ms = _DAILY_ADDRESS_MS if on_account == 1 else _DAY_AND_NIGHT_MS
+    if device.travelled or 1 < on_account <= MOST_DEVICES:
+        least_ms = _LONG_WEEKEND_MS
+    if device.walks > device.entries / 4:
+        least_ms = _ILLNESS_MS
     length_ms = device.last - device.spell
-    if length_ms >= _FIXED_AFTER_MS_IF_TRAVELLED and device.building:
-        return True
-    least_ms = _FIXED_AFTER_MS_IF_OWNED if owned_newcomer else _FIXED_AFTER_MS
-    if length_ms < (_FIXED_AFTER_MS_IF_TRAVELLED if device.travelled else least_ms):
+    if length_ms < least_ms:
         return False
+    if length_ms >= _LONG_WEEKEND_MS and device.building:
+        return True
     first, second, third = device.ap_ms[0], device.ap_ms[1], device.ap_ms[2]
     restless = not third and device.changes >= _DRIFTS_A_DAY * length_ms / DAY_MS
     mostly_one = max(first, second, third) >= _MAIN_AP_SHARE * (first + second + third)

@@ -72,7 +72,9 @@ def gather(inputs: WindowInputs) -> AnalysisResult:
         "aps": _aps(inputs, occupancy, expected, places, state),
     }
     listed, is_place = set(inputs.config.inventory.aps), places.of_ap[:, AP] >= 0
-    state.unlisted = [ap.name for ap, own in zip(aps, is_place, strict=True) if own and ap not in listed]
+    state.unlisted = [
+        ap.name for ap, own in zip(aps, is_place, strict=True) if own and ap not in listed
+    ]
     handed_on = encode_state(state) | nested(usual=usual.stored())
     return AnalysisResult(tables, handed_on, {"people_scale": settings.people_scale})
 
@@ -163,7 +165,9 @@ def _aps(
     # Only a feed that reports leaves shows that devices were cut off, and did not just go.
     timed_out = stays.compress((stays["ended_by"] == BY_TIMEOUT) & _reports_leaves(seen, stays))
     at = number[timed_out["ap"]]
-    cut_off = np.bincount(at[seen.window.start + timed_out["end"].astype(np.int64) > heard[at]], minlength=size + 1)
+    cut_off = np.bincount(
+        at[seen.window.start + timed_out["end"].astype(np.int64) > heard[at]], minlength=size + 1
+    )
     usual = np.where(expected.settled[:, None], expected.devices[expected.row], np.nan)
     load = ap_health.Load(
         np.array(occupancy.instants),
@@ -175,18 +179,16 @@ def _aps(
         usual,
     )
     ap_health.note_silences(aps, heard[:size], load, cut_off[:size])
-    roams, ping_pong = (
-        np.bincount(number, each, size + 1)[:size] for each in ap_health.roams(stays, len(number))
-    )
-    found = ap_health.findings(aps, load, (roams, ping_pong), inputs.config.settings.ap_limit)
+    roamed = ap_health.roaming(stays, number, size)
+    found = ap_health.findings(aps, load, roamed, inputs.config.settings.ap_limit)
     return table(
         "aps",
         window=seen.window.start,
         ap=text(np.arange(size), places.names[:size]),
         last_heard=pa.array(aps["last_heard"], mask=aps["last_heard"] == 0),
         peak_devices=load.devices.max(axis=0, initial=0),
-        roams=roams,
-        pingpong_share=(ping_pong / np.where(roams, roams, np.nan)).round(3),
+        roams=roamed.roams,
+        pingpong_share=(roamed.ping_pong / np.where(roamed.roams, roamed.roams, np.nan)).round(3),
         finding=text(found, ap_health.FINDINGS),
     )
 

@@ -17,6 +17,7 @@ HEALTHY, DEAD, OVERLOADED, BAD_ROAMING, IDLE = range(len(FINDINGS))
 # All of these are set by hand.
 PING_PONG_MS = 5 * MINUTE_MS  # A return to the last AP within this time is ping-pong.
 _LEAST_ROAMS, _BAD_SHARE = 20, 0.5
+_BOUNCING_SHARE = 1 / 3  # Of an AP's devices. Where fewer bounce, the fault is theirs.
 OVERLOAD_MS = 15 * MINUTE_MS
 _IDLE_MS = 7 * DAY_MS
 _IN_USE = 3  # Devices that an AP must usually have, for its silence to count.
@@ -50,27 +51,42 @@ class Load(NamedTuple):
     all_usual: Array
 
 
-def roams(stays: Stays, aps: int) -> tuple[Array, Array]:
-    """For each AP, the roams to it, and how many of those undid the last or were soon undone."""
-    found = np.zeros((2, aps), np.int64)
-    _count_roams(stays, found)
-    return found[0], found[1]
+class Roaming(NamedTuple):
+    """For each AP."""
+
+    roams: Array
+    """To it."""
+    ping_pong: Array
+    """Those of them that undid the last, or were soon undone."""
+    devices: Array
+    bouncing: Array
+    """The devices that came by ping-pong."""
+
+
+def roaming(stays: Stays, place_of_ap: Array, size: int) -> Roaming:
+    """`place_of_ap` gives each AP's number among the `size` that are wanted, or else `size`."""
+    found = np.zeros((len(Roaming._fields), size + 1), np.int64)
+    _count_roams(stays, place_of_ap, found, np.full((2, size + 1), -1))
+    return Roaming(*found[:, :size])
 
 
 @kernel
-def _count_roams(stays: Stays, found: Array) -> None:
+def _count_roams(stays: Stays, place_of_ap: Array, found: Array, last_counted: Array) -> None:
     before_bounced = False
-    for number in range(1, len(stays)):
-        before, stay = stays[number - 1], stays[number]
+    for number, stay in enumerate(stays):
+        before, ap = stays[max(number - 1, 0)], place_of_ap[stay.ap]
         roamed = stay.device == before.device and stay.start - before.end <= ROAM_GAP_MS
         roamed, bounced = roamed and stay.ap != before.ap, False
         if roamed and number + 1 < len(stays):
             after = stays[number + 1]
             returns = after.device == stay.device and after.ap == before.ap
             bounced = returns and after.start - stay.start <= PING_PONG_MS
-        found[0, stay.ap] += roamed
-        found[1, stay.ap] += roamed and (bounced or before_bounced)
-        before_bounced = bounced
+        ping_pong, before_bounced = roamed and (bounced or before_bounced), bounced
+        found[0, ap] += roamed
+        found[1, ap] += ping_pong
+        for kind in range(1 + ping_pong):
+            found[2 + kind, ap] += last_counted[kind, ap] != stay.device
+            last_counted[kind, ap] = stay.device
 
 
 def note_silences(aps: ApStates, heard: Array, load: Load, cut_off: Array) -> None:
@@ -98,7 +114,7 @@ def note_silences(aps: ApStates, heard: Array, load: Load, cut_off: Array) -> No
     aps["dead"] |= missed | (cut_off >= _CUT_OFF)
 
 
-def findings(aps: ApStates, load: Load, roamed: tuple[Array, Array], most_devices: int) -> Array:
+def findings(aps: ApStates, load: Load, roamed: Roaming, most_devices: int) -> Array:
     """An index into `FINDINGS` for each AP, once `note_silences` has taken in the window."""
     end = load.ts[-1] + load.step_ms
     over_ms = np.count_nonzero(load.devices > most_devices, axis=0) * load.step_ms
@@ -106,7 +122,9 @@ def findings(aps: ApStates, load: Load, roamed: tuple[Array, Array], most_device
     conditions = [
         aps["dead"],
         over_ms >= OVERLOAD_MS,
-        (roamed[0] >= _LEAST_ROAMS) & (roamed[1] >= _BAD_SHARE * roamed[0]),
+        (roamed.roams >= _LEAST_ROAMS)
+        & (roamed.ping_pong >= _BAD_SHARE * roamed.roams)
+        & (roamed.bouncing >= _BOUNCING_SHARE * roamed.devices),
         end - np.maximum(aps["last_heard"], aps["known_since"]) >= idle_ms,
     ]
     return np.select(conditions, [DEAD, OVERLOADED, BAD_ROAMING, IDLE], HEALTHY)

@@ -23,7 +23,11 @@ _DECODED = np.append(np.arange(_UNKNOWN), np.nan).astype(np.float32)
 _SUNDAY = 6
 
 # All of these are set by hand; benchmarks/campus.py measures what they give.
-TYPES_A_WEEKDAY = 3
+IN_USE = np.sqrt(3 + OFFSET)  # A slot with fewer people, there or expected, shows nothing.
+DAY_TO_DAY = 0.05  # Beyond chance, a count is taken to vary by this share of itself.
+_ALIKE = 0.2  # Two hours whose roots differ by this mean square are alike but for chance.
+_MOST_MISFIT = 4  # Chance deviations, so that no one place makes a day's type.
+_TYPES_A_WEEKDAY = 3
 _FADE_A_WEEK = 0.8
 _DAYS_LOGGED = 400
 # What the day's counts must outweigh, for a type to be taken in place of the likeliest.
@@ -36,7 +40,7 @@ _ORDINARY_DAYS = 28  # Days whose misfits are kept. The calmest third show what 
 _DRIFT_SLACK, _DRIFT_THRESHOLD = 0.3, 5.0  # Page and Hinkley's δ and λ, in deviations and hours.
 
 LOGGED_DAY = np.dtype([("day", "<i4"), ("type", "<i4"), ("changed", "?")])
-"""A day's ordinal, the `born` of its type, and whether that weekday last had another type."""
+"""A day's ordinal, the `born` of its type, and whether that differs from its weekday's last two."""
 
 
 def weekday(day: int) -> int:
@@ -77,6 +81,50 @@ class DayType:
         roots += EMPTY
         return np.asarray(roots)
 
+    def peak(self) -> Array:
+        """About the most people at each place."""
+        return np.asarray((self.step[PEOPLE] * (_UNKNOWN - 1)) ** 2)
+
+    def misfit(self, day: Array, places: Array) -> Array:
+        """For each hour of a day, its mean distance at some places, in chance deviations."""
+        seen, expected = day[:, :, places], self.roots(places=places)
+        # A type that came from an earlier release knows only devices.
+        series = DEVICES if np.isnan(expected[PEOPLE]).all() else PEOPLE
+        larger = np.maximum(seen[series], expected[series])
+        distance = 2 * abs(seen[series] - expected[series]) / np.hypot(1, DAY_TO_DAY * larger)
+        in_use = larger >= IN_USE
+        total = np.where(in_use, distance.clip(max=_MOST_MISFIT), 0).reshape(24, -1).sum(axis=1)
+        slots = in_use.reshape(24, -1).sum(axis=1)
+        return np.asarray(total / np.where(slots, slots.clip(min=SLOTS_AN_HOUR), np.nan))
+
+    def steadied(self, others: list["DayType"], places: slice) -> "DayType":
+        """Each hour at these places averaged with that of other types, as far as they are alike."""
+        if not others:
+            return self
+        own = self.roots(places=places).reshape(2, 24, SLOTS_AN_HOUR, -1)
+        change, weights = np.zeros_like(own), np.float32(self.days)
+        for other in others:
+            difference = other.roots(places=places).reshape(own.shape) - own
+            squares = np.einsum("dhsp,dhsp->dhp", difference, difference)[:, :, None]
+            weight = (_ALIKE / np.maximum(squares / SLOTS_AN_HOUR, _ALIKE)) ** 2
+            if (unknown := np.isnan(weight)).any():
+                difference, weight[unknown] = np.nan_to_num(difference), 0
+            change += weight * difference
+            weights = weights + weight
+        return self._with((own + change / weights).reshape(2, SLOTS, -1), places)
+
+    def overlaid(self, other: "DayType", where: Array) -> "DayType":
+        """With another's counts in the slots whose bits are set."""
+        if not len(places := np.flatnonzero(where.any(axis=0))):
+            return self
+        taken = np.unpackbits(where[:, places], axis=0)
+        return self._with(np.where(taken, *(t.roots(places=places) for t in (other, self))), places)
+
+    def _with(self, roots: Array, places: Array | slice) -> "DayType":
+        part, codes, step = DayType.of(roots, self.born), self.codes.copy(), self.step.copy()
+        codes[:, :, places], step[:, places] = part.codes, part.step
+        return replace(self, codes=codes, step=step)
+
     def reindexed(self, move: Callable[[Array, float], Array]) -> "DayType":
         """`move` puts an array in the new order of places, with a value for the new ones."""
         blanks = {"codes": _UNKNOWN, "step": 0, "departed": 0}
@@ -102,7 +150,7 @@ class DayLog:
 
     def add(self, day: int, found: DayType, misfit: Array | None) -> None:
         earlier = self.days[self.days["day"] % 7 == day % 7]
-        changed = bool(len(earlier) and earlier["type"][-1] != found.born)
+        changed = bool(len(earlier) and found.born not in earlier["type"][-2:])
         row = np.array((day, found.born, changed), LOGGED_DAY)
         self.days = np.append(self.days[-_DAYS_LOGGED:], row)
         if misfit is not None and not np.isnan(misfit).all():
@@ -111,6 +159,11 @@ class DayLog:
     def like(self, day: int) -> Array:
         """The past working days if this is one, and else the past weekend days."""
         return np.asarray(self.days[is_weekend(self.days["day"]) == is_weekend(day)])
+
+    def types_in_week(self, day: int) -> set[int]:
+        """Those of the like days in the week, from Monday, that holds `day`."""
+        like = self.like(day)
+        return set(like["type"][(like["day"] - 1) // 7 == (day - 1) // 7].tolist())
 
     def drifts(self, misfit: Array) -> bool:
         """Whether a day's hourly misfits are more than the site's ordinary days have shown."""
@@ -145,6 +198,7 @@ def candidates(
         return []
     last = int(like["type"][-1])
     same_weekday = like[like["day"] % 7 == day % 7]
+    since = like[like["day"] >= same_weekday["day"].max(initial=0)]
     followed = like[1:][(like["type"][:-1] == last) & (like["day"][1:] % 7 == day % 7)]
     votes: dict[int, float] = {}
     for then, born, _ in followed[np.isin(followed["type"], list(costs))].tolist():
@@ -153,16 +207,20 @@ def candidates(
     costs |= dict.fromkeys([*votes, *last_week], _PLAUSIBLE)
     if votes:
         costs[max(votes, key=votes.__getitem__)] = 0
-    elif last_week and (same_weekday["changed"][-1] or not like["changed"][-1]):
+    elif last_week and (since["changed"].all() or not like["changed"][-1]):
         costs[last_week[0]] = 0
     elif last in by_birth:
         costs[last] = 0  # Things have changed since this weekday last came.
+    if like["changed"][-1] and last in by_birth:
+        costs.setdefault(last, _PLAUSIBLE)
     sundays = [each for each in types if weekday(each.born) == _SUNDAY and not is_weekend(day)]
     day_off = max(sundays, key=lambda each: each.last, default=None)
     if day_off:
         costs[day_off.born] = _UNLIKELY
     if (kind := kind_of(day)) != kind_of(int(like["day"][-1])):
-        alike = [t for t in types if kind_of(t.last) == kind and is_weekend(t.born) == is_weekend(day)]
+        alike = [
+            t for t in types if kind_of(t.last) == kind and is_weekend(t.born) == is_weekend(day)
+        ]
         named = max(alike, key=lambda each: (each in own, each.last), default=None)
         if named := named or (day_off if kind == HOLIDAY else None):
             costs = {born: max(cost, _UNLIKELY) for born, cost in costs.items()} | {named.born: 0}
@@ -185,7 +243,7 @@ def likeliest(choices: list[Candidate], deviations: Array) -> Array:
 def with_room_for(types: list[DayType], day: int) -> list[DayType]:
     """The types, less the one of this weekday that is of least use if there are too many."""
     own = [each for each in types if weekday(each.born) == weekday(day)]
-    if len(own) < TYPES_A_WEEKDAY:
+    if len(own) < _TYPES_A_WEEKDAY:
         return types
     least = min(own, key=lambda each: each.days * _FADE_A_WEEK ** ((day - each.last) / 28))
     return [each for each in types if each is not least]

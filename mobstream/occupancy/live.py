@@ -270,7 +270,9 @@ class OccupancyCounter:
         """
         carry = self._carry.rows
         history = self._history.take(carry["device"])
-        kept_ms = np.where(history["last"] - history["first"] > 2 * DAY_MS, _REGULARS_KEPT_MS, DAY_MS)
+        kept_ms = np.where(
+            history["last"] - history["first"] > 2 * DAY_MS, _REGULARS_KEPT_MS, DAY_MS
+        )
         over = np.maximum(last_word(carry) + np.maximum(kept_ms, timeout_ms), carry["stated_end"])
         self._keep(over > now)
 

@@ -12,7 +12,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mobstream.contacts.roles import MOST_DEVICES, NOBODY, PASSER_BY, PERSONAL, Attendance, Histories
+from mobstream.contacts.roles import (
+    MOST_DEVICES,
+    NOBODY,
+    PASSER_BY,
+    PERSONAL,
+    Attendance,
+    Histories,
+)
 from mobstream.contacts.stays import Stays
 from mobstream.kernels import inner, kernel
 from mobstream.model.calendar import Window

@@ -149,7 +149,9 @@ CREATE TABLE IF NOT EXISTS live_flows (hour INTEGER PRIMARY KEY, arrived INTEGER
             if rows:
                 instants = range(rows[0][0], last + 1, MINUTE_MS)
                 ts = np.array(instants)
-                yield _unpacked(instants, [row[1:] for row in rows]).table((ts >= start) & (ts < end))
+                yield _unpacked(instants, [row[1:] for row in rows]).table(
+                    (ts >= start) & (ts < end)
+                )
 
     def chunks(self, wanted: RowFilter, calendar: Calendar, at: int) -> Iterator[LazyChunk]:
         """Those of the closed windows, and then the live ones."""
@@ -199,8 +201,12 @@ class Forecast(FeatureStore):
         instants = range(first, first + DAY_MS, STEP_MS)
         expected = usual.forecast(instants)
         means = (expected.devices, expected.people * config.settings.people_scale)
-        columns = {n: m[expected.row].round(1).ravel() for n, m in zip(_PER_SLOT, means, strict=True)}
-        yield LazyChunk.of(first, table("forecast", **_place_columns(np.array(instants), places), **columns))
+        columns = {
+            n: m[expected.row].round(1).ravel() for n, m in zip(_PER_SLOT, means, strict=True)
+        }
+        yield LazyChunk.of(
+            first, table("forecast", **_place_columns(np.array(instants), places), **columns)
+        )
 
 
 def _places_in(parts: Iterator[pa.Table]) -> Places | None:

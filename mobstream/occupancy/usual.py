@@ -10,7 +10,6 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from river import stats
 
 from mobstream.model.calendar import EPOCH_DAY, Calendar
 from mobstream.model.events import DAY_MS, MINUTE_MS, SECOND_MS, Array, run_starts
@@ -22,30 +21,19 @@ from mobstream.occupancy.day_types import (
     OFFSET,
     PEOPLE,
     SLOTS,
-    SLOTS_AN_HOUR,
     Candidate,
     DayLog,
     DayType,
     is_weekend,
 )
 from mobstream.occupancy.places import AP, BUILDING
+from mobstream.occupancy.spread import Spread
 from mobstream.occupancy.tables import HIGH, LOW
 
 STEP_MS = 5 * MINUTE_MS
-
-# All of these are set by hand; benchmarks/campus.py measures what they give.
+# These are set by hand.
 _MEMORY = 5  # The past weighs as much as this many days of a type at most.
-_LEEWAY = 2  # Slots by which a class may start or end early or late.
-_LEAST_DIFFERENCE = 5  # People.
-_LEAST_LIMIT, _TAIL = 3.5, 0.995
-"""A count is unusual beyond 3.5 deviations, or beyond this quantile of an ordinary day's."""
-_DAYS_OF_TAILS = 21
-_IN_USE = np.sqrt(3 + OFFSET)  # Slots with fewer people, there or expected, show no spread.
-_PRIOR_SLOTS, _MOST_SLOTS = 100, 2000  # The weight of the first guess at a spread, and of the past.
-_DAY_TO_DAY = 0.05  # That guess is chance variation, and this share of the count.
-_LEAST_VARIANCE = 0.5  # Of chance variation.
 _MOST_WITNESSES = 50
-_OWN, _STAND_IN = range(2)
 
 
 class Expected(NamedTuple):
@@ -62,24 +50,11 @@ class Expected(NamedTuple):
     """For each instant, whether its usual comes from past days of the same weekday."""
 
 
-class _Band(NamedTuple):
-    """The roots of the usual counts, and the limits of the people's, for some slots."""
-
-    roots: Array
-    lowest: Array
-    highest: Array
-    unit: Array
-    """For each place, the standard deviation of a day's root."""
-
-
 @dataclass
 class _Learned:
     ids: Array = field(default_factory=lambda: np.empty(0, np.int64))
     level: Array = field(default_factory=lambda: np.empty(0, np.int8))
-    spread: Array = field(default_factory=lambda: np.empty((2, 2, 0), np.float32))
-    """For a type of the own weekday and a stand-in: the slots seen and their variance, by place."""
-    tails: Array = field(default_factory=lambda: np.empty(0, np.float32))
-    """For each recent ordinary day, the `_TAIL` quantile of its deviations."""
+    spread: Spread = field(default_factory=Spread)
     log: DayLog = field(default_factory=DayLog)
     day: int = 0
     today: Array = field(default_factory=lambda: np.empty((2, 0, 0), np.float32))
@@ -98,6 +73,7 @@ class Usual:
         """The last working day and weekend day: where each departed as the one before it did."""
         self._known.today = self._known.today.copy()
         self._choices: list[Candidate] | None = None
+        self._refined: dict[int, Candidate] = {}
         self.configure("UTC", Periods())
 
     def stored(self) -> State:
@@ -138,7 +114,8 @@ class Usual:
         self._types = [each.reindexed(move) for each in self._types]
         self._lasting = {name: each.reindexed(move) for name, each in self._lasting.items()}
         today = move(known.today, np.nan) if known.today.size else known.today
-        self._known = replace(known, ids=ids, level=level, spread=move(known.spread, 0), today=today)
+        spread = replace(known.spread, moments=move(known.spread.moments, 0))
+        self._known = replace(known, ids=ids, level=level, spread=spread, today=today)
         self._choices = None
 
     def judge(self, instants: range, devices: Array, people: Array, since: int = 0) -> Expected:
@@ -171,7 +148,9 @@ class Usual:
     def _by_day(self, ts: Array) -> Iterator[tuple[int, slice, Array]]:
         """Each local day's ordinal and rows, and their minutes on the clock."""
         ends = {self._days.local(int(each)).utcoffset() for each in (ts[0], ts[-1])}
-        offsets = [self._days.local(each).utcoffset() for each in ts[: 1 if len(ends) == 1 else None]]
+        offsets = [
+            self._days.local(each).utcoffset() for each in ts[: 1 if len(ends) == 1 else None]
+        ]
         offset_ms = np.array([each.total_seconds() if each else 0 for each in offsets]) * SECOND_MS
         day, minute = np.divmod((ts + offset_ms.astype(np.int64)) // MINUTE_MS, 24 * 60)
         for first, stop in pairwise([*np.flatnonzero(run_starts(day)), len(ts)]):
@@ -186,178 +165,118 @@ class Usual:
 
     def _candidates(self) -> list[Candidate]:
         if self._choices is None:
-            known = self._known
-            self._choices = day_types.candidates(self._types, known.log, known.day, self._periods.kind)
-            self._witnesses = self._find_witnesses()
-            self._limit = self._find_limit()
+            log, day = self._known.log, self._known.day
+            self._choices = day_types.candidates(self._types, log, day, self._periods.kind)
+            self._refined = {}
         return self._choices
 
-    def _find_witnesses(self) -> Array:
+    def _witnesses(self) -> Array:
         """The places that tell the type of a day: the largest buildings, or failing those, APs."""
         level = self._known.level
         places = np.flatnonzero(level == (BUILDING if BUILDING in level else AP))
-        size = sum((each.step[PEOPLE, places] for each in self._types), np.zeros(len(places)))
-        return np.sort(places[np.argsort(-size, kind="stable")[:_MOST_WITNESSES]])
-
-    def _find_limit(self) -> float:
-        median = stats.RollingQuantile(0.5, _DAYS_OF_TAILS)
-        for tail in [_LEAST_LIMIT] * 2 + self._known.tails.tolist():
-            median.update(tail)
-        return max(float(median.get()), _LEAST_LIMIT)
-
-    def _unit(self, choice: Candidate) -> Array:
-        """For each place, the standard deviation of a day's root from this choice's, or NaN."""
-        slots, variance = self._known.spread[_OWN if choice.own else _STAND_IN]
-        peak = (choice.type.step[PEOPLE] * 254) ** 2
-        guess = 1 + _DAY_TO_DAY**2 * peak
-        if choice.own:
-            variance = (slots * variance + _PRIOR_SLOTS * guess) / (slots + _PRIOR_SLOTS)
-            variance = np.maximum(variance, _LEAST_VARIANCE) * (1 + 1 / choice.type.days)
-        else:
-            variance = np.maximum(variance, 2 * guess)
-        return np.asarray(np.sqrt(variance) / 2, np.float32)
+        if len(places) > _MOST_WITNESSES:
+            size = sum((each.step[PEOPLE, places] for each in self._types), np.zeros(len(places)))
+            places = np.sort(places[np.argsort(-size, kind="stable")[:_MOST_WITNESSES]])
+        return places
 
     def _likeliest(self, slots: int) -> Array:
         """The number of the best candidate before each of the first slots, and after them."""
-        choices, places = self._candidates(), self._witnesses
-        if len(choices) == 1:
+        if len(choices := self._candidates()) == 1:
             return np.zeros(slots + 1, np.int64)
-        seen = self._known.today[PEOPLE, :slots, places].T
+        places = self._witnesses()
+        seen = self._known.today[PEOPLE, :slots][:, places]
         # One yardstick for all, or the vaguest choice would always fit best.
-        unit = np.min([self._unit(each)[places] for each in choices], axis=0)
+        unit = np.min([self._known.spread.unit(each)[places] for each in choices], axis=0)
         expected = np.stack([each.type.roots(slice(slots), places)[PEOPLE] for each in choices])
         return day_types.likeliest(choices, (seen - expected) / unit)
 
-    def _band(self, choice: Candidate, slots: slice, *, lately: bool = True) -> _Band:
-        """With `lately`, a place that has departed alike on the last two like days stays so."""
-        first, stop = max(slots.start - _LEEWAY, 0), min(slots.stop + _LEEWAY, SLOTS)
-        roots = choice.type.roots(slice(first, stop))
-        last = self._lasting.get(f"like{is_weekend(self._known.day):d}")
-        if lately and last and len(places := np.flatnonzero(last.departed[2].any(axis=0))):
-            lasting = np.unpackbits(last.departed[2][:, places], axis=0)[first:stop]
-            then = last.roots(slice(first, stop), places)
-            roots[:, :, places] = np.where(lasting, then, roots[:, :, places])
-        lowest, highest = roots[PEOPLE].copy(), roots[PEOPLE].copy()
-        for shift in range(1, _LEEWAY + 1):
-            for bound, outer in ((lowest, np.minimum), (highest, np.maximum)):
-                outer(bound[shift:], roots[PEOPLE, :-shift], out=bound[shift:])
-                outer(bound[:-shift], roots[PEOPLE, shift:], out=bound[:-shift])
-        own = slice(slots.start - first, slots.stop - first)
-        return _Band(roots[:, own], lowest[own], highest[own], self._unit(choice))
+    def _as_it_stands(self, number: int) -> Candidate:
+        """A candidate, steadied by the other days of its week, and with the lasting changes."""
+        if number not in self._refined:
+            choice, known = self._candidates()[number], self._known
+            week = known.log.types_in_week(choice.type.last) - {choice.type.born}
+            others = [each for each in self._types if each.born in week]
+            found = choice.type.steadied(others, slice(known.level.searchsorted(AP + 1), None))
+            if last := self._lasting.get(self._like_days):
+                found = found.overlaid(last, last.departed[2])
+            self._refined[number] = choice._replace(type=found)
+        return self._refined[number]
+
+    @property
+    def _like_days(self) -> str:
+        return "like_weekend" if is_weekend(self._known.day) else "like_working"
 
     def _expected(self, minute: Array, people: Array | None) -> Expected:
-        choices, nearest = self._candidates(), np.minimum((minute + 2) // 5, SLOTS - 1)
+        nearest = np.minimum((minute + 2) // 5, SLOTS - 1)
         starts = run_starts(nearest)
         slot, row = nearest[starts], starts.cumsum() - 1
         usual = np.full((2, len(slot), len(self.ids)), np.nan, np.float32)
         marks = np.zeros((len(minute), len(self.ids)), np.int8)
         settled = np.zeros(len(slot), bool)
-        # The minutes before a slot share its row, and so cannot know of the slot before.
-        evidence = np.maximum(slot - 1, 0)
-        chosen = self._likeliest(evidence.max())[evidence] if choices else slot[:0]
+        # A slot's row also serves the minutes before it, so only earlier slots can choose it.
+        chosen = self._likeliest(slot.max())[slot] if self._candidates() else slot[:0]
         for first, stop in pairwise([*np.flatnonzero(run_starts(chosen)), len(chosen)]):
-            choice, slots = choices[chosen[first]], slot[first:stop]
-            band = self._band(choice, slice(slots.min(), slots.max() + 1))
+            choice, slots = self._as_it_stands(int(chosen[first])), slot[first:stop]
+            band = self._known.spread.band(choice, range(slots.min(), slots.max() + 1))
             at = slice(None) if (np.diff(slots) == 1).all() else slots - slots.min()
-            usual[:, first:stop] = np.maximum(band.roots[:, at] ** 2 - OFFSET, 0)
+            np.maximum(band.roots[:, at] ** 2 - OFFSET, 0, out=usual[:, first:stop])
             settled[first:stop] = choice.own
             if people is not None and self._can_judge(choice):
                 rows = slice(*row.searchsorted([first, stop]))
-                marks[rows] = self._marks(people[rows], band, slot[row[rows]] - slots.min())
+                at = at if len(slot) == len(minute) else slot[row[rows]] - slots.min()
+                marks[rows] = band.marks(people[rows], self._least_shown, at)
         return Expected(usual[DEVICES], usual[PEOPLE], row, marks, settled[row])
 
     def _can_judge(self, choice: Candidate) -> bool:
-        """Not before it is known how weekdays differ, nor on the first day of a new kind."""
+        """Nothing is unusual on the first day of a kind that the calendar has not had before."""
         kind = self._periods.kind(self._known.day)
         familiar = any(self._periods.kind(each.last) == kind for each in self._types)
-        return familiar and (choice.own or bool(self._known.spread[_STAND_IN, 0].any()))
-
-    def _marks(self, people: Array, band: _Band, rows: Array | slice = slice(None)) -> Array:
-        """For counts that go with these rows of the band."""
-        margin, least = band.unit * np.float32(self._limit), np.float32(self._least_shown)
-        above = np.maximum((band.highest + margin) ** 2, band.highest**2 + _LEAST_DIFFERENCE)
-        above = np.maximum(above - OFFSET, least)
-        below = np.maximum(band.lowest - margin, 0) ** 2 - OFFSET
-        clearly = band.lowest**2 - (OFFSET + _LEAST_DIFFERENCE)
-        below = np.where((below > 0) & (clearly >= least - 1), np.clip(below, least, None), 0)
-        below = np.minimum(below, np.maximum(clearly, least))
-        return np.asarray((people > above[rows]) * np.int8(HIGH) + (people < below[rows]) * np.int8(LOW))
+        return familiar and self._known.spread.knows(choice)
 
     def _end_day(self) -> None:
-        known, choices = self._known, self._candidates()
-        today, day = known.today, known.day
+        """Add today to the type of its weekday that it fits, or else make it a new type."""
+        known, places = self._known, self._witnesses()
+        today, day, like = known.today, known.day, known.log.like(known.day)
         known.today, self._choices = _Learned().today, None
-        if np.isnan(today[DEVICES, :, -1:]).all() and np.isnan(today).all():
+        if np.isnan(today[DEVICES, :, -1:]).all():
             return
-        own = [Candidate(t, 0, True) for t in self._types if (t.born - day) % 7 == 0]
-        like = [t for t in self._types if t.born in known.log.like(day)["type"][-1:]]
-        stand_ins = [Candidate(each, 0, own=False) for each in like]
-        misfits = [(self._misfit(today, each.type), each) for each in own or stand_ins]
-        misfit, best = min(misfits, key=lambda pair: np.nansum(pair[0]), default=(None, None))
-        changed = bool(own) and misfit is not None and known.log.drifts(misfit)
-        for stand_in in stand_ins if not (changed and known.log.like(day)["changed"][-1] == 0) else ():
-            self._learn_spread(today, stand_in, self._band(stand_in, slice(0, SLOTS), lately=False))
-        if best and best.own and not changed:
-            found = self._merged(today, best)
-            self._types = [found if each is best.type else each for each in self._types]
+        own = [each for each in self._types if (each.born - day) % 7 == 0]
+        before = [each for each in self._types if each.born in like["type"][-1:]]
+        misfits = {each: each.misfit(today, places) for each in own or before}
+        best = min(misfits, key=lambda each: np.nansum(misfits[each]), default=None)
+        changed = best in own and known.log.drifts(misfits[best])
+        if before and (like["changed"][-1] or not changed):
+            stand_in = Candidate(before[0], 0, own=False)
+            known.spread.learn(today[PEOPLE], stand_in, before[0].roots()[PEOPLE], None)
+        if best in own and not changed:
+            found = self._merged(today, Candidate(best, 0, own=True), places)
+            self._types = [found if each is best else each for each in self._types]
         else:
             found = DayType.of(today, day)
             self._types = [*day_types.with_room_for(self._types, day), found]
-            self._lasting.pop(f"like{is_weekend(day):d}", None)
-        known.log.add(day, found, misfit)
+            self._lasting.pop(self._like_days, None)
+        known.log.add(day, found, misfits[best] if best else None)
 
-    def _misfit(self, today: Array, other: DayType) -> Array:
-        """For each hour, the witnesses' mean distance in chance deviations, none counting over 4."""
-        seen, expected = today[:, :, self._witnesses], other.roots(places=self._witnesses)
-        # Where the people of a type are unknown, as after an upgrade, its devices must do.
-        series = PEOPLE if not np.isnan(expected[PEOPLE]).all() else DEVICES
-        larger = np.maximum(seen[series], expected[series])
-        distance = 2 * abs(seen[series] - expected[series]) / np.sqrt(1 + (_DAY_TO_DAY * larger) ** 2)
-        in_use = (larger >= _IN_USE).reshape(24, -1)
-        total = np.where(in_use, np.minimum(distance, 4).reshape(24, -1), 0).sum(axis=1)
-        slots = in_use.sum(axis=1)
-        return np.asarray(total / np.where(slots, np.maximum(slots, SLOTS_AN_HOUR), np.nan))
-
-    def _learn_spread(self, today: Array, choice: Candidate, band: _Band) -> None:
-        distance = abs(today[PEOPLE] - band.roots[PEOPLE])
-        in_use = np.maximum(today[PEOPLE], band.roots[PEOPLE]) >= _IN_USE
-        if choice.own:
-            beyond = np.maximum(today[PEOPLE] - band.highest, band.lowest - today[PEOPLE]) / band.unit
-            self._learn_tail(beyond[:, self._witnesses][in_use[:, self._witnesses]])
-            np.minimum(distance, band.unit * np.float32(self._limit), out=distance)
-        squares = (np.where(in_use, distance, 0) ** 2).sum(axis=0) * 4
-        squares /= 1 + 1 / choice.type.days if choice.own else 1
-        self._known.spread = spread = self._known.spread.copy()
-        slots, variance = spread[_OWN if choice.own else _STAND_IN]
-        total = slots + in_use.sum(axis=0)
-        variance[:] = (slots * variance + squares) / np.maximum(total, 1)
-        slots[:] = np.minimum(total, _MOST_SLOTS)
-
-    def _learn_tail(self, deviations: Array) -> None:
-        if len(deviations := deviations[~np.isnan(deviations)]):
-            tails = np.append(self._known.tails, np.quantile(deviations, _TAIL))
-            self._known.tails = tails[-_DAYS_OF_TAILS:].astype(np.float32)
-
-    def _merged(self, today: Array, choice: Candidate) -> DayType:
-        """The type with one more day. What was unusual is left out, until it comes a second time."""
-        before, band = choice.type, self._band(choice, slice(0, SLOTS), lately=False)
-        marks = self._marks(today[PEOPLE] ** 2 - OFFSET, band)
+    def _merged(self, today: Array, choice: Candidate, witnesses: Array) -> DayType:
+        """The type with one more day. What was unusual is left out, until it comes again."""
+        before, spread = choice.type, self._known.spread
+        band = spread.band(choice)
+        marks = band.marks(today[PEOPLE] ** 2 - OFFSET, self._least_shown)
         departed = np.packbits([marks == HIGH, marks == LOW], axis=1)
-        self._learn_spread(today, choice, band)
-        self._note_lasting(today, departed)
-        weight = np.where(marks, 0, np.float32(1 / min(before.days + 1, _MEMORY)))
-        again = np.bitwise_or(*(departed & before.departed))
-        weight[np.unpackbits(again, axis=0).view(bool)] = 1
+        spread.learn_tail(today[PEOPLE], band, witnesses)
+        spread.learn(today[PEOPLE], choice, band.roots[PEOPLE], band.unit * np.float32(band.limit))
+        last = self._lasting.get(self._like_days)
+        lasting = np.bitwise_or(*(departed & (last.departed[:2] if last else 0)))
+        bits = np.stack([*departed, lasting])
+        self._lasting[self._like_days] = DayType.of(today, self._known.day, bits)
+
+        weight = (marks == 0) * np.float32(1 / min(before.days + 1, _MEMORY))
+        weight += np.unpackbits(np.bitwise_or(*(departed & before.departed)), axis=0)
         roots = band.roots + weight * (today - band.roots)
-        np.copyto(roots, np.fmax(today, band.roots), where=np.isnan(roots))
+        if (unknown := np.isnan(roots)).any():
+            roots[unknown] = np.fmax(today[unknown], band.roots[unknown])
         found = DayType.of(roots, before.born, departed)
         return replace(found, last=self._known.day, days=min(before.days + 1, 2 * _MEMORY))
-
-    def _note_lasting(self, today: Array, departed: Array) -> None:
-        name = f"like{is_weekend(self._known.day):d}"
-        before = self._lasting[name].departed[:2] if name in self._lasting else departed * 0
-        again = np.bitwise_or(*(departed & before))
-        self._lasting[name] = DayType.of(today, self._known.day, np.stack([*departed, again]))
 
 
 def _joined(parts: list[Expected]) -> Expected:

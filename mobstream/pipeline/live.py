@@ -93,7 +93,9 @@ class MinuteAggregator:
     def configure(self, snapshot: config.ConfigSnapshot) -> None:
         """Take the settings in force. Call it before the first `advance`."""
         settings = snapshot.settings
-        self._usual.configure(settings.zone, snapshot.periods, settings.min_count, settings.people_scale)
+        self._usual.configure(
+            settings.zone, snapshot.periods, settings.min_count, settings.people_scale
+        )
         self._settings, self._hours = settings, Calendar(settings.zone, HOUR_MS)
         self._detectors.configure(settings)
 
