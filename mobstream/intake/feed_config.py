@@ -90,6 +90,7 @@ def _feed_config(name: str, table: dict[str, Any], settings: Settings) -> FeedCo
         feed = decoder(options, ZoneInfo(zone) if zone else None)
     except ValueError as error:
         raise UserError(f"feeds.{name}: {error}") from None
+    feed.needs_ssids = bool(settings.exclude_ssids)
     timeout_ms = read("timeout", parsers.duration_ms)
     topics = read("topic", _filters) or ()
     if decoder.topic and not table.keys() & set(_WAYS_IN):

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mobstream.journal.records import Journal
 from mobstream.model.events import Array
@@ -38,16 +37,6 @@ def plain_schema(name: str, zone: str) -> pa.Schema:
 def device_columns(name: str) -> list[str]:
     """The columns of a table that may name a device."""
     return table_specs()[name].device_columns
-
-
-def about(rows: pa.Table, name: str, label: str) -> Array:
-    """Mark the rows that name a device in any column."""
-    found = np.zeros(len(rows), bool)
-    for column in device_columns(name):
-        cells = rows[column].combine_chunks()
-        same = pc.equal(cells.dictionary, label).take(cells.indices).fill_null(False)
-        found |= same.to_numpy(zero_copy_only=False)
-    return found
 
 
 def text(codes: Array, labels: pa.Array | list[str | None] | list[str]) -> pa.Array:

@@ -68,6 +68,8 @@ class Feed(ABC):
 
     A record's own `timeout_s` comes first.
     """
+    needs_ssids = True
+    """False while no network is excluded, so that a feed may spare itself the search for them."""
 
     def __init__(self, settings: Mapping[str, Any], zone: tzinfo | None) -> None:
         """`settings` has every key of `options`. Raise `ValueError` to refuse one."""

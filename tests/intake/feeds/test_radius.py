@@ -434,3 +434,10 @@ def test_a_stay_that_the_next_session_ended_did_not_time_out():
     late = stop("09:45", 2700, Acct_Terminate_Cause=4)
     packets = [start("09:00"), start("09:43", ap="B", session="2"), late]
     assert stated("timed_out", packets) == [None] * 3
+
+
+@pytest.mark.parametrize("write", [detail, json_lines])
+def test_an_excluded_network_is_left_out_to_its_last_packet(field, write):
+    packets = start("09:00", Ruckus_SSID="IoT"), stop("09:10", 600), stop("09:10", 600, D2)
+    site = field("privacy.exclude_ssids=iot").replay(write(packets), feed="radius")
+    assert {row["device"] for row in site.rows("events")} == {D2}

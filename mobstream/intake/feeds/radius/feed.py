@@ -78,12 +78,14 @@ class Radius(Feed):
         self._detail, self._json = Detail(self._ap_attribute), Json(self._ap_attribute)
         self._sessions = AccountingSessions(seconds_option(settings, "idle_timeout"))
         self._watching_since = math.inf
+        self._last_date = ""
+        self._last_date_s: float | None = None
 
     def read(
         self, stream: BufferedReader, origin: Origin, rejects: Counter[str]
     ) -> Iterator[list[Assoc]]:
         if is_json(head_of(stream)):
-            batches = self._json.batches(stream, rejects)
+            batches = self._json.batches(stream, rejects, self.needs_ssids)
         else:
             batches = self._detail.batches(stream, rejects)
         for packets in batches:
@@ -155,10 +157,12 @@ class Radius(Feed):
         self, stamp: str, delay: str, date: str, origin: Origin, rejects: Counter[str]
     ) -> float | None:
         """When the event happened. The server's one clock is trusted before each NAS's own."""
-        try:
-            on_nas = date_s(date, self.zone) if date else None
-        except (ValueError, OverflowError):
-            on_nas = None
+        if date != self._last_date:  # On a large campus, many packets share each second.
+            try:
+                self._last_date, self._last_date_s = date, date_s(date, self.zone) if date else None
+            except (ValueError, OverflowError):
+                self._last_date, self._last_date_s = date, None
+        on_nas = self._last_date_s
         if on_nas is not None and (self._nas_clock or not stamp):
             return on_nas
         if not stamp and not origin.live:

@@ -245,12 +245,11 @@ class _Layout(NamedTuple):
     packet: Callable[[Any], Packet]
     ssid_sources: Callable[[Any], Sequence[Any]]
 
-    def packets(self, text: bytes) -> list[Packet]:
+    def packets(self, text: bytes, needs_ssids: bool) -> list[Packet]:
         rows = self.decoder.decode_lines(text)
-        packets = list(map(self.packet, rows))
-        if b"SSID" in text or b"ssid" in text:
-            return list(map(_with_ssid, packets, map(self.ssid_sources, rows)))
-        return packets
+        if needs_ssids:
+            return list(map(_with_ssid, map(self.packet, rows), map(self.ssid_sources, rows)))
+        return list(map(self.packet, rows))
 
 
 def _with_ssid(packet: Packet, sources: Sequence[Any]) -> Packet:
@@ -298,7 +297,9 @@ class Json:
         getters = (attrgetter(*map(paths.__getitem__, of)) for of in (self._names, _SSID_SOURCES))
         return _Layout(msgspec.json.Decoder(struct), *getters)
 
-    def batches(self, stream: BufferedReader, rejects: Counter[str]) -> Iterator[list[Packet]]:
+    def batches(
+        self, stream: BufferedReader, rejects: Counter[str], needs_ssids: bool = True
+    ) -> Iterator[list[Packet]]:
         """The stream's packets, a list at a time. What is broken is counted in `rejects`."""
         if not _OBJECT_ON_A_LINE.match(stream.peek(1)):
             yield from map(self._packets, json_batches(stream, rejects))
@@ -306,7 +307,7 @@ class Json:
         while text := stream.read(CHUNK_BYTES) + stream.readline(MAX_RECORD_BYTES):
             for layout in self._layouts:
                 with suppress(ValueError, RecursionError):
-                    packets = layout.packets(text)
+                    packets = layout.packets(text, needs_ssids)
                     break
             else:
                 packets = self._packets(json_records(text, rejects))
