@@ -253,6 +253,7 @@ class DataDir:
                             self.windows,
                             self.live_state_file,
                         )
+                        stamp["settings"] |= {"accounts": False}
                         self._write(stamp | {"format": 2, "first_format": 1})
                 except InUse:
                     raise UserError(

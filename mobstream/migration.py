@@ -3,19 +3,22 @@
 import json
 import sqlite3
 import zipfile
+import zlib
 from collections.abc import Callable
 from contextlib import closing, suppress
+from datetime import date
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from numpy.lib.npyio import NpzFile
 from numpy.lib.recfunctions import append_fields, rename_fields
 
 from mobstream.files import replacing
-from mobstream.journal.records import Journal
+from mobstream.journal.records import FOR_EVER, Journal
 from mobstream.model import grid
-from mobstream.model.events import DEGREE_M, KINDS, Array, run_starts
-from mobstream.model.state import State
+from mobstream.model.events import ASSOC, DEGREE_M, KINDS, Array, run_starts
+from mobstream.model.state import State, nested
 
 _WINDOW_ORDER = (
     *("clone", "swapped_places", "swapped_contacts", "copied_places", "copied_contacts"),
@@ -32,20 +35,32 @@ _MERGED_BY = {
     **dict.fromkeys(("when", "on_workday", "on_weekend"), np.bitwise_or),
     "held_on": np.maximum,
 }
+_ASSOC_1 = np.dtype(ASSOC.descr[:-2])
+_VISIT = np.dtype([("device", "<i8"), *((name, "<i8", 6) for name in ("id", "since", "until"))])
+_MOVE = np.dtype([(name, "<i8") for name in ("ts", "origin", "destination", "dwell_ms", "weight")])
+_LOGGED_DAY = np.dtype([("day", "<i4"), ("type", "<i4"), ("changed", "?")])
+_ONE_PERSON = 256
+_RECORDS_A_TRANSACTION = 16
 
 
 def to_format_2(journal_file: Path, progress_file: Path, windows: Path, live_state: Path) -> None:
     """Change these files of a data directory in place. A damaged one is left to be repaired."""
     for file in windows.glob("[0-9]*/alerts.state.npz"):
         _rewrite(file, _window_alerts)
+    for file in windows.glob("[0-9]*/occupancy.state.npz"):
+        _rewrite(file, _occupancy)
     _rewrite(live_state, live_state_in_format_2)
     with closing(Journal(journal_file)) as journal:
+        _widen_associations(journal)
         journal.db.write(_part_names)
-        last_seq = journal.last_seq()
+        last_seq, counted_to = journal.last_seq(), journal.clock_at(FOR_EVER)
+    for file in sorted(windows.glob("[0-9]*/manifest.json"))[-1:]:
+        with suppress(ValueError):
+            counted_to = max(counted_to, json.loads(file.read_bytes())["end"])
     with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(progress_file)) as db, db:
-        db.execute(
-            "INSERT OR IGNORE INTO counters VALUES ('late events counted up to', ?)", [last_seq]
-        )
+        counters = {"late events counted up to": last_seq, "people counted from": counted_to}
+        db.executemany("INSERT OR IGNORE INTO counters VALUES (?,?)", counters.items())
+        _live_rows(db)
         sql = "SELECT start, max(seq) FROM closes WHERE closed AND NOT provisional GROUP BY start"
         _note_positions(windows, dict(db.execute(sql)))
 
@@ -56,7 +71,107 @@ def live_state_in_format_2(state: State) -> State:
     if "radios" in state and "sole" not in ((radios := state["radios"]).dtype.names or ()):
         sole = np.where(radios["last"] > radios["first"], -1, 0).astype("<i8")
         state["radios"] = append_fields(radios, "sole", sole, usemask=False)
+    for key, widen in (("pulse.census.waiting", ASSOC), ("pulse.moves", _MOVE)):
+        if key in state:
+            state[key] = _widened(state[key], widen)
+    if "pulse.census.visits" in state:
+        state["pulse.census.visits"] = _visits(state["pulse.census.visits"])
+    if "pulse.usual" in state and "pulse.usual.ids" not in state:
+        state |= nested(**{"pulse.usual": _usual(state["pulse.places"], state["pulse.usual"])})
     return state
+
+
+def _widened(rows: Array, dtype: np.dtype[np.void]) -> Array:
+    """With the fields that it lacks. A move was that of one device, and the rest are 0."""
+    wide = np.zeros(len(rows), dtype)
+    if "weight" in (dtype.names or ()):
+        wide["weight"] = _ONE_PERSON
+    for name in rows.dtype.names or ():
+        wide[name] = rows[name]
+    return wide
+
+
+def _widen_associations(journal: Journal) -> None:
+    """Each now has room for an account. `user_version` is how far this has come."""
+
+    def widen(db: sqlite3.Connection) -> bool:
+        [(done,)] = db.execute("PRAGMA user_version")
+        sql = "SELECT seq, body FROM records NOT INDEXED WHERE seq > ? AND kind = 'assoc' LIMIT ?"
+        rows = db.execute(sql, (done, _RECORDS_A_TRANSACTION)).fetchall()
+        for seq, body in rows:
+            wide = _widened(np.frombuffer(body, _ASSOC_1), ASSOC)
+            db.execute("UPDATE records SET body = ? WHERE seq = ?", (wide.tobytes(), seq))
+            db.execute(f"PRAGMA user_version = {seq:d}")
+        return bool(rows)
+
+    while journal.db.write(widen):
+        pass
+
+
+def _occupancy(state: State) -> State:
+    if "usual" not in state:
+        return state
+    usual = _usual(state["places"], state["usual"])
+    return {"visits": _visits(state["visits"])} | nested(usual=usual)
+
+
+def _visits(visits: Array) -> Array:
+    """Rooms are a level now, and the building before is remembered."""
+    wide = np.zeros(len(visits), _VISIT)
+    if visits.dtype == _VISIT:
+        return visits
+    wide["device"] = visits["device"]
+    for name in ("id", "since", "until"):
+        wide[name][:, [0, 2, 3, 4]] = visits[name]
+    return wide
+
+
+def _usual(ids: Array, moments: Array) -> State:
+    """The mean devices of each hour of the week become a type of day for each weekday seen.
+
+    They are dated to the week of Monday, 1 January 1990. Their people are unknown.
+    """
+    week = moments[: 7 * 24].reshape(7, 24, -1)
+    state, days = State(ids=ids), []
+    for weekday, hours in enumerate(week):
+        if weeks := int(hours["weight"].max(initial=0)):
+            roots = np.sqrt(hours["mean"] + 3 / 8) - np.sqrt(3 / 8)
+            step = roots.max(axis=0) / 254
+            codes = np.full((2, 24, len(ids)), 255, np.uint8)
+            codes[0] = np.where(hours["weight"], np.rint(roots / step.clip(1e-9)), 255)
+            days.append(day := date(1990, 1, 1 + weekday).toordinal())
+            notes = json.dumps({"born": day, "last": day, "days": min(weeks, 2)}).encode()
+            found = {
+                "codes": codes.repeat(12, axis=1),
+                "step": np.stack([step, step * 0]).astype(np.float32),
+                "departed": np.zeros((2, 36, len(ids)), np.uint8),
+                "notes": np.frombuffer(notes, np.uint8),
+            }
+            state |= nested(**{f"type{day}": found})
+    state["log.days"] = np.array([(day, day, False) for day in days], _LOGGED_DAY)
+    state["spread.moments"] = np.zeros((2, 2, len(ids)), np.float32)
+    return state
+
+
+def _live_rows(db: sqlite3.Connection) -> None:
+    """Their levels make room for rooms, and they have no people. `db` is within a transaction."""
+    if db.execute("PRAGMA user_version").fetchone()[0]:
+        return
+    db.execute("PRAGMA user_version = 2")
+    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'live_occupancy'").fetchone():
+        return
+    for (row,) in db.execute("SELECT rowid FROM live_occupancy ORDER BY level DESC").fetchall():
+        [(body,)] = db.execute("SELECT body FROM live_occupancy WHERE rowid = ?", [row])
+        names, packed = msgspec.msgpack.decode(body)
+        numbers = np.frombuffer(packed, "<f4").reshape(-1, len(names))
+        usual, (devices, dwell_s) = numbers[:1], np.split(numbers[1:], 2)
+        unknown, marks = usual * np.nan, devices * 0
+        parts = (unknown, devices, devices * np.nan, dwell_s, marks, usual, unknown)
+        packed = zlib.compress(np.vstack(parts, dtype="<f4").tobytes(), 1)
+        db.execute(
+            "UPDATE live_occupancy SET level = level + (level > 0), body = ? WHERE rowid = ?",
+            (msgspec.msgpack.encode([names, [0] * len(devices), packed]), row),
+        )
 
 
 def _part_names(db: sqlite3.Connection) -> None:

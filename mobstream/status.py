@@ -29,13 +29,16 @@ class FeedStatus(TypedDict):
 
 
 class PlaceStatus(TypedDict):
-    """A place's occupancy in one minute. `devices` is None if the count is withheld."""
+    """A place's occupancy in one minute. A count is None if it is withheld."""
 
     ts: int
     level: str
     place: str
     devices: int | None
     usual: float | None
+    people: int | None
+    usual_people: float | None
+    unusual: str | None
 
 
 class OutletStatus(TypedDict):

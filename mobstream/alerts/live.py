@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 import numpy as np
 
 from mobstream.alerts import hops, inactivity, surge
+from mobstream.alerts.baseline import Expected, SeasonalBaseline
 from mobstream.alerts.declarations import DEVICE_DETECTORS, PLACE_DETECTORS, Detector
 from mobstream.alerts.hops import Handovers
 from mobstream.alerts.outages import Cause, EventSource, Outages, no_sources
@@ -18,7 +19,6 @@ from mobstream.model.alert import SITE, Alert
 from mobstream.model.calendar import Calendar, Window
 from mobstream.model.events import DAY_MS, MINUTE_MS, Array
 from mobstream.model.state import State, decode_state, encode_state, nested, part_of
-from mobstream.alerts.baseline import Expected, SeasonalBaseline
 from mobstream.occupancy.disclosure import shown_counts
 from mobstream.occupancy.live import ApRegistry, Count
 from mobstream.occupancy.places import FLOOR, ROOM, Places, place_path

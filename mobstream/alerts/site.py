@@ -5,12 +5,12 @@ from datetime import datetime
 
 import numpy as np
 
+from mobstream.alerts.baseline import SeasonalBaseline
 from mobstream.alerts.features import ScoredDay
 from mobstream.alerts.history import DeviceHistory
 from mobstream.model.calendar import Window
 from mobstream.model.events import Array
 from mobstream.model.state import State
-from mobstream.alerts.baseline import SeasonalBaseline
 
 _SLOTS = 24  # The parts of a day for which coverage is kept.
 # Set by hand; benchmarks/alerts.py measures the result.

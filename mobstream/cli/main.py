@@ -31,6 +31,7 @@ _FUNCTIONS = {
     "neighbours": "analysis.neighbours",
     "report": "analysis.report",
     "signals": "analysis.signals",
+    "calibrate": "calibrate.main",
     "check": "check.main",
     "backup": "data.backup",
     "export": "data.export_table",
@@ -147,6 +148,9 @@ def parser() -> argparse.ArgumentParser:
     add("files", nargs="+", type=Path, metavar="FILE", help="scans at known positions")
     add("--test", nargs="+", type=Path, metavar="FILE", help="also score the map on these scans")
     add("--average", action="store_true", help="average the test scans of each position first")
+
+    add = command("calibrate", "fit the counts of people to a few head counts")
+    add("file", type=Path, metavar="FILE", help="a CSV with the columns ts, place and people")
 
     add = command("export", "write one table to stdout")
     add("table", metavar="TABLE", default=_TableNames(), help="%(default)s; or all, with --device")

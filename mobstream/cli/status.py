@@ -76,6 +76,7 @@ def _describe(path: Path, status: Status | None) -> Iterator[str]:
             f"started {_ago(service['started'])}, {duration_text(service['lag_s'])} of lag"
         ],
         "Dashboard": [service["url"]],
+        "People": list(_people(status)) or ["none counted yet"],
         "Devices": list(_devices(status)) or ["none counted yet"],
         "Feeds": [
             f"{feed['feed']} {feed['kind']}: {_events(feed['events'])},"
@@ -115,6 +116,15 @@ def _devices(status: Status) -> Iterator[str]:
         count = "a few" if row["devices"] is None else f"{row['devices']:,}"
         usual = "" if row["usual"] is None else f"; {row['usual']:,.0f} is usual"
         yield f"{count} at {_local(row['ts'], status['zone'])}{usual}"
+
+
+def _people(status: Status) -> Iterator[str]:
+    for row in status["occupancy"][-1:]:
+        count = "a few" if row.get("people") is None else f"{row['people']:,}"
+        usual = f"; {people:,.0f} is usual" if (people := row.get("usual_people")) else ""
+        odd = [f"{r['place']} is {r['unusual']}" for r in status["occupancy"] if r.get("unusual")]
+        yield count + usual
+        yield from (f"unusual: {line}" for line in _first(odd) if odd)
 
 
 def _windows(status: Status) -> Iterator[str]:

@@ -7,7 +7,7 @@ longer, so it shows as a pile at the lower edge of their lengths.
 
 import numpy as np
 
-from mobstream.contacts.stays import Stays
+from mobstream.contacts.stays import BY_DURATION, BY_LEAVE, Stays
 from mobstream.model.events import IDLE_UNSTATED, MINUTE_MS, SECOND_MS, Array
 
 _USUAL_TIMEOUT_MIN = 5  # The default of hostapd and of Cisco's controllers.
@@ -25,7 +25,7 @@ def no_lengths() -> Array:
 
 
 def with_lengths(lengths: Array, length_ms: Array) -> Array:
-    """The count, with further stays that ended at an unstated idle timeout."""
+    """The count, with further stays. One whose timeout was stated has that for its length."""
     minutes = length_ms // MINUTE_MS
     lengths = lengths + np.bincount(minutes[minutes < len(lengths)], minlength=len(lengths))
     return np.asarray(lengths * _REMEMBERED / max(lengths.sum(), _REMEMBERED), np.float32)
@@ -53,6 +53,12 @@ def idle_timeout_ms(lengths: Array) -> int:
 def unstated(stays: Stays) -> Array:
     """Mark the stays that ended at an idle timeout of unknown length."""
     return np.asarray(stays["idle_s"] == IDLE_UNSTATED)
+
+
+def stated(stays: Stays) -> Array:
+    """Mark those whose feed gave the length."""
+    reported = (stays["ended_by"] == BY_LEAVE) | (stays["ended_by"] == BY_DURATION)
+    return np.asarray(reported & (stays["idle_s"] > 0) & ~unstated(stays))
 
 
 def departures(stays: Stays, timeout_ms: int) -> Array:

@@ -32,6 +32,7 @@ SHORT_ABSENCE_MS = 10 * MINUTE_MS
 """A visit goes on through an absence this long, inclusive."""
 ROAM_GAP_MS = 30 * SECOND_MS  # A stay that starts this soon after the last one is a roam.
 _SPELL_GAP_MS = 2 * HOUR_MS  # A sensor may sleep this long between its reports.
+_NIGHT_MS = 12 * HOUR_MS  # A screen may be off this long, if it is on for half of the time.
 _DAY_AND_NIGHT_MS = 22 * HOUR_MS  # The shortest spell that makes a device fixed.
 _DAILY_ADDRESS_MS = 30 * HOUR_MS  # Longer than a phone keeps a daily random address.
 _LONG_WEEKEND_MS = 4 * DAY_MS  # Longer than a laptop is usually left on a desk.
@@ -52,6 +53,7 @@ HISTORY = np.dtype(
         ("first", "<i8"),  # The start of its first stay, or 0.
         ("last", "<i8"),  # The end of its last.
         ("building", "<i8"),  # That of its last stay, or 0.
+        ("floor", "<i8"),
         ("aps", "<i8", _SLOTS),  # Those of its spell, the latest first.
         ("spell", "<i8"),  # When the spell began.
         ("came", "<i8"),  # When it came to its present AP.
@@ -70,7 +72,7 @@ HISTORY = np.dtype(
         ("travelled", "?"),
         ("fixed", "?"),
         ("one_floor", "?"),  # Whether the spell has kept to one.
-        ("floor", "<i8"),
+        ("rests", "?"),  # Whether it has been switched off in the spell.
     ],
     align=True,
 )
@@ -130,10 +132,12 @@ def attend(
     if len(idle := stays.compress(lingering.unstated(stays))):
         came = np.where(idle["start"], idle["start"], history["came"][idle["device"]] - span.start)
         site.idle_lengths = lingering.with_lengths(site.idle_lengths, idle["end"] - came)
+    if len(stated := stays["idle_s"][lingering.stated(stays)]):
+        site.idle_lengths = lingering.with_lengths(site.idle_lengths, stated * np.int64(SECOND_MS))
     timeout_ms = lingering.idle_timeout_ms(site.idle_lengths)
     until = lingering.departures(stays, timeout_ms)
     arrivals = np.empty(len(stays), ARRIVALS)
-    _follow(stays, until, span.start, aps, history, arrivals)
+    _follow(stays, until, (span.start, timeout_ms), aps, history, arrivals)
     accounts = IdTable(np.empty(0, [("account", "<i8")]))
     account = np.full(len(history), NOBODY, np.int32)
     history["account"][history["last"] < span.end - DAY_MS] = 0
@@ -149,8 +153,14 @@ def attend(
 
 @kernel
 def _follow(
-    stays: Stays, until: Array, start: int, aps: Array, history: Histories, arrivals: Array
+    stays: Stays,
+    until: Array,
+    times: tuple[int, int],
+    aps: Array,
+    history: Histories,
+    arrivals: Array,
 ) -> None:
+    start, timeout_ms = times
     for number, stay in enumerate(stays):
         device, ap, begin = history[stay.device], aps[stay.ap], start + stay.start
         gap_ms, moved = begin - device.last, ap.id != device.aps[0]
@@ -159,6 +169,8 @@ def _follow(
         # Where buildings are unknown, any AP outside the spell may be in another.
         entered = ap.building != device.building or not (ap.building or known)
         if ap.building != device.building or gap_ms > SHORT_ABSENCE_MS:
+            # A stay that lasted until the next began may have been lingering.
+            device.stayed |= device.visit_ms >= BRIEF_MS + timeout_ms * (gap_ms <= ROAM_GAP_MS)
             _wake(device, begin)
         elif moved:
             _step(device, begin - device.woke, gap_ms <= ROAM_GAP_MS, bounced)
@@ -179,7 +191,6 @@ def _follow(
 
 @inner
 def _wake(device: Any, now: int) -> None:
-    device.stayed |= device.visit_ms >= BRIEF_MS
     device.woke, device.visit_ms, device.steps = now, 0, 0
     fading = _ENTRIES_KEPT / max(device.entries + 1, _ENTRIES_KEPT)
     device.entries, device.walks = (device.entries + 1) * fading, device.walks * fading
@@ -207,8 +218,11 @@ def _extend_spell(device: Any, ap: Any, now: int, gap_ms: int, known: bool) -> N
     travels = (elsewhere or travels) and not known
     if travels:
         device.travelled, device.fixed, device.new_aps = True, False, 0
-    if not device.fixed and (travels or elsewhere or gap_ms > _SPELL_GAP_MS):
-        device.spell, device.changes, device.one_floor = now, 0, ap.floor != 0
+    on_ms = device.ap_ms[0] + device.ap_ms[1] + device.ap_ms[2]
+    off_at_night = gap_ms <= _NIGHT_MS and 2 * on_ms >= now - device.spell and not device.travelled
+    device.rests |= gap_ms > _SPELL_GAP_MS
+    if not device.fixed and (travels or elsewhere or (gap_ms > _SPELL_GAP_MS and not off_at_night)):
+        device.spell, device.changes, device.one_floor, device.rests = now, 0, ap.floor != 0, False
         for slot in range(_SLOTS):
             device.aps[slot] = device.ap_ms[slot] = 0
     elif ap.id != device.aps[0]:
@@ -262,7 +276,7 @@ def _judge(
 def _has_settled(device: Any, on_account: int) -> bool:
     """The more there is to show that a device is a person's, the longer its spell must be."""
     least_ms = _DAILY_ADDRESS_MS if on_account == 1 else _DAY_AND_NIGHT_MS
-    if device.travelled or 1 < on_account <= MOST_DEVICES:
+    if device.travelled or device.rests or 1 < on_account <= MOST_DEVICES:
         least_ms = _LONG_WEEKEND_MS
     if device.walks > device.entries / 4:
         least_ms = _ILLNESS_MS

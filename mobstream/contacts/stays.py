@@ -22,7 +22,6 @@ from mobstream.model.events import (
     WHOLE_STAY,
     Array,
     Associations,
-    run_starts,
 )
 
 ENDINGS = ("leave", "roam", "timeout", "duration", "window")

@@ -16,6 +16,7 @@ from mobstream.model.events import DAY_MS, HOUR_MS, LEAVE, MINUTE_MS, Array, end
 from mobstream.model.inventory import AccessPoint
 from mobstream.model.state import State, decode_state, encode_state, nested, part_of
 from mobstream.occupancy import ap_health, counting
+from mobstream.occupancy.nights import BEDTIME_MS, with_sleepers
 from mobstream.occupancy.people import WHOLE, DeviceMix, people_of
 from mobstream.occupancy.places import (
     AP,
@@ -90,8 +91,11 @@ def _count(
     stays, building = timelines.presence.stays, ap_places(seen.aps)["building"].copy()
     found = (timelines.attendance, timelines.history, state.mix, visits["until"][:, SITE])
     people = people_of(stays, seen.window, building, *found)
-    counts = counting.count(stays, people, (seen.window.start, instants), places, visits)
-    state.visits = visits[counting.under_way(visits, seen.window.end)]
+    days, (start, end) = Calendar(inputs.config.settings.zone, DAY_MS), seen.window
+    midnights = sorted({days.window_at(ts).start for ts in range(start, end, DAY_MS // 2)})
+    people = with_sleepers(people, start, midnights, places, visits)
+    counts = counting.count(stays, people, (start, instants), places, visits)
+    state.visits = visits[visits["until"][:, SITE] >= end + BEDTIME_MS]
     return counts
 
 

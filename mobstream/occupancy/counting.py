@@ -13,7 +13,7 @@ from mobstream.contacts.roles import BRIEF_MS, SHORT_ABSENCE_MS
 from mobstream.kernels import inner, kernel
 from mobstream.model.events import HOUR_MS, MINUTE_MS, SECOND_MS, Array, distinct, run_starts
 from mobstream.occupancy.people import WHOLE, PersonStays
-from mobstream.occupancy.places import BUILDING, LEVELS, SITE, Places
+from mobstream.occupancy.places import BUILDING, LEVELS, Places
 
 _LONGEST_WALK_MS = 30 * MINUTE_MS
 """An arrival this soon after leaving a building, inclusive, is a move. Set by hand."""
@@ -175,8 +175,3 @@ def _add_up(
             some = 2 * weight > WHOLE
             dwell_ms = now_ms - arrivals_ms / weight if some else np.nan
             dwell_s[instant, place] = np.rint(dwell_ms / SECOND_MS)
-
-
-def under_way(visits: LatestVisits, now: int) -> Array:
-    """Mark the visits that may yet go on, or lead to a move."""
-    return np.asarray(visits["until"][:, SITE] >= now - _LONGEST_WALK_MS)

@@ -12,7 +12,7 @@ What is left out joins the pool of the next larger place. So a total is never to
 low by less than the minimum for each level up to its own. The rule need not be secret.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -20,17 +20,31 @@ import numpy as np
 
 from mobstream.model.events import Array, run_starts
 from mobstream.model.inventory import AccessPoint
-from mobstream.occupancy.places import SITE, Places, place_names
+from mobstream.occupancy.places import FLOOR, SITE, Places, place_names
 
 Place: TypeAlias = tuple[int, str]
 """Its level and its name."""
 
 
-def enclosing_places(aps: Iterable[AccessPoint]) -> dict[Place, Place | None]:
+def crossed_floors(aps: Sequence[AccessPoint]) -> set[Place]:
+    """The floors that share a room with another. Their totals are never shown.
+
+    The rule needs each place to lie within one other, and a tiered theatre does not.
+    """
+    floors: dict[str | None, set[str | None]] = {}
+    for ap in aps:
+        floors.setdefault(ap.room_name, set()).add(ap.floor_name)
+    shared = (names for room, names in floors.items() if room and len(names) > 1)
+    return {(FLOOR, name) for names in shared for name in names if name}
+
+
+def enclosing_places(aps: Sequence[AccessPoint]) -> dict[Place, Place | None]:
     """For each AP and each place that holds one, the next larger place. None is the site."""
     found: dict[Place, Place | None] = {}
+    crossed = crossed_floors(aps)
     for ap in aps:
-        chain = [(level, name) for level, name in enumerate(place_names(ap)) if name]
+        named = ((level, name) for level, name in enumerate(place_names(ap)) if name)
+        chain = [place for place in named if place not in crossed]
         found |= zip(chain, [*chain[1:], None], strict=True)
     return found
 
@@ -118,11 +132,13 @@ class Hierarchy:
 
 
 def shown_counts(
-    devices: Array, places: Places, aps: Iterable[AccessPoint], min_count: int
+    devices: Array, places: Places, aps: Sequence[AccessPoint], min_count: int
 ) -> Array:
     """One instant's count of each place, as aggregate readers get it. NaN is withheld."""
     if min_count == 1:
         return devices
     named = list(zip(places.level.tolist(), places.names, strict=True))
     hierarchy = Hierarchy(named, enclosing_places(aps))
-    return hierarchy.shown(devices[:, None].astype(float), min_count).counts.ravel()
+    crossed = crossed_floors(aps)
+    counts = np.where([place in crossed for place in named], np.nan, devices)
+    return hierarchy.shown(counts[:, None], min_count).counts.ravel()

@@ -259,9 +259,7 @@ def _add(db: sqlite3.Connection, block: OccupancyMinutes, arrived: int) -> None:
         used, which = np.unique(block.flows[1:3], return_inverse=True)
         ends = which.reshape(2, -1)
         flows = block.flows._replace(origin=ends[0], destination=ends[1])
-        body = msgspec.msgpack.encode(
-            [[block.names[n] for n in used], *(c.tolist() for c in flows)]
-        )
+        body = msgspec.msgpack.encode([[rows.names[n] for n in used], *(c.tolist() for c in flows)])
         hour = int(block.flows.hour[0])
         db.execute("INSERT OR REPLACE INTO live_flows VALUES (?,?,?)", (hour, arrived, body))
 

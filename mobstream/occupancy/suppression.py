@@ -13,10 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mobstream.journal.config import ConfigSnapshot
 from mobstream.model.events import HOUR_MS, Array, run_starts
 from mobstream.model.inventory import Inventory
 from mobstream.model.tables import WHOLE_ROW, table_specs
-from mobstream.occupancy.disclosure import Hierarchy, Place, enclosing_places
+from mobstream.occupancy.disclosure import Hierarchy, Place, crossed_floors, enclosing_places
 from mobstream.occupancy.places import AP, BUILDING, LEVELS, MAX_APS
 from mobstream.occupancy.store import LiveOccupancy
 from mobstream.occupancy.tables import OCCUPANCY
@@ -24,8 +25,9 @@ from mobstream.results.archive import Archive
 from mobstream.results.query import milliseconds
 
 _COUNTS = OCCUPANCY.small_counts
-_MEANS = ("usual",)
-"""Means of a count over an hour. They are rounded, or a sum would complete the shown minutes."""
+_MEANS = ("usual", "usual_people")
+"""They are rounded, or a sum would complete the shown counts."""
+_NESTED = ("occupancy", "forecast")
 
 
 class Suppression:
@@ -33,14 +35,16 @@ class Suppression:
 
     def __init__(self, min_count: int, archive: Archive) -> None:
         self._min_count, self._journal = min_count, archive.journal
-        self._live = archive.of(LiveOccupancy)
+        self._live, self._store = archive.of(LiveOccupancy), archive.store
 
     def table(self, name: str, rows: pa.Table) -> pa.Table:
-        """The rows that may be shown. Those of `occupancy` must be whole instants, in order."""
+        """The rows that may be shown. Those of nested places must be whole instants, in order."""
         if self._min_count == 1 or not len(rows):
             return rows
-        if name == "occupancy":
+        if name in _NESTED:
             return self.occupancy(rows)
+        if name == "utilisation":
+            rows = self._utilisation(rows)
         for count, others in table_specs()[name].small_counts.items():
             small = pc.less(rows[count], self._min_count)
             if others == WHOLE_ROW:
@@ -51,6 +55,14 @@ class Suppression:
         if name == "windows":
             # An AP that is not listed is named there only because someone came to it.
             rows = _replaced(rows, "unknown_aps", pa.nulls(len(rows)))
+        if name == "aps":
+            # To the minute, it would time the last person's going. `idle` would tell 0 from 1.
+            day = pc.floor_temporal(
+                rows["last_heard"].cast(pa.timestamp("ms", self._zone())), unit="day"
+            )
+            rows = _replaced(rows, "last_heard", day)
+            finding = rows["finding"].cast(pa.string())
+            rows = _replaced(rows, "finding", pc.if_else(pc.equal(finding, "idle"), None, finding))
         return self._flows(rows) if name == "flows" else rows
 
     def occupancy(
@@ -61,28 +73,57 @@ class Suppression:
         if self._min_count == 1 or not kept.any():
             return rows.filter(kept)
         grid = _Grid.of(rows)
-        counts = {name: grid.spread(rows[name]) for name in (*_COUNTS, *_MEANS)}
-        if not (layout := self._layout(grid.places, counts["devices"])):
+        names = [name for name in (*_COUNTS, *_MEANS) if name in rows.column_names]
+        counts = {name: grid.spread(rows[name]) for name in names}
+        if not (layout := self._layout(grid.places, counts.get("devices", counts["usual"][:, :0]))):
             return self.occupancy(rows.filter(_is_building_or_site(rows)), wanted)
         place, instant = grid.place[kept], grid.instant[kept]
         rows = rows if kept.all() else rows.take(np.flatnonzero(kept))
         # An AP that is not listed has a row only because someone came to it.
         visible = ~layout.unlisted[place]
         for name, values in counts.items():
-            # A mean holds for an hour, so most instants repeat the one before.
-            fresh = np.ones(values.shape[1], bool)
-            if name in _MEANS:
-                fresh[1:] = np.diff(values.view(np.int32)).any(axis=0)
-            shown = layout.hierarchy.shown(values.compress(fresh, axis=1), self._min_count)
-            cell = place * fresh.sum() + (fresh.cumsum() - 1)[instant]
-            figures = shown.counts.take(cell).round()
+            values[layout.crossed] = np.nan
+            shown = layout.hierarchy.shown(values, self._min_count)
+            figures = shown.counts[place, instant].round()
             withheld = np.isnan(figures)
-            visible |= ~withheld & (name in _COUNTS)
+            visible |= ~withheld & (name in _COUNTS or "devices" not in counts)
             rows = _replaced(rows, name, pa.array(figures, mask=withheld))
             for column in _COUNTS.get(name, ()):
-                allowed = shown.exact.take(cell) & ~withheld
+                allowed = shown.exact[place, instant] & ~withheld
                 rows = _replaced(rows, column, pc.if_else(allowed, rows[column], None))
+        if "unusual" in rows.column_names:
+            # Every count under the minimum has the same mark, and that is never `high`.
+            marks = rows["unusual"].combine_chunks()
+            high = np.asarray(pc.equal(marks, "high").fill_null(False))
+            hidden = layout.crossed[place] | (high & np.asarray(rows["people"].is_null()))
+            codes = pc.if_else(hidden, None, marks.indices)
+            rows = _replaced(
+                rows, "unusual", pa.DictionaryArray.from_arrays(codes, marks.dictionary)
+            )
         return rows if visible.all() else rows.filter(visible)
+
+    def _utilisation(self, rows: pa.Table) -> pa.Table:
+        """A peak is the count that is shown for its instant, for as long as that is kept."""
+        rows = _replaced(rows, "mean_people", pc.round(rows["mean_people"]))
+        window = self._store.at(int(milliseconds(rows["window"])[0]))
+        if not (parts := list(window.parts("occupancy")) if window else []):
+            return rows
+        counts = pa.concat_tables(parts)
+        counts = counts.filter(pc.is_in(counts["ts"], rows["peak_ts"].combine_chunks()))
+        grid = _Grid.of(counts) if len(counts) else None
+        layout = grid and self._layout(grid.places, grid.spread(counts["devices"]))
+        peaks = np.zeros(len(rows))
+        if grid and layout:
+            people = grid.spread(counts["people"])
+            people[layout.crossed] = np.nan
+            shown = np.nan_to_num(layout.hierarchy.shown(people, self._min_count).counts)
+            number = {place: row for row, place in enumerate(grid.places)}
+            named = zip(rows["level"].to_pylist(), rows["place"].to_pylist(), strict=True)
+            peaks = shown.max(axis=1)[[number[LEVELS.index(level), name] for level, name in named]]
+        return _replaced(rows, "peak_people", pa.array(peaks))
+
+    def _zone(self) -> str:
+        return ConfigSnapshot.latest(self._journal).settings.zone
 
     def building_hours(self, rows: pa.Table, occupancy: Iterable[pa.Table]) -> pa.Table:
         """As `table`, given the `occupancy` of the same window.
@@ -124,7 +165,7 @@ class Suppression:
         inventories = (record.body for record in self._journal.history("inventory"))
         for inventory in chain(inventories, [b"[]"]):
             layout = _layout_of(places, inventory)
-            surplus = layout.hierarchy.surplus(devices)
+            surplus = layout.hierarchy.surplus(devices * ~layout.crossed[:, None])
             # Past the limit, some of a floor's APs have no row.
             full = len(places) > MAX_APS and places[MAX_APS - 1][0] == AP
             if layout.covers and not (surplus < 0 if full else surplus).any():
@@ -179,6 +220,8 @@ class _Layout(NamedTuple):
     hierarchy: Hierarchy
     unlisted: Array
     """Marks the APs that the inventory lacks."""
+    crossed: Array
+    """Marks the floors that share a room with another."""
     covers: bool
     """Whether the inventory has all the other places."""
     complete: bool
@@ -187,11 +230,13 @@ class _Layout(NamedTuple):
 
 @lru_cache(16)
 def _layout_of(places: tuple[Place, ...], inventory: bytes) -> _Layout:
-    enclosing = enclosing_places(Inventory.from_bytes(inventory).aps)
-    unknown = np.array([place not in enclosing for place in places])
+    aps = Inventory.from_bytes(inventory).aps
+    enclosing, floors = enclosing_places(aps), crossed_floors(aps)
+    crossed = np.array([place in floors for place in places])
+    unknown = np.array([place not in enclosing for place in places]) & ~crossed
     unlisted = unknown & [level == AP for level, _ in places]
-    covers = not (unknown & ~unlisted)[:-1].any()
-    return _Layout(Hierarchy(places, enclosing), unlisted, covers, enclosing.keys() <= set(places))
+    covers, complete = not (unknown & ~unlisted)[:-1].any(), enclosing.keys() <= set(places)
+    return _Layout(Hierarchy(places, enclosing), unlisted, crossed, covers, complete)
 
 
 def _is_building_or_site(rows: pa.Table) -> Array:

@@ -102,7 +102,7 @@ class Usual:
     def follow(self, ids: Array, level: Array) -> None:
         """Take these places from now on, keeping what is known of each by its id."""
         known = self._known
-        if np.array_equal(ids, known.ids):
+        if np.array_equal(ids, known.ids) and np.array_equal(level, known.level):
             return
         _, there, here = np.intersect1d(ids, known.ids, assume_unique=True, return_indices=True)
 

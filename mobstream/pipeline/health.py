@@ -134,7 +134,9 @@ class StatusCollector:
             suppression = Suppression(self._settings.min_count, self._archive)
             for part in live.between(minute, minute + 1) if minute else ():
                 shown = suppression.table("occupancy", part)
-                rows = shown.select(["level", "place", "devices", "usual"]).to_pylist()
+                rows = shown.select(
+                    [n for n in PlaceStatus.__annotations__ if n != "ts"]
+                ).to_pylist()
                 crowds += [r | {"ts": minute} for r in rows if r["level"] in ("building", "site")]
             self._crowds = (minute, crowds)
         return self._crowds[1]

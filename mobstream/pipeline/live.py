@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
+from mobstream.alerts.baseline import SeasonalBaseline, unusually_quiet
 from mobstream.alerts.live import DeviceDetectors, SiteDetectors
 from mobstream.alerts.outages import EventSource
 from mobstream.journal import config
@@ -35,7 +36,6 @@ from mobstream.model.events import (
 )
 from mobstream.model.ids import name_id, tombstone
 from mobstream.model.state import State, decode_state, encode_state, nested, part_of
-from mobstream.alerts.baseline import SeasonalBaseline, unusually_quiet
 from mobstream.occupancy.counting import MOVE
 from mobstream.occupancy.live import RADIO, STALE_MS, ApRegistry, OccupancyCounter
 from mobstream.occupancy.people import WHOLE
@@ -201,6 +201,8 @@ class LiveAnalytics:
         self._config = config.ConfigSnapshot()
         self._names: dict[int, str] = {}
         self._batch: list[Record] = []
+        self._by_tombstone: dict[int, int] = {}
+        """Kept through a run of erasures, since an account may have had many devices."""
         self._alerts: list[Alert] = []
         self._minutes: list[OccupancyMinutes] = []
         self._resume({})
@@ -216,6 +218,8 @@ class LiveAnalytics:
             if record.kind in (CHECKPOINT, "settings"):
                 found.append(self._hand_over(record.seq, record))
             self._learn(record)
+            if record.kind != "forget":
+                self._by_tombstone = {}
             if record.clock is not None:
                 self._advance(record.clock)
         self._take_events()
@@ -246,9 +250,9 @@ class LiveAnalytics:
             held = devices_in(
                 [*self._aggregator.counter.stored().values(), *self._detectors.stored().values()]
             )
-            gone = np.array(
-                [d for d in held.tolist() if tombstone(d) == int(record.body)], np.int64
-            )
+            if not np.isin(held, list(self._by_tombstone.values())).all():
+                self._by_tombstone = {tombstone(device): device for device in held.tolist()}
+            gone = np.array([self._by_tombstone.pop(int(record.body), 0)], np.int64)
             self._aggregator.counter.drop(gone)
             self._detectors.drop(gone)
 

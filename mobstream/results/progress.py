@@ -22,6 +22,7 @@ LATE_COUNTED = "late events counted up to"
 """A counter: late events up to this journal position are already among the rejects."""
 IN_STEP = "in step with the snapshots"
 """A counter. Until it is 1, this file may lack what the snapshots take as done."""
+PEOPLE_FROM = "people counted from"
 LAST_ERASURE = "last erasure"
 """A counter that changes with each `forget`, so that readers drop what they have cached."""
 

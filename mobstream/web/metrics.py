@@ -24,7 +24,9 @@ HELP = {
     "feed_newest_event_timestamp_seconds": "The latest event time.",
     "dataflow_lag_seconds": "The age of the oldest journal record that the dataflow has not read.",
     "devices": "Devices present in the newest minute. Small counts are withheld.",
-    "usual_devices": "Devices usually present at this hour.",
+    "usual_devices": "Devices usually present at this time.",
+    "people": "People present in the newest minute. Small counts are withheld.",
+    "usual_people": "People usually present at this time.",
     "open_alerts": "Alerts about the site that are open and not silenced.",
     "windows_closed": "Windows that are stored.",
     "windows_to_close": "Windows that are over and wait for the worker.",
@@ -89,6 +91,8 @@ def _samples(status: Status) -> Iterator[_Sample]:
         labels = {"level": row["level"], "place": row["place"]}
         yield "devices", labels, row["devices"]
         yield "usual_devices", labels, row["usual"] and round(row["usual"], 1)
+        yield "people", labels, row.get("people")  # The service may be of an earlier release.
+        yield "usual_people", labels, (usual := row.get("usual_people")) and round(usual, 1)
     severities = Counter(alert["severity"] for alert in status["open_alerts"])
     for severity in SEVERITIES:
         yield "open_alerts", {"severity": severity}, severities[severity]

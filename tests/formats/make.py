@@ -15,7 +15,7 @@ NOON_OF_DAY_3 = 1736337600
 
 def make(folder):
     site = ["--data=data", "--set=timezone=Europe/Berlin"]
-    campus = ["--devices=12", "--days=3", "--events-per-device=45", "--truth=truth"]
+    campus = ["--devices=12", "--days=3", "--events-per-device=45", "--truth=truth", "--tidy"]
     events = list(map(json.loads, cli("simulate", *campus, *site, cwd=folder).stdout.splitlines()))
     flapping = [join(NOON_OF_DAY_3 - 900 + 30 * n, "d1", "AB"[n % 2]) for n in range(20)]
     first = [event for event in events if event["ts"] < NOON_OF_DAY_3 + 3000]

@@ -44,6 +44,8 @@ def test_a_name_that_format_1_knew_only_as_a_device_is_found_to_be_an_ap_too(fie
         "ALTER TABLE names ADD used; ALTER TABLE names ADD retired DEFAULT 0;"
         "INSERT INTO names SELECT * FROM device_names; DROP TABLE device_names"
     )
+    site.journal.db.query("PRAGMA user_version = 1000")  # Its events are of format 2 already.
+    site.progress.db.query("PRAGMA user_version = 2")
     for _ in range(2):
         to_format_2(
             site.data.journal_file,

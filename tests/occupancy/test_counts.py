@@ -31,7 +31,13 @@ def true_counts(simulation, instants):
 
 @pytest.mark.parametrize("live", [False, True])
 def test_a_clean_feed_gives_the_true_occupancy_over_a_change_of_clocks(field, tmp_path, live):
-    clean = {"lost_leave_share": 0, "repeat_share": 0, "scan_share": 0, "gps_share": 0}
+    clean = {
+        "lost_leave_share": 0,
+        "repeat_share": 0,
+        "scan_share": 0,
+        "gps_share": 0,
+        "messy": False,
+    }
     simulation = Simulation(Scenario(60, 2, 5, date(2025, 3, 30), "Europe/Berlin", **clean))
     write_inventory(simulation, tmp_path / "aps.csv")
     inventory = (tmp_path / "aps.csv").read_text()

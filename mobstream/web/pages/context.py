@@ -13,7 +13,7 @@ from mobstream.model.calendar import Window
 from mobstream.model.events import DAY_MS
 from mobstream.model.units import duration_text
 from mobstream.occupancy.disclosure import Hierarchy, Place, enclosing_places
-from mobstream.occupancy.places import AP, LEVELS, SITE
+from mobstream.occupancy.places import AP, FLOOR, LEVELS, SITE
 from mobstream.report import plots
 from mobstream.report.markup import Html, joined, table, tag
 from mobstream.results.query import EVERYTHING, Device, RowFilter
@@ -91,14 +91,13 @@ class PageContext:
     def _places(self) -> set[str | None]:
         return {name for ap in self.view.inventory().aps for name in (ap.name, ap.building)}
 
-    def most_withheld(self, level: str, name: str) -> int:
-        """The most devices that a place may hold when its count is withheld."""
+    def most_withheld(self, level: str, name: str) -> int | None:
+        """The most that a place may hold when its count is withheld. None if there is no bound."""
         most, number = self.settings.min_count - 1, LEVELS.index(level)
         if number == AP:
             return most
-        return self._most_withheld.get(
-            (number, "" if number == SITE else name), (number + 1) * most
-        )
+        unlisted = None if number == FLOOR else (number + 1) * most
+        return self._most_withheld.get((number, "" if number == SITE else name), unlisted)
 
     @cached_property
     def _most_withheld(self) -> dict[Place, int]:

@@ -149,7 +149,7 @@ def _bubble(
         return Bubble(spot, name, 0, "", "c1", plots.Tip(name, href))
     figure = occupancy.present(page, row)
     tip = plots.Tip(f"{name}: {occupancy.in_words(page, row)}", href)
-    return Bubble(spot, name, row["devices"] or 0, figure, occupancy.colour(row), tip)
+    return Bubble(spot, name, row["people"] or 0, figure, occupancy.colour(row), tip)
 
 
 def _dots(page: PageContext, rows: list[Row], spots: list[complex | None]) -> list[Dot]:

@@ -33,7 +33,7 @@ def sections(page: PageContext) -> Iterator[Html]:
     yield heading(title, occupancy.time_picker(page, moment))
     yield _tiles(page, places, still_open)
     day = Window(max(moment.ts - DAY_MS, 0), moment.ts + 1)
-    yield card("Devices over 24 hours", occupancy.chart(page, "site", None, day), wide=True)
+    yield card("People over 24 hours", occupancy.chart(page, "site", None, day), wide=True)
     if still_open:
         yield card("Open alerts", alerts.listed(page, still_open, _ROWS, ""), wide=True)
     nothing = _NO_BUILDINGS if places["site"] else occupancy.NOBODY
@@ -41,8 +41,9 @@ def sections(page: PageContext) -> Iterator[Html]:
     yield card("Buildings", buildings, occupancy.key() if places["building"] else "")
     if places["building"]:
         yield card("Moves between buildings", _flows(page, moment.ts))
-        floors = occupancy.ranking(page, "Floor", places["floor"], _ROWS, "No AP has a floor.")
-        yield card("Busiest floors", floors)
+        level = "room" if places["room"] else "floor"
+        inner = occupancy.ranking(page, level.title(), places[level], _ROWS, "No AP has a floor.")
+        yield card(f"Busiest {level}s", inner)
     yield card(
         "Busiest APs", occupancy.ranking(page, "AP", places["ap"], _ROWS, occupancy.no_aps(places))
     )
@@ -54,21 +55,28 @@ def _tiles(page: PageContext, places: dict[str, list[Row]], still_open: list[Row
     site = next(iter(places["site"]), None)
     # The dwell of many buildings is withheld, and a mean of the others would mislead.
     where = "building" if places["building"] and page.sees_devices else "ap"
-    known = [row for row in places[where] if row["devices"] and row["dwell_s"] is not None]
-    present = sum(row["devices"] for row in known)
-    dwell_s = sum(row["devices"] * row["dwell_s"] for row in known) / present if known else None
+    known = [row for row in places[where] if row["people"] and row["dwell_s"] is not None]
+    present = sum(row["people"] for row in known)
+    dwell_s = sum(row["people"] * row["dwell_s"] for row in known) / present if known else None
     status, service = page.status, page.status["service"]
     events = sum(feed["events"] for feed in status["feeds"])
     rejects = sum(count for *_, count in status["rejects"])
     usual = "The usual is not yet known" + ", or is withheld" * (not page.sees_devices)
-    if site and site["usual"] is not None:
-        usual = f"Usually {site['usual']:,.0f} ({occupancy.against_usual(site)})".removesuffix(
-            f" ({UNKNOWN})"
+    if site and site["usual_people"] is not None:
+        usual = (
+            f"Usually {site['usual_people']:,.0f} ({occupancy.against_usual(site)})".removesuffix(
+                f" ({UNKNOWN})"
+            )
         )
     severities = Counter(alert["severity"] for alert in still_open)
     rate = sum(feed.get("per_s", 0) for feed in status["feeds"])
     return tiles(
-        ("Devices", occupancy.present(page, site) if site else UNKNOWN, usual),
+        ("People", occupancy.present(page, site) if site else UNKNOWN, usual),
+        (
+            "Devices",
+            occupancy.present(page, site, "devices") if site else UNKNOWN,
+            "With equipment",
+        ),
         ("Dwell", duration(dwell_s), "Mean, at an AP" if where == "ap" else "Mean, in a building"),
         (
             "Open alerts",

@@ -12,14 +12,25 @@ import pyarrow.compute as pc
 
 from mobstream.model.calendar import Window
 from mobstream.model.events import HOUR_MS, MINUTE_MS
+from mobstream.occupancy.places import LEVELS
 from mobstream.occupancy.store import LiveOccupancy, levels_of
 from mobstream.report import plots
 from mobstream.report.markup import Html, joined, tag
 from mobstream.results.parquet import LazyChunk
+from mobstream.results.progress import PEOPLE_FROM
 from mobstream.results.query import RowFilter
 from mobstream.results.tables import SCHEMAS
 from mobstream.web.api import instant_of
-from mobstream.web.pages.context import UNKNOWN, PageContext, Row, duration, empty, listing, number
+from mobstream.web.pages.context import (
+    UNKNOWN,
+    PageContext,
+    Row,
+    duration,
+    empty,
+    listing,
+    number,
+    remark,
+)
 from mobstream.web.view import plain
 
 NOBODY = (
@@ -27,6 +38,7 @@ NOBODY = (
     " event."
 )
 COLOURS = {"c1": "About as usual", "c2": "Busier than usual", "c0": "Quieter than usual"}
+_WORDS = {"high": "unusually busy", "low": "unusually quiet"}
 _STEP_MS = 5 * MINUTE_MS  # Between the counts of a closed window.
 _MAX_WINDOWS, _MAX_POINTS = 170, 340
 
@@ -73,10 +85,10 @@ def time_picker(page: PageContext, moment: Moment, **kept: str | None) -> Html:
 
 
 def at(page: PageContext, ts: int) -> dict[str, list[Row]]:
-    """The places of each level, the busiest first, at the last instant counted up to `ts`."""
-    rows = page.table("occupancy", Window(max(ts + 1 - _STEP_MS, 0), ts + 1))
+    """The places of each level at the last instant up to `ts`: the unusual, then the busiest."""
+    rows = _with_people(page, page.table("occupancy", Window(max(ts + 1 - _STEP_MS, 0), ts + 1)))
     rows = rows.filter(pc.equal(rows["ts"], pc.max(rows["ts"])))
-    levels: dict[str, list[Row]] = {"site": [], "building": [], "floor": [], "ap": []}
+    levels: dict[str, list[Row]] = {level: [] for level in LEVELS}
     for row in sorted(rows.to_pylist(), key=_fewer):
         levels[row["level"]].append(row)
     return levels
@@ -87,56 +99,74 @@ def no_aps(places: dict[str, list[Row]]) -> str:
     return "No AP has enough devices to be shown." if places["site"] else NOBODY
 
 
-def _fewer(row: Row) -> float:
-    return float(-(row["devices"] or 0))
+def _first_people(page: PageContext) -> int:
+    """Before this time, the rows are those of release 0.1.0, which counted only devices."""
+    return page.view.archive.progress.counter(PEOPLE_FROM) or 0
 
 
-def present(page: PageContext, row: Row) -> str:
-    """The count of a row of `occupancy`, or the bound of one that is withheld."""
-    if row["devices"] is None:
-        return f"< {page.most_withheld(row['level'], row['place']) + 1}"
-    return f"{row['devices']:,}"
+def _with_people(page: PageContext, rows: pa.Table) -> pa.Table:
+    """Where people were not counted, the devices stand for them."""
+    if not (first := _first_people(page)):
+        return rows
+    for name, old in (("people", "devices"), ("usual_people", "usual")):
+        column = pc.if_else(pc.less(rows["ts"], first), rows[old], rows[name])
+        rows = rows.set_column(rows.column_names.index(name), rows.field(name), column)
+    return rows
+
+
+def _fewer(row: Row) -> tuple[bool, int]:
+    return not row["unusual"], -(row["people"] or 0)
+
+
+def present(page: PageContext, row: Row, count: str = "people") -> str:
+    """A count in a row of `occupancy`, or the bound of one that is withheld."""
+    if row[count] is None:
+        most = page.most_withheld(row["level"], row["place"])
+        return UNKNOWN if most is None or page.sees_devices else f"< {most + 1}"
+    return f"{row[count]:,}"
 
 
 def in_words(page: PageContext, row: Row) -> str:
-    """A row's count and its usual count, as in "12, usually 30"."""
-    usual = "" if row["usual"] is None else f", usually {row['usual']:,.0f}"
-    return present(page, row) + usual
+    """A row's people and its usual people, as in "12, usually 30"."""
+    usual = "" if row["usual_people"] is None else f", usually {row['usual_people']:,.0f}"
+    return present(page, row) + usual + (f" ({_WORDS[row['unusual']]})" if row["unusual"] else "")
 
 
 def against_usual(row: Row) -> str:
-    """How far a row's count is from the usual, as in "+25%"."""
-    devices, usual = row["devices"], row["usual"]
-    if devices is None or not usual or usual < 1:
+    """How far a row's people are from the usual, as in "+25%"."""
+    people, usual = row["people"], row["usual_people"]
+    if people is None or not usual or usual < 1:
         return UNKNOWN
-    return f"{round(100 * (devices / usual - 1)):+,}%".replace("-", "−")
+    return f"{round(100 * (people / usual - 1)):+,}%".replace("-", "−")
+
+
+def verdict(row: Row) -> str:
+    """Whether a row is unusual, in words."""
+    return _WORDS.get(row["unusual"], "").capitalize()
 
 
 def colour(row: Row | None) -> str:
-    """A difference counts when it is half of the usual, and more than chance would give."""
-    if not row or row["devices"] is None or row["usual"] is None:
-        return "c1"
-    excess, usual = row["devices"] - row["usual"], row["usual"]
-    if abs(excess) <= max(usual / 2, 3 * usual**0.5, 4):
-        return "c1"
-    return "c2" if excess > 0 else "c0"
+    """The key in `COLOURS` of a row's `unusual`."""
+    return {"high": "c2", "low": "c0"}.get(row["unusual"], "c1") if row else "c1"
 
 
 def ranking(page: PageContext, kind: str, rows: list[Row], most: int, if_none: str) -> Html:
     """A table of the first `most` places, with a bar each. `kind` heads the column of names."""
     shown = rows[:most]
-    full = max([1, *(row[name] or 0 for row in shown for name in ("devices", "usual"))])
+    full = max([1, *(row[name] or 0 for row in shown for name in ("people", "usual_people"))])
+    seated = any(row["capacity"] for row in shown)
     cells = [
         [
             page.place_link(row["level"], row["place"]),
             _meter(row, full),
             present(page, row),
-            number(row["usual"]),
+            number(row["usual_people"]),
+            *[number(row["capacity"])] * seated,
             duration(row["dwell_s"]),
         ]
         for row in shown
     ]
-    header = [kind, "", "Devices", "Usual", "Dwell"]
+    header = [kind, "", "People", "Usual", *["Seats"] * seated, "Dwell"]
     return tag("div", listing(header, cells, if_none, of=len(rows)), class_="ranking")
 
 
@@ -146,26 +176,26 @@ def key() -> Html:
 
 
 def _meter(row: Row, full: float) -> Html:
-    width = f"{100 * (row['devices'] or 0) / full:.1f}%"
+    width = f"{100 * (row['people'] or 0) / full:.1f}%"
     marks = [tag("rect", y="3", width=width, height="10", rx="2", class_=colour(row))]
-    if round(row["usual"] or 0):
-        usual = f"{100 * row['usual'] / full:.1f}%"
+    if round(row["usual_people"] or 0):
+        usual = f"{100 * row['usual_people'] / full:.1f}%"
         marks.append(tag("line", x1=usual, x2=usual, y2="16"))
     return tag("svg", *marks, class_="meter", aria_hidden="true")
 
 
 def chart(page: PageContext, level: str, place: str | None, span: Window) -> Html:
-    """Devices against the usual. Each instant leads to the first page at that time."""
-    rows = _history(page, level, place, span)
+    """People against the usual. Each instant leads to the first page at that time."""
+    rows = _with_people(page, _history(page, level, place, span))
     if not len(rows):
         return empty(NOBODY)
-    ts, devices, usual = (
-        rows[name].cast(pa.float64()).to_numpy() for name in ("ts", "devices", "usual")
+    ts, people, usual = (
+        rows[name].cast(pa.float64()).to_numpy() for name in ("ts", "people", "usual_people")
     )
     # Of each stretch of time its busiest instant, so that thinning loses no peak.
     stretch_ms = np.ptp(ts) / _MAX_POINTS + 1
     stretches = np.split(np.arange(len(ts)), np.flatnonzero(np.diff(ts // stretch_ms)) + 1)
-    kept = np.array([each[np.nan_to_num(devices[each]).argmax()] for each in stretches])
+    kept = np.array([each[np.nan_to_num(people[each]).argmax()] for each in stretches])
     tips = [
         plots.Tip(
             f"{page.when(row['ts'])}: {in_words(page, row)}",
@@ -177,19 +207,24 @@ def chart(page: PageContext, level: str, place: str | None, span: Window) -> Htm
     gaps = np.flatnonzero(np.diff(ts[kept]) > 2 * stretch_ms + 4 * _STEP_MS) + 1
     for gap in gaps[::-1]:
         tips.insert(gap, plots.Tip("Not counted"))
-    curves = {"area": devices[kept], "usual": usual[kept]}
+    curves = {"area": people[kept], "usual": usual[kept]}
     curves = {style: np.insert(values, gaps, np.nan) for style, values in curves.items()}
     first = min(int(ts[0]), span.end - 10 * MINUTE_MS)
     drawn = plots.lines(
-        "Devices over time, against the usual",
+        "People over time, against the usual",
         plots.times(first, span.end, page.calendar),
-        plots.numbers(np.append(devices, usual), whole=True),
+        plots.numbers(np.append(people, usual), whole=True),
         np.insert(ts[kept], gaps, (ts[kept][gaps - 1] + ts[kept][gaps]) / 2),
         curves,
         tips,
     )
-    known = [("usual", "Usual for the hour")] * int(np.isfinite(usual).any())
-    return joined(drawn, plots.legend(("c1", "Devices"), *known))
+    earlier = f"Before {page.when(_first_people(page))}, only devices were counted."
+    known = [("usual", "Usual")] * int(np.isfinite(usual).any())
+    return joined(
+        drawn,
+        plots.legend(("c1", "People"), *known),
+        *[remark(earlier)] * bool(ts[0] < _first_people(page)),
+    )
 
 
 def _history(page: PageContext, level: str, place: str | None, span: Window) -> pa.Table:

@@ -1,4 +1,4 @@
-"""The history of one AP, floor or building, and the search for one."""
+"""The history of one AP, room, floor or building, and the search for one."""
 
 from collections.abc import Iterator
 
@@ -8,6 +8,7 @@ from mobstream.journal.records import FOR_EVER
 from mobstream.model.calendar import Window
 from mobstream.model.events import DAY_MS
 from mobstream.model.ids import ap_name
+from mobstream.occupancy.places import LEVELS, place_names
 from mobstream.report.markup import Html, tag
 from mobstream.web.pages import alerts, occupancy
 from mobstream.web.pages.context import (
@@ -24,13 +25,16 @@ from mobstream.web.pages.context import (
 )
 
 _ROWS, _MAX_FOUND, _DAYS = 8, 24, 7
-_KINDS = {"ap": "AP", "floor": "Floor", "building": "Building"}
+_KINDS = {"ap": "AP", "room": "Room", "floor": "Floor", "building": "Building"}
 
 
 def sections(page: PageContext) -> Iterator[Html]:
-    """The AP, floor or building whose `name` is asked for, or a search for one."""
+    """The AP, room, floor or building whose `name` is asked for, or a search for one."""
     moment = occupancy.moment_of(page)
-    places, box = occupancy.at(page, moment.ts), search_box(page, "name", "AP, floor or building")
+    places, box = (
+        occupancy.at(page, moment.ts),
+        search_box(page, "name", "AP, room, floor or building"),
+    )
     name, level = page.asked.get("name", "").strip(), page.asked.get("level")
     if name.isprintable() and 0 < len(name) <= 256 and level in (None, "ap"):
         listed = page.view.inventory().find(ap_name(name))
@@ -52,11 +56,7 @@ def sections(page: PageContext) -> Iterator[Html]:
 def _history(
     page: PageContext, level: str, name: str, places: dict[str, list[Row]], now: int, box: Html
 ) -> Iterator[Html]:
-    own = [
-        ap
-        for ap in page.view.inventory().aps
-        if name == {"ap": ap.name, "floor": ap.floor_name, "building": ap.building}[level]
-    ]
+    own = [ap for ap in page.view.inventory().aps if name == place_names(ap)[LEVELS.index(level)]]
     links = [
         tag(
             "a",
@@ -69,13 +69,15 @@ def _history(
     for row in places[level]:
         if row["place"] == name:
             yield tiles(
-                ("Devices", occupancy.present(page, row), f"At {page.when(row['ts'])}"),
-                ("Usual", number(row["usual"]), "For this hour"),
-                ("Against the usual", occupancy.against_usual(row), ""),
+                ("People", occupancy.present(page, row), f"At {page.when(row['ts'])}"),
+                ("Usual", number(row["usual_people"]), "For this time"),
+                ("Against the usual", occupancy.against_usual(row), occupancy.verdict(row)),
+                *[("Seats", number(row["capacity"]), "")] * bool(row["capacity"]),
+                ("Devices", occupancy.present(page, row, "devices"), "With equipment"),
                 ("Dwell", duration(row["dwell_s"]), "Mean time here so far"),
             )
     week = Window(max(now - _DAYS * DAY_MS, 0), now + 1)
-    yield card(f"Devices over {_DAYS} days", occupancy.chart(page, level, name, week), wide=True)
+    yield card(f"People over {_DAYS} days", occupancy.chart(page, level, name, week), wide=True)
     names = {ap.name for ap in own}
     if level == "ap":
         yield card("Signals", _signals(page, name))
