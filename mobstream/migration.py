@@ -141,7 +141,7 @@ def _usual(ids: Array, moments: Array) -> State:
             codes[0] = np.where(hours["weight"], np.rint(roots / step.clip(1e-9)), 255)
             days.append(day := date(1990, 1, 1 + weekday).toordinal())
             notes = json.dumps({"born": day, "last": day, "days": min(weeks, 2)}).encode()
-            found = {
+            found: State = {
                 "codes": codes.repeat(12, axis=1),
                 "step": np.stack([step, step * 0]).astype(np.float32),
                 "departed": np.zeros((2, 36, len(ids)), np.uint8),

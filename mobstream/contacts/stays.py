@@ -177,7 +177,7 @@ def _walk(
 
 
 @inner
-def _idle_s(ended_by: int, silent_ms: int, pace_ms: int, earlier_pace_ms: int) -> int:
+def _idle_s(ended_by: int, silent_ms: int, pace_ms: Any, earlier_pace_ms: Any) -> Any:
     """A device whose regular keep-alives have stopped had gone by the time the next was due."""
     regular = 4 * abs(pace_ms - earlier_pace_ms) < pace_ms
     overdue = ended_by == BY_ROAM and silent_ms > _MISSED_KEEP_ALIVES * pace_ms

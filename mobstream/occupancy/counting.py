@@ -4,7 +4,7 @@ A device or a person is at an AP from the start of a stay up to, but not at, its
 visit to a place goes on through roams within it and through short absences.
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -106,7 +106,7 @@ def _count_people(
 ) -> int:
     """`changes` takes the steps in people, and in the sum of their times of arrival."""
     start, (of_ap, ids), (place_id, since, until) = times[0], places, visits
-    moved = np.int64(0)
+    moved: Any = np.int64(0)
     for stay in people:
         device, begin, end = stay.device, start + stay.start, start + stay.end
         enters, exits = _instant(begin, times, changes), _instant(end, times, changes)
@@ -130,7 +130,7 @@ def _count_people(
 
 @inner
 def _move(
-    stay: Array, now: int, target: int, visits: tuple[Array, Array, Array], moves: Array, moved: int
+    stay: Any, now: int, target: int, visits: tuple[Array, Array, Array], moves: Array, moved: int
 ) -> int:
     """Note an arrival at a building. If the last one was only walked past, that move is undone."""
     place_id, since, until = visits[0][stay.device], visits[1][stay.device], visits[2][stay.device]
@@ -153,7 +153,7 @@ def _move(
 
 
 @inner
-def _put(moves: Array, moved: int, move: tuple[int, ...]) -> int:
+def _put(moves: Array, moved: int, move: tuple[Any, ...]) -> int:
     for column in range(len(move)):
         moves[moved, column] = move[column]
     return moved + 1

@@ -127,8 +127,8 @@ class DayType:
 
     def reindexed(self, move: Callable[[Array, float], Array]) -> "DayType":
         """`move` puts an array in the new order of places, with a value for the new ones."""
-        blanks = {"codes": _UNKNOWN, "step": 0, "departed": 0}
-        return replace(self, **{name: move(getattr(self, name), blanks[name]) for name in blanks})
+        codes, departed = move(self.codes, _UNKNOWN), move(self.departed, 0)
+        return replace(self, codes=codes, step=move(self.step, 0), departed=departed)
 
 
 class Candidate(NamedTuple):

@@ -38,7 +38,7 @@ _ALONE_SHARE = 0.1  # Of the time that a laptop is on, its owner has no phone on
 _FEW_HOURS = 100  # With fewer device-hours than this, a site shows little of its make-up.
 _PRIOR_HOURS = 2000  # With this many, what accounts show counts as much as the assumption.
 _MEMORY_MS = 7 * DAY_MS
-_PRIOR_NEWCOMERS = 5  # Taken to have stayed, so that a site with few counts them all.
+_PRIOR_NEWCOMERS = 20  # Taken to have stayed, so that a site with few counts them all.
 _HOURS = _CARRIED, _OTHERS, _OWNED_PHONES, _OWNED_OTHERS, _OWNERS = range(5)
 
 
@@ -90,11 +90,12 @@ def _staying_share(found: Attendance, history: Histories, now: int) -> float:
     """The share of the last day's new devices that were no passers-by.
 
     A device that has only just come may be either, and counts for that much until it is known.
+    The share is coarse, so that no one visitor shows in the counts of other places.
     """
-    new = history["first"] > now - DAY_MS
+    new = (history["first"] > now - DAY_MS) & (history["first"] < now - HOUR_MS)
     stayed = np.count_nonzero(new & found.proven) + _PRIOR_NEWCOMERS
     passed = np.count_nonzero(new & (found.roles == PASSER_BY))
-    return stayed / (stayed + passed)
+    return round(stayed / (stayed + passed) * 5) / 5
 
 
 @kernel

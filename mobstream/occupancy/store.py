@@ -60,7 +60,7 @@ class Occupancy(NamedTuple):
         whole = (counts.devices, np.rint(counts.people * np.float32(scale)))
         devices, people = (c.astype(np.min_scalar_type(int(c.max(initial=0)))) for c in whole)
         where = (instants, places.level, places.names, places.capacity)
-        means = (usual.devices.round(1), (usual.people * np.float32(scale)).round(1))
+        means = (usual.devices, usual.people * np.float32(scale))
         return cls(*where, devices, people, counts.dwell_s, usual.marks, *means, usual.row)
 
     def table(self, wanted: Array | slice = slice(None)) -> pa.Table:
@@ -70,7 +70,7 @@ class Occupancy(NamedTuple):
             "occupancy",
             **_place_columns(ts, self),
             **{name: getattr(self, name)[wanted].ravel() for name in _PER_INSTANT[:3]},
-            **{name: getattr(self, name)[row].ravel() for name in _PER_SLOT},
+            **{name: getattr(self, name).round(1)[row].ravel() for name in _PER_SLOT},
             unusual=text(self.marks[wanted].ravel(), MARKS),
         )
 
@@ -251,7 +251,7 @@ def _add(db: sqlite3.Connection, block: OccupancyMinutes, arrived: int) -> None:
         places = slice(*rows.level.searchsorted([level, level + 1]))
         matrices = (getattr(rows, name) for name in ("capacity", *_PER_INSTANT, *_PER_SLOT))
         numbers = np.vstack([matrix[..., places] for matrix in matrices], dtype="<f4")
-        packed = zlib.compress(numbers, 1)
+        packed = zlib.compress(numbers.tobytes(), 1)
         body = msgspec.msgpack.encode([rows.names[places], rows.usual_row.tolist(), packed])
         row = (block.last, level, rows.instants.start, arrived, body)
         db.execute("INSERT OR REPLACE INTO live_occupancy VALUES (?,?,?,?,?)", row)

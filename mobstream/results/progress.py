@@ -23,6 +23,7 @@ LATE_COUNTED = "late events counted up to"
 IN_STEP = "in step with the snapshots"
 """A counter. Until it is 1, this file may lack what the snapshots take as done."""
 PEOPLE_FROM = "people counted from"
+"""A counter: the time up to which release 0.1.0 made the occupancy, which had no people."""
 LAST_ERASURE = "last erasure"
 """A counter that changes with each `forget`, so that readers drop what they have cached."""
 

@@ -130,7 +130,7 @@ class Settings:
     )
     leave_out: tuple[str, ...] = setting(
         "contacts.leave_out", [], parsers.some_of("fixed", "passer-by"), CONTACTS,
-        help="[Roles](events.md#roles) whose stays make no contacts: `fixed`, `passer-by`",
+        help="[Roles](people.md#roles) whose stays make no contacts: `fixed`, `passer-by`",
     )
     method: str = setting(
         "embedding.method", "affinity", parsers.one_of("affinity", "dynamic-node2vec"), ANALYSES,

@@ -85,12 +85,13 @@ def test_dwell_goes_on_through_roams_and_a_flow_needs_a_short_walk(field, leave_
 
 
 def test_a_visit_lasts_over_midnight_and_the_usual_is_that_of_earlier_days(field):
-    events = [seen(at(f"{hour}:00"), "a", "A") for hour in range(60)]
+    events = [join("00:00", "a", "door"), join(at("00:00") + 20, "a", "A")]
+    events += [seen(at(f"{hour}:00"), "a", "A") for hour in range(1, 60)]
     for leave_open in (False, True):
         rows = field().replay(events, leave_open).checkpoint().rows("occupancy")
-        by_time = {seconds(row["ts"]): row for row in rows if row["level"] == "ap"}
+        by_time = {seconds(row["ts"]): row for row in rows if row["place"] == "A"}
         assert (by_time[at("10:00")]["usual"], by_time[at("58:00")]["usual"]) == (None, 1)
-        assert by_time[at("58:00")]["dwell_s"] == 58 * 3600
+        assert by_time[at("58:00")]["dwell_s"] == 58 * 3600 - 20
 
 
 def test_only_the_newest_minute_is_published_and_small_counts_are_withheld(field):

@@ -123,8 +123,8 @@ def test_a_window_with_no_device_looks_like_one_with_a_few(field):
 
 def test_with_a_minimum_of_one_nothing_is_withheld(field):
     site = field("privacy.min_count=1", inventory=INVENTORY)
-    site.replay([stay("09:00", "x", "A", 60), stay("09:01", "x", "C", 600), join("10:00", 1, "D")])
-    for table in ("occupancy", "flows", "building_hours", "windows"):
+    site.replay([stay("08:51", "x", "A", 600), stay("09:01", "x", "C", 600), join("10:00", 1, "D")])
+    for table in ("occupancy", "flows", "building_hours", "windows", "utilisation", "aps"):
         assert asked(site, table) == site.rows(table) != []
 
 

@@ -99,7 +99,7 @@ def test_a_new_calendar_begins_where_the_events_do(field, today):
 def test_past_retention_only_the_aggregates_grow(field, today):
     def sizes():
         files = [file for file in site.data.path.rglob("*") if file.is_file()]
-        lasting = ("manifest", "windows", "building_hours")
+        lasting = ("manifest", "windows", "building_hours", "utilisation")
         return sum(file.stat().st_size for file in files if file.stem not in lasting)
 
     site = live(field(), today, range(70))

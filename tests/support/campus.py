@@ -71,7 +71,7 @@ class Results:
 
     @cached_property
     def occupancy(self):
-        """Rooms and buildings, with the `true` head count, last week's devices and the day's `kind`."""
+        """Rooms and buildings, with the `true` people, last week's devices and the day's kind."""
         rows = self.table("occupancy", filters=[("level", "in", ["room", "building"])])
         keys = ["ts", "level", "place"]
         rows = rows.merge(self.truth("people").rename(columns={"people": "true"}), on=keys)
@@ -97,7 +97,7 @@ class Results:
         return (nodes.role != true).groupby(true).mean().to_dict()
 
     def usual_errors(self):
-        """For each week of term: the error of `usual` by building, and of the same time last week."""
+        """For each week of term: the error by building of `usual`, and of last week's count."""
         rows = self.occupancy.query("level == 'building'")
         weeks = rows.groupby((rows.ts - self.start) // WEEK_S + 1)
         return {

@@ -41,13 +41,13 @@ def test_the_pages_of_the_demo_fill_update_and_log_no_errors(tmp_path, start, br
     [position] = rows("positions?source=scan&limit=1")
     [signal] = rows("signals?window=latest&limit=1")
     for path, marks in {
-        "/": ["#devices-over-24-hours .line", "#buildings .meter", "#feeds td"],
+        "/": ["#people-over-24-hours .line", "#buildings .meter", "#feeds td"],
         "/map": ["#map .bubble", "#buildings a"],
         f"/map?building={position['building']}": [".map image", ".map .bubble"],
         "/windows": ["#mobility-against-importance .dot", "#the-embedding .dot", "#groups td"],
         "/alerts": ["#open"],
         "/place": ["#aps .meter"],
-        f"/place?name={signal['ap']}": ["#devices-over-7-days .line", "#signals td"],
+        f"/place?name={signal['ap']}": ["#people-over-7-days .line", "#signals td"],
         f"/device?device={position['device']}": ["#where-it-was .bar", "#longest-contacts a"],
     }.items():
         browser.open(url + path)
