@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from mobstream.results.query import RowFilter
 
 _LAST_TAKEN = "{} last took an alert at"
-_COLUMNS = ", ".join(Alert._fields)
+_COLUMNS = ", ".join(Alert._fields[:-2])
 _DAY_BEFORE = f"live.ts <= alerts.ts AND coalesce(live.end, {FOR_EVER}) > alerts.ts - {DAY_MS}"
 _EXPLAINED = {NETWORK_CHANGE: f"live.kind IN {OUTAGES}", "clone": "live.subject = alerts.subject"}
 """Kinds of alert at a window's close, and the live alerts that have said as much already."""
@@ -87,7 +87,7 @@ CREATE TABLE IF NOT EXISTS silences (
             silences = list(self.silences().values())
             for alert in found.values():
                 silenced = any(silence.covers(alert, alert.ts) for silence in silences)
-                fields = (*alert[:-1], json.dumps(alert.places))
+                fields = (*alert[:-3], json.dumps(alert.places))
                 row = (*fields, alert.id, silenced, window, self._now())
                 changed = db.execute(
                     f"INSERT INTO alerts ({_COLUMNS}, id, silenced, window, arrived)"
@@ -113,7 +113,7 @@ CREATE TABLE IF NOT EXISTS silences (
     def post(self, window: StoredWindow, outlets: Sequence[str]) -> None:
         """`add` the alerts that were found at a window's close."""
         rows = (row.values() for row in window.rows(FOUND))
-        alerts = [Alert._make([*row, tuple(places.splitlines())]) for *row, places in rows]
+        alerts = [Alert(*row, tuple(places.splitlines())) for *row, places in rows]
         self.add(alerts, outlets, window.start)
 
     def end_live(self, now: int) -> None:
@@ -231,7 +231,7 @@ CREATE TABLE IF NOT EXISTS silences (
     def _select(self, condition: str, *values: Any) -> list[StoredAlert]:
         sql = f"SELECT {_COLUMNS}, silenced FROM alerts WHERE {condition} ORDER BY ts, id"
         return [
-            StoredAlert(Alert._make([*row, tuple(json.loads(places))]), bool(silenced))
+            StoredAlert(Alert(*row, tuple(json.loads(places))), bool(silenced))
             for *row, places, silenced in self._db.query(sql, values)
         ]
 

@@ -31,6 +31,10 @@ class Alert(NamedTuple):
     """The one other device that `reason` may name."""
     places: tuple[str, ...] = ()
     """The APs, floors and buildings concerned, by which it can be silenced."""
+    score: float = 1.0
+    """The evidence, as a multiple of the least that raises an alert of its kind."""
+    revision: int = 0
+    """One more each time that a detector opens it again, or finds it worse."""
 
     @property
     def id(self) -> str:

@@ -312,6 +312,10 @@ class Settings:
         "occupancy.ap_limit", 60, parsers.count, ANALYSES,
         help="An AP with more devices than this for a quarter of an hour is overloaded",
     )
+    max_per_day: int = setting(
+        "alerts.max_per_day", 20, parsers.index, ALERTS, affects="journal",
+        help="The most warning and critical alerts about devices in a day. The rest are `info`",
+    )
     addresses: tuple[str, ...] = _connection(
         "cluster.addresses", [], parsers.addresses, PROCESSES,
         help="`host:port` of every process of a [cluster](cluster.md#a-cluster). They must be"
