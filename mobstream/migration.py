@@ -61,6 +61,7 @@ def to_format_2(journal_file: Path, progress_file: Path, windows: Path, live_sta
         counters = {"late events counted up to": last_seq, "people counted from": counted_to}
         db.executemany("INSERT OR IGNORE INTO counters VALUES (?,?)", counters.items())
         _live_rows(db)
+        _alert_rows(db)
         sql = "SELECT start, max(seq) FROM closes WHERE closed AND NOT provisional GROUP BY start"
         _note_positions(windows, dict(db.execute(sql)))
 
@@ -172,6 +173,19 @@ def _live_rows(db: sqlite3.Connection) -> None:
             "UPDATE live_occupancy SET level = level + (level > 0), body = ? WHERE rowid = ?",
             (msgspec.msgpack.encode([names, [0] * len(devices), packed]), row),
         )
+
+
+def _alert_rows(db: sqlite3.Connection) -> None:
+    """Each keeps its severity, counts as announced unless it is silenced, and has the score 1."""
+    columns = [column[1] for column in db.execute("PRAGMA table_info(alerts)")]
+    if not columns or "score" in columns:
+        return
+    db.execute("ALTER TABLE alerts ADD score REAL DEFAULT 1")
+    defaults = {"revision": 0, "shown": 0, "told": -1, "announcements": 0, "acknowledged": 0}
+    for name, default in defaults.items():
+        db.execute(f"ALTER TABLE alerts ADD {name} INTEGER DEFAULT {default}")
+    db.execute("UPDATE alerts SET shown = (severity != 'info') + (severity = 'critical')")
+    db.execute("UPDATE alerts SET told = shown, announcements = 1 WHERE NOT silenced")
 
 
 def _part_names(db: sqlite3.Connection) -> None:

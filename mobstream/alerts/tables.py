@@ -1,6 +1,6 @@
 """The tables of alerts."""
 
-from mobstream.model.tables import COUNT, DEVICE, FLAG, TEXT, TIME, TableSpec
+from mobstream.model.tables import COUNT, DEVICE, FLAG, REAL, SCORE, TEXT, TIME, TableSpec
 
 FOUND = "found_alerts"
 _WHAT = {"kind": TEXT, "subject": DEVICE, "severity": TEXT, "reason": TEXT}
@@ -15,6 +15,8 @@ ALERTS = TableSpec(
         "about": TEXT,
         "peer": DEVICE,
         "silenced": FLAG,
+        "score": SCORE,
+        "state": TEXT,
     },
     audience="by row",
     published="live",
@@ -22,7 +24,8 @@ ALERTS = TableSpec(
 )
 FOUND_ALERTS = TableSpec(
     FOUND,
-    {"ts": COUNT, **_WHAT, "about": TEXT, "end": COUNT, "peer": DEVICE, "places": TEXT},
+    {"ts": COUNT, **_WHAT, "about": TEXT, "end": COUNT, "peer": DEVICE, "places": TEXT}
+    | {"score": REAL},
     audience="internal",
 )
 """A window's own alerts. Its folder keeps them, so a crash before they are posted loses none."""

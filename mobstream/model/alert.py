@@ -10,8 +10,10 @@ NETWORK_CHANGE = "network_change"
 OUTAGES = ("feed_silent", "outage")
 """The kinds that explain a change in the whole network, which then gets no alert of its own."""
 SESSION_LOST, FEED_UNHEARD = "session_lost", "feed_unheard"
-OTHER_KINDS = ("outage", NETWORK_CHANGE, "broker_drops", SESSION_LOST, FEED_UNHEARD)
-"""The kinds that are no detector's own: they sum up many findings, or concern the service."""
+WATCHED = "watched"
+OTHER_KINDS = ("outage", NETWORK_CHANGE, "broker_drops", SESSION_LOST, FEED_UNHEARD, WATCHED)
+"""The kinds that are no detector's own: they sum up many findings, or concern the service or a
+watch."""
 
 
 class Alert(NamedTuple):
@@ -43,3 +45,8 @@ class Alert(NamedTuple):
             json.dumps([self.ts, self.subject, self.places[:2]]).encode(), digest_size=8
         ).hexdigest()
         return f"{self.kind}-{digest}"
+
+
+def strongest_first(alert: Alert) -> tuple[int, float, int]:
+    """A key for sorting: by severity, then by score, and then the newest."""
+    return -SEVERITIES.index(alert.severity), -alert.score, -alert.ts

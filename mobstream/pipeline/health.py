@@ -19,7 +19,15 @@ from mobstream.intake.live import LiveIntake
 from mobstream.journal.config import MQTT, ConfigSnapshot
 from mobstream.journal.host_clock import ClockRecord
 from mobstream.journal.records import now_ms
-from mobstream.model.alert import CRITICAL, FEED_UNHEARD, SESSION_LOST, SITE, WARNING, Alert
+from mobstream.model.alert import (
+    CRITICAL,
+    FEED_UNHEARD,
+    SESSION_LOST,
+    SITE,
+    WARNING,
+    Alert,
+    strongest_first,
+)
 from mobstream.model.units import duration_text
 from mobstream.pipeline.site import Site
 from mobstream.results.archive import Archive
@@ -81,6 +89,7 @@ class StatusCollector:
         for earlier, later in pairwise(sorted({*starts, *stale})) if stale else ():
             if earlier in stale and follows(earlier, later):
                 stale.add(later)
+        lasting = [s.alert for s in self._archive.of(AlertStore).open() if s.state == "open"]
         return Status(
             site=self._settings.site,
             zone=self._settings.zone,
@@ -93,9 +102,9 @@ class StatusCollector:
             rejects=self._journal.rejects(),
             occupancy=self._occupancy(),
             open_alerts=[
-                {name: getattr(alert, name) for name in ("ts", "kind", "severity", "reason")}
-                for alert, silenced in self._archive.of(AlertStore).open()
-                if alert.about == SITE and not silenced
+                {name: getattr(alert, name) for name in ("id", "ts", "kind", "severity", "reason")}
+                for alert in sorted(lasting, key=strongest_first)
+                if alert.about == SITE
             ],
             windows=len(starts),
             windows_to_close=self._progress.db.value(f"{waiting} NOT closed AND seq NOT NULL"),
@@ -265,7 +274,7 @@ class GapAlerts:
 
     def _open(self) -> list[Alert]:
         found = self._site.archive.of(AlertStore).open()
-        return [alert for alert, _ in found if alert.kind in (SESSION_LOST, FEED_UNHEARD)]
+        return [alert for alert, *_ in found if alert.kind in (SESSION_LOST, FEED_UNHEARD)]
 
     def broker_dropped(self, dropped: int) -> None:
         """Take note of the broker's counter of dropped messages."""

@@ -65,8 +65,9 @@ class LiveOutputWriter:
     def store(self, output: LiveOutput) -> None:
         """Store the alerts and minutes, and queue the state. Raises what an earlier write met."""
         alerts = self._archive.of(AlertStore)
-        alerts.add(self._named(output), output.outlets if output.seq > self._delivered_upto else ())
-        alerts.outlast_silences(output.now, output.outlets)
+        outlets = output.outlets if output.seq > self._delivered_upto else ()
+        alerts.add(self._named(output), outlets, now=output.now)
+        alerts.apply_silences(output.now, output.outlets)
         if output.minutes:
             from mobstream.occupancy.store import LiveOccupancy
 

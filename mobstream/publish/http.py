@@ -14,7 +14,7 @@ from mobstream.datadir import DataDir
 from mobstream.errors import UserError
 from mobstream.files import read_secret
 from mobstream.journal.config import WEBHOOK
-from mobstream.model.alert import SITE, Alert
+from mobstream.model.alert import SITE
 from mobstream.processes import Supervisor
 from mobstream.publish import MAX_RETRY_S, Refusals
 from mobstream.results.archive import Archive
@@ -78,7 +78,7 @@ class HttpAlertSender:
         try:
             if self.name != WEBHOOK and time.monotonic() >= self._refresh_at:
                 refused = set(self._refused)
-                lasting = [s for s in alerts.open() if not (s.silenced or s.alert.id in refused)]
+                lasting = [s for s in alerts.open(as_told=True) if s.alert.id not in refused]
                 self._repeat([stored for stored in lasting if self._allowed(stored)])
                 self._refresh_at = time.monotonic() + _REFRESH_S
             while not self._supervisor.aborted and (
@@ -129,7 +129,7 @@ class HttpAlertSender:
 
             _, body = Envelopes(self._data.instance, self._settings).alert(*batch)
         else:
-            body = json.dumps([self._posted(alert) for alert, _ in batch]).encode()
+            body = json.dumps(list(map(self._posted, batch))).encode()
         try:
             request = urllib.request.Request(self._url, body, self._headers)
             self._opener.open(request, timeout=_TIMEOUT_S).close()
@@ -142,9 +142,12 @@ class HttpAlertSender:
             return False
         return True
 
-    def _posted(self, alert: Alert) -> dict[str, object]:
+    def _posted(self, stored: StoredAlert) -> dict[str, object]:
         """Alertmanager tells nobody of what is already over, so each alert lasts a while there."""
+        alert = stored.alert
         lasts_s = 5 * _REFRESH_S if alert.end is None else 3600 if alert.end == alert.ts else 60
+        if stored.silenced or stored.acknowledged:
+            lasts_s = 0
         now = datetime.now(UTC)
         return {
             "labels": {

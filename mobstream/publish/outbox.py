@@ -51,9 +51,10 @@ class Envelopes:
         return f"mobstream/{self._site}/out/{about}/{name}", b'%b,"rows":[%b]}' % (opening, rows)
 
     def alert(self, stored: StoredAlert) -> Message:
-        """A condition's end is a message of its own."""
+        """A condition's end is a message of its own, and so is each reopening or rise."""
         alert = stored.alert
-        key = alert.id if alert.end in (None, alert.ts) else f"{alert.id}/ended"
+        key = f"{alert.id}/{stored.announcements}" if stored.announcements > 1 else alert.id
+        key += "" if alert.end in (None, alert.ts) else "/ended"
         return self.of(alert.about, "alerts", key, alerts_table([stored], self._calendar))
 
 
@@ -125,7 +126,7 @@ class Outbox:
         ids = {json.loads(body)["rows"][0]["id"] for _, body in refused}
         for alert_id in ids:
             self._refused_alerts.add(alert_id)
-        done = [alert for alert, _ in alerts if alert.id not in ids]
+        done = [alert for alert, *_ in alerts if alert.id not in ids]
         self._alerts.mark_sent(MQTT, done, taken=len(ids) < len(allowed))
         return True
 

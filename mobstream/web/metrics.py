@@ -27,7 +27,7 @@ HELP = {
     "usual_devices": "Devices usually present at this time.",
     "people": "People present in the newest minute. Small counts are withheld.",
     "usual_people": "People usually present at this time.",
-    "open_alerts": "Alerts about the site that are open and not silenced.",
+    "open_alerts": "Alerts about the site that are open, and neither silenced nor acknowledged.",
     "windows_closed": "Windows that are stored.",
     "windows_to_close": "Windows that are over and wait for the worker.",
     "windows_to_revise": "Closed windows that late events or a repair will change.",

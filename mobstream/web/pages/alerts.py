@@ -34,7 +34,7 @@ def sections(page: PageContext) -> Iterator[Html]:
         for kind, count in [(None, len(over)), *kinds.most_common()]
     ]
     yield heading("Alerts")
-    shown = listed(page, still_open(page, silenced=True), _ROWS, "No alert is open.")
+    shown = listed(page, still_open(page, handled=True), _ROWS, "No alert is open.")
     yield card("Open", shown, wide=True)
     yield card(
         f"The last {DAYS} days",
@@ -44,13 +44,16 @@ def sections(page: PageContext) -> Iterator[Html]:
     )
 
 
-def still_open(page: PageContext, *, silenced: bool = False) -> list[Row]:
-    """The most severe first, and then the newest."""
-    found = [each for each in page.view.archive.of(AlertStore).open() if silenced or not each[1]]
+def still_open(page: PageContext, *, handled: bool = False) -> list[Row]:
+    """The most severe first, then the newest. Any silenced and acknowledged ones come last."""
+    found = [s for s in page.view.archive.of(AlertStore).open() if handled or s.state == "open"]
     chunk = LazyChunk.of(0, alerts_table(found, page.calendar))
     table = page.view.allowed(chunk, RowFilter("alerts"), page.request.access)
     rows = plain("alerts", table).to_pylist()
-    return sorted(rows, key=lambda row: (-SEVERITIES.index(row["severity"]), -row["ts"]))
+    return sorted(
+        rows,
+        key=lambda row: (row["state"] != "open", -SEVERITIES.index(row["severity"]), -row["ts"]),
+    )
 
 
 def recent(page: PageContext, device: Device | None = None, **equal: object) -> list[Row]:
@@ -85,6 +88,7 @@ def _item(page: PageContext, row: Row) -> Html:
         tag("b", _words(row["kind"])),
         tag("span", subject),
         *[pill("silenced", "")] * row["silenced"],
+        *[pill("acknowledged", "")] * (row["state"] == "acknowledged"),
         tag("time", when),
     )
     return tag("li", head, tag("p", row["reason"]))
