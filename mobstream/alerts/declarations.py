@@ -44,30 +44,25 @@ contacts, and the shares of either way add up to less than 1."""
 
 DEVICE_DETECTORS = {
     "assoc": (
+        Detector("assoc_overlap", "clone", CRITICAL, 0.5, 1.0, "travel:Overlap"),
         Detector("assoc_returns", "clone", CRITICAL, 0.5, 4.0, "travel:Returns"),
         Detector("assoc_speed", "impossible_travel", WARNING, 0.5, 1.0, "travel:Speed"),
     ),
     "gps": (
-        Detector("gps_returns", "clone", CRITICAL, 0.5, 8.0, "travel:Returns"),
-        Detector("gps_speed", "impossible_travel", WARNING, 0.5, 1.0, "travel:Speed"),
+        Detector("gps_returns", "clone", WARNING, 0.5, 8.0, "travel:Returns"),
+        Detector("gps_speed", "impossible_travel", INFO, 0.5, 1.0, "travel:Speed"),
     ),
 }
-"""The live detectors of devices, by the kind of event. Of those that fire, the first counts."""
+"""The live detectors of devices, by the kind of event, each with the worst severity that it gives."""
 
-FEEDS = Detector("feeds", "feed_silent", CRITICAL, 1.0, 1.0, "outages:Outages")
-APS = Detector("aps", "ap_silent", WARNING, 1.0, 1.0, "outages:Outages")
-PEAKS = Detector("peaks", "surge", WARNING, 1.0, 1.0, "surge:Surges")
-FLAPPING = Detector("flaps", "flapping", INFO, 1.0, 9.0, "travel:Flapping")
-"""These four share baselines or hops, so live.py calls each of them itself."""
-
-PLACE_DETECTORS: tuple[Detector, ...] = ()
-"""The live detectors of places that need only the counts. Each is a `live.PlaceDetector`."""
-
-_ALL = (
-    *WINDOW_DETECTORS,
-    *(detector for detectors in DEVICE_DETECTORS.values() for detector in detectors),
-    *(FEEDS, APS, PEAKS, FLAPPING),
-    *PLACE_DETECTORS,
+PLACE_DETECTORS = (
+    Detector("surge", "surge", WARNING, 0, 1.0, "crowds:Surge"),
+    Detector("over_capacity", "over_capacity", WARNING, 0, 1.0, "crowds:OverCapacity"),
+    Detector("overload", "overload", INFO, 0, 1.0, "crowds:Overload"),
 )
-KINDS = tuple(sorted({*(detector.kind for detector in _ALL), *OTHER_KINDS}))
+"""The live detectors of places. Their thresholds are their floors, whatever the budget."""
+
+_ALL = (*WINDOW_DETECTORS, *sum(DEVICE_DETECTORS.values(), ()), *PLACE_DETECTORS)
+_OF_SOURCES = ("ap_silent", "feed_silent", "flapping")
+KINDS = tuple(sorted({*(detector.kind for detector in _ALL), *_OF_SOURCES, *OTHER_KINDS}))
 """Every kind of alert."""

@@ -1,6 +1,6 @@
-"""Each device's moves from AP to AP, and what they tell of which APs are neighbours."""
+"""Each device's moves from AP to AP, and what is known of how far apart their ends are."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from mobstream.kernels import inner, kernel
 from mobstream.kernels.id_table import IdTable
 from mobstream.model.events import (
+    CONCURRENT,
     DAY_MS,
     LEAVE,
     MINUTE_MS,
@@ -15,130 +16,145 @@ from mobstream.model.events import (
     SEEN,
     WHOLE_STAY,
     Array,
-    ends,
 )
 
 FAR_M = 150.0
 """Two sightings this far apart cannot be of one place, whatever the reach of an AP."""
-# Set by hand; benchmarks/alerts.py measures the result.
+NEAR, UNKNOWN, OTHER_BUILDING, FAR = range(4)
+"""What is known of two APs. Only coordinates, or the time that a trip takes, show them far."""
+LONGEST_LINGERING_MS = 70 * MINUTE_MS  # No controller lists a device that has gone for longer.
+# Set by hand; benchmarks/alerts.py and live_alerts.py measure the result.
 _RETURN_MS = 60 * MINUTE_MS  # A hop to the place before within this time is a return.
 _ROUGHEST_FIX_M = 200.0  # Less accurate fixes are ignored.
 _ASSUMED_ACCURACY_M = 30.0  # Of a fix that states none.
-_CLOCK_ERROR_S = 5.0  # Added to the time of each hop.
-_NEAR_M = 100.0  # Nearer APs are not far for being in two buildings, or for lack of trips.
-_PAST_A_LATE_LEAVE_M = 1500.0
-"""Nobody walks or cycles this far in the five minutes that a controller may take to notice."""
-_OFTEN = 3  # Two APs with this many trips between them may be neighbours.
-_WELL_KNOWN = 30  # After this many trips, an AP's neighbours are taken to be known.
-_ENOUGH_TRIPS = 10  # With a leave, before a pair's quickest time is trusted.
-_A_WALK_S = 60.0  # Two APs are far apart if the quickest trip takes this long.
-_AT_ONCE_S = 3.0  # No trip between two unconnected buildings is quicker.
-_KEPT_MS = 28 * DAY_MS  # How long an AP or a pair with no hop is remembered.
+_CLOCK_ERROR_MS = 5 * SECOND_MS  # Added to the time of each hop.
+_REACH_M = 60.0  # One device can be heard by two APs this far apart, in any buildings.
+_CYCLING_M_S = 5.0
+_A_WALK_MS = MINUTE_MS  # A trip that is quicker than this may have been a roam.
+_ENOUGH_BOUNCES, _ENOUGH_WALKS = 3, 10  # To know two APs as neighbours, and as far apart.
+_KEPT_MS = 28 * DAY_MS  # How long a pair with no hop is remembered.
 
 LAST_SIGHTING = np.dtype(
     [
         *((name, "<i8") for name in ("device", "arrived", "ts", "ap", "ts_before", "ap_before")),
-        *((name, "<i8") for name in ("left", "scored", "hopped", "run_start")),
+        *((name, "<i8") for name in ("came", "left", "scored", "returning", "hopped", "run_start")),
+        # Two other APs that still list it: since when it has been elsewhere, and their last word.
+        *((name, "<i8", 2) for name in ("other_ap", "other_since", "other_heard")),
         *((name, "<f8") for name in ("x", "y", "z", "x_before", "y_before", "z_before")),
         *((name, "<f4") for name in ("accuracy_m", "returns", "most_returns", "most_haste")),
-        *((name, "<f4") for name in ("usual_returns", "usual_haste")),
+        *((name, "<f4") for name in ("usual_returns", "usual_haste", "overlap_ms")),
         ("run", "<i4"),
         ("sightings", "<i4"),  # In a row, at its AP.
         *((name, "i1") for name in ("frame", "joins", "alerted")),
-    ]
+    ],
+    align=True,
 )
 """A device's last two places, and its scores. It is part of the data format."""
 LastSightings: TypeAlias = NDArray[np.void]
 HOP = np.dtype(
     [
-        *((name, "<i8") for name in ("ts", "took_ms", "origin", "target")),
-        ("away_ms", "<i8"),  # As `took_ms`, from the end of the stay if that is known.
-        ("overlap_ms", "<i8"),  # Of two stays that each state their duration.
+        *((name, "<i8") for name in ("ts", "origin", "target")),
+        ("took_ms", "<i8"),  # Since the device was certainly at the origin.
+        ("away_ms", "<i8"),  # Since the origin said that it had left, or 0.
+        ("overlap_ms", "<i8"),  # For how long both ends have listed it.
         ("device", "<i4"),
         ("distance_m", "<f4"),  # NaN without coordinates.
         ("speed_ratio", "<f4"),  # Over 1, it was too quick.
         ("quickest_s", "<f4"),  # That of other devices, where the ratio is by that.
-        ("back", "?"),  # To where the device was just before.
-        ("brief", "?"),  # It was heard at the origin only once or twice.
-        ("far", "?"),
-        ("absent", "?"),  # It had left the origin some time before.
-        ("unannounced", "?"),  # Heard by a keep-alive, and not by a join.
-        ("joins", "?"),  # The device's feed has joins.
-    ]
+        ("apart", "i1"),
+        ("moved", "?"),  # If not, the origin has only said that it still lists the device.
+        ("stated", "?"),  # The feed itself says that there are two sessions.
+        ("back", "?"),  # To where the device was just before,
+        ("brief", "?"),  # having been heard at the origin only once or twice.
+    ],
+    align=True,
 )
 """APs by their ids; the device by its row among the last sightings."""
 Hops: TypeAlias = NDArray[np.void]
 
 
-def between_aps(events: Array, device: Array, ap: Array, last_sightings: LastSightings) -> Hops:
+def between_aps(
+    events: Array, device: Array, ap: Array, last_sightings: LastSightings, lingering_ms: int
+) -> Hops:
     """For `ASSOC` rows in order of time, with each one's row of `last_sightings` and AP id."""
-    hops, ts = np.zeros(len(events), HOP), events["ts"].copy()
-    count = _between_aps(
-        ts, ends(events), events["action"].copy(), device, ap, last_sightings, hops
-    )
-    return hops[:count]
+    hops, rows = np.zeros(len(events), HOP), np.require(events, requirements=["C", "W"])
+    return hops[: _between_aps(rows, device, ap, last_sightings, lingering_ms, hops)]
 
 
 def between_fixes(
     fixes: Array, device: Array, points: Array, last_sightings: LastSightings
 ) -> Hops:
     """For `GPS` rows in order of time, with each one's row of `last_sightings` and point."""
-    hops = np.zeros(len(fixes), HOP)
+    hops, ts = np.zeros(len(fixes), HOP), fixes["ts"].copy()
     accuracy_m = np.nan_to_num(fixes["accuracy_m"], nan=_ASSUMED_ACCURACY_M)
-    return hops[
-        : _between_fixes(fixes["ts"].copy(), accuracy_m, device, points, last_sightings, hops)
-    ]
+    return hops[: _between_fixes(ts, accuracy_m, device, points, last_sightings, hops)]
 
 
 @inner
-def speed_ratio(distance_m: float, took_ms: int, by_road: bool) -> float:
+def _speed_ratio(distance_m: float, took_ms: int, by_road: bool) -> float:
     """The speed that a hop needs, over the most that is possible at that distance."""
     limit_m_s = 300.0 if distance_m > 200_000 else 90.0 if by_road or distance_m > 10_000 else 15.0
-    return (distance_m - FAR_M) / (took_ms / SECOND_MS + _CLOCK_ERROR_S) / limit_m_s
+    return (distance_m - FAR_M) / (took_ms + _CLOCK_ERROR_MS) * SECOND_MS / limit_m_s
 
 
 @kernel
 def _between_aps(
-    times: Array,
-    over: Array,
-    actions: Array,
+    events: Array,
     device: Array,
     aps: Array,
     last_sightings: LastSightings,
+    lingering_ms: int,
     hops: Hops,
 ) -> int:
     count = np.int64(0)
-    for index in range(len(times)):
-        ts, action, ap, last = (
-            times[index],
-            actions[index],
-            aps[index],
-            last_sightings[device[index]],
-        )
-        if ts < last.ts:
+    for index, event in enumerate(events):
+        ts, ap, last, hop = event.ts, aps[index], last_sightings[device[index]], hops[count]
+        if ts < last.ts or (ap == last.ap and event.action == CONCURRENT):
             continue
-        if action == LEAVE:
-            # A controller may report a leave minutes late, so it counts only over long distances.
+        if event.action == LEAVE:
             if ap == last.ap and not last.left:
-                last.left = ts
+                last.left = ts if not event.idle_s else -ts
+            for slot in range(2):
+                last.other_heard[slot] *= last.other_ap[slot] != ap
             continue
-        last.joins |= action != SEEN
+        # In a feed with joins, a keep-alive from another AP is of another session.
+        still_here = last.ap and not last.left and ts - last.ts <= LONGEST_LINGERING_MS
+        if event.action == CONCURRENT or (
+            event.action == SEEN and last.joins and still_here and ap != last.ap
+        ):
+            hop.ts, hop.device, hop.origin, hop.target = ts, device[index], ap, last.ap
+            hop.overlap_ms, hop.stated = _overlap_ms(last, ap, ts), event.action == CONCURRENT
+            count += last.ap != 0
+            continue
+        last.joins |= event.action != SEEN
         if ap != last.ap:
             if last.ap:
-                hop = hops[count]
                 hop.ts, hop.device, hop.origin, hop.target = ts, device[index], last.ap, ap
-                hop.took_ms = ts - last.ts
-                hop.away_ms = max(ts - max(last.left, last.ts), 0)
-                hop.overlap_ms = max(min(last.left, over[index]) - ts, 0)
+                # An AP goes on listing a device that has walked off.
+                hop.took_ms = ts - max(last.came, last.ts - lingering_ms)
+                hop.away_ms = max(ts - last.left, 0) if last.left > 0 else 0
+                hop.overlap_ms = max(min(last.left, ts + event.duration_ms) - ts, 0)
+                hop.moved, hop.stated, hop.brief = True, hop.overlap_ms > 0, last.sightings <= 2
                 hop.back = ap == last.ap_before and ts - last.ts_before <= _RETURN_MS
-                hop.brief = last.sightings <= 2
-                hop.absent = 0 < last.left < ts - 30 * SECOND_MS
-                hop.unannounced, hop.joins = action == SEEN, last.joins
                 count += 1
-            last.ap_before, last.ts_before, last.sightings = last.ap, last.ts, 0
+            last.ap_before, last.ts_before, last.sightings, last.came = last.ap, last.ts, 0, ts
+            for slot in range(2):
+                last.other_heard[slot] *= last.other_ap[slot] != ap
+        last.came = ts if event.action != SEEN else last.came
         last.ap, last.ts, last.sightings = ap, ts, last.sightings + 1
-        last.left = over[index] if action == WHOLE_STAY else 0
+        last.left = ts + event.duration_ms if event.action == WHOLE_STAY else 0
     return int(count)
+
+
+@inner
+def _overlap_ms(last: Any, ap: int, ts: int) -> int:
+    """Note that another AP still lists the device. Returns for how long both have."""
+    oldest = int(last.other_heard[1] < last.other_heard[0])
+    slot = 0 if last.other_ap[0] == ap else 1 if last.other_ap[1] == ap else oldest
+    if last.other_ap[slot] != ap or ts - last.other_heard[slot] > LONGEST_LINGERING_MS:
+        last.other_ap[slot], last.other_since[slot] = ap, last.came if ap == last.ap_before else ts
+    last.other_heard[slot] = ts
+    return int(max(last.ts - last.other_since[slot], 0))
 
 
 @kernel
@@ -151,8 +167,8 @@ def _between_fixes(
     hops: Hops,
 ) -> int:
     count = np.int64(0)
-    for index in range(len(times)):
-        ts, here, last = times[index], points[index], last_sightings[device[index]]
+    for index, ts in enumerate(times):
+        here, last = points[index], last_sightings[device[index]]
         if ts < last.ts or accuracy_m[index] > _ROUGHEST_FIX_M:
             continue
         step_m = _apart(here.x - last.x, here.y - last.y, here.z - last.z)
@@ -162,12 +178,8 @@ def _between_fixes(
             hop.ts, hop.device, hop.took_ms = ts, device[index], ts - last.ts
             off_m = _apart(here.x - last.x_before, here.y - last.y_before, here.z - last.z_before)
             hop.back = off_m < step_m / 2 and ts - last.ts_before <= _RETURN_MS
-            hop.distance_m, hop.far, hop.speed_ratio = (
-                step_m,
-                True,
-                speed_ratio(sure_m, hop.took_ms, True),
-            )
-            hop.brief = True
+            hop.distance_m, hop.speed_ratio = step_m, _speed_ratio(sure_m, hop.took_ms, True)
+            hop.apart, hop.moved, hop.brief = FAR, True, True
             count += 1
             last.x_before, last.y_before, last.z_before = last.x, last.y, last.z
             last.ts_before = last.ts
@@ -181,79 +193,67 @@ def _apart(x: float, y: float, z: float) -> float:
     return float((x * x + y * y + z * z) ** 0.5)
 
 
-USE = np.dtype([(name, "<i8") for name in ("id", "first", "last", "trips")])
 PAIR = np.dtype(
-    [("id", "<i8"), ("last", "<i8"), ("trips", "<i4"), ("absent", "<i4"), ("quickest_s", "<f4")]
+    [
+        *((name, "<i8") for name in ("id", "last")),
+        *((name, "<i4") for name in ("bounces", "bouncer", "walks")),
+        ("quickest_s", "<f4"),
+    ]
 )
-"""The trips between two APs, either way. Like `USE`, of one AP, it is part of the data format."""
+"""The trips between two APs, either way: how many devices have bounced between them, a checksum of
+the last, and the trips that began with a leave. It is part of the data format."""
 
 
 class Handovers:
-    """The trips seen at each AP and between each pair, which tell how far apart APs are."""
+    """What roaming has shown of each pair of APs, on any floors and whatever the inventory says."""
 
-    def __init__(self, uses: Array | None = None, pairs: Array | None = None) -> None:
-        self.uses = IdTable(np.empty(0, USE) if uses is None else uses)
-        self.pairs = IdTable(np.empty(0, PAIR) if pairs is None else pairs)
+    def __init__(self, pairs: Array) -> None:
+        self.pairs = IdTable(pairs)
 
-    def judge(self, hops: Hops, locations: IdTable) -> None:
-        """Fill in each hop's distance, speed_ratio and whether it is far; then learn from it."""
+    def judge(self, hops: Hops, locations: IdTable, devices: Array, lingering_ms: int) -> None:
+        """Fill in how far apart each hop's ends are, and its speed; then learn from it."""
         origin, target = hops["origin"], hops["target"]
-        numbers = np.column_stack(
-            [
-                *(
-                    table.row_indices(end)
-                    for table in (locations, self.uses)
-                    for end in (origin, target)
-                ),
-                self.pairs.row_indices(origin ^ target),
-            ]
-        )
-        _judge(hops, numbers, locations.rows, self.uses.rows, self.pairs.rows)
+        ends = [locations.row_indices(end) for end in (origin, target)]
+        numbers = np.column_stack([*ends, self.pairs.row_indices(origin ^ target)])
+        checksums = (devices["device"][hops["device"]] & 0xFFFF).astype(np.int32)
+        _judge(hops, numbers, (locations.rows, self.pairs.rows), checksums, lingering_ms)
 
     def drop_unused(self, now: int) -> None:
-        """Forget the APs and pairs with no hop in the `_KEPT_MS` before `now`, in epoch ms."""
-        for table in (self.uses, self.pairs):
-            table.keep(table.rows["last"] > now - _KEPT_MS)
+        """Forget the pairs with no hop in the `_KEPT_MS` before `now`, in epoch ms."""
+        self.pairs.keep(self.pairs.rows["last"] > now - _KEPT_MS)
 
 
 @kernel
-def _judge(hops: Hops, numbers: Array, locations: Array, uses: Array, pairs: Array) -> None:
-    for index in range(len(hops)):
-        hop, a, b = hops[index], locations[numbers[index, 0]], locations[numbers[index, 1]]
-        use_a, use_b, pair = (
-            uses[numbers[index, 2]],
-            uses[numbers[index, 3]],
-            pairs[numbers[index, 4]],
-        )
-        took_s = hop.took_ms / SECOND_MS
-        distance_m = ((a.x - b.x) ** 2 + (a.y - b.y) ** 2 + (a.z - b.z) ** 2) ** 0.5
-        hop.distance_m = distance_m if a.frame == b.frame else np.nan
-        other_building = a.building != 0 and b.building != 0 and a.building != b.building
-        # With no leaves, a trip's time would include the wait for a keep-alive.
-        timed = pair.absent >= max(_ENOUGH_TRIPS, pair.trips // 2)
-        if hop.distance_m > FAR_M:
-            hop.took_ms = hop.away_ms if hop.distance_m > _PAST_A_LATE_LEAVE_M else hop.took_ms
-            hop.far, hop.speed_ratio = True, speed_ratio(hop.distance_m, hop.took_ms, False)
-        elif timed and pair.quickest_s >= _A_WALK_S:
-            hop.far = True
-            if np.isnan(hop.distance_m):
-                hop.quickest_s = pair.quickest_s
-                hop.speed_ratio = min(pair.quickest_s / 4, _A_WALK_S) / max(took_s, 1.0)
-        elif pair.trips < _OFTEN and not (a.floor and a.floor == b.floor):
-            strangers = min(use_a.trips, use_b.trips) >= _WELL_KNOWN
-            settled = 0 < max(use_a.first, use_b.first) < hop.ts - DAY_MS
-            # Keep-alives from two APs in turn are two sessions. A device that flaps joins anew.
-            two_sessions = hop.unannounced and (hop.joins or settled)
-            hop.far = two_sessions or (
-                (other_building or strangers) and not hop.distance_m < _NEAR_M
-            )
-            if other_building and strangers and np.isnan(hop.distance_m):
-                hop.speed_ratio = _AT_ONCE_S / max(took_s, 1.0)
-        hop.far |= other_building and (hop.overlap_ms > 0 or (hop.unannounced and hop.joins))
-        use_a.first, use_b.first = use_a.first or hop.ts, use_b.first or hop.ts
-        use_a.last = use_b.last = pair.last = hop.ts
-        if not hop.back and hop.speed_ratio <= 1 and not (hop.unannounced and hop.joins):
-            pair.quickest_s = min(pair.quickest_s, took_s) if pair.trips else took_s
-            pair.trips, pair.absent = min(pair.trips + 1, 1 << 30), pair.absent + hop.absent
-            use_a.trips += 1
-            use_b.trips += 1
+def _judge(
+    hops: Hops, numbers: Array, known: tuple[Array, Array], checksums: Array, lingering_ms: int
+) -> None:
+    locations, pairs = known
+    for index, hop in enumerate(hops):
+        a, b = locations[numbers[index, 0]], locations[numbers[index, 1]]
+        pair = pairs[numbers[index, 2]]
+        hop.distance_m = _apart(a.x - b.x, a.y - b.y, a.z - b.z) if a.frame == b.frame else np.nan
+        in_buildings = a.building != 0 and b.building != 0
+        walked = pair.walks >= _ENOUGH_WALKS and pair.quickest_s * SECOND_MS >= _A_WALK_MS
+        if pair.bounces >= _ENOUGH_BOUNCES or hop.distance_m <= _REACH_M:
+            hop.apart = NEAR
+        elif hop.distance_m > FAR_M:
+            # A leave may be reported late, so it counts only beyond what that time could cover.
+            beyond = hop.distance_m > _CYCLING_M_S * lingering_ms / SECOND_MS
+            hop.took_ms = hop.away_ms if beyond and hop.away_ms > _CLOCK_ERROR_MS else hop.took_ms
+            hop.apart = FAR
+            hop.speed_ratio = _speed_ratio(hop.distance_m, hop.took_ms, False) * hop.moved
+        elif in_buildings and a.building == b.building:
+            hop.apart = NEAR
+        elif walked and np.isnan(hop.distance_m):
+            hop.apart, hop.quickest_s = FAR, pair.quickest_s
+            least_ms = min(pair.quickest_s * SECOND_MS / 4, _A_WALK_MS)
+            hop.speed_ratio = least_ms / max(hop.took_ms, SECOND_MS) * hop.moved
+        else:
+            hop.apart = OTHER_BUILDING if in_buildings else UNKNOWN
+        pair.last = hop.ts
+        if hop.back and hop.took_ms < _A_WALK_MS and pair.bouncer != checksums[index]:
+            pair.bounces, pair.bouncer = min(pair.bounces + 1, _ENOUGH_BOUNCES), checksums[index]
+        if hop.moved and hop.speed_ratio <= 1:
+            trip_s = hop.away_ms / SECOND_MS
+            pair.quickest_s = min(pair.quickest_s, trip_s) if pair.walks else trip_s
+            pair.walks = min(pair.walks + 1, _ENOUGH_WALKS)

@@ -2,29 +2,42 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from mobstream.alerts.declarations import DEVICE_DETECTORS, FLAPPING, Detector
-from mobstream.alerts.hops import LAST_SIGHTING, Hops, LastSightings
+from mobstream.alerts.declarations import DEVICE_DETECTORS, Detector
+from mobstream.alerts.hops import (
+    FAR,
+    LAST_SIGHTING,
+    LONGEST_LINGERING_MS,
+    NEAR,
+    OTHER_BUILDING,
+    Hops,
+    LastSightings,
+)
+from mobstream.alerts.standing import StandingAlerts
 from mobstream.alerts.thresholds import Threshold
 from mobstream.kernels import kernel
 from mobstream.kernels.id_table import IdTable
-from mobstream.model.alert import DEVICE, SITE, Alert
+from mobstream.model.alert import CRITICAL, DEVICE, INFO, SEVERITIES, SITE, WARNING, Alert
 from mobstream.model.calendar import Window
 from mobstream.model.events import DAY_MS, MINUTE_MS, Array
 from mobstream.model.ids import pseudonym
-from mobstream.model.state import State, devices_of, nested, part_of, without
+from mobstream.model.state import State, conformed, devices_of, nested, part_of, without
 from mobstream.model.units import duration_text, length
 
-# Set by hand; benchmarks/alerts.py measures what they find.
+# Set by hand; benchmarks/alerts.py and live_alerts.py measure what they find.
+_LEAST_OVERLAP_MS = 15 * MINUTE_MS
+_MARGIN_MS = 5 * MINUTE_MS  # Beyond the longest that a session is known to linger.
+_SEVERAL = 3  # What so many devices do in a day is the network's doing.
 _FADE_MS = 360 * MINUTE_MS  # The count of returns falls by a factor of e in this time.
-_OVERLAP_MS = 30 * MINUTE_MS
-"""Two stays far apart that overlap this long count as one return."""
+_RUNNING_M_S = 3.0  # Nobody goes back and forth faster than this for long.
 _OVER_HABIT = 2.0  # A score must exceed the device's usual daily highest by this factor.
 _HABIT_RATE = 0.2  # The weight of the latest day in that usual score.
-_QUICK_MS = 2 * MINUTE_MS  # The longest time between two switches of one run of flapping.
-_CALM_MS = 30 * MINUTE_MS  # Flapping has ended after this long without it.
+_SWITCHES, _QUICK_MS = 10, 2 * MINUTE_MS  # Flapping is so many switches, each this quick.
+_CALM_MS = 30 * MINUTE_MS  # It has stopped after this long without one.
+_PAIRS_A_CLIENT = 5  # For each so many pairs that have an alert, the next needs one more client.
 _KEPT_MS = 8 * DAY_MS  # How long an absent device is remembered.
 
 
@@ -34,14 +47,16 @@ class DeviceDetector(ABC):
     def __init__(self, declared: Detector, state: State) -> None:
         self.declared, self.state = declared, state
         self.threshold = Threshold(declared, state.get("scores"))
+        self.lingering_ms = 0
+        """The site's idle timeout, as far as it is known."""
 
     @abstractmethod
     def score(self, hops: Hops, last_sightings: LastSightings) -> Array:
         """A score for each hop. `hops["device"]` is a row of `last_sightings`."""
 
     @abstractmethod
-    def explain(self, hop: Hops, score: float, ends: list[tuple[str, ...]]) -> str:
-        """A sentence without its subject. `ends` has the name, floor and building of each AP."""
+    def explain(self, hop: Hops, score: float, ends: list[tuple[str, ...]]) -> tuple[str, str]:
+        """A severity, and a sentence without its subject. `ends` names each AP and its places."""
 
     @abstractmethod
     def learn(self, last_sightings: LastSightings, day: Window) -> None:
@@ -54,11 +69,11 @@ class DeviceDetector(ABC):
 
 
 class Travel:
-    """Runs the detectors of one kind of event, and raises at most one alert a device and day."""
+    """Runs the detectors of one kind of event. A device's second alert of a day must be worse."""
 
     def __init__(self, kind: str, state: State) -> None:
         self._key = f"{kind}.trails"
-        self.last_sightings = IdTable(state.get(self._key, np.empty(0, LAST_SIGHTING)))
+        self.last_sightings = IdTable(conformed(state.get(self._key), LAST_SIGHTING))
         self.detectors: list[DeviceDetector] = [
             each.load()(each, part_of(state, each.name)) for each in DEVICE_DETECTORS[kind]
         ]
@@ -79,20 +94,22 @@ class Travel:
         """`ap` gives an AP's name, followed by its floor and building."""
         rows = self.last_sightings.rows
         scores = np.array([detector.score(hops, rows) for detector in self.detectors])
-        passed = scores > [[detector.threshold.value] for detector in self.detectors]
-        due = np.flatnonzero(passed.any(axis=0))
-        for index in due[rows["alerted"][hops["device"][due]] == 0]:
-            hop, first = hops[index], passed[:, index].argmax()
-            if rows["alerted"][hop["device"]]:
+        scores /= [[detector.threshold.value] for detector in self.detectors]
+        index, first = np.nonzero(scores.T > 1)
+        for hop, number, score in zip(hops[index], first, scores[first, index], strict=True):
+            if rows["alerted"][device := hop["device"]] == len(SEVERITIES):
                 continue
-            rows["alerted"][hop["device"]] = 1
-            ts, subject = int(hop["ts"]), pseudonym(int(rows["device"][hop["device"]]))
             ends = [ap(int(hop[end])) for end in ("origin", "target") if hop[end]]
-            detector = self.detectors[first]
-            kind, severity = detector.declared.kind, detector.declared.severity
-            reason = f"{subject} {detector.explain(hop, scores[first, index], ends)}"
-            places = tuple(dict.fromkeys(name for end in ends for name in end))
-            yield Alert(ts, kind, subject, severity, reason, DEVICE, ts, None, places)
+            detector = self.detectors[number]
+            severity, reason = detector.explain(hop, score * detector.threshold.value, ends)
+            if rows["alerted"][device] <= (rank := SEVERITIES.index(severity)):
+                rows["alerted"][device] = rank + 1
+                ts, subject = int(hop["ts"]), pseudonym(int(rows["device"][device]))
+                alert = Alert(
+                    ts, detector.declared.kind, subject, severity, f"{subject} {reason}", DEVICE, ts
+                )
+                places = tuple(dict.fromkeys(name for end in ends for name in end))
+                yield alert._replace(places=places, score=round(float(score), 2))
 
     def end_day(self, day: Window) -> None:
         """Learn from the day, and forget the devices that have long been gone."""
@@ -100,11 +117,51 @@ class Travel:
         for detector in self.detectors:
             detector.learn(rows, day)
         # A clone that lasts past midnight is the same alert.
-        threshold = next(d.threshold for d in self.detectors if isinstance(d, Returns))
-        rows["alerted"] &= (
-            rows["returns"] * np.exp((rows["scored"] - day.end) / _FADE_MS) > threshold.value
-        )
+        lately = np.maximum(rows["scored"], rows["other_heard"].max(axis=1))
+        rows["alerted"] *= lately > day.end - LONGEST_LINGERING_MS
         self.keep(rows["ts"] > day.end - _KEPT_MS)
+
+
+def _between(hop: Hops, ends: list[tuple[str, ...]]) -> str:
+    where = f"{ends[0][0]} and {ends[1][0]}" if ends else "two places"
+    if not np.isnan(hop["distance_m"]):
+        return f"{where}, {length(float(hop['distance_m']))} apart"
+    return where + {FAR: ", a walk apart", OTHER_BUILDING: ", in two buildings"}.get(
+        hop["apart"], ""
+    )
+
+
+class Overlap(DeviceDetector):
+    """For how long two APs that are no neighbours both list a device, over what lingering explains.
+
+    One controller does not see a device join another's AP, so each site has overlaps of its own.
+    """
+
+    def score(self, hops: Hops, last_sightings: LastSightings) -> Array:
+        overlap_ms = hops["overlap_ms"] * (hops["apart"] != NEAR)
+        usual_ms = float(self.state.get("usual_ms", -1))
+        limit_ms = max(max(self.lingering_ms, usual_ms) + _MARGIN_MS, _LEAST_OVERLAP_MS - 1)
+        some = np.flatnonzero(hops["stated"] | (overlap_ms > 0))
+        longest = last_sightings["overlap_ms"]
+        np.maximum.at(longest, hops["device"][some], np.maximum(overlap_ms[some], 1))
+        if usual_ms < 0 and np.count_nonzero(longest > MINUTE_MS) >= _SEVERAL:
+            limit_ms = LONGEST_LINGERING_MS
+        return np.asarray(overlap_ms / limit_ms)
+
+    def learn(self, last_sightings: LastSightings, day: Window) -> None:
+        longest = last_sightings["overlap_ms"]
+        lingered = np.sort(longest[(longest > 0) & (longest < LONGEST_LINGERING_MS)])[::-1]
+        today_ms = lingered[_SEVERAL - 1 + len(lingered) // 200 :].max(initial=0)
+        if today_ms > MINUTE_MS or "usual_ms" in self.state:
+            self.state["usual_ms"] = np.array(max(today_ms, self.state.get("usual_ms", 0) * 0.98))
+        longest[:] = 0
+
+    def explain(self, hop: Hops, score: float, ends: list[tuple[str, ...]]) -> tuple[str, str]:
+        sure = hop["apart"] == FAR or (hop["stated"] and hop["apart"] == OTHER_BUILDING)
+        return CRITICAL if sure else WARNING if hop["stated"] else INFO, (
+            f"has been at both {_between(hop, ends)}, for"
+            f" {duration_text(int(hop['overlap_ms']) / 1000)}. Two devices may share its id."
+        )
 
 
 class Speed(DeviceDetector):
@@ -118,43 +175,38 @@ class Speed(DeviceDetector):
         rows = last_sightings
         self._learn_habit(rows["most_haste"], rows["usual_haste"], rows["ts"] >= day.start)
 
-    def explain(self, hop: Hops, score: float, ends: list[tuple[str, ...]]) -> str:
+    def explain(self, hop: Hops, score: float, ends: list[tuple[str, ...]]) -> tuple[str, str]:
+        """Only APs with coordinates make a warning, since a single fix can be anywhere."""
         took = duration_text(int(hop["took_ms"]) / 1000)
         route = f"from {ends[0][0]} to {ends[1][0]}" if ends else "by GPS"
         if hop["quickest_s"]:
             quickest = duration_text(float(hop["quickest_s"]))
-            return f"went {route} in {took}; no other device has done it in under {quickest}."
-        if np.isnan(hop["distance_m"]):
-            return (
-                f"went {route} in {took}; they are in buildings that devices do not roam between."
-            )
+            return INFO, f"went {route} in {took}; no other device has done it in under {quickest}."
         kmh = hop["distance_m"] / max(hop["took_ms"], 1000) * 3600
-        far = length(float(hop["distance_m"]))
-        return f"went {far} {route} in {took}, which takes {kmh:,.0f} km/h."
+        reason = f"went {length(float(hop['distance_m']))} {route} in {took}"
+        return WARNING if ends else INFO, f"{reason}, which takes {kmh:,.0f} km/h."
 
 
 class Returns(DeviceDetector):
     """A fading count of a device's jumps back to a distant place, as when two share an id."""
 
     def score(self, hops: Hops, last_sightings: LastSightings) -> Array:
-        _score_returns(hops, last_sightings, scores := np.zeros(len(hops)))
+        lasting_ms = max(self.lingering_ms + _MARGIN_MS, _LEAST_OVERLAP_MS)
+        _score_returns(hops, last_sightings, lasting_ms, scores := np.zeros(len(hops)))
         return scores
 
     def learn(self, last_sightings: LastSightings, day: Window) -> None:
         rows = last_sightings
         self._learn_habit(rows["most_returns"], rows["usual_returns"], rows["ts"] >= day.start)
 
-    def explain(self, hop: Hops, score: float, ends: list[tuple[str, ...]]) -> str:
-        where = f"{ends[0][0]} and {ends[1][0]}" if ends else "two places"
-        known = not np.isnan(hop["distance_m"])
-        apart = f"{length(float(hop['distance_m']))} apart" if known else "which are not neighbours"
-        if hop["overlap_ms"] >= _OVERLAP_MS:
-            both = duration_text(int(hop["overlap_ms"]) / 1000)
-            return f"was at both {where}, {apart}, for {both}. Two devices may share its id."
-        return (
-            f"is heard in turn at {where}, {apart}: it has jumped back at least {score:.0f} times"
-            f" lately, the last time in {duration_text(int(hop['took_ms']) / 1000)}. Two devices"
-            " may share its id."
+    def explain(self, hop: Hops, score: float, ends: list[tuple[str, ...]]) -> tuple[str, str]:
+        """Someone on a round may walk to and fro, so the pace decides."""
+        too_quick = hop["distance_m"] > _RUNNING_M_S * hop["took_ms"] / 1000
+        beyond_doubt = ends and score > 2 * self.declared.floor
+        return INFO if not too_quick else CRITICAL if beyond_doubt else WARNING, (
+            f"is heard in turn at {_between(hop, ends)}: it has jumped back at least {score:.0f}"
+            f" times lately, the last time in {duration_text(int(hop['took_ms']) / 1000)}. Two"
+            " devices may share its id."
         )
 
 
@@ -171,77 +223,69 @@ def _score_speed(hops: Hops, last_sightings: LastSightings, scores: Array) -> No
 
 
 @kernel
-def _score_returns(hops: Hops, last_sightings: LastSightings, scores: Array) -> None:
-    """A score within the device's habit stays 0: a shuttle is no clone."""
-    for index in range(len(hops)):
-        hop = hops[index]
-        evidence = hop.overlap_ms // _OVERLAP_MS + (hop.back and hop.brief and not hop.absent)
-        if hop.far and evidence:
+def _score_returns(
+    hops: Hops, last_sightings: LastSightings, lasting_ms: int, scores: Array
+) -> None:
+    """A score stays 0 within the device's habit, and for as long as lingering may explain it."""
+    for index, hop in enumerate(hops):
+        if hop.apart >= OTHER_BUILDING and hop.back and hop.brief and hop.away_ms < MINUTE_MS / 2:
             last = last_sightings[hop.device]
-            last.returns = last.returns * np.exp((last.scored - hop.ts) / _FADE_MS) + evidence
-            last.scored, last.most_returns = hop.ts, max(last.most_returns, last.returns)
-            if last.returns > _OVER_HABIT * last.usual_returns:
+            last.returns *= np.exp((last.scored - hop.ts) / _FADE_MS)
+            last.returning = hop.ts - hop.took_ms if last.returns < 0.5 else last.returning
+            last.returns, last.scored = last.returns + 1, hop.ts
+            last.most_returns = max(last.most_returns, last.returns)
+            lasted = hop.ts - last.returning >= lasting_ms
+            if lasted and last.returns > _OVER_HABIT * last.usual_returns:
                 scores[index] = last.returns
 
 
+@dataclass
 class Flapping:
-    """A pair's alert ends after a calm half hour, and is not raised again within a day."""
+    """Raises the alerts on pairs of APs. The more have one, the more clients the next needs."""
 
-    def __init__(self, past: Array | None, spells: list[tuple[Alert, int]]) -> None:
-        self.threshold = Threshold(FLAPPING, past)
-        self.spells = {alert.places[:2]: (alert, last) for alert, last in spells}
-        """Each pair's latest alert, and when it last flapped."""
-        self.longest: dict[int, int] = {}
-        """Today's longest run of each pair."""
+    standing: StandingAlerts = field(default_factory=StandingAlerts)
+    latest: dict[str, int] = field(default_factory=dict)
+    """When each pair that has not yet calmed last flapped."""
+    clients: dict[str, list[int]] = field(default_factory=dict)
+    """Today's, for each pair, as checksums that are too short to name them."""
 
     def alerts(
         self, hops: Hops, last_sightings: LastSightings, ap: Callable[[int], tuple[str, ...]]
     ) -> Iterator[Alert]:
-        """The alerts that these hops raise or end. `ap` gives an AP's name, floor and building."""
+        """The alerts that these hops raise or end. `ap` gives an AP's name and its places."""
         runs = np.zeros((len(hops), 2), np.int64)
         _count_runs(hops, last_sightings, runs)
-        long = np.flatnonzero(runs[:, 0] > FLAPPING.floor / 3)
-        found = hops[["ts", "origin", "target"]][long].tolist()
-        for (ts, origin, target), (switches, took_ms) in zip(
+        long = np.flatnonzero(runs[:, 0] >= _SWITCHES)
+        checksums = (last_sightings["device"][hops["device"][long]] & 0xFF).tolist()
+        found = zip(hops[["ts", "origin", "target"]][long].tolist(), checksums, strict=True)
+        for ((ts, origin, target), checksum), (switches, took_ms) in zip(
             found, runs[long].tolist(), strict=True
         ):
-            self.longest[origin ^ target] = max(switches, self.longest.get(origin ^ target, 0))
-            if switches <= self.threshold.value:
-                continue
-            one, other = sorted([ap(origin), ap(target)])
-            pair = (one[0], other[0])
-            yield from self._calmed(pair, ts)
-            alert, _ = self.spells.get(pair, (None, 0))
-            if alert is None or (alert.end and ts > alert.ts + DAY_MS):
+            yield from self._calmed(pair := str(origin ^ target), ts)
+            clients = self.clients.setdefault(pair, [])
+            clients += [checksum] * (checksum not in clients)
+            needed = 1 + len(self.standing.alerts) // _PAIRS_A_CLIENT
+            if pair not in self.latest and (pair in self.standing.alerts or len(clients) >= needed):
+                one, other = sorted([ap(origin), ap(target)])
                 reason = (
-                    f"A client has switched between {pair[0]} and {pair[1]} {switches} times in"
+                    f"A client has switched between {one[0]} and {other[0]} {switches} times in"
                     f" {duration_text(took_ms / 1000)}. Their cells may overlap too much."
                 )
-                places = (*pair, *dict.fromkeys(one[1:] + other[1:]))
-                kind, severity = FLAPPING.kind, FLAPPING.severity
-                yield (alert := Alert(ts, kind, pair[0], severity, reason, SITE, places=places))
-            self.spells[pair] = (alert, ts)
+                places = (one[0], other[0], *dict.fromkeys(one[1:] + other[1:]))
+                alert = Alert(ts, "flapping", one[0], INFO, reason, SITE, places=places)
+                yield from self.standing.hold(pair, alert._replace(score=switches / _SWITCHES))
+            if pair in self.standing.alerts:
+                self.latest[pair] = ts
 
     def ended(self, now: int) -> Iterator[Alert]:
         """The alerts that have ended by the event time `now`, each given once."""
-        for pair in list(self.spells):
+        for pair in list(self.latest):
             yield from self._calmed(pair, now)
+        yield from self.standing.ended(now)
 
-    def end_day(self, end: int, aps: int) -> None:
-        """Learn the threshold from the day that ends at `end`, on a site with this many `aps`."""
-        self.threshold.learn(np.array(list(self.longest.values())), aps)
-        self.longest = {}
-        self.spells = {
-            pair: (alert, last)
-            for pair, (alert, last) in self.spells.items()
-            if alert.end is None or alert.ts > end - DAY_MS
-        }
-
-    def _calmed(self, pair: tuple[str, ...], now: int) -> Iterator[Alert]:
-        alert, last = self.spells.get(pair, (None, 0))
-        if alert and alert.end is None and now > last + _CALM_MS:
-            self.spells[pair] = (ended := alert._replace(end=last + _CALM_MS), last)
-            yield ended
+    def _calmed(self, pair: str, now: int) -> Iterator[Alert]:
+        if now > self.latest.get(pair, now) + _CALM_MS:
+            yield from self.standing.calm(pair, self.latest.pop(pair) + _CALM_MS)
 
 
 @kernel
@@ -250,7 +294,9 @@ def _count_runs(hops: Hops, last_sightings: LastSightings, runs: Array) -> None:
     for index in range(len(hops)):
         hop = hops[index]
         last = last_sightings[hop.device]
-        if hop.back and not hop.far and hop.ts - last.hopped <= _QUICK_MS:
+        if not hop.moved:
+            continue
+        if hop.back and hop.apart != FAR and hop.ts - last.hopped <= _QUICK_MS:
             last.run += 1
         else:
             last.run, last.run_start = 1, hop.ts

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from mobstream.kernels import inner, kernel
 from mobstream.model.calendar import Window
 from mobstream.model.events import (
+    CONCURRENT,
     JOIN,
     LEAVE,
     MAX_DURATION_MS,
@@ -125,6 +126,8 @@ def _walk(
         # The gaps before its last two events, if they were keep-alives; and a whole stay's idling.
         pace_ms = earlier_pace_ms = stated_idle_s = np.int64(0)
         for event in rows[offsets[device] : offsets[device + 1]]:
+            if event.action == CONCURRENT:
+                continue
             ts, ap = event.ts, ap_of_radio[_find(radios, event.ap)]
             if ts < window_start:
                 # A whole stay from an earlier window counts unless the device has since moved on.

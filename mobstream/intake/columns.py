@@ -50,7 +50,7 @@ class BareAssoc(Shape, tag="assoc"):
 
     device: _Name
     ap: _Name
-    event: Literal["join", "leave", "seen"] = "seen"
+    event: Literal["join", "leave", "seen", "concurrent"] = "seen"
     rssi: _Number = nan
     duration_s: _Number = nan
     timeout_s: _Number = nan

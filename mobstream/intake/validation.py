@@ -113,7 +113,10 @@ def _keywords(codes: dict[str, int], default: int | None = None) -> Codes:
 
 
 _TYPES = _keywords({kind: code for code, kind in enumerate(ev.KINDS)})
-_ACTIONS = _keywords({"join": ev.JOIN, "leave": ev.LEAVE, "seen": ev.SEEN}, default=ev.SEEN)
+_ACTIONS = _keywords(
+    {"join": ev.JOIN, "leave": ev.LEAVE, "seen": ev.SEEN, "concurrent": ev.CONCURRENT},
+    default=ev.SEEN,
+)
 
 
 def _by_kind(records: Sequence[Any], rejects: Counter[str]) -> Iterator[tuple[str, Columns]]:

@@ -27,7 +27,8 @@ EARTH_RADIUS_M = 6_371_008.8  # The mean radius of the WGS 84 ellipsoid.
 DEGREE_M = math.radians(EARTH_RADIUS_M)
 
 # What an association event says. Events of one device at one instant apply in this order.
-LEAVE, SEEN, JOIN, WHOLE_STAY = range(4)
+LEAVE, SEEN, JOIN, WHOLE_STAY, CONCURRENT = range(5)
+"""`CONCURRENT` is word of a session that a later one has superseded. It changes no stay."""
 
 _WHEN_WHO = [("ts", "<i8"), ("device", "<i8")]
 ASSOC = np.dtype(

@@ -57,6 +57,17 @@ def decode_state(kind: type[Holder], state: State) -> Holder:
     return kind(**values)
 
 
+def conformed(rows: Array | None, dtype: np.dtype[Any]) -> Array:
+    """Stored records in today's layout, field by field. A field that they lack is 0."""
+    if rows is not None and rows.dtype == dtype:
+        return rows
+    found = np.zeros(0 if rows is None else len(rows), dtype)
+    if rows is not None:
+        for name in set(dtype.names or ()).intersection(rows.dtype.names or ()):
+            found[name] = rows[name]
+    return found
+
+
 def nested(**parts: State) -> State:
     """Several states as one, each key after its part's name and a dot."""
     return {f"{name}.{key}": array for name, part in parts.items() for key, array in part.items()}

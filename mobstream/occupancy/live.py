@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.contacts import roles, timelines
+from mobstream.contacts import lingering, roles, timelines
 from mobstream.contacts.deduplicate import in_order
 from mobstream.contacts.stays import CARRY, last_word, no_carry, walk
 from mobstream.contacts.strangers import surplus_aps
@@ -14,6 +14,7 @@ from mobstream.kernels.id_table import IdTable
 from mobstream.model.calendar import Window
 from mobstream.model.events import (
     ASSOC,
+    CONCURRENT,
     DAY_MS,
     HOUR_MS,
     LEAVE,
@@ -45,8 +46,8 @@ _AGAIN = -1  # See `RADIO`.
 STALE_MS = 15 * MINUTE_MS
 """An event that was over this long ago does not show that its source is alive."""
 ARRIVAL = np.dtype([("device", "<i8"), ("arrived", "<i8")])
-RADIO = np.dtype([(name, "<i8") for name in ("id", "first", "last", "source", "leaves", "sole")])
-"""A name that an AP goes by: the source that last told of it, and whether it reports leaves.
+RADIO = np.dtype([(name, "<i8") for name in ("id", "first", "last", "source", "sole")])
+"""A name that an AP goes by: when it was heard, and the source that last told of it.
 
 `sole` is a checksum of its one event so far, or `_AGAIN` once there has been another. It is part
 of the data format.
@@ -98,8 +99,6 @@ class ApRegistry:
         np.maximum.at(last, radio, events["ts"].astype(np.int64))
         rows["last"] = last
         rows["source"][touched] = source
-        if not rows["leaves"][touched].all():
-            rows["leaves"][radio[events["action"] == LEAVE]] = 1
         return events, self.locations.rows["id"][self.ap_of_radio[radio]]
 
     def review(self, now: int) -> None:
@@ -124,9 +123,9 @@ class ApRegistry:
         return np.asarray(self.heard.rows[self.heard.rows["last"] > now - _KEPT_MS])
 
     def describe(self, ap_id: int) -> tuple[str, ...]:
-        """An AP's name, floor and building."""
-        found = np.flatnonzero(self.locations.rows["id"][: len(self.aps)] == ap_id)
-        return place_path(self.aps[found[0]]) if len(found) else ("an AP that is gone",)
+        """An AP's name, and those of its places."""
+        number = self.locations.row_indices(np.array([ap_id]))[0]
+        return place_path(self.aps[number]) if number < len(self.aps) else ("an AP that is gone",)
 
     def known_since(self) -> Array:
         """For each AP. Those of the inventory have always been."""
@@ -186,6 +185,8 @@ class Count(NamedTuple):
     counts: counting.Counts
     heard: Array
     """For each minute and place that is an AP: how many events it reported."""
+    serving: Array
+    """Those of them that show a client at it."""
 
 
 class OccupancyCounter:
@@ -216,6 +217,11 @@ class OccupancyCounter:
     def first_stay(self) -> int:
         """When the site's first stay began, or 0."""
         return self._site.first
+
+    @property
+    def lingering_ms(self) -> int:
+        """The site's idle timeout, as far as it has shown."""
+        return lingering.idle_timeout_ms(self._site.idle_lengths)
 
     def add(self, events: Array, arrived: int) -> None:
         """Hold `ASSOC` rows, in order of time, until `count` reaches them."""
@@ -256,12 +262,14 @@ class OccupancyCounter:
         known = (found, history, self._mix, visits["until"][:, SITE])
         people = people_of(stays, span, aps["building"].copy(), *known)
         counts = counting.count(stays, people, (span.start, minutes), places, visits)
-        width = len(places) + 1  # The first column takes the APs that are no places.
+        # The first column takes the APs that are no places.
+        width = places.level.searchsorted(AP + 1) + 1
         cell = places.of_ap[registry.ap_of_radio, AP][registry.heard.row_indices(events["ap"])] + 1
         cell = cell + ((events["ts"] - span.start) // MINUTE_MS).clip(min=0) * width
         cell[late[ends(events[late]) < span.start - STALE_MS]] = 0
-        heard = np.bincount(cell, minlength=len(minutes) * width).reshape(-1, width)[:, 1:]
-        return Count(counts, heard[:, : places.level.searchsorted(AP + 1)])
+        serving = cell[(events["action"] != LEAVE) & (events["action"] != CONCURRENT)]
+        tallies = (np.bincount(each, minlength=len(minutes) * width) for each in (cell, serving))
+        return Count(counts, *(each.reshape(-1, width)[:, 1:] for each in tallies))
 
     def end_day(self, now: int, timeout_ms: int) -> None:
         """Forget the devices with no stay under way that have been silent for a day or more.

@@ -12,12 +12,10 @@ from dataclasses import dataclass, field
 import msgspec
 import numpy as np
 
-from mobstream.alerts.baseline import SeasonalBaseline, unusually_quiet
+from mobstream.alerts.crowds import Minutes
 from mobstream.alerts.live import DeviceDetectors, SiteDetectors
-from mobstream.alerts.outages import EventSource
 from mobstream.journal import config
 from mobstream.journal.records import Record
-from mobstream.kernels.id_table import IdTable
 from mobstream.model.alert import Alert
 from mobstream.model.calendar import Calendar, Window
 from mobstream.model.events import (
@@ -34,22 +32,19 @@ from mobstream.model.events import (
     run_starts,
     select,
 )
-from mobstream.model.ids import name_id, tombstone
-from mobstream.model.state import State, decode_state, encode_state, nested, part_of
+from mobstream.model.ids import tombstone
+from mobstream.model.state import State, conformed, decode_state, encode_state, nested, part_of
 from mobstream.occupancy.counting import MOVE
 from mobstream.occupancy.live import RADIO, STALE_MS, ApRegistry, OccupancyCounter
 from mobstream.occupancy.people import WHOLE
-from mobstream.occupancy.places import AP, flows
+from mobstream.occupancy.places import flows
 from mobstream.occupancy.store import Occupancy, OccupancyMinutes
 from mobstream.occupancy.usual import Usual
 from mobstream.pipeline.live_output import CHECKPOINT, RESUME, LiveOutput
 
-# The three limits below are set by hand.
-_LEAST_MINUTES = 45
-"""An hour with fewer is not learned from."""
+# The two limits below are set by hand.
 _SKIP_AFTER_MS = 26 * HOUR_MS
 """The rest of a longer gap in the events is passed over."""
-_HOUR = np.dtype([("id", "<i8"), ("minutes", "<i4"), ("total", "<f8"), ("peak", "<f4")])
 _MOST_WAITING = 4_000_000
 """With more events than this ahead of a clock that is held back, the minutes go on without it."""
 
@@ -71,9 +66,7 @@ class MinuteAggregator:
         self._feeds = {feed: number for number, feed in enumerate(scalars.feeds)}
         self._upcoming = state.get("heard", np.empty((0, 3), np.int64))
         """Minutes still to come, each with a feed and how many events it has in it."""
-        self._hour = state.get("hour", np.empty(0, _HOUR))
         self._moves = state.get("moves", np.empty(0, MOVE))
-        self._baseline = SeasonalBaseline(state.get("places"), state.get("usual"))
         self._usual = Usual(part_of(state, "usual"))
         self.counter = OccupancyCounter(part_of(state, "census"))
         self._detectors = SiteDetectors(part_of(state, "sentry"))
@@ -82,10 +75,7 @@ class MinuteAggregator:
         return {
             **encode_state(_MinuteState(self.now, self._last_heard, list(self._feeds))),
             "heard": self._upcoming,
-            "hour": self._hour,
             "moves": self._moves,
-            "places": self._baseline.ids,
-            "usual": self._baseline.moments,
             **nested(usual=self._usual.stored()),
             **nested(census=self.counter.stored(), sentry=self._detectors.stored()),
         }
@@ -97,7 +87,6 @@ class MinuteAggregator:
             settings.zone, snapshot.periods, settings.min_count, settings.people_scale
         )
         self._settings, self._hours = settings, Calendar(settings.zone, HOUR_MS)
-        self._detectors.configure(settings)
 
     def observe(self, feed: str, kind: str, rows: EventRows) -> int:
         """Note in which minutes a feed has events. Returns the number of this feed and kind."""
@@ -128,66 +117,40 @@ class MinuteAggregator:
 
     def _skip_to(self, minute: int) -> None:
         if minute > self.now + MINUTE_MS:
-            self.now, self._hour, self._moves = minute - MINUTE_MS, self._hour[:0], self._moves[:0]
+            self.now, self._moves = minute - MINUTE_MS, self._moves[:0]
 
     def _count(
         self, minutes: range, hour: Window, registry: ApRegistry
     ) -> Iterator[Alert | OccupancyMinutes]:
         registry.review(minutes.start)
-        places, local = registry.places, self._hours.local(hour.start)
-        if not np.array_equal(places.ids, self._hour["id"]):
-            self._hour = IdTable(self._hour).take(places.ids)
-            self._baseline = self._baseline.reindex(places.ids)
-        count = self.counter.count(minutes, registry, self._settings)
+        places, settings = registry.places, self._settings
+        count = self.counter.count(minutes, registry, settings)
         devices, people, _, moves = count.counts
-        self._hour["minutes"] += len(minutes)
-        self._hour["total"] += devices.sum(axis=0)
-        self._hour["peak"] = np.maximum(self._hour["peak"], devices.max(axis=0))
-        usual = self._baseline.at(local)
+        self._usual.follow(places.ids, places.level)
+        expected = self._usual.judge(minutes, devices, people, self.counter.first_stay)
+        rows = Occupancy.of(minutes, places, count.counts, expected, settings.people_scale)
         if len(registry.heard):
             self._moves = np.append(self._moves, moves)
-            scale = self._settings.people_scale
-            self._usual.follow(places.ids, places.level)
-            expected = self._usual.judge(minutes, devices, people, self.counter.first_stay)
-            yield OccupancyMinutes(
-                Occupancy.of(minutes, places, count.counts, expected, scale),
-                flows(self._moves, np.array([hour.start]), places, scale / WHOLE),
+            so_far = flows(
+                self._moves, np.array([hour.start]), places, settings.people_scale / WHOLE
             )
+            yield OccupancyMinutes(rows, so_far)
         due = self._upcoming[:, 0] <= minutes[-1]
         (minute, feed, events), self._upcoming = self._upcoming[due].T, self._upcoming[~due]
         feed_events = np.zeros((len(minutes), len(self._feeds)), np.int64)
         np.add.at(feed_events, (((minute - minutes.start) // MINUTE_MS).clip(min=0), feed), events)
         self._last_heard = minutes[-1] if len(feed) else self._last_heard
-        if "alerts" in self._settings.analyses:
-            self._detectors.set_sources(registry, self._sources())
-            yield from self._detectors.alerts(
-                minutes.start, local, feed_events, count, registry, usual
-            )
+        if "alerts" in settings.analyses:
+            seen = Minutes(rows, expected.settled, registry, settings)
+            local, feeds = self._hours.local(hour.start), (list(self._feeds), feed_events)
+            yield from self._detectors.alerts(seen, local, count, feeds)
         else:
             yield from self._detectors.resolve_all(minutes.start)
 
-    def _sources(self) -> dict[int, EventSource]:
-        return {
-            name_id(f"{feed} {kind}"): EventSource(f"{feed} ({kind})", feed, (feed,))
-            for feed, kind in self._feeds
-        }
-
     def _end_hour(self, hour: Window, registry: ApRegistry) -> None:
-        local, sums = self._hours.local(hour.start), self._hour
-        known = sums["minutes"] >= _LEAST_MINUTES
-        # In a replay, an AP may be known of before the clock reaches its first event.
-        unborn = registry.places.of_ap[registry.known_since() > hour.start + HOUR_MS / 4, AP]
-        known[unborn[unborn >= 0]] = False
-        mean = np.where(known, sums["total"] / sums["minutes"], np.nan)
-        quiet = bool(unusually_quiet(mean[-1:], self._baseline.at(local).mean[-1:]).any())
-        suspect: Array | bool = quiet
+        local, self._moves = self._hours.local(hour.start), self._moves[:0]
         if "alerts" in self._settings.analyses:
-            suspect = self._detectors.end_hour(
-                local, np.where(known, sums["peak"], np.nan), quiet, registry
-            )
-        self._baseline.learn(local, mean, suspect)
-        sums["minutes"] = sums["total"] = sums["peak"] = 0
-        self._moves = self._moves[:0]
+            self._detectors.end_hour(local, hour.end - (self.counter.first_stay or hour.end))
         if self._hours.local(hour.end).date() != local.date():
             self.counter.end_day(self.now, self._settings.timeout_ms)
             registry.release(self.now, self.counter.radios())
@@ -259,7 +222,7 @@ class LiveAnalytics:
     def _resume(self, state: State) -> None:
         self._aggregator = MinuteAggregator(part_of(state, "pulse"))
         self._detectors = DeviceDetectors(part_of(state, "movers"))
-        self._configure(state.get("radios", np.empty(0, RADIO)))
+        self._configure(conformed(state.get("radios"), RADIO))
 
     def _configure(self, known_aps: Array) -> None:
         settings = self._config.settings
@@ -295,7 +258,8 @@ class LiveAnalytics:
             rows, ap = registry.register(rows, source)
             self._aggregator.counter.add(by_time(rows), last.arrived)
             if alerting:
-                self._alerts += self._detectors.of_associations(rows, ap, last.arrived, registry)
+                known = (registry, self._aggregator.counter.lingering_ms)
+                self._alerts += self._detectors.of_associations(rows, ap, last.arrived, *known)
             if self._aggregator.counter.waiting() > _MOST_WAITING:
                 self._advance(min(int(rows["ts"].max()), last.arrived))
         elif last.kind == "gps" and alerting:

@@ -9,6 +9,7 @@ import numpy as np
 from mobstream.journal.config import ConfigSnapshot
 from mobstream.journal.records import Record
 from mobstream.model.events import (
+    CONCURRENT,
     KINDS,
     LEAVE,
     MINUTE_MS,
@@ -161,7 +162,7 @@ class LivePositioning:
         """A position for each join or whole stay; for a keep-alive, only if it tells of news."""
         last_ts, last_ap = memory["last_assoc"].copy(), memory["ap"].copy()
         events, number, new = _in_turn(
-            select(events, events["action"] != LEAVE), memory, "last_assoc"
+            select(events, ~np.isin(events["action"], (LEAVE, CONCURRENT))), memory, "last_assoc"
         )
         ts, ap = events["ts"], events["ap"]
         continues = ~run_starts(number) & np.roll(new, 1)

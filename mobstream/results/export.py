@@ -36,7 +36,7 @@ from mobstream.results.tables import (
 )
 from mobstream.results.tables import text as text_column
 
-ACTIONS: list[str | None] = ["leave", "seen", "join", None]
+ACTIONS: list[str | None] = ["leave", "seen", "join", None, "concurrent"]
 """The `event` of each `action` of an association. A whole stay has none."""
 ALL = "all"
 """In place of a table: every table that names devices, as JSON lines."""

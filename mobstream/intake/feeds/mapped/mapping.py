@@ -308,7 +308,7 @@ def _conversions(
 
 def _translation(field: str, rule: object) -> Callable[[Any], Any]:
     table = {word(old): new for old, new in _flat(_table(rule, f"values.{field}")).items()}
-    choices = {"type": tuple(_NEEDS), "event": ("join", "leave", "seen")}.get(field)
+    choices = {"type": tuple(_NEEDS), "event": ("join", "leave", "seen", "concurrent")}.get(field)
     if choices and any(word(new) not in choices for new in table.values()):
         raise ValueError(f"values.{field} must map the data's words to {', '.join(choices)}")
     return lambda value: table.get(word(value), value)

@@ -16,7 +16,6 @@ from mobstream.intake.times import INSTANT_S
 from mobstream.model.events import MAX_DURATION_MS, SECOND_MS
 
 AFTER_STOP = "RADIUS packet is for a session that has ended"
-SUPERSEDED = "RADIUS packet is for a session that the device has left"
 NO_AP = "RADIUS packet does not name the AP; see the feed's ap_attribute"
 
 MAX_SESSIONS = 400_000  # Set by hand, to bound memory.
@@ -34,7 +33,7 @@ Details = tuple[Account, str, float]
 Report = tuple[float, Nas, str, str, str, float, float, Details]
 """A Start, Interim or Stop: its time, NAS, device, session id, AP, the session's age in seconds,
 and the stated seconds between Interims or 0. A named tuple would cost a tenth of the speed."""
-_Event = Literal["join", "leave", "seen"]
+_Event = Literal["join", "leave", "seen", "concurrent"]
 
 
 @dataclass(slots=True, eq=False)
@@ -127,8 +126,7 @@ class AccountingSessions:
         session.learn(details)
         current = self._current[device]
         if current is not session and _supersedes(current, session.start, ts):
-            rejects[SUPERSEDED] += 1
-            return []
+            return [session.event("concurrent", ts)]
         if ts <= session.last_seen and (ts < session.last_seen or ap in ("", session.ap)):
             return []
         if current is not session:
@@ -180,7 +178,8 @@ class AccountingSessions:
         current = self._current[device]
         if current and current is not session and _supersedes(current, session.start, ts):
             # A leave would end the newer session too, if that is on any radio of the same AP.
-            return session.bridge(current.start)
+            elsewhere = [session.event("concurrent", ts)] * (session.ap != current.ap)
+            return [*session.bridge(current.start), *elsewhere]
         return [*session.bridge(ts), session.event("leave", session.end)]
 
     def reboot(self, nas: Nas, ts: float) -> list[Assoc]:
