@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from mobstream.alerts.standing import StandingAlerts
 from mobstream.kernels import kernel
 from mobstream.kernels.id_table import IdTable
 from mobstream.model.alert import INFO, SITE, Alert
-from mobstream.model.events import Array
+from mobstream.model.events import HOUR_MS, Array
 from mobstream.model.state import State, decode_state, encode_state
 from mobstream.occupancy.disclosure import shown_counts
 from mobstream.occupancy.live import ApRegistry
@@ -24,10 +25,11 @@ from mobstream.settings.declarations import Settings
 # All of these are set by hand; benchmarks/live_alerts.py measures what they give.
 _OVER_AT = 0.7  # A condition is over once its score falls under this share of the threshold.
 _LEAST_EXCESS, _TIMES_USUAL = 15, 1.5  # A crowd is so many people more, and so many times as many.
-_BEYOND_ANY = 1.5  # While another weekday stands in, it is this many times the most ever seen.
-_CHANGED_SHARE = (
-    0.25  # With this share of its buildings or its people unusual, the site has changed.
-)
+_TIMES_USUAL_IF_QUIET = 3  # On a day without classes, a library fills without any crowd.
+_PEAK_KEPT = 0.7  # Each day.
+_CHANGED_SHARE = 0.25  # With this share of its people more, or fewer, the site has changed.
+_CHANGE_HOLDS_MS = 4 * HOUR_MS
+_APS_A_CROWD = 8
 _MARGIN, _PEOPLE_MARGIN = 1.1, 2  # For the error of a count.
 
 
@@ -37,11 +39,10 @@ class Minutes(NamedTuple):
     occupancy: Occupancy
     settled: Array
     """For each minute, whether its usual comes from past days of the same weekday."""
+    hour: datetime
+    """The local one that holds them all."""
     registry: ApRegistry
     settings: Settings
-
-    def usual_people(self) -> Array:
-        return np.asarray(self.occupancy.usual_people[self.occupancy.usual_row])
 
     def shown(self, counts: Array, place: int) -> str:
         """One of a minute's counts, as aggregate readers get it."""
@@ -137,68 +138,78 @@ def _within(registry: ApRegistry, place: int) -> tuple[str, ...]:
 
 
 class Surge(PlaceDetector):
-    """People beyond the usual, where their count is `high`, in a room, a building or a lone AP."""
+    """People beyond the usual, where their count is `high`, in a room, a building or a lone AP.
 
-    lasts_min, chronic = 5, False
+    When the rest of the site is busier too, as at a term's start, that is one alert at the
+    window's close and none here.
+    """
+
+    lasts_min, chronic = 4, False
 
     def score(self, minutes: Minutes) -> Array:
         rows, places = minutes.occupancy, minutes.registry.places
-        scores = np.zeros(rows.people.shape, np.float32)
+        busier, quieter = self._site_departures(minutes)
         row, place = np.nonzero(rows.marks == HIGH)
         people, usual = rows.people[row, place], rows.usual_people[rows.usual_row[row], place]
-        least = np.maximum(usual + _LEAST_EXCESS, _TIMES_USUAL * usual)
-        # A class that meets only today is no crowd.
-        most = np.array(self.learned.get("most", [0] * len(LEVELS)))[places.level[place]]
-        least = np.where(minutes.settled[row], least, np.maximum(least, _BEYOND_ANY * most))
-        scores[row, place] = people / least
+        times = np.where(quieter[row], _TIMES_USUAL_IF_QUIET, _TIMES_USUAL)
+        least = np.maximum(usual + _LEAST_EXCESS, times * usual)
+        # While another weekday stands in, any class is new. It is no larger than yesterday's.
+        hours = slice(max(minutes.hour.hour - 2, 0), minutes.hour.hour + 3)
+        most = self._peaks("before")[hours].max(axis=0)[places.level[place]]
+        least = np.maximum(least, _TIMES_USUAL * most * ~minutes.settled[row])
+        scores = np.zeros(rows.people.shape, np.float32)
+        scores[row, place] = people / least * ~busier[row]
         scores[:, places.of_ap[places.of_ap[:, ROOM] >= 0, AP]] = 0
         scores[:, (places.level == FLOOR) | (places.level > BUILDING)] = 0
-        peaks = np.zeros(len(LEVELS))
-        np.maximum.at(peaks, places.level, rows.people.max(axis=0))
-        self.learned["today"] = np.maximum(peaks, self.learned.get("today", 0)).tolist()
+        peaks = self._peaks("today")
+        np.maximum.at(peaks[minutes.hour.hour], places.level, rows.people.max(axis=0))
+        self.learned["today"] = peaks.ravel().tolist()
         return scores
 
     def learn(self) -> None:
-        today = self.learned.pop("today", [0] * len(LEVELS))
-        self.learned["most"] = np.maximum(
-            today, 0.95 * np.array(self.learned.get("most", 0))
-        ).tolist()
-        self.learned.pop("changed", None)
+        peaks = np.maximum(self._peaks("today"), _PEAK_KEPT * self._peaks("before"))
+        self.learned |= {"before": peaks.ravel().tolist(), "today": []}
+
+    def _peaks(self, day: str) -> Array:
+        """The most people in any one place, by hour and level."""
+        return np.resize(np.array(self.learned.get(day) or [0], float), (24, len(LEVELS)))
+
+    def _site_departures(self, minutes: Minutes) -> tuple[Array, Array]:
+        """For each minute: whether the site has lately been busier, and is quieter, than usual.
+
+        Neither counts the building that departs most, where the crowd or the evacuation may be.
+        """
+        rows, ts = minutes.occupancy, np.array(minutes.occupancy.instants)
+        wide = np.flatnonzero(rows.level == (BUILDING if BUILDING in rows.level else AP))
+        usual = rows.usual_people[:, [*wide, -1]][rows.usual_row]
+        excess = np.nan_to_num(rows.people[:, [*wide, -1]] - usual)
+        leeway = _CHANGED_SHARE * np.nan_to_num(usual[:, -1]) + _LEAST_EXCESS
+        most, least = (extreme(excess[:, :-1], axis=1, initial=0) for extreme in (np.max, np.min))
+        # Where only APs are known, one crowd fills several.
+        busy = excess[:, -1] - most * (1 if BUILDING in rows.level else _APS_A_CROWD) > leeway
+        last = np.maximum.accumulate(np.maximum(ts * busy, self.learned.get("busier", [0])))
+        self.learned["busier"] = [float(last[-1])]
+        return ts < last + _CHANGE_HOLDS_MS, excess[:, -1] - least < -leeway
 
     def explain(self, minutes: Minutes, row: int, place: int) -> tuple[str, str] | None:
         rows, registry = minutes.occupancy, minutes.registry
-        usual, within = rows.usual_people[rows.usual_row[row]], _within(registry, place)
-        if self._site_has_changed(minutes, row, rows.people[row, place] - usual[place]) or any(
-            alert.places[-1] == within[-1] for alert in self.standing.open()
-        ):
+        usual = np.nan_to_num(rows.usual_people[rows.usual_row[row]])
+        outermost = _within(registry, place)[-1]
+        if any(alert.places[-1] == outermost for alert in self.standing.open()):
             return None
         # The clients of a dead AP, or a class that has changed rooms, are missing next door.
-        near = [n for n, ap in enumerate(registry.aps) if ap.building in (within[-1], None)]
+        near = [n for n, ap in enumerate(registry.aps) if ap.building in (outermost, None)]
         aps = registry.places.of_ap[near, AP]
-        moved = np.nan_to_num(usual[aps] * (rows.devices[row, aps] == 0))[aps >= 0].max(initial=0)
+        moved = (usual[aps] * (rows.devices[row, aps] == 0))[aps >= 0].max(initial=0)
         if rows.people[row, place] - usual[place] - moved < max(_LEAST_EXCESS, moved) / 2:
             return None
-        people = minutes.shown(rows.people[row], place)
-        usually = minutes.shown(np.nan_to_num(usual[:]), place)
-        return (
-            self.declared.severity,
-            f"has {people} people, where it usually has {usually} at this time",
-        )
-
-    def _site_has_changed(self, minutes: Minutes, row: int, excess: float) -> bool:
-        """That is one alert, at the window's close. It holds for the rest of the day.
-
-        A crowd of this `excess` may have come from outside, or from the rest of the site.
-        """
-        rows = minutes.occupancy
-        people, usual = rows.people[row], rows.usual_people[rows.usual_row[row]]
-        wide = rows.level == (BUILDING if BUILDING in rows.level else AP)
-        in_use = np.count_nonzero(np.fmax(people, usual)[wide] >= _LEAST_EXCESS)
-        many = np.count_nonzero(rows.marks[row, wide] == HIGH) >= max(3, _CHANGED_SHARE * in_use)
-        leeway = _CHANGED_SHARE * usual[-1] + _LEAST_EXCESS
-        if many or not -leeway < people[-1] - usual[-1] < 1.25 * excess + leeway:
-            self.learned["changed"] = []
-        return "changed" in self.learned
+        people, usually = (minutes.shown(each, place) for each in (rows.people[row], usual))
+        reason = f"has {people} people, and usually {usually} at this time"
+        if rows.level[place] == BUILDING:
+            rooms = np.setdiff1d(registry.places.of_ap[near, ROOM], [-1])
+            for room in rooms[2 * rows.people[row, rooms] > rows.people[row, place]][:1]:
+                reason += f". Most of them are in {rows.names[room]}"
+        return self.declared.severity, reason
 
 
 class OverCapacity(PlaceDetector):

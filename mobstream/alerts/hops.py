@@ -118,10 +118,9 @@ def _between_aps(
                 last.other_heard[slot] *= last.other_ap[slot] != ap
             continue
         # In a feed with joins, a keep-alive from another AP is of another session.
+        unannounced = event.action == SEEN and last.joins != 0
         still_here = last.ap and not last.left and ts - last.ts <= LONGEST_LINGERING_MS
-        if event.action == CONCURRENT or (
-            event.action == SEEN and last.joins and still_here and ap != last.ap
-        ):
+        if event.action == CONCURRENT or (unannounced and still_here and ap != last.ap):
             hop.ts, hop.device, hop.origin, hop.target = ts, device[index], ap, last.ap
             hop.overlap_ms, hop.stated = _overlap_ms(last, ap, ts), event.action == CONCURRENT
             count += last.ap != 0
@@ -132,15 +131,16 @@ def _between_aps(
                 hop.ts, hop.device, hop.origin, hop.target = ts, device[index], last.ap, ap
                 # An AP goes on listing a device that has walked off.
                 hop.took_ms = ts - max(last.came, last.ts - lingering_ms)
+                hop.took_ms += lingering_ms * unannounced
                 hop.away_ms = max(ts - last.left, 0) if last.left > 0 else 0
                 hop.overlap_ms = max(min(last.left, ts + event.duration_ms) - ts, 0)
                 hop.moved, hop.stated, hop.brief = True, hop.overlap_ms > 0, last.sightings <= 2
                 hop.back = ap == last.ap_before and ts - last.ts_before <= _RETURN_MS
                 count += 1
-            last.ap_before, last.ts_before, last.sightings, last.came = last.ap, last.ts, 0, ts
+            last.ap_before, last.ts_before, last.sightings = last.ap, last.ts, 0
+            last.came = ts - lingering_ms * unannounced
             for slot in range(2):
                 last.other_heard[slot] *= last.other_ap[slot] != ap
-        last.came = ts if event.action != SEEN else last.came
         last.ap, last.ts, last.sightings = ap, ts, last.sightings + 1
         last.left = ts + event.duration_ms if event.action == WHOLE_STAY else 0
     return int(count)

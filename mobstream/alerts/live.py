@@ -41,14 +41,13 @@ class SiteDetectors:
     def alerts(
         self,
         minutes: Minutes,
-        hour: datetime,
         count: Count,
         feeds: tuple[list[tuple[str, str]], Array],
     ) -> Iterator[Alert]:
-        """For minutes within the `hour`. `feeds` are their names, and their events each minute."""
+        """`feeds` are their names, and their events each minute."""
         rows, registry, (names, events) = minutes.occupancy, minutes.registry, feeds
         down, places = np.zeros(events.shape, bool), registry.places
-        yield from self._feeds.alerts(rows.instants[0], hour, events, names, down)
+        yield from self._feeds.alerts(rows.instants[0], minutes.hour, events, names, down)
         if places is not self._places:
             self._places, aps = places, sorted(registry.counted(), key=lambda ap: ap.name)
             site, min_count = minutes.settings.site, minutes.settings.min_count

@@ -141,9 +141,10 @@ class MinuteAggregator:
         np.add.at(feed_events, (((minute - minutes.start) // MINUTE_MS).clip(min=0), feed), events)
         self._last_heard = minutes[-1] if len(feed) else self._last_heard
         if "alerts" in settings.analyses:
-            seen = Minutes(rows, expected.settled, registry, settings)
-            local, feeds = self._hours.local(hour.start), (list(self._feeds), feed_events)
-            yield from self._detectors.alerts(seen, local, count, feeds)
+            seen = Minutes(
+                rows, expected.settled, self._hours.local(hour.start), registry, settings
+            )
+            yield from self._detectors.alerts(seen, count, (list(self._feeds), feed_events))
         else:
             yield from self._detectors.resolve_all(minutes.start)
 
