@@ -53,7 +53,7 @@ DEVICE_DETECTORS = {
         Detector("gps_speed", "impossible_travel", INFO, 0.5, 1.0, "travel:Speed"),
     ),
 }
-"""The live detectors of devices, by the kind of event, each with the worst severity that it gives."""
+"""The live detectors of devices, by the kind of event, each with its worst severity."""
 
 PLACE_DETECTORS = (
     Detector("surge", "surge", WARNING, 0, 1.0, "crowds:Surge"),

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from mobstream.alerts.outages import Outages, no_sources
+from mobstream.alerts.outages import SilentAps
 from mobstream.model.inventory import AccessPoint, Inventory
 from mobstream.publish.outbox import Outbox
 from mobstream.web import api
@@ -137,7 +137,7 @@ def test_a_surge_quotes_the_count_that_is_published(field):
     arrivals = [join(at("09:10", 4), n, "AB"[n % 2]) for n in range(1, 28)]
     site.publish(*arrivals, join(at("09:10", 4), "x", "D"), seen(at("09:12", 4), 0, "A"))
     [alert] = [row for row in asked(site, "alerts") if row["kind"] == "surge"]
-    assert " has 28 devices." in alert["reason"]
+    assert " has 28 people," in alert["reason"]
 
 
 @pytest.mark.parametrize(
@@ -150,6 +150,6 @@ def test_a_surge_quotes_the_count_that_is_published(field):
     ],
 )
 def test_an_outage_adds_up_no_small_count(devices, words):
-    outages = Outages(no_sources(), None, {}, feeds=False)
-    outages.min_count = 5
+    outages = SilentAps()
+    outages.follow(np.empty(0, int), [], "campus", min_count=5)
     assert outages._count(np.array(devices, float)) == words
