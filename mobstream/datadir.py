@@ -175,6 +175,9 @@ class DataDir:
         self._write(stamp)
         return key
 
+    def has_key(self) -> bool:
+        return "key_fingerprint" in self._stamp()
+
     def key(self, settings: Settings) -> bytes:
         """The pseudonym key in use, empty if they are off. It is never made here."""
         if not settings.pseudonymise:

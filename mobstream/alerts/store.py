@@ -1,10 +1,10 @@
 """What becomes of an alert once it is found. Storing the same ones again changes nothing."""
 
 import json
-import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from sqlite3 import Connection as Db
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mobstream.alerts.tables import FOUND
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from mobstream.results.parquet import LazyChunk
     from mobstream.results.query import RowFilter
 
+Outlets = Sequence[str] | None
+"""None stands for those of the latest run."""
 CLEARLY_STRONGER = 2  # Times the score of an alert that was marked harmless. Set by hand.
 _LAST_TAKEN = "{} last took an alert at"
 _COLUMNS = ", ".join(Alert._fields)
@@ -39,7 +41,7 @@ class StoredAlert(NamedTuple):
 
     alert: Alert
     silenced: bool
-    acknowledged: bool
+    acknowledged: int
     announcements: int
     """How often it has been queued as news: when found, reopened or more severe."""
     arrived: int
@@ -97,12 +99,12 @@ CREATE TABLE IF NOT EXISTS silences (
     end INTEGER);
 CREATE TABLE IF NOT EXISTS harmless (id TEXT PRIMARY KEY, arrived INTEGER, {_COLUMNS});
 CREATE TABLE IF NOT EXISTS watches (
-    device INTEGER PRIMARY KEY, label TEXT, arrived INTEGER, seq INTEGER, since INTEGER);
+    device INTEGER PRIMARY KEY, label TEXT, arrived INTEGER, seq INTEGER, since INTEGER, ap);
 CREATE TABLE IF NOT EXISTS lookups (arrived INTEGER, user TEXT, command TEXT, label TEXT);
 """
 
     def add(
-        self, alerts: Iterable[Alert], to: Sequence[str], window: int | None = None, now: int = 0
+        self, alerts: Iterable[Alert], to: Outlets = None, window: int | None = None, now: int = 0
     ) -> None:
         """Store them in order at the event time `now`, and queue what is news `to` these outlets.
 
@@ -110,7 +112,7 @@ CREATE TABLE IF NOT EXISTS lookups (arrived INTEGER, user TEXT, command TEXT, la
         """
         found = list(alerts)
 
-        def add(db: sqlite3.Connection) -> None:
+        def add(db: Db) -> None:
             changed = {a.id: a.ts for a in found if self._put(db, a, to, window, now)}
             if window is not None:
                 sql = f"DELETE FROM alerts WHERE window = ? AND id NOT {_LISTED} RETURNING id, ts"
@@ -129,9 +131,7 @@ CREATE TABLE IF NOT EXISTS lookups (arrived INTEGER, user TEXT, command TEXT, la
         if found or window is not None:
             self._db.write(add)
 
-    def _put(
-        self, db: sqlite3.Connection, alert: Alert, to: Sequence[str], window: int | None, now: int
-    ) -> bool:
+    def _put(self, db: Db, alert: Alert, to: Outlets, window: int | None, now: int) -> bool:
         """Whether it was new, or newer than the stored one. A window's is always taken as newer."""
         sql = "SELECT revision, end, severity, told FROM alerts WHERE id = ?"
         old = db.execute(sql, (alert.id,)).fetchone()
@@ -154,12 +154,10 @@ CREATE TABLE IF NOT EXISTS lookups (arrived INTEGER, user TEXT, command TEXT, la
         db.execute("INSERT OR IGNORE INTO alerts (id) VALUES (?)", (alert.id,))
         _update(db, alert.id, **row)
         if ends and told >= 0:
-            _queue(db, alert.id, to)
+            self._queue(db, alert.id, to)
         return True
 
-    def _rank(
-        self, db: sqlite3.Connection, changed: dict[str, int], to: Sequence[str], now: int | None
-    ) -> None:
+    def _rank(self, db: Db, changed: dict[str, int], to: Outlets, now: int | None) -> None:
         """Set `shown` on the days of the `changed` ids and times, and announce what has risen.
 
         What is delivered cannot be taken back when stronger evidence comes, so deliveries have a
@@ -189,7 +187,7 @@ CREATE TABLE IF NOT EXISTS lookups (arrived INTEGER, user TEXT, command TEXT, la
                     level *= _count_up(db, f"warnings delivered on {today.start}", most)
                 if level > told and not (silenced or harmless):
                     _update(db, alert_id, told=level, announcements=announcements + 1)
-                    _queue(db, alert_id, () if now is None and alert.end is not None else to)
+                    self._queue(db, alert_id, () if now is None and alert.end is not None else to)
 
     def post(self, window: StoredWindow, outlets: Sequence[str]) -> None:
         """`add` the alerts that were found at a window's close. Format 1 gave them no score."""
@@ -256,12 +254,11 @@ CREATE TABLE IF NOT EXISTS lookups (arrived INTEGER, user TEXT, command TEXT, la
         self.apply_silences(self._archive.journal.clock_at(FOR_EVER))
         return lifted
 
-    def apply_silences(self, now: int, to: Sequence[str] | None = None) -> None:
+    def apply_silences(self, now: int, to: Outlets = None) -> None:
         """Bring the open alerts in line with the silences that hold at the event time `now`."""
         silences, changed = self.silences().values(), {True: list[Alert](), False: list[Alert]()}
-        for alert, silenced, *_, arrived in self._select(
-            "end IS NULL AND (silenced OR ?)", bool(silences)
-        ):
+        concerned = "TRUE" if silences else "silenced"
+        for alert, silenced, *_, arrived in self._select(f"end IS NULL AND {concerned}"):
             # Event time lags, so a silence begun since the alert also goes by the host's clock.
             covered = any(
                 s.covers(alert, at := max(now, alert.ts))
@@ -272,26 +269,29 @@ CREATE TABLE IF NOT EXISTS lookups (arrived INTEGER, user TEXT, command TEXT, la
         for covered, alerts in changed.items():
             self._operate(alerts, to, silenced=covered)
 
-    def _operate(self, alerts: list[Alert], to: Sequence[str] | None = None, **row: bool) -> None:
+    def _queue(self, db: Db, alert_id: str, to: Outlets, only: str | None = None) -> None:
+        outlets = ConfigSnapshot.latest(self._archive.journal).outlets if to is None else to
+        rows = [(outlet, alert_id) for outlet in outlets if only in (None, outlet)]
+        db.executemany("INSERT OR IGNORE INTO deliveries VALUES (?,?)", rows)
+
+    def _operate(self, alerts: list[Alert], to: Outlets = None, **row: bool) -> None:
         """Of the outlets, only Alertmanager keeps a state of its own, and so is told of it."""
 
-        def operate(db: sqlite3.Connection) -> None:
-            outlets = ConfigSnapshot.latest(self._archive.journal).outlets if to is None else to
+        def operate(db: Db) -> None:
+            firing = "id = ? AND told >= 0 AND (end IS NULL OR ?)"
             for alert in alerts if row else ():
-                firing = self._select("id = ? AND told >= 0 AND end IS NULL", alert.id)
                 _update(db, alert.id, **row)
-                _queue(db, alert.id, {ALERTMANAGER}.intersection(outlets if firing else ()))
-            self._rank(db, {alert.id: alert.ts for alert in alerts}, outlets, None)
+                if self._select(firing, alert.id, row.get("acknowledged")):
+                    self._queue(db, alert.id, to, only=ALERTMANAGER)
+            self._rank(db, {alert.id: alert.ts for alert in alerts}, to, None)
 
         if alerts:
             self._db.write(operate)
 
-    def unsent(
-        self, outlet: str, without: Iterable[str] = (), most: int = 500
-    ) -> list[StoredAlert]:
-        """The next in an outlet's queue, passing over the ids in `without`."""
+    def unsent(self, outlet: str, without: Iterable[str] = (), n: int = 500) -> list[StoredAlert]:
+        """The next `n` in an outlet's queue, passing over the ids in `without`."""
         queued = f"id IN (SELECT id FROM due WHERE outlet = ? AND id NOT {_LISTED} LIMIT ?)"
-        return self._select(queued, outlet, json.dumps(list(without)), most, level=_AS_TOLD)
+        return self._select(queued, outlet, json.dumps(list(without)), n, level=_AS_TOLD)
 
     def queued(self, outlet: str, alert_id: str) -> list[StoredAlert]:
         """That alert as it is now, or nothing if it has left the outlet's queue."""
@@ -322,7 +322,7 @@ CREATE TABLE IF NOT EXISTS lookups (arrived INTEGER, user TEXT, command TEXT, la
             f" (SELECT 1 FROM alerts WHERE id = ?2 AND (end IS NOT ? OR {_AS_TOLD} > ?))"
         )
 
-        def mark(db: sqlite3.Connection) -> None:
+        def mark(db: Db) -> None:
             rows = [(outlet, a.id, a.end, SEVERITIES.index(a.severity)) for a in alerts]
             db.executemany(sql, rows)
             if taken:
@@ -331,6 +331,12 @@ CREATE TABLE IF NOT EXISTS lookups (arrived INTEGER, user TEXT, command TEXT, la
 
         if alerts:
             self._db.write(mark)
+
+    def log_lookup(self, user: str, command: str, label: str) -> None:
+        self._db.change("INSERT INTO lookups VALUES (?,?,?,?)", (self._now(), user, command, label))
+
+    def lookups(self) -> list[tuple[int, str, str, str]]:
+        return self._db.query("SELECT * FROM lookups ORDER BY rowid").fetchall()
 
     def chunks(self, wanted: "RowFilter", calendar: Calendar, at: int) -> Iterator["LazyChunk"]:
         """A day at a time."""
@@ -368,17 +374,10 @@ CREATE TABLE IF NOT EXISTS lookups (arrived INTEGER, user TEXT, command TEXT, la
 
     def _select(self, condition: str, *values: Any, level: str = "shown") -> list[StoredAlert]:
         columns = f"{level}, silenced, acknowledged, announcements, arrived, {_COLUMNS}"
-        rows = self._db.query(
-            f"SELECT {columns} FROM alerts WHERE {condition} ORDER BY ts, id", values
-        )
+        sql = f"SELECT {columns} FROM alerts WHERE {condition} ORDER BY ts, id"
         return [
-            StoredAlert(
-                _alert(row[5:])._replace(severity=SEVERITIES[row[0]]),
-                bool(row[1]),
-                bool(row[2]),
-                *row[3:5],
-            )
-            for row in rows
+            StoredAlert(_alert(row[4:])._replace(severity=SEVERITIES[at]), row[0] > 0, *row[1:4])
+            for at, *row in self._db.query(sql, values)
         ]
 
 
@@ -419,18 +418,12 @@ def _is_like(alert: Alert, mark: Alert) -> bool:
     )
 
 
-def _count_up(db: sqlite3.Connection, counter: str, most: int) -> bool:
+def _count_up(db: Db, counter: str, most: int) -> bool:
     """False if the counter has reached `most` already."""
     sql = "INSERT INTO counters VALUES (?,1) ON CONFLICT DO UPDATE SET value = value + 1"
     return db.execute(f"{sql} WHERE value < ?", (counter, most)).rowcount > 0
 
 
-def _update(db: sqlite3.Connection, alert_id: str, **row: object) -> None:
+def _update(db: Db, alert_id: str, **row: object) -> None:
     columns = ", ".join(f"{name} = ?" for name in row)
     db.execute(f"UPDATE alerts SET {columns} WHERE id = ?", (*row.values(), alert_id))
-
-
-def _queue(db: sqlite3.Connection, alert_id: str, outlets: Iterable[str]) -> None:
-    db.executemany(
-        "INSERT OR IGNORE INTO deliveries VALUES (?,?)", [(o, alert_id) for o in outlets]
-    )

@@ -1,4 +1,4 @@
-"""The commands on stored data: `export`, `backup`, `forget` and `pseudonym`.
+"""The commands on stored data: `export`, `backup` and `forget`.
 
 Each imports in its own body what the others do not need, so that none starts slower for them.
 """
@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from mobstream.cli.options import site_data
 from mobstream.cli.output import counted
 from mobstream.errors import DamagedFile, UserError
-from mobstream.journal.records import Journal
-from mobstream.model.ids import account_name, device_name, pseudonym
+from mobstream.model.ids import account_name
 
 if TYPE_CHECKING:
     from mobstream.results.archive import Archive
@@ -134,12 +133,3 @@ def _despite_damage(archive: "Archive", work: Callable[[], Result]) -> Result:
 
             with archive.data.rewriting():
                 Repair(archive).file(damaged.path)
-
-
-def show_pseudonym(options: Namespace) -> None:
-    """Print how a device appears in the tables."""
-    data, settings = site_data(options)
-    device = data.device(options.device, settings)
-    otherwise = pseudonym(device) if settings.pseudonymise else device_name(options.device)
-    with closing(Journal(data.journal_file)) as journal:
-        print(journal.names([device]).get(device, otherwise))

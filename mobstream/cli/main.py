@@ -26,6 +26,11 @@ INTERRUPTED, _BROKEN_PIPE = 130, 141
 _FEED = "a configured feed, or a decoder such as radius, syslog or mist (our own events)"
 _NODES = "a CSV with the columns node and device"
 _FUNCTIONS = {
+    "acknowledge": "alerts.handle",
+    "alerts": "alerts.handle",
+    "harmless": "alerts.handle",
+    "notify": "alerts.notify",
+    "watch": "alerts.watch",
     "alike": "analysis.alike",
     "graph": "analysis.graph",
     "neighbours": "analysis.neighbours",
@@ -36,7 +41,8 @@ _FUNCTIONS = {
     "backup": "data.backup",
     "export": "data.export_table",
     "forget": "data.forget_device",
-    "pseudonym": "data.show_pseudonym",
+    "pseudonym": "identify.show_pseudonym",
+    "identify": "identify.identify",
     "init": "main.init",
     "rebuild": "replay.rebuild_windows",
     "replay": "replay.replay_files",
@@ -184,6 +190,25 @@ def parser() -> argparse.ArgumentParser:
     routes = commands.add_parser("routes", help=summary, description=summary)
     _add_routes(partial(command, parent=routes.add_subparsers(dest="action", required=True)))
 
+    add = command(
+        "alerts", "list the warnings that are open, or from the last week, with their ids"
+    )
+    add("--all", action="store_true", help="also info, silenced and acknowledged ones")
+
+    for name, summary in {
+        "acknowledge": "take alerts out of the open ones; with no id, list",
+        "harmless": "stop alerts like these from being delivered; with no id, list",
+    }.items():
+        add = command(name, summary)
+        add("ids", nargs="*", metavar="ID", help="an alert's id, or its beginning")
+        add("--undo", action="store_true", help="take that back")
+
+    add = command("watch", "alert once when a device is next seen; with no device, list")
+    add("device", nargs="?", metavar="DEVICE", help="its id or its pseudonym")
+    add("--cancel", action="store_true", help="stop watching for it")
+
+    command("notify", "send a test message to each address in delivery.notify")
+
     add = command("silence", "keep matching alerts from being delivered; with no options, list")
     add("--device", help="its id or its pseudonym")
     add("--place", metavar="NAME", help="an AP, a building, a floor as BUILDING/FLOOR, or a feed")
@@ -200,6 +225,10 @@ def parser() -> argparse.ArgumentParser:
 
     add = command("pseudonym", "print how a device appears in the tables")
     add("device", metavar="DEVICE")
+
+    add = command("identify", "find whose a pseudonym is; with no arguments, list the look-ups")
+    add("device", nargs="?", metavar="PSEUDONYM")
+    add("files", nargs="*", type=Path, metavar="FILE", help="a list of ids or a log, maybe gzipped")
 
     add = command("backup", "copy the data directory, without its key, even while the service runs")
     add("target", type=Path, metavar="DIR", help="a new or empty directory")

@@ -61,7 +61,7 @@ def _asked(options: Namespace, data: DataDir, settings: Settings, calendar: Cale
         place = options.place and ap_name(options.place)
     except ValueError as error:
         raise UserError(f"the place {error}") from None
-    device = options.device and _label(options.device, data, settings)
+    device = options.device and device_label(options.device, data, settings)
     return Silence(device or None, place or None, kind or None, start, end)
 
 
@@ -73,8 +73,10 @@ def _is_known(place: str, data: DataDir, settings: Settings) -> bool:
     return place in known or known.issuperset(place.rsplit("/", 1))
 
 
-def _label(text: str, data: DataDir, settings: Settings) -> str:
+def device_label(text: str, data: DataDir, settings: Settings) -> str:
     """As alerts name the device."""
+    if settings.pseudonymise and not data.has_key():
+        data.remember(settings)
     device = data.device(text, settings)
     if not settings.pseudonymise:
         return device_name(text)

@@ -8,6 +8,7 @@ import json
 import re
 import time
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
@@ -96,7 +97,7 @@ def _describe(path: Path, status: Status | None) -> Iterator[str]:
             f" alerts waiting: {each['alerts_waiting']:,}"
             for each in service.get("outlets", ())  # The service may be of an earlier release.
         ],
-        "Open alerts": _first([f"{a['severity']}: {a['reason']}" for a in status["open_alerts"]]),
+        "Open alerts": list(_alerts(status)) or ["none"],
         "Clock": [doubt] if (doubt := status.get("clock_doubt")) and doubt not in wrong else [],
         "Set aside": _first(damaged) if (damaged := status.get("damaged_files")) else [],
         "Disk": [f"{status['disk_free_bytes'] / 1e9:,.1f} GB free"],
@@ -109,6 +110,15 @@ def _describe(path: Path, status: Status | None) -> Iterator[str]:
 def _first(lines: list[str]) -> list[str]:
     more = len(lines) - _MOST_LINES
     return [*lines[:_MOST_LINES], f"and {more:,} more"] if more > 0 else lines or ["none"]
+
+
+def _alerts(status: Status) -> Iterator[str]:
+    """They come with the most severe first. Standing `info` ones are only counted."""
+    alerts = status["open_alerts"]
+    if severe := [f"{a['severity']}: {a['reason']}" for a in alerts if a["severity"] != "info"]:
+        yield from _first(severe)
+    if kinds := Counter(a["kind"] for a in alerts if a["severity"] == "info"):
+        yield "info: " + ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
 
 
 def _devices(status: Status) -> Iterator[str]:

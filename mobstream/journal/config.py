@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import cache
+from hashlib import pbkdf2_hmac
 from typing import Any
 
 from mobstream.journal.records import FOR_EVER, ControlKind, Journal, Record
@@ -16,9 +18,17 @@ KINDS: tuple[ControlKind, ...] = ("settings", "inventory", "survey")
 
 
 def hooks(settings: Settings) -> dict[str, str]:
-    """The HTTP outlets of alerts, with their addresses."""
+    """The outlets of alerts other than MQTT, with their addresses."""
     urls = {WEBHOOK: settings.webhook, ALERTMANAGER: settings.alertmanager}
+    urls |= {notify_outlet(url): url for url in settings.notify}
     return {outlet: url for outlet, url in urls.items() if url}
+
+
+@cache
+def notify_outlet(url: str) -> str:
+    """Its name, which is public. An address may hold a password, so the hash is short and slow."""
+    digest = pbkdf2_hmac("sha256", url.encode(errors="replace"), b"mobstream outlet", 50_000, 3)
+    return f"notify-{url.partition(':')[0].lower()}-{digest.hex()}"
 
 
 def settings_record(

@@ -16,7 +16,7 @@ from mobstream.alerts.store import AlertStore
 from mobstream.intake.feed_config import NATIVE, FeedConfig, configured_feeds
 from mobstream.intake.listeners.mqtt import MqttListener
 from mobstream.intake.live import LiveIntake
-from mobstream.journal.config import MQTT, ConfigSnapshot
+from mobstream.journal.config import MQTT
 from mobstream.journal.host_clock import ClockRecord
 from mobstream.journal.records import now_ms
 from mobstream.model.alert import (
@@ -289,8 +289,7 @@ class GapAlerts:
         return events
 
     def _store(self, alerts: list[Alert]) -> None:
-        outlets = ConfigSnapshot.latest(self._site.journal).outlets
-        self._site.archive.of(AlertStore).add(alerts, outlets)
+        self._site.archive.of(AlertStore).add(alerts)
         for alert in alerts:
             if alert.end is None:
                 log.warning("%s", alert.reason)

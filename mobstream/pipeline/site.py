@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from mobstream.alerts.store import AlertStore
+from mobstream.alerts.watch import Watches
 from mobstream.broker import Broker
 from mobstream.datadir import DataDir, set_aside
 from mobstream.errors import DamagedFile
@@ -19,7 +20,8 @@ from mobstream.intake.replay import settle
 from mobstream.journal.config import ConfigSnapshot, hooks, settings_record
 from mobstream.journal.database import ShouldRetry, is_intact
 from mobstream.journal.host_clock import HostClock
-from mobstream.journal.records import FOR_EVER, RESTORE, Commit, Journal, now_ms
+from mobstream.journal.records import FOR_EVER, RESTORE, Commit, Journal, Record, now_ms
+from mobstream.model.alert import Alert
 from mobstream.model.calendar import Calendar, Window
 from mobstream.model.inventory import Inventory, read_inventory
 from mobstream.model.periods import Periods, read_periods
@@ -48,7 +50,7 @@ def open_checked(data: DataDir, should_retry: ShouldRetry, now: Callable[[], int
     for folder in (data.windows, data.positions):
         folder.mkdir(mode=0o700, exist_ok=True)
     if not (data.progress_file.exists() and is_intact(data.progress_file)):
-        consequence = "it is derived again from the journal, except for its silences"
+        consequence = "it is derived again from the journal, except for silences, watches and marks"
         set_aside(data.progress_file, data.damaged, consequence)
         for companion in data.path.glob(f"{data.progress_file.name}-*"):
             companion.unlink()
@@ -142,6 +144,7 @@ class Site:
         self.polled_at = self.active_at = time.monotonic()
         """When the dataflow last asked for more, and when it last got any."""
         self.intake_ended, self.all_closed = threading.Event(), threading.Event()
+        self._seen_earlier: dict[str, Alert] = {}
         self.alongside: list[Callable[[Site], AbstractContextManager[object]]] = []
         """Entered once the site's files are open, and left before they close."""
 
@@ -208,6 +211,17 @@ class Site:
             self._live_output.store(output)
         self.wake_outlets()
 
+    def check_watches(self, records: list[Record]) -> None:
+        """With no records, the input has ended.
+
+        A replay that had a device only from before its watch then alerts on the last such sighting.
+        """
+        watches = self.archive.of(Watches)
+        earlier = watches.check(records, live=self.intake.endless) if records else []
+        self._seen_earlier |= {alert.subject: alert for alert in earlier}
+        for label in () if records else watches.waiting().keys() & self._seen_earlier.keys():
+            self.archive.of(AlertStore).add([self._seen_earlier.pop(label)])
+
     def queue_revisions(self, records: list[Late]) -> None:
         """Mark the windows that late events belong to as stale, and count the events once."""
         counted, hold_ms = self.progress.counter(LATE_COUNTED) or 0, self.settings.hold_ms
@@ -235,10 +249,11 @@ class Site:
         outlets: list[Outlet] = []
         if self.live and (urls := hooks(settings)):
             from mobstream.publish.http import HttpAlertSender
+            from mobstream.publish.notify import NotifySender
 
-            outlets += [
-                HttpAlertSender(name, url, data, settings, supervisor) for name, url in urls.items()
-            ]
+            for name, url in urls.items():
+                sender = NotifySender if name.startswith("notify") else HttpAlertSender
+                outlets.append(sender(name, url, data, settings, supervisor))
         if self._broker:
             outlets.append(
                 MqttSender(data, settings, self._broker, supervisor, self.scheduler.check_files)

@@ -175,6 +175,8 @@ class _JournalFollower(_Follower[Record]):
         last_round = self.site.intake_ended.is_set()
         records = [] if self.site.supervisor.aborted else self.site.journal.after(self.offset)
         self.site.read_upto, self.site.polled_at = self.offset, time.monotonic()
+        if records or last_round:
+            self.site.check_watches(records)
         if records:
             self.offset = records[-1].seq
         elif last_round:

@@ -1,4 +1,4 @@
-"""Delivering stored results over MQTT, to a webhook and to Alertmanager.
+"""Delivering stored results over MQTT, to a webhook, to Alertmanager and through Apprise.
 
 What an outlet refuses stays queued on disk, and is tried again apart from the rest.
 """

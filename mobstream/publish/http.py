@@ -1,9 +1,10 @@
-"""Delivering the outbox's alerts over HTTP: to a webhook, or to Alertmanager."""
+"""The loop that empties an outlet's queue of alerts, and two outlets: a webhook, Alertmanager."""
 
 import json
 import threading
 import time
 import urllib.request
+from abc import ABC, abstractmethod
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from http.client import HTTPException
@@ -23,7 +24,7 @@ from mobstream.settings.declarations import Settings
 _TIMEOUT_S = 10  # For an answer to one request. Set by hand.
 _REFRESH_S = 60
 """Alertmanager forgets an alert that is not repeated, and all of them when it restarts."""
-_UNAVAILABLE = (*range(300, 400), 401, 404, 405, 407, 408, 429, 502, 503, 504)
+UNAVAILABLE = (*range(300, 400), 401, 404, 405, 407, 408, 429, 502, 503, 504)
 """Statuses that any alert would get. Another, even 403 or 500, may be due to the alert."""
 
 
@@ -34,26 +35,32 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-class HttpAlertSender:
-    """An alert stays queued until it is answered with 2xx. A refused one holds up no other."""
+class Unavailable(OSError):
+    """An outlet takes no alert at all. The message gives the cause, and no secret."""
+
+
+class AlertSender(ABC):
+    """An alert stays queued until the outlet has taken it. A refused one holds up no other."""
+
+    takes_batches = False
 
     def __init__(
         self, outlet: str, url: str, data: DataDir, settings: Settings, supervisor: Supervisor
     ) -> None:
         self.name, self._data, self._settings, self._supervisor = outlet, data, settings, supervisor
-        self._url = url if outlet == WEBHOOK else f"{url.rstrip('/')}/api/v2/alerts"
-        self._headers = {"Content-Type": "application/json", "User-Agent": "mobstream"}
-        if settings.delivery_token_file:
-            token = read_secret(settings.delivery_token_file)
-            if not (token and token.isascii() and token.isprintable()):
-                raise UserError("delivery.token_file must hold one line, with the token")
-            self._headers["Authorization"] = f"Bearer {token}"
-        self._opener = urllib.request.build_opener(_NoRedirects)
-        self._finishing, self._refresh_at = False, 0.0
-        self._refused, self._refusal = Refusals[str](), ""
+        self._finishing, self._refused, self._refusal = False, Refusals[str](), ""
         self.wake = threading.Event()
         self.trouble: str | None = None
         """Why alerts are not getting through, if they are not."""
+        self._prepare(url)
+
+    @abstractmethod
+    def _prepare(self, url: str) -> None:
+        """Raises `UserError` for settings that cannot work."""
+
+    @abstractmethod
+    def _post(self, batch: list[StoredAlert]) -> bool:
+        """False if this one request is refused. Raises `OSError` if any would be."""
 
     def finish(self) -> None:
         """Everything is stored. One more try is made, and the rest waits for the next start."""
@@ -67,38 +74,33 @@ class HttpAlertSender:
                 self.wake.clear()
                 last_round = self._finishing
                 if last_round or time.monotonic() >= retry_at:
-                    failures = 0 if self._deliver(archive.of(AlertStore)) else failures + 1
+                    failures = 0 if self._deliver(archive) else failures + 1
                     retry_at = time.monotonic() + min(2 ** min(failures, 9) / 2 - 0.5, MAX_RETRY_S)
                 if last_round:
                     return
                 self.wake.wait(1)
 
-    def _deliver(self, alerts: AlertStore) -> bool:
+    def _deliver(self, archive: Archive) -> bool:
         """False if the outlet is unavailable."""
         try:
-            if self.name != WEBHOOK and time.monotonic() >= self._refresh_at:
-                refused = set(self._refused)
-                lasting = [s for s in alerts.open(as_told=True) if s.alert.id not in refused]
-                self._repeat([stored for stored in lasting if self._allowed(stored)])
-                self._refresh_at = time.monotonic() + _REFRESH_S
-            while not self._supervisor.aborted and (
-                queued := alerts.unsent(self.name, self._refused)
-            ):
-                self._send(alerts, queued)
-            for alert_id in self._refused.due():
-                self._send(alerts, alerts.queued(self.name, alert_id))
+            self._round(archive)
         except (OSError, HTTPException) as error:
             # The address may hold a secret, so the message gives only the cause.
-            cause = (
-                f"HTTP {error.code}"
-                if isinstance(error, HTTPError)
-                else type(getattr(error, "reason", error)).__name__
-            )
+            kind = type(getattr(error, "reason", error)).__name__
+            cause = error if isinstance(error, Unavailable) else kind
             self.trouble = f"cannot reach delivery.{self.name} ({cause}); alerts wait"
             self._supervisor.warn(self.trouble)
             return False
-        self.trouble = self._refusal if self._refused and alerts.stalled(self.name) else None
+        stalled = self._refused and archive.of(AlertStore).stalled(self.name)
+        self.trouble = self._refusal if stalled else None
         return True
+
+    def _round(self, archive: Archive) -> None:
+        alerts = archive.of(AlertStore)
+        while not self._supervisor.aborted and (queued := alerts.unsent(self.name, self._refused)):
+            self._send(alerts, queued)
+        for alert_id in self._refused.due():
+            self._send(alerts, alerts.queued(self.name, alert_id))
 
     def _allowed(self, stored: StoredAlert) -> bool:
         return self._settings.device_topics or stored.alert.about == SITE
@@ -109,7 +111,7 @@ class HttpAlertSender:
         alerts.mark_sent(self.name, withheld, taken=False)
         if self._supervisor.aborted or not (batch := list(filter(self._allowed, queued))):
             return
-        if (len(batch) == 1 or self.name != WEBHOOK) and self._post(batch):
+        if (len(batch) == 1 or self.takes_batches) and self._post(batch):
             alerts.mark_sent(self.name, [stored.alert for stored in batch])
         elif len(batch) == 1:
             self._refused.add(batch[0].alert.id)
@@ -117,13 +119,41 @@ class HttpAlertSender:
             self._send(alerts, batch[: len(batch) // 2])
             self._send(alerts, batch[len(batch) // 2 :])
 
+    def _refuse(self, cause: str) -> bool:
+        self._refusal = f"delivery.{self.name} refuses an alert ({cause})"
+        self._supervisor.warn(self._refusal)
+        return False
+
+
+class HttpAlertSender(AlertSender):
+    """A webhook or Alertmanager, which takes an alert by answering 2xx."""
+
+    def _prepare(self, url: str) -> None:
+        self.takes_batches, self._refresh_at = self.name != WEBHOOK, 0.0
+        self._url = url if self.name == WEBHOOK else f"{url.rstrip('/')}/api/v2/alerts"
+        self._headers = {"Content-Type": "application/json", "User-Agent": "mobstream"}
+        if self._settings.delivery_token_file:
+            token = read_secret(self._settings.delivery_token_file)
+            if not (token and token.isascii() and token.isprintable()):
+                raise UserError("delivery.token_file must hold one line, with the token")
+            self._headers["Authorization"] = f"Bearer {token}"
+        self._opener = urllib.request.build_opener(_NoRedirects)
+
+    def _round(self, archive: Archive) -> None:
+        alerts = archive.of(AlertStore)
+        if self.name != WEBHOOK and time.monotonic() >= self._refresh_at:
+            refused = set(self._refused)
+            lasting = [s for s in alerts.open(as_told=True) if s.alert.id not in refused]
+            self._repeat([stored for stored in lasting if self._allowed(stored)])
+            self._refresh_at = time.monotonic() + _REFRESH_S
+        super()._round(archive)
+
     def _repeat(self, batch: list[StoredAlert]) -> None:
         if batch and not self._post(batch) and len(batch) > 1:
             self._repeat(batch[: len(batch) // 2])
             self._repeat(batch[len(batch) // 2 :])
 
     def _post(self, batch: list[StoredAlert]) -> bool:
-        """False if this one request is refused. A webhook takes one alert at a time."""
         if self.name == WEBHOOK:
             from mobstream.publish.outbox import Envelopes
 
@@ -135,11 +165,9 @@ class HttpAlertSender:
             self._opener.open(request, timeout=_TIMEOUT_S).close()
         except HTTPError as error:
             error.close()
-            if error.code in _UNAVAILABLE:
-                raise
-            self._refusal = f"delivery.{self.name} refuses an alert (HTTP {error.code})"
-            self._supervisor.warn(self._refusal)
-            return False
+            if error.code in UNAVAILABLE:
+                raise Unavailable(f"HTTP {error.code}") from None
+            return self._refuse(f"HTTP {error.code}")
         return True
 
     def _posted(self, stored: StoredAlert) -> dict[str, object]:

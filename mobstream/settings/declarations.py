@@ -233,6 +233,19 @@ class Settings:
         "delivery.token_file", None, parsers.path, ALERTS, secret=True,
         help="A file with a bearer token for both",
     )
+    notify: tuple[str, ...] = _connection(
+        "delivery.notify", [], parsers.service_urls, ALERTS, secret=True,
+        help="[Apprise addresses](alert-handling.md#slack-teams-and-e-mail), for Slack, Teams,"
+        " e-mail and others",
+    )
+    min_severity: str = _connection(
+        "delivery.min_severity", "warning", parsers.one_of("info", "warning", "critical"), ALERTS,
+        help="The least that those addresses are sent at once",
+    )
+    digest_at: str | None = _connection(
+        "delivery.digest", "08:00", parsers.time_of_day, ALERTS,
+        help="The local time at which they get a digest of the rest, or `off`",
+    )
     members: tuple[str, ...] = setting(
         "routing.members", [], parsers.name_list, ALERTS, lists_devices=True, secret=True,
         help="The devices that run a [DTN router](routing.md#what-is-published)",

@@ -188,6 +188,31 @@ def url(value: object) -> str | None:
     return str(value) or None
 
 
+def service_urls(value: object) -> tuple[str, ...]:
+    """A TOML array, or text that is cut only before a scheme, since an address may hold commas.
+
+    >>> service_urls("['mailto://host?to=a@x.example,b@x.example', 'json://host']")
+    ('mailto://host?to=a@x.example,b@x.example', 'json://host')
+    """
+    if not isinstance(value, list | tuple):
+        text = str(value).strip()
+        text = text[1:-1] if text.startswith("[") and text.endswith("]") else text
+        value = [part.strip(" ,'\"") for part in re.split(r"[\s,]+(?=['\"]?\w+://)", text)]
+    urls = [str(each).strip() for each in value if each != ""]
+    if not all(re.fullmatch(r"\w+://.*", each) for each in urls):
+        raise ValueError("a list of addresses such as slack://... or mailtos://...")
+    return tuple(dict.fromkeys(urls))
+
+
+def time_of_day(value: object) -> str | None:
+    """HH:MM, or None for `off`."""
+    if str(value).lower() in ("off", "false", ""):
+        return None
+    if not (found := re.fullmatch(r"([01]?\d|2[0-3]):[0-5]\d", str(value).strip())):
+        raise ValueError("a time such as 08:00, or off")
+    return found[0].zfill(5)
+
+
 def port(value: object) -> int:
     """A number from 0 to 65535. Raises ValueError for anything else."""
     if not (str(value).isdecimal() and int(str(value)) < 2**16):
