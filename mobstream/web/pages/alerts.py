@@ -91,7 +91,7 @@ def _item(page: PageContext, row: Row) -> Html:
         *[pill("acknowledged", "")] * (row["state"] == "acknowledged"),
         tag("time", when),
     )
-    return tag("li", head, tag("p", row["reason"]))
+    return tag("li", head, tag("p", row["reason"], " ", tag("small", row["id"])))
 
 
 def _words(kind: str) -> str:
