@@ -78,7 +78,7 @@ class NotifySender(AlertSender):
         ended = alert.end not in (None, alert.ts)
         title = f"{self._settings.site}, {'ended' if ended else alert.severity}: {alert.kind}"
         tone = "success" if ended else "failure" if alert.severity == CRITICAL else alert.severity
-        cause = self._address.send(f"{title} of {alert.subject}", self._line(alert), tone)
+        cause = self._address.send(f"{title} ({alert.subject})", self._line(alert), tone)
         return cause is None or self._refuse(cause)
 
     def _round(self, archive: Archive) -> None:
