@@ -1,7 +1,8 @@
 """Recall and false alarms of all alerts together, on injections into raw events.
 
-    python -m benchmarks.alerts [studentlife] [campus] [school] [lasting] [outages] [other]
+    python -m benchmarks.alerts [PART ...]
 
+The parts are studentlife, visits, campus, messy, school, lasting, outages and other.
 Each trace runs through a whole site at default settings. An injection is found if any alert names
 its device on its day. benchmarks/alerts_cost.py measures time and memory.
 """
@@ -18,6 +19,7 @@ import numpy as np
 
 from benchmarks.alerts_peers import half_space_trees
 from tests.support import injections, traces
+from tests.support.campus import replay, simulate
 from tests.support.field import InProcessSite, seconds
 from tests.support.injections import DAY_S, KINDS, SWAP, Trace, black_out, campus, inject
 
@@ -84,7 +86,7 @@ def report(name, outcomes, after_days=WEEK, peers=True):
         f" device-days, {false['movers'] / false['days']:.2%} being movers"
     )
     for method, counts in found.items() if total else ():
-        recalls = (f"{k} {counts[k] / total[k]:.1%} of {total[k]}" for k in KINDS if total[k])
+        recalls = (f"{k} {counts[k] / total[k]:.1%} of {total[k]}" for k in sorted(total))
         print(f"  {method:15}", ", ".join(recalls), flush=True)
 
 
@@ -95,6 +97,22 @@ def students():
 def studentlife():
     report("StudentLife", [run(inject(students(), seed, WEEK, SHARE, KINDS)) for seed in SEEDS])
     report("StudentLife as it is", [run(students())], peers=False)
+
+
+def visits():
+    made = (injections.inject_visits(students(), seed, WEEK, SHARE) for seed in SEEDS)
+    report("StudentLife, visits", map(run, made), peers=False)
+
+
+def messy():
+    """The window detectors alone, on campuses of 800 people that are fed as RADIUS."""
+    for seed in SEEDS[:2]:
+        with tempfile.TemporaryDirectory() as folder:
+            made = simulate(Path(folder), "--people=800", "--days=42", f"--seed={seed}")
+            alerts = replay(made, "data", "analyses=alerts").table("found_alerts")
+        counts = alerts.groupby(["severity", "kind"]).size().to_dict()
+        print(f"Messy campus, seed {seed}: {counts}")
+        print(f"  highest scores {alerts.groupby('kind').score.max().round(1).to_dict()}")
 
 
 def simulated():
@@ -181,8 +199,8 @@ def other():
         report(name, [run(Trace.of(events))], after_days=1, peers=False)
 
 
-PARTS = {"studentlife": studentlife, "campus": simulated, "school": school}
-PARTS |= {"lasting": lasting, "outages": outages, "other": other}
+PARTS = {"studentlife": studentlife, "visits": visits, "campus": simulated, "messy": messy}
+PARTS |= {"school": school, "lasting": lasting, "outages": outages, "other": other}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

@@ -4,8 +4,6 @@ The unit of judgement is the local day. A shorter window adds to the day so far,
 again, and a device gets at most one alert a day. The day is learned once it is over.
 """
 
-from datetime import datetime
-
 import numpy as np
 
 from mobstream.alerts.declarations import WINDOW_DETECTORS
@@ -13,18 +11,18 @@ from mobstream.alerts.detectors import NONE, WindowDetector, judge
 from mobstream.alerts.evidence import Evidence
 from mobstream.alerts.features import DailyFeatures, ScoredDay, daily_features
 from mobstream.alerts.history import DeviceHistory
-from mobstream.alerts.site import SiteDay, measures
+from mobstream.alerts.site import SiteDay
 from mobstream.alerts.store import found_table
 from mobstream.analysis import Analysis, AnalysisResult, WindowContext, WindowInputs
-from mobstream.contacts.roles import PASSER_BY
+from mobstream.contacts.roles import FIXED, PASSER_BY
 from mobstream.model.alert import DEVICE, INFO, NETWORK_CHANGE, SITE, Alert
 from mobstream.model.calendar import Calendar
-from mobstream.model.events import DAY_MS, SECOND_MS, Array
+from mobstream.model.events import DAY_MS, SECOND_MS
 from mobstream.model.state import State, nested, part_of
 from mobstream.strangers import forgetting
 
-_WIDESPREAD = 1 / 3  # Set by hand.
-"""When more than this share of devices would get an alert, the site gets one instead."""
+_OVERWHELMING = 3  # Set by hand.
+"""An alert has its declared severity from this many times its threshold, and is `info` below."""
 
 
 def gather(inputs: WindowInputs) -> DailyFeatures:
@@ -40,7 +38,9 @@ def analyse(context: WindowContext, state: State) -> AnalysisResult:
     if len(state.get("open", ())) and (before := ScoredDay(*state["open"].tolist())) != day:
         run.close_day(before)
     run.add_window(day)
-    alerts = run.alerts(day) if run.site.whole(day, context.window.end) else []
+    alerts = run.site_alerts(day)
+    if run.site.whole(day, context.window.end):
+        alerts += run.device_alerts(day)
     if over := context.window.end >= day.end:
         run.close_day(day)
     state = nested(**{f"detector.{each.declared.name}": each.state for each in run.detectors})
@@ -71,87 +71,59 @@ class _WindowAlerts:
         )
         self.site.add_coverage(day, context.window, context.coverage)
 
-    def alerts(self, day: ScoredDay) -> list[Alert]:
-        evidence, roster, min_count = (
-            self._evidence(day),
-            self.history.roster,
-            self.settings.min_count,
-        )
-        scores, first = judge(self.detectors, evidence)
-        fired, clauses = first != NONE, []
-        if evidence.progress == 1 and (
-            change := self.site.change(self._noon(day), measures(self.history), min_count)
-        ):
-            clauses.append(change)
-        judged = np.count_nonzero(~np.isnan(scores).all(axis=0))
-        if fired.sum() >= max(_WIDESPREAD * judged, min_count, 3):
-            clauses.append(f"{fired.sum() / judged:.0%} of known devices broke with their habits")
-            scores[:], due = np.nan, np.empty(0, int)
-        else:
-            fired &= evidence.node >= 0
-            due = np.flatnonzero(fired & ~roster["alerted"])
+    def site_alerts(self, day: ScoredDay) -> list[Alert]:
+        settings, ts = self.settings, self.ts
+        found = self.site.observe(day, self.context.window.end, self.history, settings.min_count)
+        if found is None:
+            return []
+        weekday = Calendar(settings.zone, DAY_MS).local(day.start).strftime("%A")
+        like = "period" if day.days > 1 else weekday
+        reason = f"The site's {like} was unlike its usual ones: {found[0]}."
+        return [Alert(ts, NETWORK_CHANGE, settings.site, INFO, reason, SITE, ts, score=found[1])]
+
+    def device_alerts(self, day: ScoredDay) -> list[Alert]:
+        evidence, roster = self._evidence(day), self.history.roster
+        if not (changed := self.site.changed(day)):
+            self.history = self.history.with_swaps(evidence.partner, day)
+        _, still_swapped = self.history.partners(day)
+        equipment = np.isin(roster["device"], self.context.ids[self.context.roles == FIXED])
+        exempt = still_swapped | equipment | ~roster["present"]
+        scores, first = judge(self.detectors, evidence, exempt)
         for detector, row in zip(self.detectors, scores, strict=True):
             detector.count_today(row)
-        alerts = [self._about_device(evidence, self.detectors[first[n]], n) for n in due.tolist()]
-        roster["alerted"] |= fired
-        self._record_swaps(evidence, due, first[due])
-        if (news := self._about_site(evidence, clauses)) and not self.site.reported:
-            self.site.reported = True
-            if not self.site.changed_days:
-                alerts.append(news)
-        return alerts
+        # Scores are counted while habits are being learned, so that thresholds are ready after it.
+        quiet = changed | (evidence.settled & self.site.learning(day))
+        due = np.flatnonzero((first != NONE) & (evidence.node >= 0) & ~roster["alerted"] & ~quiet)
+        roster["alerted"][due] = True
+        return [
+            self._about_device(evidence, self.detectors[first[n]], n, scores[first[n], n])
+            for n in due.tolist()
+        ]
 
     def close_day(self, day: ScoredDay) -> None:
-        covered_h, whole = self.site.covered_h(day), self.site.whole(day, day.end)
-        self.site.learn(day, self._noon(day), measures(self.history))
         for detector in self.detectors:
             detector.learn(self.history, day)
-        self.history = self.history.close_day(day, covered_h, whole)
+        self.history = self.history.close_day(day, self.site.whole(day, day.end))
+        self.site.close_day()
 
     def _evidence(self, day: ScoredDay) -> Evidence:
-        context, nodes = self.context, np.flatnonzero(self.counted)
-        node = np.full(len(self.history.roster), -1)
-        node[self.history.rows_of(context.ids[nodes])] = nodes
+        context, history, nodes = self.context, self.history, np.flatnonzero(self.counted)
+        node = np.full(len(history.roster), -1)
+        node[history.rows_of(context.ids[nodes])] = nodes
         progress = self.site.progress(day, context.window.end)
         thresholds = {each.declared.name: each.threshold() for each in self.detectors}
         features, labels = context.gathered, context.labels
-        return Evidence(
-            self.history, day, progress, thresholds, self.settings, features, node, labels
-        )
+        return Evidence(history, day, progress, thresholds, self.settings, features, node, labels)
 
-    def _record_swaps(self, evidence: Evidence, devices: Array, first: Array) -> None:
-        names = np.array([detector.declared.name for detector in self.detectors])[first]
-        partner = np.full(len(devices), NONE)
-        for name, swaps in evidence.pair_swaps().items():
-            partner = np.where(names == name, swaps.partner[devices], partner)
-        if (paired := partner != NONE).any():
-            self.history = self.history.with_swaps(devices[paired], partner[paired], evidence.day)
-
-    def _about_device(self, evidence: Evidence, detector: WindowDetector, device: int) -> Alert:
-        reason, places, peer, severity = detector.explain(evidence, device)
-        kind, severity = detector.declared.kind, severity or detector.declared.severity
-        subject, ts = evidence.label(device), self.ts
-        return Alert(ts, kind, subject, severity, f"{subject} {reason}.", DEVICE, ts, peer, places)
-
-    def _about_site(self, evidence: Evidence, clauses: list[str]) -> Alert | None:
-        """With the largest crowd at a new place. None if there is nothing to tell."""
-        places: tuple[str, ...] = ()
-        crowd = evidence.crowd & ~evidence.displaced
-        crowd &= evidence.new_place_score > evidence.thresholds["new_place"]
-        keys, sizes = np.unique(evidence.novelty.place[crowd], return_counts=True)
-        if sizes.max(initial=0) >= self.settings.min_count:
-            name, places = evidence.place(int(keys[sizes.argmax()]))
-            clauses = [*clauses, f"{sizes.max():,} devices spent hours at {name}, new to them all"]
-        if not clauses:
-            return None
-        like = "period" if evidence.day.days > 1 else self._noon(evidence.day).strftime("%A")
-        reason = f"The site's {like} was unlike its usual ones: {'; '.join(clauses)}."
-        site, ts = self.settings.site, self.ts
-        return Alert(ts, NETWORK_CHANGE, site, INFO, reason, SITE, ts, None, places)
-
-    def _noon(self, day: ScoredDay) -> datetime:
-        """A change of the clocks never moves it."""
-        return Calendar(self.settings.zone, DAY_MS).local(day.start).replace(hour=12)
+    def _about_device(
+        self, evidence: Evidence, detector: WindowDetector, device: int, score: float
+    ) -> Alert:
+        reason, places, peer = detector.explain(evidence, device)
+        declared, subject, ts = detector.declared, evidence.label(device), self.ts
+        score = float(score / evidence.thresholds[declared.name])
+        severity = declared.severity if score >= _OVERWHELMING else INFO
+        reason = f"{subject} {reason}."
+        return Alert(ts, declared.kind, subject, severity, reason, DEVICE, ts, peer, places, score)
 
 
 ANALYSIS = Analysis("alerts", forgetting(analyse), gather)

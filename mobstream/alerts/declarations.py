@@ -29,18 +29,17 @@ class Detector(NamedTuple):
 
 
 WINDOW_DETECTORS = (
-    Detector("clone", "clone", CRITICAL, 0.15, 4.0, "detectors:Clone"),
-    Detector("swapped_places", "identity_swap", WARNING, 0.15, 0.55, "detectors:SwappedPlaces"),
+    Detector("clone", "clone", WARNING, 0.15, 4.0, "detectors:Clone"),
+    Detector("swapped_places", "identity_swap", WARNING, 0.15, 0.75, "detectors:SwappedPlaces"),
     Detector("swapped_contacts", "identity_swap", WARNING, 0.75, 1.0, "detectors:SwappedContacts"),
-    Detector("copied_places", "identity_swap", WARNING, 0.04, 2.0, "detectors:CopiedPlaces"),
-    Detector("copied_contacts", "identity_swap", WARNING, 0.05, 3.0, "detectors:CopiedContacts"),
-    Detector("new_place", "new_place", WARNING, 0.28, 4.0, "detectors:NewPlace"),
-    Detector("remote_place", "new_place", WARNING, 0.3, 4.75, "detectors:RemotePlace"),
+    Detector("new_place", "new_place", INFO, 0.28, 4.0, "detectors:NewPlace"),
+    Detector("remote_place", "new_place", INFO, 0.3, 4.75, "detectors:RemotePlace"),
     Detector("importance", "importance_jump", INFO, 0.03, 7.0, "detectors:ImportanceJump"),
     Detector("mobility", "mobility_jump", INFO, 0.03, 7.0, "detectors:MobilityJump"),
 )
 """Of those that fire for a device, the first raises the alert. A device is judged by places or by
-contacts, and the shares of either way add up to less than 1."""
+contacts, and the shares of either way add up to less than 1. An alert has the severity that is
+declared here only if its score is overwhelming, and is `info` otherwise."""
 
 DEVICE_DETECTORS = {
     "assoc": (

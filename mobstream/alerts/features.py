@@ -1,14 +1,14 @@
 """What the alerts take from a window: each node's time at places, and with other nodes."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from mobstream.alerts.habits import FAR_M, Time, beyond_one_pair, find_alternations, strongest
+from mobstream.alerts.habits import Time, strongest
 from mobstream.contacts.analysis import DeviceTimelines, cells_of, counted_fixes
 from mobstream.contacts.stays import BY_TIMEOUT, BY_WINDOW
-from mobstream.model import grid
 from mobstream.model.calendar import Calendar, Window
 from mobstream.model.events import DAY_MS, HOUR_MS, MINUTE_MS, Array, distinct, run_starts
 from mobstream.model.ids import name_id
@@ -16,10 +16,11 @@ from mobstream.model.inventory import AccessPoint
 from mobstream.settings.declarations import Settings
 
 # Set by hand; benchmarks/alerts.py measures the result.
-_BOUNCE_MS = 10 * MINUTE_MS  # A shorter stay between two at one other AP is left out.
-_IN_PASSING_MS = 3 * MINUTE_MS  # So is any other stay shorter than this.
+_IN_PASSING_MS = 3 * MINUTE_MS  # A shorter stay is left out.
 _BRIDGED_MS = 3 * HOUR_MS  # A shorter gap between two fixes at one spot counts as time there.
-_SAME_SPOT_M = 1.5 * grid.CELL_M
+_NEAR_M, _FAR_M = 60, 120  # Up to the first is one place, and beyond the second two.
+_SHORTEST_CYCLE_MS = 3 * MINUTE_MS  # Anything quicker is a radio that cannot decide.
+_LONGEST_TURN_MS = 65 * MINUTE_MS  # A slower return is no alternation.
 _MOST_PEERS = 48  # The strongest contacts that are kept of each device.
 _BLOCK = 1 << 18  # Stays worked on at a time, which bounds memory.
 
@@ -41,10 +42,6 @@ class ScoredDay(NamedTuple):
         local = calendar.local(start)
         number = local.toordinal() - local.replace(1970, 1, 1).toordinal()
         return cls(start, end, number, local.weekday(), calendar.length_ms // DAY_MS)
-
-    @property
-    def weekend(self) -> bool:
-        return self.weekday >= 5
 
     @property
     def slot_ms(self) -> int:
@@ -78,11 +75,11 @@ def daily_features(
     day = ScoredDay.of(window, settings)
     clock = _Clock(window.start - day.start, day.slot_ms)
     keys = np.array([name_id(ap.name) for ap in aps], np.int64)
-    floors = np.array([name_id(ap.floor_name or ap.name) for ap in aps], np.int64)
+    buildings = np.array([name_id(ap.building or ap.name) for ap in aps], np.int64)
+    known = _Aps(keys, buildings, _in_space(timelines.presence.anchors))
     cuts = distinct(stays["device"].searchsorted(stays["device"][::_BLOCK]))
     parts = [
-        _at_aps(block, keys, floors, clock, settings.timeout_ms)
-        for block in np.split(stays, cuts[1:])
+        _at_aps(block, known, clock, settings.timeout_ms) for block in np.split(stays, cuts[1:])
     ]
     parts.append(_in_cells(*counted_fixes(timelines), clock))
     node = (timelines.present.cumsum() - 1).astype(np.int32)
@@ -102,7 +99,33 @@ def top_contacts(adjacency: csr_array, nodes: Array) -> Time:
     row = np.repeat(np.arange(len(nodes), dtype=np.int32), np.diff(rows.indptr))
     kept = strongest(row, rows.data, _MOST_PEERS)
     hours = (rows.data[kept] / HOUR_MS).astype(np.float32)
-    return Time(nodes[row[kept]], rows.indices[kept], hours, np.zeros(len(hours), np.uint32))
+    when, point = np.zeros(len(hours), np.uint32), np.zeros((len(hours), 3), np.float32)
+    return Time(nodes[row[kept]], rows.indices[kept], hours, when, point)
+
+
+def find_alternations(
+    device: Array, start_ms: Array, apart_m: Callable[[Array, Array], Array]
+) -> tuple[Array, Array]:
+    """The rows of the first A and B of each A, B, A, B, in sightings by device and time.
+
+    `apart_m` takes two arrays of rows. A distance of NaN is neither near nor far.
+    """
+    rows = np.arange(len(device))
+    moved = run_starts(device)
+    moved[1:] |= ~(apart_m(rows[:-1], rows[1:]) <= _NEAR_M)
+    rows = rows[moved]
+    a, b, again = rows[:-2], rows[1:-1], rows[2:]
+    back = (device[a] == device[again]) & (start_ms[again] - start_ms[b] < _LONGEST_TURN_MS)
+    back &= (apart_m(a, again) <= _NEAR_M) & (apart_m(a, b) > _FAR_M)
+    twice = back[:-1] & back[1:] & (start_ms[again[1:]] - start_ms[a[1:]] >= _SHORTEST_CYCLE_MS)
+    return a[:-1][twice], b[:-1][twice]
+
+
+class _Aps(NamedTuple):
+    key: Array
+    building: Array
+    points: Array
+    """On the globe, and then on the plan. NaN where the inventory has none."""
 
 
 class _Clock(NamedTuple):
@@ -118,53 +141,54 @@ class _Clock(NamedTuple):
         return np.asarray((2 << last) - (1 << first), np.uint32)
 
 
-def _at_aps(
-    stays: Array, keys: Array, floors: Array, clock: _Clock, timeout_ms: int
-) -> tuple[Time, Alternations]:
+def _at_aps(stays: Array, aps: _Aps, clock: _Clock, timeout_ms: int) -> tuple[Time, Alternations]:
     device, ap, start, end = (stays[name] for name in ("device", "ap", "start", "end"))
     # Polls make one stay into many short ones, so a run at one AP is judged whole.
-    firsts = run_starts(device, ap)
-    run = firsts.cumsum() - 1
-    length_ms, bounce = np.bincount(run, end - start), np.zeros(firsts.sum(), bool)
-    who, where = device[firsts], ap[firsts]
-    bounce[1:-1] = (who[:-2] == who[2:]) & (where[:-2] == where[2:])
-    kept = (length_ms >= np.where(bounce, _BOUNCE_MS, _IN_PASSING_MS))[run]
+    run = run_starts(device, ap).cumsum() - 1
+    kept = (np.bincount(run, end - start) >= _IN_PASSING_MS)[run]
     kept |= (start == 0) | (stays["ended_by"] == BY_WINDOW)
     # A stay from yesterday that only runs out does not show that the device was here.
     kept &= (start + clock.offset_ms > 0) | (stays["ended_by"] != BY_TIMEOUT) | (end > timeout_ms)
 
     def apart_m(a: Array, b: Array) -> Array:
-        return np.where(floors[ap[a]] == floors[ap[b]], FAR_M * (ap[a] != ap[b]), np.inf)
+        metres = np.fmin(*np.linalg.norm(aps.points[:, ap[a]] - aps.points[:, ap[b]], axis=2))
+        return np.where(aps.building[ap[a]] == aps.building[ap[b]], 0, metres)
 
+    globe, plan = aps.points
+    key, point = aps.key[ap], np.nan_to_num(np.where(np.isnan(globe), plan, globe))
     a, b = find_alternations(device, start, apart_m)
-    a, b = (rows[beyond_one_pair(device[a], ap[a], ap[b])] for rows in (a, b))
-    alternations = Alternations(device[a], clock.bits(start[b], start[b]), keys[ap[a]], keys[ap[b]])
-    return _summed(stays[kept], keys[ap[kept]], clock), alternations
+    alternations = Alternations(device[a], clock.bits(start[b], start[b]), key[a], key[b])
+    return _summed(stays[kept], key[kept], point[ap[kept]], clock), alternations
 
 
 def _in_cells(spans: Array, points: Array, clock: _Clock) -> tuple[Time, Alternations]:
-    device, start, x, y, z = spans["device"], spans["start"], *(points[axis] for axis in "xyz")
-    key = cells_of(points)
+    device, start, key, point = spans["device"], spans["start"], cells_of(points), _in_space(points)
 
     def apart_m(a: Array, b: Array) -> Array:
-        return np.asarray(np.hypot(np.hypot(x[a] - x[b], y[a] - y[b]), z[a] - z[b]))
+        metres = np.linalg.norm(point[a] - point[b], axis=1)
+        return np.where(points["frame"][a] == points["frame"][b], metres, np.nan)
 
     # Phones skip fixes while they lie still, so a gap between two at one spot counts too.
     rows = np.flatnonzero((np.diff(device) == 0) & (np.diff(start) < _BRIDGED_MS))
-    rows = rows[apart_m(rows, rows + 1) < _SAME_SPOT_M]
+    rows = rows[apart_m(rows, rows + 1) < _FAR_M]
     spans["end"][rows] = start[rows + 1]
     a, b = find_alternations(device, start, apart_m)
     alternations = Alternations(device[a], clock.bits(start[b], start[b]), key[a], key[b])
-    return _summed(spans, key, clock), alternations
+    return _summed(spans, key, point, clock), alternations
 
 
-def _summed(spans: Array, key: Array, clock: _Clock) -> Time:
+def _in_space(points: Array) -> Array:
+    """Raised by a metre, so that the plan's origin is not taken for an unknown point."""
+    z = np.where(np.isnan(points["x"]), np.nan, points["z"] + 1)
+    return np.stack([points["x"], points["y"], z], axis=-1, dtype=np.float32)
+
+
+def _summed(spans: Array, key: Array, point: Array, clock: _Clock) -> Time:
     order = np.lexsort((key, spans["device"]))
-    device, start, end, key = (
-        *(spans[name][order] for name in ("device", "start", "end")),
-        key[order],
-    )
-    firsts = np.flatnonzero(run_starts(device, key))
+    device, start, end = (spans[name][order] for name in ("device", "start", "end"))
+    firsts = np.flatnonzero(run_starts(device, key[order]))
     hours = (np.add.reduceat(end - start, firsts) / HOUR_MS).astype(np.float32)
     when = np.bitwise_or.reduceat(clock.bits(start, end), firsts)
-    return Time(device[firsts], key[firsts], hours, when)
+    mean = np.add.reduceat(point[order], firsts, dtype=float)
+    mean /= np.diff(firsts, append=len(order))[:, None]
+    return Time(device[firsts], key[order[firsts]], hours, when, mean.astype(np.float32))

@@ -9,24 +9,21 @@ from mobstream.alerts import jumps
 from mobstream.alerts.features import DailyFeatures, ScoredDay, top_contacts
 from mobstream.alerts.habits import Habits, Time
 from mobstream.model.events import Array, distinct, involving
-from mobstream.model.state import State
+from mobstream.model.state import State, conformed
 
 # Set by hand; benchmarks/alerts.py measures the result.
 _PLACE_UNIT_H, _CONTACT_UNIT_H = 0.5, 1 / 600  # See `Habits.unit_h`.
 _KEPT_DAYS, _KEPT_DAYS_A_DAY_SEEN = 90, 14  # How long an absent device is remembered.
-_ALL_DAY = 0.9  # The share of the covered hours at one AP that makes a day one of `still_days`.
-_ALTERNATION_RATE = 0.15  # The least learning rate of `usual_alternation`.
-_MOST_ALTERNATION = 6  # The most hours above it that a day with an alert can teach.
-_MONDAY_AFTER_FRIDAY = 3  # Days.
+_ALTERNATION_FADE = 0.7  # For each day of presence.
+_TRADE_DAYS = 7  # How long a swap is remembered.
 
 ROSTER = np.dtype(
     [
         ("device", "<i8"),
         ("seen_on", "<u2"),  # The last day before today.
         ("days", "<u2"),
-        ("still_days", "<u2"),  # Spent at one AP.
         ("unsettled_on", "<u2"),  # The last day that was no ground for tomorrow's mobility.
-        ("usual_alternation", "<f4"),  # Hours a day of being heard at two places in turn.
+        ("usual_alternation", "<f4"),  # The most hours in a recent day, faded.
         ("alternation_hours", "<u4"),  # Today's, a bit each.
         ("present", "?"),
         ("alerted", "?"),
@@ -37,7 +34,6 @@ ROSTER = np.dtype(
 )
 TRADE = np.dtype([("device", "<i8"), ("peer", "<i8"), ("day", "<i8")])
 """A pair that was reported as swapped. Like `ROSTER`, it is part of the data format."""
-_HISTORY = ("days", "still_days", "usual_alternation", *(name for name, *_ in jumps.COURSE))
 
 
 @dataclass(frozen=True)
@@ -53,16 +49,16 @@ class DeviceHistory:
     @classmethod
     def restored(cls, state: State, devices: Array) -> "DeviceHistory":
         """With room for those of the ids in `devices` that are new."""
-        before = state.get("roster", np.empty(0, ROSTER))
+        before = conformed(state.get("roster"), ROSTER)
         ids = distinct(np.append(before["device"], devices))
         roster = np.zeros(len(ids), ROSTER)
         roster[ids.searchsorted(before["device"])] = before
         roster["device"] = ids
         return cls(
             roster,
-            Habits.restored(state.get("places"), ids, _PLACE_UNIT_H),
-            Habits.restored(state.get("contacts"), ids, _CONTACT_UNIT_H),
-            state.get("trades", np.empty(0, TRADE)),
+            Habits.restored(state.get("places"), "place", ids, _PLACE_UNIT_H),
+            Habits.restored(state.get("contacts"), "peer", ids, _CONTACT_UNIT_H),
+            conformed(state.get("trades"), TRADE),
         )
 
     def stored(self, day: ScoredDay) -> State:
@@ -76,8 +72,8 @@ class DeviceHistory:
             contacts = contacts.where(kept[contacts.node] & kept[self.peers()])
         return {
             "roster": roster[kept],
-            "places": places.stored(ids, "place"),
-            "contacts": contacts.stored(ids, "peer"),
+            "places": places.stored("place", ids),
+            "contacts": contacts.stored("peer", ids),
             "trades": self.trades[~involving(self.trades, ids[~kept])],
         }
 
@@ -132,84 +128,53 @@ class DeviceHistory:
         values[~steady, jumps.MOBILITY] = np.nan
         return np.where(np.isfinite(values), values, np.nan).astype(np.float32)
 
-    def repeating(self, day: ScoredDay) -> Array:
-        """Mark the devices that do again what raised an alert on their last day, or on Friday."""
-        since = self.roster["seen_on"].astype(int)
-        if day.weekday == 0:
-            since = np.minimum(since, day.number - _MONDAY_AFTER_FRIDAY)
-        again = self.places.repeating(since) | self.contacts.repeating(since)
-        return np.asarray(again & ~self.roster["alerted"])
+    def new_share(self) -> Array:
+        """The share of each device's day that went to places or company new to it."""
+        return np.asarray(np.maximum(self.places.new_share(), self.contacts.new_share()))
 
-    def with_swaps(self, a: Array, b: Array, day: ScoredDay) -> "DeviceHistory":
-        """A device's latest swap takes the place of an earlier one."""
-        ids = self.roster["device"]
-        pairs = np.unique(np.sort([ids[a], ids[b]], axis=0), axis=1)
-        new = np.empty(pairs.shape[1], TRADE)
-        new["device"], new["peer"], new["day"] = *pairs, day.number
-        earlier = self.trades[~involving(self.trades, pairs.ravel())]
-        return replace(self, trades=np.append(earlier, new))
+    def with_swaps(self, partner: Array, day: ScoredDay) -> "DeviceHistory":
+        """With the pairs of the day so far. `partner` is a device's own number if it has none."""
+        ids, first = self.roster["device"], np.flatnonzero(partner > np.arange(len(partner)))
+        new = np.empty(len(first), TRADE)
+        new["device"], new["peer"], new["day"] = ids[first], ids[partner[first]], day.number
+        return replace(self, trades=np.append(self.trades[self.trades["day"] < day.number], new))
 
-    def swap_permutation(self, day: ScoredDay) -> Array:
-        """For each device, the one whose id it has kept since an earlier day, or itself."""
-        whose = np.arange(len(self.roster), dtype=np.int32)
-        earlier = self.trades[self.trades["day"] < day.number]
-        for a, b in zip(
-            self.rows_of(earlier["device"]), self.rows_of(earlier["peer"]), strict=True
-        ):
-            if self.places.swapped(a, b) or self.contacts.swapped(a, b):
-                whose[a], whose[b] = b, a
-        return whose
-
-    def fixed(self) -> Array:
-        """Mark the devices that spend most days at one AP, which are taken for equipment."""
-        return np.asarray(self.roster["still_days"] > 0.6 * self.roster["days"])
-
-    def close_day(self, day: ScoredDay, covered_h: float, whole: bool) -> "DeviceHistory":
-        """After the day, of which the site was heard for `covered_h`."""
-        whose = self.swap_permutation(day)
-        kept = whose != np.arange(len(whose))
-        return self._with_swaps_settled(day, whose, kept)._close_day(
-            day, covered_h, kept | (not whole)
+    def partners(self, day: ScoredDay) -> tuple[Array, Array]:
+        """Each device's partner today, or itself; and whether they swapped on a recent day too."""
+        a, b = self.rows_of(self.trades["device"]), self.rows_of(self.trades["peer"])
+        today, partner = (
+            self.trades["day"] == day.number,
+            np.arange(len(self.roster), dtype=a.dtype),
         )
+        partner[a[today]], partner[b[today]] = b[today], a[today]
+        again = ~today & (partner[a] == b)
+        return partner, np.isin(partner, [a[again], b[again]])
 
-    def _with_swaps_settled(self, day: ScoredDay, whose: Array, kept: Array) -> "DeviceHistory":
-        """Two devices that keep each other's ids take their histories along."""
-        roster, places, contacts = self.roster, self.places, self.contacts
-        if kept.any():
-            for name in _HISTORY:
-                roster[name] = roster[name][whose]
-            places = places.renamed(whose[places.node], places.key)
-            contacts = contacts.renamed(whose[contacts.node], roster["device"][whose[self.peers()]])
-        unseen = ~involving(self.trades, roster["device"][roster["present"]])
-        trades = self.trades[unseen | (self.trades["day"] == day.number)]
-        return DeviceHistory(roster, places, contacts, trades)
-
-    def _close_day(self, day: ScoredDay, covered_h: float, unsettled: Array) -> "DeviceHistory":
-        roster, places, contacts = self.roster, self.places, self.contacts
-        present, alerted, repeating = roster["present"], roster["alerted"], self.repeating(day)
-        unsettled = unsettled | alerted | repeating
-        values = self.scores(day)
-        values[unsettled] = np.nan
+    def close_day(self, day: ScoredDay, whole: bool) -> "DeviceHistory":
+        """With the day learned. Its scores count only if the site was heard for the `whole` day."""
+        roster, present, habits = self.roster, self.roster["present"], self._learned_habits(day)
+        unsettled = roster["alerted"] | (not whole)
+        values = np.where(unsettled[:, None], np.nan, self.scores(day))
         jumps.learn(roster, values, jumps.kind_of_day(day.weekday))
-        jumps.restart(roster, repeating)
-        rate = np.where(repeating, 1, np.maximum(1 / (roster["days"] + 1.0), _ALTERNATION_RATE))
-        more = np.bitwise_count(roster["alternation_hours"]) - roster["usual_alternation"]
-        roster["usual_alternation"] += (
-            present * rate * np.where(alerted, more.clip(max=_MOST_ALTERNATION), more)
-        )
-        still = places.total((places.hours > _ALL_DAY * covered_h) & (places.key >= 0)) > 0
-        roster["still_days"] += (still & (places.total(places.hours > 0) == 1)) * np.uint16(
-            day.days
-        )
+        roster["samples"][roster["alerted"]] = 0  # Its routine may have changed.
+        faded = roster["usual_alternation"] * np.where(present, _ALTERNATION_FADE, 1)
+        roster["usual_alternation"] = np.fmax(faded, np.bitwise_count(roster["alternation_hours"]))
         roster["days"] += present * np.uint16(day.days)
         roster["seen_on"][present] = roster["unsettled_on"][unsettled] = day.number
-        after = replace(
-            self,
-            places=places.close_day(day.number, day.weekend, alerted, repeating, np.array(False)),
-            contacts=contacts.close_day(
-                day.number, day.weekend, alerted, repeating, alerted[self.peers()]
-            ),
-        )
         for name in ("present", "alerted", "alternation_hours", "sums", "windows"):
             roster[name] = 0
-        return after
+        trades = self.trades[self.trades["day"] > day.number - _TRADE_DAYS]
+        return DeviceHistory(roster, *habits, trades)
+
+    def _learned_habits(self, day: ScoredDay) -> tuple[Habits, Habits]:
+        """A swapped or cloned day is not learned. A pair that stays swapped trades its habits."""
+        (partner, again), places, contacts = self.partners(day), self.places, self.contacts
+        own = np.arange(len(partner), dtype=partner.dtype)
+        whose, learned = np.where(again, partner, own), again | (partner == own)
+        learned &= ~self.roster["alerted"] | (self.roster["alternation_hours"] == 0)
+        if again.any():
+            places = places.renamed(whose[places.node], places.key)
+            peers = self.roster["device"][whose[self.peers()]]
+            contacts = contacts.renamed(whose[contacts.node], peers)
+        met = learned[contacts.node] & learned[self.rows_of(contacts.key)]
+        return places.close_day(learned[places.node]), contacts.close_day(met)

@@ -1,4 +1,4 @@
-"""Whose habits a device's day fits best, and which pairs have swapped days.
+"""Which pairs of devices have swapped days.
 
 The fit of day x to habit p is Σₖ xₖ log(1 + 10 pₖ / qₖ), where q is the site's share of key k:
 the log-likelihood ratio of a mixture of p and q against q, but for a constant. Both x and p are
@@ -8,10 +8,10 @@ sparse, so only devices that share a key are ever compared.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array, diags_array, hstack, vstack
 
 from mobstream.alerts.habits import Habits, strongest
-from mobstream.kernels import inner, kernel
+from mobstream.kernels import kernel
 from mobstream.model.events import Array, distinct
 
 NOBODY = -1
@@ -20,33 +20,21 @@ _TRUST = 10  # The weight of a habit against the site's shares: the 10 in the fo
 _CHOICES = 4  # Possible partners kept for each device.
 _SMALL_SITE = 50  # With more devices than this, scores by places are discounted.
 _OWN_PART, _SLACK = 5, 0.3  # A pair's score is at most 5 times the device's own gain, plus 0.3.
-_MOST_STEPS = 60_000_000
+_MOST_STEPS = 40_000_000
 """The search stops after the worst-fitting devices that it can compare in this many steps."""
+_BLOCK_STEPS = 500_000  # Taken at a time, which bounds memory.
 _SECOND_HAND = 0.3  # The share of a habit that goes to contacts of contacts.
 _MOST_SECOND_HAND = 2_000_000  # Such entries over all devices, which bounds memory.
-
-
-class Scale(NamedTuple):
-    """Evidence is measured in the site's median days, so that a thin day proves little."""
-
-    full_keys: int
-    """Where the median day has fewer keys, chance likenesses are common, and all count for less."""
-    most_days: float
-
-
-_PLACES = Scale(1, 1.0)
-_CONTACTS = Scale(11, 2.0)
+_FULL_CONTACTS = 11
+"""Where the median day has fewer contacts, chance likenesses are common, and all count for less."""
 
 
 class SwapScores(NamedTuple):
     """For each device. Gains are in nats, for a day with a typical amount of evidence."""
 
     partner: Array
-    pair_swap_score: Array
+    score: Array
     """What it and its partner gain in fit by trading habits. Nobody has two partners."""
-    model: Array
-    one_way_score: Array
-    """What it gains alone with the habits of `model`, which fit its day best."""
 
 
 def by_places(habits: Habits, known: Array) -> SwapScores:
@@ -57,12 +45,10 @@ def by_places(habits: Habits, known: Array) -> SwapScores:
         _matrix(habits, values * known[habits.node], column, len(keys))
         for values in (habits.evidence(habits.hours), habits.weight)
     )
-    found = compare(today, _by_share(usual), _PLACES)
+    found = compare(today, _by_share(usual))
     # On a large site places are rarer, and there are more devices to resemble by chance.
     ease = np.log(max(known.sum(), _SMALL_SITE)) / np.log(_SMALL_SITE)
-    return found._replace(
-        pair_swap_score=found.pair_swap_score / ease**2, one_way_score=found.one_way_score / ease
-    )
+    return found._replace(score=found.score / ease**2)
 
 
 def by_contacts(habits: Habits, known: Array, peer: Array, threshold: float) -> SwapScores:
@@ -79,55 +65,51 @@ def by_contacts(habits: Habits, known: Array, peer: Array, threshold: float) -> 
     further = diags_array(known * np.float32(_SECOND_HAND)) @ main @ main
     further = further - diags_array(further.diagonal())
     usual = _by_share(usual * np.float32(1 - _SECOND_HAND) + further)
-    first = compare(_matrix(habits, evidence, peer, habits.count), usual, _CONTACTS)
-    if not (clear := first.pair_swap_score > 1.5 * threshold).any():
+    first = compare(_matrix(habits, evidence, peer, habits.count), usual, _FULL_CONTACTS)
+    if not (clear := first.score > 1.5 * threshold).any():
         return first
     truly = np.where(clear, first.partner, np.arange(habits.count))
-    return compare(_matrix(habits, evidence, truly[peer], habits.count), usual, _CONTACTS)
+    return compare(_matrix(habits, evidence, truly[peer], habits.count), usual, _FULL_CONTACTS)
 
 
-def compare(today: csr_array, usual: csr_array, scale: Scale) -> SwapScores:
+def compare(today: csr_array, usual: csr_array, full_keys: int = 1) -> SwapScores:
     """Rows of `today` hold evidence, and those of `usual` shares. Either may be empty."""
     count, amount = today.shape[0], today.sum(axis=1)
-    found = SwapScores(*(np.full(count, fill) for fill in (NOBODY, 0.0, NOBODY, 0.0)))
+    found = SwapScores(np.full(count, NOBODY), np.zeros(count))
     if not today.nnz or not usual.nnz:
         return found
     shares = _by_share(today)
     common = (usual.sum(axis=0) + shares.sum(axis=0)) / np.count_nonzero(np.diff(usual.indptr))
-    amount = np.minimum(amount / np.median(amount[amount > 0]), scale.most_days)
-    amount *= min(np.median(np.diff(today.indptr)[amount > 0]) / scale.full_keys, 1)
+    # Evidence is measured in the site's median days, so that a thin day proves little.
+    amount = np.minimum(amount / np.median(amount[amount > 0]), 1)
+    amount *= min(np.median(np.diff(today.indptr)[amount > 0]) / full_keys, 1)
     day = csr_array(diags_array(amount) @ shares)
     habit, ideal = (_surprise(rows, common) for rows in (usual, shares))
     own = (day * habit).sum(axis=1)
     days, habits = day.T.tocsr(), habit.T.tocsr()
-    steps = sum(
-        _pattern(rows) @ np.diff(index.indptr) for rows, index in ((day, habits), (habit, days))
-    )
+    steps = day.sign() @ np.diff(habits.indptr) + habit.sign() @ np.diff(days.indptr)
     searched = np.argsort(own - (day * ideal).sum(axis=1), kind="stable")
     searched = searched[(amount[searched] > 0) & (np.diff(usual.indptr)[searched] > 0)]
-    searched = searched[np.cumsum(np.asarray(steps)[searched]) <= _MOST_STEPS]
-    choices, gains = np.full((count, _CHOICES), NOBODY), np.zeros((count, _CHOICES))
-    mine, theirs = (_parts(day), _parts(habits)), (_parts(habit), _parts(days))
-    _search(
-        searched,
-        own.astype(float),
-        amount > 0,
-        mine,
-        theirs,
-        choices,
-        gains,
-        found.model,
-        found.one_way_score,
-    )
-    order = np.argsort(-gains, axis=None, kind="stable")[: np.count_nonzero(gains)]
-    _pair_off(order, choices, gains, found.partner, found.pair_swap_score)
+    taken = np.cumsum(steps[searched], dtype=float)
+    searched, block = searched[taken <= _MOST_STEPS], taken[taken <= _MOST_STEPS] // _BLOCK_STEPS
+    mine, theirs, choices = hstack([day, habit], "csr"), vstack([habits, days], "csr"), []
+    for rows in np.split(searched, np.flatnonzero(np.diff(block)) + 1):
+        fits = mine[rows] @ theirs
+        counts = np.diff(fits.indptr)
+        gains = fits.data - own[fits.indices] - own[rows].repeat(counts)
+        kept = np.flatnonzero(gains > 0)
+        row, other = fits.indptr.searchsorted(kept, "right") - 1, fits.indices[kept]
+        # One half of a trade is weak evidence.
+        gains = gains[kept] * np.where(amount[other] > 0, 1, 0.5) * (rows[row] != other)
+        best = strongest(row, gains, _CHOICES) & (gains > 0)
+        choices.append((rows[row[best]], other[best].astype(np.int64), gains[best]))
+    a, b, gains = map(np.concatenate, zip(*choices, strict=True))
+    _pair_off(np.argsort(-gains, kind="stable"), a, b, gains, found.partner, found.score)
     # A device whose own day fits the other's habits no better is only a bystander.
-    paired = np.flatnonzero(found.pair_swap_score)
+    paired = np.flatnonzero(found.score)
     gain = (day[paired] * habit[found.partner[paired]]).sum(axis=1) - own[paired]
     gain /= np.maximum(amount[paired], 1e-9)
-    found.pair_swap_score[paired] = np.minimum(
-        found.pair_swap_score[paired], _OWN_PART * gain.clip(0) + _SLACK
-    )
+    found.score[paired] = np.minimum(found.score[paired], _OWN_PART * gain.clip(0) + _SLACK)
     return found
 
 
@@ -138,7 +120,7 @@ def _matrix(habits: Habits, values: Array, column: Array, width: int) -> csr_arr
 
 
 def _with(rows: csr_array, data: Array) -> csr_array:
-    return csr_array((data.astype(np.float32), rows.indices, rows.indptr), shape=rows.shape)
+    return csr_array((data, rows.indices, rows.indptr), rows.shape, np.float32, copy=True)
 
 
 def _by_share(rows: csr_array) -> csr_array:
@@ -149,79 +131,10 @@ def _surprise(shares: csr_array, common: Array) -> csr_array:
     return _with(shares, np.log1p(_TRUST * shares.data / common[shares.indices]))
 
 
-def _pattern(rows: csr_array) -> csr_array:
-    return _with(rows, np.ones(rows.nnz, np.float32))
-
-
-Parts = tuple[Array, Array, Array]
-
-
-def _parts(rows: csr_array) -> Parts:
-    """Always of the same types, so that the search is compiled once."""
-    offsets, columns = (np.asarray(part, np.int32) for part in (rows.indptr, rows.indices))
-    return offsets, columns, np.asarray(rows.data, np.float32)
-
-
-@inner
-def _add_products(
-    device: int, rows: Parts, index: Parts, sums: Array, side: int, met: Array, count: int
-) -> int:
-    """Add one row's product with every device of the index. Those new to `met` are appended."""
-    for entry in range(rows[0][device], rows[0][device + 1]):
-        key, value = rows[1][entry], rows[2][entry]
-        for posting in range(index[0][key], index[0][key + 1]):
-            other = index[1][posting]
-            if sums[other, 2] == 0:
-                sums[other, 2], met[count] = 1, other
-                count += 1
-            sums[other, side] += value * index[2][posting]
-    return count
-
-
 @kernel
-def _search(
-    searched: Array,
-    own: Array,
-    seen: Array,
-    day_and_habits: tuple[Parts, Parts],
-    habit_and_days: tuple[Parts, Parts],
-    choices: Array,
-    gains: Array,
-    model: Array,
-    one_way_score: Array,
-) -> None:
-    """For each device, its best few partners in falling order, and its best model."""
-    sums, met = np.zeros((len(own), 3), np.float32), np.zeros(len(own), np.int32)
-    for device in searched:
-        count = 0
-        for side, (rows, index) in enumerate((day_and_habits, habit_and_days)):
-            count = _add_products(device, rows, index, sums, side, met, count)
-        for at in range(count):
-            other = met[at]
-            mine, theirs = sums[other, 0] - own[device], sums[other, 1] - own[other]
-            sums[other, 0] = sums[other, 1] = sums[other, 2] = 0
-            if other == device:
-                continue
-            if mine > one_way_score[device]:
-                model[device], one_way_score[device] = other, mine
-            # One half of a trade is weak evidence.
-            both, rank = (mine + theirs) * (1.0 if seen[other] else 0.5), _CHOICES
-            while rank and both > gains[device, rank - 1]:
-                rank -= 1
-                if rank + 1 < _CHOICES:
-                    gains[device, rank + 1] = gains[device, rank]
-                    choices[device, rank + 1] = choices[device, rank]
-                choices[device, rank], gains[device, rank] = other, both
-
-
-@kernel
-def _pair_off(
-    order: Array, choices: Array, gains: Array, partner: Array, pair_swap_score: Array
-) -> None:
+def _pair_off(order: Array, a: Array, b: Array, gains: Array, partner: Array, score: Array) -> None:
     """Best pairs first, so that the friends of a swapped device are not taken for its partner."""
-    for entry in order:
-        a, rank = entry // _CHOICES, entry % _CHOICES
-        b = choices[a, rank]
-        if partner[a] == NOBODY and partner[b] == NOBODY:
-            partner[a], partner[b] = b, a
-            pair_swap_score[a] = pair_swap_score[b] = gains[a, rank]
+    for pair in order:
+        if partner[a[pair]] == NOBODY and partner[b[pair]] == NOBODY:
+            partner[a[pair]], partner[b[pair]] = b[pair], a[pair]
+            score[a[pair]] = score[b[pair]] = gains[pair]

@@ -1,11 +1,9 @@
 """The site's day against its usual ones: how much of it was heard, and whether all changed."""
 
 from dataclasses import dataclass
-from datetime import datetime
 
 import numpy as np
 
-from mobstream.alerts.baseline import SeasonalBaseline
 from mobstream.alerts.features import ScoredDay
 from mobstream.alerts.history import DeviceHistory
 from mobstream.model.calendar import Window
@@ -13,58 +11,48 @@ from mobstream.model.events import Array
 from mobstream.model.state import State
 
 _SLOTS = 24  # The parts of a day for which coverage is kept.
+_WEEK, _SATURDAY = 7, 5
+_MEASURES = _DEVICES, _DEGREE, _STRAYING = range(3)
 # Set by hand; benchmarks/alerts.py measures the result.
-_DAYS_KEPT = 14  # Of coverage.
+_DAYS_KEPT = 28
 _SILENCE = 1 / 12
 """The shortest that `coverage` counts, as a share of the day."""
 _SILENT_HOUR = 0.1
 """Silence counts a little, since short windows of a polled feed have no coverage at all."""
 _LEAST_DAYS = 3  # Like days, before the site is judged.
-_DEVIATIONS = 4  # A measure that is more standard deviations from its usual has changed.
-_SERIES = _DEVICES, _HOURS, _DEGREE, _STRANGE = range(4)
-_LEAST_DEVIATION = np.array([0.07, 0.07, 0.1, 0.04])
-_DAYS_TO_ACCEPT = 3  # A change that lasts longer is learned as the usual.
+_FACTORS = np.array([1.5, 2.0])  # On devices and on degree. Days that differ by less are alike.
+_NEW_SHARE = 1 / 3  # A device strays if more of its day goes to new places or company.
+_MORE_STRAYING = 0.2  # A routine has changed if this share of devices strays beyond the usual.
 
 
 @dataclass
 class SiteDay:
-    """The site's coverage on recent days, and the usual values of its `measures`."""
+    """The site's recent days. Each array has a row for each of them, and today's is last."""
 
     heard: Array
-    """A row a day, today's last: whether it is a weekend, then the coverage of each hour."""
-    usual: SeasonalBaseline
-    changed_days: int
-    """How many in a row, up to yesterday."""
-    changed_weekdays: int
-    """A bit for each that was changed when it last came."""
-    reported: bool
-    """A change, today."""
+    """Whether it is a weekend, and then the coverage of each hour."""
+    measures: Array
+    """The devices, their mean degree, and the share of known ones that stray."""
+    changed_on: int
+    """The last day on which the routine changed, which makes habits out of date."""
+    unusual_on: int
+    """The last day that was unlike the usual ones in any way."""
 
     @classmethod
     def restored(cls, state: State) -> "SiteDay":
         """From what `stored` gave, or with no history if `state` is empty."""
-        usual = SeasonalBaseline(np.array(_SERIES), state.get("usual"))
-        changed_days, weekdays, reported = state.get("changes", np.zeros(3, int)).tolist()
-        return cls(
-            state.get("heard", np.zeros((1, 1 + _SLOTS))).copy(),
-            usual if "usual" in state else SeasonalBaseline().reindex(usual.ids),
-            changed_days,
-            weekdays,
-            bool(reported),
-        )
+        heard = state.get("heard", np.zeros((1, 1 + _SLOTS)))
+        measures = state.get("measures", np.full((len(heard), len(_MEASURES)), np.nan))
+        return cls(heard.copy(), measures.copy(), *state.get("events", np.zeros(2, int)).tolist())
 
     def stored(self) -> State:
-        changes = np.array([self.changed_days, self.changed_weekdays, self.reported], np.int64)
-        return {"heard": self.heard, "usual": self.usual.moments, "changes": changes}
+        events = np.array([self.changed_on, self.unusual_on], np.int64)
+        return {"heard": self.heard, "measures": self.measures, "events": events}
 
     def add_coverage(self, day: ScoredDay, window: Window, coverage: float) -> None:
         """Add a window to today. `coverage` is the share of it in which the site was heard."""
-        self.heard[-1, 0] = day.weekend
+        self.heard[-1, 0] = day.weekday >= _SATURDAY
         self.heard[-1, 1:] += coverage * (_passed(day, window.end) - _passed(day, window.start))
-
-    def covered_h(self, day: ScoredDay) -> float:
-        """The hours for which the site has been heard so far today."""
-        return float(self.heard[-1, 1:].sum() * day.days)
 
     def whole(self, day: ScoredDay, until: int) -> bool:
         """Whether the day so far is covered about as well as like days are by this time."""
@@ -77,34 +65,49 @@ class SiteDay:
         usual = self._usually_heard(np.ones(_SLOTS)) + _SILENT_HOUR * _SLOTS
         return 1.0 if until >= day.end else min(float(heard / usual), 0.999)
 
-    def change(self, local: datetime, values: Array, min_count: int) -> str | None:
-        """What lies far from like days, in words."""
-        odd, mean = self._odd(local, values), self.usual.at(local).mean
-        now, then = np.expm1(values), np.expm1(mean)
-        if then[_DEVICES] < min_count or not odd.any():
-            return None
-        few = now[_DEVICES] < min_count
-        count = f"fewer than {min_count}" if few else f"{now[_DEVICES]:,.0f}"
-        clauses = [
-            f"{count} devices were seen (usually {then[_DEVICES]:,.0f})",
-            f"the average device was seen for {now[_HOURS]:.1f} h (usually {then[_HOURS]:.1f} h)",
-            f"contacts for each device averaged {now[_DEGREE]:.1f} (usually {then[_DEGREE]:.1f})",
-            f"{values[_STRANGE]:.0%} of devices' time went to places or company unusual for them"
-            f" (usually {mean[_STRANGE]:.0%})",
-        ]
-        return clauses[_DEVICES] if few else "; ".join(np.compress(odd, clauses))
+    def learning(self, day: ScoredDay) -> bool:
+        """Whether less than a week lies before today."""
+        return (len(self.heard) - 1) * day.days < _WEEK
 
-    def learn(self, day: ScoredDay, local: datetime, values: Array) -> None:
-        """A change is learned once it lasts or recurs. A partial day teaches only its coverage."""
-        if self.whole(day, day.end):
-            changed = self.reported or self._odd(local, values).any()
-            self.changed_days = self.changed_days + 1 if changed else 0
-            bit = 1 << day.weekday
-            if self.changed_weekdays & bit or not 0 < self.changed_days <= _DAYS_TO_ACCEPT:
-                self.usual.learn(local, values)
-            self.changed_weekdays = self.changed_weekdays & ~bit | bit * bool(changed)
+    def changed(self, day: ScoredDay) -> bool:
+        """Whether the routine has changed today or in the six days before."""
+        return day.number < self.changed_on + _WEEK
+
+    def observe(
+        self, day: ScoredDay, until: int, history: DeviceHistory, min_count: int
+    ) -> tuple[str, float] | None:
+        """Measure the day so far. If it is news, say how it is unusual, and score that from 1 up.
+
+        Every day is remembered, so only the first of a new kind is unusual. Whatever else is
+        unusual within a week is taken for a part of the same change.
+        """
+        roster, progress = history.roster, self.progress(day, until)
+        degree = roster["sums"][:, -1].sum() / max(roster["windows"][:, -1].sum(), 1)
+        known = roster["present"] & (roster["days"] > 0)
+        strays = np.count_nonzero(history.new_share()[known] * progress > _NEW_SHARE)
+        now = self.measures[-1]
+        now[:] = roster["present"].sum(), degree, strays / max(known.sum(), min_count, 1)
+        past = self.measures[:-1][self.heard[:-1, 0] == self.heard[-1, 0]]
+        if len(past := past[~np.isnan(past[:, _DEVICES])]) < _LEAST_DAYS:
+            return None
+        usual = np.median(past[-_WEEK:], axis=0)
+        steps = (np.log1p(now) - np.log1p(past))[:, :_STRAYING] / np.log(_FACTORS)
+        grown = steps[:, _DEVICES].min() * (now[_DEVICES] - usual[_DEVICES] >= min_count)
+        strayed = (now - usual)[_STRAYING] / _MORE_STRAYING * (strays >= min_count)
+        score = max(grown, strayed)
+        if score > 1:
+            self.changed_on = day.number
+        # Fewer devices or contacts show only when the whole day has been heard.
+        if progress == 1 and self.whole(day, until) and usual[_DEVICES] >= min_count:
+            score = max(score, abs(steps).max(axis=1).min())
+        if score <= 1:
+            return None
+        before, self.unusual_on = self.unusual_on, day.number
+        return (_in_words(now, usual, min_count), score) if day.number >= before + _WEEK else None
+
+    def close_day(self) -> None:
         self.heard = np.vstack([self.heard[-_DAYS_KEPT:], np.zeros(1 + _SLOTS)])
-        self.reported = False
+        self.measures = np.vstack([self.measures[-_DAYS_KEPT:], np.full(len(_MEASURES), np.nan)])
 
     def _usually_heard(self, slots: Array) -> float:
         past = self.heard[:-1]
@@ -112,32 +115,18 @@ class SiteDay:
         past = alike if len(alike) >= 2 else past
         return float(np.median(past[:, 1:] @ slots)) if len(past) else 0.0
 
-    def _odd(self, local: datetime, values: Array) -> Array:
-        usual = self.usual.at(local)
-        # A deviation from few days is often too small.
-        deviation = np.fmax(usual.deviation * (1 + 2 / np.maximum(usual.days, 1)), _LEAST_DEVIATION)
-        away = (values - usual.mean) / deviation
-        away[_STRANGE] = np.maximum(away[_STRANGE], 0)
-        return np.asarray((abs(away) > _DEVIATIONS) & (usual.days >= _LEAST_DAYS))
 
-
-def measures(history: DeviceHistory) -> Array:
-    """Of the day: logarithms of devices, hours and degree, and the share of strange time."""
-    roster, places = history.roster, history.places
-    devices, hours = roster["present"].sum(), places.total(places.hours)
-    degree = roster["sums"][:, -1].sum() / max(roster["windows"][:, -1].sum(), 1)
-    shares = strange_shares(history)[roster["present"] & (roster["days"] > 0)]
-    counts = [devices, hours[hours > 0].mean() if hours.any() else np.nan, degree]
-    return np.array([*np.log1p(counts), shares.mean() if len(shares) else np.nan])
-
-
-def strange_shares(history: DeviceHistory) -> Array:
-    """The share of each device's day that went to places or company unusual for it."""
-    places, contacts = (
-        habits.total(habits.shares(habits.hours) * habits.strange())
-        for habits in (history.places, history.contacts)
+def _in_words(now: Array, usual: Array, min_count: int) -> str:
+    if now[_DEVICES] < min_count:
+        return f"fewer than {min_count} devices were seen (usually {usual[_DEVICES]:,.0f})"
+    then = f"{usual[_DEVICES]:,.0f}" if usual[_DEVICES] >= min_count else f"fewer than {min_count}"
+    words = (
+        f"{now[_DEVICES]:,.0f} devices were seen (usually {then}), and their contacts averaged"
+        f" {now[_DEGREE]:.1f} (usually {usual[_DEGREE]:.1f})"
     )
-    return np.asarray(np.maximum(places, contacts))
+    if (now - usual)[_STRAYING] > _MORE_STRAYING and now[_STRAYING] * now[_DEVICES] >= min_count:
+        words += f"; {now[_STRAYING]:.0%} of known devices went to new places or company"
+    return words
 
 
 def _passed(day: ScoredDay, ts: int) -> Array:

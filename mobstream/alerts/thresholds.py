@@ -47,6 +47,12 @@ class TailQuantile:
     share: float
     """Of ordinary scores, those that may pass."""
 
+    @classmethod
+    def of(cls, declared: Detector, part: float, budget: float) -> "TailQuantile":
+        """For one of the detectors that share a `part` of the budget."""
+        share = declared.budget_share * part
+        return cls(declared.floor / -log(share * DEFAULT_BUDGET), share * budget)
+
     def counted(self, scores: Array) -> Array:
         """The histogram of some scores, none of them NaN. A negative one counts as 0."""
         bins = _EDGES.searchsorted(np.maximum(scores, 0) / self.scale, "right") - 1
@@ -81,16 +87,12 @@ class Threshold:
     """
 
     def __init__(self, declared: Detector, past: Array | None = None) -> None:
-        self.past, self._share = (
-            no_scores() if past is None else past,
-            LIVE_SHARE * declared.budget_share,
-        )
-        self._scale = declared.floor / log(1 / (DEFAULT_BUDGET * self._share))
+        self.past, self._declared = no_scores() if past is None else past, declared
         self.set_budget(DEFAULT_BUDGET)
 
     def set_budget(self, budget: float) -> None:
         """Work out `value` anew for this `alerts.budget`."""
-        self._tail = TailQuantile(self._scale, budget * self._share)
+        self._tail = TailQuantile.of(self._declared, LIVE_SHARE, budget)
         self.value = round(self._tail.threshold(self.past), 9)
 
     def learn(self, scores: Array, subjects: int) -> None:
@@ -98,4 +100,4 @@ class Threshold:
         today = self._tail.counted(scores := scores[scores > 0])
         today[0] += max(subjects - len(scores), 0)
         self.past = faded(self.past, today)
-        self.set_budget(self._tail.share / self._share)
+        self.value = round(self._tail.threshold(self.past), 9)

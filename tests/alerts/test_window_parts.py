@@ -8,7 +8,9 @@ import pytest
 from scipy.sparse import csr_array
 
 from mobstream.alerts import identity_swap, jumps
-from mobstream.alerts.habits import Habits, Time, beyond_one_pair, find_alternations, strongest
+from mobstream.alerts.features import find_alternations
+from mobstream.alerts.habits import Habits, Time, strongest
+from mobstream.alerts.history import DeviceHistory
 from mobstream.alerts.novelty import novelty
 from mobstream.alerts.thresholds import TailQuantile, no_scores
 from mobstream.model import grid
@@ -16,51 +18,59 @@ from mobstream.model import grid
 SEEDS = range(5)
 
 
-def time_of(hours):
+def time_of(hours, point=lambda key: (0, 0, 0)):
     """From {(node, key): hours}."""
     node, key = np.array(list(hours), np.int64).reshape(-1, 2).T
-    spent = np.array(list(hours.values()), np.float32)
-    return Time(node.astype(np.int32), key, spent, np.ones(len(node), np.uint32))
+    spent, points = np.array(list(hours.values()), np.float32), np.float32(list(map(point, key)))
+    return Time(node.astype(np.int32), key, spent, np.full(len(node), 2**24 - 1, np.uint32), points)
 
 
-def habits_of(count, past, today):
-    nobody = np.zeros(count, bool)
-    habits = Habits.restored(None, np.arange(count), 0.5).add_time(time_of(past))
-    return habits.close_day(1, False, nobody, nobody, np.array(False)).add_time(time_of(today))
+def novelty_of(count, past, today):
+    """From {(node, x, y): hours}, in metres. Each point is a place of its own."""
+    spots = sorted({at[1:] for at in past | today})
+    past, today = (
+        time_of(
+            {(n, ~spots.index((x, y))): h for (n, x, y), h in day.items()},
+            lambda key: (*spots[~key], 1),
+        )
+        for day in (past, today)
+    )
+    habits = Habits.restored(None, "place", np.arange(count), 0.5).add_time(past)
+    return novelty(habits.close_day(np.array(True)).add_time(today), np.ones(count, bool))
 
 
-LN_11, LN_16 = math.log(11), math.log(16)
+LN_16 = math.log(16)
 
 
 @pytest.mark.parametrize(
-    ("today", "pair", "one_way"),
+    ("today", "pair"),
     [
-        ([[1, 0, 0], [0, 1, 0], [0, 0, 1]], [0, 0, 0], [0, 0, 0]),
+        ([[1, 0, 0], [0, 1, 0], [0, 0, 1]], [0, 0, 0]),
         # Each place has q = 2/3, so a day fits the other's habit by ln(1 + 15) and its own by 0.
-        ([[0, 1, 0], [1, 0, 0], [0, 0, 1]], [2 * LN_16, 2 * LN_16, 0], [LN_16, LN_16, 0]),
+        ([[0, 1, 0], [1, 0, 0], [0, 0, 1]], [2 * LN_16, 2 * LN_16, 0]),
         # A visit makes q = 1 there. The host would lose all that the visitor gains.
-        ([[0, 1, 0], [0, 1, 0], [0, 0, 1]], [0, 0, 0], [LN_11, 0, 0]),
+        ([[0, 1, 0], [0, 1, 0], [0, 0, 1]], [0, 0, 0]),
         # A partner that is away halves the score, and gets only a bystander's 0.3.
-        ([[0, 1, 0], [0, 0, 0], [0, 0, 1]], [LN_16 / 2, 0.3, 0], [LN_16, 0, 0]),
+        ([[0, 1, 0], [0, 0, 0], [0, 0, 1]], [LN_16 / 2, 0.3, 0]),
         # Half a median day is half the evidence.
-        ([[0, 0.5, 0], [1, 0, 0], [0, 0, 1]], [1.5 * LN_16] * 2 + [0], [LN_16 / 2, LN_16, 0]),
+        ([[0, 0.5, 0], [1, 0, 0], [0, 0, 1]], [1.5 * LN_16] * 2 + [0]),
     ],
 )
-def test_swap_scores_of_three_devices_with_a_place_each(today, pair, one_way):
+def test_swap_scores_of_three_devices_with_a_place_each(today, pair):
     days, habits = csr_array(np.array(today, float)), csr_array(np.eye(3))
-    found = identity_swap.compare(days, habits, identity_swap.Scale(1, 1))
-    assert found.pair_swap_score == pytest.approx(pair, abs=1e-4)
-    assert found.one_way_score == pytest.approx(one_way, abs=1e-4)
+    found = identity_swap.compare(days, habits)
+    assert found.score == pytest.approx(pair, abs=1e-4)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_planted_swaps_find_their_partners(seed):
+def test_planted_swaps_find_their_partners(seed, monkeypatch):
+    monkeypatch.setattr(identity_swap, "_BLOCK_STEPS", 300 * 4**seed)
     rng = np.random.default_rng(seed)
     usual = rng.random((30, 40)) * (rng.random((30, 40)) < 0.15) + np.eye(30, 40)
     today = usual * rng.random(usual.shape) * 3 + (rng.random(usual.shape) < 0.02)
     today[[0, 1, 2, 3]], today[4] = today[[1, 0, 3, 2]], 0
     usual /= usual.sum(axis=1, keepdims=True)
-    found = identity_swap.compare(csr_array(today), csr_array(usual), identity_swap.Scale(1, 1))
+    found = identity_swap.compare(csr_array(today), csr_array(usual))
     assert found.partner[:4].tolist() == [1, 0, 3, 2]
 
 
@@ -68,14 +78,14 @@ def test_a_bounded_search_starts_with_the_worst_fits(monkeypatch):
     usual = np.column_stack([np.eye(100), np.ones(100)]) / 2
     today = usual[[99, *range(1, 99), 0]]
     monkeypatch.setattr(identity_swap, "_MOST_STEPS", 500)
-    found = identity_swap.compare(csr_array(today), csr_array(usual), identity_swap.Scale(1, 1))
-    assert np.flatnonzero(found.pair_swap_score).tolist() == [0, 99]
+    found = identity_swap.compare(csr_array(today), csr_array(usual))
+    assert np.flatnonzero(found.score).tolist() == [0, 99]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_windows_add_up_to_a_day(seed):
     rng, total = np.random.default_rng(seed), defaultdict(float)
-    habits = Habits.restored(None, np.arange(6), 0.5)
+    habits = Habits.restored(None, "place", np.arange(6), 0.5)
     for _ in range(4):
         hours = {(rng.integers(6), rng.integers(-5, 5) << 59): rng.random() for _ in range(15)}
         habits = habits.add_time(time_of(hours))
@@ -95,30 +105,35 @@ def test_strongest_of_each_group(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_new_cells_are_those_with_no_known_neighbour(seed):
+def test_new_places_are_those_far_from_any_known_one(seed):
     rng = np.random.default_rng(seed)
     past, today = (
-        {tuple(rng.integers([8, 9, 9]).tolist()): rng.uniform(1, 2) for _ in range(rows)}
+        {tuple(rng.integers([8, 700, 700]).tolist()): rng.uniform(1, 2) for _ in range(rows)}
         for rows in (40, 90)
     )
 
-    def keyed(day):
-        return {(n, int(grid.on_plan(*np.array(at) * 100 - 350))): h for (n, *at), h in day.items()}
+    def near(a, b):
+        return a[0] == b[0] and math.dist(a[1:], b[1:]) <= 110
 
-    def touch(a, b):
-        return a[0] == b[0] and abs(a[1] - b[1]) <= 1 and abs(a[2] - b[2]) <= 1
-
-    new = [cell for cell in today if not any(touch(cell, known) for known in past)]
-    around = {cell: sum(today[other] for other in new if touch(cell, other)) for cell in new}
-    most = [max([h for cell, h in around.items() if cell[0] == n], default=0) for n in range(8)]
-    assert novelty(habits_of(8, keyed(past), keyed(today))).hours == pytest.approx(most, rel=1e-5)
+    new = [spot for spot in today if not any(near(spot, known) for known in past)]
+    around = {spot: sum(today[other] for other in new if near(spot, other)) for spot in new}
+    most = [max([h for spot, h in around.items() if spot[0] == n], default=0) for n in range(8)]
+    assert novelty_of(8, past, today).hours == pytest.approx(most, rel=1e-5)
 
 
 def test_a_journey_is_no_new_place():
-    home, near, far, further = grid.on_plan(np.array([0, 2e3, 9e4, 9.5e4]), np.zeros(4)).tolist()
-    today = {(0, home): 9, (0, near): 6, (1, home): 9, (1, far): 6, (1, further): 1, (2, far): 9}
-    found = novelty(habits_of(3, {(n, home): 20 for n in range(3)}, today))
-    assert found.hours.tolist() == [6, 0, 0]
+    today = {(0, 0, 0): 9, (0, 2e3, 0): 2, (2, 9e4, 0): 9}
+    today |= {(1, 0, 0): 9, (1, 9e4, 0): 6, (1, 9.5e4, 0): 1}
+    assert novelty_of(3, {(n, 0, 0): 20 for n in range(3)}, today).score.tolist() == [2, 0, 0]
+
+
+def test_habits_that_were_stored_with_other_fields_are_kept():
+    roster = np.array([(7, 3, 9)], [("device", "<i8"), ("still_days", "<u2"), ("days", "<u2")])
+    fields = [("device", "<i8"), ("place", "<i8"), ("held", "<f2"), ("weight", "<f4")]
+    state = {"roster": roster, "places": np.array([(7, 11, 1, 5)], fields)}
+    history = DeviceHistory.restored(state, np.array([2]))
+    assert history.roster["days"].tolist() == [0, 9]
+    assert (history.places.node, history.places.key, history.places.weight) == (1, 11, 5)
 
 
 @pytest.mark.parametrize("lat, lon", [(43.7, -72.3), (-33.9, 151.2), (0.0004, 0.0), (69.6, 18.9)])
@@ -152,11 +167,8 @@ def test_turns_are_a_b_a_b(seed):
     ]
     found = find_alternations(device, ts, lambda a, b: 500.0 * (ap[a] != ap[b]))
     assert expected and list(zip(*found, strict=True)) == expected
-
-
-def test_the_busiest_pair_is_left_out():
-    device, a, b = np.array([[0, 0, 0, 1], [1, 2, 5, 5], [2, 1, 6, 6]])
-    assert beyond_one_pair(device, a, b).tolist() == [False, False, True, False]
+    unknown = find_alternations(device, ts, lambda a, b: np.where(ap[a] == ap[b], 0, np.nan))
+    assert not len(unknown[0])
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from mobstream.simulate import Scenario, Simulation
 from mobstream.simulate.truth import write_inventory
@@ -15,6 +16,7 @@ from mobstream.simulate.truth import write_inventory
 DAY_S, HOUR_S = 86400, 3600
 KINDS = ("swap", "clone", "used place", "unused place", "moved events")
 SWAP, CLONE, USED_PLACE, UNUSED_PLACE, MOVED_EVENTS = KINDS
+VISITS = ("own times", "own times, near", "regular", "regular, near")
 LEAST_EVENTS = 10
 """A device is picked only on a day when it has this many events, and was seen before."""
 _AWAY_S = 6 * HOUR_S
@@ -137,6 +139,65 @@ def move(trace, day, name, where, start_h):
     for at in theirs if len(theirs) >= LEAST_EVENTS else ():
         events[at] = events[at] | {key: where[key] for key in where if key != "accuracy_m"}
     return len(theirs) >= LEAST_EVENTS
+
+
+def inject_visits(trace, seed, after_days, share):
+    """Six hours at a spot that three others use, over 150 m from every fix of the device so far.
+
+    It works in metres and knows nothing of cells. Each visit is one of `VISITS`: at the device's
+    own fix times or at regular ones, and near its own places (150 to 300 m) or at any distance.
+    """
+    rng, past = np.random.default_rng(seed), defaultdict(list)
+    origin = trace.events()[0]
+    scale = _DEGREE_M * np.array([1, math.cos(math.radians(origin["lat"]))])
+
+    def metres(fixes):
+        good = [(e["lat"], e["lon"]) for e in fixes if e["accuracy_m"] <= _CELL_M]
+        return np.reshape(good, (-1, 2)) * scale
+
+    for index, day in enumerate(trace.days):
+        known, today = set(past), defaultdict(list)
+        for event in trace.days[day]:
+            today[event["device"]].append(event)
+        for name, fixes in today.items():
+            past[name].append(metres(fixes))
+        names = sorted(name for name in known if len(today[name]) >= LEAST_EVENTS)
+        chosen = [name for name in names if index >= after_days and rng.random() < share]
+        trees = {name: KDTree(np.concatenate(past[name])) for name in past} if chosen else {}
+        for name in chosen:
+            kind, start = (
+                VISITS[rng.integers(len(VISITS))],
+                day * DAY_S + rng.uniform(0, 18) * HOUR_S,
+            )
+            times = [e["ts"] for e in today[name] if 0 <= e["ts"] - start < _AWAY_S]
+            if "regular" in kind:
+                times = np.arange(start, start + _AWAY_S, rng.choice([300, 600, 1200])).tolist()
+            spot = _shared_spot(trees, name, 300 if "near" in kind else np.inf, rng)
+            if spot is None or len(times) < LEAST_EVENTS:
+                continue
+            points = spot + rng.normal(0, scatter_m := rng.uniform(5, 30), (len(times), 2))
+            trace.days[day] = [
+                e
+                for e in trace.days[day]
+                if e["device"] != name or not 0 <= e["ts"] - start < _AWAY_S
+            ] + [
+                {"type": "gps", "ts": ts, "device": name, "lat": lat, "lon": lon}
+                | {"accuracy_m": 1.5 * scatter_m}
+                for ts, (lat, lon) in zip(times, (points / scale).tolist(), strict=True)
+            ]
+            trace.injected[day, name] = kind
+            past[name].append(spot[None])
+    return trace
+
+
+def _shared_spot(trees, name, within_m, rng):
+    """Another device's fix, with fixes of three others within 50 m. None if there is none."""
+    others = [tree for other, tree in trees.items() if other != name and tree.n]
+    spots = np.concatenate([tree.data[rng.integers(tree.n, size=40)] for tree in others])
+    apart_m = trees[name].query(spots)[0]
+    spots = spots[(apart_m > 150) & (apart_m < within_m)]
+    spots = spots[sum(tree.query(spots)[0] < 50 for tree in others) >= 3]
+    return spots[rng.integers(len(spots))] if len(spots) else None
 
 
 def black_out(trace, day, start_h, hours, lost=lambda event: True):
