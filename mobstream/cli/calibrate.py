@@ -13,14 +13,15 @@ from mobstream.errors import UserError
 from mobstream.files import as_text, open_input, parse_number, read_sheet
 from mobstream.intake.times import epoch_ms
 from mobstream.model.calendar import Calendar, Window
-from mobstream.model.events import MINUTE_MS
 from mobstream.occupancy.calibration import fitted_scale
+from mobstream.occupancy.tables import STEP_MS
 from mobstream.results.archive import Archive
 from mobstream.results.query import RowFilter, read_table
 
 _COLUMNS = ("ts", "place", "people")
 _MOST_COUNTS = 1000  # Set by hand.
-_HALF_A_STEP_MS = 5 * MINUTE_MS // 2
+_LEAST_SCALE, _MOST_SCALE = 0.1, 10  # What the setting allows.
+_HALF_A_STEP_MS = STEP_MS // 2
 
 
 class HeadCount(NamedTuple):
@@ -42,6 +43,11 @@ def main(options: Namespace) -> None:
             "nobody was seen at any of these places and times, so nothing can be fitted"
         )
     scale = round(fitted_scale(pairs), 2)
+    if not _LEAST_SCALE <= scale <= _MOST_SCALE:
+        raise UserError(
+            f"the head counts are {scale:g} times the estimates, and occupancy.people_scale must be"
+            f" from {_LEAST_SCALE:g} to {_MOST_SCALE:g}; check their places and times"
+        )
     print("Time              Counted  Unscaled  Scaled  Place")
     for estimate, count in zip(estimates, counts, strict=True):
         figures = f"{count.people:7,.0f}  {estimate:8,.0f}  {estimate * scale:6,.0f}"

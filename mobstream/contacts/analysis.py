@@ -21,6 +21,7 @@ from mobstream.contacts.roles import (
     SiteHistory,
     ap_places,
     attend,
+    lent_stays,
     note_accounts,
 )
 from mobstream.contacts.stays import find_stays
@@ -209,9 +210,13 @@ def _attend(
     known = stored_roles.get("history", history[:0])
     known = known.compress(np.isin(known["device"], index.ids))
     history.put(index.row_indices(known["device"]), known)
-    note_accounts(history, observed.events["assoc"], observed.devices["assoc"], settings.accounts)
+    events, device = observed.events["assoc"], observed.devices["assoc"]
+    used = len(events) if settings.accounts else 0
+    loans = lent_stays(stays, observed.window, events[:used], device[:used], history)
+    note_accounts(history, events, device, settings.accounts)
     site = decode_state(SiteHistory, stored_roles)
-    return attend(stays, observed.window, ap_places(observed.aps), history, site), history, site
+    found = attend(stays, observed.window, ap_places(observed.aps), history, site, loans)
+    return found, history, site
 
 
 def _stored_roles(history: Histories, site: SiteHistory, carry: Array) -> State:

@@ -17,7 +17,17 @@ from mobstream.contacts.stays import BY_WINDOW, Stays
 from mobstream.kernels import inner, kernel
 from mobstream.kernels.id_table import IdTable
 from mobstream.model.calendar import Window
-from mobstream.model.events import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, Array, Associations
+from mobstream.model.events import (
+    DAY_MS,
+    HOUR_MS,
+    LEAVE,
+    MINUTE_MS,
+    SECOND_MS,
+    Array,
+    Associations,
+    distinct,
+    run_starts,
+)
 from mobstream.model.ids import name_id
 from mobstream.model.inventory import AccessPoint
 
@@ -82,6 +92,11 @@ AP_PLACE = np.dtype([(name, "<i8") for name in ("id", "floor", "building")])
 """The ids of an AP's name, floor and building. An unknown one is 0."""
 ARRIVALS = np.dtype([(name, "<i8") for name in ("arrived", "entered", "woke")])
 """Those fields of `HISTORY`, as they stand during a stay."""
+_LOAN = np.dtype([("stay", "<i8"), ("account", "<i8")])
+"""The number of a stay, and the account that its device had then but has no longer."""
+_NO_LOANS = np.empty(0, _LOAN)
+_TALLY = np.dtype([(name, "<i4") for name in ("in_a_day", "devices", "fixed", "stayers")])
+"""The devices of an account: the most within a day, all of them, and those of two kinds."""
 
 
 @dataclass
@@ -94,11 +109,13 @@ class SiteHistory:
 
 
 class Attendance(NamedTuple):
-    """Some stays as evidence of people. The first two have a row a stay, the rest one a device."""
+    """Some stays as evidence of people. The first three have a row a stay, the rest a device."""
 
     until: Array
     """The end without lingering, in the stays' own time. It may be before the start."""
     arrivals: Array
+    stay_owners: Array
+    """As `owners`. They differ where a device was lent."""
     roles: Array
     owners: Array
     """A number for each account that is one person's, or `NOBODY`."""
@@ -120,35 +137,94 @@ def note_accounts(history: Histories, events: Associations, device: Array, used:
         history["account"][device[signed_in]] = events["account"][signed_in]
 
 
+def lent_stays(
+    stays: Stays, span: Window, events: Associations, device: Array, history: Histories
+) -> Array:
+    """The stays that ended before their device changed account. Call it before `note_accounts`."""
+    signed_in = np.flatnonzero(events["account"])
+    fresh = signed_in[run_starts(device[signed_in], events["account"][signed_in])]
+    account, device = events["account"][fresh], device[fresh].astype(np.int64)
+    before = np.where(run_starts(device), history["account"][device], np.roll(account, 1))
+    if not (changed := (before != 0) & (before != account)).any():
+        return _NO_LOANS
+    changes, device, before = events[fresh[changed]], device[changed], before[changed]
+    # A leave names the account of the stay that it ends.
+    when = (changes["ts"] - span.start - (changes["action"] == LEAVE)).clip(min=0)
+    ends = stays["device"].astype(np.int64) << 32 | stays["end"]
+    next_change = (device << 32 | when).searchsorted(ends)
+    lent = np.flatnonzero(np.append(device, NOBODY)[next_change] == stays["device"])
+    loans = np.empty(len(lent), _LOAN)
+    loans["stay"], loans["account"] = lent, before[next_change[lent]]
+    return loans
+
+
 def attend(
-    stays: Stays, span: Window, aps: Array, history: Histories, site: SiteHistory
+    stays: Stays,
+    span: Window,
+    aps: Array,
+    history: Histories,
+    site: SiteHistory,
+    loans: Array = _NO_LOANS,
 ) -> Attendance:
     """Add the stays of a span to both histories, in place, and judge every device at its end.
 
-    `history` has a row for each device, and `aps` an `AP_PLACE` for each AP.
+    `history` has a row for each device, and `aps` an `AP_PLACE` for each AP. `loans` is what
+    `lent_stays` gave.
     """
     if len(stays) and not site.first:
         site.first = span.start + int(stays["start"].min())
+    timeout_ms = _learn_timeout(stays, span, history, site)
+    until, arrivals = lingering.departures(stays, timeout_ms), np.empty(len(stays), ARRIVALS)
+    _follow(stays, until, (span.start, timeout_ms), aps, history, arrivals)
+
+    # An account lapses after a day away, but holds for all the stays of a longer span.
+    history["account"][history["last"] < min(span.start, span.end - DAY_MS)] = 0
+    owners, stay_owners, tallies = _number_accounts(stays, span, history, loans)
+    history["account"][history["last"] < span.end - DAY_MS] = 0
+    stay_owners[(tallies["in_a_day"] > MOST_DEVICES)[stay_owners]] = NOBODY
+
+    still_there = np.zeros(len(history), bool)
+    still_there[stays["device"][stays["ended_by"] == BY_WINDOW]] = True
+    roles, proven = np.empty(len(history), np.int8), np.empty(len(history), bool)
+    found = Attendance(until, arrivals, stay_owners, roles, owners, proven)
+    _judge(history, still_there, (site.first, timeout_ms), tallies, found)
+    return found
+
+
+def _learn_timeout(stays: Stays, span: Window, history: Histories, site: SiteHistory) -> int:
+    """The site's idle timeout, with what these stays show of it."""
     if len(idle := stays.compress(lingering.unstated(stays))):
         came = np.where(idle["start"], idle["start"], history["came"][idle["device"]] - span.start)
         site.idle_lengths = lingering.with_lengths(site.idle_lengths, idle["end"] - came)
     if len(stated := stays["idle_s"][lingering.stated(stays)]):
         site.idle_lengths = lingering.with_lengths(site.idle_lengths, stated * np.int64(SECOND_MS))
-    timeout_ms = lingering.idle_timeout_ms(site.idle_lengths)
-    until = lingering.departures(stays, timeout_ms)
-    arrivals = np.empty(len(stays), ARRIVALS)
-    _follow(stays, until, (span.start, timeout_ms), aps, history, arrivals)
+    return lingering.idle_timeout_ms(site.idle_lengths)
+
+
+def _number_accounts(
+    stays: Stays, span: Window, history: Histories, loans: Array
+) -> tuple[Array, Array, Array]:
+    """The number of each device's account and of each stay's, and a `_TALLY` for each number.
+
+    Only `in_a_day` is filled in. A last tally is for `NOBODY`.
+    """
     accounts = IdTable(np.empty(0, [("account", "<i8")]))
-    account = np.full(len(history), NOBODY, np.int32)
-    history["account"][history["last"] < span.end - DAY_MS] = 0
+    of_device = np.full(len(history), NOBODY, np.int32)
     signed_in = np.flatnonzero(history["account"])
-    account[signed_in] = accounts.row_indices(history["account"][signed_in])
-    still_there = np.zeros(len(history), bool)
-    still_there[stays["device"][stays["ended_by"] == BY_WINDOW]] = True
-    roles, proven = np.empty(len(history), np.int8), np.empty(len(history), bool)
-    tallies = np.zeros((len(accounts) + 1, 3), np.int32)
-    _judge(history, still_there, (site.first, timeout_ms), tallies, account, roles, proven)
-    return Attendance(until, arrivals, roles, account, proven)
+    of_device[signed_in] = accounts.row_indices(history["account"][signed_in])
+    of_stay = of_device[stays["device"]]
+    of_stay[loans["stay"]] = accounts.row_indices(loans["account"])
+    tallies = np.zeros(len(accounts) + 1, _TALLY)
+    lately = signed_in[history["last"][signed_in] >= span.end - DAY_MS]
+    tallies["in_a_day"] = np.bincount(of_device[lately], minlength=len(tallies))
+    if len(loans) or span.end - span.start > DAY_MS:
+        days_ago = (span.end - span.start - stays["end"]) // DAY_MS
+        days = int(days_ago.max(initial=0)) + 1
+        cells = (of_stay.astype(np.int64) * days + days_ago) << 32 | stays["device"]
+        cell = distinct(cells[of_stay != NOBODY]) >> 32
+        by_day = np.bincount(cell, minlength=len(tallies) * days).reshape(-1, days)
+        tallies["in_a_day"] = np.maximum(tallies["in_a_day"], by_day.max(axis=1))
+    return of_device, of_stay, tallies
 
 
 @kernel
@@ -239,35 +315,30 @@ def _extend_spell(device: Any, ap: Any, now: int, gap_ms: int, known: bool) -> N
 
 @kernel
 def _judge(
-    history: Histories,
-    still_there: Array,
-    site: tuple[int, int],
-    tallies: Array,
-    account: Array,
-    roles: Array,
-    proven: Array,
+    history: Histories, still_there: Array, site: tuple[int, int], tallies: Array, found: Attendance
 ) -> None:
-    """`account` becomes the owner. `tallies` has a row an account, and a last one for `NOBODY`."""
+    """Fill in `roles` and `proven`, and take the shared accounts out of `owners`."""
     site_first, timeout_ms = site
-    devices, fixed, stayers = tallies[:, 0], tallies[:, 1], tallies[:, 2]
-    for number in range(len(history)):
-        devices[account[number]] += 1
+    roles, owners, proven = found.roles, found.owners, found.proven
     for number, device in enumerate(history):
+        account = tallies[owners[number]]
         # What was there from the site's first hours is not a phone that has changed its address.
-        owned = account[number] != NOBODY and device.first > site_first + _SPELL_GAP_MS
-        device.fixed |= _has_settled(device, devices[account[number]] if owned else 0)
+        came_later = device.first > site_first + _SPELL_GAP_MS
+        device.fixed |= _has_settled(device, account.in_a_day if came_later else 0)
         # A stay that goes on may yet turn out to have been lingering.
         least_ms = BRIEF_MS + timeout_ms * still_there[number]
         proven[number] = device.stayed or device.visit_ms >= least_ms
-        fixed[account[number]] += device.fixed
-        stayers[account[number]] += proven[number]
+        account.devices += 1
+        account.fixed += device.fixed
+        account.stayers += proven[number]
     for number, device in enumerate(history):
-        own, equipment = account[number], device.fixed
-        if own != NOBODY and devices[own] > MOST_DEVICES:
-            equipment |= fixed[own] >= _EQUIPMENT_SHARE * devices[own] and not device.travelled
-            account[number] = NOBODY
-        elif own != NOBODY:
-            proven[number] = stayers[own] > 0
+        account, equipment = tallies[owners[number]], device.fixed
+        if account.in_a_day > MOST_DEVICES:
+            mostly_fixed = account.fixed >= _EQUIPMENT_SHARE * account.devices
+            equipment |= mostly_fixed and not device.travelled
+            owners[number] = NOBODY
+        elif owners[number] != NOBODY:
+            proven[number] = account.stayers > 0
         passing = not (proven[number] or still_there[number])
         roles[number] = FIXED if equipment else PASSER_BY if passing else PERSONAL
 

@@ -115,8 +115,9 @@ def _access_point(columns: list[str], row: list[str], decimal_comma: bool) -> Ac
         aliases = tuple(map(clean_name, _split_aliases(cells.get("aliases", ""))))
         levels = []
         for column in ("building", "floor", "room"):
-            # A spreadsheet may save floor 2 as 2.0.
-            cell = re.sub(r"^(-?\d+)[.,]0+$", r"\1", cells.get(column, ""))
+            # A spreadsheet may save floor 2 as 2.0, but a room may well be numbered 2.00.
+            zeros = "0" if column == "room" else "0+"
+            cell = re.sub(rf"^(-?\d+)[.,]{zeros}$", r"\1", cells.get(column, ""))
             levels.append(clean_name(cell) if cell else None)
         coordinates: list[float | None] = []
         for column, limit in _COORDINATE_LIMITS.items():
@@ -125,9 +126,7 @@ def _access_point(columns: list[str], row: list[str], decimal_comma: bool) -> Ac
                 raise ValueError("is out of range")
             coordinates.append(None if math.isnan(number) else number)
         column = "capacity"
-        seats = parse_number(cells.get(column), decimal_comma)
-        if not (math.isnan(seats) or (seats.is_integer() and 0 <= seats <= _MOST_SEATS)):
-            raise ValueError("is not a whole number of seats")
+        seats = _seats(cells.get(column, ""), decimal_comma)
     except ValueError as error:
         raise ValueError(f"{column} {error} in the row that starts {row[0][:40]!r}") from None
     lat, lon, x, y = coordinates
@@ -136,8 +135,25 @@ def _access_point(columns: list[str], row: list[str], decimal_comma: bool) -> Ac
     if lat == lon == 0:
         lat = lon = None
     building, floor, room = levels
-    capacity = int(seats) if room and seats > 0 else None
+    capacity = seats if room else None
     return AccessPoint(name, aliases, building, floor, lat, lon, x, y, room, capacity)
+
+
+def _seats(cell: str, decimal_comma: bool) -> int | None:
+    """Seats are whole, so a mark before three digits is for thousands, unless they are decimals.
+
+    >>> [_seats(cell, False) for cell in ("40.0", "1,000", "1.200", "1 200", "0", "")]
+    [40, 1000, 1200, 1200, None, None]
+    """
+    if thousands := re.fullmatch(r"([1-9]\d{0,2})([.,'\s])(\d{3})", cell):
+        if thousands[3] == "000" and thousands[2] in (".," if decimal_comma else "."):
+            raise ValueError("has a mark that may be for thousands or for decimals")
+        cell = thousands[1] + thousands[3]
+    if math.isnan(seats := parse_number(cell, decimal_comma)):
+        return None
+    if not (seats.is_integer() and 0 <= seats <= _MOST_SEATS):
+        raise ValueError("is not a whole number of seats")
+    return int(seats) or None
 
 
 def _split_aliases(cell: str) -> list[str]:

@@ -8,14 +8,14 @@ import pyarrow as pa
 from mobstream.analysis import Analysis, AnalysisResult, WindowContext, WindowInputs
 from mobstream.contacts.observations import Observations
 from mobstream.contacts.roles import ap_places
-from mobstream.contacts.stays import BY_TIMEOUT
 from mobstream.contacts.strangers import ROOM_FOR_APS, surplus_aps
 from mobstream.kernels.id_table import IdTable
 from mobstream.model.calendar import Calendar
-from mobstream.model.events import DAY_MS, HOUR_MS, LEAVE, MINUTE_MS, Array, ends
+from mobstream.model.events import DAY_MS, HOUR_MS, Array, ends
 from mobstream.model.inventory import AccessPoint
 from mobstream.model.state import State, decode_state, encode_state, nested, part_of
-from mobstream.occupancy import ap_health, counting
+from mobstream.occupancy import ap_health, counting, utilisation
+from mobstream.occupancy.cut_off import Endings, Hearing
 from mobstream.occupancy.nights import BEDTIME_MS, with_sleepers
 from mobstream.occupancy.people import WHOLE, DeviceMix, people_of
 from mobstream.occupancy.places import (
@@ -29,14 +29,14 @@ from mobstream.occupancy.places import (
     places_among,
 )
 from mobstream.occupancy.store import Occupancy, flows_table
-from mobstream.occupancy.usual import STEP_MS, Expected, Usual
+from mobstream.occupancy.tables import final_instants
+from mobstream.occupancy.usual import Expected, Usual
 from mobstream.results.tables import table, text
 
 # These are set by hand.
 _ONE_VISIT_H = 2
 """A silent AP that was never in use for longer than one visit lasts is a stranger."""
 _KEPT_MS = 35 * DAY_MS  # An unlisted AP that is silent this long is dropped.
-_SMALL_ROOM = 10  # Seats. In a larger place, one person may be the cleaner, or next door.
 
 
 @dataclass
@@ -46,6 +46,7 @@ class _HandedOn:
     unlisted: list[str] = field(default_factory=list)
     """The names of the APs in `aps` that the inventory lacks."""
     mix: DeviceMix = field(default_factory=DeviceMix)
+    endings: Endings = field(default_factory=Endings)
 
 
 def gather(inputs: WindowInputs) -> AnalysisResult:
@@ -55,8 +56,7 @@ def gather(inputs: WindowInputs) -> AnalysisResult:
     state, usual = decode_state(_HandedOn, stored), Usual(part_of(stored, "usual"))
     aps, places = _places(inputs, state)
     start, end = seen.window
-    step_ms = STEP_MS if end - start >= HOUR_MS else MINUTE_MS
-    instants = range(-(-start // step_ms) * step_ms, end, step_ms)
+    instants = final_instants(start, end)
     counts = _count(inputs, instants, places, state)
 
     usual.configure(settings.zone, inputs.config.periods, settings.min_count, settings.people_scale)
@@ -137,20 +137,13 @@ def _utilisation(window: int, occupancy: Occupancy) -> pa.Table:
     """A row for each room, floor and building, and for the site."""
     first = int(occupancy.level.searchsorted(AP + 1))
     people, capacity = occupancy.people[:, first:], occupancy.capacity[first:]
-    ts, step_h = np.array(occupancy.instants), occupancy.instants.step / HOUR_MS
-    peak = people.max(axis=0, initial=0)
-    over = np.count_nonzero(people > capacity, axis=0)
     return table(
         "utilisation",
         window=window,
         level=text(occupancy.level[first:], list(LEVELS)),
         place=text(np.arange(len(capacity)), occupancy.names[first:]),
         capacity=capacity,
-        peak_people=peak,
-        peak_ts=pa.array(ts[people.argmax(axis=0)], mask=peak == 0),
-        mean_people=people.mean(axis=0).round(2),
-        hours_used=(np.count_nonzero(people > (capacity >= _SMALL_ROOM), axis=0) * step_h).round(2),
-        hours_over=np.where(np.isnan(capacity), np.nan, over * step_h).round(2),
+        **utilisation.figures(occupancy.instants, people, capacity),
     )
 
 
@@ -166,12 +159,9 @@ def _aps(
     heard, around = np.zeros((2, size + 1), np.int64)
     np.maximum.at(heard, number[_ap_of_event(seen)], ends(events).clip(max=seen.window.end))
     around[number] = places.of_ap[:, BUILDING]
-    # Only a feed that reports leaves shows that devices were cut off, and did not just go.
-    timed_out = stays.compress((stays["ended_by"] == BY_TIMEOUT) & _reports_leaves(seen, stays))
-    at = number[timed_out["ap"]]
-    cut_off = np.bincount(
-        at[seen.window.start + timed_out["end"].astype(np.int64) > heard[at]], minlength=size + 1
-    )
+    before = aps["last_heard"].copy()
+    hearing = Hearing(places.ids[:size], before, np.maximum(before, heard[:size]), number)
+    cut_off = state.endings.cut_off(seen.window, events, stays, hearing)
     usual = np.where(expected.settled[:, None], expected.devices[expected.row], np.nan)
     load = ap_health.Load(
         np.array(occupancy.instants),
@@ -182,7 +172,7 @@ def _aps(
         occupancy.devices,
         usual,
     )
-    ap_health.note_silences(aps, heard[:size], load, cut_off[:size])
+    ap_health.note_silences(aps, heard[:size], load, cut_off)
     roamed = ap_health.roaming(stays, number, size)
     found = ap_health.findings(aps, load, roamed, inputs.config.settings.ap_limit)
     return table(
@@ -195,12 +185,6 @@ def _aps(
         pingpong_share=(roamed.ping_pong / np.where(roamed.roams, roamed.roams, np.nan)).round(3),
         finding=text(found, ap_health.FINDINGS),
     )
-
-
-def _reports_leaves(seen: Observations, stays: Array) -> bool:
-    """Whether timeouts are the exception among the window's stays."""
-    timeouts = np.count_nonzero(stays["ended_by"] == BY_TIMEOUT)
-    return bool(np.count_nonzero(seen.events["assoc"]["action"] == LEAVE) > 2 * timeouts)
 
 
 def analyse(context: WindowContext, _state: State) -> AnalysisResult:

@@ -25,7 +25,6 @@ _MISSED_HOURS, _MISSED_DEVICE_HOURS = 0.75, 15  # What a dead AP must have misse
 _DOUBT = 0.3
 """The weight of an hour in which the missing devices were not elsewhere in the building. Their
 class may have been cancelled."""
-_CUT_OFF = 5  # Devices that must time out together, to show an AP dead with no usual.
 
 AP_STATE = np.dtype(
     [
@@ -92,7 +91,7 @@ def _count_roams(stays: Stays, place_of_ap: Array, found: Array, last_counted: A
 def note_silences(aps: ApStates, heard: Array, load: Load, cut_off: Array) -> None:
     """Take in a window, in which each AP was last `heard` then, or 0.
 
-    `cut_off` counts the stays at each AP that have timed out since.
+    `cut_off` marks those whose devices have been cut off since.
     """
     for name in ("missed_h", "missed_device_h", "dead"):
         aps[name][heard > 0] = 0
@@ -111,7 +110,7 @@ def note_silences(aps: ApStates, heard: Array, load: Load, cut_off: Array) -> No
     aps["missed_h"] += np.bincount(ap, hours, len(aps))
     aps["missed_device_h"] += np.bincount(ap, hours * own, len(aps))
     missed = (aps["missed_h"] >= _MISSED_HOURS) & (aps["missed_device_h"] >= _MISSED_DEVICE_HOURS)
-    aps["dead"] |= missed | (cut_off >= _CUT_OFF)
+    aps["dead"] |= missed | cut_off
 
 
 def findings(aps: ApStates, load: Load, roamed: Roaming, most_devices: int) -> Array:

@@ -113,10 +113,9 @@ def _count_people(
         for level, place in enumerate(of_ap[stay.ap]):
             if place < 0:
                 continue
-            if level == BUILDING and place_id[device, level] != ids[place]:
+            if level == BUILDING and not _goes_on(visits, (device, level), ids[place], begin):
                 moved = _move(stay, begin, ids[place], visits, moves, moved)
-            elsewhere = place_id[device, level] != ids[place]
-            if elsewhere or begin - until[device, level] > SHORT_ABSENCE_MS:
+            if not _goes_on(visits, (device, level), ids[place], begin):
                 place_id[device, level], since[device, level] = ids[place], begin
             until[device, level] = end
             if enters < exits:
@@ -129,24 +128,29 @@ def _count_people(
 
 
 @inner
+def _goes_on(visits: tuple[Array, Array, Array], at: tuple[int, int], place: int, now: int) -> bool:
+    """Whether a stay continues the latest visit of a device and level."""
+    place_id, _, until = visits
+    return bool(place_id[at] == place and now - until[at] <= SHORT_ABSENCE_MS)
+
+
+@inner
 def _move(
     stay: Any, now: int, target: int, visits: tuple[Array, Array, Array], moves: Array, moved: int
 ) -> int:
-    """Note an arrival at a building. If the last one was only walked past, that move is undone."""
+    """Note an arrival at a building. If the last visit was only a walk past, it is undone."""
     place_id, since, until = visits[0][stay.device], visits[1][stay.device], visits[2][stay.device]
     if until[BUILDING] - since[BUILDING] < BRIEF_MS:
-        if since[BUILDING] - until[_ORIGIN] <= _LONGEST_WALK_MS:
+        from_elsewhere = place_id[_ORIGIN] and place_id[_ORIGIN] != place_id[BUILDING]
+        if from_elsewhere and since[BUILDING] - until[_ORIGIN] <= _LONGEST_WALK_MS:
             dwell_ms = until[_ORIGIN] - since[_ORIGIN]
             origin, passed = place_id[_ORIGIN], place_id[BUILDING]
             moved = _put(moves, moved, (since[BUILDING], origin, passed, dwell_ms, -stay.weight))
         for column in (place_id, since, until):
             column[BUILDING] = column[_ORIGIN]
-    if place_id[BUILDING] == target:
-        place_id[_ORIGIN] = since[_ORIGIN] = until[_ORIGIN] = 0
-        return moved
     for column in (place_id, since, until):
         column[_ORIGIN] = column[BUILDING]
-    if now - until[BUILDING] > _LONGEST_WALK_MS:
+    if place_id[BUILDING] == target or now - until[BUILDING] > _LONGEST_WALK_MS:
         return moved
     dwell_ms = until[BUILDING] - since[BUILDING]
     return _put(moves, moved, (now, place_id[BUILDING], target, dwell_ms, np.int64(stay.weight)))

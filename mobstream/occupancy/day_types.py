@@ -37,6 +37,7 @@ _MOST_FOR_SHORTFALL, _MOST_FOR_EXCESS = 0.4, 1.5
 day. People in the very places and hours of another type are not there by chance."""
 _CHANCE_Z, _Z_A_COST = 2, 40  # A slot at z deviations costs (|z| − 2)² / 40.
 _ORDINARY_DAYS = 28  # Days whose misfits are kept. The calmest third show what is ordinary.
+_NEVER_ORDINARY = 3  # A day's mean misfit. Such days may be all there are, after empty ones.
 _DRIFT_SLACK, _DRIFT_THRESHOLD = 0.3, 5.0  # Page and Hinkley's δ and λ, in deviations and hours.
 
 LOGGED_DAY = np.dtype([("day", "<i4"), ("type", "<i4"), ("changed", "?")])
@@ -153,7 +154,9 @@ class DayLog:
         changed = bool(len(earlier) and found.born not in earlier["type"][-2:])
         row = np.array((day, found.born, changed), LOGGED_DAY)
         self.days = np.append(self.days[-_DAYS_LOGGED:], row)
-        if misfit is not None and not np.isnan(misfit).all():
+        if misfit is None or np.isnan(misfit).all():
+            return
+        if np.nanmean(misfit) < _NEVER_ORDINARY:
             self.misfits = np.vstack([self.misfits[1 - _ORDINARY_DAYS :], misfit], dtype=np.float32)
 
     def like(self, day: int) -> Array:

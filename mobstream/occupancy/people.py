@@ -7,29 +7,24 @@ is carried about, and less if it behaves like a laptop, whose owner probably has
 
 from dataclasses import dataclass, field
 from math import log
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mobstream.contacts.roles import (
-    MOST_DEVICES,
-    NOBODY,
-    PASSER_BY,
-    PERSONAL,
-    Attendance,
-    Histories,
-)
+from mobstream.contacts.roles import NOBODY, PASSER_BY, PERSONAL, Attendance, Histories
 from mobstream.contacts.stays import Stays
 from mobstream.kernels import inner, kernel
 from mobstream.model.calendar import Window
-from mobstream.model.events import DAY_MS, HOUR_MS, Array
+from mobstream.model.events import DAY_MS, HOUR_MS, Array, run_starts
 
 WHOLE = 256
 """The weight of one person. Weights are whole numbers, so that their sums are exact."""
 PERSON_STAY = np.dtype([(name, "<i4") for name in ("device", "ap", "start", "end", "weight")])
 """As a stay. One of a person's devices stands for all of them."""
 PersonStays: TypeAlias = NDArray[np.void]
+_RUN = np.dtype([(name, "<i4") for name in ("device", "owner", "first", "stop")])
+"""The numbers of a device's stays under one owner. `first` moves on as the stays are used."""
 
 # Plausible values, set by hand; benchmarks/campus.py measures what they give.
 _CARRIED_SHARE = 0.55  # Of people's devices, before anything is known of one.
@@ -63,6 +58,16 @@ class DeviceMix:
         return round(float(np.clip(unexplained / (hours[_OWNED_OTHERS] + _PRIOR_HOURS), 0, 1)), 4)
 
 
+class _Evidence(NamedTuple):
+    start: int
+    """The time from which the stays run."""
+    stays: Stays
+    until: Array
+    arrivals: Array
+    building: Array
+    history: Histories
+
+
 def people_of(
     stays: Stays, span: Window, building: Array, found: Attendance, history: Histories,
     mix: DeviceMix, last_visit: Array,
@@ -72,18 +77,61 @@ def people_of(
     `building` has each AP's id of it, or 0. `last_visit` is when each device last stood for a
     person: of a person's devices, the latest goes on doing so.
     """
-    offsets = np.zeros(len(history) + 1, np.int32)
-    np.cumsum(np.bincount(stays["device"], minlength=len(history)), out=offsets[1:])
-    carried, hours = np.zeros(len(history)), np.zeros(len(_HOURS))
+    runs = _runs(stays, found)
+    lent = runs["device"][runs["owner"] != found.owners[runs["device"]]]
     people = np.empty(2 * len(stays), PERSON_STAY)
-    known = (found, building, history, offsets, np.ascontiguousarray(last_visit))
-    people = people[: _merge(stays, span.start, known, carried, hours, people)]
-    mix.hours = mix.hours * np.exp((span.start - span.end) / _MEMORY_MS) + hours / HOUR_MS
-    others = mix.others_weight()
-    weight = np.where(found.owners == NOBODY, carried + (1 - carried) * others, 1)
-    weight[~found.proven] *= _staying_share(found, history, span.end)
-    people["weight"] = np.rint(weight * WHOLE).astype(np.int32)[people["device"]]
-    return people
+    evidence = _Evidence(span.start, stays, found.until, found.arrivals, building, history)
+    ownerless, count = _merge(evidence, runs, _stand_ins(runs, found, last_visit, lent), people)
+    people = people[:count]
+
+    carried, hours = _make_up(stays, found, history)
+    hours[_OWNERS] = (people["end"] - people["start"])[ownerless:].sum(dtype=np.int64) / HOUR_MS
+    mix.hours = mix.hours * np.exp((span.start - span.end) / _MEMORY_MS) + hours
+    weight = (carried + (1 - carried) * mix.others_weight())[people["device"]]
+    weight[ownerless:] = 1
+    weight[~found.proven[people["device"]]] *= _staying_share(found, history, span.end)
+    people["weight"] = np.rint(weight * WHOLE)
+    # A lent device may stand for one person after another.
+    return people[np.lexsort((people["start"], people["device"]))] if len(lent) else people
+
+
+def _runs(stays: Stays, found: Attendance) -> Array:
+    """Those of personal devices."""
+    firsts = np.flatnonzero(run_starts(stays["device"], found.stay_owners))
+    runs = np.empty(len(firsts), _RUN)
+    runs["device"], runs["owner"] = stays["device"][firsts], found.stay_owners[firsts]
+    runs["first"], runs["stop"] = firsts, np.append(firsts, len(stays))[1:]
+    return runs.compress(found.roles[runs["device"]] == PERSONAL)
+
+
+def _stand_ins(runs: Array, found: Attendance, last_visit: Array, lent: Array) -> Array:
+    """The device that stands for each owner. It is a lent one only if they have no other."""
+    size = max(runs["owner"].max(initial=NOBODY), found.owners.max(initial=NOBODY)) + 1
+    stand_ins, latest = np.zeros(size + 1, np.int32), last_visit.copy()
+    stand_ins[runs["owner"]], latest[lent] = runs["device"], -1
+    owned = np.flatnonzero((found.owners != NOBODY) & (found.roles == PERSONAL))
+    owned = owned[latest[owned].argsort(kind="stable")]
+    stand_ins[found.owners[owned]] = owned
+    return stand_ins[:size]
+
+
+def _make_up(stays: Stays, found: Attendance, history: Histories) -> tuple[Array, Array]:
+    """Each device's chance of being carried about, and the hours of devices as in `DeviceMix`."""
+    walks, entries = history["walks"].astype(float), history["entries"]
+    log_odds = (
+        log(_CARRIED_SHARE / (1 - _CARRIED_SHARE))
+        + walks * log(_WALKS_IF_CARRIED / _WALKS_OTHERWISE)
+        + (entries - walks) * log((1 - _WALKS_IF_CARRIED) / (1 - _WALKS_OTHERWISE))
+    )
+    carried = 1 / (1 + np.exp(-log_odds))
+    present_ms = np.bincount(stays["device"], (found.until - stays["start"]).clip(0), len(history))
+    present_h = present_ms * (found.roles == PERSONAL) / HOUR_MS
+    phone, owned_h = (carried > 0.5) & (walks != 0), present_h * (found.owners != NOBODY)
+    hours = np.zeros(len(_HOURS))
+    hours[_CARRIED], hours[_OTHERS] = (present_h * phone).sum(), (present_h * ~phone).sum()
+    hours[_OWNED_PHONES] = (owned_h * carried).sum()
+    hours[_OWNED_OTHERS] = (owned_h * (1 - carried)).sum()
+    return carried, hours
 
 
 def _staying_share(found: Attendance, history: Histories, now: int) -> float:
@@ -99,112 +147,92 @@ def _staying_share(found: Attendance, history: Histories, now: int) -> float:
 
 
 @kernel
-def _merge(
-    stays: Stays,
-    start: int,
-    known: tuple[Attendance, Array, Histories, Array, Array],
-    carried: Array,
-    hours: Array,
-    people: PersonStays,
-) -> int:
-    """Fill `people`, each device's chance of being `carried`, and the `hours`, in ms."""
-    found, _, history, offsets, last_visit = known
-    owners, personal = found.owners, found.roles == PERSONAL
-    # Each owner's devices, as a list that is linked through `following`.
-    first, following = np.full(len(owners), NOBODY), np.full(len(owners), NOBODY)
-    members, cursors = np.empty(MOST_DEVICES, np.int64), np.empty(MOST_DEVICES, np.int64)
+def _merge(known: _Evidence, runs: Array, stand_ins: Array, people: PersonStays) -> tuple[int, int]:
+    """Fill `people`. Returns the number of rows with no owner, which come first, and of all."""
+    # Each owner's runs, as a list that is linked through `following`.
+    first, following = np.full(len(stand_ins), NOBODY), np.empty(len(runs), np.int64)
     count: Any = np.int64(0)
-    for device in range(len(owners)):
-        if not personal[device]:
+    for number, run in enumerate(runs):
+        if run.owner != NOBODY:
+            following[number], first[run.owner] = first[run.owner], number
             continue
-        present_ms = 0
-        for number in range(offsets[device], offsets[device + 1]):
-            stay, until = stays[number], found.until[number]
-            present_ms += max(until - stay.start, 0)
-            if owners[device] == NOBODY:
-                count = _add(people, count, device, stay.ap, stay.start, until)
-        if present_ms:
-            chance = carried[device] = _chance_carried(history[device])
-            hours[_CARRIED if chance > 0.5 and history[device].walks else _OTHERS] += present_ms
-            if owners[device] != NOBODY:
-                hours[_OWNED_PHONES] += chance * present_ms
-                hours[_OWNED_OTHERS] += (1 - chance) * present_ms
-        if owners[device] != NOBODY:
-            following[device], first[owners[device]] = first[owners[device]], device
-    for device in first:
-        size, stand_in, before = 0, device, count
-        while device != NOBODY:
-            members[size], cursors[size] = device, offsets[device]
-            stand_in = device if last_visit[device] > last_visit[stand_in] else stand_in
-            size, device = size + 1, following[device]
-        count = _follow(stays, start, known, (members[:size], cursors, stand_in), people, count)
-        for stay in people[before:count]:
-            hours[_OWNERS] += stay.end - stay.start
-    return int(count)
+        for at in range(run.first, run.stop):
+            stay = known.stays[at]
+            count = _add(people, count, (run.device, stay.ap, stay.start, known.until[at]))
+    ownerless, own = count, np.empty_like(runs)
+    for owner, number in enumerate(first):
+        size = 0
+        while number != NOBODY:
+            own[size] = runs[number]
+            size, number = size + 1, following[number]
+        count = _follow(known, own[:size], stand_ins[owner], people, count)
+    return int(ownerless), int(count)
 
 
 @inner
-def _chance_carried(device: Any) -> float:
-    odds = (
-        log(_CARRIED_SHARE / (1 - _CARRIED_SHARE))
-        + device.walks * log(_WALKS_IF_CARRIED / _WALKS_OTHERWISE)
-        + (device.entries - device.walks) * log((1 - _WALKS_IF_CARRIED) / (1 - _WALKS_OTHERWISE))
-    )
-    return float(1 / (1 + np.exp(-odds)))
-
-
-@inner
-def _follow(
-    stays: Stays,
-    start: int,
-    known: tuple[Attendance, Array, Histories, Array, Array],
-    person: tuple[Array, Array, int],
-    people: PersonStays,
-    count: Any,
-) -> Any:
+def _follow(known: _Evidence, runs: Array, stand_in: int, people: PersonStays, count: Any) -> Any:
     """Add one person's stays, going from each change among their devices to the next.
 
-    The device that entered its building last gives the building, and the one that arrived last
-    within it gives the AP. A device in another building has been left behind, and shows nothing
-    until it is next woken.
+    A device in another building than the person has been left behind, and shows nothing until it
+    is next woken.
     """
-    found, building, history, offsets, _ = known
-    (members, cursors, stand_in), until, arrivals = person, found.until, found.arrivals
+    stays, until, building = known.stays, known.until, known.building
     now, never = 0, 2**31
     while now < never:
-        change, leader = never, NOBODY
-        for member, device in enumerate(members):
-            at = cursors[member]
-            while at < offsets[device + 1] and until[at] <= max(now, stays[at].start):
-                at += 1
-            cursors[member] = at
-            if at == offsets[device + 1]:
-                continue
-            change = min(change, until[at] if stays[at].start <= now else stays[at].start)
-            if stays[at].start > now or history[device].left_behind >= arrivals[at].woke:
-                continue
-            if leader == NOBODY:
-                leader = at
-            elif building[stays[at].ap] and building[stays[at].ap] == building[stays[leader].ap]:
-                leader = at if arrivals[at].arrived > arrivals[leader].arrived else leader
-            elif arrivals[at].entered > arrivals[leader].entered:
-                leader = at
+        change = never
+        for run in runs:
+            while run.first < run.stop and until[run.first] <= max(now, stays[run.first].start):
+                run.first += 1
+            if run.first < run.stop:
+                begin = stays[run.first].start
+                change = min(change, until[run.first] if begin <= now else begin)
+        leader = _leader(known, runs, now)
         if leader != NOBODY:
-            count = _add(people, count, stand_in, stays[leader].ap, now, change)
+            count = _add(people, count, (stand_in, stays[leader].ap, now, change))
             here = building[stays[leader].ap]
-            for member, device in enumerate(members):
-                at = cursors[member]
-                if here and at < offsets[device + 1] and stays[at].start <= now:
-                    there = building[stays[at].ap]
+            for run in runs:
+                if here and run.first < run.stop and stays[run.first].start <= now:
+                    there = building[stays[run.first].ap]
                     if there and there != here:
-                        history[device].left_behind = start + now
+                        known.history[run.device].left_behind = known.start + now
         now = change
     return count
 
 
 @inner
-def _add(people: PersonStays, count: Any, device: int, ap: int, start: int, end: int) -> Any:
+def _leader(known: _Evidence, runs: Array, now: int) -> int:
+    """The number of the stay that shows where a person is, or `NOBODY`.
+
+    The device that entered its building last gives the building, and the one that arrived last
+    within it gives the AP.
+    """
+    stays, arrivals, building, leader = known.stays, known.arrivals, known.building, NOBODY
+    for run in runs:
+        if _shows(known, run, now) and (
+            leader == NOBODY or arrivals[run.first].entered > arrivals[leader].entered
+        ):
+            leader = run.first
+    if leader == NOBODY or not building[stays[leader].ap]:
+        return leader
+    for run in runs:
+        if _shows(known, run, now) and building[stays[run.first].ap] == building[stays[leader].ap]:
+            later = arrivals[run.first].arrived > arrivals[leader].arrived
+            leader = run.first if later else leader
+    return leader
+
+
+@inner
+def _shows(known: _Evidence, run: Any, now: int) -> bool:
+    """Whether the run's first stay is under way, and its device has not been left behind."""
+    if run.first == run.stop or known.stays[run.first].start > now:
+        return False
+    return bool(known.history[run.device].left_behind < known.arrivals[run.first].woke)
+
+
+@inner
+def _add(people: PersonStays, count: Any, stay: tuple[int, int, int, int]) -> Any:
     """Add a stay that has any length, joined to the one before if they touch."""
+    device, ap, start, end = stay
     if end <= start:
         return count
     last = people[max(count - 1, 0)]

@@ -60,11 +60,12 @@ def places_of(aps: Sequence[AccessPoint], site: str) -> Places:
     of_ap = np.array(
         [[numbers.get(place, -1) for place in enumerate(row)] for row in names], np.int32
     ).reshape(-1, len(LEVELS))
-    # A room that spans floors has its seats on one of them.
-    rooms = {ap.room_name: (ap.capacity, number) for number, ap in enumerate(aps) if ap.capacity}
+    # A room that spans floors has its seats on that of its first AP by name.
+    by_name = sorted((ap.name, number) for number, ap in enumerate(aps) if ap.capacity)
+    rooms = {aps[number].room_name: number for _, number in reversed(by_name)}
     seats = np.zeros(len(found) + 1, np.float32)
-    for capacity, number in rooms.values():
-        seats[of_ap[number, ROOM:]] += capacity
+    for number in rooms.values():
+        seats[of_ap[number, ROOM:]] += aps[number].capacity or 0
     return Places(
         np.array([level for level, _ in found], np.int8),
         [name for _, name in found],

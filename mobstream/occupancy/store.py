@@ -6,6 +6,8 @@ Live rows last until their window closes, and the forecast is made when it is as
 import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -17,10 +19,10 @@ from mobstream.files import replacing
 from mobstream.journal.config import ConfigSnapshot
 from mobstream.journal.host_clock import Cutoff
 from mobstream.model.calendar import Calendar
-from mobstream.model.events import DAY_MS, MINUTE_MS, Array
+from mobstream.model.events import DAY_MS, HOUR_MS, MINUTE_MS, Array
 from mobstream.model.state import State, part_of
 from mobstream.occupancy.places import LEVELS, Flows, Places, place_id
-from mobstream.occupancy.tables import MARKS, UTILISATION
+from mobstream.occupancy.tables import MARKS, STEP_MS, UTILISATION
 from mobstream.results import parquet
 from mobstream.results.archive import FeatureStore
 from mobstream.results.parquet import LazyChunk
@@ -180,7 +182,7 @@ class Forecast(FeatureStore):
     """The usual for the 24 hours after the newest count, from the newest stored state."""
 
     def chunks(self, wanted: RowFilter, calendar: Calendar, at: int) -> Iterator[LazyChunk]:
-        from mobstream.occupancy.usual import STEP_MS, Usual  # It loads river.
+        from mobstream.occupancy.usual import Usual  # It loads river.
 
         archive, live = self._archive, self._archive.of(LiveOccupancy)
         now, latest, state = 0, iter(list[pa.Table]()), State()
@@ -198,15 +200,23 @@ class Forecast(FeatureStore):
         usual.configure(calendar.zone, config.periods)
         usual.follow(places.ids, places.level)
         first = now // STEP_MS * STEP_MS + STEP_MS
-        instants = range(first, first + DAY_MS, STEP_MS)
+        # A chunk is an hour. A cursor keeps its place in one whose first instants have passed.
+        hours, end = Calendar(calendar.zone, HOUR_MS), first + DAY_MS
+        if hours.window_at(first).start <= at < first and not at % STEP_MS:
+            first = at
+        instants = range(first, end, STEP_MS)
         expected = usual.forecast(instants)
         means = (expected.devices, expected.people * config.settings.people_scale)
-        columns = {
-            n: m[expected.row].round(1).ravel() for n, m in zip(_PER_SLOT, means, strict=True)
-        }
-        yield LazyChunk.of(
-            first, table("forecast", **_place_columns(np.array(instants), places), **columns)
-        )
+
+        def read(ts: Array, _columns: list[str] | None) -> pa.Table:
+            row = expected.row[(ts - first) // STEP_MS]
+            columns = {n: m[row].round(1).ravel() for n, m in zip(_PER_SLOT, means, strict=True)}
+            return table("forecast", **_place_columns(ts, places), **columns)
+
+        for hour, within in groupby(instants, hours.window_at):
+            if hour.end > max(at, wanted.span.start) and hour.start < wanted.span.end:
+                ts = np.array(list(within))
+                yield LazyChunk(int(ts[0]), 0, partial(read, ts))
 
 
 def _places_in(parts: Iterator[pa.Table]) -> Places | None:

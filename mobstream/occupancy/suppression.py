@@ -17,12 +17,14 @@ from mobstream.journal.config import ConfigSnapshot
 from mobstream.model.events import HOUR_MS, Array, run_starts
 from mobstream.model.inventory import Inventory
 from mobstream.model.tables import WHOLE_ROW, table_specs
+from mobstream.occupancy import utilisation
 from mobstream.occupancy.disclosure import Hierarchy, Place, crossed_floors, enclosing_places
 from mobstream.occupancy.places import AP, BUILDING, LEVELS, MAX_APS
 from mobstream.occupancy.store import LiveOccupancy
-from mobstream.occupancy.tables import OCCUPANCY
+from mobstream.occupancy.tables import OCCUPANCY, final_instants
 from mobstream.results.archive import Archive
 from mobstream.results.query import milliseconds
+from mobstream.results.tables import table
 
 _COUNTS = OCCUPANCY.small_counts
 _MEANS = ("usual", "usual_people")
@@ -56,13 +58,7 @@ class Suppression:
             # An AP that is not listed is named there only because someone came to it.
             rows = _replaced(rows, "unknown_aps", pa.nulls(len(rows)))
         if name == "aps":
-            # To the minute, it would time the last person's going. `idle` would tell 0 from 1.
-            day = pc.floor_temporal(
-                rows["last_heard"].cast(pa.timestamp("ms", self._zone())), unit="day"
-            )
-            rows = _replaced(rows, "last_heard", day)
-            finding = rows["finding"].cast(pa.string())
-            rows = _replaced(rows, "finding", pc.if_else(pc.equal(finding, "idle"), None, finding))
+            rows = self._aps(rows)
         return self._flows(rows) if name == "flows" else rows
 
     def occupancy(
@@ -73,10 +69,15 @@ class Suppression:
         if self._min_count == 1 or not kept.any():
             return rows.filter(kept)
         grid = _Grid.of(rows)
+        devices = grid.spread(rows["devices"]) if "devices" in rows.column_names else None
+        if not (layout := self._layout(grid.places, devices)):
+            return self.occupancy(rows.filter(_is_building_or_site(rows)), wanted)
+        # Each instant is treated by itself, so those with no wanted row are passed over.
+        needed = grid.rows_at(kept)
+        rows, kept = rows.slice(needed.start, needed.stop - needed.start), kept[needed]
+        grid = grid.part(needed)
         names = [name for name in (*_COUNTS, *_MEANS) if name in rows.column_names]
         counts = {name: grid.spread(rows[name]) for name in names}
-        if not (layout := self._layout(grid.places, counts.get("devices", counts["usual"][:, :0]))):
-            return self.occupancy(rows.filter(_is_building_or_site(rows)), wanted)
         place, instant = grid.place[kept], grid.instant[kept]
         rows = rows if kept.all() else rows.take(np.flatnonzero(kept))
         # An AP that is not listed has a row only because someone came to it.
@@ -103,27 +104,46 @@ class Suppression:
         return rows if visible.all() else rows.filter(visible)
 
     def _utilisation(self, rows: pa.Table) -> pa.Table:
-        """A peak is the count that is shown for its instant, for as long as that is kept."""
-        rows = _replaced(rows, "mean_people", pc.round(rows["mean_people"]))
+        """A window's figures are made again from its shown counts, for as long as those are kept.
+
+        The true ones would tell when a lone visitor came, and for how long.
+        """
         window = self._store.at(int(milliseconds(rows["window"])[0]))
-        if not (parts := list(window.parts("occupancy")) if window else []):
-            return rows
-        counts = pa.concat_tables(parts)
-        counts = counts.filter(pc.is_in(counts["ts"], rows["peak_ts"].combine_chunks()))
-        grid = _Grid.of(counts) if len(counts) else None
-        layout = grid and self._layout(grid.places, grid.spread(counts["devices"]))
-        peaks = np.zeros(len(rows))
-        if grid and layout:
+        columns = ["ts", "level", "place", "devices", "people"]
+        if window and (parts := list(window.parts("occupancy", columns))):
+            counts = pa.concat_tables(parts)
+            grid = _Grid.of(counts)
             people = grid.spread(counts["people"])
-            people[layout.crossed] = np.nan
-            shown = np.nan_to_num(layout.hierarchy.shown(people, self._min_count).counts)
+            if layout := self._layout(grid.places, grid.spread(counts["devices"])):
+                people[layout.crossed] = np.nan
+                people = np.nan_to_num(layout.hierarchy.shown(people, self._min_count).counts)
+            else:
+                people[:] = 0
             number = {place: row for row, place in enumerate(grid.places)}
             named = zip(rows["level"].to_pylist(), rows["place"].to_pylist(), strict=True)
-            peaks = shown.max(axis=1)[[number[LEVELS.index(level), name] for level, name in named]]
-        return _replaced(rows, "peak_people", pa.array(peaks))
+            people = people[[number[LEVELS.index(level), name] for level, name in named]]
+            instants = final_instants(window.start, window.manifest["end"])
+            figures = utilisation.figures(instants, people.T, rows["capacity"].to_numpy())
+            same = {name: rows[name] for name in ("window", "level", "place", "capacity")}
+            rows = table("utilisation", **same, **figures)
+        return _replaced(rows, "mean_people", pc.round(rows["mean_people"]))
 
-    def _zone(self) -> str:
-        return ConfigSnapshot.latest(self._journal).settings.zone
+    def _aps(self, rows: pa.Table) -> pa.Table:
+        """Of an AP whose peak is withheld, all that is told is that it is dead, and since when."""
+        zone = ConfigSnapshot.latest(self._journal).settings.zone
+        finding = rows["finding"].cast(pa.string())
+        told = pc.or_(rows["peak_devices"].is_valid(), pc.equal(finding, "dead").fill_null(False))
+        # To the minute, it would time the last person's going.
+        local = rows["last_heard"].cast(pa.timestamp("ms", zone))
+        # Where the clocks change at midnight, a day's start may be skipped or come twice.
+        midnight = pc.floor_temporal(pc.local_timestamp(local), unit="day")
+        day = pc.assume_timezone(midnight, zone, ambiguous="earliest", nonexistent="latest")
+        rows = _replaced(rows, "last_heard", pc.if_else(told, day, None))
+        rows = _replaced(rows, "finding", pc.if_else(told, finding, None))
+        record = self._journal.latest("inventory")
+        aps = Inventory.from_bytes(record.body).aps if record else []
+        listed = pa.array([ap.name for ap in aps], pa.string())
+        return rows.filter(pc.or_(told, pc.is_in(rows["ap"].cast(pa.string()), listed)))
 
     def building_hours(self, rows: pa.Table, occupancy: Iterable[pa.Table]) -> pa.Table:
         """As `table`, given the `occupancy` of the same window.
@@ -154,14 +174,14 @@ class Suppression:
         few_more = (peak >= self._min_count) & (devices > peak) & (devices < peak + self._min_count)
         return _replaced(rows, "devices", pa.array(np.where(few_more, peak, devices)))
 
-    def _layout(self, places: tuple[Place, ...], devices: Array) -> "_Layout | None":
+    def _layout(self, places: tuple[Place, ...], devices: Array | None) -> "_Layout | None":
         """By the newest inventory that these counts can have been made with, if there is one.
 
         Without one, buildings and the site alone can still be laid out.
         """
         if places[0][0] >= BUILDING:
             return _layout_of(places, b"[]")
-        nearest = None
+        nearest, devices = None, np.empty((len(places), 0)) if devices is None else devices
         inventories = (record.body for record in self._journal.history("inventory"))
         for inventory in chain(inventories, [b"[]"]):
             layout = _layout_of(places, inventory)
@@ -209,6 +229,15 @@ class _Grid(NamedTuple):
         starts = np.flatnonzero(run_starts(milliseconds(rows["ts"])))
         instant = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(rows)))
         return cls(tuple(places), (used.cumsum() - 1).take(code), instant)
+
+    def rows_at(self, marked: Array) -> slice:
+        """The rows of the instants from that of the first marked row to that of the last."""
+        first, last = self.instant[[marked.argmax(), -1 - marked[::-1].argmax()]]
+        return slice(*self.instant.searchsorted([first, last + 1]).tolist())
+
+    def part(self, rows: slice) -> "_Grid":
+        instant = self.instant[rows]
+        return _Grid(self.places, self.place[rows], instant - instant[0])
 
     def spread(self, column: pa.ChunkedArray) -> Array:
         cells = np.full((len(self.places), self.instant[-1] + 1), np.nan, np.float32)

@@ -1,7 +1,10 @@
 """The tables of how many people and devices are where. suppression.py withholds small counts."""
 
+from mobstream.model.events import HOUR_MS, MINUTE_MS
 from mobstream.model.tables import COUNT, REAL, SCORE, TEXT, TIME, WHOLE_ROW, TableSpec
 
+STEP_MS = 5 * MINUTE_MS
+"""Between final counts, and between the figures of the usual."""
 MARKS: list[str | None] = [None, "high", "low"]
 """The values of `unusual`."""
 ORDINARY, HIGH, LOW = range(len(MARKS))
@@ -73,3 +76,13 @@ APS = TableSpec(
     published="with its window",
     small_counts={"peak_devices": ("roams", "pingpong_share")},
 )
+
+
+def final_instants(start: int, end: int) -> range:
+    """The instants at which a closed window is counted. There is always one.
+
+    >>> [len(final_instants(0, minutes * MINUTE_MS // 2)) for minutes in (1, 10, 120)]
+    [1, 5, 12]
+    """
+    step_ms = STEP_MS if end - start >= HOUR_MS else min(MINUTE_MS, end - start)
+    return range(-(-start // step_ms) * step_ms, end, step_ms)

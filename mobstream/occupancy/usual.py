@@ -30,7 +30,6 @@ from mobstream.occupancy.places import AP, BUILDING
 from mobstream.occupancy.spread import Spread
 from mobstream.occupancy.tables import HIGH, LOW
 
-STEP_MS = 5 * MINUTE_MS
 # These are set by hand.
 _MEMORY = 5  # The past weighs as much as this many days of a type at most.
 _MOST_WITNESSES = 50

@@ -8,27 +8,10 @@ import pytest
 from mobstream.alerts.outages import SilentAps
 from mobstream.model.inventory import AccessPoint, Inventory
 from mobstream.publish.outbox import Outbox
-from mobstream.web import api
-from mobstream.web.access import Access
-from mobstream.web.requests import ReadRequest, SiteSource
-from mobstream.web.view import View
+from tests.occupancy.sites import asked
 from tests.support.field import at, join, leave, seen, stay
 
 INVENTORY = "ap,building,floor\nA,hall,1\nB,hall,1\nC,annex,1\n"
-
-
-def asked(site, table, **parameters):
-    """All rows, as an aggregate reader gets them."""
-    source, rows = SiteSource(site.data.path, site.settings, ()), []
-    view, query = View(source), parameters | {"limit": "10000"}
-    while True:
-        question = ReadRequest(source, f"/api/{table}", tuple(query.items()), Access.AGGREGATES)
-        page = json.loads(api.answer(question, view).body)
-        rows += page["rows"]
-        if not page["next"]:
-            view.archive.close()
-            return rows
-        query["cursor"] = page["next"].rpartition("=")[2]
 
 
 def published(site):
@@ -135,7 +118,7 @@ def test_a_surge_quotes_the_count_that_is_published(field):
     site.publish(*(seen(at(f"{hour}:00", 4), 0, "A") for hour in range(10)))
     # Neither AP has a surge of its own.
     arrivals = [join(at("09:10", 4), n, "AB"[n % 2]) for n in range(1, 28)]
-    site.publish(*arrivals, join(at("09:10", 4), "x", "D"), seen(at("09:12", 4), 0, "A"))
+    site.publish(*arrivals, join(at("09:10", 4), "x", "D"), seen(at("09:16", 4), 0, "A"))
     [alert] = [row for row in asked(site, "alerts") if row["kind"] == "surge"]
     assert " has 28 people," in alert["reason"]
 

@@ -34,8 +34,9 @@ def sections(page: PageContext) -> Iterator[Html]:
     yield _tiles(page, places, still_open)
     day = Window(max(moment.ts - DAY_MS, 0), moment.ts + 1)
     yield card("People over 24 hours", occupancy.chart(page, "site", None, day), wide=True)
-    if still_open:
-        yield card("Open alerts", alerts.listed(page, still_open, _ROWS, ""), wide=True)
+    open_alerts = [card("Open alerts", alerts.listed(page, still_open, _ROWS, ""), wide=True)]
+    pressing = any(alert["severity"] != "info" for alert in still_open)
+    yield from open_alerts * pressing
     nothing = _NO_BUILDINGS if places["site"] else occupancy.NOBODY
     buildings = occupancy.ranking(page, "Building", places["building"], _ROWS, nothing)
     yield card("Buildings", buildings, occupancy.key() if places["building"] else "")
@@ -47,6 +48,7 @@ def sections(page: PageContext) -> Iterator[Html]:
     yield card(
         "Busiest APs", occupancy.ranking(page, "AP", places["ap"], _ROWS, occupancy.no_aps(places))
     )
+    yield from open_alerts * (bool(still_open) and not pressing)
     yield card("Feeds", _feeds(page))
     yield card("Rejects", _rejects(page))
 
@@ -77,7 +79,7 @@ def _tiles(page: PageContext, places: dict[str, list[Row]], still_open: list[Row
             occupancy.present(page, site, "devices") if site else UNKNOWN,
             "With equipment",
         ),
-        ("Dwell", duration(dwell_s), "Mean, at an AP" if where == "ap" else "Mean, in a building"),
+        ("Dwell", duration(dwell_s), "Mean, at an AP" if where == "ap" else "Mean, by building"),
         (
             "Open alerts",
             f"{len(still_open):,}",
@@ -91,9 +93,9 @@ def _tiles(page: PageContext, places: dict[str, list[Row]], still_open: list[Row
         (
             "Lag",
             duration_text(service["lag_s"]) if service else UNKNOWN,
-            f"Windows to close: {status['windows_to_close']:,}",
+            f"Windows due: {status['windows_to_close']:,}",
         ),
-        ("Rejects", f"{rejects:,}", f"{rejects / max(events + rejects, 1):.2%} of all that came"),
+        ("Rejects", f"{rejects:,}", f"{rejects / max(events + rejects, 1):.2%} of all"),
     )
 
 

@@ -14,6 +14,7 @@ from mobstream.model.calendar import Window
 from mobstream.model.events import HOUR_MS, MINUTE_MS
 from mobstream.occupancy.places import LEVELS
 from mobstream.occupancy.store import LiveOccupancy, levels_of
+from mobstream.occupancy.tables import STEP_MS, final_instants
 from mobstream.report import plots
 from mobstream.report.markup import Html, joined, tag
 from mobstream.results.parquet import LazyChunk
@@ -39,7 +40,7 @@ NOBODY = (
 )
 COLOURS = {"c1": "About as usual", "c2": "Busier than usual", "c0": "Quieter than usual"}
 _WORDS = {"high": "unusually busy", "low": "unusually quiet"}
-_STEP_MS = 5 * MINUTE_MS  # Between the counts of a closed window.
+_GAPS = "The line has gaps where a small count is withheld."
 _MAX_WINDOWS, _MAX_POINTS = 170, 340
 
 
@@ -56,12 +57,11 @@ def moment_of(page: PageContext) -> Moment:
     if "at" in page.asked:
         return Moment(_asked_time(page.asked["at"], page.calendar.zone), live=False)
     archive = page.view.archive
-    closed = page.span(page.windows[-1]).end - MINUTE_MS if page.windows else 0
-    if (minute := archive.of(LiveOccupancy).newest() or 0) > closed:
+    closed = final_instants(*page.span(page.windows[-1])) if page.windows else range(0)
+    if (minute := archive.of(LiveOccupancy).newest()) and minute >= closed.stop:
         return Moment(minute, live=True)
     if closed:
-        step_ms = _STEP_MS if page.calendar.length_ms >= HOUR_MS else MINUTE_MS
-        return Moment(closed // step_ms * step_ms, live=False)
+        return Moment(closed[-1], live=False)
     return Moment(archive.journal.horizon() or page.status["taken"], live=True)
 
 
@@ -86,7 +86,7 @@ def time_picker(page: PageContext, moment: Moment, **kept: str | None) -> Html:
 
 def at(page: PageContext, ts: int) -> dict[str, list[Row]]:
     """The places of each level at the last instant up to `ts`: the unusual, then the busiest."""
-    rows = _with_people(page, page.table("occupancy", Window(max(ts + 1 - _STEP_MS, 0), ts + 1)))
+    rows = _with_people(page, page.table("occupancy", Window(max(ts + 1 - STEP_MS, 0), ts + 1)))
     rows = rows.filter(pc.equal(rows["ts"], pc.max(rows["ts"])))
     levels: dict[str, list[Row]] = {level: [] for level in LEVELS}
     for row in sorted(rows.to_pylist(), key=_fewer):
@@ -204,7 +204,7 @@ def chart(page: PageContext, level: str, place: str | None, span: Window) -> Htm
         for row in rows.take(kept).to_pylist()
     ]
     # Time that was not counted is a gap, and not a slope.
-    gaps = np.flatnonzero(np.diff(ts[kept]) > 2 * stretch_ms + 4 * _STEP_MS) + 1
+    gaps = np.flatnonzero(np.diff(ts[kept]) > 2 * stretch_ms + 4 * STEP_MS) + 1
     for gap in gaps[::-1]:
         tips.insert(gap, plots.Tip("Not counted"))
     curves = {"area": people[kept], "usual": usual[kept]}
@@ -224,6 +224,7 @@ def chart(page: PageContext, level: str, place: str | None, span: Window) -> Htm
         drawn,
         plots.legend(("c1", "People"), *known),
         *[remark(earlier)] * bool(ts[0] < _first_people(page)),
+        *[remark(_GAPS)] * bool(np.isnan(people[kept]).any() and not page.sees_devices),
     )
 
 
@@ -241,12 +242,12 @@ def _history(page: PageContext, level: str, place: str | None, span: Window) -> 
     for hour in range(start // HOUR_MS * HOUR_MS, end if start < end else 0, HOUR_MS):
         # Each live minute is read by itself, so only the present hour is read closely.
         if hour + HOUR_MS < newest:
-            step_ms = _STEP_MS * (2 if level == "site" else 4)
+            step_ms = STEP_MS * (2 if level == "site" else 4)
             read = partial(_live, page, row_filter, range(hour, hour + HOUR_MS, step_ms))
             known_as = (row_filter, hour, page.request.access, *page.windows[-1:])
             live.append(page.view.remembered(known_as, read))
         else:
-            step_ms = MINUTE_MS if level == "site" else _STEP_MS
+            step_ms = MINUTE_MS if level == "site" else STEP_MS
             live.append(_live(page, row_filter, range(hour, end, step_ms)))
     parts += [each.filter(pc.field("ts") >= start) for each in live]
     rows = pa.concat_tables([plain("occupancy", SCHEMAS["occupancy"].empty_table()), *parts])
