@@ -113,14 +113,14 @@ def test_with_a_minimum_of_one_nothing_is_withheld(field):
 
 def test_a_surge_quotes_the_count_that_is_published(field):
     site = field(inventory=INVENTORY + "D,hall,2\n", live=True, live_only=True)
-    for day in range(4):
+    for day in range(7):
         site.publish(*(seen(at(f"{hour}:00", day), 0, "A") for hour in range(24)))
-    site.publish(*(seen(at(f"{hour}:00", 4), 0, "A") for hour in range(10)))
+    site.publish(*(seen(at(f"{hour}:00", 7), 0, "A") for hour in range(10)))
     # Neither AP has a surge of its own.
-    arrivals = [join(at("09:10", 4), n, "AB"[n % 2]) for n in range(1, 28)]
-    site.publish(*arrivals, join(at("09:10", 4), "x", "D"), seen(at("09:16", 4), 0, "A"))
+    arrivals = [join(at("09:10", 7), n, "AB"[n % 2]) for n in range(1, 28)]
+    site.publish(*arrivals, join(at("09:10", 7), "x", "D"), seen(at("09:16", 7), 0, "A"))
     [alert] = [row for row in asked(site, "alerts") if row["kind"] == "surge"]
-    assert " has 28 people," in alert["reason"]
+    assert " has 27 people," in alert["reason"]  # Device 0 is equipment, and x is left out.
 
 
 @pytest.mark.parametrize(
