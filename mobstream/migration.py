@@ -12,13 +12,13 @@ from pathlib import Path
 import msgspec
 import numpy as np
 from numpy.lib.npyio import NpzFile
-from numpy.lib.recfunctions import append_fields, rename_fields
+from numpy.lib.recfunctions import rename_fields
 
 from mobstream.files import replacing
 from mobstream.journal.records import FOR_EVER, Journal
 from mobstream.model import grid
 from mobstream.model.events import ASSOC, DEGREE_M, KINDS, Array, run_starts
-from mobstream.model.state import State, nested
+from mobstream.model.state import State, conformed, nested
 
 _WINDOW_ORDER = (
     *("clone", "swapped_places", "swapped_contacts", "copied_places", "copied_contacts"),
@@ -36,6 +36,7 @@ _MERGED_BY = {
     "held_on": np.maximum,
 }
 _ASSOC_1 = np.dtype(ASSOC.descr[:-2])
+_RADIO = np.dtype([(name, "<i8") for name in ("id", "first", "last", "source", "sole")])
 _VISIT = np.dtype([("device", "<i8"), *((name, "<i8", 6) for name in ("id", "since", "until"))])
 _MOVE = np.dtype([(name, "<i8") for name in ("ts", "origin", "destination", "dwell_ms", "weight")])
 _LOGGED_DAY = np.dtype([("day", "<i4"), ("type", "<i4"), ("changed", "?")])
@@ -62,6 +63,7 @@ def to_format_2(journal_file: Path, progress_file: Path, windows: Path, live_sta
         db.executemany("INSERT OR IGNORE INTO counters VALUES (?,?)", counters.items())
         _live_rows(db)
         _alert_rows(db)
+        _rewrite(live_state, lambda state: state | _open_conditions(db))
         sql = "SELECT start, max(seq) FROM closes WHERE closed AND NOT provisional GROUP BY start"
         _note_positions(windows, dict(db.execute(sql)))
 
@@ -70,8 +72,8 @@ def live_state_in_format_2(state: State) -> State:
     """Scores go by their detector's name, and each radio says whether it has been heard again."""
     state = {_LIVE_KEYS.get(key, key): state[key] for key in state}
     if "radios" in state and "sole" not in ((radios := state["radios"]).dtype.names or ()):
-        sole = np.where(radios["last"] > radios["first"], -1, 0).astype("<i8")
-        state["radios"] = append_fields(radios, "sole", sole, usemask=False)
+        state["radios"] = conformed(radios, _RADIO)
+        state["radios"]["sole"] = np.where(radios["last"] > radios["first"], -1, 0)
     for key, widen in (("pulse.census.waiting", ASSOC), ("pulse.moves", _MOVE)):
         if key in state:
             state[key] = _widened(state[key], widen)
@@ -173,6 +175,19 @@ def _live_rows(db: sqlite3.Connection) -> None:
             "UPDATE live_occupancy SET level = level + (level > 0), body = ? WHERE rowid = ?",
             (msgspec.msgpack.encode([names, [0] * len(devices), packed]), row),
         )
+
+
+def _open_conditions(db: sqlite3.Connection) -> State:
+    """Format 1's open alerts, as conditions of no known place. They end with the next minute."""
+    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'alerts'").fetchone():
+        return {}
+    rows = db.execute(
+        "SELECT id, ts, kind, subject, severity, reason, about, end, peer, places FROM alerts"
+        " WHERE end IS NULL AND kind IN ('ap_silent', 'outage', 'feed_silent', 'surge', 'flapping')"
+    )
+    alerts = {id_: ([*row, json.loads(places)], None) for id_, *row, places in rows}
+    notes = np.frombuffer(json.dumps({"alerts": alerts}).encode(), np.uint8)
+    return {"pulse.sentry.surge.standing.notes": notes}
 
 
 def _alert_rows(db: sqlite3.Connection) -> None:

@@ -24,8 +24,10 @@ from mobstream.settings.declarations import Settings
 
 # All of these are set by hand; benchmarks/live_alerts.py measures what they give.
 _OVER_AT = 0.7  # A condition is over once its score falls under this share of the threshold.
+_MOST_HASTE = 3.0  # A higher score brings its alert sooner, by up to this factor.
 _LEAST_EXCESS, _TIMES_USUAL = 15, 1.5  # A crowd is so many people more, and so many times as many.
 _TIMES_USUAL_IF_QUIET = 3  # On a day without classes, a library fills without any crowd.
+_BUILDING_FACTOR = 1.7  # A whole building's count drifts with holidays and the weather.
 _PEAK_KEPT = 0.7  # Each day.
 _CHANGED_SHARE = 0.25  # With this share of its people more, or fewer, the site has changed.
 _CHANGE_HOLDS_MS = 4 * HOUR_MS
@@ -53,7 +55,7 @@ class Minutes(NamedTuple):
 
 @dataclass
 class _PlaceState:
-    runs: Array = field(default_factory=lambda: np.empty(0, [("id", "<i8"), ("minutes", "<i4")]))
+    runs: Array = field(default_factory=lambda: np.empty(0, [("id", "<i8"), ("minutes", "<f4")]))
     """For how long each place's score has been high. It is -1 while the place has an alert."""
     standing: StandingAlerts = field(default_factory=StandingAlerts)
     learned: dict[str, list[float]] = field(default_factory=dict)
@@ -119,7 +121,8 @@ def _until_a_change(scores: Array, runs: Array, lasts_min: int, row: int, raised
                 raised[place] = -(not scores[row, place] >= _OVER_AT)
                 run.minutes -= raised[place]
             else:
-                run.minutes = run.minutes + 1 if scores[row, place] >= 1 else 0
+                score = scores[row, place]
+                run.minutes = run.minutes + min(score, _MOST_HASTE) if score >= 1 else 0
                 raised[place] = run.minutes >= lasts_min
                 run.minutes = -1 if raised[place] else run.minutes
             changed |= raised[place] != 0
@@ -144,7 +147,7 @@ class Surge(PlaceDetector):
     window's close and none here.
     """
 
-    lasts_min, chronic = 4, False
+    lasts_min, chronic = 12, False
 
     def score(self, minutes: Minutes) -> Array:
         rows, places = minutes.occupancy, minutes.registry.places
@@ -152,6 +155,7 @@ class Surge(PlaceDetector):
         row, place = np.nonzero(rows.marks == HIGH)
         people, usual = rows.people[row, place], rows.usual_people[rows.usual_row[row], place]
         times = np.where(quieter[row], _TIMES_USUAL_IF_QUIET, _TIMES_USUAL)
+        times = times * np.where(places.level[place] == BUILDING, _BUILDING_FACTOR, 1)
         least = np.maximum(usual + _LEAST_EXCESS, times * usual)
         # While another weekday stands in, any class is new. It is no larger than yesterday's.
         hours = slice(max(minutes.hour.hour - 2, 0), minutes.hour.hour + 3)

@@ -24,10 +24,16 @@ from mobstream.occupancy.missing import DEAD_AT_DEVICE_HOURS
 _CLIENTS = 5  # With fewer, they may all have been asleep, or have gone unreported.
 _LEAST_AP_MIN, _LEAST_FEED_MIN = 10, 5  # The shortest silences that raise an alert.
 _OVER_RECORD = 1.5  # A silence must be this many times the longest that was no fault.
-_TYPICAL = 0.8  # An AP is allowed this quantile of all APs' records.
+_MOST_UNHEARD_MIN = 150  # Where silences this long are common, as without leaves, none is evidence.
+_OVER_TYPICAL, _TYPICAL = 2.5, 0.95  # It must be so many times this quantile of all APs' records.
 _RECORD_KEPT = 0.95  # Each day, so that a record halves in two weeks.
 _ROUTINE_ALARMS = 2.5  # With more recent alerts than this, an AP's silences count as usual.
+_LULL = 0.25  # Of the site's usual pace. Below it a silence is no evidence; at twice it, full.
+_FIRST_WEEKS_MS, _FIRST_WEEKS_WEIGHT = 14 * DAY_MS, 0.4  # While the usual rests on a single day.
+_LEAST_DUE = 12  # Follow-ups that an AP must have missed, for its silence to count in full.
+_FADE = MINUTE_MS / DAY_MS
 _LEAST_MISSED = 20  # Events that a silent feed must have missed, at its recent rate.
+_OVER_GAP = 3  # Times its longest gap at this hour, which a silent feed must exceed.
 _WARM_DAYS = 2  # Like days, before a feed is judged.
 
 AP_SILENCE = np.dtype(
@@ -37,8 +43,10 @@ AP_SILENCE = np.dtype(
         ("cause", "<i8"),  # The number of the open alert that accounts for its silence.
         ("present", "<f4"),  # Devices, a minute ago.
         ("clients", "<f4"),  # Those that it had when it was last heard.
-        ("others_events", "<f4"),  # At the other APs since then,
-        ("others_minutes", "<f4"),  # and their device-minutes.
+        ("site_devices", "<f4"),  # Those of the whole site then,
+        ("site_events", "<f4"),  # and its events since.
+        ("follow_ups", "<f4"),  # Its keep-alives and leaves, of about the last day,
+        ("minutes", "<f4"),  # and its device-minutes.
         ("unheard", "<f4"),  # Minutes of silence about its clients.
         ("missed", "<f4"),  # Device-hours that it would usually have had.
         ("most_unheard", "<f4"),
@@ -59,17 +67,20 @@ class ApMinutes(NamedTuple):
     """How many events."""
     serving: Array
     """Those of them that show a client. A controller reports leaves for a dead AP too."""
+    follow_ups: Array
     present: Array
     missing: Array
     feed_down: Array
     """Its feed is silent, so its own silence says nothing."""
 
 
-def least_unheard_min(aps: ApSilences, age_ms: int) -> float:
-    """The shortest silence about its clients that any AP can be blamed for, at a site this old."""
-    records = aps["most_unheard"][aps["most_unheard"] > 0]
-    typical = float(np.quantile(records, _TYPICAL)) if len(records) else 0
-    return max(_OVER_RECORD * typical, _LEAST_AP_MIN) if age_ms >= DAY_MS else np.inf
+def limits(aps: ApSilences, age_ms: int) -> Array:
+    """The least `unheard` and `missed` that any AP can be blamed for, at a site this old."""
+    records = np.maximum(aps["most_unheard"], aps["unheard"] * (aps["cause"] == 0))
+    typical = np.quantile(records[records > 0], _TYPICAL, method="lower") if records.any() else 0
+    unheard = max(_OVER_TYPICAL * typical, _LEAST_AP_MIN) if age_ms >= DAY_MS else np.inf
+    weight = 1 if age_ms >= _FIRST_WEEKS_MS else _FIRST_WEEKS_WEIGHT
+    return np.array([unheard, DEAD_AT_DEVICE_HOURS / weight])
 
 
 def fade_records(aps: ApSilences) -> None:
@@ -79,7 +90,7 @@ def fade_records(aps: ApSilences) -> None:
 
 
 @kernel
-def score_aps(aps: ApSilences, minutes: ApMinutes, least_min: float, pace: Array, row: int) -> int:
+def score_aps(aps: ApSilences, minutes: ApMinutes, least: Array, pace: Array, row: int) -> int:
     """Go on from `row`, up to and including a minute that needs a decision. Returns the next row.
 
     That is one in which a score reaches 1, or an AP with a `cause` serves a client. `pace` holds
@@ -88,26 +99,31 @@ def score_aps(aps: ApSilences, minutes: ApMinutes, least_min: float, pace: Array
     while row < len(minutes.heard):
         ts, decide = minutes.first + row * MINUTE_MS, False
         events, devices = minutes.heard[row].sum(), minutes.present[row].sum()
-        pace[0] += events - pace[0] * MINUTE_MS / DAY_MS
-        pace[1] += devices - pace[1] * MINUTE_MS / DAY_MS
+        pace[0] += events - pace[0] * _FADE
+        pace[1] += devices - pace[1] * _FADE
         for index, ap in enumerate(aps):
             heard, present = minutes.heard[row, index], minutes.present[row, index]
             serving, feed_down = minutes.serving[row, index], minutes.feed_down[row, index]
+            ap.follow_ups += minutes.follow_ups[row, index] - ap.follow_ups * _FADE
+            ap.minutes += present - ap.minutes * _FADE
             if heard or feed_down:
                 _end_silence(ap, serving > 0)
                 # Each event accounts for one departure at most.
                 ap.clients = max(present, ap.present - heard) if heard else 0
-                ap.heard = ts if heard else ap.heard
+                ap.heard, ap.site_devices = ts if heard else ap.heard, devices
                 decide |= ap.cause != 0 and serving > 0
             elif ap.clients >= _CLIENTS:
-                ap.others_events += events
-                ap.others_minutes += devices - present
-                going_on = ap.others_events * pace[1] / max(ap.others_minutes * pace[0], 1e-9)
-                ap.unheard = (ts - ap.heard) / MINUTE_MS * min(2 * going_on, 1) ** 2
+                ap.site_events += events
+                silent_min = (ts - ap.heard) / MINUTE_MS
+                going_on = ap.site_events * pace[1] / (ap.site_devices * silent_min * pace[0] + 1)
+                unheard = silent_min * min(max(going_on / _LULL - 1, 0), 1)
+                due = unheard * ap.clients * ap.follow_ups / max(ap.minutes, 1)
+                unheard *= min(due / _LEAST_DUE, 1)
+                ap.unheard = min(max(ap.unheard, unheard), _MOST_UNHEARD_MIN)
             ap.present = present
             ap.missed += minutes.missing[row, index] / 60 * (not feed_down)
-            by_clients = ap.unheard / max(least_min, _OVER_RECORD * ap.most_unheard)
-            by_usual = ap.missed / max(DEAD_AT_DEVICE_HOURS, _OVER_RECORD * ap.most_missed)
+            by_clients = ap.unheard / max(least[0], _OVER_RECORD * ap.most_unheard)
+            by_usual = ap.missed / max(least[1], _OVER_RECORD * ap.most_missed)
             ap.score = max(by_clients, by_usual)
             decide |= ap.score >= 1 and not ap.cause
         row += 1
@@ -123,7 +139,7 @@ def _end_silence(ap: Any, serving: bool) -> None:
     if not ap.cause or ap.alarms > _ROUTINE_ALARMS:
         ap.most_unheard = max(ap.most_unheard, ap.unheard)
         ap.most_missed = max(ap.most_missed, ap.missed * serving)
-    ap.unheard = ap.others_events = ap.others_minutes = 0
+    ap.unheard = ap.site_events = 0
     ap.missed *= not serving
 
 
@@ -159,7 +175,7 @@ class FeedSilence:
 
     def score(self, hour: datetime, minute: int) -> float:
         today_min = min(self.quiet_min, hour.hour * 60 + minute + 30)
-        too_long = today_min / (2 * self.usual_min(hour) + _LEAST_FEED_MIN)
+        too_long = today_min / (_OVER_GAP * self.usual_min(hour) + _LEAST_FEED_MIN)
         return min(too_long, self.quiet_min * self.rate / _LEAST_MISSED) * self.paused
 
     def end_hour(self, hour: datetime, alerted: bool) -> None:

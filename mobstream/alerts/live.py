@@ -56,7 +56,7 @@ class SiteDetectors:
             devices = count.counts.devices
             missing = missing_devices(devices, rows.usual[rows.usual_row], minutes.settled, places)
             feed_down = down[:, registry.of_places("source")]
-            matrices = (count.heard, count.serving, devices[:, :size], missing, feed_down)
+            matrices = (*count[1:], devices[:, :size], missing, feed_down)
             found = inactivity.ApMinutes(rows.instants[0], *map(np.ascontiguousarray, matrices))
             yield from self._aps.alerts(found)
             for detector in self._detectors:

@@ -40,7 +40,7 @@ class SilentAps:
     silences: Array = field(default_factory=lambda: np.empty(0, AP_SILENCE))
     pace: Array = field(default_factory=lambda: np.zeros(2))
     causes: dict[int, Cause] = field(default_factory=dict)
-    least_min: float | None = None
+    limits: Array = field(default_factory=lambda: np.full(2, np.inf))
 
     def follow(self, ids: Array, aps: Sequence[AccessPoint], site: str, min_count: int) -> None:
         """Take these APs in this order, keeping what is known of each by its id."""
@@ -50,7 +50,7 @@ class SilentAps:
     def alerts(self, minutes: ApMinutes) -> Iterator[Alert]:
         row, silences = 0, self.silences
         while row < len(minutes.heard):
-            row = inactivity.score_aps(silences, minutes, self.least_min or np.inf, self.pace, row)
+            row = inactivity.score_aps(silences, minutes, self.limits, self.pace, row)
             ts = minutes.first + (row - 1) * MINUTE_MS
             silences["cause"][minutes.serving[row - 1] > 0] = 0
             for number, cause in list(self.causes.items()):
@@ -66,8 +66,7 @@ class SilentAps:
                     yield self._raised(index, ts)
 
     def end_hour(self, age_ms: int) -> None:
-        least_min = inactivity.least_unheard_min(self.silences, age_ms)
-        self.least_min = least_min if np.isfinite(least_min) else None
+        self.limits = inactivity.limits(self.silences, age_ms)
 
     def resolve_all(self) -> list[Alert]:
         """The open alerts, which nothing will follow any longer."""
@@ -149,6 +148,8 @@ class SilentFeeds:
                 source.add(count, hour.hour * 60 + minute)
             for alert, members in [each for each in self.open if counts[each[1][0]]]:
                 self.open.remove((alert, members))
+                for number in members:  # The others get as long again to come back.
+                    self.sources[number].quiet_min = 0
                 yield alert._replace(end=ts)
             for number, source in enumerate(self.sources):
                 down[row, number] = source.paused

@@ -16,11 +16,11 @@ from mobstream.model.inventory import AccessPoint
 from mobstream.model.state import State, decode_state, encode_state, nested, part_of
 from mobstream.occupancy import ap_health, counting, utilisation
 from mobstream.occupancy.cut_off import Endings, Hearing
+from mobstream.occupancy.missing import missing_devices
 from mobstream.occupancy.nights import BEDTIME_MS, with_sleepers
 from mobstream.occupancy.people import WHOLE, DeviceMix, people_of
 from mobstream.occupancy.places import (
     AP,
-    BUILDING,
     LEVELS,
     SITE,
     Places,
@@ -156,22 +156,14 @@ def _aps(
     number = np.where(places.of_ap[:, AP] < 0, size, places.of_ap[:, AP])
     state.aps = aps = IdTable(state.aps).take(places.ids[:size])
     aps["known_since"][aps["known_since"] == 0] = seen.window.start
-    heard, around = np.zeros((2, size + 1), np.int64)
+    heard = np.zeros(size + 1, np.int64)
     np.maximum.at(heard, number[_ap_of_event(seen)], ends(events).clip(max=seen.window.end))
-    around[number] = places.of_ap[:, BUILDING]
     before = aps["last_heard"].copy()
     hearing = Hearing(places.ids[:size], before, np.maximum(before, heard[:size]), number)
     cut_off = state.endings.cut_off(seen.window, events, stays, hearing)
-    usual = np.where(expected.settled[:, None], expected.devices[expected.row], np.nan)
-    load = ap_health.Load(
-        np.array(occupancy.instants),
-        occupancy.instants.step,
-        occupancy.devices[:, :size],
-        usual[:, :size],
-        around[:size],
-        occupancy.devices,
-        usual,
-    )
+    instants, devices = occupancy.instants, occupancy.devices
+    missing = missing_devices(devices, expected.devices[expected.row], expected.settled, places)
+    load = ap_health.Load(np.array(instants), instants.step, devices[:, :size], missing)
     ap_health.note_silences(aps, heard[:size], load, cut_off)
     roamed = ap_health.roaming(stays, number, size)
     found = ap_health.findings(aps, load, roamed, inputs.config.settings.ap_limit)

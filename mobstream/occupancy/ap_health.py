@@ -9,6 +9,7 @@ from mobstream.contacts.roles import ROAM_GAP_MS
 from mobstream.contacts.stays import Stays
 from mobstream.kernels import kernel
 from mobstream.model.events import DAY_MS, HOUR_MS, MINUTE_MS, Array
+from mobstream.occupancy.missing import DEAD_AT_DEVICE_HOURS
 
 FINDINGS: list[str | None] = [None, "dead", "overloaded", "bad roaming", "idle"]
 """Of those that hold, the first is given."""
@@ -20,16 +21,11 @@ _LEAST_ROAMS, _BAD_SHARE = 20, 0.5
 _BOUNCING_SHARE = 1 / 3  # Of an AP's devices. Where fewer bounce, the fault is theirs.
 OVERLOAD_MS = 15 * MINUTE_MS
 _IDLE_MS = 7 * DAY_MS
-_IN_USE = 3  # Devices that an AP must usually have, for its silence to count.
-_MISSED_HOURS, _MISSED_DEVICE_HOURS = 0.75, 15  # What a dead AP must have missed.
-_DOUBT = 0.3
-"""The weight of an hour in which the missing devices were not elsewhere in the building. Their
-class may have been cancelled."""
 
 AP_STATE = np.dtype(
     [
         *((name, "<i8") for name in ("id", "known_since", "last_heard")),
-        *((name, "<f4") for name in ("hours_used", "missed_h", "missed_device_h")),
+        *((name, "<f4") for name in ("hours_used", "missed_device_h")),
         ("dead", "?"),
     ]
 )
@@ -38,16 +34,13 @@ ApStates: TypeAlias = NDArray[np.void]
 
 
 class Load(NamedTuple):
-    """Devices, with a row for each instant and a column for each AP. NaN is an unknown usual."""
+    """Devices, with a row for each instant and a column for each AP."""
 
     ts: Array
     step_ms: int
     devices: Array
-    usual: Array
-    around: Array
-    """For each AP, the column of its building in the next two, or else that of the site."""
-    all_devices: Array
-    all_usual: Array
+    missing: Array
+    """As `missing_devices` gives them."""
 
 
 class Roaming(NamedTuple):
@@ -93,24 +86,13 @@ def note_silences(aps: ApStates, heard: Array, load: Load, cut_off: Array) -> No
 
     `cut_off` marks those whose devices have been cut off since.
     """
-    for name in ("missed_h", "missed_device_h", "dead"):
+    for name in ("missed_device_h", "dead"):
         aps[name][heard > 0] = 0
     aps["last_heard"] = np.maximum(aps["last_heard"], heard)
     aps["hours_used"] += np.count_nonzero(load.devices, axis=0) * (load.step_ms / HOUR_MS)
-    silent = (load.usual >= _IN_USE) & (load.devices == 0) & (load.ts[:, None] > aps["last_heard"])
-    instant, ap = np.nonzero(silent)
-    own, place = load.usual[instant, ap], load.around[ap]
-    others = load.all_usual[instant, place] - own
-    # A building with no other AP in use says nothing, and then the site must.
-    place[others < _IN_USE] = -1
-    there, others = load.all_devices[instant, place], load.all_usual[instant, place] - own
-    next_door = (place >= 0) & (there >= others + own / 2)
-    weight = np.where(next_door, 1, _DOUBT * np.minimum(there / np.maximum(others, 1), 1))
-    hours = np.nan_to_num(weight) * (load.step_ms / HOUR_MS)
-    aps["missed_h"] += np.bincount(ap, hours, len(aps))
-    aps["missed_device_h"] += np.bincount(ap, hours * own, len(aps))
-    missed = (aps["missed_h"] >= _MISSED_HOURS) & (aps["missed_device_h"] >= _MISSED_DEVICE_HOURS)
-    aps["dead"] |= missed | cut_off
+    missing = (load.missing * (load.ts[:, None] > aps["last_heard"])).sum(axis=0)
+    aps["missed_device_h"] += missing * (load.step_ms / HOUR_MS)
+    aps["dead"] |= (aps["missed_device_h"] >= DEAD_AT_DEVICE_HOURS) | cut_off
 
 
 def findings(aps: ApStates, load: Load, roamed: Roaming, most_devices: int) -> Array:

@@ -25,6 +25,7 @@ from mobstream.model.events import (
     by_time,
     concatenate,
     ends,
+    run_starts,
     select,
 )
 from mobstream.model.ids import name_id
@@ -187,6 +188,8 @@ class Count(NamedTuple):
     """For each minute and place that is an AP: how many events it reported."""
     serving: Array
     """Those of them that show a client at it."""
+    follow_ups: Array
+    """Those about a device whose last event was there too: keep-alives and leaves."""
 
 
 class OccupancyCounter:
@@ -254,6 +257,8 @@ class OccupancyCounter:
         order = registry.heard.rows["id"].argsort()
         ascending, ap_of_radio = registry.heard.rows["id"][order], registry.ap_of_radio[order]
         offsets = device.searchsorted(np.arange(len(carry) + 1, dtype=np.int32))
+        before, firsts = np.roll(events["ap"], 1), run_starts(device)
+        before[firsts] = carry["radio"][device[firsts]]
         stays = walk(events, offsets, carry, ascending, ap_of_radio, span, settings.timeout_ms)
         places, history, visits = registry.places, self._history.rows, self._visits.rows
         roles.note_accounts(history, events, device, settings.accounts)
@@ -268,7 +273,8 @@ class OccupancyCounter:
         cell = cell + ((events["ts"] - span.start) // MINUTE_MS).clip(min=0) * width
         cell[late[ends(events[late]) < span.start - STALE_MS]] = 0
         serving = cell[(events["action"] != LEAVE) & (events["action"] != CONCURRENT)]
-        tallies = (np.bincount(each, minlength=len(minutes) * width) for each in (cell, serving))
+        cells = (cell, serving, cell[(events["ap"] == before) & (events["action"] != WHOLE_STAY)])
+        tallies = (np.bincount(each, minlength=len(minutes) * width) for each in cells)
         return Count(counts, *(each.reshape(-1, width)[:, 1:] for each in tallies))
 
     def end_day(self, now: int, timeout_ms: int) -> None:

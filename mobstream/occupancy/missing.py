@@ -15,6 +15,7 @@ DEAD_AT_DEVICE_HOURS = 5.0
 _IN_USE = 3  # Devices. Fewer say nothing of the place around an AP.
 _BUSY = 8  # Devices. An AP that usually has so many is not empty by chance.
 _NOT_NEXT_DOOR = 0.25  # The weight of devices that are nowhere near.
+_MOST_IF_CANCELLED = 2.0  # Devices, after that weight. One class can be called off.
 _STAND_IN = 0.2  # The weight of a usual that comes from another weekday.
 _DESERTED = 0.15  # With this share of the busy APs' load missing, the cause is not one AP's.
 
@@ -31,18 +32,19 @@ def missing_devices(devices: Array, usual: Array, settled: Array, places: Places
         return found
     own, chain = usual[instant, ap], np.full((size + 1, places.of_ap.shape[1]), -1)
     chain[places.of_ap[:, AP]] = places.of_ap
-    weight = np.zeros(len(ap))
+    weight, least = np.zeros(len(ap)), (np.sqrt(own) - 1) ** 2
+    doubt = np.minimum(_NOT_NEXT_DOOR, _MOST_IF_CANCELLED / least)
     for level in (SITE, BUILDING, ROOM):  # The smallest place that has other APs in use decides.
         place = chain[ap, level]
         there, others = devices[instant, place], usual[instant, place] - own
         in_use = np.minimum(there / np.maximum(others, 1), 1) ** 2
         next_door = (there >= others + own / 2) & (there >= _IN_USE)
         decides = (place >= 0) & (others >= _IN_USE)
-        weight = np.where(next_door, 1, np.where(decides, _NOT_NEXT_DOOR * in_use, weight))
+        weight = np.where(next_door, 1, np.where(decides, doubt * in_use, weight))
     busy = own * (own >= _BUSY)
     load = np.where(usual[:, :size] >= _BUSY, usual[:, :size], 0).sum(axis=1)
     elsewhere = np.bincount(instant, busy, len(devices))[instant] - busy
     weight *= np.maximum(1 - elsewhere / np.maximum(load[instant], 1) / _DESERTED, 0)
     weight *= np.where(settled[instant], 1, _STAND_IN)
-    found[instant, ap] = weight * (np.sqrt(own) - 1) ** 2
+    found[instant, ap] = weight * least
     return found

@@ -33,7 +33,7 @@ from mobstream.model.events import (
     select,
 )
 from mobstream.model.ids import tombstone
-from mobstream.model.state import State, conformed, decode_state, encode_state, nested, part_of
+from mobstream.model.state import State, decode_state, encode_state, nested, part_of
 from mobstream.occupancy.counting import MOVE
 from mobstream.occupancy.live import RADIO, STALE_MS, ApRegistry, OccupancyCounter
 from mobstream.occupancy.people import WHOLE
@@ -223,7 +223,7 @@ class LiveAnalytics:
     def _resume(self, state: State) -> None:
         self._aggregator = MinuteAggregator(part_of(state, "pulse"))
         self._detectors = DeviceDetectors(part_of(state, "movers"))
-        self._configure(conformed(state.get("radios"), RADIO))
+        self._configure(state.get("radios", np.empty(0, RADIO)))
 
     def _configure(self, known_aps: Array) -> None:
         settings = self._config.settings

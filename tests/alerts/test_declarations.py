@@ -1,11 +1,9 @@
 """A new detector needs only its class and its declaration, and starts with empty state."""
 
-import numpy as np
-
 from mobstream.alerts import declarations
+from mobstream.alerts.crowds import PlaceDetector
 from mobstream.alerts.declarations import Detector
 from mobstream.alerts.detectors import Finding, WindowDetector
-from mobstream.alerts.live import PlaceDetector
 from tests.support.field import at, join, leave, stay
 
 
@@ -23,14 +21,13 @@ class LongDay(WindowDetector):
 
 
 class Full(PlaceDetector):
-    def score(self, count, places, usual):
-        return count.counts.devices * (places.level == 0)
+    lasts_min = 1
 
-    def explain(self, place, score):
-        return f"{place} is full."
+    def score(self, minutes):
+        return minutes.occupancy.devices * (minutes.occupancy.level == 0)
 
-    def learn(self):
-        self.threshold.learn(np.empty(0), 1)
+    def explain(self, minutes, row, place):
+        return self.declared.severity, "is full"
 
 
 def test_a_window_detector_can_be_added_to_a_site_that_has_history(field, monkeypatch):
@@ -50,5 +47,5 @@ def test_a_place_detectors_alert_lasts_through_a_restart_until_its_score_falls(f
     site = field(live=True).publish(*(join("09:00", n, "A") for n in range(6)))
     site.publish(join("09:05", "x", "B")).checkpoint().restart()
     assert [(row["reason"], row["end"]) for row in site.rows("alerts")] == [("A is full.", None)]
-    site.publish(leave("09:10", 0, "A"), join("09:20", "x", "B"))
+    site.publish(*(leave("09:10", n, "A") for n in range(3)), join("09:20", "x", "B"))
     assert [row["end"][11:16] for row in site.rows("alerts")] == ["09:10"]

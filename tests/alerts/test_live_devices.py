@@ -101,6 +101,8 @@ def with_clones(trace, days, step):
 def recall_and_false_alarms(trace, rows):
     flagged = {(seconds(r["ts"]) // 86400, r["subject"]) for r in rows if r["about"] == "device"}
     untouched = trace.device_days() - set(trace.injected)
+    # A clone that lasts past midnight has one alert.
+    flagged |= {(day + 1, name) for day, name in flagged} & set(trace.injected)
     return len(flagged & set(trace.injected)) / len(trace.injected), len(flagged & untouched) / len(
         untouched
     )

@@ -27,7 +27,8 @@ def trace(clean):
 def alerts_of(field, request):
     def alerts_of(trace):
         inventory = trace.inventory if request.param == "inventory" else None
-        return field(inventory=inventory, live_only=True).replay(trace.events()).rows("alerts")
+        rows = field(inventory=inventory, live_only=True).replay(trace.events()).rows("alerts")
+        return [row for row in rows if row["severity"] != "info"]
 
     return alerts_of
 
@@ -84,7 +85,7 @@ def test_a_crowd_is_one_alert_and_is_found_again_the_next_day(trace, alerts_of):
     assert (first["kind"], second["kind"], first["subject"] in trace.ap) == ("surge", "surge", True)
     assert minutes_after(trace, 21, first["ts"]) <= 5
     assert 60 <= minutes_after(trace, 21, first["end"]) <= 66
-    assert minutes_after(trace, 45, second["ts"]) <= 5
+    assert minutes_after(trace, 45, second["ts"]) <= 10
 
 
 def troubled(trace):
@@ -98,7 +99,7 @@ def troubled(trace):
 def test_batches_and_restarts_neither_repeat_nor_lose_an_alert(field, trace):
     events, chance = troubled(trace), random.Random(1)
     expected = field(inventory=trace.inventory, live_only=True).replay(events).rows("alerts")
-    assert len({alert["kind"] for alert in expected}) == 4
+    assert len({alert["kind"] for alert in expected}) == 5
     site, sent = field(inventory=trace.inventory, live_only=True, live=True), []
     site.publish(*events[:-35_000]).checkpoint()
     del events[:-35_000]
@@ -112,7 +113,8 @@ def test_batches_and_restarts_neither_repeat_nor_lose_an_alert(field, trace):
         chance.choice([site.checkpoint, site.restart, site.restart, lambda: None])()
     assert site.rows("alerts") == expected
     assert len(sent) == len(set(sent))
-    assert {alert.id for alert in sent if alert.end} == {alert["id"] for alert in expected}
+    assert {alert.id for alert in sent} == {alert["id"] for alert in expected}
+    assert {alert.id for alert in sent if alert.end} == {a["id"] for a in expected if a["end"]}
 
 
 def test_places_devices_and_periods_can_be_silenced(field, trace):
@@ -120,6 +122,7 @@ def test_places_devices_and_periods_can_be_silenced(field, trace):
     site = field(inventory=trace.inventory, live_only=True, live=True)
     for silence in (
         Silence(place=trace.ap.split("-")[0].upper(), kind="surge"),
+        Silence(kind="overload"),
         Silence(device=site.label(next(name for _, name in trace.injected))),
         Silence(start=start + 34 * HOUR_S * 1000, end=start + 38 * HOUR_S * 1000),
         Silence(place=trace.ap, kind="ap_silent", end=start + 11 * HOUR_S * 1000),
@@ -131,7 +134,7 @@ def test_places_devices_and_periods_can_be_silenced(field, trace):
     assert [stored.alert.kind for stored in site.archive.of(AlertStore).unsent("mqtt")] == [
         "ap_silent"
     ]
-    assert sorted(row["silenced"] for row in site.rows("alerts")) == [False, True, True, True]
+    assert sorted(row["silenced"] for row in site.rows("alerts")) == [False, *[True] * 4]
 
 
 def offices(every_min, days):

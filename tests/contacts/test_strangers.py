@@ -73,11 +73,11 @@ def test_a_flood_of_ap_names_gets_few_rows_and_is_forgotten(field):
 
 
 def test_the_radios_of_format_1_are_read():
-    old = np.array([(name_id("A"), 1, DAY_MS, 0, 1)], RADIO.descr[:-1])
+    old = np.array([(name_id("A"), 1, DAY_MS, 0, 1)], [*RADIO.descr[:-1], ("leaves", "<i8")])
     rows = live_state_in_format_2({"radios": old})["radios"]
     radios = ApRegistry(rows, {name_id("A"): "A"}, Inventory([]), "campus")
     radios.review(DAY_MS)
-    assert radios.heard.rows.tolist() == [(*old.tolist()[0], -1)]
+    assert radios.heard.rows.tolist() == [(*old.tolist()[0][:-1], -1)]
     assert radios.places.names == ["A", "campus"]
 
 

@@ -1,7 +1,9 @@
 """Each archive holds a small simulated data directory of one format, and what it exported."""
 
 import json
+import sqlite3
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -18,15 +20,19 @@ from tests.support.field import IN_CLEAR, stay
 from tests.support.processes import cli, exported
 
 
+def unpack(version, folder):
+    with tarfile.open(Path(__file__).with_name(f"{version}.tar.xz")) as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(folder)
+
+
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_data_of_every_format_opens_whole_and_goes_on(tmp_path, version):
     def rows(table):
         text = exported(tmp_path / "data", table)
         return list(map(json.loads, text.splitlines()))
 
-    with tarfile.open(Path(__file__).with_name(f"{version}.tar.xz")) as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        archive.extractall(tmp_path)
+    unpack(version, tmp_path)
     cli("export", "windows", "--data", tmp_path / "data")  # A command brings it up to date.
     for file in (tmp_path / "exports").iterdir():
         then = list(map(json.loads, file.read_text().splitlines()))
@@ -58,9 +64,7 @@ def test_a_name_that_format_1_knew_only_as_a_device_is_found_to_be_an_ap_too(fie
 
 
 def test_the_detectors_of_format_1_keep_what_they_had_learned(tmp_path):
-    with tarfile.open(Path(__file__).with_name("1.tar.xz")) as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        archive.extractall(tmp_path)
+    unpack(1, tmp_path)
     file = sorted(tmp_path.glob("data/windows/*/alerts.state.npz"))[-1]
     old, old_live = read_state(file), read_state(tmp_path / "data" / "watch.state.npz")
     # The cell of format 1 that holds 43.7044 N, 72.2887 W, twice for one device.
@@ -73,8 +77,22 @@ def test_the_detectors_of_format_1_keep_what_they_had_learned(tmp_path):
     for number, detector in enumerate(WINDOW_DETECTORS[:9]):
         assert (new[f"detector.{detector.name}.scores"] == old["scores"][:, number]).all()
     assert (live["movers.assoc_speed.scores"] == old_live["movers.assoc.haste"]).all()
-    assert (new["roster"].dtype, new["roster"].tobytes()) == (ROSTER, old["roster"].tobytes())
+    assert new["roster"].tobytes() == old["roster"].tobytes()
+    assert set(ROSTER.names) <= set(new["roster"].dtype.names)
     assert live["radios"].dtype == RADIO
     assert new["places"]["weight"][0] == 5
     there = grid.on_globe(*np.radians([[43.7044], [-72.2887]]))
     assert grid.apart_m(new["places"]["place"][:1], there) <= 100
+
+
+def test_a_condition_that_format_1_left_open_ends_when_the_site_goes_on(tmp_path):
+    def ends():
+        return [json.loads(row)["end"] for row in exported(data, "alerts").splitlines()]
+
+    unpack(1, tmp_path)
+    data = tmp_path / "data"
+    with closing(sqlite3.connect(data / "progress.db")) as db, db:
+        db.execute("UPDATE alerts SET end = NULL")
+    assert ends() == [None]
+    cli("replay", tmp_path / "rest.jsonl", "--data", data)
+    assert None not in ends()

@@ -1,5 +1,6 @@
 """A messy campus through the real commands, and its results beside the simulator's truth."""
 
+import io
 import subprocess
 from functools import cached_property
 
@@ -120,3 +121,33 @@ class Results:
             ]
             found.append(np.mean(marks == ("high" if each.kind == "crowd" else "low")) >= 0.5)
         return found
+
+    @cached_property
+    def alerts(self):
+        """Warnings and worse, each with the number of the planted `incident` that explains it."""
+        command = [*MOBSTREAM, "export", "alerts", "--format=csv", "--data", str(self.data)]
+        text = subprocess.run(command, capture_output=True, check=True).stdout
+        rows = pd.read_csv(io.BytesIO(text)).query("severity != 'info'").assign(incident=-1)
+        ts = pd.to_datetime(rows.ts, format="ISO8601").map(pd.Timestamp.timestamp)
+        for each in self.truth("incidents").query("kind != 'evacuation'").itertuples():
+            # People arrive before an event starts, and a window's alerts come at its close.
+            late_s = DAY_S if each.kind == "clone" else 1800
+            during = ts.between(each.start - 600, each.end + late_s)
+            if each.kind == "crowd":
+                building = each.subject.partition("/")[0]
+                named = rows.subject.str.match(rf"{building}\b")
+                named &= rows.kind.isin(["surge", "over_capacity"])
+            else:
+                named = rows.subject == each.subject
+            rows.loc[during & named, "incident"] = each.Index
+        return rows
+
+    def incidents_found(self):
+        """For each kind of incident: how many raised a warning or worse, of how many."""
+        planted = self.truth("incidents").query("kind != 'evacuation'")
+        found = pd.Series(planted.index.isin(self.alerts.incident), planted.index)
+        return {kind: (int(each.sum()), len(each)) for kind, each in found.groupby(planted.kind)}
+
+    def false_alerts(self):
+        """The warnings and worse that no planted incident explains."""
+        return self.alerts.query("incident < 0")

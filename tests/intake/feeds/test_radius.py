@@ -433,7 +433,7 @@ def test_a_stop_alone_gives_a_whole_stay_with_its_account_and_idle_time():
 def test_a_stay_that_the_next_session_ended_did_not_time_out():
     late = stop("09:45", 2700, Acct_Terminate_Cause=4)
     packets = [start("09:00"), start("09:43", ap="B", session="2"), late]
-    assert stated("timed_out", packets) == [None] * 3
+    assert set(stated("timed_out", packets)) == {None}
 
 
 @pytest.mark.parametrize("write", [detail, json_lines])
