@@ -154,11 +154,10 @@ def _at_aps(stays: Array, aps: _Aps, clock: _Clock, timeout_ms: int) -> tuple[Ti
         metres = np.fmin(*np.linalg.norm(aps.points[:, ap[a]] - aps.points[:, ap[b]], axis=2))
         return np.where(aps.building[ap[a]] == aps.building[ap[b]], 0, metres)
 
-    globe, plan = aps.points
-    key, point = aps.key[ap], np.nan_to_num(np.where(np.isnan(globe), plan, globe))
+    key, no_point = aps.key[ap], np.zeros((kept.sum(), 3), np.float32)
     a, b = find_alternations(device, start, apart_m)
     alternations = Alternations(device[a], clock.bits(start[b], start[b]), key[a], key[b])
-    return _summed(stays[kept], key[kept], point[ap[kept]], clock), alternations
+    return _summed(stays[kept], key[kept], no_point, clock), alternations
 
 
 def _in_cells(spans: Array, points: Array, clock: _Clock) -> tuple[Time, Alternations]:
@@ -178,9 +177,8 @@ def _in_cells(spans: Array, points: Array, clock: _Clock) -> tuple[Time, Alterna
 
 
 def _in_space(points: Array) -> Array:
-    """Raised by a metre, so that the plan's origin is not taken for an unknown point."""
-    z = np.where(np.isnan(points["x"]), np.nan, points["z"] + 1)
-    return np.stack([points["x"], points["y"], z], axis=-1, dtype=np.float32)
+    """Raised by a metre, so that the plan's origin is not taken for no point at all."""
+    return np.stack([points["x"], points["y"], points["z"] + 1], axis=-1, dtype=np.float32)
 
 
 def _summed(spans: Array, key: Array, point: Array, clock: _Clock) -> Time:

@@ -27,7 +27,7 @@ class Time(NamedTuple):
     when: Array
     """A bit for each hour of the local day."""
     point: Array
-    """Where the time was spent, as x, y and z in metres. All are 0 if that is not known."""
+    """The mean of the fixes in a cell, as x, y and z in metres. It is 0 for other keys."""
 
 
 @dataclass(frozen=True)

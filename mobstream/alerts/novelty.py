@@ -1,4 +1,4 @@
-"""Time at places that are new to a device, by real distances where points are known."""
+"""Time at places that are new to a device: an AP, or a spot that is far from its own fixes."""
 
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ class Novelty(NamedTuple):
 
 
 def novelty(habits: Habits, judged: Array) -> Novelty:
-    """A place is new if the device has no habit within `_PLACE_M` of it."""
+    """A cell is new if the device has no habit within `_PLACE_M` of its fixes there."""
     offsets = habits.node.searchsorted(np.arange(habits.count + 1))
     hours, when = np.zeros_like(habits.hours), np.zeros_like(habits.when)
     known = habits.weight >= KNOWN_WEIGHT
@@ -72,7 +72,7 @@ def _occurrences(wanted: Array, values: Array) -> Array:
 
 @inner
 def _one_place(point: Array, a: int, b: int) -> bool:
-    """A row with no point is a place of its own."""
+    """A row with no point, such as an AP's, is a place of its own."""
     squares = 0.0
     for axis in range(3):
         squares += (point[a, axis] - point[b, axis]) ** 2

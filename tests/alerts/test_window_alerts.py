@@ -97,14 +97,13 @@ def test_places_are_not_judged_in_the_first_week(run):
     assert brief(run(trace)) == []
 
 
-def test_a_new_place_alerts_once_and_next_door_is_not_new(run):
+def test_a_new_place_alerts_once(run):
     trace = village(10)
     for day in (7, 8, 9):
         send(trace, day, "d1", "annex")
-    send(trace, 7, "d2", "next-door")
     send(trace, 7, "d3", "unlisted")
     send(trace, 9, "d3", "unlisted-too")
-    site = run(trace, inventory=APART + "annex,heron,0,900\nnext-door,home1,320,0\n")
+    site = run(trace, inventory=APART + "annex,heron,0,900\n")
     assert brief(site) == [(7, "new_place", "d1"), (7, "new_place", "d3"), (9, "new_place", "d3")]
     alert = next(row for row in found(site) if row["subject"] == "d1")
     assert "6 h between 10:00 and 16:00 at annex" in alert["reason"]
