@@ -126,9 +126,8 @@ def _between(hop: Hops, ends: list[tuple[str, ...]]) -> str:
     where = f"{ends[0][0]} and {ends[1][0]}" if ends else "two places"
     if not np.isnan(hop["distance_m"]):
         return f"{where}, {length(float(hop['distance_m']))} apart"
-    return where + {FAR: ", a walk apart", OTHER_BUILDING: ", in two buildings"}.get(
-        hop["apart"], ""
-    )
+    known = {FAR: ", a walk apart", OTHER_BUILDING: ", in two buildings"}
+    return where + known.get(int(hop["apart"]), "")
 
 
 class Overlap(DeviceDetector):

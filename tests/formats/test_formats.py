@@ -74,7 +74,7 @@ def test_the_detectors_of_format_1_keep_what_they_had_learned(tmp_path):
     write_state(file, old | {"places": np.append(habit, old["places"])})
     data = DataDir.open(tmp_path / "data")
     new, live = read_state(file), read_state(data.live_state_file)
-    for number, detector in enumerate(WINDOW_DETECTORS[:9]):
+    for number, detector in zip((0, 1, 2, 5, 6, 7, 8), WINDOW_DETECTORS, strict=True):
         assert (new[f"detector.{detector.name}.scores"] == old["scores"][:, number]).all()
     assert (live["movers.assoc_speed.scores"] == old_live["movers.assoc.haste"]).all()
     assert new["roster"].tobytes() == old["roster"].tobytes()
