@@ -13,7 +13,7 @@ from mobstream.alerts.standing import StandingAlerts
 from mobstream.kernels import kernel
 from mobstream.kernels.id_table import IdTable
 from mobstream.model.alert import INFO, SITE, Alert
-from mobstream.model.events import HOUR_MS, Array
+from mobstream.model.events import HOUR_MS, MINUTE_MS, Array
 from mobstream.model.state import State, decode_state, encode_state
 from mobstream.occupancy.disclosure import shown_counts
 from mobstream.occupancy.live import ApRegistry
@@ -28,11 +28,14 @@ _MOST_HASTE = 3.0  # A higher score brings its alert sooner, by up to this facto
 _LEAST_EXCESS, _TIMES_USUAL = 15, 1.5  # A crowd is so many people more, and so many times as many.
 _TIMES_USUAL_IF_QUIET = 3  # On a day without classes, a library fills without any crowd.
 _BUILDING_FACTOR = 1.7  # A whole building's count drifts with holidays and the weather.
-_PEAK_KEPT = 0.7  # Each day.
+_PEAK_KEPT, _HELD_KEPT = 0.7, 0.98  # Each day.
 _CHANGED_SHARE = 0.25  # With this share of its people more, or fewer, the site has changed.
 _CHANGE_HOLDS_MS = 4 * HOUR_MS
 _APS_A_CROWD = 8
 _MARGIN, _PEOPLE_MARGIN = 1.1, 2  # For the error of a count.
+
+_HELD = np.dtype([("id", "<i8"), ("people", "<f2", (2, 48, 2))])
+"""A place's two largest counts in the middle of each half hour, on working days and at weekends."""
 
 
 class Minutes(NamedTuple):
@@ -57,6 +60,7 @@ class Minutes(NamedTuple):
 class _PlaceState:
     runs: Array = field(default_factory=lambda: np.empty(0, [("id", "<i8"), ("minutes", "<f4")]))
     """For how long each place's score has been high. It is -1 while the place has an alert."""
+    held: Array = field(default_factory=lambda: np.empty(0, _HELD))
     standing: StandingAlerts = field(default_factory=StandingAlerts)
     learned: dict[str, list[float]] = field(default_factory=dict)
 
@@ -161,6 +165,9 @@ class Surge(PlaceDetector):
         hours = slice(max(minutes.hour.hour - 2, 0), minutes.hour.hour + 3)
         most = self._peaks("before")[hours].max(axis=0)[places.level[place]]
         least = np.maximum(least, _TIMES_USUAL * most * ~minutes.settled[row])
+        # A class that was cancelled last week is no crowd, in a room that often has one now.
+        often = self._held(minutes, row, place)
+        least = np.maximum(least, _TIMES_USUAL * often)
         scores = np.zeros(rows.people.shape, np.float32)
         scores[row, place] = people / least * ~busier[row]
         scores[:, places.of_ap[places.of_ap[:, ROOM] >= 0, AP]] = 0
@@ -173,6 +180,21 @@ class Surge(PlaceDetector):
     def learn(self) -> None:
         peaks = np.maximum(self._peaks("today"), _PEAK_KEPT * self._peaks("before"))
         self.learned |= {"before": peaks.ravel().tolist(), "today": []}
+        self._state.held["people"] *= _HELD_KEPT
+
+    def _held(self, minutes: Minutes, row: Array, place: Array) -> Array:
+        """What places have held on two earlier days, just after these minutes. It learns too."""
+        rows, ids, hour = minutes.occupancy, minutes.registry.places.ids, minutes.hour
+        if not np.array_equal(ids, self._state.held["id"]):
+            self._state.held = IdTable(self._state.held).take(ids)
+        held = self._state.held["people"][:, int(hour.weekday() >= 5)]
+        minute = (np.array(rows.instants) - int(hour.timestamp()) * 1000) // MINUTE_MS
+        slot = (2 * hour.hour + (minute + 14) // 30) % 48
+        found = held[place, slot[row], 0]
+        for at in np.flatnonzero(minute % 30 == 15):
+            three = np.column_stack([held[:, slot[at]], rows.people[at].clip(max=60_000)])
+            held[:, slot[at]] = np.sort(three)[:, 1:]
+        return np.asarray(found)
 
     def _peaks(self, day: str) -> Array:
         """The most people in any one place, by hour and level."""

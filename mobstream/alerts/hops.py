@@ -57,6 +57,7 @@ HOP = np.dtype(
         ("took_ms", "<i8"),  # Since the device was certainly at the origin.
         ("away_ms", "<i8"),  # Since the origin said that it had left, or 0.
         ("overlap_ms", "<i8"),  # For how long both ends have listed it.
+        ("listed_ms", "<i8"),  # For how long the origin has, since the device was at the target.
         ("device", "<i4"),
         ("distance_m", "<f4"),  # NaN without coordinates.
         ("speed_ratio", "<f4"),  # Over 1, it was too quick.
@@ -122,7 +123,8 @@ def _between_aps(
         still_here = last.ap and not last.left and ts - last.ts <= LONGEST_LINGERING_MS
         if event.action == CONCURRENT or (unannounced and still_here and ap != last.ap):
             hop.ts, hop.device, hop.origin, hop.target = ts, device[index], ap, last.ap
-            hop.overlap_ms, hop.stated = _overlap_ms(last, ap, ts), event.action == CONCURRENT
+            since, hop.stated = _overlap_start(last, ap, ts), event.action == CONCURRENT
+            hop.overlap_ms, hop.listed_ms = max(last.ts - since, 0), ts - since
             count += last.ap != 0
             continue
         last.joins |= event.action != SEEN
@@ -134,6 +136,7 @@ def _between_aps(
                 hop.took_ms += lingering_ms * unannounced
                 hop.away_ms = max(ts - last.left, 0) if last.left > 0 else 0
                 hop.overlap_ms = max(min(last.left, ts + event.duration_ms) - ts, 0)
+                hop.listed_ms = hop.overlap_ms
                 hop.moved, hop.stated, hop.brief = True, hop.overlap_ms > 0, last.sightings <= 2
                 hop.back = ap == last.ap_before and ts - last.ts_before <= _RETURN_MS
                 count += 1
@@ -147,14 +150,14 @@ def _between_aps(
 
 
 @inner
-def _overlap_ms(last: Any, ap: int, ts: int) -> int:
-    """Note that another AP still lists the device. Returns for how long both have."""
+def _overlap_start(last: Any, ap: int, ts: int) -> int:
+    """Note that another AP still lists the device. Returns since when both have."""
     oldest = int(last.other_heard[1] < last.other_heard[0])
     slot = 0 if last.other_ap[0] == ap else 1 if last.other_ap[1] == ap else oldest
     if last.other_ap[slot] != ap or ts - last.other_heard[slot] > LONGEST_LINGERING_MS:
         last.other_ap[slot], last.other_since[slot] = ap, last.came if ap == last.ap_before else ts
     last.other_heard[slot] = ts
-    return int(max(last.ts - last.other_since[slot], 0))
+    return int(last.other_since[slot])
 
 
 @kernel

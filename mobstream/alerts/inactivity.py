@@ -22,6 +22,7 @@ from mobstream.occupancy.missing import DEAD_AT_DEVICE_HOURS
 
 # All of these are set by hand; benchmarks/live_alerts.py measures what they give.
 _CLIENTS = 5  # With fewer, they may all have been asleep, or have gone unreported.
+_EVICTED, _OVER_EVICTION = 8, 3  # So many lost in a minute make what it misses count more.
 _LEAST_AP_MIN, _LEAST_FEED_MIN = 10, 5  # The shortest silences that raise an alert.
 _OVER_RECORD = 1.5  # A silence must be this many times the longest that was no fault.
 _MOST_UNHEARD_MIN = 150  # Where silences this long are common, as without leaves, none is evidence.
@@ -43,6 +44,7 @@ AP_SILENCE = np.dtype(
         ("cause", "<i8"),  # The number of the open alert that accounts for its silence.
         ("present", "<f4"),  # Devices, a minute ago.
         ("clients", "<f4"),  # Those that it had when it was last heard.
+        ("lost", "<f4"),  # Those that it had a minute before that, if it then had none.
         ("site_devices", "<f4"),  # Those of the whole site then,
         ("site_events", "<f4"),  # and its events since.
         ("follow_ups", "<f4"),  # Its keep-alives and leaves, of about the last day,
@@ -110,6 +112,7 @@ def score_aps(aps: ApSilences, minutes: ApMinutes, least: Array, pace: Array, ro
                 _end_silence(ap, serving > 0)
                 # Each event accounts for one departure at most.
                 ap.clients = max(present, ap.present - heard) if heard else 0
+                ap.lost = ap.present * (heard > 0 and present == 0)
                 ap.heard, ap.site_devices = ts if heard else ap.heard, devices
                 decide |= ap.cause != 0 and serving > 0
             elif ap.clients >= _CLIENTS:
@@ -121,7 +124,10 @@ def score_aps(aps: ApSilences, minutes: ApMinutes, least: Array, pace: Array, ro
                 unheard *= min(due / _LEAST_DUE, 1)
                 ap.unheard = min(max(ap.unheard, unheard), _MOST_UNHEARD_MIN)
             ap.present = present
-            ap.missed += minutes.missing[row, index] / 60 * (not feed_down)
+            missing = minutes.missing[row, index] * (not feed_down)
+            if ap.lost >= _EVICTED:
+                missing = max(missing, min(_OVER_EVICTION * missing, DEAD_AT_DEVICE_HOURS))
+            ap.missed += missing / 60
             by_clients = ap.unheard / max(least[0], _OVER_RECORD * ap.most_unheard)
             by_usual = ap.missed / max(least[1], _OVER_RECORD * ap.most_missed)
             ap.score = max(by_clients, by_usual)

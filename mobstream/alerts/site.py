@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mobstream.alerts.features import ScoredDay
+from mobstream.alerts.habits import KNOWN_WEIGHT
 from mobstream.alerts.history import DeviceHistory
 from mobstream.model.calendar import Window
 from mobstream.model.events import Array
@@ -84,7 +85,10 @@ class SiteDay:
         roster, progress = history.roster, self.progress(day, until)
         degree = roster["sums"][:, -1].sum() / max(roster["windows"][:, -1].sum(), 1)
         known = roster["present"] & (roster["days"] > 0)
-        strays = np.count_nonzero(history.new_share()[known] * progress > _NEW_SHARE)
+        stray, places = known & (history.new_share() * progress > _NEW_SHARE), history.places
+        # Those who share the commonest new place have met an event or a dead AP, not a new routine.
+        new = places.key[stray[places.node] & (places.weight < KNOWN_WEIGHT) & (places.hours > 1)]
+        strays = stray.sum() - np.unique(new, return_counts=True)[1].max(initial=0)
         now = self.measures[-1]
         now[:] = roster["present"].sum(), degree, strays / max(known.sum(), min_count, 1)
         past = self.measures[:-1][self.heard[:-1, 0] == self.heard[-1, 0]]

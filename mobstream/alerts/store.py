@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 Outlets = Sequence[str] | None
 """None stands for those of the latest run."""
 CLEARLY_STRONGER = 2  # Times the score of an alert that was marked harmless. Set by hand.
+_LIKE_MS = DAY_MS // 12  # A harmless crowd covers those this near to its time of day.
 _LAST_TAKEN = "{} last took an alert at"
 _COLUMNS = ", ".join(Alert._fields)
 _LISTED = "IN (SELECT value FROM json_each(?))"
@@ -412,6 +413,7 @@ def _is_like(alert: Alert, mark: Alert) -> bool:
     return (
         (alert.kind, alert.subject) == (mark.kind, mark.subject)
         and alert.ts >= mark.ts
+        and (alert.kind != "surge" or (alert.ts - mark.ts + _LIKE_MS) % DAY_MS <= 2 * _LIKE_MS)
         and (alert.about != DEVICE or set(alert.places) <= set(mark.places))
         and SEVERITIES.index(alert.severity) <= SEVERITIES.index(mark.severity)
         and alert.score < CLEARLY_STRONGER * mark.score

@@ -140,9 +140,10 @@ class Overlap(DeviceDetector):
         overlap_ms = hops["overlap_ms"] * (hops["apart"] != NEAR)
         usual_ms = float(self.state.get("usual_ms", -1))
         limit_ms = max(max(self.lingering_ms, usual_ms) + _MARGIN_MS, _LEAST_OVERLAP_MS - 1)
-        some = np.flatnonzero(hops["stated"] | (overlap_ms > 0))
+        listed_ms = hops["listed_ms"] * (hops["apart"] != NEAR)
+        some = np.flatnonzero(hops["stated"] | (listed_ms > 0))
         longest = last_sightings["overlap_ms"]
-        np.maximum.at(longest, hops["device"][some], np.maximum(overlap_ms[some], 1))
+        np.maximum.at(longest, hops["device"][some], np.maximum(listed_ms[some], 1))
         if usual_ms < 0 and np.count_nonzero(longest > MINUTE_MS) >= _SEVERAL:
             limit_ms = LONGEST_LINGERING_MS
         return np.asarray(overlap_ms / limit_ms)

@@ -1,5 +1,7 @@
 """The commands `alerts`, `acknowledge`, `harmless`, `watch` and `notify`."""
 
+import logging
+import re
 from argparse import Namespace
 from contextlib import closing
 
@@ -12,8 +14,12 @@ from mobstream.journal.config import notify_outlet
 from mobstream.model.alert import INFO, Alert, strongest_first
 from mobstream.model.calendar import Calendar
 from mobstream.model.events import DAY_MS
+from mobstream.model.ids import device_name
 from mobstream.results.archive import Archive
 from mobstream.settings.declarations import Settings
+
+log = logging.getLogger(__name__)
+_MAC_OR_PSEUDONYM = re.compile(r"([0-9a-f]{2}:){5}[0-9a-f]{2}|p[0-9a-f]{16}", re.IGNORECASE)
 
 
 def handle(options: Namespace) -> None:
@@ -24,6 +30,8 @@ def handle(options: Namespace) -> None:
         if ids := getattr(options, "ids", ()):
             mark = store.mark_harmless if harmless else store.acknowledge
             done = "No longer " * options.undo + ("harmless" if harmless else "acknowledged")
+            for prefix in ids:  # A mistake in one changes none.
+                store.find(prefix, "harmless" if harmless and options.undo else "alerts")
             for prefix in ids:
                 print(f"{done.capitalize()}: {mark(prefix, undo=options.undo).id}")
             return
@@ -66,6 +74,8 @@ def watch(options: Namespace) -> None:
             label = device_label(options.device, data, settings)
             watches.add(data.device(options.device, settings), label)
             print(f"Watching for {label}.")
+            if not _MAC_OR_PSEUDONYM.fullmatch(device_name(options.device)):
+                log.warning("that is no MAC address; it must be the id of a device, not an account")
 
 
 def notify(options: Namespace) -> int:

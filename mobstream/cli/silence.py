@@ -10,9 +10,11 @@ from mobstream.alerts.store import AlertStore, Silence
 from mobstream.cli.options import site_data
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
+from mobstream.journal.config import ConfigSnapshot
 from mobstream.journal.records import FOR_EVER, Journal, now_ms
 from mobstream.model.calendar import Calendar
 from mobstream.model.ids import ap_name, device_name, pseudonym
+from mobstream.occupancy.places import place_path
 from mobstream.results.archive import Archive
 from mobstream.settings import parsers
 from mobstream.settings.declarations import Settings
@@ -69,8 +71,9 @@ def _is_known(place: str, data: DataDir, settings: Settings) -> bool:
     with closing(Journal(data.journal_file)) as journal:
         names = [*json.loads(journal.all_names().body).values(), settings.site]
         names += [heard.feed for heard in journal.feeds()]
-    known, place = set(map(str.casefold, names)), place.casefold()
-    return place in known or known.issuperset(place.rsplit("/", 1))
+        aps = ConfigSnapshot.at(journal, FOR_EVER, ("inventory",)).inventory.aps
+    names += [name for ap in aps for name in place_path(ap)]
+    return place.casefold() in map(str.casefold, names)
 
 
 def device_label(text: str, data: DataDir, settings: Settings) -> str:

@@ -10,7 +10,7 @@ from tests.support.field import at, join, leave, seconds, seen
 from tests.support.processes import cli
 
 PHONE = "02:00:5e:10:00:01"
-OTHER_CONTROLLER = {"NAS_IP_Address": "192.0.2.20", "NAS_Identifier": "nas2"}
+OTHER = {"NAS_IP_Address": "192.0.2.20", "NAS_Identifier": "nas2"}
 PLACED = "ap,building,floor,x,y\nA,hall,0,0,0\nB,hall,1,0,0\nC,farm,0,800,0\n"
 ROOMS = "ap,building,room,capacity\nA,hall,seminar,30\nB,hall,,\nC,hall,,\nD,house,,\n"
 
@@ -21,11 +21,12 @@ def campus_events():
     return list(map(json.loads, done.stdout.splitlines()))
 
 
-def session(ap, start, minutes, device=PHONE, **more):
-    """With an Interim every ten minutes."""
-    kinds = {0: "Start", **dict.fromkeys(range(10, minutes, 10), "Interim-Update"), minutes: "Stop"}
+def session(ap, start, minutes, device=PHONE, every_min=10, **more):
+    start = at(start) if isinstance(start, str) else start
+    kinds = dict.fromkeys(range(0, minutes, every_min), "Interim-Update")
+    kinds |= {0: "Start", minutes: "Stop"}
     return [
-        packet(kind, at(start) + 60 * minute, device, ap, f"{ap}{start}", 60 * minute, **more)
+        packet(kind, start + 60 * minute, device, ap, f"{ap}{start}", 60 * minute, **more)
         for minute, kind in kinds.items()
     ]
 
@@ -41,7 +42,7 @@ def radius_alerts(field, inventory, packets):
     [(PLACED, "critical"), ("ap,building\nA,hall\nC,farm\n", "critical"), (None, "warning")],
 )
 def test_two_sessions_at_once_are_a_clone_within_half_an_hour(field, inventory, severity):
-    packets = session("A", "08:00", 400) + session("C", "10:03", 200, **OTHER_CONTROLLER)
+    packets = session("A", "08:00", 400) + session("C", "10:03", 200, **OTHER)
     [alert] = [a for a in radius_alerts(field, inventory, packets) if a["severity"] != "info"]
     assert (alert["kind"], alert["severity"], alert["score"] >= 1) == ("clone", severity, True)
     assert 0 < seconds(alert["ts"]) - at("10:03") <= 1800
@@ -49,13 +50,23 @@ def test_two_sessions_at_once_are_a_clone_within_half_an_hour(field, inventory, 
 
 def test_a_session_that_lingers_after_a_walk_is_no_sighting(field):
     idle = {"Acct_Terminate_Cause": "Idle-Timeout"}
-    packets = session("A", "08:00", 135, **idle) + session("C", "10:10:20", 60, **OTHER_CONTROLLER)
+    packets = session("A", "08:00", 135, **idle) + session("C", "10:10:20", 60, **OTHER)
     packets += session("A", "07:00", 20, "02:00:5e:10:00:02", Idle_Timeout=900, **idle)
     assert radius_alerts(field, PLACED, packets) == []
 
 
+def test_a_controller_that_lingers_for_longer_than_the_other_is_learned(field):
+    packets = []
+    for number in range(40):
+        device, start = f"02:00:5e:10:01:{number:02x}", at("08:00", number // 10) + 900 * number
+        # Only the last is heard at its new AP just before its old session times out.
+        packets += session("A", start, 79, device, Acct_Terminate_Cause="Idle-Timeout")
+        packets += session("C", start + 3600, 90, device, 18 if number == 39 else 30, **OTHER)
+    assert radius_alerts(field, PLACED, packets) == []
+
+
 def test_two_sessions_one_above_the_other_are_no_clone(field):
-    packets = session("A", "08:00", 400) + session("B", "10:03", 200, **OTHER_CONTROLLER)
+    packets = session("A", "08:00", 400) + session("B", "10:03", 200, **OTHER)
     assert radius_alerts(field, PLACED, packets) == []
 
 
@@ -105,13 +116,18 @@ def timetable(days, seminar_at=lambda day: "A", students=lambda day: 25):
 
 def test_an_ap_that_dies_idle_is_one_open_alert_and_no_surge_next_door(field):
     events = timetable(36, seminar_at=lambda day: "A" if day < 20 else "B")
-    [alert] = field(inventory=ROOMS, live_only=True).replay(events).rows("alerts")
+    [alert] = field(inventory=ROOMS).replay(events).rows("alerts")
     assert (alert["kind"], alert["subject"], alert["state"]) == ("ap_silent", "A", "open")
     assert 0 < seconds(alert["ts"]) - at("09:00", 21) <= 1800
 
 
 def test_a_class_that_is_cancelled_is_no_dead_ap(field):
     events = timetable(24, students=lambda day: 25 * (day != 21))
+    assert field(inventory=ROOMS, live_only=True).replay(events).rows("alerts") == []
+
+
+def test_a_class_that_was_cancelled_in_its_first_week_is_no_crowd_in_its_second(field):
+    events = timetable(18, students=lambda day: 25 * (day != 2))
     assert field(inventory=ROOMS, live_only=True).replay(events).rows("alerts") == []
 
 

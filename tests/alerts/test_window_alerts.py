@@ -201,12 +201,11 @@ def test_a_count_under_the_minimum_is_not_given(run):
     assert "fewer than 5 devices" in alert["reason"] and "3" not in alert["reason"]
 
 
-def test_a_crowd_at_a_new_place_is_one_alert(run):
+def test_a_crowd_at_a_new_place_is_no_news_of_any_device_or_routine(run):
     trace = village(9)
     for number in range(7):
         trace.days[FIRST + 8] += visit(8, 9.1, 23, f"d{number}", "marquee")
-    [alert] = found(run(trace))
-    assert "29% of known devices went to new places" in alert["reason"]
+    assert found(run(trace)) == []
 
 
 def test_when_everyone_changes_the_site_gets_the_alert(run):
