@@ -34,8 +34,9 @@ _CHANGE_HOLDS_MS = 4 * HOUR_MS
 _APS_A_CROWD = 8
 _MARGIN, _PEOPLE_MARGIN = 1.1, 2  # For the error of a count.
 
-_HELD = np.dtype([("id", "<i8"), ("people", "<f2", (2, 48, 2))])
-"""A place's two largest counts in the middle of each half hour, on working days and at weekends."""
+_HELD = np.dtype([("id", "<i8"), ("people", "<f2", (2, 48, 3))])
+"""For working days and weekends, in the middle of each half hour: today's count at a place, and its
+second largest and largest of earlier days."""
 
 
 class Minutes(NamedTuple):
@@ -180,21 +181,20 @@ class Surge(PlaceDetector):
     def learn(self) -> None:
         peaks = np.maximum(self._peaks("today"), _PEAK_KEPT * self._peaks("before"))
         self.learned |= {"before": peaks.ravel().tolist(), "today": []}
-        self._state.held["people"] *= _HELD_KEPT
+        held = self._state.held["people"]
+        held[:] = np.sort(held) * np.float16([0, _HELD_KEPT, _HELD_KEPT])
 
     def _held(self, minutes: Minutes, row: Array, place: Array) -> Array:
-        """What places have held on two earlier days, just after these minutes. It learns too."""
+        """What places have held on two earlier days, around these minutes. It notes today's."""
         rows, ids, hour = minutes.occupancy, minutes.registry.places.ids, minutes.hour
         if not np.array_equal(ids, self._state.held["id"]):
             self._state.held = IdTable(self._state.held).take(ids)
         held = self._state.held["people"][:, int(hour.weekday() >= 5)]
         minute = (np.array(rows.instants) - int(hour.timestamp()) * 1000) // MINUTE_MS
-        slot = (2 * hour.hour + (minute + 14) // 30) % 48
-        found = held[place, slot[row], 0]
+        slot = 2 * hour.hour + (minute + 14) // 30
         for at in np.flatnonzero(minute % 30 == 15):
-            three = np.column_stack([held[:, slot[at]], rows.people[at].clip(max=60_000)])
-            held[:, slot[at]] = np.sort(three)[:, 1:]
-        return np.asarray(found)
+            held[:, slot[at], 0] = rows.people[at].clip(max=np.finfo(np.float16).max)
+        return np.asarray(np.maximum(held[place, slot[row] - 1, 1], held[place, slot[row] % 48, 1]))
 
     def _peaks(self, day: str) -> Array:
         """The most people in any one place, by hour and level."""

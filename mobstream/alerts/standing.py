@@ -24,7 +24,7 @@ class StandingAlerts:
         before, calm_since = self.alerts.get(key, (None, None))
         if before and chronic and found.ts <= (calm_since or found.ts) + CHRONIC_MS:
             worse = SEVERITIES.index(found.severity) > SEVERITIES.index(before.severity)
-            again = (found if worse or before.end else before)._replace(ts=before.ts, end=None)
+            again = found._replace(ts=before.ts, severity=(found if worse else before).severity)
             found = again._replace(revision=before.revision + 1) if worse or before.end else before
         elif before and before.end is None:
             yield before._replace(end=calm_since or found.ts)

@@ -188,3 +188,13 @@ def test_a_replay_of_earlier_days_says_so_and_leaves_the_watch(field):
     site.publish(join("08:00", "d", "A"), join("09:00", "d", "B")).site.check_watches([])
     assert reasons(site) == ["d was seen at B (Library), but before the watch, which goes on"]
     assert site.archive.of(Watches).waiting()
+
+
+def test_a_harmless_crowd_covers_only_its_own_time_of_day(store):
+    def crowd(hours):
+        return Alert(T + hours * 3_600_000, "surge", "hall", "warning", "A crowd.", "site")
+
+    store.add([crowd(0)])
+    store.mark_harmless(crowd(0).id)
+    store.add([crowd(23), crowd(31)])
+    assert [each.alert.severity for each in store.between()] == [INFO, INFO, "warning"]

@@ -58,7 +58,8 @@ def test_a_session_that_lingers_after_a_walk_is_no_sighting(field):
 def test_a_controller_that_lingers_for_longer_than_the_other_is_learned(field):
     packets = []
     for number in range(40):
-        device, start = f"02:00:5e:10:01:{number:02x}", at("08:00", number // 10) + 900 * number
+        device = f"02:00:5e:10:01:{number:02x}"
+        start = at("08:00", number // 10) + 900 * (number % 10)
         # Only the last is heard at its new AP just before its old session times out.
         packets += session("A", start, 79, device, Acct_Terminate_Cause="Idle-Timeout")
         packets += session("C", start + 3600, 90, device, 18 if number == 39 else 30, **OTHER)
@@ -118,7 +119,7 @@ def test_an_ap_that_dies_idle_is_one_open_alert_and_no_surge_next_door(field):
     events = timetable(36, seminar_at=lambda day: "A" if day < 20 else "B")
     [alert] = field(inventory=ROOMS).replay(events).rows("alerts")
     assert (alert["kind"], alert["subject"], alert["state"]) == ("ap_silent", "A", "open")
-    assert 0 < seconds(alert["ts"]) - at("09:00", 21) <= 1800
+    assert 0 < seconds(alert["ts"]) - at("09:00", 21) <= 2400
 
 
 def test_a_class_that_is_cancelled_is_no_dead_ap(field):

@@ -117,9 +117,11 @@ def test_load_roams_and_idleness(field):
     assert ("bed", 6) not in findings(site, "idle") and ("bed", 7) in findings(site, "idle")
 
 
-@pytest.mark.parametrize(("instead", "dead"), [("shelf", [("desk", 14), ("desk", 15)]), (None, [])])
+@pytest.mark.parametrize(
+    ("instead", "dead"), [("office", [("desk", 14), ("desk", 15)]), (None, [])]
+)
 def test_an_ap_is_dead_if_its_class_goes_next_door_and_not_if_it_is_cancelled(field, instead, dead):
-    events = [e for day in range(17) for e in crowd(10, "09:00", "11:00", "shelf", day)]
+    events = [e for day in range(17) for e in crowd(10, "09:00", "11:00", "office", day)]
     events += [e for day in (*range(14), 16) for e in crowd(20, "09:00", "11:00", "desk", day)]
     if instead:
         events += [e | {"ap": instead} for e in crowd(20, "09:00", "11:00", "desk", 14)]
