@@ -15,7 +15,6 @@ from mobstream.kernels.id_table import IdTable
 from mobstream.model.alert import INFO, SITE, Alert
 from mobstream.model.events import HOUR_MS, MINUTE_MS, Array
 from mobstream.model.state import State, decode_state, encode_state
-from mobstream.occupancy.disclosure import shown_counts
 from mobstream.occupancy.live import ApRegistry
 from mobstream.occupancy.places import AP, BUILDING, FLOOR, LEVELS, ROOM, place_names
 from mobstream.occupancy.store import Occupancy
@@ -52,8 +51,7 @@ class Minutes(NamedTuple):
 
     def shown(self, counts: Array, place: int) -> str:
         """One of a minute's counts, as aggregate readers get it."""
-        registry, least = self.registry, self.settings.min_count
-        count = shown_counts(counts.astype(float), registry.places, registry.aps, least)[place]
+        count = self.registry.disclosure.shown(counts.astype(float), self.settings.min_count)[place]
         return "a few" if np.isnan(count) else f"{count:,.0f}"
 
 

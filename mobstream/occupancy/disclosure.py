@@ -131,14 +131,17 @@ class Hierarchy:
         totals[parents] += np.add.reduceat(values[order], starts)
 
 
-def shown_counts(
-    devices: Array, places: Places, aps: Sequence[AccessPoint], min_count: int
-) -> Array:
-    """One instant's count of each place, as aggregate readers get it. NaN is withheld."""
-    if min_count == 1:
-        return devices
-    named = list(zip(places.level.tolist(), places.names, strict=True))
-    hierarchy = Hierarchy(named, enclosing_places(aps))
-    crossed = crossed_floors(aps)
-    counts = np.where([place in crossed for place in named], np.nan, devices)
-    return hierarchy.shown(counts[:, None], min_count).counts.ravel()
+class Disclosure:
+    """The rule for one set of places, an instant at a time."""
+
+    def __init__(self, places: Places, aps: Sequence[AccessPoint]) -> None:
+        named = list(zip(places.level.tolist(), places.names, strict=True))
+        self._hierarchy, crossed = Hierarchy(named, enclosing_places(aps)), crossed_floors(aps)
+        self._crossed = np.array([place in crossed for place in named])
+
+    def shown(self, counts: Array, min_count: int) -> Array:
+        """Each place's count as aggregate readers get it. NaN is withheld."""
+        if min_count == 1:
+            return counts
+        counts = np.where(self._crossed, np.nan, counts)
+        return self._hierarchy.shown(counts[:, None], min_count).counts.ravel()

@@ -32,6 +32,7 @@ from mobstream.model.ids import name_id
 from mobstream.model.inventory import AccessPoint, Inventory
 from mobstream.model.state import State, decode_state, encode_state, nested, part_of
 from mobstream.occupancy import counting
+from mobstream.occupancy.disclosure import Disclosure
 from mobstream.occupancy.people import DeviceMix, people_of
 from mobstream.occupancy.places import AP, SITE, Places, place_path, places_among
 from mobstream.settings.declarations import Settings
@@ -111,7 +112,7 @@ class ApRegistry:
         surplus = surplus_aps(self.known_since(), ~regular)
         if not np.array_equal(surplus, self._surplus):
             self._surplus = surplus
-            self.__dict__.pop("places", None)
+            self._forget_places()
 
     def release(self, now: int, needed: Array) -> None:
         """Put out of use the surplus names that have been silent for a day and are not `needed`."""
@@ -145,6 +146,14 @@ class ApRegistry:
     def places(self) -> Places:
         return places_among(self.aps, self._surplus, self._site)
 
+    @cached_property
+    def disclosure(self) -> Disclosure:
+        return Disclosure(self.places, self.aps)
+
+    def _forget_places(self) -> None:
+        for cached in ("places", "disclosure"):
+            self.__dict__.pop(cached, None)
+
     def counted(self) -> list[AccessPoint]:
         """The APs that are places."""
         return list(compress(self.aps, self.places.of_ap[:, AP] >= 0))
@@ -167,7 +176,7 @@ class ApRegistry:
             _fill(self.locations.rows[len(self.aps) :], list(new.values()))
             self.aps += new.values()
             self._surplus = np.append(self._surplus, np.zeros(len(new), bool))
-            self.__dict__.pop("places", None)
+            self._forget_places()
         return numbers
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from mobstream.model.inventory import AccessPoint
-from mobstream.occupancy.disclosure import shown_counts
+from mobstream.occupancy.disclosure import Disclosure
 from mobstream.occupancy.places import AP, LEVELS, places_of
 from tests.support.solver import Reader, parts_of
 
@@ -29,7 +29,7 @@ class Campus:
         return at_aps @ inside
 
     def shown(self, at_aps):
-        counts = shown_counts(self.true(at_aps), self.places, self.aps, self.min_count)
+        counts = Disclosure(self.places, self.aps).shown(self.true(at_aps), self.min_count)
         return {k: None if np.isnan(n) else int(n) for k, n in zip(self.keys, counts, strict=True)}
 
 
@@ -64,5 +64,5 @@ def test_a_busy_ap_is_exact_and_a_total_is_at_most_a_little_low(min_count):
 def test_devices_at_aps_that_have_no_row_count_once_they_are_enough():
     aps = [AccessPoint("A")]
     places = places_of(aps, "campus")
-    sites = [shown_counts(np.array([9, 9 + n]), places, aps, 5)[-1] for n in (0, 1, 4, 5, 30)]
+    sites = [Disclosure(places, aps).shown(np.array([9, 9 + n]), 5)[-1] for n in (0, 1, 4, 5, 30)]
     assert sites == [9, 9, 9, 14, 39]
