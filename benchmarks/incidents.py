@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.support.campus import replay, simulate
 
-CAMPUSES = ("800:101", "800:102", "4000:103")
+CAMPUSES = ("800:103", "800:104", "4000:105")
 """None of these was looked at while the detectors were made."""
 DAYS = 42
 

@@ -180,7 +180,7 @@ class Surge(PlaceDetector):
         peaks = np.maximum(self._peaks("today"), _PEAK_KEPT * self._peaks("before"))
         self.learned |= {"before": peaks.ravel().tolist(), "today": []}
         held = self._state.held["people"]
-        held[:] = np.sort(held) * np.float16([0, _HELD_KEPT, _HELD_KEPT])
+        held[:] = np.sort(held) * np.array([0, _HELD_KEPT, _HELD_KEPT], np.float16)
 
     def _held(self, minutes: Minutes, row: Array, place: Array) -> Array:
         """What places have held on two earlier days, around these minutes. It notes today's."""
