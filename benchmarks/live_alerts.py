@@ -25,7 +25,8 @@ def alerts_of(trace, inventory):
     with tempfile.TemporaryDirectory() as folder:
         site = InProcessSite(Path(folder) / "site", inventory=inventory, live_only=True)
         with closing(site):
-            return site.replay(trace.events()).rows("alerts")
+            rows = site.replay(trace.events()).rows("alerts")
+    return [row for row in rows if row["severity"] != "info"]
 
 
 def plant(trace, kind, day, chance):
@@ -67,14 +68,14 @@ def main(first_seed=101):
         faults.holiday(clean, days[16], like=days[13])
         found = [seconds(a["ts"]) // DAY_S for a in alerts_of(clean, inventory)]
         counts["holiday"].append(found.count(days[16]))
-    print("| Fault | Trials | Within 15 min | Median delay | Trials with more than one alert |")
+    print("| Fault | Trials | Within 15 min | Median delay | Trials with more than one warning |")
     print("|---|---|---|---|---|")
     for kind, times in delays.items():
         soon, many = sum(t <= WITHIN_MIN for t in times), sum(n > 1 for n in counts[kind])
         print(f"| {kind} | {len(times)} | {soon} | {median(times):.0f} min | {many} |")
     device_days = calm.pop("device-days")
     false_alarms = ", ".join(f"{count} `{kind}`" for kind, count in calm.items()) or "none"
-    print(f"\nAlerts with no fault, in {device_days:,} device-days: {false_alarms}.")
+    print(f"\nWarnings with no fault, in {device_days:,} device-days: {false_alarms}.")
     print(f"On each of four holidays: {', '.join(map(str, counts['holiday']))}.")
 
 

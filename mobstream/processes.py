@@ -19,7 +19,7 @@ from mobstream.errors import RepeatedWarnings
 log = logging.getLogger(__name__)
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_LARGE_KIB = 700 << 10  # Past this peak of memory, freed memory is given back. Set by hand.
+_LARGE_KIB = 400 << 10  # Past this peak of memory, freed memory is given back. Set by hand.
 _IDLE_S = 2  # Between calls of a child's `idle` method.
 
 

@@ -163,6 +163,10 @@ class FeedSilence:
     records: list[float] = field(default_factory=lambda: [0] * 48)
     """The longest in each hour of a working day, and of a weekend day. A night ends at midnight."""
     days: list[int] = field(default_factory=lambda: [0] * 48)
+    alerted: bool = False
+    """In this hour."""
+    faults: list[bool] = field(default_factory=lambda: [False] * 48)
+    """Whether it was, the last time that each hour came."""
 
     def add(self, events: int, minute_of_day: int) -> None:
         if events:
@@ -184,11 +188,12 @@ class FeedSilence:
         too_long = today_min / (_OVER_GAP * self.usual_min(hour) + _LEAST_FEED_MIN)
         return min(too_long, self.quiet_min * self.rate / _LEAST_MISSED) * self.paused
 
-    def end_hour(self, hour: datetime, alerted: bool) -> None:
-        """A silence that raised an alert is learned only a little, in case it is the routine."""
+    def end_hour(self, hour: datetime) -> None:
+        """A silence that raised an alert is learned only if it comes again, and step by step."""
         slot, record = _slot(hour), self.records[_slot(hour)]
-        longest = min(self.longest, 2 * record + _LEAST_FEED_MIN) if alerted else self.longest
-        self.records[slot] = max(record * _RECORD_KEPT, longest)
+        most = (2 * record + _LEAST_FEED_MIN) * self.faults[slot] if self.alerted else self.longest
+        self.records[slot] = max(record * _RECORD_KEPT, min(self.longest, most))
+        self.faults[slot], self.alerted = self.alerted, False
         self.days[slot], self.longest = self.days[slot] + (self.rate > 0), 0
 
 

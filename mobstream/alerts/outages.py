@@ -101,7 +101,12 @@ class SilentAps:
         kind, subject, severity = "ap_silent", ap.name, WARNING
         reason = f"{ap.name} has {silent}, with {clients} devices when last heard."
         if len(aps) > 1:
-            kind, subject, severity = "outage", group or self._site, CRITICAL
+            # Two may have fallen silent together by chance.
+            kind, subject, severity = (
+                "outage",
+                group or self._site,
+                CRITICAL if aps[2:] else WARNING,
+            )
             names = _listed([each.name for each in aps])
             reason = (
                 f"{len(aps)} APs ({names}) have {silent}, with {clients} devices when last heard."
@@ -149,7 +154,7 @@ class SilentFeeds:
             for alert, members in [each for each in self.open if counts[each[1][0]]]:
                 self.open.remove((alert, members))
                 for number in members:  # The others get as long again to come back.
-                    self.sources[number].quiet_min = 0
+                    self.sources[number].quiet_min, self.sources[number].alerted = 0, True
                 yield alert._replace(end=ts)
             for number, source in enumerate(self.sources):
                 down[row, number] = source.paused
@@ -159,7 +164,8 @@ class SilentFeeds:
     def end_hour(self, hour: datetime) -> None:
         alerted = {number for _, members in self.open for number in members}
         for number, source in enumerate(self.sources):
-            source.end_hour(hour, number in alerted)
+            source.alerted |= number in alerted
+            source.end_hour(hour)
 
     def _raised(
         self, number: int, ts: int, score: float, usual_min: float, names: list[tuple[str, str]]

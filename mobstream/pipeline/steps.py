@@ -29,6 +29,7 @@ from mobstream.pipeline.site import Deployment, Site
 from mobstream.pipeline.watermark import Close, Late, Watermark
 from mobstream.positioning.live import LivePositioning
 from mobstream.positioning.queue import PositionBatch, PositionQueue
+from mobstream.processes import give_back_memory
 from mobstream.results.progress import IN_STEP, LOCATED
 from mobstream.results.store import StoredWindow
 
@@ -98,7 +99,10 @@ class LiveStep(StatefulBatchLogic[Record, LiveOutput, None]):
 
     @reported
     def on_batch(self, values: list[Record]) -> tuple[Iterable[LiveOutput], bool]:
-        return self._analytics.apply(values), self.RETAIN
+        found = self._analytics.apply(values)
+        if any(output.state for output in found):
+            give_back_memory()
+        return found, self.RETAIN
 
     def snapshot(self) -> None:
         return None
