@@ -110,7 +110,8 @@ def _between_aps(
     count = np.int64(0)
     for index, event in enumerate(events):
         ts, ap, last, hop = event.ts, aps[index], last_sightings[device[index]], hops[count]
-        if ts < last.ts or (ap == last.ap and event.action == CONCURRENT):
+        filled_in = event.action == WHOLE_STAY and ts == last.ts_before and ap == last.ap_before
+        if ts < last.ts or filled_in or (ap == last.ap and event.action == CONCURRENT):
             continue
         if event.action == LEAVE:
             if ap == last.ap and not last.left:

@@ -101,12 +101,8 @@ class SilentAps:
         kind, subject, severity = "ap_silent", ap.name, WARNING
         reason = f"{ap.name} has {silent}, with {clients} devices when last heard."
         if len(aps) > 1:
-            # Two may have fallen silent together by chance.
-            kind, subject, severity = (
-                "outage",
-                group or self._site,
-                CRITICAL if aps[2:] else WARNING,
-            )
+            kind, subject = "outage", group or self._site
+            severity = CRITICAL if len(aps) > 2 else WARNING  # Two may be a coincidence.
             names = _listed([each.name for each in aps])
             reason = (
                 f"{len(aps)} APs ({names}) have {silent}, with {clients} devices when last heard."

@@ -23,6 +23,7 @@ from mobstream.model.events import (
 )
 from mobstream.model.ids import pseudonym
 from mobstream.model.inventory import AccessPoint, Inventory
+from mobstream.processes import give_back_memory
 from mobstream.results.store import StoredWindow
 
 MOST_BINS = 3000 * 1024
@@ -58,6 +59,7 @@ def observe(
     """
     settings, inventory = config.settings, config.inventory
     events = journal.between(window.start - settings.hold_ms, window.end, seq)
+    give_back_memory()
     for kind in ("assoc", "contact"):
         rows = events[kind]
         events[kind] = select(rows, (rows["ts"] >= window.start) | (ends(rows) > window.start))

@@ -43,6 +43,7 @@ from mobstream.model.inventory import AccessPoint
 from mobstream.occupancy import analysis as occupancy
 from mobstream.occupancy.counting import hourly_counts
 from mobstream.occupancy.store import LiveOccupancy
+from mobstream.processes import give_back_memory
 from mobstream.results.archive import Archive
 from mobstream.results.parquet import WindowDraft, write_summary
 from mobstream.results.store import StoredWindow, WindowStore
@@ -114,6 +115,7 @@ def _commit(journal: Journal, store: WindowStore, window: Window, seq: int, set_
     if current and journal.has_expired(window.start - settings.hold_ms, window.end):
         return  # Retention has taken some of its events, so it stays as it is.
 
+    give_back_memory()
     observations = observe(journal, window, seq, config, carry_of(previous), known_of(previous))
     spectra = spectra_of(journal, window, seq, config.inventory)
     digest = _digest(observations, spectra, config, previous)
@@ -130,9 +132,11 @@ def _commit(journal: Journal, store: WindowStore, window: Window, seq: int, set_
     if not (current or summary["events"] or present.any()):
         return  # It was within reach of an event, but nobody stayed that long.
     ids, labels, roles = nodes_of(observations, timelines)
+    give_back_memory()
     gathered = _gather(WindowInputs(observations, timelines, config, spectra, previous))
     nodes = {"devices": ids, "accounts": account_tokens(observations, timelines)}
     del observations
+    give_back_memory()
 
     with store.committing(window.start, revision) as folder, WindowDraft(folder) as files:
         files.state("stays", {"carry": timelines.carry})
