@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.support.campus import replay, simulate
 
-CAMPUSES = ("800:103", "800:104", "4000:105")
+CAMPUSES = ("800:103", "800:106", "4000:105")
 """None of these was looked at while the detectors were made."""
 DAYS = 42
 

@@ -30,7 +30,7 @@ _BUILDING_FACTOR = 1.7  # A whole building's count drifts with holidays and the 
 _PEAK_KEPT, _HELD_KEPT = 0.7, 0.98  # Each day.
 _CHANGED_SHARE = 0.25  # With this share of its people more, or fewer, the site has changed.
 _CHANGE_HOLDS_MS = 4 * HOUR_MS
-_APS_A_CROWD = 8
+_APS_A_CROWD, _DEVICES_A_PERSON = 8, 3
 _MARGIN, _PEOPLE_MARGIN = 1.1, 2  # For the error of a count.
 
 _HELD = np.dtype([("id", "<i8"), ("people", "<f2", (2, 48, 3))])
@@ -155,8 +155,13 @@ class Surge(PlaceDetector):
     def score(self, minutes: Minutes) -> Array:
         rows, places = minutes.occupancy, minutes.registry.places
         busier, quieter = self._site_departures(minutes)
-        row, place = np.nonzero(rows.marks == HIGH)
-        people, usual = rows.people[row, place], rows.usual_people[rows.usual_row[row], place]
+        # Guests who are heard at no door are taken for laptops, so devices can show a crowd too.
+        guests = (rows.devices - rows.usual[rows.usual_row]) / _DEVICES_A_PERSON
+        usual = rows.usual_people[rows.usual_row]
+        uncounted = (guests > np.maximum(rows.people - usual, usual)) & minutes.settled[:, None]
+        row, place = np.nonzero((rows.marks == HIGH) | uncounted)
+        usual = usual[row, place]
+        people = np.fmax(rows.people[row, place], usual + guests[row, place])
         times = np.where(quieter[row], _TIMES_USUAL_IF_QUIET, _TIMES_USUAL)
         times = times * np.where(places.level[place] == BUILDING, _BUILDING_FACTOR, 1)
         least = np.maximum(usual + _LEAST_EXCESS, times * usual)
@@ -225,10 +230,15 @@ class Surge(PlaceDetector):
         near = [n for n, ap in enumerate(registry.aps) if ap.building in (outermost, None)]
         aps = registry.places.of_ap[near, AP]
         moved = (usual[aps] * (rows.devices[row, aps] == 0))[aps >= 0].max(initial=0)
-        if rows.people[row, place] - usual[place] - moved < max(_LEAST_EXCESS, moved) / 2:
+        devices = np.nan_to_num(rows.usual[rows.usual_row[row]])
+        excess = rows.people[row, place] - usual[place]
+        guests = (rows.devices[row, place] - devices[place]) / _DEVICES_A_PERSON
+        if max(excess, guests) - moved < max(_LEAST_EXCESS, moved) / 2:
             return None
-        people, usually = (minutes.shown(each, place) for each in (rows.people[row], usual))
-        reason = f"has {people} people, and usually {usually} at this time"
+        counts = (rows.devices[row], devices) if guests > excess else (rows.people[row], usual)
+        count, usually = (minutes.shown(each, place) for each in counts)
+        unit = "devices" if guests > excess else "people"
+        reason = f"has {count} {unit}, and usually {usually} at this time"
         if rows.level[place] == BUILDING:
             rooms = np.setdiff1d(registry.places.of_ap[near, ROOM], [-1])
             for room in rooms[2 * rows.people[row, rooms] > rows.people[row, place]][:1]:

@@ -88,6 +88,12 @@ def test_a_crowd_is_one_alert_and_is_found_again_the_next_day(trace, alerts_of):
     assert minutes_after(trace, 45, second["ts"]) <= 10
 
 
+def test_guests_who_are_heard_at_no_door_are_a_crowd_on_each_visit(trace, alerts_of):
+    for day, hour in ((trace.day - 1, 19), (trace.day, 21), (trace.day + 1, 22.5)):
+        faults.crowd(trace, day, hour, trace.ap, 90)
+    assert [alert["kind"] for alert in alerts_of(trace)] == ["surge"] * 3
+
+
 def troubled(trace):
     faults.kill_ap(trace, trace.day, 10, 2, trace.ap)
     faults.crowd(trace, trace.day, 21, trace.ap, 120)
