@@ -79,11 +79,11 @@ def faded(past: Array, latest: Array) -> Array:
 class Threshold:
     """A live detector's threshold: its floor, until the histogram `past` calls for more.
 
-    >>> from mobstream.alerts.declarations import FLAPPING
-    >>> threshold = Threshold(FLAPPING)
+    >>> from mobstream.alerts.declarations import DEVICE_DETECTORS
+    >>> threshold = Threshold(DEVICE_DETECTORS["gps"][0])
     >>> threshold.learn(np.array([20.0, 20.0, 20.0]), subjects=100)
     >>> round(threshold.value, 6)
-    9.0
+    8.0
     """
 
     def __init__(self, declared: Detector, past: Array | None = None) -> None:

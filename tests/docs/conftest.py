@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator
 from mobstream.publish.outbox import Outbox
 from mobstream.simulate import Scenario, Simulation, write_inventory
 from tests.conftest import ROOT
-from tests.support.field import InProcessSite, at
+from tests.support.field import InProcessSite, at, fix
 
 DEVICES = ("02:00:5e:10:00:01", "d1", "d2", "d3", "d9")
 BUILDINGS = {"hall1": "library", "commons1": "commons"}
@@ -49,6 +49,15 @@ def site(simulation, events, tmp_path_factory):
     with closing(field):
         for start, end in pairwise([0, at("09:00", 3), at("14:00", 3)]):
             field.publish(*(event for event in events if start <= event["ts"] < end))
+        # A fix on another continent, for an alert.
+        far = (
+            ("14:01", 52.1),
+            ("14:02", 52.1),
+            ("14:10", -33.9),
+            ("14:11", -33.9),
+            ("14:30", -33.9),
+        )
+        field.publish(*(fix(at(time, 3), "d9", lat=lat, lon=18.4) for time, lat in far))
         field.publish({"type": "a reject"})
         outbox = Outbox(field.archive, field.settings)
         while outbox.send_some(send):

@@ -108,7 +108,7 @@ def test_spellings_of_one_time(ts):
         ({"device": ["d"]}, "device is not text"),
         ({"device": "d" * 257}, "device is longer"),
         ({"ap": "a\nb"}, "ap has a control character"),
-        ({"event": "hop"}, "event is not join, leave or seen"),
+        ({"event": "hop"}, "event is not join, leave, seen or concurrent"),
         ({"duration_s": -1}, "duration_s is negative"),
         ({"duration_s": "long"}, "duration_s is not a number"),
         ({"duration_s": 15 * 86400}, "longer than 14 days"),

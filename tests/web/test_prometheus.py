@@ -42,7 +42,8 @@ def test_promtool_accepts_the_metrics_of_a_running_service(promtool, tmp_path, s
         return 'mobstream_devices{level="site",place="campus",site="campus"} 6.0' in text and text
 
     text = wait_until(complete, "the devices to be counted")
-    assert set(re.findall(r"(?m)^mobstream_(\w+)", text)) == set(HELP) - {"usual_devices"}
+    not_learned = {"usual_devices", "usual_people"}
+    assert set(re.findall(r"(?m)^mobstream_(\w+)", text)) == set(HELP) - not_learned
     promtool("check", "metrics", input=text)
 
 
