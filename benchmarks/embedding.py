@@ -1,6 +1,6 @@
 """Correctness, quality and speed of both embedding methods, beside their peers.
 
-    python -m benchmarks.embedding [exact] [steady] [movers] [traces] [held-out] [speed]
+    python -m benchmarks.embedding [exact] [steady] [movers] [traces] [held-out] [bridges] [speed]
 
 With no argument it runs every part. Real traces are read from the folder named by MOBSTREAM_DATA.
 """
@@ -11,16 +11,25 @@ import tracemalloc
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, diags_array
+from scipy.stats import spearmanr
 from threadpoolctl import threadpool_limits
 
 from benchmarks import embedding_peers as peers
-from benchmarks.embedding_scoring import auc, score_series
-from benchmarks.embedding_series import TRACES, as_graph, campus_graph, read_traces
+from benchmarks.embedding_scoring import MIN_ACTIVE, auc, score_series
+from benchmarks.embedding_series import (
+    TRACES,
+    as_graph,
+    campus_graph,
+    conference,
+    read_traces,
+    shift_work,
+)
 from mobstream import kernels
-from mobstream.embedding import node2vec
+from mobstream.embedding import Embedding, node2vec, update
 from mobstream.embedding.affinity import unit_rows
 from mobstream.embedding.node2vec import Penalties, ppmi, solve_for
 from mobstream.embedding.products import streams
@@ -29,6 +38,7 @@ from mobstream.simulate import Scenario, Simulation
 from tests.embedding import exact
 from tests.embedding.planted import (
     GENERATORS,
+    day_with_bridges,
     days_with_movers,
     equal_weights,
     random_ids,
@@ -171,17 +181,50 @@ def report_traces() -> None:
 
 
 def report_held_out() -> None:
-    """The default against the plain recipe, on series that played no part in its constants.
+    """The default against its closest peers, on series that played no part in its constants.
 
-    Those were chosen on windows of 6, 12 and 24 hours, on other halves and on other campuses.
+    Those were chosen on windows of 6, 12 and 24 hours, on other halves and on other seeds.
     """
     families = {"Simulated campuses": campuses()}
+    for make, n, days in [(shift_work, 75, 5), (conference, 110, 3)]:
+        rngs = {f"seed {seed}": np.random.default_rng(seed) for seed in range(101, 109)}
+        families[make.__name__] = [(name, list(make(n, days, rng))) for name, rng in rngs.items()]
     if has_traces():
         families |= {f"{hours} h windows": real_series(hours) for hours in (4, 8, 36, 48)}
         families["Half of the nodes"] = halves(seed=2)
     for family, series in families.items():
         print(f"\n{family}")
-        compare(series, ["affinity", "recipe"], swaps=60)
+        compare(series, ["affinity", "history", "recipe"], swaps=60)
+
+
+def bridges_and_degrees(graph: csr_array) -> dict[str, Array]:
+    devices = random_ids(graph.shape[0], np.random.default_rng(0))
+    found = update(devices, graph, Embedding.empty(), 0).bridging
+    return {"bridging": found, "degree": np.diff(graph.indptr)}
+
+
+def report_bridges() -> None:
+    """The AUC with which planted bridges are found, and the rank correlation with betweenness."""
+    rows = []
+    for n, groups in [(200, 4), (500, 25), (5000, 250), (50_000, 2500)]:
+        for generator in GENERATORS:
+            graph, bridge = day_with_bridges(generator, n, groups, np.random.default_rng(1))
+            found = {name: auc(bridge, s) for name, s in bridges_and_degrees(graph).items()}
+            rows.append({"nodes": n, "graph": generator.__name__} | found)
+    show(rows)
+    rows = []
+    for title, graphs in real_series(24) if has_traces() else ():
+        for graph in graphs:
+            exact = np.array(list(nx.betweenness_centrality(nx.Graph(graph)).values()))
+            if (met := np.diff(graph.indptr) > 0).sum() >= MIN_ACTIVE and exact.any():
+                scores = bridges_and_degrees(graph).items()
+                rows.append(
+                    {"trace": title} | {k: spearmanr(s[met], exact[met])[0] for k, s in scores}
+                )
+    if rows:
+        means = pd.DataFrame(rows).groupby("trace", sort=False).mean()
+        means.loc["Mean"] = means.mean()
+        show(means.reset_index().to_dict("records"))
 
 
 def report_speed() -> None:
@@ -236,6 +279,7 @@ PARTS = {
     "movers": report_movers,
     "traces": report_traces,
     "held-out": report_held_out,
+    "bridges": report_bridges,
     "speed": report_speed,
 }
 

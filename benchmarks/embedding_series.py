@@ -37,6 +37,43 @@ def campus_graph(day: Day) -> csr_array:
     return shared
 
 
+def _random_contacts(rate: Array, rng: np.random.Generator) -> csr_array:
+    """Bursty meetings at these mean rates, timed in steps of 20 s as badges time them."""
+    count = np.triu(rng.poisson(rate * rng.gamma(0.7, 1 / 0.7, rate.shape)), 1)
+    seconds = 20 * np.ceil(count * rng.lognormal(0.5, 1, rate.shape))
+    return as_graph(seconds + seconds.T)
+
+
+def _friendships(n: int, rng: np.random.Generator) -> Array:
+    ties = np.triu(rng.random((n, n)) < 4 / n, 1) * rng.lognormal(0, 1, (n, n))
+    return ties + ties.T
+
+
+def shift_work(n: int, days: int, rng: np.random.Generator) -> Iterator[csr_array]:
+    """A ward: staff on three changing shifts, staff by day, and residents who never meet."""
+    kind, wing = rng.choice(3, n, p=[0.42, 0.2, 0.38]), rng.integers(2, size=n)
+    mixing = np.array([[6, 1.6, 1.3], [1.6, 8, 0.6], [1.3, 0.6, 0.04]])[kind][:, kind]
+    liking = mixing * (0.6 + 0.8 * (wing[:, None] == wing) + _friendships(n, rng))
+    first, hours = np.array([[6, 13, 21, 0, 8, 0], [9, 9, 10, 0, 10, 24]])
+    at_work = (np.arange(24) - first[:, None]) % 24 < hours[:, None]
+    rota, sociable = kind + 3, rng.lognormal(0, 0.55, n)
+    for day in range(days):
+        changing = (kind == 0) & (rng.random(n) < (0.5 if day else 1))
+        rota = np.where(changing, rng.choice(4, n, p=[0.3, 0.25, 0.1, 0.35]), rota)
+        today = sociable * rng.lognormal(0, 0.45, n) * (rng.random(n) < 0.88)
+        present = at_work[rota] * today[:, None]
+        yield _random_contacts(present @ present.T * liking / 11, rng)
+
+
+def conference(n: int, days: int, rng: np.random.Generator) -> Iterator[csr_array]:
+    """No groups: people differ in how sociable they are, and have a few friends and interests."""
+    sociable, interests = rng.lognormal(0, 0.7, n), rng.normal(0, 0.4, (n, 3))
+    liking = np.exp(interests @ interests.T) * 18 / n + 3 * _friendships(n, rng)
+    for _ in range(days):
+        today = sociable * rng.lognormal(0, 0.55, n) * (rng.random(n) < 0.88)
+        yield _random_contacts(np.outer(today, today) * liking, rng)
+
+
 def contact_seconds(a: Array, b: Array, start_s: Array, end_s: Array, window_s: int) -> list[Array]:
     """Seconds in contact for each pair and window, from intervals in local time."""
     _, nodes = np.unique([a, b], return_inverse=True)

@@ -50,6 +50,8 @@ def to_format_2(journal_file: Path, progress_file: Path, windows: Path, live_sta
         _rewrite(file, _window_alerts)
     for file in windows.glob("[0-9]*/occupancy.state.npz"):
         _rewrite(file, _occupancy)
+    for file in windows.glob("[0-9]*/embedding.state.npz"):
+        _rewrite(file, _embedding)
     _rewrite(live_state, live_state_in_format_2)
     with closing(Journal(journal_file)) as journal:
         _widen_associations(journal)
@@ -109,6 +111,15 @@ def _widen_associations(journal: Journal) -> None:
 
     while journal.db.write(widen):
         pass
+
+
+def _embedding(state: State) -> State:
+    """An `affinity` vector is now followed by two sketches, as yet empty, and a count of windows."""
+    if "vectors" not in state or state["vectors"].shape[1] != 50:
+        return state
+    rows = np.pad(state["vectors"], [(0, 0), (0, 33)])
+    rows[:, -1] = 1
+    return state | {"vectors": rows}
 
 
 def _occupancy(state: State) -> State:

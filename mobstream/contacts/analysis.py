@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import coo_array, csr_array
 
-from mobstream.contacts import timelines
+from mobstream.contacts import movement, timelines
 from mobstream.contacts.graph import MEETING, ContactRules, Graph, Presence, contact_graph
 from mobstream.contacts.observations import Observations
 from mobstream.contacts.proximity import inferred_spans, whereabouts
@@ -316,6 +316,17 @@ def visits_of(located: DeviceTimelines, aps: list[AccessPoint]) -> Visits:
     time_ms = np.append(stays["end"] - stays["start"], spans["end"] - spans["start"])
     shape = (int(located.present.sum()), len(places))
     return Visits(places, coo_array((time_ms, (rows, columns)), shape=shape).tocsr())
+
+
+def movement_of(located: DeviceTimelines, aps: list[AccessPoint]) -> Array:
+    """A `MOVEMENT` for each node. It is unknown for equipment and passers-by."""
+    presence, personal = located.presence, located.attendance.roles == PERSONAL
+    tracks = presence.gps, presence.indoor
+    rooms = [ap.room_name or f"/{ap.name}" for ap in aps]
+    room_of_ap = np.unique(rooms, return_inverse=True)[1]
+    stays = presence.stays, located.attendance.until
+    found = movement.measure(personal, *stays, room_of_ap, presence.anchors, *tracks)
+    return np.asarray(found[located.present])
 
 
 def cells_of(points: Array) -> Array:

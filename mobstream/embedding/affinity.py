@@ -2,11 +2,12 @@
 
 With A the contact times clipped at `weight_caps`, r its row sums and r̄ their mean,
 
-    Yᵢⱼ = Aᵢⱼ / √((rᵢ + r̄/2)(rⱼ + r̄/2))
+    Yᵢⱼ = Aᵢⱼ / √((rᵢ + r̄/4)(rⱼ + r̄/4))
 
-A node's direction is that of its row in VΛ, where V and Λ approximate the leading eigenvectors and
-the positive eigenvalues of Y, less a noise floor. Its length is ⁴√(sᵢ / s̄), where s are the row
-sums under a lower cap.
+V and Λ approximate the leading eigenvectors and eigenvalues of Y. A node's direction is that of its
+row in V(Λ + c)^1.25, less a noise floor. Two such rows are alike if their nodes have peers in common
+and, through the lift c, if they met each other. The length is ⁴√(sᵢ / s̄), where s are the row sums
+under a lower cap.
 
 This departs from the alternating least squares of dynamic node2vec in three ways.
 
@@ -21,6 +22,8 @@ This departs from the alternating least squares of dynamic node2vec in three way
   and that is proportional to its row sum. Under a square root the lengths of two vectors would
   outweigh their angle, and their dot product would say less about whether the two will meet.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -37,22 +40,37 @@ from mobstream.model.events import Array
 FULL_FOR_DIRECTION = 3, 0.05
 FULL_FOR_LENGTH = 4, 0.25
 # The share of r̄ added to each row sum, so that a lone pair does not rank with a lecture hall.
-DAMPING = 0.5
+DAMPING = 0.25
 # Y's eigenvalues lie between −1 and 1. Products with Y + SHIFT·I favour the positive ones.
 SHIFT = 0.2
-PRODUCTS = 5
+PRODUCTS = 4
+LIFT = 0.4  # c over the root mean square of the positive eigenvalues. c is at most SHIFT.
+EXPONENT = 1.25
 # Where a graph has few groups the other dimensions hold noise, at about the level of the least
 # eigenvalue found. This share of it is taken off all of them.
 FLOOR_SHARE = 0.8
+CLEAR_GROUPS = 0.4, 0.8  # The ratios λ₂ / λ₁ between which `clarity` rises.
 
 
-def embed(devices: Array, adjacency: csr_array) -> tuple[Array, Array]:
-    """The unit direction and the length of each node's vector. Both are 0 for an isolated node."""
+class Layout(NamedTuple):
+    """What one graph says of each node. All is 0 for an isolated one."""
+
+    directions: Array
+    length: Array
+    groups: Array
+    """Unit rows of VΛ², which keep little but the node's group."""
+    clarity: float
+    """From 0 if the graph has no groups to 1 if it has distinct ones."""
+
+
+def embed(devices: Array, adjacency: csr_array) -> Layout:
+    """The unit direction and the length of each node's vector."""
     cap, lower_cap = weight_caps(adjacency)
     strength = _clipped_row_sums(adjacency.indptr, adjacency.data, cap)
     active = strength > 0
     if not active.any():
-        return np.zeros((len(devices), DIMENSIONS), np.float32), strength
+        nowhere = np.zeros((len(devices), DIMENSIONS), np.float32)
+        return Layout(nowhere, strength, nowhere, 0)
     mean = strength[active].mean()
     scale = ((strength + DAMPING * mean) ** -0.5).astype(np.float32)
 
@@ -64,10 +82,21 @@ def embed(devices: Array, adjacency: csr_array) -> tuple[Array, Array]:
 
     # Rayleigh-Ritz: the eigenpairs of Y + SHIFT·I within the span of the basis.
     shifted, rotation = np.linalg.eigh(basis.T @ image)
-    values = np.maximum(shifted - SHIFT, 0)
-    gain = (values - FLOOR_SHARE * values[0]) / np.maximum(shifted, SHIFT)
+    values = shifted - SHIFT
+    positive = values[values > 0]
+    lift = min(LIFT * np.sqrt((positive**2).sum() / max(len(positive), 1)), SHIFT)
+    # Each column of the image is longer than its eigenvector by its shifted eigenvalue.
+    rotation /= np.maximum(shifted, 1e-3)
+    directions = unit_rows(image @ (rotation * _over_floor(values + np.float32(lift)) ** EXPONENT))
+    groups = unit_rows(image @ (rotation * _over_floor(values) ** 2))
     breadth = _clipped_row_sums(adjacency.indptr, adjacency.data, lower_cap)
-    return unit_rows(image @ (rotation * gain)), (breadth / breadth[active].mean()) ** 0.25
+    clarity = float(np.interp(values[-2] / values[-1], CLEAR_GROUPS, (0, 1)))
+    return Layout(directions, (breadth / breadth[active].mean()) ** 0.25, groups, clarity)
+
+
+def _over_floor(ascending: Array) -> Array:
+    positive = np.maximum(ascending, 0)
+    return np.asarray(positive - FLOOR_SHARE * positive[0])
 
 
 def weight_caps(adjacency: csr_array) -> tuple[float, float]:
@@ -92,6 +121,12 @@ def unit_rows(vectors: Array) -> Array:
     """The rows scaled to length 1. A row of zeros stays as it is."""
     norm = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
     return np.asarray(vectors / np.where(norm > 0, norm, 1).astype(vectors.dtype)[:, None])
+
+
+def cosine_distance(before: Array, after: Array) -> Array:
+    """1 − a·b for unit rows, as ½‖a − b‖², which rounding cannot make negative."""
+    step = after - before
+    return np.asarray(np.minimum(np.einsum("ij,ij->i", step, step) / 2, 2))
 
 
 def _orthonormal(block: Array) -> Array:

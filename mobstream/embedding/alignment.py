@@ -1,33 +1,19 @@
-"""Bring one window's directions into the frame of the window before.
-
-Dynamic node2vec pulls each vector towards the previous one with a penalty τ‖U − U₋₁‖². That memory
-helps, but the vectors then creep on for days after a change. Here it is a constraint: a node takes
-the direction nearest its previous one that lies within `SLACK` of what today's graph says. When the
-graph repeats, the previous direction is already within reach and nothing moves.
-"""
+"""Bring one window's directions into the frame of the window before."""
 
 import numpy as np
 
-from mobstream.embedding.affinity import unit_rows
 from mobstream.model.events import Array
-
-# A distance between unit vectors; as a cosine distance it is SLACK² / 2, about 0.06.
-SLACK = 0.35
 
 
 def align(directions: Array, previous: Array) -> Array:
-    """Rotate unit rows onto the unit rows `previous`, then let each lean towards its own.
+    """Rotate unit rows onto the unit rows `previous`.
 
     A row of NaN in `previous` is a new node, which turns with the rest and has no say in the turn.
     """
     known = ~np.isnan(previous[:, 0])
     if not known.any():
         return directions
-    aligned = directions @ procrustes(directions[known], previous[known])
-    gap = previous[known] - aligned[known]
-    distance = np.sqrt(np.einsum("ij,ij->i", gap, gap))
-    aligned[known] += gap * (SLACK / np.maximum(distance, SLACK))[:, None]
-    return unit_rows(aligned)
+    return np.asarray(directions @ procrustes(directions[known], previous[known]))
 
 
 def procrustes(source: Array, target: Array) -> Array:

@@ -6,12 +6,18 @@ import numpy as np
 import pyarrow.compute as pc
 
 from mobstream import embedding
-from mobstream.analysis import Analysis, AnalysisResult, WindowContext
-from mobstream.contacts.roles import ROLES
+from mobstream.analysis import Analysis, AnalysisResult, WindowContext, WindowInputs
+from mobstream.contacts.analysis import movement_of
+from mobstream.contacts.roles import PERSONAL, ROLES
 from mobstream.model.events import SECOND_MS, Array
 from mobstream.model.state import State
 from mobstream.results.tables import table, text
 from mobstream.strangers import forgetting
+
+
+def gather(inputs: WindowInputs) -> Array:
+    """How each node moved, taken while the window's timelines are at hand."""
+    return movement_of(inputs.timelines, inputs.observations.aps)
 
 
 def embed(context: WindowContext, state: State) -> AnalysisResult:
@@ -23,7 +29,9 @@ def embed(context: WindowContext, state: State) -> AnalysisResult:
     before = embedding.Embedding.restored(state, name)
     adjacency = context.graph.adjacency
     change = embedding.contact_change(adjacency, *_previous_edges(context))
-    update = embedding.update(context.ids, adjacency, before, context.window.start, method)
+    start, personal = context.window.start, context.roles == PERSONAL
+    update = embedding.update(context.ids, adjacency, before, start, method, ranked=personal)
+    moved: Array = context.gathered
     embedded = np.flatnonzero(~np.isnan(update.vectors[:, 0]))
     connected = context.graph.degree > 0
     tables = {
@@ -37,6 +45,8 @@ def embed(context: WindowContext, state: State) -> AnalysisResult:
             contact_change=change,
             degree=context.graph.degree,
             role=text(context.roles, list(ROLES)),
+            **{name: moved[name] for name in moved.dtype.names or ()},
+            bridging=update.bridging,
         ),
         "embeddings": table(
             "embeddings",
@@ -67,4 +77,4 @@ def _previous_edges(context: WindowContext) -> list[Array]:
     return [column[:filled] for column in columns]  # Retention may have taken the table.
 
 
-ANALYSIS = Analysis("embedding", forgetting(embed))
+ANALYSIS = Analysis("embedding", forgetting(embed), gather)

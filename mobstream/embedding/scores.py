@@ -1,13 +1,13 @@
-"""One step of the embedding, and each device's mobility, importance and change of contacts."""
+"""One step of the embedding, and each device's scores."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from mobstream.embedding import affinity, node2vec
-from mobstream.embedding.affinity import unit_rows
-from mobstream.embedding.alignment import align
+from mobstream.embedding import affinity, memory, node2vec
+from mobstream.embedding.affinity import cosine_distance, unit_rows
+from mobstream.embedding.bridging import bridging
 from mobstream.embedding.node2vec import Node2Vec
 from mobstream.embedding.state import DIMENSIONS, Embedding
 from mobstream.kernels import in_blocks, kernel
@@ -31,6 +31,7 @@ class Update:
     mobility: Array  # cosine distance from the device's last vector, 0 to 2
     importance: Array  # the vector's norm
     importance_pct: Array  # 0 to 100, among the devices that have an importance
+    bridging: Array  # how much it joins groups that seldom meet; 0 within one group
     new: Array  # true where the device had no vector before
     note: str | None = None  # why most scores are missing, and what to do about it
 
@@ -41,13 +42,15 @@ def update(
     previous: Embedding,
     now_ms: int,
     method: Node2Vec | None = None,
+    ranked: Array | None = None,
 ) -> Update:
     """Embed one window's contact graph, align it to `previous`, and score its devices.
 
     `devices` are distinct ids in any order, one for each row of `adjacency`, which is symmetric and
     holds the time in contact. No argument is changed, and the result does not depend on the number
     of cores. A device with no contact has no scores. The method is `affinity` unless the parameters
-    of dynamic node2vec are given. A state of another width counts as empty.
+    of dynamic node2vec are given. A state of another width counts as empty. If the mask `ranked` is
+    given, the other devices get no mobility and no percentile.
 
     `now_ms` is the window's start in epoch milliseconds. Raises `ValueError` if `adjacency` does
     not have a row and a column for each device.
@@ -63,7 +66,7 @@ def update(
     if adjacency.shape != (n, n):
         raise ValueError(f"{n} devices need a {n} x {n} adjacency matrix, not {adjacency.shape}")
     dimensions = method.dimensions if method else DIMENSIONS
-    width = 2 * dimensions if method else dimensions
+    width = 2 * dimensions if method else memory.WIDTH
     if previous.vectors.shape[1] != width:
         previous = Embedding.empty(width)
     rows = previous.vectors_of(devices)
@@ -72,31 +75,25 @@ def update(
 
     # BLAS rounds differently on different numbers of threads.
     with one_thread():
+        today = affinity.embed(devices, adjacency)
+        bridges = bridging(adjacency, today.groups, today.clarity)
         if method:
             length, note = _advance_node2vec(devices, adjacency, rows, now_ms, method)
         else:
-            length, note = _advance_affinity(devices, adjacency, rows, before), None
+            length, note = today.length, None
+            memory.advance(rows, today, memory.sketches(devices, adjacency))
     active = length > 0
 
     mobility, importance, importance_pct = np.full((3, n), np.nan)
-    if active.any():
-        mobility[active] = _cosine_distance(before[active], unit_rows(vectors[active]))
+    importance[active] = length[active]
+    if (scored := active if ranked is None else active & ranked).any():
+        mobility[scored] = cosine_distance(before[scored], unit_rows(vectors[scored]))
         faint = FAINT if method else FAINT_AFFINITY
         mobility[length < faint * np.median(length[active])] = np.nan
-        importance[active] = length[active]
-        importance_pct[active] = percentile_ranks(length[active])
+        importance_pct[scored] = percentile_ranks(length[scored])
     embedding = previous.advanced(devices[active], rows[active], now_ms)
     vectors = np.ascontiguousarray(vectors)
-    return Update(embedding, vectors, mobility, importance, importance_pct, new, note)
-
-
-def _advance_affinity(devices: Array, adjacency: csr_array, rows: Array, before: Array) -> Array:
-    """Overwrite the rows of the devices in contact. Gives their lengths, and 0 for the rest."""
-    directions, length = affinity.embed(devices, adjacency)
-    active = length > 0
-    after = align(directions[active], before[active])
-    rows[active] = after * length[active, None].astype(np.float32)
-    return length
+    return Update(embedding, vectors, mobility, importance, importance_pct, bridges, new, note)
 
 
 def _advance_node2vec(
@@ -121,12 +118,6 @@ def percentile_ranks(values: Array) -> Array:
     _, level, count = np.unique(values, return_inverse=True, return_counts=True)
     below = count.cumsum() - count
     return np.asarray(100 * (below + (count - 1) / 2) / (len(values) - 1))[level]
-
-
-def _cosine_distance(before: Array, after: Array) -> Array:
-    """1 − a·b for unit rows, as ½‖a − b‖², which rounding cannot make negative."""
-    step = after - before
-    return np.asarray(np.minimum(np.einsum("ij,ij->i", step, step) / 2, 2))
 
 
 def contact_change(

@@ -16,7 +16,8 @@ KEEP_MS = 120 * DAY_MS
 class Embedding:
     """The vector of each device from the last window in which it had a contact.
 
-    Under dynamic node2vec a row holds both factors, U and then W.
+    A row starts with the vector. Under `affinity` the rest is described in `memory`, and under
+    dynamic node2vec it is the second factor, W.
     """
 
     devices: Array  # int64 ids, ascending

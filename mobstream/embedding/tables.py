@@ -7,6 +7,8 @@ _SCORES = {
     **dict.fromkeys(("mobility", "importance", "importance_pct", "contact_change"), SCORE),
     "degree": COUNT,
     "role": TEXT,
+    "places": COUNT,
+    **dict.fromkeys(("distance_m", "gyration_m", "entropy", "bridging"), SCORE),
 }
 NODES = TableSpec("nodes", {"window": TIME, **_SCORES}, published="with its window")
 PROVISIONAL_NODES = TableSpec(

@@ -4,11 +4,12 @@ import numpy as np
 
 from mobstream.analysis import Analysis, AnalysisResult, WindowContext, WindowInputs
 from mobstream.contacts.analysis import Visits, visits_of
+from mobstream.contacts.roles import PERSONAL
 from mobstream.groups.grouping import NONE, Grouping, update
 from mobstream.groups.history import WindowVisits
 from mobstream.model.calendar import Calendar
-from mobstream.model.events import DAY_MS
-from mobstream.model.state import State
+from mobstream.model.events import DAY_MS, Array
+from mobstream.model.state import State, without
 from mobstream.results.tables import table, text
 from mobstream.strangers import forgetting
 
@@ -19,8 +20,13 @@ def gather(inputs: WindowInputs) -> Visits:
 
 
 def analyse(context: WindowContext, state: State) -> AnalysisResult:
-    """`groups` lists the window's nodes. `group_places` also counts the members that are away."""
-    grouping, places = update(Grouping.restored(state), _window_visits(context))
+    """`groups` lists the window's nodes. `group_places` also counts the members that are away.
+
+    Equipment and passers-by are in no group, and lose any history from before they were known.
+    """
+    personal = context.roles == PERSONAL
+    state = without(state, context.ids[~personal]) or state
+    grouping, places = update(Grouping.restored(state), _window_visits(context, personal))
     group = grouping.group_of(context.ids)
     # Only names in use go into the file: another could be the home of a device in no group.
     used, place = np.unique(places["place"], return_inverse=True)
@@ -41,13 +47,13 @@ def analyse(context: WindowContext, state: State) -> AnalysisResult:
     return AnalysisResult(tables, grouping.stored())
 
 
-def _window_visits(context: WindowContext) -> WindowVisits:
+def _window_visits(context: WindowContext, counted: Array) -> WindowVisits:
     visits: Visits = context.gathered
     calendar = Calendar(context.settings.zone, DAY_MS)
     start, end = calendar.window_at(context.window.start)
     elapsed = (context.window.end - start) / (end - start)
     day = calendar.local(start).toordinal()
-    return WindowVisits(context.ids, visits.places, visits.time_ms, day, elapsed)
+    return WindowVisits(context.ids[counted], visits.places, visits.time_ms[counted], day, elapsed)
 
 
 ANALYSIS = Analysis("groups", forgetting(analyse), gather)

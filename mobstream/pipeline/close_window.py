@@ -31,7 +31,6 @@ from mobstream.contacts.observations import MeanSpectrum, Observations
 from mobstream.contacts.stays import ENDINGS
 from mobstream.contacts.store import carry_of, known_of, observe, spectra_of
 from mobstream.embedding import analysis as embedding
-from mobstream.embedding.analysis import embed
 from mobstream.embedding.store import TABLE, ProvisionalStore
 from mobstream.errors import DamagedFile
 from mobstream.groups import analysis as groups
@@ -335,11 +334,13 @@ def score_provisionally(archive: Archive, trailing: Window, seq: int) -> None:
     observations = observe(journal, trailing, seq, config, carried, known)
     timelines = build_timelines(observations, config, roles_so_far)
     ids, labels, roles = nodes_of(observations, timelines)
+    moved = embedding.gather(WindowInputs(observations, timelines, config, [], last_closed))
     del observations
     graph = graph_of(timelines, config).subgraph(timelines.present)
     del timelines
     context = WindowContext(trailing, config.settings, ids, labels, roles, graph, last_closed)
-    nodes = embed(context, last_closed.state("embedding") if last_closed else {}).tables["nodes"]
+    state = last_closed.state("embedding") if last_closed else {}
+    nodes = embedding.embed(replace(context, gathered=moved), state).tables["nodes"]
     columns = {name: nodes[name].combine_chunks() for name in nodes.column_names}
     rows = table(TABLE, **columns | {"window": np.int64(still_open.start), "ts": trailing.end})
     archive.of(ProvisionalStore).write(

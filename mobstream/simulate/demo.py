@@ -214,7 +214,8 @@ class Viewer:
 
 
 def _top(nodes: list[Row], score: str) -> str:
-    scored = sorted((row for row in nodes if row[score] is not None), key=lambda row: -row[score])
+    ranked = (row for row in nodes if row[score] is not None and row["role"] == "personal")
+    scored = sorted(ranked, key=lambda row: -row[score])
     return "   ".join(f"{row['device'][:9]} {row[score]:.2f}" for row in scored[:_SHOWN])
 
 

@@ -66,11 +66,14 @@ def read_history(
     seed: int,
     including: Sequence[str] = (),
 ) -> VectorHistory:
-    """Windows in which nobody is active are left out. Only one is in memory whole at a time."""
+    """Of personal devices. Windows in which none is active are left out.
+
+    Only one window is in memory whole at a time.
+    """
     appearances: Counter[str] = Counter()
     scored = []
     for window in windows:
-        if names := reading.active(window).index.tolist():
+        if names := reading.active(window).query("role == 'personal'").index.tolist():
             appearances.update(names)
             scored.append(window)
     chosen = {*_sample(appearances, max_devices, seed), *filter(appearances.get, including)}
@@ -79,8 +82,9 @@ def read_history(
     norms = np.full((len(devices), len(scored)), np.nan)
     directions = np.empty((len(scored), len(devices), 0), np.float32)
     for column, window in enumerate(scored):
-        importance = reading.active(window)["importance"]
-        norms[:, column] = importance.reindex(devices)
+        nodes = reading.active(window)
+        importance = nodes["importance"]
+        norms[:, column] = importance[nodes["role"] == "personal"].reindex(devices)
         vectors = reading.directions(window, devices)
         vectors[~(norms[:, column] >= _faint_share(window) * importance.median())] = np.nan
         if (wider := vectors.shape[1] - directions.shape[2]) > 0:

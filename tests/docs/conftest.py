@@ -47,17 +47,11 @@ def site(simulation, events, tmp_path_factory):
         return True
 
     with closing(field):
+        # A jump to another continent, for an alert.
+        jump = [fix(at(f"13:{m}0", 3), "d8", lat=52 if m < 2 else -34, lon=18) for m in range(5)]
         for start, end in pairwise([0, at("09:00", 3), at("14:00", 3)]):
-            field.publish(*(event for event in events if start <= event["ts"] < end))
-        # A fix on another continent, for an alert.
-        far = (
-            ("14:01", 52.1),
-            ("14:02", 52.1),
-            ("14:10", -33.9),
-            ("14:11", -33.9),
-            ("14:30", -33.9),
-        )
-        field.publish(*(fix(at(time, 3), "d9", lat=lat, lon=18.4) for time, lat in far))
+            timely = [event for event in [*events, *jump] if start <= event["ts"] < end]
+            field.publish(*sorted(timely, key=lambda event: event["ts"]))
         field.publish({"type": "a reject"})
         outbox = Outbox(field.archive, field.settings)
         while outbox.send_some(send):

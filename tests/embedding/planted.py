@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.sparse import coo_array, csr_array
+from scipy.sparse import coo_array, csr_array, triu
 
 from mobstream.model.events import MINUTE_MS, Array
 
@@ -68,3 +68,18 @@ def days_with_movers(
     moved = rng.permutation(n) < n // 10
     later = np.where(moved, (group + rng.integers(1, groups, n)) % groups, group)
     return [generator(group, rng), generator(later, rng)], moved
+
+
+def day_with_bridges(
+    generator: Generator, n: int, groups: int, rng: np.random.Generator
+) -> tuple[csr_array, Array]:
+    """A day, and a mask of the twentieth of the nodes that spend half of it in a second group.
+
+    A bridge is two nodes merged into one, with half of the edges of each, so its degree is ordinary.
+    """
+    bridges = n // 20
+    group = rng.permutation(n) % groups
+    second = (group[:bridges] + rng.integers(1, groups, bridges)) % groups
+    day = triu(generator(np.append(group, second), rng), format="coo")
+    kept = rng.random(day.nnz) < 0.5 ** sum(end % n < bridges for end in day.coords)
+    return graph(n, day.row[kept] % n, day.col[kept] % n, day.data[kept]), np.arange(n) < bridges

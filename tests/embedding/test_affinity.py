@@ -28,9 +28,10 @@ def test_a_small_graph_gets_its_exact_eigendecomposition(n):
     strength = clipped.sum(axis=1)
     damped = strength + affinity.DAMPING * strength.mean()
     values, vectors = np.linalg.eigh(clipped / np.sqrt(np.outer(damped, damped)))
-    expected = affinity.unit_rows(vectors * values.clip(min=0))
+    lift = min(affinity.LIFT * np.sqrt(np.mean(values[values > 0] ** 2)), affinity.SHIFT)
+    expected = affinity.unit_rows(vectors * (values + lift).clip(min=0) ** affinity.EXPONENT)
 
-    directions, length = affinity.embed(np.arange(n), adjacency)
+    directions, length, *_ = affinity.embed(np.arange(n), adjacency)
     np.testing.assert_allclose(directions @ directions.T, expected @ expected.T, atol=0.02)
     np.testing.assert_allclose(length, (flatter.sum(axis=1) * n / flatter.sum()) ** 0.25)
 

@@ -142,8 +142,10 @@ def test_vectors_do_not_drift_over_87_identical_windows(n, groups):
 @pytest.mark.parametrize("generator", GENERATORS)
 @pytest.mark.parametrize(("n", "groups"), [(40, 4), (500, 5), (500, 50), (5000, 250)])
 def test_mobility_finds_nodes_that_changed_group(n, groups, generator):
-    days, moved = planted(n, groups, generator)
-    assert roc_auc_score(moved, run(*days)[1].mobility) >= 0.95
+    rng = np.random.default_rng(0)
+    # Small graphs are drawn until they hold 48 movers or more.
+    drawn = [days_with_movers(generator, n, groups, rng) for _ in range(max(500 // n, 1))]
+    assert np.mean([roc_auc_score(moved, run(*days)[1].mobility) for days, moved in drawn]) >= 0.98
 
 
 def test_a_lone_mover_stands_out_in_a_graph_that_is_otherwise_unchanged():
@@ -241,3 +243,31 @@ def test_the_result_is_the_same_bit_for_bit_on_any_number_of_threads(monkeypatch
 def test_a_matrix_of_the_wrong_size_is_refused():
     with pytest.raises(ValueError, match="3 devices need a 3 x 3"):
         update(np.arange(3), clique(4), Embedding.empty(), 0)
+
+
+def test_a_week_of_noisy_days_tells_the_groups_better_than_the_last_alone():
+    rng, group = np.random.default_rng(0), np.arange(200) % 10
+    days = [
+        equal_weights(group, rng) + graph(200, *rng.integers(200, size=(2, 5000))) for _ in range(7)
+    ]
+    a, b = np.triu_indices(200, 1)
+    alone, week = (run(*some)[-1].vectors for some in (days[-1:], days))
+    found = [roc_auc_score(group[a] == group[b], (v @ v.T)[a, b]) for v in (alone, week)]
+    assert found[0] + 0.05 < found[1] > 0.98
+
+
+def test_a_settled_node_that_changes_group_stands_out_at_once_and_is_at_home_in_two_days():
+    rng, group = np.random.default_rng(0), np.arange(200) % 10
+    later = np.append(1, group[1:])
+    updates = run(*(equal_weights(each, rng) for each in [group] * 10 + [later] * 2))
+    assert updates[10].mobility[0] > 3 * updates[10].mobility[1:].max()
+    likeness = updates[11].vectors[1:] @ updates[11].vectors[0]
+    assert likeness[later[1:] == 1].mean() > likeness[later[1:] == 0].mean()
+
+
+def test_unranked_nodes_keep_their_importance_and_take_no_place_in_the_percentiles():
+    ranked = np.arange(5) > 0
+    result = update(np.arange(5), star(5), run(clique(5))[0].embedding, DAY_MS, ranked=ranked)
+    assert np.isfinite(result.mobility).tolist() == ranked.tolist()
+    assert result.importance.argmax() == 0
+    np.testing.assert_equal(result.importance_pct, [np.nan, 50, 50, 50, 50])

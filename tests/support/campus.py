@@ -97,6 +97,14 @@ class Results:
         true = nodes.device.map(self.truth("devices").set_index("device").role)
         return (nodes.role != true).groupby(true).mean().to_dict()
 
+    def phones_and_walks(self):
+        """The phones' rows of `nodes`, each with the `true` metres that its owner walked."""
+        phones = self.truth("devices").query("kind == 'phone' and role == 'personal'")
+        walks = self.truth("walked").rename(columns={"distance_m": "true"})
+        walks["window"] = pd.to_datetime(walks.date).map(pd.Timestamp.timestamp)
+        nodes = self.table("nodes").astype({"device": str})
+        return nodes.merge(phones[["device", "person"]]).merge(walks)
+
     def usual_errors(self):
         """For each week of term: the error by building of `usual`, and of last week's count."""
         rows = self.occupancy.query("level == 'building'")

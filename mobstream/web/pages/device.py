@@ -80,7 +80,9 @@ def _window(page: PageContext, device: Device, span: Window) -> Iterator[Html]:
         yield tiles(
             ("Mobility", number(node["mobility"], 2), "0 is no change in its contacts"),
             ("Importance", number(node["importance"], 2), f"Percentile {number(rank)}"),
-            ("Peers", number(node["degree"]), "Devices that it was in contact with"),
+            ("Peers", number(node["degree"]), f"Bridging {number(node['bridging'], 2)}"),
+            ("Distance, m", number(node["distance_m"]), f"Radius {number(node['gyration_m'])} m"),
+            ("Places", number(node["places"]), f"Entropy {number(node['entropy'], 1)} bits"),
             ("Group", str(group[0]) if group else UNKNOWN, node["role"] or ""),
         )
     stays = page.rows("stays", span, device)

@@ -30,6 +30,26 @@ from mobstream.web.pages.context import (
 
 _ROWS, _MAX_BARS, _MAX_NAMED = 8, 120, 6
 _NO_SCORES = "No device has this score. It takes contacts, and mobility takes two windows of them."
+_RANKINGS = (
+    (
+        "Most mobile",
+        {"mobility": "Mobility", "importance": "Importance", "degree": "Peers"},
+        _NO_SCORES,
+    ),
+    (
+        "Most important",
+        {"importance": "Importance", "mobility": "Mobility", "degree": "Peers"},
+        _NO_SCORES,
+    ),
+    (
+        "Went furthest",
+        {"distance_m": "Distance, m", "gyration_m": "Radius, m", "places": "Places"},
+        "No device has a distance. It takes GPS fixes, a survey, or APs with coordinates.",
+    ),
+    ("Bridges between groups", {"bridging": "Bridging", "degree": "Peers"}, "Nobody met."),
+)
+"""The title, the columns with the one to rank by first, and what to say if there is nobody."""
+_DIGITS = dict.fromkeys(("degree", "distance_m", "gyration_m", "places"), 0)
 
 
 def sections(page: PageContext) -> Iterator[Html]:
@@ -74,46 +94,52 @@ def _summary(page: PageContext, row: Row) -> Iterator[Html]:
 
 
 def _devices(page: PageContext, span: Window, groups: list[int]) -> Html:
-    nodes = page.table("nodes", span)
+    nodes = _personal(page.table("nodes", span))
     mobility, importance = (nodes[name].to_numpy() for name in ("mobility", "importance"))
     drawn, picture = plots.worth_drawing(mobility, importance), empty(_NO_SCORES)
     if len(drawn):
         picture = joined(
             plots.scores(mobility[drawn], importance[drawn], _tips(page, nodes.take(drawn))),
             remark(
-                "Mobility is the change in a device's contacts since the window before; importance"
-                f" is how much contact it has. Drawn: {len(drawn):,} of {len(nodes):,}."
+                "Mobility is the change in a device's company; importance is how much contact it"
+                f" has. Drawn: {len(drawn):,} of {len(nodes):,} personal devices."
             ),
         )
     return joined(
         card("Mobility against importance", picture),
-        card("The embedding", _embedding(page, span, groups[:_ROWS])),
+        card("The embedding", _embedding(page, span, nodes["device"], groups[:_ROWS])),
         *leaders(page, nodes),
     )
 
 
+def _personal(nodes: pa.Table) -> pa.Table:
+    """Equipment and passers-by are in no ranking or plot."""
+    return nodes.filter(pc.equal(nodes["role"].cast(pa.string()), "personal"))
+
+
 def leaders(page: PageContext, nodes: pa.Table) -> Iterator[Html]:
-    """Two cards: the most mobile and the most important devices in `nodes`."""
-    for title, score in (("Most mobile", "mobility"), ("Most important", "importance")):
-        scored = nodes.filter(pc.is_valid(nodes[score]))
+    """A card for each ranking of the personal devices in `nodes`."""
+    nodes = _personal(nodes)
+    for title, columns, none in _RANKINGS:
+        score = next(iter(columns))
+        scored = nodes.filter(pc.is_valid(nodes[score])).sort_by([(score, "descending")])
         cells = [
-            [
-                page.device_link(row["device"]),
-                *(number(row[name], 2) for name in ("mobility", "importance")),
-                number(row["degree"]),
-            ]
-            for row in scored.sort_by([(score, "descending")])[:_ROWS].to_pylist()
+            [page.device_link(row["device"]), *(number(row[n], _DIGITS.get(n, 2)) for n in columns)]
+            for row in scored[:_ROWS].to_pylist()
         ]
-        yield card(title, listing(["Device", "Mobility", "Importance", "Peers"], cells, _NO_SCORES))
+        yield card(title, listing(["Device", *columns.values()], cells, none))
 
 
 def _tips(page: PageContext, rows: pa.Table) -> list[plots.Tip]:
     return [plots.Tip(n, page.href("/device", device=n)) for n in rows["device"].to_pylist()]
 
 
-def _embedding(page: PageContext, span: Window, groups: list[int]) -> Html:
+def _embedding(
+    page: PageContext, span: Window, devices: pa.ChunkedArray, groups: list[int]
+) -> Html:
     """Half of the points go to the largest groups, which a large site would otherwise drown."""
     rows = page.table("embeddings", span)
+    rows = rows.filter(pc.is_in(rows["device"], devices))
     if (total := len(rows)) < 3:
         return empty("It takes three devices with contacts.")
     members = page.table("groups", span)
