@@ -1,1 +1,1 @@
-"""Benchmarks, each beside its peer. Without this file, a folder that trackintel installs hides them."""
+"""Without this file, a folder of the same name that trackintel installs hides the benchmarks."""

@@ -114,7 +114,7 @@ def _widen_associations(journal: Journal) -> None:
 
 
 def _embedding(state: State) -> State:
-    """An `affinity` vector is now followed by two sketches, as yet empty, and a count of windows."""
+    """An `affinity` vector is now followed by two empty sketches and a count of windows."""
     if "vectors" not in state or state["vectors"].shape[1] != 50:
         return state
     rows = np.pad(state["vectors"], [(0, 0), (0, 33)])

@@ -73,6 +73,8 @@ class Status(TypedDict):
     """None when none is running."""
     feeds: list[FeedStatus]
     rejects: list[tuple[str, str, int]]
+    remarks: list[tuple[str, str, int]]
+    """Counts of what was skipped or kept with a remark, by feed and reason as rejects are."""
     occupancy: list[PlaceStatus]
     """Of the buildings and then the site, in the newest live minute."""
     open_alerts: list[dict[str, Any]]

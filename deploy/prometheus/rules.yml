@@ -32,11 +32,11 @@ groups:
         annotations:
           summary: "Events from {{ $labels.feed }} at {{ $labels.site }} are old; check its clock and time zone"
 
-      # Without the reasons that a sound feed gives too, such as a log's lines about other things.
+      # Without the rejects that a sound feed gives too, such as a tracker that has no fix.
       - record: mobstream:faulty_records:rate10m
         expr: >-
           sum by (instance, site, feed) (rate(mobstream_rejects_total{reason!~
-          "late: .*|no fix: .*|.* set aside: .*|.*excluded.*|.* kept out|retained message is stale.*|log line is not a join or a leave|leave is from a radio .*|left out by .*|topic does not match .*|Mist topic is not .*|OwnTracks message is not a location|ESPresense id names a kind .*|Meraki (report is not of|client is not|observation has no) .*|RADIUS (packet is not a Start|session is not Wi-Fi|packet is for a session).*"
+          "late: .*|no fix: .*|.* set aside: .*|.*excluded.*|.* kept out|retained message is stale.*"
           }[10m]))
 
       - alert: MobstreamRejecting

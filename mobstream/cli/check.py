@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mobstream.broker import Broker
 from mobstream.cli.options import one_site
-from mobstream.cli.output import counted
+from mobstream.cli.output import count_lines, counted
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
 from mobstream.intake.checking import FeedSummary, examine, lines_of_rejects
@@ -56,20 +56,20 @@ def main(options: Namespace) -> int:
         else:
             _listen(options, settings, journal, ids)
         found, rejects = examine(journal, inventory), journal.rejects()
+        remarks = journal.remarks()
     _describe(found, Calendar(settings.zone, settings.window_ms), inventory, live=not options.files)
     if found.associated and settings.accounts:
         print(f"Devices with an account: {found.with_account:,} of {found.devices:,}.")
     elif found.associated:
         print("Accounts are not used, since privacy.accounts is false.")
-    if rejects:
-        print(f"Rejected {sum(count for *_, count in rejects):,}:")
     where = _reject_locations(
         options, settings, ids, Counter({reason: count for _, reason, count in rejects})
     )
-    for feed, reason, count in sorted(rejects, key=lambda row: -row[2]):
-        print(
-            f"  {count:>9,}  {'' if options.files else f'{feed}: '}{reason}{where.get(reason, '')}"
-        )
+    counts = Counter[str]()
+    for feed, reason, count in rejects + remarks:
+        counts[reason + (where.get(reason, "") if options.files else f" (from {feed})")] = count
+    for line in count_lines(counts):
+        print(line)
     for fault in faults:
         print(f"Unreadable: {fault}")
     return 1 if faults or not found.events.total() else 0

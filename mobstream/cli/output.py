@@ -7,6 +7,7 @@ from typing import Any
 
 from mobstream.model.calendar import Calendar
 from mobstream.model.events import DAY_MS
+from mobstream.model.reasons import is_reject
 
 
 def counted(count: int, noun: str) -> str:
@@ -44,6 +45,13 @@ def window_line(summary: dict[str, Any], calendar: Calendar) -> str:
 def reason_lines(reasons: Counter[str]) -> list[str]:
     """An indented line for each reason with its count, the commonest first."""
     return [f"  {count:>9,}  {reason}" for reason, count in (+reasons).most_common()]
+
+
+def count_lines(reasons: Counter[str]) -> list[str]:
+    """The rejects under a heading with their total, and then the remarks under theirs."""
+    rejects = Counter({reason: count for reason, count in reasons.items() if is_reject(reason)})
+    groups = {f"Rejected {rejects.total():,}:": +rejects, "Remarks:": reasons - rejects}
+    return [line for title, some in groups.items() if some for line in (title, *reason_lines(some))]
 
 
 def print_csv(columns: Mapping[str, Any]) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from mobstream.broker import Broker
 from mobstream.cli.main import INTERRUPTED
 from mobstream.cli.options import site_data
-from mobstream.cli.output import counted, reason_lines, window_line, window_name
+from mobstream.cli.output import count_lines, counted, window_line, window_name
 from mobstream.errors import UserError
 from mobstream.intake.feed_config import NATIVE, feed_named
 from mobstream.intake.parallel_reader import STDIN
@@ -111,8 +111,8 @@ def _summarise(site: Site, replay: Replay, closed: list[StoredWindow], took_s: f
     tally = replay.tally
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in (+tally.events).most_common())
     print(f"Read {counted(tally.events.total(), 'event')} ({kinds}) in {took_s:.1f} s.")
-    if tally.rejects.total():
-        print(f"Rejected {tally.rejects.total():,}:", *reason_lines(tally.rejects), sep="\n")
+    for line in count_lines(tally.rejects):
+        print(line)
     summaries = [window.manifest for window in closed]
     print(
         f"Closed {counted(len(closed), 'window')} in {site.calendar.zone}{':' if closed else '.'}"

@@ -85,12 +85,8 @@ def _describe(path: Path, status: Status | None) -> Iterator[str]:
             for feed in status["feeds"]
         ]
         or ["no event yet"],
-        "Rejects": _first(
-            [
-                f"{count:,} from {feed}: {reason}"
-                for feed, reason, count in sorted(status["rejects"], key=lambda row: -row[2])
-            ]
-        ),
+        "Rejects": _counts(status["rejects"]),
+        "Remarks": _counts(remarks) if (remarks := status.get("remarks")) else [],
         "Windows": list(_windows(status)),
         "Delivery": [
             f"{each['outlet']}: {'FAILING' if each['trouble'] else 'working'},"
@@ -105,6 +101,11 @@ def _describe(path: Path, status: Status | None) -> Iterator[str]:
     for label, lines in rows.items():
         for number, line in enumerate(lines):
             yield f"  {'' if number else label:<12} {line}"
+
+
+def _counts(rows: list[tuple[str, str, int]]) -> list[str]:
+    commonest = sorted(rows, key=lambda row: -row[2])
+    return _first([f"{count:,} from {feed}: {reason}" for feed, reason, count in commonest])
 
 
 def _first(lines: list[str]) -> list[str]:

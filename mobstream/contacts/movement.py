@@ -1,8 +1,8 @@
 """How far each device went in a window, and among how many places.
 
 Stays, fixes and located scans become one list of sightings. Those become *stops*: sightings at one
-place in a row are merged, and so is a brief spell next door, which is ping-pong or noise. Then, with
-tᵢ the time and xᵢ the point of each stop,
+place in a row are merged, and so is a brief spell next door, which is ping-pong or noise. Then,
+with tᵢ the time and xᵢ the point of each stop,
 
     distance = Σ ‖xᵢ − xᵢ₋₁‖        gyration = √(Σ tᵢ ‖xᵢ − x̄‖² / Σ tᵢ),  x̄ = Σ tᵢ xᵢ / Σ tᵢ
 
@@ -51,7 +51,7 @@ _STOP = np.dtype(
     ],
     align=True,
 )
-"""`ms` is the time that it was seen. The point is NaN if unknown. `twin` is the room of a bounce."""
+"""`ms` is the time it was seen. The point is NaN if unknown. `twin` is the room of a bounce."""
 
 
 def measure(

@@ -5,9 +5,9 @@ With A the contact times clipped at `weight_caps`, r its row sums and r̄ their 
     Yᵢⱼ = Aᵢⱼ / √((rᵢ + r̄/4)(rⱼ + r̄/4))
 
 V and Λ approximate the leading eigenvectors and eigenvalues of Y. A node's direction is that of its
-row in V(Λ + c)^1.25, less a noise floor. Two such rows are alike if their nodes have peers in common
-and, through the lift c, if they met each other. The length is ⁴√(sᵢ / s̄), where s are the row sums
-under a lower cap.
+row in V(Λ + c)^1.25, less a noise floor. Two such rows are alike if their nodes have peers in
+common and, through the lift c, if they met each other. The length is ⁴√(sᵢ / s̄), where s are the
+row sums under a lower cap.
 
 This departs from the alternating least squares of dynamic node2vec in three ways.
 

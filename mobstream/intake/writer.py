@@ -16,6 +16,7 @@ from mobstream.journal.host_clock import HostClock
 from mobstream.journal.records import FOR_EVER, Commit, Journal
 from mobstream.model.calendar import Calendar
 from mobstream.model.events import MINUTE_MS, SECOND_MS, Array, Events, ends
+from mobstream.model.reasons import is_reject
 from mobstream.settings.declarations import Settings
 
 log = logging.getLogger(__name__)
@@ -148,7 +149,7 @@ class JournalWriter:
             self.journal.commit(self._ids.named(commit))
             self._ids.trim()
         which = "" if config.name == NATIVE else f" from {config.name}"
-        for reason in +commit.rejects:
+        for reason in filter(is_reject, +commit.rejects):
             self._warn(f"rejected{which}: {reason}; `mobstream export rejects` has the counts")
 
     @contextmanager

@@ -31,6 +31,7 @@ from mobstream.model.events import (
     select,
 )
 from mobstream.model.ids import tombstone
+from mobstream.model.reasons import is_reject
 
 ControlKind: TypeAlias = Literal["settings", "inventory", "survey", "rewind", "settle", "forget"]
 
@@ -260,6 +261,13 @@ class Journal:
         return list(map(FeedTotals._make, self.db.query("SELECT * FROM feeds ORDER BY feed, kind")))
 
     def rejects(self) -> list[tuple[str, str, int]]:
+        return [row for row in self._counts() if is_reject(row[1])]
+
+    def remarks(self) -> list[tuple[str, str, int]]:
+        """As `rejects`, for what was skipped as being about something else, or kept after all."""
+        return [row for row in self._counts() if not is_reject(row[1])]
+
+    def _counts(self) -> list[tuple[str, str, int]]:
         return self.db.query("SELECT * FROM rejects ORDER BY feed, reason").fetchall()
 
 

@@ -28,6 +28,7 @@ from mobstream.model.alert import (
     Alert,
     strongest_first,
 )
+from mobstream.model.reasons import EXPECTED
 from mobstream.model.units import duration_text
 from mobstream.pipeline.site import Site
 from mobstream.results.archive import Archive
@@ -47,15 +48,6 @@ log = logging.getLogger(__name__)
 
 
 _OF_A_WINDOW = ("window", "end", "events", "nodes", "edges", "coverage", "failed", "note")
-ORDINARY = (
-    "late: .*|no fix: .*|.* set aside: .*|.*excluded.*|.* kept out|retained message is stale.*"
-    "|log line is not a join or a leave|leave is from a radio .*|left out by .*"
-    "|topic does not match .*|Mist topic is not .*|OwnTracks message is not a location"
-    "|ESPresense id names a kind .*|Meraki (report is not of|client is not|observation has no) .*"
-    "|RADIUS (packet is not a Start|session is not Wi-Fi|packet is for a session).*"
-)
-"""The reasons that a sound feed gives too: its input is about other things, or was kept, or was
-left out on purpose. deploy/prometheus/rules.yml has the same pattern."""
 # A feed is judged on its last half minute, or on as much of the last hour as holds ten records.
 _RECENT_S, _LONGEST_S, _ENOUGH = 30, 3600, 10
 _OVER_AFTER_S = 300
@@ -100,6 +92,7 @@ class StatusCollector:
                 for feed, kind, events, arrived, newest in self._journal.feeds()
             ],
             rejects=self._journal.rejects(),
+            remarks=self._journal.remarks(),
             occupancy=self._occupancy(),
             open_alerts=[
                 {name: getattr(alert, name) for name in ("id", "ts", "kind", "severity", "reason")}
@@ -173,7 +166,7 @@ class Rejections:
         for totals in feeds:
             events[totals["feed"]] += totals["events"]
         for feed, reason, count in rejects:
-            if not re.fullmatch(ORDINARY, reason):
+            if not re.fullmatch(EXPECTED, reason):
                 faults[feed][reason] = count
         if self._events is not None:
             for feed in {*events, *faults}:

@@ -20,6 +20,7 @@ HELP = {
     "alerts_waiting": "Alerts in an outlet's queue, those that it has refused included.",
     "events_total": "Events accepted, repeats included.",
     "rejects_total": "Events and messages rejected, or kept but late.",
+    "remarks_total": "Input that was skipped as being about something else, or kept with a remark.",
     "feed_last_arrival_timestamp_seconds": "When the last event arrived.",
     "feed_newest_event_timestamp_seconds": "The latest event time.",
     "dataflow_lag_seconds": "The age of the oldest journal record that the dataflow has not read.",
@@ -87,6 +88,8 @@ def _samples(status: Status) -> Iterator[_Sample]:
         yield "feed_newest_event_timestamp_seconds", labels, feed["newest"] / 1000
     for name, reason, count in status["rejects"]:
         yield "rejects_total", {"feed": name, "reason": reason}, count
+    for name, reason, count in status.get("remarks", ()):
+        yield "remarks_total", {"feed": name, "reason": reason}, count
     for row in status["occupancy"]:
         labels = {"level": row["level"], "place": row["place"]}
         yield "devices", labels, row["devices"]

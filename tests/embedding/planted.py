@@ -75,7 +75,7 @@ def day_with_bridges(
 ) -> tuple[csr_array, Array]:
     """A day, and a mask of the twentieth of the nodes that spend half of it in a second group.
 
-    A bridge is two nodes merged into one, with half of the edges of each, so its degree is ordinary.
+    A bridge is two nodes merged into one, with half of the edges of each, so its degree is usual.
     """
     bridges = n // 20
     group = rng.permutation(n) % groups

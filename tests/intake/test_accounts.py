@@ -13,7 +13,7 @@ from mobstream.intake.validation import AT_EXCLUDED_SSID
 from mobstream.journal.records import ACCOUNT_KEPT_OUT
 from mobstream.model.events import IDLE_UNSTATED
 from mobstream.model.ids import account_id, account_name, name_id
-from mobstream.pipeline.health import ORDINARY
+from mobstream.model.reasons import EXPECTED
 from mobstream.settings.declarations import Settings
 from tests.support.vendors import KEY, NINE, feed_named, stored
 
@@ -136,4 +136,4 @@ def test_a_flood_of_accounts_is_not_remembered(monkeypatch):
 
 @pytest.mark.parametrize("reason", [AT_EXCLUDED_SSID, ACCOUNT_KEPT_OUT])
 def test_what_is_left_out_on_purpose_is_no_fault_of_the_feed(reason):
-    assert re.fullmatch(ORDINARY, reason)
+    assert re.fullmatch(EXPECTED, reason)

@@ -11,7 +11,8 @@ from mobstream.intake.feeds.syslog import feed as syslog
 from mobstream.intake.feeds.syslog import header
 from mobstream.intake.pseudonyms import AT_EXCLUDED_PLACE
 from mobstream.journal.records import KEPT_OUT
-from mobstream.pipeline.health import ORDINARY, Rejections
+from mobstream.model.reasons import EXPECTED, is_reject
+from mobstream.pipeline.health import Rejections
 from tests.conftest import ROOT
 
 
@@ -25,8 +26,9 @@ def test_only_what_a_sound_feed_gives_is_ordinary():
     ]
     faults = [records.NOT_JSON, syslog.NO_SENDER, header.NO_ZONE, trackers.ENCRYPTED]
     faults += [radius.NO_CLIENT, meraki.OLD_VERSION, "ts is in the future"]
-    assert [reason for reason in ordinary + faults if re.fullmatch(ORDINARY, reason)] == ordinary
-    assert f'"{ORDINARY}"' in (ROOT / "deploy" / "prometheus" / "rules.yml").read_text()
+    rejects = filter(is_reject, ordinary + faults)
+    assert [reason for reason in rejects if not re.fullmatch(EXPECTED, reason)] == faults
+    assert f'"{EXPECTED}"' in (ROOT / "deploy" / "prometheus" / "rules.yml").read_text()
 
 
 @pytest.mark.parametrize(

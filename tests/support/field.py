@@ -372,5 +372,8 @@ class InProcessSite:
     def rejects(self):
         return {reason: count for _, reason, count in self.journal.rejects()}
 
+    def remarks(self):
+        return {reason: count for _, reason, count in self.journal.remarks()}
+
     def close(self):
         self._entered.close()

@@ -6,7 +6,7 @@ tests:
       - {series: 'mobstream_events_total{site="a", feed="good", kind="assoc"}', values: 0+1000x40}
       - {series: 'mobstream_rejects_total{site="a", feed="good", reason="r"}', values: 0+10x40}
       - {series: 'mobstream_rejects_total{site="a", feed="bad", reason="r"}', values: 0+10x40}
-      - series: 'mobstream_rejects_total{site="a", feed="good", reason="log line is not a join or a leave"}'
+      - series: 'mobstream_rejects_total{site="a", feed="good", reason="no fix: lat and lon are both 0"}'
         values: 0+9000x40
       - series: 'mobstream_feed_last_arrival_timestamp_seconds{site="a", feed="good", kind="assoc"}'
         values: 0+60x9 600x80

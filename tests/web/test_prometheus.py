@@ -42,8 +42,8 @@ def test_promtool_accepts_the_metrics_of_a_running_service(promtool, tmp_path, s
         return 'mobstream_devices{level="site",place="campus",site="campus"} 6.0' in text and text
 
     text = wait_until(complete, "the devices to be counted")
-    not_learned = {"usual_devices", "usual_people"}
-    assert set(re.findall(r"(?m)^mobstream_(\w+)", text)) == set(HELP) - not_learned
+    absent = {"usual_devices", "usual_people", "remarks_total"}
+    assert set(re.findall(r"(?m)^mobstream_(\w+)", text)) == set(HELP) - absent
     promtool("check", "metrics", input=text)
 
 

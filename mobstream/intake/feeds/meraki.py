@@ -19,12 +19,13 @@ from mobstream.intake.feeds.documents import (
 )
 from mobstream.intake.records import Record
 from mobstream.intake.validation import CLIENT_SSID
+from mobstream.model.reasons import SKIPPED
 
 NOT_SCANNING = "not a Meraki Scanning API message: it has no data.observations"
 OLD_VERSION = "Meraki Scanning API version is not 3; choose V3 in the dashboard"
-NOT_WIFI = "Meraki report is not of Wi-Fi, and the feed's ble option is off"
-NOT_ASSOCIATED = "Meraki client is not associated, and the feed's associated_only option is on"
-NOT_HEARD = "Meraki observation has no latestRecord and no rssiRecords"
+NOT_WIFI = SKIPPED + "Meraki report is not of Wi-Fi, and the feed's ble option is off"
+NOT_ASSOCIATED = SKIPPED + "Meraki client is not associated, and associated_only is on"
+NOT_HEARD = SKIPPED + "Meraki observation has no latestRecord and no rssiRecords"
 NO_AP = "reading set aside: Meraki rssiRecord has no apMac"
 
 NOISE_FLOOR_DBM = -95  # Assumed, not measured: reports do not give the AP's own.

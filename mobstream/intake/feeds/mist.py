@@ -11,9 +11,10 @@ from mobstream.files import parse_number
 from mobstream.intake.feeds.documents import Arrival, Document, JsonFeed, Unusable, objects
 from mobstream.intake.feeds.feed import seconds_option
 from mobstream.intake.records import Record
+from mobstream.model.reasons import SKIPPED
 
 NOT_MIST = "not a Mist webhook: it has no topic and events"
-OTHER_TOPIC = "Mist topic is not client-join or client-sessions"
+OTHER_TOPIC = SKIPPED + "Mist topic is not client-join or client-sessions"
 NO_SPAN = "Mist session has no usable connect and disconnect times"
 
 _AP_FIELDS = ("ap", "ap_name", "bssid")

@@ -9,15 +9,16 @@ from typing import Any, ClassVar
 
 from mobstream.intake.feeds.documents import Arrival, Document, JsonFeed, Unusable, one_reading
 from mobstream.intake.records import Record
+from mobstream.model.reasons import SKIPPED
 
 ENCRYPTED = "OwnTracks message is encrypted; clear the encryption key in the app"
-NOT_LOCATION = "OwnTracks message is not a location"
+NOT_LOCATION = SKIPPED + "OwnTracks message is not a location"
 NO_PHONE = "OwnTracks topic is not <root>/<user>/<device>; see the feed's root option"
 NOT_TRACCAR = "not a Traccar position: it has no position and device"
 OUTDATED = "no fix: Traccar marks the position as outdated"
 INVALID = "no fix: Traccar marks the position as not valid"
 NO_RECEIVER = "ESPresense topic does not end in devices/<device>/<room>"
-SHARED_ID = "ESPresense id names a kind of device, not one device; enrol it, or give it an alias"
+SHARED_ID = SKIPPED + "ESPresense id names a kind of device; enrol it, or give it an alias"
 # Made from the shape of an advertisement, so every phone of one model has the same.
 _SHARED_IDS = ("apple:", "msft:", "ad:", "md:", "sd:", "exp:", "smarttag:")
 

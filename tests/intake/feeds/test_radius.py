@@ -270,7 +270,7 @@ def test_an_interim_after_the_stop(site, before):
     result = site(*before, stop("09:10", 600), interim("09:10:03", 598))
     (stay,) = result.rows("stays")
     assert (seconds(stay["start"]), seconds(stay["end"])) == (NINE, NINE + 600)
-    assert result.rejects() == {sessions.AFTER_STOP: 1}
+    assert (result.rejects(), result.remarks()) == ({}, {sessions.AFTER_STOP: 1})
 
 
 def test_a_session_that_starts_and_stops_in_one_second_does_not_stay_open(site):

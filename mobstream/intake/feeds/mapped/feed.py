@@ -21,9 +21,10 @@ from mobstream.intake.feeds.mapped.mapping import OPTIONS, read_rules, word
 from mobstream.intake.feeds.mapped.tables import Tables, lacking, match_columns
 from mobstream.intake.records import Record, is_json
 from mobstream.intake.times import MISSING, epoch_time, whole_ms
+from mobstream.model.reasons import SKIPPED
 
-LEFT_OUT = "left out by the mapping's only option"
-OTHER_TOPIC = "topic does not match the mapping's topic_pattern"
+LEFT_OUT = SKIPPED + "left out by the mapping's only option"
+OTHER_TOPIC = SKIPPED + "topic does not match the mapping's topic_pattern"
 NO_LIST = "message lacks the list that the mapping's records option names"
 ENDS_FIRST = "end is before ts"
 

@@ -24,15 +24,16 @@ from mobstream.intake.feeds.radius.packets import (
 )
 from mobstream.intake.feeds.radius.sessions import AccountingSessions
 from mobstream.intake.records import is_json
+from mobstream.model.reasons import KEPT, SKIPPED
 
-NO_STATUS = "RADIUS packet is not a Start, Interim-Update, Stop or Accounting-On/Off"
-NOT_WIFI = "RADIUS session is not Wi-Fi: wired or VPN"
+NO_STATUS = SKIPPED + "RADIUS packet is not a Start, Interim-Update, Stop or Accounting-On/Off"
+NOT_WIFI = SKIPPED + "RADIUS session is not Wi-Fi: wired or VPN"
 NO_CLIENT = "RADIUS packet has no MAC address in Calling-Station-Id"
 AP_IS_ADDRESS = "Called-Station-Id is an IP address, not an AP; see the feed's ap_attribute"
 NO_TIME = "RADIUS packet has neither Timestamp nor Event-Timestamp"
 BAD_DATE = "Event-Timestamp is not a date in a known zone; see the timezone setting"
 BAD_NUMBER = "RADIUS packet has a time that is not a number of seconds"
-SKEWED = "clock set aside: Event-Timestamp is over 5 minutes from the server's time"
+SKEWED = KEPT + "Event-Timestamp is over 5 minutes from the server's time"
 
 # Both are set by hand.
 MAX_SKEW_S = 300  # A larger gap between a NAS's clock and the server's is reported.

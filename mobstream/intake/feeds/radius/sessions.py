@@ -14,8 +14,9 @@ from mobstream.intake.feeds.feed import Recent
 from mobstream.intake.feeds.radius.packets import Account
 from mobstream.intake.times import INSTANT_S
 from mobstream.model.events import MAX_DURATION_MS, SECOND_MS
+from mobstream.model.reasons import SKIPPED
 
-AFTER_STOP = "RADIUS packet is for a session that has ended"
+AFTER_STOP = SKIPPED + "RADIUS packet is for a session that has ended"
 NO_AP = "RADIUS packet does not name the AP; see the feed's ap_attribute"
 
 MAX_SESSIONS = 400_000  # Set by hand, to bound memory.

@@ -24,6 +24,7 @@ from mobstream.intake.records import CHUNK_BYTES, Record
 from mobstream.intake.times import INSTANT_S
 from mobstream.model.events import MAX_DURATION_MS, SECOND_MS
 from mobstream.model.ids import MAX_NAME_LENGTH
+from mobstream.model.reasons import SKIPPED
 
 EVENTS = ("join", "leave", "seen")
 GROUPS = ("device", "ap", "radio", "rssi", "time", "account", "ssid", "timed_out")
@@ -37,11 +38,11 @@ MAX_JOINS = 400_000  # Remembered at once. Set by hand, to bound memory.
 _STALE_LEAVE_S = 15 * 60
 _SAME_LEAVE_S = 2  # hostapd logs a leave, and then its cause in another line.
 _LONGEST_STAY_S = MAX_DURATION_MS / SECOND_MS
-UNRELATED = "log line is not a join or a leave"
+UNRELATED = SKIPPED + "log line is not a join or a leave"
 LONG_LINE = "log line is longer than 8 KiB"
 INCOMPLETE = "log line of a join or a leave lacks its client or its AP"
 NO_SENDER = "log line does not say which AP sent it; see the feed's ap setting"
-OLD_RADIO = "leave is from a radio that the device has left for another of the same AP"
+OLD_RADIO = SKIPPED + "leave is from a radio that the device has left for another of the same AP"
 MAX_LINE = 8192
 TIMEOUT_S = 8 * 3600.0  # A working day or a night, since nothing is heard of a device at rest.
 # What stands where the host would: logread's facility and level, or a tag with no colon.
