@@ -148,6 +148,16 @@ class DataDir:
                 )
         return after
 
+    def warn_of_default_zone(self, settings: Settings) -> None:
+        """Before the first events, which fix the zone."""
+        if settings.timezone is None and not self._has_events():
+            log.warning(
+                "no timezone is set, so days will begin at midnight UTC, and %s keeps that zone."
+                " For local days, add --set timezone=Europe/Berlin, or your own; once events are"
+                " stored, `mobstream rebuild` takes the same option",
+                self.path,
+            )
+
     def remember(self, settings: Settings) -> bytes:
         """Store what later commands need. Returns the pseudonym key, empty if they are off."""
         stamp = self._stamp()

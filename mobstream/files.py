@@ -24,7 +24,7 @@ GZIP_MAGIC = b"\x1f\x8b"
 GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
 MAX_TITLE_LINES = 30  # A header must be among so many first lines. Set by hand.
 _SEPARATORS = ",;\t|"
-_BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
+_BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "–", "—", "\\n"}
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+(e[+-]?\d+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 

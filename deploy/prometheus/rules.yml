@@ -36,7 +36,7 @@ groups:
       - record: mobstream:faulty_records:rate10m
         expr: >-
           sum by (instance, site, feed) (rate(mobstream_rejects_total{reason!~
-          "late: .*|no fix: .*|.* set aside: .*|.*excluded.*|.* kept out|retained message is stale.*"
+          "late: .*|no fix: .*|.* set aside: .*|.*excluded.*|.* kept out|retained message is stale.*|ap is a placeholder.*"
           }[10m]))
 
       - alert: MobstreamRejecting

@@ -68,13 +68,15 @@ def _read(path: Path, zone: str | None) -> list[HeadCount]:
             raise UserError(f"{path}: {error}") from None
     if not 0 < len(rows) <= _MOST_COUNTS:
         raise UserError(f"{path} must have from 1 to {_MOST_COUNTS:,} head counts")
+    records = [dict(zip(sheet.columns, map(str.strip, row), strict=False)) for row in rows]
+    times, faults = epoch_ms(
+        [cells.get("ts") for cells in records], ZoneInfo(zone) if zone else None
+    )
     counts = []
-    for row in rows:
-        cells = dict(zip(sheet.columns, map(str.strip, row), strict=False))
+    for index, (row, cells, ts) in enumerate(zip(rows, records, times, strict=True)):
         where = f"in the row of {path} that starts {row[0][:40]!r}"
-        [ts], faults = epoch_ms([cells.get("ts")], ZoneInfo(zone) if zone else None)
-        if faults:
-            raise UserError(f"ts {faults[0]} {where}")
+        if index in faults:
+            raise UserError(f"ts {faults[index]} {where}")
         try:
             people = parse_number(cells.get("people"), sheet.decimal_comma)
         except ValueError as error:

@@ -1,5 +1,6 @@
 """`mobstream check`: what files, or a minute of a live feed, would give. Nothing is kept."""
 
+import re
 import secrets
 import tempfile
 import threading
@@ -14,6 +15,7 @@ from mobstream.cli.options import one_site
 from mobstream.cli.output import count_lines, counted
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
+from mobstream.intake.advice import advise
 from mobstream.intake.checking import FeedSummary, examine, lines_of_rejects
 from mobstream.intake.feed_config import NATIVE, feed_named
 from mobstream.intake.live import LiveIntake
@@ -23,6 +25,7 @@ from mobstream.intake.replay import Replay
 from mobstream.journal.records import Journal, now_ms
 from mobstream.model.calendar import Calendar
 from mobstream.model.inventory import Inventory, read_inventory
+from mobstream.model.reasons import EXPECTED
 from mobstream.settings.declarations import Settings
 from mobstream.settings.parsers import duration_ms
 from mobstream.web.listener import HttpListener
@@ -72,6 +75,12 @@ def main(options: Namespace) -> int:
         print(line)
     for fault in faults:
         print(f"Unreadable: {fault}")
+    lost = sum(count for _, reason, count in rejects if not re.fullmatch(EXPECTED, reason))
+    if faults or lost > found.events.total() or not found.events.total():
+        unread = [file for file in options.files if any(str(file) in fault for fault in faults)]
+        for file in (unread or options.files)[:1]:
+            if file.is_file() and (advice := advise(file, options.feed or NATIVE, settings)):
+                print(f"\n{advice}")
     return 1 if faults or not found.events.total() else 0
 
 

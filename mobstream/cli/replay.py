@@ -25,6 +25,7 @@ from mobstream.results.store import StoredWindow
 log = logging.getLogger(__name__)
 
 _WINDOWS_LISTED = 7
+_TRY_CHECK = ". `mobstream check` suggests how to read a file"
 
 
 def replay_files(options: Namespace) -> int:
@@ -42,6 +43,7 @@ def replay_files(options: Namespace) -> int:
         data.path,
         options.leave_open,
     )
+    data.warn_of_default_zone(settings)
     site = Site(data, settings, replay, broker)
     closed: dict[int, StoredWindow] = {}
     with _progress_bar(replay, total_bytes, closed):
@@ -51,7 +53,7 @@ def replay_files(options: Namespace) -> int:
         return INTERRUPTED
     tally = replay.tally
     for fault in tally.faults:
-        log.error("%s", fault)
+        log.error("%s%s", fault, "" if tally.events.total() or "--set" in fault else _TRY_CHECK)
     if tally.events.total():
         first = min(tally.windows or [0])
         ours = [window for start, window in sorted(closed.items()) if start >= first]
@@ -59,7 +61,8 @@ def replay_files(options: Namespace) -> int:
         where = f" --data {shlex.quote(str(options.data))}" if options.data else ""
         print(f"Next: mobstream export nodes{where}")
     elif reasons := (+tally.rejects).most_common(3):
-        raise UserError("no event was accepted: " + "; ".join(f"{r} ({n:,})" for r, n in reasons))
+        counts = "; ".join(f"{reason} ({count:,})" for reason, count in reasons)
+        raise UserError(f"no event was accepted: {counts}{_TRY_CHECK}")
     return 1 if tally.faults else 0
 
 

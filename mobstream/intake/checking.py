@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from mobstream.files import open_input
+from mobstream.intake.dates import Dates
 from mobstream.intake.feed_config import FeedConfig
 from mobstream.intake.feeds.feed import NotEvents, Origin, head_of
 from mobstream.intake.pseudonyms import Ids
@@ -109,7 +110,9 @@ def lines_of_rejects(
             for records in config.feed.read(
                 io.BufferedReader(io.BytesIO(preamble + piece)), origin, rejects
             ):
-                config.validator(ids, now_ms()).decode(records, rejects)
+                config.validator(ids, now_ms()).decode(
+                    records, rejects, Dates(config.day_first, whole_file=True)
+                )
         except NotEvents:
             return set()
         return {r for r in +rejects if r in lines and len(lines[r]) < min(LINES_SHOWN, wanted[r])}

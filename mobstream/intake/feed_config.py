@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from mobstream.errors import UserError
 from mobstream.files import read_secret
+from mobstream.intake.dates import ORDERS
 from mobstream.intake.feeds.feed import Feed
 from mobstream.intake.feeds.registry import decoder_named
 from mobstream.intake.validation import Names, Validator
@@ -18,7 +19,7 @@ from mobstream.settings.declarations import Settings
 
 NATIVE = "events"
 _WAYS_IN = ("topic", "follow", "syslog", "stdin", "secret_file", "secret_env")
-_COMMON = ("decoder", "timezone", "timeout", *_WAYS_IN)
+_COMMON = ("decoder", "timezone", "date_order", "timeout", *_WAYS_IN)
 _MIN_SECRET = 8  # Characters in a webhook's secret. Set by hand.
 
 Value = TypeVar("Value")
@@ -38,10 +39,12 @@ class FeedConfig:
     stdin: bool = False
     secret: Callable[[], str] | None = field(default=None, repr=False)
     """Reads the webhook's secret, if it has a webhook."""
+    day_first: bool | None = None
 
     def validator(self, names: Names, now_ms: int) -> Validator:
         """The validator of this feed's records. `now_ms` decides what is in the future."""
-        return Validator(names, self.feed.zone, now_ms, None, self.timeout_s, self.feed.timeout_s)
+        timeouts = self.timeout_s, self.feed.timeout_s
+        return Validator(names, self.feed.zone, now_ms, None, *timeouts, day_first=self.day_first)
 
 
 def feed_named(name: str, settings: Settings) -> FeedConfig:
@@ -104,7 +107,14 @@ def _feed_config(name: str, table: dict[str, Any], settings: Settings) -> FeedCo
         read("syslog", parsers.name_list) or (),
         bool(read("stdin", parsers.flag)),
         (lambda: _secret(name, table)) if table.keys() & {"secret_file", "secret_env"} else None,
+        read("date_order", _day_first),
     )
+
+
+def _day_first(value: object) -> bool:
+    if (day_first := ORDERS.get(str(value).lower())) is None:
+        raise ValueError(" or ".join(ORDERS))
+    return day_first
 
 
 def _one_or_more(value: object) -> tuple[str, ...]:

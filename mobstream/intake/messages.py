@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mobstream.files import GZIP_ERRORS, GZIP_MAGIC
-from mobstream.intake.columns import Shape, shaped_records
+from mobstream.intake.columns import Shape
 from mobstream.intake.feeds.feed import Feed, NotEvents, Origin
-from mobstream.intake.feeds.native import Native
+from mobstream.intake.feeds.native import Native, json_events
 from mobstream.intake.records import CHUNK_BYTES, CHUNK_ROWS, NOT_JSON, Record
 from mobstream.intake.validation import Validator
 from mobstream.journal.records import Commit
@@ -176,7 +176,7 @@ def _inflated(delivery: Delivery) -> Delivery:
 def _records(delivery: Delivery, feed: Feed, batch: _Batch) -> Iterable[Sequence[Record | Shape]]:
     payload, changed_ms = delivery.payload or b"", delivery.changed_ms
     if type(feed) is Native and payload.startswith((b"{", b"[")) and len(payload) <= CHUNK_BYTES:
-        return [shaped_records(payload, batch.rejects)]
+        return [json_events(payload, batch.rejects)]
     live = not (delivery.retained or changed_ms)
     arrived_ms = changed_ms or batch.validator.now_ms
     origin = Origin(arrived_ms, live, delivery.topic, delivery.file, batch.validator.margin_ms)

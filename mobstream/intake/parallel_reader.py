@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, cast
 
 from mobstream.errors import UserError
 from mobstream.files import GZIP_ERRORS, GZIP_MAGIC, inflate, open_raw
+from mobstream.intake.dates import YEAR_LAST, Dates, Undecided
 from mobstream.intake.feed_config import FeedConfig
 from mobstream.intake.feeds.feed import NotEvents, Origin, head_of
 from mobstream.intake.feeds.native import Native
@@ -65,28 +66,58 @@ def read(
     tally: Tally,
     stop: threading.Event,
 ) -> None:
-    """Add a stretch's events to `sorter`. Rejects and unreadable files are noted in `tally`."""
+    """Add a stretch's events to `sorter`. Rejects and unreadable files are noted in `tally`.
+
+    A file whose dates cannot be read safely adds nothing.
+    """
+    path, roll_back = stretch.path, sorter.checkpoint()
+    before = tally.bytes_read, tally.events.copy(), tally.rejects.copy()
+    dates: Dates | None = Dates(config.day_first, whole_file=True)
+    fault = None
+    while dates:
+        try:
+            _read_once(stretch, config, ids, dates, sorter, tally, stop)
+        except NotEvents as error:
+            fault = f"is {error}"
+        except GZIP_ERRORS as error:
+            fault = f"is a damaged gzip file, read up to the damage: {error}"
+        try:
+            if not (dates := dates.second_reading()):
+                break
+            if not _regular(path):
+                raise Undecided("shows too late how to read its dates, and cannot be read twice")
+        except Undecided as error:
+            dates, fault = None, f"{error}; none of it is used"
+            if "day/month" in fault or not _regular(path):
+                fault += f". Add --set feeds.{config.name}.date_order=day-first, or month-first"
+        roll_back()
+        tally.bytes_read = before[0]
+        tally.events, tally.rejects = before[1].copy(), before[2].copy()
+    if fault or (tally.events, tally.rejects) == before[1:]:
+        tally.faults.append(f"{path} {fault or 'holds no events'}")
+
+
+def _read_once(
+    stretch: Stretch,
+    config: FeedConfig,
+    ids: Ids,
+    dates: Dates,
+    sorter: Sorter,
+    tally: Tally,
+    stop: threading.Event,
+) -> None:
     path, before = stretch.path, tally.bytes_read - stretch.start
-    found = tally.events.total() + tally.rejects.total()
-    try:
-        with _opened(stretch) as raw:
-            changed_ms = now_ms() if path == STDIN else int(path.stat().st_mtime * 1000)
-            origin = Origin(changed_ms, live=False, file=path)
-            for records in config.feed.read(inflate(raw), origin, tally.rejects):
-                if stop.is_set():
-                    return
-                events = config.validator(ids, now_ms()).decode(records, tally.rejects)
-                sorter.add(events)
-                tally.events.update({k: count_events(k, rows) for k, rows in events.items()})
-                if not raw.closed and raw.seekable():
-                    tally.bytes_read = before + raw.tell()
-    except NotEvents as error:
-        tally.faults.append(f"{path} is {error}")
-    except GZIP_ERRORS as error:
-        tally.faults.append(f"{path} is a damaged gzip file, read up to the damage: {error}")
-    else:
-        if found == tally.events.total() + tally.rejects.total():
-            tally.faults.append(f"{path} holds no events")
+    with _opened(stretch) as raw:
+        changed_ms = now_ms() if path == STDIN else int(path.stat().st_mtime * 1000)
+        origin = Origin(changed_ms, live=False, file=path)
+        for records in config.feed.read(inflate(raw), origin, tally.rejects):
+            if stop.is_set():
+                return
+            events = config.validator(ids, now_ms()).decode(records, tally.rejects, dates)
+            sorter.add(events)
+            tally.events.update({kind: count_events(kind, rows) for kind, rows in events.items()})
+            if not raw.closed and raw.seekable():
+                tally.bytes_read = before + raw.tell()
 
 
 class _UpTo(io.FileIO):
@@ -139,7 +170,9 @@ def _cuts(path: Path, wanted: range) -> list[int]:
     cuts = set()
     with open_raw(path) as file:
         head = head_of(file)
-        for offset in wanted if is_json(head) and not head.startswith(GZIP_MAGIC) else ():
+        # The order of day and month is decided for the whole file.
+        alike = is_json(head) and not YEAR_LAST.search(head.decode(errors="replace"))
+        for offset in wanted if alike and not head.startswith(GZIP_MAGIC) else ():
             file.seek(offset)
             if (found := file.read(MAX_RECORD_BYTES).find(b"\n{")) >= 0:
                 cuts.add(offset + found + 1)

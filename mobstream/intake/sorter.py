@@ -1,7 +1,7 @@
 """Sorting more events than fit in memory by time."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO
 
@@ -55,6 +55,18 @@ class Sorter:
             self._waiting_rows += len(rows)
         if self._waiting_rows >= RUN_ROWS:
             self._write_runs()
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that takes back all that is added from now on."""
+        runs, rows = len(self._runs), self._waiting_rows
+        waiting = {kind: list(parts) for kind, parts in self._waiting.items()}
+
+        def roll_back() -> None:
+            del self._runs[runs:]
+            self._waiting = {kind: list(parts) for kind, parts in waiting.items()}
+            self._waiting_rows = rows
+
+        return roll_back
 
     def runs(self) -> list[Run]:
         """All that has been added, sorted in pieces."""

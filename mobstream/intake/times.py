@@ -1,18 +1,20 @@
-"""Reading times: epoch seconds or milliseconds, ISO 8601, and dates as logs and sheets put them."""
+"""Reading times and durations: as numbers, in ISO 8601, and as logs and spreadsheets put them."""
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from mobstream.files import parse_number
+from mobstream.intake.dates import YEAR_LAST, Dates
 from mobstream.model.calendar import repeated_or_skipped
 from mobstream.model.events import Array
+from mobstream.spellings import UNITS_S
 
-MISSING = "is missing"
 INSTANT_S = 0.001
 """The least time that puts one event after another."""
 
@@ -26,31 +28,105 @@ _OFFSETS_H |= {"EDT": -4, "MDT": -6, "PDT": -7, "AEST": 10, "AEDT": 11, "JST": 9
 
 _SECONDS_BELOW = 1e11  # The year 5138 in seconds, and 1973 in milliseconds.
 _ROUNDED = re.compile(r"\d[.,]\d{1,8}e\+?\d+", re.IGNORECASE)
-_YEAR_LAST = re.compile(r"\b(\d\d?)([-/.])(\d\d?)\2\d{2,4}\b")
+_CLOCK = re.compile(r"(?:[ T,]+(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,6}))?)? ?([AP]M)?)?", re.I)
+_NO_END = re.compile(
+    r"0|(?:0000|0001|1899|1900|1970|9999)[-/.].*|00[-/.]00[-/.]00.*|[-–—?]*|\\n|#?n/?a|nan|nat|null|none"
+    r"|active|open|online|ongoing|(?:still )?connected",
+    re.IGNORECASE,
+)
+_NUMBER = r"\d{1,9}(?:[.,]\d{1,9})?"
+_PART = re.compile(rf"({_NUMBER}) ?([a-z]+)\.?[ ,]*(?:and )?")
+_DURATION = re.compile(
+    rf"(?P<parts>(?:{_PART.pattern}){{0,5}})"
+    rf"(?:(?:(?P<d>\d{{1,3}})[.:])?(?P<h>\d{{1,4}}):(?P<m>[0-5]?\d):(?P<s>[0-5]?\d(?:[.,]\d+)?))?"
+)
+_SERIAL_ORIGIN = datetime(1899, 12, 30)  # noqa: DTZ001
 _DEFAULTS = (datetime(1904, 1, 1), datetime(1908, 3, 3))  # noqa: DTZ001
 _UNREADABLE = "is not epoch seconds, milliseconds or ISO 8601"
 
 
-def epoch_ms(values: Sequence[Any] | Array, zone: tzinfo | None) -> tuple[Array, dict[int, str]]:
+class _TwoOrNone(ValueError):
+    """A local time that daylight saving repeats or skips, and the two instants that it may mean."""
+
+    def __init__(self, moment: datetime) -> None:
+        super().__init__("has no UTC offset, in an hour that daylight saving repeats or skips")
+        self.instants_s = sorted(moment.replace(fold=fold).timestamp() for fold in (0, 1))
+
+
+def epoch_ms(
+    values: Sequence[Any] | Array,
+    zone: tzinfo | None,
+    dates: Dates | None = None,
+    not_before_ms: Array | None = None,
+) -> tuple[Array, dict[int, str]]:
     """Whole milliseconds as floats, and what is wrong at each position that has none.
+
+    `dates` holds what earlier values of the same file showed. With `not_before_ms`, a time in the
+    hour that autumn repeats is the first that is not earlier.
 
     >>> epoch_ms([1791190800, "2026-10-05T11:00:00+02:00", None], None)
     (array([1.7911908e+12, 1.7911908e+12,           nan]), {2: 'is missing'})
     """
-    faults: dict[int, str] = {}
+    dates, faults = dates or Dates(), {}
+
+    def read(index: int, convert: Callable[[Any], float], value: Any) -> float:
+        try:
+            return convert(value)
+        except ValueError as error:
+            if isinstance(error, _TwoOrNone) and not_before_ms is not None:
+                early_s, late_s = error.instants_s
+                if not math.isnan(least_s := not_before_ms[index] / 1000):
+                    return early_s if early_s >= least_s else late_s
+            faults[index] = str(error)
+            return math.nan
+
     times = values if isinstance(values, np.ndarray) else _plain_numbers(values)
     if times is None:
-        times = np.full(len(values), np.nan)
-        last: tuple[object, float] = (object(), math.nan)
-        for index, value in enumerate(values):
-            try:
-                if value != last[0]:
-                    last = value, epoch_time(value, zone)
-                times[index] = last[1]
-            except ValueError as error:
-                faults[index] = str(error)
+        dates.look_at(values)
+        parse = lru_cache(256, typed=True)(partial(_epoch_time, zone=zone, dates=dates))
+        times = np.array(
+            [read(i, parse, () if isinstance(v, list | dict) else v) for i, v in enumerate(values)],
+            float,
+        )
     times = times.clip(-1e18, 1e18)
+    for index in np.flatnonzero(dates.serial(times)).tolist():
+        local = _SERIAL_ORIGIN + timedelta(seconds=round(times[index] * 86400))
+        times[index] = read(index, partial(_in_zone, zone=zone), local)
     return np.rint(np.where(times < _SECONDS_BELOW, times * 1000, times)), faults
+
+
+def is_open(end: object) -> bool:
+    """Whether the end of a session says that it has none yet.
+
+    >>> [is_open(end) for end in (None, "-", "0000-00-00 00:00:00", 0, "2026-10-05")]
+    [True, True, True, True, False]
+    """
+    return end is None or end != end or bool(_NO_END.fullmatch(str(end).strip()))
+
+
+def duration_s(value: object, unit_s: float = 1) -> float:
+    """Seconds from a number of `unit_s`, from a clock's time, or from words. NaN for a blank.
+
+    >>> {duration_s(v) for v in ("01:20:00", "1 hr 20 min", "1h20m", "PT1H20M", "0 days 1:20:00")}
+    {4800.0}
+    """
+    try:
+        return parse_number(value) * unit_s
+    except ValueError:
+        if not isinstance(value, str) or len(value) > 64:
+            raise
+        text = value.strip().lower()
+        if re.fullmatch(r"\d+:\d\d", text):
+            raise ValueError("may be hours:minutes or minutes:seconds; write 01:20:00") from None
+        if iso := re.fullmatch(rf"p({_NUMBER}d)?(?:t(\d.*))?", text):
+            text = (iso[1] or "") + (iso[2] or "")
+        if not (text and (found := _DURATION.fullmatch(text))):
+            raise
+        clock = [(found[unit] or "0", unit) for unit in "dhms"]
+        parts = _PART.findall(found["parts"]) + clock
+        if any(unit not in UNITS_S for _, unit in parts):
+            raise
+        return float(sum(float(count.replace(",", ".")) * UNITS_S[unit] for count, unit in parts))
 
 
 def _plain_numbers(values: Sequence[Any]) -> Array | None:
@@ -64,29 +140,26 @@ def _plain_numbers(values: Sequence[Any]) -> Array | None:
     return None
 
 
-def whole_ms(time: float) -> int:
-    """As `epoch_ms`, for one result of `epoch_time`."""
-    return round(time * 1000 if 0 < time < _SECONDS_BELOW else time)
-
-
-def epoch_time(value: object, zone: tzinfo | None) -> float:
+def _epoch_time(value: object, zone: tzinfo | None, dates: Dates) -> float:
     """Epoch seconds or milliseconds, so itself a `ts`. A `ValueError` says what is wrong."""
     if type(value) is int and 0 < value < 1 << 63:
         return float(value)
     if type(value) is str and value.isdecimal() and len(value) < 20:
         return float(value)
-    if isinstance(value, str) and (":" in value or value.count("-") > 1 or "T" in value):
-        return _moment(value.strip(), zone)
+    if isinstance(value, str) and (
+        ":" in value or value.strip("- ").count("-") > 1 or "T" in value
+    ):
+        return _moment(value.strip(), zone, dates)
     if isinstance(value, str) and _ROUNDED.fullmatch(value.strip()):
         raise ValueError("was rounded by a spreadsheet; save the column as whole numbers")
     try:
         number = parse_number(value)
     except ValueError:
         if isinstance(value, str):
-            return _moment(value.strip(), zone)
+            return _moment(value.strip(), zone, dates)
         raise ValueError(_UNREADABLE) from None
     if math.isnan(number):
-        raise ValueError(MISSING)
+        raise ValueError("is missing")
     return number
 
 
@@ -99,28 +172,41 @@ def named_zone(name: str, local: datetime, zone: tzinfo | None) -> tzinfo | None
     return timezone(timedelta(hours=_OFFSETS_H[name])) if name in _OFFSETS_H else None
 
 
-def _moment(text: str, zone: tzinfo | None) -> float:
+def _moment(text: str, zone: tzinfo | None, dates: Dates) -> float:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
-        moment = _other_spelling(text)
+        moment = _other_spelling(text, dates)
+    return _in_zone(moment, zone)
+
+
+def _in_zone(moment: datetime, zone: tzinfo | None) -> float:
     if moment.tzinfo is None:
         if zone is None:
             raise ValueError("has no UTC offset, and the timezone setting is not set")
         moment = moment.replace(tzinfo=zone)
         if repeated_or_skipped(moment):
-            raise ValueError("has no UTC offset, in an hour that daylight saving repeats or skips")
+            raise _TwoOrNone(moment)
     # Years from 5138 would be taken for milliseconds.
     return min(moment.timestamp(), _SECONDS_BELOW - 1)
 
 
-def _other_spelling(text: str) -> datetime:
-    date = _YEAR_LAST.search(text)
-    day_first = date is not None and date[2] == "."
-    if date and not day_first:
-        first, second = int(date[1]), int(date[3])
-        if first != second and max(first, second) <= 12:
-            raise ValueError("may be day/month or month/day; write it as 2026-10-05")
+def _other_spelling(text: str, dates: Dates) -> datetime:
+    if date := YEAR_LAST.search(text):
+        day, month = dates.day_and_month(int(date[1]), date[2], int(date[3]))
+        year = int(date[4]) + 2000 * (len(date[4]) == 2)
+        try:
+            midnight = datetime(year, month, day)  # noqa: DTZ001
+            # The usual form, which is read many times faster than dateutil does.
+            if not date.start() and (clock := _CLOCK.fullmatch(text, date.end())):
+                hour, minute, second = (int(part or 0) for part in clock.group(1, 2, 3))
+                if clock[5] and hour <= 12:
+                    hour = hour % 12 + 12 * (clock[5].upper() == "PM")
+                micros = int((clock[4] or "0").ljust(6, "0"))
+                return midnight.replace(hour=hour, minute=minute, second=second, microsecond=micros)
+        except ValueError:
+            raise ValueError("is no date, with day and month in the order of the others") from None
+        text = f"{text[: date.start()]}{midnight.date()}{text[date.end() :]}"
     if len(text) > 64:
         raise ValueError(_UNREADABLE)
     from dateutil import parser
@@ -128,10 +214,7 @@ def _other_spelling(text: str) -> datetime:
     # dateutil reads "GMT+2" as POSIX does, two hours behind UTC; people mean two hours ahead.
     text = re.sub(r"(?:GMT|UTC)(?=[+-])", "", text)
     try:
-        one, other = (
-            parser.parse(text, default=default, dayfirst=day_first, tzinfos=_offset)
-            for default in _DEFAULTS
-        )
+        one, other = (parser.parse(text, default=default, tzinfos=_offset) for default in _DEFAULTS)
     except (ValueError, ArithmeticError):
         raise ValueError(_UNREADABLE) from None
     if one != other:

@@ -10,7 +10,6 @@ from typing import Any, Protocol
 import msgspec
 import numpy as np
 
-from mobstream.files import column_name
 from mobstream.intake.columns import (
     SHAPES,
     BareAssoc,
@@ -20,8 +19,9 @@ from mobstream.intake.columns import (
     ShapedColumns,
     numbers,
 )
+from mobstream.intake.dates import Dates
 from mobstream.intake.records import Record
-from mobstream.intake.times import epoch_ms
+from mobstream.intake.spans import start_and_duration
 from mobstream.model import events as ev
 from mobstream.model.events import SPECTRUM, Array, Events, concatenate, is_reading
 
@@ -36,7 +36,7 @@ MAX_METRES = 1e8
 NO_READING = "reading set aside: rssi is not a signal strength in dBm"
 STALE = "retained message is stale or has no time"
 NUMERIC = {"ts", "rssi", "duration_s", "timeout_s", "heading", "start_mhz", "step_mhz"}
-NUMERIC |= {"lat", "lon", "x", "y", "accuracy_m", "idle_s"}
+NUMERIC |= {"lat", "lon", "x", "y", "accuracy_m", "idle_s", "end"}
 LENIENT = {"account", "ssid", "timed_out", "idle_s"}
 """A fault in one of these costs only the field: a sender may mean something else by the name."""
 FIELDS = NUMERIC | LENIENT | {"type", "device", "ap", "event", "peer", "dbm"}
@@ -126,11 +126,7 @@ def _by_kind(records: Sequence[Any], rejects: Counter[str]) -> Iterator[tuple[st
         if shape in groups:
             yield kind, ShapedColumns(groups.pop(shape), rejects)
     for records in groups.values():
-        keys: set[str] = set().union(*records)
-        if respelt := {key: name for key in keys - FIELDS if (name := column_name(key)) in FIELDS}:
-            records = [{respelt.get(k, k): v for k, v in record.items()} for record in records]
-            keys.update(respelt.values())
-        batch = Columns(records, keys, rejects)
+        batch = Columns(records, set().union(*records), rejects)
         codes = batch.codes("type", _TYPES)
         for code, kind in enumerate(ev.KINDS):
             if (mask := codes == code).any():
@@ -159,53 +155,66 @@ class Validator:
     """Otherwise, of those whose record has none."""
     margin_ms: int = 0
     """How much later than `now_ms` it may really be, while the host's clock is in doubt."""
+    day_first: bool | None = None
+    """The order of day and month, if the feed's settings give it."""
 
-    def decode(self, records: Sequence[Record | Shape], rejects: Counter[str]) -> Events:
-        """The valid records as rows, by kind. Each other one is counted under its first fault."""
-        readers = {
-            "assoc": self._assoc,
-            "scan": self._scan,
-            "gps": self._gps,
-            "contact": self._contact,
-        }
+    def decode(
+        self, records: Sequence[Record | Shape], rejects: Counter[str], dates: Dates | None = None
+    ) -> Events:
+        """The valid records as rows, by kind. Each other one is counted under its first fault.
+
+        `dates` is for a file that is decoded in several calls.
+        """
+        dates = dates or Dates(self.day_first)
         events: Events = {}
         for kind, columns in _by_kind(records, rejects):
-            ts = self._times(columns)
-            if kind in readers:
-                rows = readers[kind](columns, ts, columns.codes("device", self.names.devices))
-            else:
+            ts, duration_ms = self._times(kind, columns, dates)
+            if kind == "spectrum":
                 rows = spectrum_rows(columns, ts, columns.codes("ap", self.names.aps))
+            else:
+                device = columns.codes("device", self.names.devices)
+                if kind in ("scan", "gps"):
+                    rows = (self._scan if kind == "scan" else self._gps)(columns, ts, device)
+                else:
+                    read = self._assoc if kind == "assoc" else self._contact
+                    rows = read(columns, ts, device, duration_ms)
             if len(rows):
                 events[kind] = np.append(events[kind], rows) if kind in events else rows
         return self.names.screen(events, rejects)
 
-    def _times(self, columns: Columns) -> Array:
-        ts, faults = epoch_ms(columns.numeric("ts"), self.zone)
+    def _times(self, kind: str, columns: Columns, dates: Dates) -> tuple[Array, Array]:
+        """Each record's start, and its duration or NaN. An end in the future is clipped."""
+        now_ms = self.now_ms + self.margin_ms
+        ts, duration_ms, faults = start_and_duration(
+            columns, self.zone, dates, lasting=kind in ("assoc", "contact")
+        )
+        if kind == "gps":
+            ts = dates.unrolled(ts, (ts >= EARLIEST_MS) & (ts <= now_ms + MAX_AHEAD_MS), now_ms)
         if self.fresh_from_ms is not None:
             columns.reject(~(ts >= self.fresh_from_ms), STALE)
-        columns.reject_faults("ts", faults)
+        for key, its_faults in faults.items():
+            columns.reject_faults(key, its_faults)
         columns.reject(ts < EARLIEST_MS, "ts is before the year 2000")
-        columns.reject(ts > self.now_ms + self.margin_ms + MAX_AHEAD_MS, "ts is in the future")
-        return ts
-
-    def _duration_ms(self, columns: Columns, ts: Array) -> Array:
-        """NaN where there is none. An end in the future is clipped."""
-        duration_ms = np.rint(columns.numbers("duration_s").clip(-1, 1e9) * ev.SECOND_MS)
+        columns.reject(ts > now_ms + MAX_AHEAD_MS, "ts is in the future")
         columns.reject(duration_ms < 0, "duration_s is negative")
-        duration_ms = np.minimum(duration_ms, np.maximum(self.now_ms + self.margin_ms - ts, 0))
+        duration_ms = np.minimum(duration_ms, np.maximum(now_ms - ts, 0))
         columns.reject(duration_ms > ev.MAX_DURATION_MS, "duration_s is longer than 14 days")
-        return np.asarray(duration_ms)
+        return ts, duration_ms
 
     def _exclude_ssids(self, columns: Columns, key: str) -> None:
         if (excluded := self.names.excluded_ssids) and key in columns.keys:
             columns.reject(excluded.of(columns.values(key)) > 0, AT_EXCLUDED_SSID)
 
-    def _assoc(self, columns: Columns, ts: Array, device: Array) -> ev.Associations:
+    def _assoc(
+        self, columns: Columns, ts: Array, device: Array, duration_ms: Array
+    ) -> ev.Associations:
         self._exclude_ssids(columns, "ssid")
         ap = columns.codes("ap", self.names.aps)
         action = columns.codes("event", _ACTIONS)
-        duration_ms = self._duration_ms(columns, ts)
         whole = ~np.isnan(duration_ms)
+        if "end" in columns.keys:  # A session that is still open.
+            sessions = ["end" in record and not record.get("event") for record in columns.records]
+            action = np.where(sessions, ev.JOIN, action)
         timeout_s = np.nan_to_num(columns.numbers("timeout_s"), nan=self.usual_timeout_s or 0)
         if self.timeout_s:
             timeout_s[:] = self.timeout_s
@@ -283,10 +292,11 @@ class Validator:
             y=_known(y, on_plan),
         )
 
-    def _contact(self, columns: Columns, ts: Array, device: Array) -> ev.Contacts:
+    def _contact(
+        self, columns: Columns, ts: Array, device: Array, duration_ms: Array
+    ) -> ev.Contacts:
         peer = columns.codes("peer", self.names.devices)
         columns.reject(peer == device, "peer is the device itself")
-        duration_ms = self._duration_ms(columns, ts)
         columns.reject(np.isnan(duration_ms), "duration_s is missing")
         return columns.rows(
             ev.CONTACT,

@@ -7,10 +7,22 @@ from hashlib import blake2b
 
 MAX_NAME_LENGTH = 256  # In characters. Set by hand.
 
-_PAIR, _QUAD = "[0-9a-f]{2}", "[0-9a-f]{4}"
-_MAC = rf"({_PAIR}(?:[:-]{_PAIR}){{5}}|{_QUAD}(?:[.-]{_QUAD}){{2}}|[0-9a-f]{{12}})"
+_HEX, _PAIR = "[0-9a-f]", "[0-9a-f]{2}"
+_MAC = (
+    rf"{_HEX}{{1,2}}(?::{_HEX}{{1,2}}){{5}}|{_PAIR}(?:[:.\-_ ]{_PAIR}){{5}}"
+    rf"|(?=[\d-]{{0,16}}[a-f]){_HEX}{{1,2}}(?:-{_HEX}{{1,2}}){{5}}"  # 1-2-3-4-5-6 may be a name.
+    rf"|{_HEX}{{4}}(?:[:.\- ]{_HEX}{{4}}){{2}}|{_HEX}{{6}}[:.\- ]{_HEX}{{6}}|(?:0x)?{_HEX}{{12}}"
+)
 _DEVICE_MAC = re.compile(_MAC, re.IGNORECASE)
-_AP_MAC = re.compile(_MAC + "(?::.*)?", re.IGNORECASE)
+# Digits alone may be the start of a name, such as 202401-000001-east.
+_AP_MAC = re.compile(rf"(?!\d{{6}}.?\d{{6}}[^:;])({_MAC})(?:[\W_](.*))?", re.IGNORECASE)
+# What systems write for "none". Android gives 02:00:00:00:00:00 when it may not tell.
+_PLACEHOLDER = re.compile(
+    r"(?:0[02](?::00){5}|ff(?::ff){5})|\\n|[-–—?.*_ ]+"
+    r"|[(<\[#]?(?:n[/.]?a\.?|nan|null|nil|none|unknown(?:[ _-](?:ap|bssid|ssid|device))?|undefined"
+    r"|(?:not[ _-]?|un|dis)(?:associated|connected|available|assigned|set))[)>\]]?",
+    re.IGNORECASE,
+)
 _OCTETS = re.compile(f"0x(?:{_PAIR})+", re.IGNORECASE)
 # What is left of a name, without its realm or domain, when it is nobody's own.
 _NOBODY = re.compile(
@@ -18,7 +30,7 @@ _NOBODY = re.compile(
     r"|[\W_]*(?:null|nil|none|nan|unknown|undefined|n/a|not available|0)?[\W_]*"  # Placeholders.
     r"|host/.*|.*\$"  # Machines.
     # Twelve digits may as well be a student's number.
-    rf"|(?!\d{{12}}\Z)(?:{_MAC}|[0-9a-f]{{6}}[:-][0-9a-f]{{6}})"
+    rf"|(?!\d{{12}}\Z)(?:{_MAC})"
 )
 
 
@@ -48,19 +60,42 @@ def clean_name(value: object) -> str:
 def device_name(value: object) -> str:
     """A clean name, with every spelling of a MAC address made one.
 
-    >>> device_name("0200.5E10.0001")
-    '02:00:5e:10:00:01'
+    >>> {device_name(mac) for mac in ("0200.5E10.0001", "2:0:5e:10:0:1", "02005e-100001")}
+    {'02:00:5e:10:00:01'}
     """
-    return _spell_mac(_DEVICE_MAC, clean_name(value))
+    return mac_address(name := clean_name(value)) or name
 
 
 def ap_name(value: object) -> str:
     """As `device_name`, and without the SSID that may follow a MAC address.
 
-    >>> ap_name("00-00-5E-00-53-A2:lab:iot")
-    '00:00:5e:00:53:a2'
+    >>> ap_name("00-00-5E-00-53-A2:lab:iot"), ap_name("00005e0053a2_guest")
+    ('00:00:5e:00:53:a2', '00:00:5e:00:53:a2')
     """
-    return _spell_mac(_AP_MAC, clean_name(value))
+    return mac_and_ssid(name := clean_name(value))[0] or name
+
+
+def mac_address(text: str) -> str:
+    """The one spelling of a MAC address, or nothing if the text is anything else."""
+    if not _DEVICE_MAC.fullmatch(text):
+        return ""
+    groups = re.split(r"[\W_]", text.lower().removeprefix("0x"))
+    return bytes.fromhex("".join(group.zfill(2) for group in groups)).hex(":")
+
+
+def mac_and_ssid(text: str) -> tuple[str, str]:
+    """The MAC address that a text begins with, and the rest after any one delimiter; or nothing."""
+    found = _AP_MAC.fullmatch(text)
+    return (mac_address(found[1]), found[2] or "") if found else ("", "")
+
+
+def is_placeholder(name: str) -> bool:
+    """Whether a name from `device_name` or `ap_name` stands for no device or AP at all.
+
+    >>> [is_placeholder(name) for name in ("ff:ff:ff:ff:ff:ff", "(not associated)", "N/A", "0")]
+    [True, True, True, False]
+    """
+    return bool(_PLACEHOLDER.fullmatch(name))
 
 
 def account_name(value: object) -> str:
@@ -84,11 +119,6 @@ def account_name(value: object) -> str:
             name = clean_name(octets.decode())
     name = name.casefold()
     return "" if _NOBODY.fullmatch(name.partition("@")[0].rpartition("\\")[2]) else name
-
-
-def _spell_mac(pattern: re.Pattern[str], name: str) -> str:
-    match = pattern.fullmatch(name)
-    return bytes.fromhex(re.sub("[:.-]", "", match[1])).hex(":") if match else name
 
 
 def name_id(name: str, key: bytes = b"") -> int:

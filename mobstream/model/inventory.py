@@ -4,15 +4,22 @@ import csv
 import math
 import re
 from dataclasses import dataclass
+from itertools import compress
+from operator import not_
 from pathlib import Path
 
 import msgspec
 
 from mobstream.errors import UserError
 from mobstream.files import as_text, open_input, parse_number, read_sheet
-from mobstream.model.ids import ap_name, clean_name, name_id
+from mobstream.model.ids import ap_name, clean_name, is_placeholder, mac_address, name_id
+from mobstream.spellings import AP_ADDRESSES, find_columns, spellings, warn_of_unread
 
 _MOST_SEATS = 1_000_000
+_COLUMNS = spellings(
+    ("ap", "aliases", "building", "floor", "room", "capacity", "lat", "lon", "x", "y"),
+    ap=f"name hostname devicename {AP_ADDRESSES} mac macaddress",
+)
 _COORDINATE_LIMITS = {"lat": 90.0, "lon": 180.0, "x": 1e8, "y": 1e8}
 
 
@@ -51,13 +58,14 @@ class Inventory:
     ('heron-2f-01', None)
     """
 
-    def __init__(self, aps: list[AccessPoint]) -> None:
+    def __init__(self, aps: list[AccessPoint], *, stored: bool = False) -> None:
+        """In one that is `stored`, names that were distinct then may be one now. The first wins."""
         self.aps = sorted(aps, key=lambda ap: ap.name)
         self._by_name: dict[str, AccessPoint] = {}
         for ap in self.aps:
             for name in (ap.name, *ap.aliases):
                 other = self._by_name.setdefault(ap_name(name).casefold(), ap)
-                if other != ap:
+                if other != ap and not stored:
                     owners = "twice" if other.name == ap.name else f"for {other.name} and {ap.name}"
                     raise ValueError(f"{name} is listed {owners}")
         seats: dict[tuple[str | None, str | None], int] = {}
@@ -87,24 +95,35 @@ class Inventory:
     @classmethod
     def from_bytes(cls, body: bytes) -> "Inventory":
         """The inventory as the journal stores it: a JSON list of APs."""
-        return cls(msgspec.json.decode(body, type=list[AccessPoint]))
+        return cls(msgspec.json.decode(body, type=list[AccessPoint]), stored=True)
 
 
 def read_inventory(path: Path) -> Inventory:
     """Read the CSV. Any fault refuses the file, since a wrong AP changes every later window."""
     with open_input(path) as stream:
-        sheet = read_sheet(as_text(stream), lambda columns: "ap" in columns)
+        sheet = read_sheet(as_text(stream), _is_header)
         if sheet is None:
             raise UserError(f"inventory {path} has no header with a column named ap")
+        found = find_columns(sheet.header, _COLUMNS)
+        fields = {index: field for field, index in found.items()}
+        columns = [fields.get(index, "") for index in range(len(sheet.header))]
+        warn_of_unread(f"inventory {path}", compress(sheet.header, map(not_, columns)))
         try:
-            aps = [_access_point(sheet.columns, row, sheet.decimal_comma) for row in sheet.rows]
+            aps = [_access_point(columns, row, sheet.decimal_comma) for row in sheet.rows]
             return Inventory(list(set(aps)))
         except (ValueError, csv.Error) as error:
             raise UserError(f"inventory {path}: {error}") from None
 
 
+def _is_header(names: set[str]) -> bool:
+    """A title such as "Access point" is no header, unless it is just the column's own name."""
+    found = find_columns(list(names), _COLUMNS)
+    return "ap" in names or ("ap" in found and (len(found) > 1 or names <= {"ap_name", "bssid"}))
+
+
 def _access_point(columns: list[str], row: list[str], decimal_comma: bool) -> AccessPoint:
-    cells = dict(zip(columns, (cell.strip() for cell in row), strict=False))
+    filled = zip(columns, map(str.strip, row), strict=False)
+    cells = {column: cell for column, cell in filled if not is_placeholder(cell)}
     column = "ap"
     try:
         name = clean_name(cells.get("ap"))
@@ -112,7 +131,8 @@ def _access_point(columns: list[str], row: list[str], decimal_comma: bool) -> Ac
             column = "the row"
             raise ValueError("has more cells than the header")
         column = "aliases"
-        aliases = tuple(map(clean_name, _split_aliases(cells.get("aliases", ""))))
+        listed = map(clean_name, _split_aliases(cells.get("aliases", "")))
+        aliases = tuple(alias for alias in listed if not is_placeholder(ap_name(alias)))
         levels = []
         for column in ("building", "floor", "room"):
             # A spreadsheet may save floor 2 as 2.0, but a room may well be numbered 2.00.
@@ -160,6 +180,10 @@ def _split_aliases(cell: str) -> list[str]:
     """Names may hold spaces, so a space separates only words that look like ids."""
     parts = [part for part in re.split(r"[;|,\n]", cell) if part.strip()]
     words = cell.split()
-    if len(parts) == 1 and all(re.search(r"[:.-]|^[0-9a-fA-F]{12}$", word) for word in words):
+    if (
+        len(parts) == 1
+        and not mac_address(cell)
+        and all(re.search(r"[:.-]|^[0-9a-fA-F]{12}$", word) for word in words)
+    ):
         return words
     return parts

@@ -10,6 +10,7 @@ KEPT = "kept: "
 
 EXPECTED = (
     "late: .*|no fix: .*|.* set aside: .*|.*excluded.*|.* kept out|retained message is stale.*"
+    "|ap is a placeholder.*"
 )
 """The rejects that a sound feed gives too, and that so raise no alarm.
 

@@ -1,24 +1,45 @@
-"""mobstream's own events, as JSON or CSV."""
+"""mobstream's own events, as JSON or CSV, under their own names or other ordinary ones."""
 
 import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from mobstream.files import as_text, read_sheet
 from mobstream.intake.columns import Shape, shaped_records
 from mobstream.intake.feeds.feed import Feed, NotEvents, Origin, head_of
+from mobstream.intake.feeds.gpx import Gpx, is_gpx
 from mobstream.intake.records import Record, csv_batches, is_json, json_chunks
+from mobstream.intake.times import duration_s
 from mobstream.intake.validation import FIELDS, LENIENT, NUMERIC
+from mobstream.spellings import (
+    AP_ADDRESSES,
+    duration_unit_s,
+    find_columns,
+    spellings,
+    squeeze,
+    warn_of_unread,
+)
+
+SPELLINGS = spellings(sorted(FIELDS), device="mac macaddress", ap=AP_ADDRESSES)
+_ANY_SPELLING = {name for names in SPELLINGS.values() for name in names}
+_NEEDED = {"type", "ts"}  # What lacks these is no event, and has no columns worth naming.
+_INSTANTS = ("leave", "seen", "concurrent")
+_MOST_KEYS = 256  # Of a record's other keys, so many are looked at. Set by hand.
 
 
 class Native(Feed):
-    """The default decoder. `read` raises `NotEvents` if the text is neither JSON nor our CSV."""
+    """The default decoder. `read` raises `NotEvents` if the text is not JSON, our CSV or GPX."""
 
     def read(
         self, stream: io.BufferedReader, origin: Origin, rejects: Counter[str]
     ) -> Iterator[Sequence[Record | Shape]]:
-        if is_json(head_of(stream)):
-            return (shaped_records(text, rejects) for text in json_chunks(stream, rejects))
+        if is_gpx(head := head_of(stream)):
+            return Gpx(Gpx.options, self.zone).read(stream, origin, rejects)
+        if is_json(head):
+            return (json_events(text, rejects) for text in json_chunks(stream, rejects))
         return _csv_records(stream, rejects)
 
     def preamble(self, head: bytes) -> bytes:
@@ -29,15 +50,72 @@ class Native(Feed):
         return b""
 
 
+class _Keys(NamedTuple):
+    """How to read the records that have certain keys."""
+
+    fields: dict[str, str]
+    """The key of each field."""
+    unit_s: float | None
+    """That of the duration, if it is under another name than its own."""
+
+
+def json_events(text: bytes, rejects: Counter[str]) -> Sequence[Record | Shape]:
+    """The events in JSON text, with every field under its own name."""
+    records: Sequence[Any] = shaped_records(text, rejects)
+    if not records or isinstance(records[0], Shape):
+        return records
+    keys = set().union(*records)
+    others = keys - (FIELDS - {"end"})
+    if _ANY_SPELLING.isdisjoint(map(squeeze, others)):
+        warn_of_unread("events", sorted(others) if keys >= _NEEDED else ())
+        return records
+    return list(map(_respelt, records))
+
+
+@lru_cache(256)
+def _keys(names: tuple[str, ...]) -> _Keys:
+    fields = {field: names[index] for field, index in find_columns(names, SPELLINGS).items()}
+    if fields.keys() >= _NEEDED:
+        warn_of_unread("events", (name for name in names if name not in fields.values()))
+    key = fields.get("duration_s", "duration_s")
+    return _Keys(fields, None if squeeze(key) == "durations" else duration_unit_s(key))
+
+
+def _respelt(record: Record) -> Record:
+    names = tuple(record)
+    if len(names) > _MOST_KEYS or len("".join(names)) > 64 * _MOST_KEYS:
+        names = tuple(name for name in names if name in FIELDS)
+    keys = _keys(names)
+    return _with_span({field: record[key] for field, key in keys.fields.items()}, keys.unit_s)
+
+
+def _with_span(record: Record, unit_s: float | None) -> Record:
+    """On a leave or a keep-alive, an end or another name for the duration is about the past."""
+    if (event := record.get("event")) and str(event).strip().lower() in _INSTANTS:
+        record.pop("end", None)
+        if unit_s:
+            record.pop("duration_s", None)
+    elif unit_s and unit_s != 1:
+        with suppress(ValueError):  # Validation rejects it, with the name of the column.
+            record["duration_s"] = duration_s(record.get("duration_s"), unit_s)
+    return record
+
+
 def _is_header(names: set[str]) -> bool:
-    return len(names & {"type", "ts", "device"}) > 1
+    return len(find_columns(list(names), SPELLINGS).keys() & {"type", "ts", "device"}) > 1
 
 
 def _csv_records(stream: io.BufferedReader, rejects: Counter[str]) -> Iterator[list[Record]]:
     sheet = read_sheet(as_text(stream), _is_header)
-    if sheet is None:
+    if sheet is None or "type" not in find_columns(sheet.header, SPELLINGS):
         raise NotEvents("neither JSON nor UTF-8 CSV with the columns type, ts and device")
-    known = [column for column in sheet.columns if column in FIELDS - LENIENT]
-    if twice := [column for column in known if known.count(column) > 1]:
-        raise NotEvents(f"a table with two columns named {twice[0]}")
-    return csv_batches(sheet, NUMERIC, rejects)
+    keys, squeezed = _keys(tuple(sheet.header)), list(map(squeeze, sheet.header))
+    for field, key in keys.fields.items():
+        if field not in LENIENT and squeezed.count(squeeze(key)) > 1:
+            raise NotEvents(f"a table with two columns named {field}")
+    field_at = {sheet.header.index(key): field for field, key in keys.fields.items()}
+    columns = [field_at.get(index, "") for index in range(len(squeezed))]
+    batches = csv_batches(sheet._replace(columns=columns), NUMERIC, rejects)
+    if not (keys.unit_s or "end" in keys.fields):
+        return batches
+    return ([_with_span(record, keys.unit_s) for record in records] for records in batches)

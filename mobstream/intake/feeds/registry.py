@@ -20,6 +20,7 @@ BUILT_IN = {
     "meraki-mqtt": "meraki:MerakiMqtt",
     "owntracks": "trackers:OwnTracks",
     "traccar": "trackers:Traccar",
+    "gpx": "gpx:Gpx",
     "espresense": "trackers:Espresense",
 }
 

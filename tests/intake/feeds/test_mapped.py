@@ -111,7 +111,7 @@ def test_the_documented_export_gives_stays_and_joins_and_counts_the_rest():
     first = stay("09:00", "02:00:5e:10:00:01", "heron-2f-01", 1200)
     expected = [first, join("09:05", "d2", "A"), stay("09:00", "d6", "A", 60)]
     assert events(records, BERLIN) == events(expected)
-    assert rejects == {mapped.LEFT_OUT: 1, mapped.ENDS_FIRST: 1, "ts does not match time_format": 1}
+    assert rejects == {mapped.LEFT_OUT: 1, "ts does not match time_format": 1}
 
 
 def test_the_documented_message_takes_its_ap_from_the_topic():
@@ -237,21 +237,21 @@ def test_microseconds_without_their_unit_are_refused_even_with_an_end():
         (NINE, str(NINE + 60), 60),
         (str(NINE * 1000), NINE + 60.5, 60.5),
         ("2025-01-06T10:00:00", "2025-01-06T09:01:00Z", 60),
-        (NINE, NINE - 1, mapped.ENDS_FIRST),
-        (NINE, -1e308, mapped.ENDS_FIRST),
+        (NINE, NINE - 1, "end is before ts"),
         (NINE, 10**400, "end is not epoch seconds, milliseconds or ISO 8601"),
         (None, NINE, "ts is missing"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_an_end_gives_a_duration_or_one_reason(start, end, outcome):
     fields = {"ts": "from", "end": "to"}
     options = {"constants": {"type": "assoc", "device": "d1", "ap": "A"}, "fields": fields}
     records, rejects = from_file(lines([{"from": start, "to": end}]), options, BERLIN)
     if isinstance(outcome, str):
-        assert (records, rejects) == ([], {outcome: 1})
+        assert not Validator(Ids(b"key"), BERLIN, NOW_MS).decode(records, rejects)
+        assert +rejects == {outcome: 1}
     else:
-        assert events(records) == events([stay("09:00", "d1", "A", outcome)])
+        assert events(records, BERLIN) == events([stay("09:00", "d1", "A", outcome)])
 
 
 def test_each_message_is_read_by_its_own_header():
@@ -336,7 +336,6 @@ def test_a_file_that_does_not_fit_gives_one_line_without_its_data(options, conte
         ({"constants": {}}, "gives no type"),
         ({"constants": {"type": "wifi"}}, "constants.type must be one of"),
         ({"constants": {"type": "contact"}}, "must give peer and duration_s, or peer and end"),
-        ({"constants": {"type": "gps", "end": 1, "duration_s": 1}}, "both end and duration_s"),
         ({"file_pattern": "{device}.csv"}, "device is given twice"),
         ({"file_pattern": "{user}.csv"}, "file_pattern names 'user'"),
         ({"topic_pattern": "a/+"}, "must name one or more fields"),

@@ -16,20 +16,20 @@ from mobstream.intake.feeds.documents import (
     is_capture,
     objects,
 )
-from mobstream.intake.feeds.feed import NotEvents, Origin, head_of
+from mobstream.intake.feeds.feed import NotEvents, Origin, Recent, head_of
 from mobstream.intake.feeds.mapped.mapping import OPTIONS, read_rules, word
 from mobstream.intake.feeds.mapped.tables import Tables, lacking, match_columns
 from mobstream.intake.records import Record, is_json
-from mobstream.intake.times import MISSING, epoch_time, whole_ms
 from mobstream.model.reasons import SKIPPED
 
 LEFT_OUT = SKIPPED + "left out by the mapping's only option"
 OTHER_TOPIC = SKIPPED + "topic does not match the mapping's topic_pattern"
 NO_LIST = "message lacks the list that the mapping's records option names"
-ENDS_FIRST = "end is before ts"
+LEFT_NOWHERE = SKIPPED + "device left, and no earlier row says where it was"
 
-_PARQUET_MAGIC = b"PAR1"
+PARQUET_MAGIC = b"PAR1"
 _ABSENT = object()
+_MOST_DEVICES = 400_000  # Whose last AP is remembered. Set by hand, to bound memory.
 
 
 class Mapped(JsonFeed):
@@ -46,6 +46,7 @@ class Mapped(JsonFeed):
             except NotEvents as error:
                 raise ValueError(f"columns describes {error}") from None
         self._tables = Tables(rules)
+        self._last_ap: Recent[str, Any] = Recent(_MOST_DEVICES)
         self._single = [(field, of[0]) for field, of in rules.fields.items() if len(of) == 1]
         self._joined = [(field, of) for field, of in rules.fields.items() if len(of) > 1]
         self._steps = {path: path.split(".") for path in [*rules.input_fields, rules.records]}
@@ -61,7 +62,7 @@ class Mapped(JsonFeed):
         named = self._from_file_name(origin) if rules.file_pattern else None
         unchecked = rules.input_fields
         head = head_of(stream)
-        if whole_file and head.startswith(_PARQUET_MAGIC):
+        if whole_file and head.startswith(PARQUET_MAGIC):
             # Importing pyarrow costs more than most files take to read.
             from mobstream.intake.feeds.mapped.parquet import parquet_batches
 
@@ -76,7 +77,7 @@ class Mapped(JsonFeed):
                 records = [record | named for record in records]
             if rules.conversions:
                 records = self._converted(records, rejects)
-            yield self._with_durations(records, rejects) if "end" in rules.given else records
+            yield self._with_leaves(records, rejects) if rules.left else records
 
     def records(
         self, document: Document, topic: str, arrival: Arrival, rejects: Counter[str]
@@ -87,7 +88,7 @@ class Mapped(JsonFeed):
             if not (match := rules.topic_pattern.fullmatch(topic)):
                 raise Unusable(OTHER_TOPIC)
             common = common | match.groupdict()
-        if "ts" not in rules.given:
+        if not rules.timed:
             common = common | {"ts": arrival}
         records = []
         for row in self._rows(document, rejects) if rules.records else (document,):
@@ -162,7 +163,7 @@ class Mapped(JsonFeed):
     def _check_context(self, first: Document) -> None:
         if is_capture(first):
             return
-        if "ts" not in self._rules.given:
+        if not self._rules.timed:
             raise NotEvents("not live, so the mapping must give its times; set fields.ts")
         if self._rules.topic_pattern:
             raise NotEvents("not a capture of MQTT messages, so topic_pattern has nothing to read")
@@ -180,26 +181,17 @@ class Mapped(JsonFeed):
                 kept.append(record)
         return kept
 
-    def _with_durations(self, records: list[Record], rejects: Counter[str]) -> list[Record]:
-        """Turns `end` into `duration_s`. A stay with no end is still open, so it is a join."""
+    def _with_leaves(self, records: list[Record], rejects: Counter[str]) -> list[Record]:
+        """A row whose AP is a word for "left" is a leave from the device's last AP."""
         kept = []
         for record in records:
-            try:
-                end = epoch_time(record.pop("end"), self.zone)
-            except ValueError as error:
-                if str(error) == MISSING:
-                    kept.append({"event": "join"} | record)
-                else:
-                    rejects[f"end {error}"] += 1
+            device, ap = str(record["device"]), record.get("ap")
+            if word(ap) not in self._rules.left:
+                self._last_ap.put(device, ap)
+            elif (last := self._last_ap[device]) is None:
+                rejects[LEFT_NOWHERE] += 1
                 continue
-            try:
-                record["ts"] = start = epoch_time(record["ts"], self.zone)
-            except ValueError as error:
-                rejects[f"ts {error}"] += 1
-                continue
-            record["duration_s"] = duration_s = (whole_ms(end) - whole_ms(start)) / 1000
-            if duration_s < 0:
-                rejects[ENDS_FIRST] += 1
             else:
-                kept.append(record)
+                record.update(ap=last, event="leave")
+            kept.append(record)
         return kept

@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from mobstream.files import parse_number
-from mobstream.intake.times import epoch_ms
+from mobstream.intake.times import duration_s, epoch_ms, is_open
 from mobstream.intake.validation import LENIENT
 
 _UNITS_S = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
@@ -25,6 +25,7 @@ OPTIONS: Mapping[str, Any] = {
     "values": {},
     "scale": {},
     "only": {},
+    "left": ["off", "offline", "left"],
     "columns": [],
     "records": "",
     "file_pattern": "",
@@ -150,6 +151,8 @@ class FieldMapping:
     constants: dict[str, Any]
     only: dict[str, set[str]]
     """The words that a column must hold for its row to be read."""
+    left: set[str]
+    """The words that stand in place of an AP to say that the device has left its last."""
     conversions: list[tuple[str, Callable[[Any], Any]]]
     """What is done to a field's value, in order. Each may raise `ValueError`."""
     columns: tuple[str, ...]
@@ -159,6 +162,11 @@ class FieldMapping:
     topic_pattern: re.Pattern[str] | None
     given: frozenset[str]
     """The fields that have a source of any kind."""
+
+    @cached_property
+    def timed(self) -> bool:
+        """Whether a record says when it was, or else its arrival must."""
+        return "ts" in self.given or {"end", "duration_s"} <= self.given
 
     @cached_property
     def input_fields(self) -> list[str]:
@@ -200,6 +208,7 @@ def read_rules(settings: Mapping[str, Any], zone: tzinfo | None) -> FieldMapping
         fields=fields,
         constants=constants,
         only=only,
+        left=_words(settings["left"]) - {""} if _lists_moves(known, constants) else set(),
         conversions=_conversions(settings, known, zone),
         columns=columns,
         records=settings["records"],
@@ -207,6 +216,12 @@ def read_rules(settings: Mapping[str, Any], zone: tzinfo | None) -> FieldMapping
         topic_pattern=topic_pattern,
         given=known,
     )
+
+
+def _lists_moves(given: frozenset[str], constants: Mapping[str, Any]) -> bool:
+    """Whether each row only says where a device is from then on."""
+    associations = word(constants.get("type", "assoc")) == "assoc"
+    return associations and "ap" in given and not given & {"end", "duration_s", "event"}
 
 
 def _table(value: object, key: str) -> dict[str, Any]:
@@ -280,8 +295,6 @@ def _check_complete(given: frozenset[str], constants: Mapping[str, Any]) -> None
         raise ValueError(f"the mapping gives no type; set constants.type to {' or '.join(_NEEDS)}")
     if "device" not in given:
         raise ValueError("the mapping gives no device; set fields.device, or use a pattern")
-    if {"end", "duration_s"} <= given:
-        raise ValueError("the mapping gives both end and duration_s; keep one")
     if "type" in constants:
         if (needs := _NEEDS.get(kind := word(constants["type"]))) is None:
             raise ValueError(f"constants.type must be one of {', '.join(_NEEDS)}")
@@ -300,9 +313,10 @@ def _conversions(
                 raise ValueError(f"{key}.{field} is set, but the mapping gives no {field}")
             conversions.append((field, make(field, rule)))
     if read_time := time_reader(settings, zone):
-        if "ts" not in given:
+        if given.isdisjoint(TIMES):
             raise ValueError("the mapping says how to read times, but gives no ts")
-        conversions += [(field, read_time) for field in TIMES if field in given]
+        readers = {"ts": read_time, "end": lambda end: None if is_open(end) else read_time(end)}
+        conversions += [(field, read) for field, read in readers.items() if field in given]
     return conversions
 
 
@@ -326,7 +340,9 @@ def _scaling(field: str, rule: object) -> Callable[[Any], Any]:
 
     def scaled(value: object) -> float | None:
         try:
-            return factor * parse_number(value)
+            return (
+                duration_s(value, factor) if field == "duration_s" else factor * parse_number(value)
+            )
         except ValueError:
             if field in LENIENT:
                 return None

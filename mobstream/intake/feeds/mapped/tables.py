@@ -11,6 +11,7 @@ from mobstream.intake.feeds.documents import Document
 from mobstream.intake.feeds.feed import NotEvents
 from mobstream.intake.feeds.mapped.mapping import MEASURES, TIMES, FieldMapping
 from mobstream.intake.records import csv_batches
+from mobstream.spellings import warn_of_unread
 
 UNEVEN = "row of a table separated by blanks has too few or too many cells"
 
@@ -63,6 +64,10 @@ class Tables:
 
     def _under_header(self, head: list[str], rest: Iterator[str], rejects: Counter[str]) -> Sheet:
         by_blanks = not find_layout(iter(head), self._layout_of)
+        # Another table may come first, with only some of the columns.
+        layouts = () if by_blanks else map(self._layout_of, head)
+        whole = (n for n, found in enumerate(layouts) if found and self._wanted <= {*found.columns})
+        head = head[next(whole, 0) :]
         lines: Iterator[str] = itertools.chain(head, rest)
         if by_blanks:
             lines = map(_tabbed, lines)
@@ -72,6 +77,8 @@ class Tables:
             )
         if layout is not self._checked:
             match_columns(layout.header, self._input_fields)
+            unread = (name for name in layout.header if column_name(name) not in self._wanted)
+            warn_of_unread("mapped table", unread)
             self._checked = layout
         sheet = layout.sheet(lines)
         return _even(layout, sheet.rows, rejects) if by_blanks else sheet

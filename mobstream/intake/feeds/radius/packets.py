@@ -24,18 +24,11 @@ from mobstream.intake.records import (
     json_records,
 )
 from mobstream.intake.times import MONTHS, named_zone
-from mobstream.model.ids import MAX_NAME_LENGTH, account_name
+from mobstream.model.ids import MAX_NAME_LENGTH, account_name, mac_address, mac_and_ssid
 
 # Station ids, numbers and dates, as access points send them and FreeRADIUS prints them.
 
 _HEX = "[0-9A-Fa-f]"
-_MAC = (
-    rf"{_HEX}{{2}}(?:[:.-]{_HEX}{{2}}){{5}}"
-    rf"|{_HEX}{{4}}(?:[:.-]{_HEX}{{4}}){{2}}"
-    rf"|{_HEX}{{6}}[:-]?{_HEX}{{6}}"
-)
-_CLIENT = re.compile(_MAC)
-_MAC_FIRST = re.compile(rf"({_MAC})(?:[:;]|\Z)")
 _NAME_FIRST = re.compile(rf"[^:]*?{_HEX}{{2}}(?::{_HEX}{{2}}){{5}}[^:]*|[^:]*")
 _HOUR = re.compile(r"([A-Z][a-z]{2}) ([ \d]\d) (\d{4}) (\d\d) ?(\S{0,6})", re.ASCII)
 _OFFSET = re.compile(r"([+-]\d\d)(\d\d)?", re.ASCII)
@@ -51,10 +44,7 @@ def client_mac(station: str) -> str:
     >>> client_mac("02005E-100001"), client_mac("192.0.2.77")
     ('02:00:5e:10:00:01', '')
     """
-    station = station.strip()
-    if not _CLIENT.fullmatch(station):
-        return ""
-    return bytes.fromhex(re.sub("[:.-]", "", station)).hex(":")
+    return mac_address(station.strip())
 
 
 @lru_cache(1 << 15)
@@ -65,8 +55,9 @@ def called_station(station: str, strip_ssid: bool) -> tuple[str | None, str]:
     (('00:00:5e:00:53:a2', 'lab:iot'), ('heron', 'lab:iot'))
     """
     station = station.strip()[: MAX_NAME_LENGTH + 1]
-    if mac := _MAC_FIRST.match(station):
-        return client_mac(mac[1]), unescaped(station[mac.end() :])
+    mac, ssid = mac_and_ssid(station)
+    if mac:
+        return mac, unescaped(ssid)
     last = unescaped(station.rpartition(":")[2]) if ":" in station else ""
     if any(map(_is_address, (station, station.partition(":")[0], station.rpartition(":")[0]))):
         return None, last
