@@ -18,7 +18,7 @@ _DEVICE_MAC = re.compile(_MAC, re.IGNORECASE)
 _AP_MAC = re.compile(rf"(?!\d{{6}}.?\d{{6}}[^:;])({_MAC})(?:[\W_](.*))?", re.IGNORECASE)
 # What systems write for "none". Android gives 02:00:00:00:00:00 when it may not tell.
 _PLACEHOLDER = re.compile(
-    r"(?:0[02](?::00){5}|ff(?::ff){5})|\\n|[-–—?.*_ ]+"
+    r"(?:0[02](?::00){5}|ff(?::ff){5})|\\n|[-–—?.*_#` ]+"
     r"|[(<\[#]?(?:n[/.]?a\.?|nan|null|nil|none|unknown(?:[ _-](?:ap|bssid|ssid|device))?|undefined"
     r"|(?:not[ _-]?|un|dis)(?:associated|connected|available|assigned|set))[)>\]]?",
     re.IGNORECASE,

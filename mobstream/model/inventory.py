@@ -138,6 +138,7 @@ def _access_point(columns: list[str], row: list[str], decimal_comma: bool) -> Ac
             # A spreadsheet may save floor 2 as 2.0, but a room may well be numbered 2.00.
             zeros = "0" if column == "room" else "0+"
             cell = re.sub(rf"^(-?\d+)[.,]{zeros}$", r"\1", cells.get(column, ""))
+            cell = re.sub(r"^−(?=\d)", "-", cell)
             levels.append(clean_name(cell) if cell else None)
         coordinates: list[float | None] = []
         for column, limit in _COORDINATE_LIMITS.items():
