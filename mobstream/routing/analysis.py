@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from mobstream.analysis import Analysis, AnalysisResult, WindowContext, WindowInputs
 from mobstream.contacts.analysis import DeviceTimelines, contacts_of, listed_ids, only, visits_of
-from mobstream.embedding import Embedding
+from mobstream.embedding import DIMENSIONS, Embedding
 from mobstream.groups.grouping import Grouping
 from mobstream.kernels.blas import one_thread
 from mobstream.model.calendar import Calendar
@@ -176,7 +176,11 @@ def _forecast_inputs(context: WindowContext, grouping: Grouping) -> ForecastInpu
     embedding = Embedding.restored(_state_of(context, "embedding"), "vectors")
     period = ForecastPeriod(days.local(end).toordinal(), int(hours[0]))
     surplus = surplus_of(context).devices
-    return ForecastInputs(period, midnight, embedding.vectors_of, grouping.group_of, surplus)
+
+    def vectors_of(devices: Array) -> Array:
+        return embedding.vectors_of(devices)[:, :DIMENSIONS]
+
+    return ForecastInputs(period, midnight, vectors_of, grouping.group_of, surplus)
 
 
 def _tables(routing: Routing, others: list[str], window: int) -> dict[str, pa.Table]:
