@@ -27,6 +27,11 @@ _SHARPNESS = 3  # Timetables differ between days far more than company does.
 _PRIOR_WEIGHT = 0.25  # The weight of an imagined day without the contact.
 
 _LIGHT_TIME_S = 1  # The one-way light time of a range, which ION takes in whole seconds.
+_DEFAULT_HEAP_WORDS, _DEFAULT_WM_BYTES = 250_000, 5_000_000  # ION's, from `readIonParms`.
+# For two contacts and a range, from the structures of ION's ion.h and rfx.c on 64 bits. They take
+# about 53 words of the heap, in which ION keeps only 40% from bundles. In working memory they take
+# up to 2,300 bytes with their indexes and timeline events, and the rest is for computed routes.
+_HEAP_WORDS_EACH, _WM_BYTES_EACH = 150, 4000
 
 
 def predicted_contacts(
@@ -82,20 +87,36 @@ def _weights(past: Hours, coming: Hours) -> Array:
 
 
 def contact_plan(
-    predicted: PredictedContacts, numbers: list[int], bytes_a_second: int
+    predicted: PredictedContacts, numbers: list[int], bytes_a_second: int, local: int | None = None
 ) -> Iterator[str]:
     """Commands for ION's `ionadmin`, with times in UTC. `numbers` are those of the nodes.
 
     Each prediction gives a contact each way, and the range without which ION does not use them.
     The rate is cut to the share of the span for which the pair is expected to be in contact, so
     that ION books no more volume than will pass.
+
+    ION uses no route whose first contact has a confidence under 1. So the contacts from the `local`
+    node are given as certain, and all are if the plan is for any node.
     """
     for a, b, start, end, confidence, share in predicted.tolist():
         span, rate = f"{_utc(start)} {_utc(end)}", max(round(bytes_a_second * share), 1)
         low, high = sorted((numbers[a], numbers[b]))
-        yield f"a contact {span} {low} {high} {rate} {confidence:.2f}\n"
-        yield f"a contact {span} {high} {low} {rate} {confidence:.2f}\n"
+        for sender, receiver in ((low, high), (high, low)):
+            stated = 1 if local in (None, sender) else confidence
+            yield f"a contact {span} {sender} {receiver} {rate} {stated:.2f}\n"
         yield f"a range {span} {low} {high} {_LIGHT_TIME_S}\n"
+
+
+def ion_memory(predictions: int) -> tuple[int, int]:
+    """The `heapWords` and `wmSize` that hold a plan, and leave ION's defaults for all else.
+
+    >>> ion_memory(5000)
+    (1000000, 25000000)
+    """
+    return (
+        _DEFAULT_HEAP_WORDS + _HEAP_WORDS_EACH * predictions,
+        _DEFAULT_WM_BYTES + _WM_BYTES_EACH * predictions,
+    )
 
 
 def _utc(ts: int) -> str:
