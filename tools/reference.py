@@ -15,9 +15,10 @@ from mobstream.intake.validation import MAX_READINGS
 from mobstream.model.tables import table_names, table_specs
 from mobstream.publish.outbox import SCHEMA_VERSION
 from mobstream.results.text import Schema, object_of, row_schema
+from mobstream.routing.packed import HEAD_SCHEMA, PACKED_ROUTES, ROW_SCHEMA
 from mobstream.settings.declarations import DECLARATIONS, Declaration
 
-PUBLISHED = [name for name, spec in table_specs().items() if spec.published]
+PUBLISHED = [name for name, spec in table_specs().items() if spec.published] + [PACKED_ROUTES]
 """The tables that go out on MQTT."""
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
@@ -89,13 +90,16 @@ def _messages() -> Schema:
         "revision": counted("Of the window that the rows belong to."),
         "part": counted("Which of `parts` this is."),
         "parts": counted("How many messages the rows are split over."),
+        **HEAD_SCHEMA,
     }
     rows = {name: {"properties": {"rows": {"items": _ref(name)}}} for name in PUBLISHED}
     return {
         "title": "A message under mobstream/<site>/out/",
         **message,
         "allOf": _chosen_by("table", rows),
-        "$defs": {name: row_schema(name) for name in PUBLISHED},
+        "$defs": {
+            name: ROW_SCHEMA if name == PACKED_ROUTES else row_schema(name) for name in PUBLISHED
+        },
     }
 
 

@@ -273,6 +273,7 @@ def _add_routes(action: Callable[[str, str], Any]) -> None:
     add("kind", choices=["one", "ion", "nodes"], help="nodes lists the numbers that both use")
     stored_days(add)
     add("--nodes", type=Path, metavar="FILE", help=f"{_NODES} (all, numbered from 1)")
+    add("--node", type=int, metavar="N", help="ion: the node that will load the plan (any)")
     add("--hours", type=int, default=24, metavar="N", help="ion: how far ahead (%(default)s)")
     add("--confidence", type=float, default=0.3, help="ion: the least to list (%(default)s)")
     add("--rate", type=int, default=125_000, help="ion: bytes a second (%(default)s)")
@@ -281,6 +282,10 @@ def _add_routes(action: Callable[[str, str], Any]) -> None:
     add("node", metavar="NODE", help="the daemon's own node name, as in dtn://NODE/")
     add("--daemon", default="ws://127.0.0.1:3000", metavar="URL", help="(%(default)s)")
     add("--nodes", type=Path, metavar="FILE", help=f"{_NODES} (nodes have their devices' names)")
+    add("--server", metavar="URL", help="get the routes from this service, not a data directory")
+    add("--broker", metavar="URL", help="or get them from this mqtt:// or mqtts:// broker")
+    add("--cache", type=Path, metavar="FILE", help="where to keep those (./mobstream-routes.json)")
+    add("--keep", metavar="DURATION", help="for how long, while cut off (7d)")
 
 
 def init(options: argparse.Namespace) -> None:

@@ -1,7 +1,8 @@
 """Committed results as messages. Each is sent at least once, and repeats keep their id."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -19,12 +20,17 @@ from mobstream.occupancy.suppression import Suppression
 from mobstream.positioning.queue import PositionQueue, Positions, UnsentPositions
 from mobstream.positioning.store import positions_table
 from mobstream.publish import Refusals
+from mobstream.publish.routes import packed_head, packed_parts, with_own_topic
 from mobstream.results.archive import Archive
 from mobstream.results.progress import Job
+from mobstream.results.store import StoredWindow
 from mobstream.results.tables import table_of_rows
 from mobstream.results.text import json_objects
-from mobstream.routing.store import by_device
+from mobstream.routing.packed import PACKED_ROUTES
+from mobstream.routing.store import Routes, by_device
 from mobstream.settings.declarations import Settings
+
+log = logging.getLogger(__name__)
 
 SCHEMA_VERSION = 1
 _Key: TypeAlias = tuple[int, int]
@@ -44,9 +50,22 @@ class Envelopes:
 
     def of(self, about: str, name: str, key: str, table: pa.Table, **extra: int) -> Message:
         """`about` is site or device, `name` is the table's, and `key` completes the id."""
+        rows = json_objects(table, self._calendar, ",")[:-1].to_pybytes()
+        return self._around(rows, about, name, key, extra)
+
+    def packed_routes(self, key: str, window: StoredWindow, routes: Routes) -> Iterator[Message]:
+        """All of a window's routes, in parts."""
+        head = packed_head(window, routes, self._instance, self._calendar)
+        parts = list(packed_parts(routes))
+        for part, rows in enumerate(parts, 1):
+            numbers = {"part": part, "parts": len(parts)}
+            yield self._around(rows, "device", PACKED_ROUTES, f"{key}/{part}", head | numbers)
+
+    def _around(
+        self, rows: bytes, about: str, name: str, key: str, extra: Mapping[str, object]
+    ) -> Message:
         head = {"schema": SCHEMA_VERSION, "id": f"{self._instance}/{name}/{key}"}
         head |= {"site": self._site, "table": name, **extra}
-        rows = json_objects(table, self._calendar, ",")[:-1].to_pybytes()
         opening = json.dumps(head, separators=(",", ":"))[:-1].encode()
         return f"mobstream/{self._site}/out/{about}/{name}", b'%b,"rows":[%b]}' % (opening, rows)
 
@@ -71,7 +90,7 @@ class Outbox:
         self._refused_alerts, self._refused_jobs = Refusals[str](), Refusals[Job](a_round=1)
         self._refused_minute = Refusals[int]()
         self._topics_left: dict[Job, set[str]] = {}
-        self._positions_refused = False
+        self._positions_refused = self._said_packed = False
 
     def send_some(self, send: Send) -> bool:
         """Send the next positions, alerts, occupancy and window. False if none were sent.
@@ -207,15 +226,26 @@ class Outbox:
                 if spec.audience == "site":
                     parts = (self._suppression.table(spec.name, part) for part in parts)
                 yield from self._in_parts(spec.audience, spec.name, key, parts, revision=revision)
-        for spec in table_specs().values() if "device" in self._audiences else ():
-            if spec.published == "by device":
-                for level, rows in by_device(window.parts(spec.name)):
-                    for topic, body in self._in_parts(
-                        "device", spec.name, f"{key}/{level}", [rows], revision=revision
-                    ):
-                        yield f"{topic}/{level}", body
+        if "device" in self._audiences and (routes := Routes.of(window)):
+            yield from self._routes(key, window, routes)
         table = self._suppression.table("windows", table_of_rows("windows", [manifest]))
         yield self._envelopes.of("site", "windows", key, table, revision=revision)
+
+    def _routes(self, key: str, window: StoredWindow, routes: Routes) -> Iterator[Message]:
+        yield from self._envelopes.packed_routes(key, window, routes)
+        only = with_own_topic(routes, self._archive, self._settings)
+        if only is not None and not self._said_packed:
+            self._said_packed = True
+            log.info(
+                "with %d routes a window, only listed members and gateways get a topic of their"
+                " own; packed_routes has them all, and routing.topics=all gives every device one",
+                routes.utility.size,
+            )
+        for level, rows in by_device(window.parts("routes"), only) if only != set() else ():
+            for topic, body in self._in_parts(
+                "device", "routes", f"{key}/{level}", [rows], revision=window.revision
+            ):
+                yield f"{topic}/{level}", body
 
 
 def _refused(send: Send, messages: Iterable[Message]) -> list[Message] | None:

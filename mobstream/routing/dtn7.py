@@ -1,22 +1,11 @@
-"""The external router of a dtn7-rs daemon, and the WebSocket between them."""
+"""The external router of a dtn7-rs daemon: what it answers to each packet."""
 
-import json
-import logging
-import socket
-import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from websockets.exceptions import WebSocketException
-from websockets.sync.client import connect
-from websockets.sync.connection import Connection
-from websockets.uri import parse_uri
-
-from mobstream.errors import UserError
-from mobstream.results.forwarding import decide
-from mobstream.routing.store import Routes
+from mobstream.routing.rule import RouteTable, decide
 
 # Codes and positions in endpoints and bundles (RFC 9171), and CBOR's major types.
 _DTN = 1
@@ -32,11 +21,12 @@ _ANSWERS = {
     "SenderForBundle": "SenderForBundleResponse",
 }
 _MOST_BUNDLES = 100_000  # Whose holders are remembered. Set by hand, to bound memory.
+_MOST_FAILS = 3  # At one more, dtnd removes a peer that is not static; see its core/peer.rs.
 
-log = logging.getLogger(__name__)
 
-_PATH = "/ws/erouting"
-_TIMEOUT_S, _PAUSE_S = 5, 0.5  # To connect, and between tries or idle calls. Set by hand.
+def is_request(packet: Packet) -> bool:
+    """Whether the daemon asks where to send a bundle."""
+    return packet["type"] in _ANSWERS
 
 
 def node_of(endpoint: Any) -> str | None:
@@ -93,6 +83,14 @@ class _Copies:
     """The other nodes that are known to have had the bundle."""
     latest: list[str] = field(default_factory=list)
     """Those of them that the last answer named."""
+    missed: bool = False
+    """The destination was named, and the bundle did not get there."""
+    destination: str | None = None
+
+    def take_back(self, names: list[str]) -> None:
+        """These were named, and got no copy."""
+        self.holders.difference_update(names)
+        self.missed |= self.destination in names
 
 
 class Router:
@@ -104,12 +102,19 @@ class Router:
     """
 
     def __init__(
-        self, node: str, routes: Callable[[], Routes | None], label: Callable[[str, Routes], str]
+        self,
+        node: str,
+        routes: Callable[[], RouteTable | None],
+        label: Callable[[str, RouteTable], str],
     ) -> None:
         """`label` gives the name in the tables for a node's name in the network."""
         self._node, self._routes, self._label = node, routes, label
         self._peers: dict[str, Packet] = {}
         self._bundles: OrderedDict[str, _Copies] = OrderedDict()
+
+    def set_peers(self, peers: dict[str, Packet]) -> None:
+        """Take the daemon's own list of peers in place of what its packets have told."""
+        self._peers = {name: peer for peer in peers.values() if (name := node_of(peer["eid"]))}
 
     def answer(self, packet: Packet) -> Packet | None:
         """Take note of a packet, and return the reply if it asks for one."""
@@ -119,8 +124,7 @@ class Router:
                 answer = {"type": _ANSWERS[kind], "bp": packet["bp"], "clas": senders}
                 return answer | {"delete_afterwards": delivered}
             case "PeerState":
-                peers = packet["peers"].values()
-                self._peers = {name: peer for peer in peers if (name := node_of(peer["eid"]))}
+                self.set_peers(packet["peers"])
             case "EncounteredPeer" if name := node_of(packet["eid"]):
                 self._peers[name] = packet["peer"]
             case "DroppedPeer" if name := node_of(packet["eid"]):
@@ -134,11 +138,20 @@ class Router:
             case "SendingFailed":
                 copies, failed = self._copies(packet["bid"]), packet["cla_sender"]
                 # The field names a node, or else a convergence layer and so nobody in particular.
-                copies.holders -= {failed} if failed in copies.holders else set(copies.latest)
+                named = failed in copies.holders or failed in self._peers
+                copies.take_back([failed] if named else copies.latest)
+                self._count_failure(failed)
             case "Timeout":
                 copies = self._copies(packet["bp"]["id"])
-                copies.holders -= set(copies.latest)
+                copies.take_back(copies.latest)
         return None
+
+    def _count_failure(self, name: str) -> None:
+        """Some versions of the daemon remove a failing peer with no `DroppedPeer`."""
+        if peer := self._peers.get(name):
+            self._peers[name] = peer = peer | {"fails": peer.get("fails", 0) + 1}
+            if peer["fails"] > _MOST_FAILS and peer.get("con_type") == "Dynamic":
+                del self._peers[name]
 
     def _senders(self, pack: Packet, layers: list[str]) -> tuple[list[Packet], bool]:
         """Whom to send to, and whether that is the destination itself."""
@@ -149,17 +162,24 @@ class Router:
             for name, peer in self._peers.items()
             if name not in holders and (sender := _sender(peer, layers))
         }
-        destination, copies.latest = node_of(pack["destination"]), []
-        if destination in in_reach:
-            copies.latest = [destination]
-        elif routes and destination is not None and destination not in holders:
-            names = {self._label(name, routes): name for name in in_reach}
-            target, carrier = self._label(destination, routes), self._label(self._node, routes)
-            best = max(routes.towards(target, (self._label(name, routes) for name in holders)))
-            decision = decide(routes, carrier, list(names), target, best)
-            copies.latest = [names[label] for label in decision.copy_to]
+        destination = copies.destination = node_of(pack["destination"])
+        at_hand, relays = destination in in_reach, []
+        # A static peer stays listed while it is away, so relays get a turn after each miss.
+        if routes and destination and destination not in holders and (copies.missed or not at_hand):
+            relays = self._relays(routes, destination, holders, in_reach.keys() - {destination})
+        delivering = at_hand and not relays
+        copies.latest = [destination] if destination and delivering else relays
         copies.holders.update(copies.latest)
-        return [in_reach[name] for name in copies.latest], destination in in_reach
+        copies.missed = False
+        return [in_reach[name] for name in copies.latest], delivering
+
+    def _relays(
+        self, routes: RouteTable, destination: str, holders: set[str], peers: set[str]
+    ) -> list[str]:
+        names = {self._label(name, routes): name for name in sorted(peers)}
+        target, carrier = self._label(destination, routes), self._label(self._node, routes)
+        best = max(routes.towards(target, (self._label(name, routes) for name in holders)))
+        return [names[label] for label in decide(routes, carrier, [*names], target, best).copy_to]
 
     def _copies(self, bundle: str) -> _Copies:
         """The daemon asks again and again about what it holds, so the idlest can be let go."""
@@ -176,72 +196,3 @@ def _sender(peer: Packet, layers: list[str]) -> Packet | None:
         if agent in layers:
             return {"remote": peer["addr"], "port": port, "agent": agent, "next_hop": peer["eid"]}
     return None
-
-
-def serve(url: str, router: Router, stop: threading.Event, when_idle: Callable[[], object]) -> None:
-    """Answer the daemon until `stop` is set. Only the first connection must succeed.
-
-    Raises `UserError` if that fails, or if `url` is not a WebSocket address. `when_idle` is called
-    whenever no packet has come for half a second.
-    """
-    url, host, port = _address(url)
-    shown, known, lost = f"{host}:{port}", False, False
-    while not stop.is_set():
-        try:
-            # With a socket of our own, no proxy from the environment comes between.
-            with (
-                socket.create_connection((host, port), _TIMEOUT_S) as sock,
-                connect(url, sock=_blocking(sock), open_timeout=_TIMEOUT_S, max_size=None) as link,
-            ):
-                _handle(link, router, link.recv(_TIMEOUT_S))
-                log.info("routing for dtnd at %s", shown)
-                known, lost = True, False
-                _follow(link, router, stop, when_idle)
-        except (OSError, WebSocketException) as error:
-            if not known:
-                raise UserError(_refusal(shown, error)) from None
-            if not lost:
-                log.warning("lost dtnd at %s; trying again", shown)
-            lost = True
-            stop.wait(_PAUSE_S)
-
-
-def _address(url: str) -> tuple[str, str, int]:
-    try:
-        parts = parse_uri(url)
-    except (WebSocketException, ValueError):
-        raise UserError("the daemon's address must look like ws://127.0.0.1:3000") from None
-    return url if parts.path.strip("/") else url.rstrip("/") + _PATH, parts.host, parts.port
-
-
-def _blocking(sock: socket.socket) -> socket.socket:
-    sock.settimeout(None)
-    return sock
-
-
-def _refusal(shown: str, error: Exception) -> str:
-    if isinstance(error, OSError):
-        return f"cannot reach dtnd at {shown}: {error.strerror or 'it does not answer'}"
-    return f"{shown} takes no router; it must be a dtnd started with `-r external` that has none"
-
-
-def _follow(
-    link: Connection, router: Router, stop: threading.Event, when_idle: Callable[[], object]
-) -> None:
-    while not stop.is_set():
-        try:
-            message = link.recv(_PAUSE_S)
-        except TimeoutError:
-            when_idle()
-        else:
-            _handle(link, router, message)
-
-
-def _handle(link: Connection, router: Router, message: str | bytes) -> None:
-    try:
-        answer = router.answer(json.loads(message))
-    except (ValueError, LookupError, TypeError, AttributeError):
-        log.warning("ignored a packet from dtnd that is not of the external routing protocol")
-        return
-    if answer:
-        link.send(json.dumps(answer))

@@ -1,21 +1,11 @@
 """Which device is which node of a DTN."""
 
 import csv
-from collections.abc import Callable, Iterable
-from functools import lru_cache
+from collections.abc import Iterable
 from pathlib import Path
-
-import pyarrow as pa
 
 from mobstream.errors import UserError
 from mobstream.files import read_sheet
-from mobstream.model.calendar import Calendar
-from mobstream.model.events import DAY_MS
-from mobstream.results.archive import Archive
-from mobstream.results.erasure import labels_of
-from mobstream.results.text import csv_header, csv_lines
-from mobstream.routing.store import Routes
-from mobstream.settings.declarations import Settings
 
 
 def read_nodes(file: Path) -> dict[str, str]:
@@ -47,32 +37,3 @@ def numbers_of(nodes: Iterable[str]) -> list[int]:
     if not all(numbers) or len(set(numbers)) < len(numbers):
         raise UserError("for this export, each node must be a different whole number from 1 up")
     return numbers
-
-
-def nodes_csv(numbers: list[int], devices: list[str]) -> bytes:
-    """What `read_nodes` reads."""
-    rows = pa.table({"node": numbers, "device": devices})
-    return csv_header(rows.schema) + bytes(csv_lines(rows, Calendar("UTC", DAY_MS)))
-
-
-def labeller(
-    devices: dict[str, str], archive: Archive, settings: Settings
-) -> Callable[[str, Routes], str]:
-    """Finds a node in the routes. One that is not among `devices` has its device's name."""
-
-    @lru_cache(1 << 16)
-    def spellings(device: str) -> list[str]:
-        try:
-            return labels_of(archive, archive.data.device(device, settings))
-        except UserError:  # Not a device's name; or a backup, which has no key.
-            return []
-
-    def label(node: str, routes: Routes) -> str:
-        device = devices.get(node, node)
-        return (
-            device
-            if routes.knows(device)
-            else next(filter(routes.knows, spellings(device)), device)
-        )
-
-    return label

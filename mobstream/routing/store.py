@@ -1,8 +1,8 @@
 """A window's routes: as a table, cut up for each node's topic, and whole for look-up."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from operator import itemgetter
 from urllib.parse import quote
 
@@ -17,6 +17,8 @@ from mobstream.results import parquet
 from mobstream.results.archive import FeatureStore
 from mobstream.results.store import StoredWindow
 from mobstream.results.tables import SCHEMAS, device_columns, plain_schema, table, text
+from mobstream.routing.packed import PackedRow, packed_row
+from mobstream.routing.rule import RouteTable
 
 PLACE, GROUP = "place:", "group:"
 """How the name of a destination begins when it is not a device."""
@@ -46,10 +48,13 @@ def routes_table(
     return pa.concat_tables(chunks)
 
 
-def by_device(parts: Iterable[pa.Table]) -> Iterator[tuple[str, pa.Table]]:
+def by_device(
+    parts: Iterable[pa.Table], only: Container[str] | None = None
+) -> Iterator[tuple[str, pa.Table]]:
     """Each device's topic level and rows. The rows of a device must lie together."""
     for device, runs in groupby(_runs(parts), key=itemgetter(0)):
-        yield quote(device, safe=":"), pa.concat_tables(rows for _, rows in runs)
+        if only is None or device in only:
+            yield quote(device, safe=":"), pa.concat_tables(rows for _, rows in runs)
 
 
 def _runs(parts: Iterable[pa.Table]) -> Iterator[tuple[str, pa.Table]]:
@@ -102,16 +107,10 @@ def _without(rows: pa.Table, name: str, labels: pa.Array) -> pa.Table:
 
 
 @dataclass(frozen=True)
-class Routes:
-    """What a window published, for use in the next."""
+class Routes(RouteTable):
+    """A window's routes as they are stored."""
 
-    devices: dict[str, int]
-    destinations: dict[str, int]
     utility: Array
-    """A row for each device and a column for each destination. It is 0 where none is given."""
-    relays: dict[str, float]
-    """The utility of each relay for a destination that has no column."""
-    slack: float
 
     @classmethod
     def of(cls, window: StoredWindow) -> "Routes | None":
@@ -135,9 +134,13 @@ class Routes:
             return None
         return cls(devices, destinations, utility, relays, slack)
 
-    def knows(self, name: str) -> bool:
-        """Whether the name is that of a carrier, a destination or a relay."""
-        return name in self.destinations or name in self.devices or name in self.relays
+    def packed(self) -> Iterator[PackedRow]:
+        """The rows of `packed_routes`. Destinations come first, in the order of their columns."""
+        cells = self.utility.astype("<f4", copy=False)
+        for name in dict.fromkeys(chain(self.destinations, self.devices, self.relays)):
+            row = self.devices.get(name)
+            utilities = None if row is None else cells[row].tobytes()
+            yield packed_row(name, name in self.destinations, self.relays.get(name), utilities)
 
     def between(self, devices: list[str]) -> Array:
         """As `towards`, for each of the devices as a destination (columns)."""
@@ -149,20 +152,6 @@ class Routes:
         found[np.ix_(rows >= 0, columns >= 0)] = self.utility[cells]
         np.fill_diagonal(found, 1)
         return found
-
-    def towards(self, destination: str, devices: Iterable[str]) -> list[float]:
-        """Each device's utility. One that is not known has none, unless it is the destination."""
-        column = self.destinations.get(destination)
-
-        def utility(device: str) -> float:
-            if device == destination:
-                return 1.0
-            if column is None:
-                return self.relays.get(device, 0.0)
-            row = self.devices.get(device)
-            return 0.0 if row is None else float(self.utility[row, column])
-
-        return list(map(utility, devices))
 
 
 def _numbered(column: pa.ChunkedArray, numbers: dict[str, int]) -> Array:

@@ -259,6 +259,11 @@ class Settings:
         help="Destinations besides devices: buildings, APs, GPS cells, `group:N` for one"
         " [group](groups.md), or `group:*` for all",
     )
+    route_topics: str = setting(
+        "routing.topics", "auto", parsers.one_of("auto", "all"), ALERTS, affects="nothing",
+        help="Who gets [a topic with its own routes](routing.md#what-is-published): with `auto`,"
+        " all on a small site and otherwise members and gateways; or `all`",
+    )
     pseudonymise: bool = setting(
         "privacy.pseudonymise", True, parsers.flag, PRIVACY, fixed="for ever",
         help="Device ids become keyed pseudonyms before anything is written",

@@ -16,6 +16,7 @@ from mobstream.model.calendar import Window, parse_time
 from mobstream.model.events import SECOND_MS
 from mobstream.model.tables import table_names, table_specs
 from mobstream.publish.outbox import SCHEMA_VERSION
+from mobstream.publish.routes import packed_head, packed_parts
 from mobstream.results.query import EVERYTHING, RowFilter, span_of
 from mobstream.results.tables import SCHEMAS, TEXT, device_columns
 from mobstream.results.text import (
@@ -27,6 +28,7 @@ from mobstream.results.text import (
     object_of,
     row_schema,
 )
+from mobstream.routing.packed import HEAD_SCHEMA, PACKED_ROUTES, ROW_SCHEMA
 from mobstream.settings import parsers
 from mobstream.web.requests import JSON, HttpError, ReadRequest, ReadResponse, need_devices
 from mobstream.web.view import View
@@ -84,6 +86,8 @@ def answer(request: ReadRequest, view: View) -> ReadResponse:
     name = request.path.removeprefix("/api").strip("/")
     if name == "routes/decide":
         return _decide(request, view)
+    if name == "routes/packed":
+        return _packed_routes(request, view)
     if name == "openapi.json":
         return _json(description())
     if not name:
@@ -142,6 +146,21 @@ def _decide(request: ReadRequest, view: View) -> ReadResponse:
     if not (isinstance(asked, dict) and {*_DECISION_KEYS[:3]} <= set(asked) <= {*_DECISION_KEYS}):
         raise UserError("send a JSON object with carrier, peers, destination and optionally best")
     return _json(view.forwarder.decide(**asked)._asdict())
+
+
+def _packed_routes(request: ReadRequest, view: View) -> ReadResponse:
+    need_devices(request.access, "the table of routes")
+    given = dict(request.parameters)
+    if unknown := given.keys() - {"site", "unless"}:
+        raise UserError(f"the packed routes have no parameter {min(unknown)!r}; they take unless")
+    head = {"schema": SCHEMA_VERSION, "site": view.settings.site, "table": PACKED_ROUTES}
+    if not (latest := view.forwarder.latest()):
+        return _json(head | {"version": None, "rows": []})
+    head |= packed_head(*latest, view.archive.data.instance, view.calendar)
+    if given.get("unless") == head["version"]:
+        return ReadResponse(204, JSON, b"")
+    rows = b",".join(packed_parts(latest[1]))
+    return ReadResponse(200, JSON, b'%b, "rows": [%b]}' % (json.dumps(head)[:-1].encode(), rows))
 
 
 def _json(value: object) -> ReadResponse:
@@ -263,6 +282,7 @@ def description() -> Schema:
     text = {"text/plain": {"schema": _STRING}}
     health = object_of(ok={"type": "boolean"}, failing=_NAMES)
     paths["/api/routes/decide"] = {"post": _decision_operation()}
+    paths["/api/routes/packed"] = {"get": _packed_operation()}
     paths["/healthz"] = {
         "get": {
             "operationId": "health",
@@ -325,6 +345,21 @@ def _decision_operation() -> Schema:
         "parameters": [_parameter("site", parameters_of("routes")["site"], _STRING)],
         "requestBody": _body("Names as the tables show them", asked) | {"required": True},
         "responses": _or_refused(_body("The decision", decision)),
+    }
+
+
+def _packed_operation() -> Schema:
+    found = object_of(rows={"type": "array", "items": ROW_SCHEMA})
+    found["properties"] |= HEAD_SCHEMA | {"version": {"type": ["string", "null"]}}
+    unchanged = {"204": {"description": "They are still the version in `unless`"}}
+    return {
+        "operationId": PACKED_ROUTES,
+        "description": f"The latest routes, whole. {_FOR_DEVICES}",
+        "parameters": [
+            _parameter("site", _GENERAL_PARAMETERS["site"], _STRING),
+            _parameter("unless", "The `version` that the caller has.", _STRING),
+        ],
+        "responses": _or_refused(_body("With no routes, `version` is null", found)) | unchanged,
     }
 
 

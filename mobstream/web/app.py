@@ -125,6 +125,7 @@ class Application:
                 Route("/healthz", self._health),
                 Route("/metrics", self._metrics),
                 Route("/api/routes/decide", self._api, methods=["POST"]),
+                Route("/api/routes/packed", self._api),
                 *(Route(path, self._api) for path in ("/api", "/api/", "/openapi.json")),
                 Route("/api/{table}", self._api),
                 Route("/sign-in", self._ask_for_token),
@@ -218,7 +219,7 @@ class Application:
 
     async def _api(self, request: Request) -> Response:
         access, posted = self._access(request), request.method == "POST"
-        of_a_site = posted or request.path_params.get("table", "openapi.json") != "openapi.json"
+        of_a_site = request.scope["path"].removeprefix("/api") not in ("", "/", "/openapi.json")
         read = self._read_request(request, self._site(request, must_choose=of_a_site), access)
         body = await read_body(request, _MAX_BODY_BYTES) if posted else b""
         return _to_starlette(await self.readers.api.ask(read._replace(body=body)))

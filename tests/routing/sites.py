@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+from mobstream.publish.outbox import Outbox
 from tests.support.field import at, contact, seconds
 
 
@@ -23,3 +24,11 @@ def routes(site, day=None):
         for row in rows
         if seconds(row["window"]) == start
     }
+
+
+def published(site):
+    """The messages that a `live` site has not yet sent."""
+    messages, outbox = [], Outbox(site.archive, site.settings)
+    while outbox.send_some(lambda some: messages.extend(some) or True):
+        pass
+    return messages

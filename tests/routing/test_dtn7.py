@@ -1,7 +1,5 @@
-"""Against a mock of dtnd, with the packets of its doc/erouting.md and routing/erouting/mod.rs."""
+"""The adapter, packet by packet and against `Dtnd`, the mock of the daemon."""
 
-import json
-import queue
 import signal
 import socket
 import threading
@@ -9,35 +7,18 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from websockets.sync.server import serve
 
 from mobstream.errors import UserError
-from mobstream.routing import dtn7
+from mobstream.routing import dtn7_link
 from mobstream.routing.dtn7 import Router
 from mobstream.routing.store import Routes
+from tests.routing.dtnd import Dtnd, eid, peer, request
 from tests.routing.sites import chain
-from tests.support.processes import MOBSTREAM
+from tests.support.processes import MOBSTREAM, wait_until
 
 NAMES = ["me", "good", "fair", "poor", "23"]
 UTILITY = np.array([[0.2], [0.5], [0.3], [0.01], [0.5]], np.float32)
 ROUTES = Routes({name: row for row, name in enumerate(NAMES)}, {"goal": 0}, UTILITY, {}, 0.8)
-
-
-def eid(name, service=""):
-    return [2, [int(name), 0]] if name.isdigit() else [1, f"//{name}/{service}"]
-
-
-def peer(name, layer="mtcp"):
-    return {
-        "eid": eid(name),
-        "addr": {"Ip": "127.0.0.1"},
-        "con_type": "Dynamic",
-        "period": None,
-        "cla_list": [["lora", None], [layer, 16162]],
-        "services": {},
-        "last_contact": 0,
-        "fails": 0,
-    }
 
 
 def state(*names):
@@ -46,11 +27,6 @@ def state(*names):
 
 def met(name, **more):
     return {"type": "EncounteredPeer", "name": name, "eid": eid(name), "peer": peer(name, **more)}
-
-
-def request(source="me", destination="goal", kind="RequestSenderForBundle"):
-    pack = {"id": f"dtn://{source}/-700-0", "source": eid(source), "constraints": []}
-    return {"type": kind, "clas": ["mtcp"], "bp": pack | {"destination": eid(destination, "in")}}
 
 
 def hops(answer):
@@ -122,42 +98,106 @@ def test_the_previous_node_and_the_source_set_the_bar(block):
     assert hops(router_after(state("fair", "good")).answer(request("good"))) == []
 
 
+def connect(url, stop=None):
+    dtn7_link.serve(url, router_after(), stop or threading.Event(), lambda: None)
+
+
 @contextmanager
-def daemon(handler):
-    with serve(handler, "127.0.0.1", 0) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"ws://127.0.0.1:{server.socket.getsockname()[1]}"
+def routed(dtnd):
+    stop = threading.Event()
+    thread = threading.Thread(target=connect, args=(dtnd.url, stop))
+    thread.start()
+    try:
+        yield dtnd.wait_for_router()
+    finally:
+        stop.set()
+        dtnd.hang_up()
+        thread.join()
+
+
+@pytest.fixture(autouse=True)
+def every_request_reads_the_peers(monkeypatch):
+    monkeypatch.setattr(dtn7_link, "_PEERS_FRESH_S", 0)
+
+
+@pytest.mark.parametrize("lists_peers", [True, False])
+def test_a_peer_that_is_removed_after_four_failures_is_named_no_more(lists_peers):
+    with Dtnd(lists_peers=lists_peers) as dtnd, routed(dtnd):
+        dtnd.beacon("goal")
+        dtnd.unreachable.add("goal")
+        assert [dtnd.forward() for _ in range(6)] == [["goal"]] * 4 + [[], []]
+        assert not dtnd.peers
+        dtnd.beacon("fair")
+        assert (dtnd.forward(), dtnd.deleted) == (["fair"], False)
+        dtnd.unreachable.clear()
+        dtnd.beacon("goal")
+        assert (dtnd.forward(), dtnd.deleted) == (["goal"], True)
+
+
+def test_a_static_destination_that_is_away_does_not_keep_the_bundle_from_relays():
+    with Dtnd() as dtnd, routed(dtnd):
+        dtnd.add_by_http("goal", "Static")
+        dtnd.unreachable.add("goal")
+        dtnd.beacon("good")
+        assert [dtnd.forward() for _ in range(8)] == [["goal"], ["good"], *[["goal"]] * 6]
+        assert not dtnd.deleted
+
+
+def test_peers_that_are_changed_over_http_are_noticed():
+    with Dtnd() as dtnd, routed(dtnd):
+        dtnd.beacon("goal")
+        dtnd.remove_by_http("goal")
+        assert dtnd.forward() == []
+        dtnd.add_by_http("good")
+        assert dtnd.forward() == ["good"]
+
+
+def test_a_second_router_is_told_why_it_is_refused():
+    with Dtnd() as dtnd, routed(dtnd):
+        with pytest.raises(UserError, match=f"refuses this router: '{Dtnd.TAKEN}'"):
+            connect(dtnd.url)
+        dtnd.beacon("good")
+        assert (dtnd.refused, dtnd.forward()) == (1, ["good"])
+
+
+def test_a_router_that_lost_its_place_says_so_once_and_comes_back(caplog, monkeypatch):
+    for pause in ("_PAUSE_S", "_REFUSED_PAUSE_S"):
+        monkeypatch.setattr(dtn7_link, pause, 0.01)
+    with Dtnd() as dtnd, routed(dtnd):
+        dtnd.beacon("good")
+        assert dtnd.forward() == ["good"]
+        dtnd.has_another_router = True
+        dtnd.hang_up()
+        wait_until(lambda: dtnd.refused > 3, "more tries")
+        dtnd.has_another_router = False
+        dtnd.wait_for_router().beacon("goal")
+        assert dtnd.forward() == ["goal"]
+    assert caplog.text.count("refuses this router") == 1
 
 
 def test_the_command_routes_by_stored_routes_and_reconnects(field, start, tmp_path):
     site = field("analyses=routing").replay(chain(1))
     (tmp_path / "nodes.csv").write_text("node,device\nheron,d\n")
-    answers = queue.Queue()
-
-    def one_question(connection):
-        connection.send(json.dumps(state("a", "heron")))
-        connection.send(json.dumps({"type": "ServiceState", "service_list": {}}))
-        connection.send("not JSON")
-        connection.send(json.dumps(request("c", "e")))
-        answers.put((connection.request.path, hops(json.loads(connection.recv()))))
-
-    with daemon(one_question) as url:
-        options = ["--daemon", url, "--nodes", tmp_path / "nodes.csv", "--data", site.data.path]
-        running = start(*MOBSTREAM, "routes", "dtn7", "dtn://c/", *options)
-        assert answers.get(timeout=120) == ("/ws/erouting", [eid("heron")])
-        assert answers.get(timeout=120) == ("/ws/erouting", [])
+    with Dtnd() as dtnd:
+        options = ["--daemon", dtnd.url, "--nodes", tmp_path / "nodes.csv"]
+        running = start(
+            *MOBSTREAM, "routes", "dtn7", "dtn://c/", *options, "--data", site.data.path
+        )
+        dtnd.wait_for_router().send("not a packet")
+        dtnd.beacon("a")
+        dtnd.beacon("heron")
+        assert dtnd.forward("c", "e") == ["heron"]
+        dtnd.hang_up()
+        assert dtnd.wait_for_router().forward("c", "e") == []
         running.process.send_signal(signal.SIGTERM)
         assert running.process.wait(120) == 0
 
 
 def test_a_daemon_that_cannot_be_used_gives_one_line():
-    def connect(url):
-        dtn7.serve(url, router_after(), threading.Event(), lambda: None)
-
     with pytest.raises(UserError, match="must look like ws://"):
         connect("http://127.0.0.1")
-    with daemon(lambda connection: None) as url, pytest.raises(UserError, match="-r external"):
-        connect(url)
+    with Dtnd(external=False) as dtnd, pytest.raises(UserError, match="-r external"):
+        connect(dtnd.url)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         with pytest.raises(UserError, match="cannot reach dtnd"):

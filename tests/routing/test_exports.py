@@ -1,8 +1,10 @@
 import pytest
 
+from mobstream.cli.main import parser, run_command
 from mobstream.errors import UserError
 from mobstream.routing import exports, node_list
 from mobstream.study.contacts import read_contacts
+from tests.routing.sites import chain
 from tests.support.field import at, contact, stay
 from tests.support.processes import cli
 
@@ -30,13 +32,31 @@ def test_ion_gets_the_regular_contacts_of_the_next_local_day(field):
     contacts = read_contacts(site.data.path, devices=["b", "a", "c"])
     # Three days of weight 1, 0.91 and 0.82, against a doubt of 0.25; for half of each hour.
     span = "2025/01/09-09:00:00 2025/01/09-11:00:00"
-    assert list(exports.contact_plan(contacts.predicted(), [7, 5, 9], 1000)) == [
+    assert list(exports.contact_plan(contacts.predicted(), [7, 5, 9], 1000, local=7)) == [
         f"a contact {span} 5 7 500 0.92\n",
-        f"a contact {span} 7 5 500 0.92\n",
+        f"a contact {span} 7 5 500 1.00\n",
         f"a range {span} 5 7 1\n",
     ]
     assert len(contacts.predicted(confidence=0.2)) == 2
     assert len(contacts.predicted(confidence=1)) == 0
+
+
+def test_every_first_hop_is_certain_since_ion_takes_no_other(field, capsys, caplog):
+    caplog.set_level("INFO", "mobstream")
+    data = field(ROUTING, "privacy.pseudonymise=false").replay(chain(3, "abc")).data.path
+
+    def certain(*options):
+        run_command(parser().parse_args(["routes", "export", "ion", f"--data={data}", *options]))
+        lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+        return {line[4] + line[5]: line[7] == "1.00" for line in lines if line[1] == "contact"}
+
+    assert certain() == {"12": True, "21": True, "23": True, "32": True}
+    assert "heapWords 250300 and wmSize 5008000" in caplog.text
+    assert certain("--node=2") == {"12": False, "21": True, "23": True, "32": False}
+    assert certain("--node=1", "--hours=1") == {}
+    assert "node 1 has no contact" in caplog.text
+    with pytest.raises(UserError, match="no node 4"):
+        certain("--node=4")
 
 
 def test_a_weekend_is_predicted_from_weekends(field):

@@ -6,7 +6,8 @@ import pytest
 
 from mobstream.errors import UserError
 from mobstream.results.erasure import forget
-from mobstream.results.forwarding import Forwarder, decide
+from mobstream.results.forwarding import Forwarder
+from mobstream.routing.rule import decide
 from mobstream.routing.store import Routes
 from tests.routing.sites import chain, routes
 from tests.support.field import at, contact

@@ -22,6 +22,7 @@ from tests.support.processes import MOBSTREAM, MOSQUITTO, Mosquitto, free_port, 
 DEPLOY = ROOT / "deploy"
 IN, STATUS = "mobstream/campus/in/wifi", "mobstream/campus/status"
 SITE, DEVICE = "mobstream/campus/out/site/windows", "mobstream/campus/out/device/nodes"
+ROUTES = "mobstream/campus/out/device/packed_routes"
 OTHER_SITE = "mobstream/elsewhere/in/wifi"
 DROPPED = "$SYS/broker/publish/messages/dropped"
 MERAKI, TRACCAR = "meraki/v1/mr/N_1/ap/wifi/client", "positions"
@@ -32,13 +33,15 @@ WRITES = {
     "sender-campus": {IN},
     "aggregate-reader": set(),
     "device-reader": set(),
-    "mobstream": {SITE, DEVICE, STATUS},
+    "route-reader": set(),
+    "mobstream": {SITE, DEVICE, ROUTES, STATUS},
 }
 READS = {
     **{f"sender-{vendor}": set() for vendor in VENDORS},
     "sender-campus": set(),
     "aggregate-reader": {SITE, STATUS},
-    "device-reader": {SITE, DEVICE, STATUS},
+    "device-reader": {SITE, DEVICE, ROUTES, STATUS},
+    "route-reader": {ROUTES},
     "mobstream": {IN, DROPPED, STATUS, *VENDORS.values()},
 }
 
@@ -173,7 +176,7 @@ def test_each_role_can_do_its_part_and_no_more(login):
     assert set(re.findall(r"(?m)^user (.*)", acl)) == set(WRITES)
     clients = {user: login(user).subscribe("#", "$SYS/#") for user in WRITES}
     topics = (IN, OTHER_SITE, SITE, DEVICE, STATUS, DROPPED, "mobstream/campus/other", "other")
-    topics += (*VENDORS.values(), "owntracks/another/phone")
+    topics += (*VENDORS.values(), "owntracks/another/phone", ROUTES)
     written = {
         user: {topic for topic in topics if client.publish(topic, user)}
         for user, client in clients.items()
