@@ -33,6 +33,7 @@ class RouteCache:
         try:
             content, self._since = file.read_bytes(), file.stat().st_mtime
         except FileNotFoundError:
+            self._remove_files()  # A crash may have left a draft.
             return
         except OSError as error:
             raise UserError(f"cannot keep routes in {file}: {error.strerror}") from None

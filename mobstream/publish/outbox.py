@@ -226,26 +226,31 @@ class Outbox:
                 if spec.audience == "site":
                     parts = (self._suppression.table(spec.name, part) for part in parts)
                 yield from self._in_parts(spec.audience, spec.name, key, parts, revision=revision)
-        if "device" in self._audiences and (routes := Routes.of(window)):
-            yield from self._routes(key, window, routes)
+        if "device" in self._audiences:
+            yield from self._for_single_devices(key, window)
         table = self._suppression.table("windows", table_of_rows("windows", [manifest]))
         yield self._envelopes.of("site", "windows", key, table, revision=revision)
 
-    def _routes(self, key: str, window: StoredWindow, routes: Routes) -> Iterator[Message]:
-        yield from self._envelopes.packed_routes(key, window, routes)
-        only = with_own_topic(routes, self._archive, self._settings)
-        if only is not None and not self._said_packed:
-            self._said_packed = True
-            log.info(
-                "with %d routes a window, only listed members and gateways get a topic of their"
-                " own; packed_routes has them all, and routing.topics=all gives every device one",
-                routes.utility.size,
-            )
-        for level, rows in by_device(window.parts("routes"), only) if only != set() else ():
-            for topic, body in self._in_parts(
-                "device", "routes", f"{key}/{level}", [rows], revision=window.revision
-            ):
-                yield f"{topic}/{level}", body
+    def _for_single_devices(self, key: str, window: StoredWindow) -> Iterator[Message]:
+        """The packed routes, and each table that gives a device's rows a topic of their own."""
+        only: dict[str, set[str] | None] = {}
+        if routes := Routes.of(window):
+            yield from self._envelopes.packed_routes(key, window, routes)
+            only["routes"] = with_own_topic(routes, self._archive, self._settings)
+            if only["routes"] is not None and not self._said_packed:
+                self._said_packed = True
+                log.info(
+                    "with %s routes a window, only listed members and gateways get a topic of their"
+                    " own; packed_routes has them all, and routing.topics=all gives each device one",
+                    f"{routes.utility.size:,}",
+                )
+        for name, spec in table_specs().items():
+            if spec.published == "by device" and only.get(name) != set():
+                for level, rows in by_device(window.parts(name), only.get(name)):
+                    for topic, body in self._in_parts(
+                        "device", name, f"{key}/{level}", [rows], revision=window.revision
+                    ):
+                        yield f"{topic}/{level}", body
 
 
 def _refused(send: Send, messages: Iterable[Message]) -> list[Message] | None:

@@ -1,8 +1,8 @@
 """Replaying contacts under the rule that `dtn7.Router` runs, as a dtn7-rs daemon applies it.
 
 It differs from the documented rule in three ways. The best utility does not travel, so a carrier
-takes the best among the nodes that it knows to have had the bundle. A carrier cannot ask what a
-peer holds, so it may send a bundle that the peer then discards. And it deletes what it delivers.
+takes the best among the nodes that it knows to have had the bundle. It is not told what a
+peer holds, so it may offer a bundle that the peer has had. And it deletes what it delivers.
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,8 @@ class Dtn7Run(NamedTuple):
 
     arrivals: Array
     repeats: Array
-    """For each node, how often it was sent a message that it had had before."""
+    """For each node, how often it was offered a message that it had had before. Those cost a
+    transmission each, unless the daemons use `tcp` with `refuse-existing-bundles`."""
 
 
 def through_dtn7(trace: Trace, messages: Messages, periods: Sequence[Period]) -> Dtn7Run:

@@ -74,15 +74,6 @@ class Trial:
         periods = (p if slack is None else p._replace(slack=slack) for p in self._routes)
         return self._scored(by_utility(self.trace, self.messages, periods))
 
-    def dtn7(self) -> pd.Series:
-        """As `routes dtn7` forwards. A copy that the peer already had counts as a transmission."""
-        arrivals, repeats = through_dtn7(self.trace, self.messages, self._routes)
-        row = self._scored(arrivals)
-        taken = simulator.taken_in(arrivals, self.messages) + repeats / len(self.messages.born)
-        row["transmissions"], row["load"] = taken.sum(), simulator.busiest(taken)
-        row["per_delivery"] = taken.sum() / row["delivery"] if row["delivery"] else np.nan
-        return row
-
     def prophet(self) -> pd.Series:
         return self._scored(prophet(self.trace, self.messages))
 
@@ -91,7 +82,7 @@ class Trial:
         given = self.trace, self.messages
         rows = {OURS: self.ours(), **{f"{OURS}, slack {s:g}": self.ours(s) for s in slacks}}
         rows |= {
-            f"{OURS} in dtn7": self.dtn7(),
+            f"{OURS} in dtn7": self._scored(through_dtn7(*given, self._routes).arrivals),
             "Epidemic": self._scored(simulator.epidemic(*given)),
             PROPHET: self.prophet(),
             "BubbleRap": self._scored(by_utility(*given, self._bubbles(), remember=False)),

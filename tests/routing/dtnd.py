@@ -44,7 +44,7 @@ def request(source="me", destination="goal", kind="RequestSenderForBundle"):
 class Dtnd:
     """Without `lists_peers`, it is behind a proxy that passes only the WebSocket on."""
 
-    TAKEN = "external router already registered"
+    TAKEN = "a router is connected"  # The daemon words its reason otherwise.
 
     def __init__(self, external=True, lists_peers=True):
         self.peers, self.unreachable, self.deleted = {}, set(), False

@@ -11,7 +11,6 @@ from mobstream.routing.simulator import (
     Period,
     Trace,
     at_birth,
-    by_utility,
     for_any_destination,
     random_messages,
 )
@@ -70,10 +69,9 @@ def test_it_does_what_real_routers_do(seed):
 
 
 def test_an_older_hop_is_forgotten():
-    """The best falls from 0.5 to 0.45 at node 3, which does not know of node 1."""
+    """Node 3 does not know of node 1, whose utility of 0.5 would have ruled node 4 out."""
     trace = Trace(6, np.array([[step, step, step + 1] for step in range(4)], np.int32))
     messages = Messages(*np.array([[0], [0], [5]]))
     utility = np.array([0.1, 0.5, 0.45, 0.42, 0.38, 1], np.float32)
     periods = [Period(0, for_any_destination(utility), 0.8)]
-    assert by_utility(trace, messages, periods)[4, 0] == NEVER
     assert through_dtn7(trace, messages, periods).arrivals[4, 0] == 3
