@@ -241,7 +241,7 @@ class Outbox:
                 self._said_packed = True
                 log.info(
                     "with %s routes a window, only listed members and gateways get a topic of their"
-                    " own; packed_routes has them all, and routing.topics=all gives each device one",
+                    " own; packed_routes has them all, and routing.topics=all gives each one",
                     f"{routes.utility.size:,}",
                 )
         for name, spec in table_specs().items():
