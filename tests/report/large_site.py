@@ -40,8 +40,9 @@ def write_site(path, devices=50_000, days=90, edges_a_device=250):
         norm[rng.random(devices) < (0.5 if day % 7 > 4 else 0.05)] = np.nan
         vectors = centres[group] + 0.4 * rng.standard_normal((devices, 50), np.float32)
         device = text(np.arange(devices), labels)
+        personal = text(np.zeros(devices, np.int32), ["personal"])
         tables = {
-            "nodes": {"device": device, "importance": norm, "degree": degree},
+            "nodes": {"device": device, "importance": norm, "degree": degree, "role": personal},
             "embeddings": {"device": device, "vector": vectors},
         }
         with store.committing(start, 1) as folder:
