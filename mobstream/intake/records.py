@@ -30,6 +30,10 @@ _BROKEN = (ValueError, RecursionError)
 _OPENS_JSON = re.compile(rb'^\s*(\[\s*)?\{\s*["}]|\A\s*\[\s*\]', re.MULTILINE)
 _BETWEEN_OBJECTS = re.compile(rb"(?<=\})[\s,\[\]]*(?=\{)")
 _OBJECT_ON_A_LINE = re.compile(rb"^[ \t\[,]*\{.*\}[ \t\r,\]]*$", re.MULTILINE)
+# Strings are matched too, so that what is inside them is passed over.
+_STRING_OR_NON_FINITE = re.compile(
+    r'"(?:[^"\\]++|\\.)*+"?|[-+]?\b(nan(?:\(\w{0,20}\))?|inf(?:inity)?)(?!\w)', re.IGNORECASE
+)
 _AROUND_OBJECTS = b" \t\r\n,[]"
 _CUTS_TO_TRY = 30  # Places at which to try ending a chunk. Set by hand: each costs a parse.
 
@@ -77,12 +81,33 @@ def _salvage(text: bytes, rejects: Counter[str]) -> Iterator[Any]:
             continue
         for piece in _BETWEEN_OBJECTS.split(line):
             try:
-                # Python's own parser takes the NaN that Python programs write for "unknown".
-                yield json.loads(piece.strip(_AROUND_OBJECTS).decode(errors="replace"))
+                yield _with_non_finite(piece.strip(_AROUND_OBJECTS).decode(errors="replace"))
             except RecursionError:
                 rejects[TOO_DEEP] += 1
             except ValueError:
                 rejects[NOT_JSON] += 1
+
+
+def _with_non_finite(text: str) -> Any:
+    """JSON with the numbers that are not finite, as Python or C's printf writes them.
+
+    >>> _with_non_finite('[NaN, -nan, -INF, "inf"]')
+    [nan, nan, -inf, 'inf']
+    """
+    try:
+        return json.loads(text)
+    except ValueError:
+        if "nan" not in (lower := text.lower()) and "inf" not in lower:
+            raise
+    return json.loads(_STRING_OR_NON_FINITE.sub(_python_spelling, text))
+
+
+def _python_spelling(match: re.Match[str]) -> str:
+    if not match[1]:
+        return match[0]
+    if match[1][0] in "nN":
+        return "NaN"
+    return "-Infinity" if match[0][0] == "-" else "Infinity"
 
 
 def json_batches(stream: IO[bytes], rejects: Counter[str]) -> Iterator[list[Record]]:

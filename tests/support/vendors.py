@@ -14,6 +14,7 @@ from tests.support.field import at
 
 NINE = int(at("09:00"))
 NOW_MS = int(at("00:00", 30)) * 1000
+ROLLOVER_S = 1024 * 7 * 86_400
 PRIVATE = ("wren.finch", "192.0.2.77", "wrens-laptop", "made-up-secret", "0f1e2d3c" * 4)
 USER, ADDRESS, HOST, SECRET, IRK = PRIVATE
 KEY = b"key"
@@ -126,7 +127,6 @@ def traccar(ts=NINE, vehicle=3, **more):
         "fixTime": iso(ts, ".000+00:00"),
         "serverTime": iso(ts + 2, ".000+00:00"),
         "valid": True,
-        "outdated": False,
         "latitude": 52.1002,
         "longitude": 9.2003,
         "speed": 10.0,

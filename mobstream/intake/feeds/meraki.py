@@ -1,6 +1,7 @@
 """Cisco Meraki: the cloud's Scanning API v3, and the reports that MR APs publish over MQTT."""
 
 import hmac
+import re
 from collections import Counter
 from collections.abc import Mapping
 from datetime import tzinfo
@@ -19,6 +20,7 @@ from mobstream.intake.feeds.documents import (
 )
 from mobstream.intake.records import Record
 from mobstream.intake.validation import CLIENT_SSID
+from mobstream.model.events import WEAKEST_DBM
 from mobstream.model.reasons import SKIPPED
 
 NOT_SCANNING = "not a Meraki Scanning API message: it has no data.observations"
@@ -29,6 +31,7 @@ NOT_HEARD = SKIPPED + "Meraki observation has no latestRecord and no rssiRecords
 NO_AP = "reading set aside: Meraki rssiRecord has no apMac"
 
 NOISE_FLOOR_DBM = -95  # Assumed, not measured: reports do not give the AP's own.
+_ZONELESS = re.compile(r"\d{4}[-/]\d\d[-/]\d\d[T ][\d:.,]{5,18}", re.ASCII)
 
 
 def _dbm(rssi: Any) -> Any:
@@ -99,20 +102,33 @@ def _observed(observation: Document, rejects: Counter[str]) -> list[Record]:
         if (readings := _readings(location, rejects))
     ]
     latest = observation.get("latestRecord")
-    if type(latest) is dict:
-        ts, ap = latest.get("time"), latest.get("nearestApMac")
-        rssi = _dbm(latest.get("nearestApRssi"))
+    if type(latest) is dict and (ap := latest.get("nearestApMac")):
+        nearest = [(latest.get("time"), ap, _dbm(latest.get("nearestApRssi")))]
         # One AP's reading would only displace the better position that a location gives.
         if not records:
-            records.append(one_reading(ts, device, ap, rssi))
-        if ssid:
-            seen = {"type": "assoc", "ts": ts, "device": device, "ap": ap, "rssi": rssi}
-            records.append(seen | {"account": observation.get("userId")})
-    elif not records:
-        rejects[NOT_HEARD] += 1
+            records.append(one_reading(nearest[0][0], device, ap, nearest[0][2]))
+    else:
+        nearest = _strongest(records)
+        if not records:
+            rejects[NOT_HEARD] += 1
+    for ts, ap, rssi in nearest if ssid else ():
+        seen = {"type": "assoc", "ts": ts, "device": device, "ap": ap, "rssi": rssi}
+        seen["account"] = observation.get("userId")
+        records.append(seen)
     for record in records if ssid else ():
         record[CLIENT_SSID if record["type"] == "scan" else "ssid"] = ssid
     return records
+
+
+def _strongest(scans: list[Record]) -> list[tuple[Any, Any, Any]]:
+    """The time, AP and strength of each scan's strongest true reading."""
+    found = []
+    for scan in scans:
+        heard = [(dbm, ap) for ap, dbm in scan["rssi"].items() if type(dbm) is float]
+        if usable := [reading for reading in heard if WEAKEST_DBM <= reading[0] < 0]:
+            dbm, ap = max(usable)
+            found.append((scan["ts"], ap, dbm))
+    return found
 
 
 def _readings(location: Document, rejects: Counter[str]) -> dict[str, Any]:
@@ -146,4 +162,7 @@ class MerakiMqtt(JsonFeed):
         if not self._ble and str(radio or "wifi").lower() != "wifi":
             raise Unusable(NOT_WIFI)
         ts, rssi = document.get("timestamp") or arrival, _dbm(document.get("rssi"))
+        if type(ts) is str and ts[-1] != "Z" and _ZONELESS.fullmatch(ts):
+            # Meraki does not say which zone it means. Its other times are in UTC.
+            ts = arrival or ts.replace("/", "-") + "Z"
         return [one_reading(ts, device, ap, rssi)]

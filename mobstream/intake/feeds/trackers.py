@@ -2,25 +2,56 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from datetime import tzinfo
+from datetime import UTC, tzinfo
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, ClassVar
 
 from mobstream.intake.feeds.documents import Arrival, Document, JsonFeed, Unusable, one_reading
+from mobstream.intake.feeds.feed import Recent
 from mobstream.intake.records import Record
-from mobstream.model.reasons import SKIPPED
+from mobstream.intake.times import epoch_time, whole_ms
+from mobstream.model.reasons import KEPT, SKIPPED
 
 ENCRYPTED = "OwnTracks message is encrypted; clear the encryption key in the app"
 NOT_LOCATION = SKIPPED + "OwnTracks message is not a location"
 NO_PHONE = "OwnTracks topic is not <root>/<user>/<device>; see the feed's root option"
 NOT_TRACCAR = "not a Traccar position: it has no position and device"
-OUTDATED = "no fix: Traccar marks the position as outdated"
+TRACCAR_EVENT = SKIPPED + "Traccar message is an event with no position"
+OUTDATED = SKIPPED + "Traccar position has no new fix"
 INVALID = "no fix: Traccar marks the position as not valid"
 NO_RECEIVER = "ESPresense topic does not end in devices/<device>/<room>"
+NOT_A_READING = SKIPPED + "ESPresense message is not on a topic of readings"
+RECEIVER = SKIPPED + "ESPresense id is that of another receiver"
 SHARED_ID = SKIPPED + "ESPresense id names a kind of device; enrol it, or give it an alias"
-# Made from the shape of an advertisement, so every phone of one model has the same.
-_SHARED_IDS = ("apple:", "msft:", "ad:", "md:", "sd:", "exp:", "smarttag:")
+ROLLED_OVER = KEPT + "fix's date was corrected for a GPS week rollover"
+# Made from the shape or the name in an advertisement, so every unit of one model has the same.
+_SHARED_IDS = ("apple:", "msft:", "ad:", "md:", "sd:", "exp:", "smarttag:", "name:")
+# Receivers advertise too: by their room's name, or as a beacon with the firmware's own UUID.
+_RECEIVER_IDS = ("node:", "iBeacon:e5ca1ade-f007-ba11-")
+
+_DAY_S = 86_400
+_ROLLOVER_S = 1024 * 7 * _DAY_S  # GPS counts weeks in ten bits.
+_LONGEST_HELD_S = 90 * _DAY_S  # By a tracker that cannot send. Set by hand.
+MAX_TRACKERS = 200_000  # Remembered at once. Set by hand, to bound memory.
+
+
+def _without_rollover(ts: Any, sent: tuple[Any, ...], rejects: Counter[str]) -> Any:
+    """A fix's time, moved by whole rollovers if that puts it just before a time in `sent`.
+
+    >>> _without_rollover("2005-05-23T09:00Z", (None, "2025-01-06T09:00:02Z"), Counter())
+    1736154000.0
+    """
+    for known in sent:
+        try:
+            fix_s, known_s = (whole_ms(epoch_time(time, UTC)) / 1000 for time in (ts, known))
+        except (ValueError, OverflowError):
+            continue
+        shift_s = round((known_s - fix_s) / _ROLLOVER_S) * _ROLLOVER_S
+        if shift_s and -_DAY_S < known_s - fix_s - shift_s < _LONGEST_HELD_S:
+            rejects[ROLLED_OVER] += 1
+            return fix_s + shift_s
+    return ts
 
 
 class OwnTracks(JsonFeed):
@@ -46,10 +77,15 @@ class OwnTracks(JsonFeed):
         phone = topic[len(self._prefix) :]
         if not topic.startswith(self._prefix) or phone.count("/") != 1:
             raise Unusable(NO_PHONE)
+        ts, created = document.get("tst"), document.get("created_at")
+        # Nearly every fix is cleared by this, with no time parsed.
+        sent_s = arrival // 1000 if type(arrival) is int else arrival or created or ts
+        if not (type(ts) is int and type(sent_s) is int and abs(sent_s - ts) < _DAY_S):
+            ts = _without_rollover(ts, (created, arrival), rejects)
         return [
             {
                 "type": "gps",
-                "ts": document.get("tst"),
+                "ts": ts,
                 "device": phone,
                 "lat": document.get("lat"),
                 "lon": document.get("lon"),
@@ -63,25 +99,42 @@ class Traccar(JsonFeed):
 
     topic = "positions"
 
+    def __init__(self, settings: Mapping[str, Any], zone: tzinfo | None) -> None:
+        super().__init__(settings, zone)
+        self._last: Recent[str, tuple[Any, Any, Any, Any]] = Recent(MAX_TRACKERS)
+
     def records(
         self, document: Document, topic: str, arrival: Arrival, rejects: Counter[str]
     ) -> list[Record]:
         position, device = document.get("position"), document.get("device")
         if type(position) is not dict or type(device) is not dict:
-            raise Unusable(NOT_TRACCAR)
-        # An outdated position repeats the last fix, together with its `valid`.
-        if position.get("outdated") not in (False, None, "false"):
+            raise Unusable(TRACCAR_EVENT if "event" in document else NOT_TRACCAR)
+        ts, received = position.get("fixTime"), position.get("serverTime")
+        # For a message with no fix Traccar copies the last one, or else gives the start of GPS.
+        # Only older servers mark that as outdated.
+        year = ts[:4] if type(ts) is str else None
+        if position.get("outdated") in (True, "true") or year == "1980":
             raise Unusable(OUTDATED)
         if position.get("valid", True) not in (True, "true"):
             raise Unusable(INVALID)
+        name, lat, lon = device.get("uniqueId"), position.get("latitude"), position.get("longitude")
+        if type(name) is str:
+            # The same message, delivered again, is let through: its first delivery may have failed.
+            last = self._last[name]
+            if last and last[0] == ts and last[1:3] == (lat, lon) and last[3] != received:
+                raise Unusable(OUTDATED)
+            self._last.put(name, (ts, lat, lon, received))
+        if not (year and type(received) is str and received.startswith(year)):
+            ts = _without_rollover(ts, (received, arrival), rejects)
+        accuracy_m = position.get("accuracy")
         return [
             {
                 "type": "gps",
-                "ts": position.get("fixTime"),
-                "device": device.get("uniqueId"),
-                "lat": position.get("latitude"),
-                "lon": position.get("longitude"),
-                "accuracy_m": position.get("accuracy"),
+                "ts": ts,
+                "device": name,
+                "lat": lat,
+                "lon": lon,
+                "accuracy_m": accuracy_m,
             }
         ]
 
@@ -96,11 +149,13 @@ class Espresense(JsonFeed):
     ) -> list[Record]:
         levels = topic.rsplit("/", 3)
         if len(levels) < 4 or levels[1] != "devices":
-            raise Unusable(NO_RECEIVER)
+            raise Unusable(NOT_A_READING if topic.startswith("espresense/") else NO_RECEIVER)
         device = document.get("id") or levels[2]
         if type(device) is str and ":" in device:
             if device.startswith(_SHARED_IDS):
                 raise Unusable(SHARED_ID)
+            if device.startswith(_RECEIVER_IDS):
+                raise Unusable(RECEIVER)
             if device.startswith("irk:"):
                 device = _without_key(device)
         return [one_reading(arrival, device, levels[3], document.get("rssi"))]

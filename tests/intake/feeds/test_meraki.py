@@ -4,7 +4,7 @@ import pytest
 
 from mobstream.intake.feeds import meraki as decoder
 from mobstream.intake.validation import AT_EXCLUDED_SSID, CLIENT_SSID, NO_READING
-from tests.support.field import at, lines
+from tests.support.field import at, lines, seconds
 from tests.support.vendors import (
     NINE,
     NOW_MS,
@@ -113,3 +113,23 @@ def test_an_excluded_network_takes_its_clients_scans_too(field):
     site = field("privacy.exclude_ssids=iot").replay(lines([body]), feed="meraki")
     assert {row["device"] for row in site.rows("events")} == {client_mac(2)}
     assert site.rejects() == {AT_EXCLUDED_SSID: 2}
+
+
+@pytest.mark.parametrize("latest", [None, {}, {"time": None, "nearestApMac": None}])
+def test_a_located_client_with_no_latest_record_is_at_its_strongest_ap(latest):
+    heard = [(1, -70), (2, 44), (3, 0), (4, "?"), (5, -60)]
+    observation = meraki_observation(heard=heard, latestRecord=latest)
+    (scan, seen), rejects = read(feed_named("meraki"), meraki(observation))
+    assert (scan["type"], seen["type"], rejects) == ("scan", "assoc", {})
+    assert (seen["ts"], seen["ap"], seen["rssi"]) == (iso(NINE), ap_mac(2), -51)
+    assert (seen["ssid"], seen["account"]) == ("eduroam", USER)
+    assert len(read(feed_named("meraki"), meraki(observation | {"ssid": None}))[0]) == 1
+
+
+@pytest.mark.parametrize("zone", ["UTC", "America/Denver", "Asia/Tokyo"])
+@pytest.mark.parametrize("stamp", [iso(NINE, ""), iso(NINE, ".000").replace("T", " ")])
+def test_an_mqtt_time_with_no_zone_is_the_arrival_or_else_utc(field, zone, stamp):
+    topic, report = meraki_report(timestamp=stamp)
+    assert read(feed_named("meraki-mqtt"), report, topic)[0][0]["ts"] == NOW_MS
+    site = field(f"timezone={zone}").replay(lines([report]), feed="meraki-mqtt")
+    assert [seconds(row["ts"]) for row in site.rows("events")] == [NINE]

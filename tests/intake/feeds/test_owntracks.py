@@ -1,8 +1,8 @@
 import pytest
 
-from mobstream.intake.feeds.trackers import ENCRYPTED, NO_PHONE, NOT_LOCATION
+from mobstream.intake.feeds.trackers import ENCRYPTED, NO_PHONE, NOT_LOCATION, ROLLED_OVER
 from tests.support.field import lines
-from tests.support.vendors import NINE, feed_named, owntracks, read
+from tests.support.vendors import NINE, ROLLOVER_S, feed_named, iso, owntracks, read
 
 TOPIC = "owntracks/v1/phone"
 
@@ -38,3 +38,17 @@ def test_the_root_may_have_several_levels():
     assert read(feed, owntracks(), "study/phones/v1/a")[0][0]["device"] == "v1/a"
     with pytest.raises(ValueError, match="no wildcard"):
         feed_named("owntracks", root="study/#")
+
+
+def test_a_week_rollover_is_corrected_from_what_tells_the_true_date():
+    def times(message, topic=TOPIC, live=False):
+        records, rejects = read(feed_named("owntracks"), message, topic, live)
+        return [record["ts"] for record in records], rejects
+
+    rolled, corrected = NINE - ROLLOVER_S, ([NINE], {ROLLED_OVER: 1})
+    assert times(owntracks(rolled, created_at=NINE + 5)) == corrected
+    assert times(owntracks(rolled), live=True) == corrected
+    assert times(owntracks(rolled, created_at=rolled), live=True) == corrected
+    capture = {"tst": iso(NINE + 1), "topic": TOPIC, "retain": 0}
+    assert times(capture | {"payload": owntracks(rolled, created_at=rolled)}, "") == corrected
+    assert times(owntracks(rolled)) == ([rolled], {})

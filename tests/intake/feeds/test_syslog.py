@@ -16,8 +16,9 @@ from hypothesis import strategies as st
 from mobstream.files import open_input
 from mobstream.intake.feeds.feed import Origin
 from mobstream.intake.feeds.registry import decoder_named
+from mobstream.intake.feeds.syslog import clock as syslog_times
 from mobstream.intake.feeds.syslog import feed as syslog
-from mobstream.intake.feeds.syslog import header as syslog_times
+from mobstream.intake.feeds.syslog import header, joins
 from mobstream.intake.feeds.syslog.feed import built_in
 from mobstream.intake.messages import Delivery, decode_messages
 from mobstream.intake.pseudonyms import Ids
@@ -294,7 +295,7 @@ def test_no_pattern_looks_further_than_a_fixed_distance_so_searches_are_linear()
     patterns = [
         part for known in built_in().values() for one in known for part in (one.first, *one.others)
     ]
-    assert max(map(longest_match, [*patterns, syslog_times.HEADER])) < 1200
+    assert max(map(longest_match, [*patterns, header.HEADER, header.INNER])) < 1500
 
 
 def test_a_long_line_costs_only_itself():
@@ -319,7 +320,7 @@ DAMAGED = st.builds(
 )
 REASONS = {
     value
-    for module in (syslog, syslog_times)
+    for module in (syslog, syslog_times, joins)
     for name, value in vars(module).items()
     if name.isupper() and isinstance(value, str)
 }

@@ -1,7 +1,6 @@
 """Joins and leaves from the log lines of access points and their controllers.
 
-The patterns come from patterns.toml or from a feed's settings. `Joins` keeps the meaning of joins
-and leaves where a log's lines alone would lose it.
+The patterns come from patterns.toml or from a feed's settings.
 """
 
 import re
@@ -11,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import tzinfo
-from functools import cache
+from functools import cache, lru_cache
 from importlib import resources
 from io import BufferedReader
 from pathlib import Path
@@ -19,30 +18,32 @@ from typing import Any, ClassVar
 
 from mobstream.files import GZIP_ERRORS
 from mobstream.intake.feeds.feed import Feed, Origin, Recent, seconds_option
-from mobstream.intake.feeds.syslog.header import HEADER, Clock, first_month, latest_arrival
+from mobstream.intake.feeds.syslog import journal
+from mobstream.intake.feeds.syslog.clock import Clock, first_month, latest_arrival
+from mobstream.intake.feeds.syslog.header import headers
+from mobstream.intake.feeds.syslog.joins import Joins
 from mobstream.intake.records import CHUNK_BYTES, Record
-from mobstream.intake.times import INSTANT_S
-from mobstream.model.events import MAX_DURATION_MS, SECOND_MS
 from mobstream.model.ids import MAX_NAME_LENGTH
 from mobstream.model.reasons import SKIPPED
 
 EVENTS = ("join", "leave", "seen")
-GROUPS = ("device", "ap", "radio", "rssi", "time", "account", "ssid", "timed_out")
+GROUPS = ("device", "ap", "radio", "bssid", "rssi", "time", "account", "ssid", "timed_out")
 
 _HEX = "[0-9A-Fa-f]"
 _MAC = "(?:{})".format(
-    "|".join(["[:-]".join([_HEX * 2] * 6), r"\.".join([_HEX * 4] * 3), _HEX * 12])
+    "|".join(
+        [
+            "[:-]".join([_HEX + "{1,2}+"] * 6),
+            "[.-]".join([_HEX * 4] * 3),
+            "[:-]?".join([_HEX * 6] * 2),
+        ]
+    )
 )
-MAX_JOINS = 400_000  # Remembered at once. Set by hand, to bound memory.
-# An AP gives up on a silent client after 5 minutes by default.
-_STALE_LEAVE_S = 15 * 60
-_SAME_LEAVE_S = 2  # hostapd logs a leave, and then its cause in another line.
-_LONGEST_STAY_S = MAX_DURATION_MS / SECOND_MS
+MAX_BSSIDS = 400_000  # Remembered at once. Set by hand, to bound memory.
 UNRELATED = SKIPPED + "log line is not a join or a leave"
 LONG_LINE = "log line is longer than 8 KiB"
 INCOMPLETE = "log line of a join or a leave lacks its client or its AP"
 NO_SENDER = "log line does not say which AP sent it; see the feed's ap setting"
-OLD_RADIO = SKIPPED + "leave is from a radio that the device has left for another of the same AP"
 MAX_LINE = 8192
 TIMEOUT_S = 8 * 3600.0  # A working day or a night, since nothing is heard of a device at rest.
 # What stands where the host would: logread's facility and level, or a tag with no colon.
@@ -60,6 +61,8 @@ class Pattern:
     """Each adds its groups if it is found, wherever in the line that is."""
     names_ap: bool
     """If not, the AP is whoever sent the line."""
+    details: tuple[str, ...]
+    """Its groups that go into the record as they are."""
     utc: bool
 
 
@@ -95,65 +98,13 @@ def _compile(event: str, texts: list[Any], utc: bool) -> Pattern:
         raise ValueError(f"{event} has a pattern with no group (?P<device>...)")
     if unknown := sorted(groups.difference(GROUPS)):
         raise ValueError(f"{event} has a group {unknown[0]}; the groups are {', '.join(GROUPS)}")
-    return Pattern(event, parts[0], tuple(parts[1:]), "ap" in groups, utc)
+    details = tuple(name for name in ("rssi", "account", "ssid") if name in groups)
+    return Pattern(event, parts[0], tuple(parts[1:]), "ap" in groups, details, utc)
 
 
-@dataclass(slots=True)
-class _Join:
-    ts: float
-    radio: str | None
-    account: str | None
-    ssid: str | None
-    left: float | None = None
-
-    def completed(self, record: Record) -> Record:
-        """A later line of this stay, with the account and the SSID that it may lack."""
-        known = {"account": self.account, "ssid": self.ssid}
-        return {name: value for name, value in known.items() if value} | record
-
-
-class Joins:
-    """Remembers, in memory only, when and how each device last joined each AP."""
-
-    def __init__(self, timeout_s: float) -> None:
-        self._timeout_s = timeout_s
-        self._last: Recent[tuple[str, str], _Join] = Recent(MAX_JOINS)
-
-    def add(self, record: Record, radio: str | None, records: list[Record]) -> bool:
-        """Append what a join or a leave means. False for the leave of a radio already left."""
-        key, ts = (record["device"], record["ap"]), record["ts"]
-        if record["event"] == "join":
-            self._last.put(key, _Join(ts, radio, record.get("account"), record.get("ssid")))
-        elif (join := self._last[key]) and join.ts <= ts:
-            if join.left is None:
-                return self._continue(join, record, radio, records)
-            if "timed_out" in record and ts - join.left <= _SAME_LEAVE_S:
-                # Only the first leave counts, so the one that gives the cause must come first.
-                record = join.completed(record) | {"ts": join.left - INSTANT_S}
-        elif not join and record["event"] == "leave":
-            self._last.put(key, _Join(ts, radio, None, None, left=ts))
-        records.append(record)
-        return True
-
-    def _continue(
-        self, join: _Join, record: Record, radio: str | None, records: list[Record]
-    ) -> bool:
-        if join.account or join.ssid:
-            record = join.completed(record)
-        if record["event"] == "leave":
-            lasted_s = record["ts"] - join.ts
-            if radio and join.radio and radio != join.radio and lasted_s <= _STALE_LEAVE_S:
-                return False
-            if not lasted_s and radio and radio == join.radio:
-                # Events of one instant apply leave first, which would keep this stay open.
-                record["ts"] += INSTANT_S
-            elif self._timeout_s < lasted_s <= _LONGEST_STAY_S:
-                # The leave alone would restore the stay only within its own window.
-                whole = {name: record[name] for name in record.keys() - {"event", "rssi"}}
-                records.append(whole | {"ts": join.ts, "duration_s": lasted_s})
-            join.left = record["ts"]
-        records.append(record)
-        return True
+@lru_cache(maxsize=16_384)
+def _is_host(word: str) -> bool:
+    return not _NOT_A_HOST.fullmatch(word)
 
 
 class Syslog(Feed):
@@ -178,6 +129,7 @@ class Syslog(Feed):
         self._ap = str(settings["ap"])
         self._joins, self._live_clock = Joins(TIMEOUT_S), Clock(zone, live=True)
         self._file_clocks: Recent[Path, Clock] = Recent(1024)
+        self._networks: Recent[str, tuple[str, str | None]] = Recent(MAX_BSSIDS)
 
     def read(
         self, stream: BufferedReader, origin: Origin, rejects: Counter[str]
@@ -206,7 +158,8 @@ class Syslog(Feed):
 
     def _records(self, text: str, clock: Clock, sender: str, rejects: Counter[str]) -> list[Record]:
         records: list[Record] = []
-        for line in text.split("\n"):
+        lines = text.split("\n")
+        for line in map(journal.plain_line, lines) if journal.MARK in text else lines:
             if len(line) > MAX_LINE:
                 rejects[LONG_LINE] += 1
                 continue
@@ -217,8 +170,8 @@ class Syslog(Feed):
                     except ValueError as error:
                         rejects[str(error)] += 1
                     else:
-                        if not self._joins.add(record, radio, records):
-                            rejects[OLD_RADIO] += 1
+                        if reason := self._joins.add(record, radio, records):
+                            rejects[reason] += 1
                     break
             else:
                 if line.strip():
@@ -233,25 +186,41 @@ class Syslog(Feed):
         for other in pattern.others:
             if more := other.search(line):
                 found.update(more.groupdict())
-        # Every part of a header is optional, so it always matches.
-        header = HEADER.match(line, 0, match.start()).groups()  # type: ignore[union-attr]
-        device, ap, time = found.get("device"), found.get("ap"), found.get("time")
+        device, ap = found.get("device"), found.get("ap")
         if not device or (pattern.names_ap and not ap):
             raise ValueError(INCOMPLETE)
+        time = found.get("time")
+        before = [] if time and ap else headers(line, match.start())
         if not (ap := ap or self._ap):
-            ap = header[-1] if header[-1] and not _NOT_A_HOST.fullmatch(header[-1]) else sender
-            if not ap:
+            host = before[-1][-1]
+            if not (ap := host if host and _is_host(host) else sender):
                 raise ValueError(NO_SENDER)
-        ts = clock.read_iso(time) if time else clock.read(header, pattern.utc)
+        ts = clock.read(before, pattern.utc, time)
         record = {"type": "assoc", "ts": ts, "device": device, "ap": ap, "event": pattern.event}
-        if rssi := found.get("rssi"):
-            record["rssi"] = rssi
-        for name in ("account", "ssid"):
+        for name in pattern.details:
             if (value := found.get(name)) and len(value) <= MAX_NAME_LENGTH:
                 record[name] = value
-        if found.get("timed_out") and pattern.event == "leave":
+        if pattern.event == "leave" and found.get("timed_out"):
             record |= {"timed_out": True, "idle_s": self._idle_s}
-        return record, found.get("radio")
+        if bssid := found.get("bssid"):
+            self._complete_from_bssid(record, bssid, line)
+        return record, bssid or found.get("radio")
+
+    def _complete_from_bssid(self, record: Record, bssid: str, line: str) -> None:
+        """A BSSID is one network at one AP, so a line that names them serves for later lines."""
+        ap, ssid = self._networks[bssid] or ("", None)
+        if record["ap"] != ap:
+            if record["event"] != "leave":
+                self._networks.put(bssid, (record["ap"], record.get("ssid")))
+                return
+            # Nothing but a space may part the AP's name from the reason for a leave.
+            if not ap or f"{bssid}-{ap} " not in line + " ":
+                return
+            record["ap"] = ap
+        if "ssid" in record:
+            self._networks.put(bssid, (ap, record["ssid"]))
+        elif ssid:
+            record["ssid"] = ssid
 
 
 class Hostapd(Syslog):

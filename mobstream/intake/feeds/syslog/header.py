@@ -1,167 +1,62 @@
-"""The time and sender in a syslog header, whose date may lack both its year and its zone."""
+"""The headers before a log message: its sender's, and those that relays and collectors add."""
 
 import re
-from collections import deque
-from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta, tzinfo
+from typing import TypeAlias
 
-from mobstream.intake.feeds.feed import Origin
-from mobstream.intake.times import MONTHS, named_zone
+Header: TypeAlias = tuple[str, ...]
+"""The groups of `HEADER`, in order. Those that the line lacks are None."""
 
-NO_TIME = "log line has no date that can be read"
-NO_ZONE = "log line has a local time, and the timezone setting is not set"
-OTHER_ZONE = "log line names a time zone that is not that of the timezone setting"
-
-# Before the date: a priority, RFC 5424's version, Cisco's counters and name, a weekday.
-_LEAD = r"\ufeff?(?:<\d{1,3}> ?)?(?:1 |(?:[\w.-]{1,64}: ){1,3})?[*.]?"
-_DAY = r"(?:[A-Z][a-z][a-z] (?=[A-Z]))?"
-_ISO = r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:?\d\d)?"
+_PRIORITY = r"<\d{1,3}>"
+# Before the date: a priority, RFC 5424's version, Cisco's counters and name.
+_LEAD = rf"\ufeff?(?:{_PRIORITY} ?)?(?:1 |(?:[\w.-]{{1,64}}: ){{1,3}})?[*.]?"
+_WORD = "[A-Z][a-z][a-z]"
+_HOUR = rf"{_WORD} [ \d]?\d (?:\d{{4}} )?\d\d"
+_SECOND = r"\d\d(?:[.,]\d{1,9})?"
+_LOCAL = rf"\d{{4}}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:{_SECOND}"
+_ISO = rf"{_LOCAL}(?:Z| ?[+-]\d\d(?::?\d\d)?)?"
 HEADER = re.compile(
-    rf"{_LEAD}(?:"
-    rf"{_DAY}(?P<hour>[A-Z][a-z][a-z] [ \d]?\d (?:\d{{4}} )?\d\d):(?P<minute>\d\d)"
+    # Seconds, or thousandths of them and so on. Further into a line, such a number is no time.
+    r"(?:\A\[?(?P<epoch>[12]\d{9}(?:\.\d{1,9}|(?:\d\d\d){1,3}|))[\]:,]?[ \t]"
+    rf"|{_LEAD}(?:(?:{_WORD} (?=[A-Z]))?(?P<hour>{_HOUR}):(?P<minute>\d\d)"
     r":(?P<second>\d\d(?:\.\d{1,9})?)(?P<year> 2\d{3}(?=[ :]))?"
-    r"(?: (?P<zone>[A-Z]{3,5})(?=: %)| (?=UTC |GMT )(?P<utc>...))?:? )?"
-    rf"(?:(?P<iso>{_ISO}) |- )?"
+    r"(?: (?P<zone>[A-Z]{3,5}(?=: %)|(?:UTC|GMT)(?= )))?:? )?"
+    # After a weekday, as journalctl writes it, comes the name of a zone, and otherwise a host.
+    rf"(?:(?P<weekday>{_WORD} )?\[?(?P<iso>{_ISO})\]?"
+    r"(?: (?P<iso_zone>(?(weekday)[A-Z]{3,5}|(?:UTC|GMT))))?[ \t]"
+    # rsyslog takes a year after the time for the host, and writes it after its own stamp.
+    r"(?:2\d{3} (?=[\w.:-]{0,252}\w ))?|- )?)"
     r"(?:\[[\d.]{10,20}\] )?(?:(?P<host>[\w.:-]{0,252}\w) )?",
     re.ASCII,
 )
-_MONTH_AND_DAY = re.compile(rf"\n{_LEAD}([A-Z][a-z][a-z]) ([ \d]?\d) \d\d:", re.ASCII)
-# These are set by hand.
-_LAST_LINES = 9  # The median date of so many lines tells when a file ends.
-_OUT_OF_ORDER_S = 120  # In autumn's repeated hour, a longer step back is the clock change.
-_PROMPT_S = 15 * 60  # A live line this near its arrival is taken to be from that moment.
-_MAX_MARGIN = timedelta(days=300)
-"""With the 61 days allowed to a live stamp it is under a year, so today's date keeps its year."""
+# A date in a message is not followed by a host and a tag, as that of a header is.
+INNER = re.compile(
+    rf"{_PRIORITY}(?=[\w*])"
+    rf"|(?:{_HOUR}:\d\d:{_SECOND}|(?:{_WORD} )?{_ISO})"
+    r"(?=:|(?: [\w.:-]{1,253}){0,3} (?:[\w./,\[\]-]{1,64}:|- ))",
+    re.ASCII,
+)
+_TAG_REACH = 64
+_any_time = re.compile(r":\d\d:\d\d", re.ASCII).search
+_any_priority = re.compile(rf"{_PRIORITY}[\w*]", re.ASCII).search
 
 
-def latest_arrival(origin: Origin) -> datetime:
-    """The latest that the bytes may really have arrived, for choosing the year of a stamp."""
-    margin = min(timedelta(milliseconds=origin.margin_ms), _MAX_MARGIN)
-    return datetime.fromtimestamp(origin.arrived_ms / 1000, UTC) + margin
+def headers(line: str, end: int) -> list[Header]:
+    """The headers of `line[:end]`, of which the last is the sender's own. There is at least one.
 
-
-def _turn(month: int, next_month: int) -> int:
-    """How the year changes between two lines, which are taken to be under half a year apart."""
-    return (month - next_month > 6) - (next_month - month > 6)
-
-
-def first_month(texts: Iterable[str], changed: datetime) -> tuple[int, int] | None:
-    """The year and month in which a file begins, given that it ends by the time it was changed.
-
-    >>> first_month(["Dec 31 23:59:00 a\\nJan  1 00:01:00 a\\n"], datetime(2027, 1, 9))
-    (2026, 12)
+    >>> line = "Jan  6 09:00:07 relay1 <30>Jan  6 09:00:00 heron hostapd: "
+    >>> [header[-1] for header in headers(line, len(line))]
+    ['relay1', 'heron']
     """
-    first = previous = turns = 0
-    last: deque[tuple[int, int, int]] = deque(maxlen=_LAST_LINES)
-    for text in texts:
-        for name, day in _MONTH_AND_DAY.findall("\n" + text):
-            if month := MONTHS.get(name):
-                if month != previous:
-                    turns += _turn(previous or month, month)
-                    first, previous = first or month, month
-                last.append((turns, month, int(day)))
-    if not last:
-        return None
-    # The median, so that one AP with a wrong clock does not move the file by a year.
-    turns, month, day = sorted(last)[(len(last) - 1) // 2]
-    limit = changed + timedelta(days=1)
-    return limit.year - ((month, day) > (limit.month, limit.day)) - turns, first
-
-
-class Clock:
-    """Reads the stamps of one file, or of one live feed, in the order of their lines."""
-
-    def __init__(self, zone: tzinfo | None, live: bool, year: int = 0) -> None:
-        """A file's first date is in `year`, if that is known."""
-        self._zone, self._live = zone, live
-        self._year, self._month = year, 0
-        self._arrived_s = self._last_repeated_s = 0.0
-        self._latest_arrival = datetime.fromtimestamp(0, UTC)
-        self._hours: dict[tuple[str | bool | None, ...], float] = {}
-
-    def resume_near(self, year: int, month: int) -> None:
-        """Take the next date that has no year to be within half a year of this month."""
-        self._year, self._month = year, month
-
-    def arrive(self, origin: Origin) -> None:
-        """Call it before reading the lines that came from `origin`."""
-        self._arrived_s, self._latest_arrival = origin.arrived_ms / 1000, latest_arrival(origin)
-        self._hours.clear()
-
-    def read(self, header: tuple[str, ...], utc: bool) -> float:
-        """Epoch seconds from the groups of `HEADER`. A `ValueError` gives the reason for none."""
-        hour, minute, second, year, name, utc_name, iso, _ = header
-        if iso:
-            return self.read_iso(iso)
-        if not hour:
-            return self._arrival(NO_TIME)
-        within_s = int(minute) * 60 + float(second)
-        if within_s > 3600:
-            raise ValueError(NO_TIME)
-        if (start_s := self._hours.get(key := (hour, year, name, utc_name, utc))) is not None:
-            return start_s + within_s
-        start, name = self._hour(hour, year), name or utc_name
-        unnamed = UTC if utc else self._zone
-        zone = named_zone(name, start, self._zone) if name else unnamed
-        if zone is None:
-            return self._arrival(OTHER_ZONE if self._zone else NO_ZONE)
-        start = start.replace(tzinfo=zone)
-        if start.utcoffset() != start.replace(minute=59, fold=1).utcoffset():
-            return self._local(start + timedelta(seconds=within_s))
-        self._hours[key] = start.timestamp()
-        return self._hours[key] + within_s
-
-    def read_iso(self, text: str) -> float:
-        """Epoch seconds from an ISO 8601 time. A `ValueError` gives the reason for none."""
-        try:
-            moment = datetime.fromisoformat(text.replace("/", "-"))
-        except ValueError:
-            raise ValueError(NO_TIME) from None
-        if moment.tzinfo:
-            return moment.timestamp()
-        if self._zone is None:
-            return self._arrival(NO_ZONE)
-        return self._local(moment.replace(tzinfo=self._zone))
-
-    def _arrival(self, reason: str) -> float:
-        if not self._live:
-            raise ValueError(reason)
-        return self._arrived_s
-
-    def _hour(self, text: str, year_after: str | None) -> datetime:
-        name, day, *year_before, hour = text.split()
-        if not (month := MONTHS.get(name)):
-            raise ValueError(NO_TIME)
-        stated = year_after or "".join(year_before)
-        year = int(stated) if stated else self._year_of(month, int(day))
-        try:
-            return datetime(year, month, int(day), int(hour), tzinfo=UTC)
-        except ValueError:
-            raise ValueError(NO_TIME) from None
-
-    def _year_of(self, month: int, day: int) -> int:
-        limit = self._latest_arrival + timedelta(days=1)
-        if self._live:
-            # A clock that is days ahead should be refused as such, not filed under last year.
-            limit += timedelta(days=60)
-        if self._live or not self._year:
-            self._year = limit.year - ((month, day) > (limit.month, limit.day))
-        elif month != self._month:
-            self._year += _turn(self._month or month, month)
-            self._hours.clear()
-        self._month = month
-        return self._year
-
-    def _local(self, moment: datetime) -> float:
-        """In the hour that autumn repeats, the arrival or else the order of lines says which."""
-        early_s, late_s = moment.timestamp(), moment.replace(fold=1).timestamp()
-        if late_s <= early_s:
-            return early_s
-        if self._live and abs(early_s - self._arrived_s) < _PROMPT_S:
-            second_time = False
-        elif self._live and abs(late_s - self._arrived_s) < _PROMPT_S:
-            second_time = True
-        else:
-            second_time = early_s + _OUT_OF_ORDER_S < self._last_repeated_s < late_s + 3600
-        self._last_repeated_s = late_s if second_time else early_s
-        return self._last_repeated_s
+    found, start = [], 0
+    # Every part of a header is optional, so it always matches.
+    while header := HEADER.match(line, start, end):
+        found.append(header.groups())
+        # What was taken for the host may be the month of the next header.
+        rest = max(header.start("host") if found[-1][-1] else header.end(), start + (start > 0))
+        if not (_any_time(line, rest, end) or _any_priority(line, rest, end)):
+            break
+        inner = INNER.search(line, rest, end + _TAG_REACH)
+        if not inner or not start < inner.start() < end:
+            break
+        start = inner.start()
+    return found
