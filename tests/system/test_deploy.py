@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -16,6 +18,8 @@ from mobstream.intake.messages import MAX_MESSAGE_BYTES
 from mobstream.settings.declarations import KEYS, Settings
 from mobstream.settings.loading import given_settings, variable
 from tests.conftest import ROOT, missing
+from tests.docs.pages import PAGES
+from tests.support import vendors
 from tests.support.field import at, fix, lines, stay
 from tests.support.processes import MOBSTREAM, MOSQUITTO, Mosquitto, free_port, request, wait_until
 
@@ -27,8 +31,11 @@ DROPPED = "$SYS/broker/publish/messages/dropped"
 MERAKI, TRACCAR = "meraki/v1/mr/N_1/ap/wifi/client", "positions"
 ESPRESENSE, OWNTRACKS = "espresense/devices/tag/hall", "owntracks/sender-owntracks/phone"
 VENDORS = {"meraki": MERAKI, "traccar": TRACCAR, "espresense": ESPRESENSE, "owntracks": OWNTRACKS}
+VENDORS["hostapd"] = "wifi-logs/heron"
+ALIAS = "espresense/settings/tag/config"
 WRITES = {
     **{f"sender-{vendor}": {topic} for vendor, topic in VENDORS.items()},
+    "sender-espresense": {ESPRESENSE, ALIAS},
     "sender-campus": {IN},
     "aggregate-reader": set(),
     "device-reader": set(),
@@ -36,6 +43,7 @@ WRITES = {
 }
 READS = {
     **{f"sender-{vendor}": set() for vendor in VENDORS},
+    "sender-espresense": {ALIAS},
     "sender-campus": set(),
     "aggregate-reader": {SITE, STATUS},
     "device-reader": {SITE, DEVICE, STATUS},
@@ -109,10 +117,10 @@ class Client:
         wait_until(lambda: self._granted, "the subscription")
         return self
 
-    def publish(self, topic, *payloads):
+    def publish(self, topic, *payloads, retain=False):
         """Whether the broker took them all."""
         self._reasons.clear()  # Message ids are used again.
-        mids = {self._client.publish(topic, payload, qos=1).mid for payload in payloads}
+        mids = {self._client.publish(topic, payload, 1, retain).mid for payload in payloads}
         # paho's `is_connected` stays true when it is the broker that says DISCONNECT.
         wait_until(
             lambda: mids <= set(self._reasons) or "Disconnected" in self._answers, "the answers"
@@ -173,7 +181,7 @@ def test_each_role_can_do_its_part_and_no_more(login):
     assert set(re.findall(r"(?m)^user (.*)", acl)) == set(WRITES)
     clients = {user: login(user).subscribe("#", "$SYS/#") for user in WRITES}
     topics = (IN, OTHER_SITE, SITE, DEVICE, STATUS, DROPPED, "mobstream/campus/other", "other")
-    topics += (*VENDORS.values(), "owntracks/another/phone")
+    topics += (*VENDORS.values(), "owntracks/another/phone", ALIAS)
     written = {
         user: {topic for topic in topics if client.publish(topic, user)}
         for user, client in clients.items()
@@ -181,6 +189,48 @@ def test_each_role_can_do_its_part_and_no_more(login):
     assert written == WRITES
     wait_until(lambda: DROPPED in clients["mobstream"].topics(), "the count of drops")
     assert {user: c.subscribe(STATUS).topics() for user, c in clients.items()} == READS
+
+
+def test_the_documented_topics_pass_the_acl_and_give_events(tmp_path, broker, login):
+    """Each page's subscription, with hostapd's and ESPresense's commands as the pages give them."""
+    if not shutil.which("mosquitto_pub"):
+        missing("mosquitto_pub is not installed; on Debian, apt-get install mosquitto-clients")
+
+    def run(page, program, user, text=""):
+        (command,) = re.findall(rf"{program} [^>\n]*", PAGES[page].replace("\\\n", ""))
+        here = f"-h 127.0.0.1 -p {broker.port} --cafile {broker.secrets}/ca.crt -u {user}"
+        words = shlex.split(f"{command.replace('broker.example', '127.0.0.1')} {here}")
+        words += ["-P", broker.password(user), *(["-C", "1"] if program.endswith("sub") else [])]
+        return subprocess.run(words, input=text, capture_output=True, text=True, timeout=200).stdout
+
+    pages = {"hostapd": "hostapd", "meraki-mqtt": "meraki"}
+    pages |= {name: name for name in ("owntracks", "traccar", "espresense")}
+    filters = {
+        name: re.search(r'topic = "(.*?)"', PAGES[f"docs/feeds/{page}.md"])[1]
+        for name, page in pages.items()
+    }
+    service = login("mobstream").subscribe(*filters.values())
+    line = (
+        "Mon Jan  6 09:00:00 2025 daemon.notice hostapd: wlan0: AP-STA-CONNECTED 02:00:5e:10:00:01"
+    )
+    run("docs/feeds/hostapd.md", "mosquitto_pub", "sender-hostapd", line + "\n")
+    for name in pages.keys() - {"hostapd"}:
+        ((topic, payload),) = vendors.samples(name, 1)
+        topic = topic.replace("volunteer0", "sender-owntracks")
+        assert login(f"sender-{pages[name]}").publish(topic, payload)
+    wait_until(lambda: len(service.received) == len(pages), "every message")
+    for name, wanted in filters.items():
+        (message,) = (m for m in service.received if mqtt.topic_matches_sub(wanted, m.topic))
+        records, rejects = vendors.read(vendors.feed_named(name), message.payload, message.topic)
+        assert (vendors.validated(records), rejects) == ((1, {}), {})
+
+    # Retained, so that it waits for the recorder.
+    assert login("sender-espresense").publish(ESPRESENSE, '{"rssi":-70,"var":nan}', retain=True)
+    recorded = run("docs/feeds/espresense.md", "mosquitto_sub", "mobstream")
+    live = recorded.replace('"retain":1', '"retain":0').encode()
+    (scan,), _ = vendors.read(vendors.feed_named("espresense"), live, live=False)
+    assert (scan["device"], scan["rssi"]) == ("tag", {"hall": -70})
+    assert abs(scan["ts"] - time.time()) < 3600
 
 
 def test_a_login_needs_its_own_password_and_tls(broker):

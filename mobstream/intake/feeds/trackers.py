@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from datetime import UTC, tzinfo
+from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, ClassVar
@@ -32,6 +32,7 @@ _RECEIVER_IDS = ("node:", "iBeacon:e5ca1ade-f007-ba11-")
 
 _DAY_S = 86_400
 _ROLLOVER_S = 1024 * 7 * _DAY_S  # GPS counts weeks in ten bits.
+_HALF_ROLLOVER_S = _ROLLOVER_S // 2
 _LONGEST_HELD_S = 90 * _DAY_S  # By a tracker that cannot send. Set by hand.
 MAX_TRACKERS = 200_000  # Remembered at once. Set by hand, to bound memory.
 
@@ -52,6 +53,15 @@ def _without_rollover(ts: Any, sent: tuple[Any, ...], rejects: Counter[str]) -> 
             rejects[ROLLED_OVER] += 1
             return fix_s + shift_s
     return ts
+
+
+def _epoch_s(text: str) -> float | str:
+    """Numbers are validated much faster than text. Anything unusual is left for validation."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return text
+    return moment.timestamp() if moment.tzinfo and text[0] == "2" else text
 
 
 class OwnTracks(JsonFeed):
@@ -80,7 +90,7 @@ class OwnTracks(JsonFeed):
         ts, created = document.get("tst"), document.get("created_at")
         # Nearly every fix is cleared by this, with no time parsed.
         sent_s = arrival // 1000 if type(arrival) is int else arrival or created or ts
-        if not (type(ts) is int and type(sent_s) is int and abs(sent_s - ts) < _DAY_S):
+        if not (type(ts) is int and type(sent_s) is int and abs(sent_s - ts) < _HALF_ROLLOVER_S):
             ts = _without_rollover(ts, (created, arrival), rejects)
         return [
             {
@@ -124,7 +134,9 @@ class Traccar(JsonFeed):
             if last and last[0] == ts and last[1:3] == (lat, lon) and last[3] != received:
                 raise Unusable(OUTDATED)
             self._last.put(name, (ts, lat, lon, received))
-        if not (year and type(received) is str and received.startswith(year)):
+        if year and type(received) is str and received.startswith(year):
+            ts = _epoch_s(position["fixTime"])
+        else:
             ts = _without_rollover(ts, (received, arrival), rejects)
         accuracy_m = position.get("accuracy")
         return [

@@ -26,6 +26,7 @@ SENT = [
     f"Oct  5 11:00:00 heron hostapd: {JOINS}",
     f"<30>Oct  5 11:00:00 heron hostapd[12]: {JOINS}",
     f"2026-10-05T11:00:00+02:00 heron hostapd: {JOINS}",
+    f"2026-10-05T09:00:00Z heron hostapd: {JOINS}",
     f"<30>1 2026-10-05T09:00:00Z heron hostapd 12 - - {JOINS}",
     f"1 2026-10-05T09:00:00Z heron hostapd 12 - - {JOINS}",
     f"<141>Oct  5 11:00:00 2026 ctl1 stm[681]: <501100> <681> <NOTI> <ctl1 192.0.2.10>  {ARUBA}",

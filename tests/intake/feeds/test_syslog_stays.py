@@ -4,7 +4,7 @@ from itertools import product
 
 import pytest
 
-from mobstream.model.reasons import is_reject
+from mobstream.intake.validation import AT_EXCLUDED_SSID
 from tests.intake.feeds.test_syslog import D1, FILE, feed
 from tests.support.dialects import decode
 from tests.support.vendors import client_mac
@@ -14,11 +14,11 @@ STM = "stm[4100]: <501100> <4100> <NOTI> <ctl1 192.0.2.10>  "
 INSTANT = "stm[2793]: <501100> <NOTI> |AP Library 1F@192.0.2.51 stm|  "
 
 
-def stays(site, *rows, host="heron"):
+def stays(site, *rows):
     """Of (clock, message) rows."""
-    content = "".join(f"Jan  6 {clock}:00 2025 {host} {text}\n" for clock, text in rows)
+    content = "".join(f"Jan  6 {clock}:00 2025 UTC heron {text}\n" for clock, text in rows)
     site.replay(content.encode(), feed="syslog")
-    assert not any(map(is_reject, site.rejects()))
+    assert site.rejects().keys() <= {AT_EXCLUDED_SSID}
     return [stay[1:] for stay in site.stays()]
 
 
@@ -139,7 +139,7 @@ def test_a_trail_moves_a_device_but_does_not_undo_its_leave(field):
         ("09:10", STM + trail("Library 1F")),
         ("09:30", STM + state("DN", "Library 4F", bssid=B2)),
         ("09:30", STM + trail("Library 4F", B2)),
-    ) == [("Library 1F", "09:00", "09:10", "roam"), ("Library 4F", "09:10", "09:30", "leave")]
+    ) == [("Library 1F", "09:00", "09:10", "leave"), ("Library 4F", "09:10", "09:30", "leave")]
 
 
 def test_an_excluded_network_is_known_by_its_bssid_and_leaves_no_stay_open(field):

@@ -36,7 +36,7 @@ def test_a_week_rollover_is_corrected_from_the_servers_time(field, rollovers, he
     message = traccar(NINE - rollovers * ROLLOVER_S, serverTime=iso(NINE + held_s))
     site = field().replay(lines([message]), feed="traccar")
     assert [seconds(row["ts"]) for row in site.rows("positions")] == [NINE]
-    assert site.rejects() == {ROLLED_OVER: 1}
+    assert read(feed_named("traccar"), message)[1] == {ROLLED_OVER: 1}
 
 
 @pytest.mark.parametrize("received", [iso(NINE), None, "soon", [], 1e400])
@@ -49,7 +49,7 @@ def test_a_fix_that_is_only_old_keeps_its_time(received):
 def test_a_copy_of_the_last_fix_is_skipped_but_a_message_delivered_again_is_not():
     messages = [traccar(), traccar(), traccar(vehicle=4), traccar(serverTime=iso(NINE + 86_400))]
     records, rejects = read(feed_named("traccar"), lines([*messages, traccar(NINE + 60)]))
-    assert [seconds(record["ts"]) - NINE for record in records] == [0, 0, 0, 60]
+    assert [record["ts"] - NINE for record in records] == [0, 0, 0, 60]
     assert rejects == {OUTDATED: 1}
 
 

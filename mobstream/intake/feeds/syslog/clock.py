@@ -124,7 +124,9 @@ class Clock:
         try:
             if time:
                 return self._iso(time, None)
-            return self._relayed(headers, utc) if headers[1:] else self._stamp(headers[0], utc)
+            if len(headers) == 1:
+                return self._stamp(headers[0], utc)
+            return self._relayed(headers, utc)
         except _Undated:
             if not self._live:
                 raise
