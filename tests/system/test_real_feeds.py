@@ -210,8 +210,8 @@ def test_logger_over_udp_and_tcp(tmp_path, run, wrong_clock):
         return list(map(json.loads, text.splitlines()))
 
     for device in ways:
-        send(device, "the last line")
-    wait_until(lambda: sum(row["count"] for row in rows("rejects")) == 8, "every line")
+        send(device, "CEF:0|Ubiquiti|UniFi Network|9|400|the last line, a reject: it has no client")
+    wait_until(lambda: sum(row["count"] for row in rows("rejects")) == 4, "every line")
     service.stop()
     # A day later, a replayed event closes the windows up to its own.
     wrong_clock.set(days=1)

@@ -142,6 +142,17 @@ def test_a_trail_moves_a_device_but_does_not_undo_its_leave(field):
     ) == [("Library 1F", "09:00", "09:10", "leave"), ("Library 4F", "09:10", "09:30", "leave")]
 
 
+def test_a_trail_changes_the_radio_unless_it_comes_with_the_old_radios_leave(field):
+    assert stays(
+        field(),
+        ("09:00", STM + state("UP", "heron")),
+        ("09:05", STM + trail("heron", B2)),
+        ("09:06", STM + state("DN", "heron")),
+        ("09:06", STM + trail("heron")),
+        ("09:10", STM + state("DN", "heron", bssid=B2)),
+    ) == [("heron", "09:00", "09:10", "leave")]
+
+
 def test_an_excluded_network_is_known_by_its_bssid_and_leaves_no_stay_open(field):
     visit = [assoc("heron"), state("UP", "heron", "iot"), state("DN", "heron", "iot")]
     clocks = ["09:00", "09:00", "09:20", "10:00", "10:00", "10:20"]

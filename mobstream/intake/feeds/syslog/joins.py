@@ -1,5 +1,6 @@
 """Keeps the meaning of joins and leaves where a log's lines alone would lose it."""
 
+import math
 from dataclasses import dataclass
 
 from mobstream.intake.feeds.feed import Recent
@@ -28,6 +29,7 @@ class _Join:
     account: str | None = None
     ssid: str | None = None
     left: float | None = None
+    left_old_radio: float = -math.inf
 
     def complete(self, record: Record) -> None:
         """Give a later line of this stay the account and the SSID that it may lack."""
@@ -68,7 +70,8 @@ class Joins:
             self._join(join, record, radio, key)
         else:
             join.complete(record)
-            if self._latest[key[0]] is not join:
+            other_radio = radio and radio != join.radio and ts - join.left_old_radio > _SAME_LEAVE_S
+            if other_radio or self._latest[key[0]] is not join:
                 self._join(join, record, radio, key)
         records.append(record)
         return None
@@ -91,6 +94,7 @@ class Joins:
         ts = record["ts"]
         lasted_s = ts - join.ts
         if radio != join.radio and radio and join.radio and lasted_s <= _STALE_LEAVE_S:
+            join.left_old_radio = ts
             return OLD_RADIO
         if join.account or join.ssid:
             join.complete(record)
