@@ -7,8 +7,8 @@ from mobstream.intake.feeds import meraki, mist, trackers
 from mobstream.intake.feeds.mapped import feed as mapped
 from mobstream.intake.feeds.radius import feed as radius
 from mobstream.intake.feeds.radius import sessions
-from mobstream.intake.feeds.syslog import feed as syslog
 from mobstream.intake.feeds.syslog import clock, joins
+from mobstream.intake.feeds.syslog import feed as syslog
 from mobstream.intake.pseudonyms import AT_EXCLUDED_PLACE
 from mobstream.journal.records import KEPT_OUT
 from mobstream.model.reasons import EXPECTED, is_reject
