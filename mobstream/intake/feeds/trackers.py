@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from datetime import UTC, datetime, tzinfo
+from datetime import datetime, tzinfo
 from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, ClassVar
@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 from mobstream.intake.feeds.documents import Arrival, Document, JsonFeed, Unusable, one_reading
 from mobstream.intake.feeds.feed import Recent
 from mobstream.intake.records import Record
-from mobstream.intake.times import epoch_time, whole_ms
 from mobstream.model.reasons import KEPT, SKIPPED
 
 ENCRYPTED = "OwnTracks message is encrypted; clear the encryption key in the app"
@@ -33,6 +32,7 @@ _RECEIVER_IDS = ("node:", "iBeacon:e5ca1ade-f007-ba11-")
 _DAY_S = 86_400
 _ROLLOVER_S = 1024 * 7 * _DAY_S  # GPS counts weeks in ten bits.
 _HALF_ROLLOVER_S = _ROLLOVER_S // 2
+_SECONDS_BELOW = 1e11  # A larger number is milliseconds.
 _LONGEST_HELD_S = 90 * _DAY_S  # By a tracker that cannot send. Set by hand.
 MAX_TRACKERS = 200_000  # Remembered at once. Set by hand, to bound memory.
 
@@ -43,11 +43,9 @@ def _without_rollover(ts: Any, sent: tuple[Any, ...], rejects: Counter[str]) -> 
     >>> _without_rollover("2005-05-23T09:00Z", (None, "2025-01-06T09:00:02Z"), Counter())
     1736154000.0
     """
-    for known in sent:
-        try:
-            fix_s, known_s = (whole_ms(epoch_time(time, UTC)) / 1000 for time in (ts, known))
-        except (ValueError, OverflowError):
-            continue
+    if (fix_s := _epoch_s(ts)) is None:
+        return ts
+    for known_s in filter(None, map(_epoch_s, sent)):
         shift_s = round((known_s - fix_s) / _ROLLOVER_S) * _ROLLOVER_S
         if shift_s and -_DAY_S < known_s - fix_s - shift_s < _LONGEST_HELD_S:
             rejects[ROLLED_OVER] += 1
@@ -55,13 +53,17 @@ def _without_rollover(ts: Any, sent: tuple[Any, ...], rejects: Counter[str]) -> 
     return ts
 
 
-def _epoch_s(text: str) -> float | str:
-    """Numbers are validated much faster than text. Anything unusual is left for validation."""
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        return text
-    return moment.timestamp() if moment.tzinfo and text[0] == "2" else text
+def _epoch_s(time: Any) -> float | None:
+    """Of epoch time, or of ISO 8601 with an offset. Anything else is left to validation."""
+    if type(time) is str:
+        try:
+            moment = datetime.fromisoformat(time)
+        except ValueError:
+            return _epoch_s(float(time)) if time.isdecimal() else None
+        return moment.timestamp() if moment.tzinfo and moment.year < 5000 else None
+    if type(time) in (int, float) and 0 < time < 1000 * _SECONDS_BELOW:
+        return float(time if time < _SECONDS_BELOW else time / 1000)
+    return None
 
 
 class OwnTracks(JsonFeed):
@@ -135,7 +137,7 @@ class Traccar(JsonFeed):
                 raise Unusable(OUTDATED)
             self._last.put(name, (ts, lat, lon, received))
         if year and type(received) is str and received.startswith(year):
-            ts = _epoch_s(position["fixTime"])
+            ts = _epoch_s(ts) or ts  # A number is validated much faster than text.
         else:
             ts = _without_rollover(ts, (received, arrival), rejects)
         accuracy_m = position.get("accuracy")
