@@ -259,7 +259,9 @@ def _add_routes(action: Callable[[str, str], Any]) -> None:
     stored_days(add)
     add("--messages", type=int, default=3000, metavar="N", help="(%(default)s)")
     add("--ttl", default="24h", metavar="DURATION", help="a message's life (%(default)s)")
-    add("--slack", type=float, action="append", default=[], help="also try ours with this slack")
+    add("--slack", type=float, action="append", default=[], help="also try this forward_slack")
+    add("--buffer", type=int, metavar="N", help="the most messages that a node carries")
+    add("--capacity", type=int, metavar="N", help="the most that go each way in an exchange")
     add("--seed", type=int, default=0, metavar="S", help="(%(default)s)")
     add("--format", choices=["table", "csv"], default="table", help="(%(default)s)")
 

@@ -43,7 +43,9 @@ def evaluate(options: Namespace) -> None:
         ttl_ms = parsers.span_ms(options.ttl)
     except ValueError as expected:
         raise UserError(f"--ttl must be {expected}") from None
-    trial = Trial(_contacts(options), options.messages, ttl_ms, options.seed)
+    trial = Trial(
+        _contacts(options), options.messages, ttl_ms, options.seed, options.buffer, options.capacity
+    )
     scores = trial.compare(options.slack)
     log.info("%s", trial.description())
     if options.format == "csv":

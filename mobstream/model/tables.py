@@ -75,6 +75,7 @@ WINDOWS = TableSpec(
         "unknown_aps": TEXT,
         "refused": COUNT,
         "note": TEXT,
+        "adaptive_slack": REAL,
     },
     audience="site",
     published="live",

@@ -36,6 +36,7 @@ def packed_head(
         "window": calendar.iso(window.start),
         "revision": window.revision,
         "forward_slack": routes.slack,
+        "adaptive_slack": routes.adaptive_slack,
     }
 
 

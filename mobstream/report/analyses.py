@@ -30,7 +30,17 @@ _DAYS, _LEAST_DAYS = 14, 3  # Replayed for it.
 _MOST_EVENTS, _MOST_EDGES = 2_000_000, 200_000  # In those days together.
 _MOST_RELAYS = 10
 _GREY = "#6b7280"
-_MARKS = {"s": "#111827", "^": "#d97706", "v": "#059669", "D": _GREY, "P": _GREY, "X": _GREY}
+_MARKS = {
+    "p": BLUE,
+    "h": BLUE,
+    "s": "#111827",
+    "^": "#d97706",
+    "v": "#059669",
+    "D": _GREY,
+    "P": _GREY,
+    "X": _GREY,
+    "*": _GREY,
+}
 
 _MOST_FINDINGS = 30
 _MOST_POINTS = 600  # Of a centroid's curve.
@@ -150,7 +160,7 @@ def _trade(canvas: Figure, scores: pd.DataFrame, curve: pd.DataFrame) -> None:
     canvas.set_size_inches(WIDE_IN, 3.4)
     axes, point = canvas.subplots(), ["transmissions", "delivery"]
     axes.plot(*scores.loc[OURS, point], "o", color=BLUE, ms=9, label=OURS, zorder=3)
-    span = f"{OURS}, slack {_SLACKS[0]:g} to {_SLACKS[-1]:g}"
+    span = f"table alone, slack {_SLACKS[0]:g} to {_SLACKS[-1]:g}"
     axes.plot(*curve[point].T.to_numpy(), ".-", color=BLUE, alpha=0.5, label=span)
     axes.plot(*scores.loc[PROPHET, point], "o", color=RED, ms=8, label=PROPHET)
     others = scores.drop([OURS, PROPHET])

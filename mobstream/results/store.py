@@ -31,7 +31,8 @@ STATE = ".state.npz"
 MANIFEST = "manifest.json"
 _UNKNOWN: dict[str, Any] = {
     **dict.fromkeys(("events", "nodes", "edges", "capped", "refused", "coverage"), 0),
-    **dict.fromkeys(("method", "failed", "new_share", "unknown_aps", "forward_slack")),
+    **dict.fromkeys(("method", "failed", "new_share", "unknown_aps")),
+    **dict.fromkeys(("forward_slack", "adaptive_slack")),
     "note": "this row was damaged, and its figures are lost",
 }
 _LONGEST_GAP_MS = 180 * DAY_MS

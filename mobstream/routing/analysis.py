@@ -1,4 +1,4 @@
-"""The `routing` analysis, from a window's contacts to `routes`, `relays` and `forward_slack`."""
+"""The `routing` analysis, from a window's contacts to `routes`, `relays` and the two slacks."""
 
 from typing import NamedTuple
 
@@ -80,7 +80,11 @@ def analyse(context: WindowContext, state: State) -> AnalysisResult:
     others = [PLACE + places[place] for place in scope.places.tolist()]
     others += [f"{GROUP}{group}" for group in scope.groups.tolist()]
     tables = _tables(routing, others, context.window.start)
-    return AnalysisResult(tables, routing.state.stored(), {"forward_slack": routing.slack})
+    slacks: dict[str, object] = {
+        "forward_slack": routing.slack,
+        "adaptive_slack": routing.adaptive_slack,
+    }
+    return AnalysisResult(tables, routing.state.stored(), slacks)
 
 
 def devices_listed(settings: Settings) -> RoutingScope:

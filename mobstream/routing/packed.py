@@ -17,6 +17,7 @@ HEAD_SCHEMA = {
     "version": {"type": "string", "description": "Of `packed_routes`. Its parts have the same."},
     "window": {"type": "string", "format": "date-time", "description": "Of `packed_routes`."},
     "forward_slack": {"type": "number", "description": "For use with `packed_routes`."},
+    "adaptive_slack": {"type": ["number", "null"], "description": "For the adaptive rule."},
 }
 ROW_SCHEMA = {
     "type": "object",
@@ -66,7 +67,8 @@ class Unpacked(NamedTuple):
 def unpack(message: Any) -> Unpacked:
     """Read a decoded message that has all the rows. Raises `ValueError` if it is anything else."""
     try:
-        table = _table(message["rows"], float(message["forward_slack"]))
+        slack, adaptive = float(message["forward_slack"]), message.get("adaptive_slack")
+        table = _table(message["rows"], slack, None if adaptive is None else float(adaptive))
         return Unpacked(str(message["version"]), order_of(message), table)
     except (LookupError, TypeError, AttributeError, OverflowError) as error:
         raise ValueError(f"not {PACKED_ROUTES}") from error
@@ -77,7 +79,7 @@ def order_of(message: Any) -> tuple[float, int]:
     return datetime.fromisoformat(message["window"]).timestamp(), int(message["revision"])
 
 
-def _table(rows: list[PackedRow], slack: float) -> RouteTable:
+def _table(rows: list[PackedRow], slack: float, adaptive_slack: float | None) -> RouteTable:
     devices: dict[str, int] = {}
     destinations = [row["name"] for row in rows if row.get("destination")]
     cells = array("f")
@@ -97,4 +99,5 @@ def _table(rows: list[PackedRow], slack: float) -> RouteTable:
         utility.cast("f", (len(devices), len(destinations))) if cells else utility,
         {row["name"]: float(row["relay"]) for row in rows if "relay" in row},
         slack,
+        adaptive_slack,
     )

@@ -25,6 +25,8 @@ class RouteTable:
     relays: dict[str, float]
     """The utility of each relay for a destination that has no column."""
     slack: float
+    adaptive_slack: float | None = None
+    """For `adaptive.Router`. A window of format 1 has none."""
 
     def knows(self, name: str) -> bool:
         """Whether the name is that of a carrier, a destination or a relay."""

@@ -1,17 +1,15 @@
-"""Replaying contacts under a forwarding rule, with no limit on buffers or bandwidth.
+"""The contacts and messages of a replay, and how its result is scored. `policies` runs it.
 
 Every policy returns its *arrivals*: the slot in which each node (rows) got each message (columns),
 or `NEVER`. A node gets a message once. The destination passes nothing on, and nobody is told of a
-delivery, so other copies spread until the message expires.
+delivery, so other copies spread until the message expires or is dropped.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mobstream.kernels import kernel
 from mobstream.model.events import MINUTE_MS, Array, distinct, run_starts
 
 SLOT_MS = 5 * MINUTE_MS  # The step of a replay, in which a pair exchanges once. Set by hand.
@@ -31,6 +29,10 @@ class Trace(NamedTuple):
     """Rows of (slot, a, b), ascending. Each is one exchange, both ways, and they come in turn."""
     every: int = 1
     """The slots between the exchanges of a lasting contact."""
+    buffer: int = NEVER
+    """The most messages that a node carries. It drops those nearest to expiry."""
+    capacity: int = NEVER
+    """The most that go each way in one exchange: deliveries first, and then the newest."""
 
 
 class Messages(NamedTuple):
@@ -99,6 +101,7 @@ class Period(NamedTuple):
     utility: Array
     """A row for each node and a column for each destination."""
     slack: float = 1.0
+    adaptive_slack: float = 1.0
 
 
 class DeliveryScore(NamedTuple):
@@ -142,72 +145,6 @@ def busiest(taken: Array) -> Array:
     return np.asarray(np.sort(taken, axis=0)[-max(len(taken) // 10, 1) :].sum(axis=0))
 
 
-def by_utility(
-    trace: Trace, messages: Messages, periods: Iterable[Period], *, remember: bool = True
-) -> Array:
-    """Copy to a peer whose utility exceeds the slack times the best that the copy has seen.
-
-    That best starts as the source's own, and rises on both sides whenever a copy is made. Without
-    `remember` it is the carrier's own. Contacts before the first period are passed over.
-    """
-    arrivals = at_birth(trace.nodes, messages)
-    best, utility = (np.zeros(arrivals.shape, np.float32) for _ in range(2))
-    slots = np.ascontiguousarray(trace.contacts[:, 0])
-    upcoming = iter(periods)
-    following = next(upcoming, None)
-    while (period := following) is not None:
-        following = next(upcoming, None)
-        edges = [period.first, NEVER if following is None else following.first]
-        oldest, fresh, stop = messages.born.searchsorted([edges[0] - messages.lifetime, *edges])
-        live, new = np.arange(oldest, stop), np.arange(fresh, stop)
-        utility[:, oldest:stop] = period.utility[:, messages.destination[live]]
-        utility[messages.destination[live], live] = np.inf
-        best[messages.source[new], new] = utility[messages.source[new], new]
-        if not remember:
-            best[:, oldest:stop] = utility[:, oldest:stop]
-        part = slice(*slots.searchsorted(edges))
-        rule = (np.float32(period.slack), remember)
-        _forward(trace.contacts[part], messages.alive(slots[part]), utility, rule, best, arrivals)
-    return arrivals
-
-
-def epidemic(trace: Trace, messages: Messages) -> Array:
-    """Copy to everyone. No policy delivers more, or sooner."""
-    return by_utility(trace, messages, [Period(0, for_any_destination(np.ones(trace.nodes)), 0)])
-
-
-def direct(trace: Trace, messages: Messages) -> Array:
-    """Wait for the destination."""
-    return by_utility(trace, messages, [Period(0, for_any_destination(np.zeros(trace.nodes)))])
-
-
 def for_any_destination(utility: Array) -> Array:
     """One number for each node, as the utilities of a period."""
     return np.broadcast_to(utility[:, None], (len(utility),) * 2)
-
-
-@kernel
-def _forward(
-    contacts: Array,
-    alive: Array,
-    utility: Array,
-    rule: tuple[np.float32, bool],
-    best: Array,
-    arrivals: Array,
-) -> None:
-    """The loop over messages has no branches, so that it runs on vectors."""
-    slack, remember = rule
-    for row in range(len(contacts)):
-        slot, low, high = contacts[row, 0], alive[row, 0], alive[row, 1]
-        for side in range(2):
-            carrier, peer = contacts[row, 1 + side], contacts[row, 2 - side]
-            held, got = arrivals[carrier, low:high], arrivals[peer, low:high]
-            mine, theirs = best[carrier, low:high], best[peer, low:high]
-            offered = utility[peer, low:high]
-            for message in range(high - low):
-                seen, offer, before = mine[message], offered[message], got[message]
-                copy = (held[message] != NEVER) & (before == NEVER) & (offer > slack * seen)
-                got[message] = slot if copy else before
-                raised = max(seen, offer)
-                theirs[message] = raised if copy & remember else theirs[message]
-                mine[message] = raised if copy & remember & (offer < np.inf) else seen

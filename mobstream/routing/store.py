@@ -132,7 +132,9 @@ class Routes(RouteTable):
         slack = window.manifest.get("forward_slack")
         if slack is None or not (devices or relays):
             return None
-        return cls(devices, destinations, utility, relays, slack)
+        return cls(
+            devices, destinations, utility, relays, slack, window.manifest.get("adaptive_slack")
+        )
 
     def packed(self) -> Iterator[PackedRow]:
         """The rows of `packed_routes`. Destinations come first, in the order of their columns."""

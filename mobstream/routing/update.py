@@ -1,6 +1,6 @@
 """One window's update: from its contacts to routes for the next, and the state that it hands on.
 
-`forward_slack` is chosen by a backtest, which replays the last days under our rule and under
+Both slacks are chosen by a backtest, which replays the last days under our two rules and under
 PRoPHET's. Its constants were fitted on the traces of docs/routing.md.
 """
 
@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from mobstream.model.events import DAY_MS, Array
 from mobstream.model.state import State, decode_state, encode_state
+from mobstream.routing.adaptive import DEFAULT_SLACK
 from mobstream.routing.history import ContactHistory, WindowContacts, advanced, positions
-from mobstream.routing.policies import prophet
+from mobstream.routing.policies import by_adaptive_rule, by_utility, prophet
 from mobstream.routing.simulator import (
     DAY_SLOTS,
     Period,
     busiest,
-    by_utility,
     random_messages,
     score,
     slotted,
@@ -53,6 +53,8 @@ CopiesTaken: TypeAlias = NDArray[np.void]
 _LEAD, _MOST_TRANSMISSIONS, _MOST_LOAD = 0.01, 0.67, 0.97
 # What is left of the earlier backtests at each new one, and the weight that `DEFAULT` keeps.
 _DECAY, _PRIOR_WEIGHT = 0.85, 0.3
+_ADAPTIVE_STEPS = np.array([-2.0, -0.9, 0.0, 0.7, 1.5])  # As log₂(DEFAULT_SLACK / slack).
+_ADAPTIVE_LEAD, _ADAPTIVE_PRIOR_WEIGHT = 0.003, 0.3
 _DAYS = 3  # One for PRoPHET to learn in, one in which messages are born, and one for them to live.
 _SETTLED, _THEN_EVERY_DAYS = 3, 3
 """Backtests run daily until their weights sum to the first, and then so many days apart."""
@@ -79,6 +81,10 @@ class SlackBacktest:
     weight: Array = field(default_factory=lambda: np.zeros(()))
     """The same sum of the backtests' weights."""
     last_day: Array = field(default_factory=lambda: np.zeros((), np.int64))
+    adaptive_lead: Array = field(default_factory=lambda: np.zeros(len(_ADAPTIVE_STEPS)))
+    """The same sum of the adaptive rule's delivery less PRoPHET's, for each of its slacks."""
+    adaptive_weight: Array = field(default_factory=lambda: np.zeros(()))
+    """As `weight`, but format 1 did not test this rule."""
 
     def logged(self, contacts: LoggedContacts, midnight: int) -> "SlackBacktest":
         """With these contacts added, less those that ended `_DAYS` days before `midnight`."""
@@ -104,6 +110,12 @@ class SlackBacktest:
         return round(
             float(DEFAULT ** np.exp(step * self.weight / (self.weight + _PRIOR_WEIGHT))), 3
         )
+
+    def adaptive_slack(self) -> float:
+        """The strictest that delivers slightly more than PRoPHET."""
+        weight = float(self.adaptive_weight)
+        step = _crossing(self.adaptive_lead, _ADAPTIVE_LEAD * weight, _ADAPTIVE_STEPS)
+        return round(DEFAULT_SLACK / 2 ** (step * weight / (weight + _ADAPTIVE_PRIOR_WEIGHT)), 3)
 
 
 def backtested(
@@ -135,6 +147,10 @@ def backtested(
     for slack in DEFAULT ** np.exp(_STEPS):
         runs.append(by_utility(trace, messages, [Period(*table, slack) for table in tables]))
     delivery = np.array([score(run, messages).delivery for run in runs])
+    lead = np.full(len(_ADAPTIVE_STEPS), -delivery[0])
+    for number, slack in enumerate(DEFAULT_SLACK / 2**_ADAPTIVE_STEPS):
+        periods = [Period(*table, adaptive_slack=slack) for table in tables]
+        lead[number] += score(by_adaptive_rule(trace, messages, periods), messages).delivery
     taken, row = np.empty(len(devices), TAKEN), positions(devices, before.taken["device"])
     taken["device"] = devices
     taken["copies"] = activity * np.stack([taken_in(run, messages) for run in runs], axis=1)
@@ -144,13 +160,15 @@ def backtested(
         delivery=_DECAY * before.delivery + activity * delivery,
         taken=taken,
         weight=np.array(_DECAY * before.weight + activity),
+        adaptive_lead=_DECAY * before.adaptive_lead + activity * lead,
+        adaptive_weight=np.array(_DECAY * before.adaptive_weight + activity),
     )
 
 
-def _crossing(values: Array, level: float) -> float:
+def _crossing(values: Array, level: float, steps: Array = _STEPS) -> float:
     """The step at which values that grow with it reach a level, or else the nearer end."""
     rising = np.maximum.accumulate(values) + 1e-9 * np.arange(len(values))
-    return float(np.interp(level, rising, _STEPS))
+    return float(np.interp(level, rising, steps))
 
 
 class RoutingScope(NamedTuple):
@@ -218,6 +236,7 @@ class Routing(NamedTuple):
     relays: Array
     """A utility for every node."""
     slack: float
+    adaptive_slack: float
 
 
 def update(
@@ -250,7 +269,9 @@ def update(
         destinations = carriers[nodes]
     relays = relay_utilities(traits_of(history.nodes, history.days, forecast.period))
     state = RoutingState(history, backtest)
-    return Routing(state, carriers, destinations, utility, relays, backtest.slack())
+    return Routing(
+        state, carriers, destinations, utility, relays, backtest.slack(), backtest.adaptive_slack()
+    )
 
 
 def _routes(

@@ -39,7 +39,9 @@ BEST_RELAY = 0.5
 _COMMON_PEERS, _SAME_HOURS, _EMBEDDED = 0.35, 0.22, 0.12
 # The time in which to meet; what a relay's reach counts for; how fast that fades as relays abound.
 _HORIZON_DAYS, _SECOND_HAND, _SCARCE = 0.37, 0.7, 6
-_HOPELESS = 0.035  # Of the usual reach: no copies. More, for a destination that may be away.
+# Towards a destination whose chance of being about is `_LONG_AWAY`, a node with under this share
+# of the usual reach is worth no copy. The share falls steeply as the chance rises.
+_HOPELESS, _LONG_AWAY = 0.035, 0.45
 # Cost = steepness × (rank + _CURVE × rank² − _BY_REACH × log reach + the node's handicap).
 _STEEPNESS, _CURVE, _BY_REACH = 0.95, 1.7, 0.24
 _BY_EASE, _BY_NOVELTY, _BY_ABSENCE = 0.7, 1.0, 1.3
@@ -291,7 +293,7 @@ def _graded(exposure: Array, terms: _Terms, network: Network, targets: Targets) 
     cost -= _BY_REACH * np.log(reach.clip(min=1e-9))
     cost += terms.handicap[:, None]
     cost *= steepness.astype(np.float32)
-    useful = (reach > terms.floor / presence**3) & ~network.barred[:, None]
+    useful = (reach > terms.floor * (_LONG_AWAY / presence) ** 6) & ~network.barred[:, None]
     cost += np.where(useful, np.float32(0), np.float32(np.inf))
     return _falling(cost)
 

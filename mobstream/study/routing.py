@@ -9,13 +9,23 @@ from mobstream.errors import UserError
 from mobstream.model.events import DAY_MS, HOUR_MS, Array
 from mobstream.results.store import StoredWindow
 from mobstream.routing import simulator
+from mobstream.routing.adaptive import DEFAULT_SLACK, RULE, Rule
 from mobstream.routing.dtn7_simulator import through_dtn7
-from mobstream.routing.policies import bubble_ranks, prophet, spray_and_wait
+from mobstream.routing.policies import (
+    bubble_ranks,
+    by_adaptive_rule,
+    by_utility,
+    delegation,
+    direct,
+    epidemic,
+    prophet,
+    spray_and_wait,
+)
 from mobstream.routing.simulator import (
     DAY_SLOTS,
+    NEVER,
     SLOT_MS,
     Period,
-    by_utility,
     for_any_destination,
     random_messages,
     slotted,
@@ -25,7 +35,7 @@ from mobstream.routing.update import DEFAULT
 from mobstream.study.contacts import Contacts
 from mobstream.study.reading import scores
 
-OURS, PROPHET = "mobstream", "PRoPHET"
+OURS, TABLE_ALONE, PROPHET = "mobstream", "mobstream, table alone", "PRoPHET"
 # Set by hand, to bound a trial's time. Past so many exchanges, lasting contacts have fewer.
 _MOST_MESSAGES, _MOST_EXCHANGES = 50_000, 1_000_000
 _HEADINGS = {
@@ -41,15 +51,26 @@ class Trial:
     """Every policy gets the same messages, and knows only the past. A mistake raises `UserError`.
 
     Messages are born once the first routes are out, and early enough to live their whole life.
+    A node carries at most `buffer` messages, and at most `capacity` go each way in one exchange.
     """
 
     def __init__(
-        self, contacts: Contacts, messages: int = 3000, ttl_ms: int = DAY_MS, seed: int = 0
+        self,
+        contacts: Contacts,
+        messages: int = 3000,
+        ttl_ms: int = DAY_MS,
+        seed: int = 0,
+        buffer: int | None = None,
+        capacity: int | None = None,
     ) -> None:
         if not 1 <= messages <= _MOST_MESSAGES:
             raise UserError(f"messages must be from 1 to {_MOST_MESSAGES:,}, not {messages}")
         if seed < 0:
             raise UserError(f"the seed must be 0 or more, not {seed}")
+        limits = {"buffer": buffer, "capacity": capacity}
+        for name, limit in limits.items():
+            if limit is not None and not 1 <= limit <= _MOST_MESSAGES:
+                raise UserError(f"{name} must be from 1 to {_MOST_MESSAGES:,}, not {limit}")
         self.contacts, spans, nodes = contacts, contacts.spans, len(contacts.devices)
         self._routes = list(self._published())
         if not self._routes:
@@ -65,7 +86,9 @@ class Trial:
         self.messages = random_messages(sources, np.arange(nodes), slots, messages, lifetime, seed)
         start_ms, end_ms = (spans[edge] - contacts.start for edge in ("start", "end"))
         every = int(np.clip((end_ms - start_ms).sum() // SLOT_MS // _MOST_EXCHANGES + 1, 1, 12))
-        self.trace = slotted(nodes, spans["a"], spans["b"], start_ms, end_ms, every)
+        self.trace = slotted(nodes, spans["a"], spans["b"], start_ms, end_ms, every)._replace(
+            buffer=buffer or NEVER, capacity=capacity or NEVER
+        )
 
     def ours(self, slack: float | None = None) -> pd.Series:
         """Each window's routes in the next, with their own slack unless given another."""
@@ -83,22 +106,33 @@ class Trial:
         row["per_delivery"] = taken.sum() / row["delivery"] if row["delivery"] else np.nan
         return row
 
+    def adaptive(self, slack: float | None = None, rule: Rule = RULE) -> pd.Series:
+        """The same routes under the adaptive rule, with their own slack unless given another."""
+        periods = (p._replace(adaptive_slack=slack or p.adaptive_slack) for p in self._routes)
+        return self._scored(by_adaptive_rule(self.trace, self.messages, periods, rule))
+
     def prophet(self) -> pd.Series:
         return self._scored(prophet(self.trace, self.messages))
 
     def compare(self, slacks: Sequence[float] = ()) -> pd.DataFrame:
         """A row for each policy. `load` is the copies a message that the busiest tenth take in."""
         given = self.trace, self.messages
-        rows = {OURS: self.ours(), **{f"{OURS}, slack {s:g}": self.ours(s) for s in slacks}}
+        rows = {
+            OURS: self.adaptive(),
+            TABLE_ALONE: self.ours(),
+            **{f"{OURS}, slack {s:g}": self.ours(s) for s in slacks},
+        }
+        if self.trace.buffer == self.trace.capacity == NEVER:  # Its replay knows no limits.
+            rows[f"{OURS} in dtn7"] = self.dtn7()
         rows |= {
-            f"{OURS} in dtn7": self.dtn7(),
-            "Epidemic": self._scored(simulator.epidemic(*given)),
+            "Epidemic": self._scored(epidemic(*given)),
             PROPHET: self.prophet(),
+            "Delegation": self._scored(delegation(*given)),
             "BubbleRap": self._scored(by_utility(*given, self._bubbles(), remember=False)),
             "Spray-and-Wait": self._scored(spray_and_wait(*given)),
             "Embedding norm": self._scored(by_utility(*given, self._scores("importance"))),
             "Embedding mobility": self._scored(by_utility(*given, self._scores("mobility"))),
-            "Direct": self._scored(simulator.direct(*given)),
+            "Direct": self._scored(direct(*given)),
         }
         return pd.DataFrame(rows).T.rename_axis("policy")
 
@@ -124,7 +158,10 @@ class Trial:
         for window in self.contacts.windows[:-1] or self.contacts.windows:
             if routes := Routes.of(window):
                 yield Period(
-                    self._after(window), routes.between(self.contacts.devices), routes.slack
+                    self._after(window),
+                    routes.between(self.contacts.devices),
+                    routes.slack,
+                    routes.adaptive_slack or DEFAULT_SLACK,
                 )
 
     def _scores(self, name: str) -> Iterator[Period]:

@@ -5,13 +5,13 @@ import pytest
 
 from mobstream.routing.dtn7 import Router, node_of
 from mobstream.routing.dtn7_simulator import through_dtn7
+from mobstream.routing.policies import by_utility
 from mobstream.routing.simulator import (
     NEVER,
     Messages,
     Period,
     Trace,
     at_birth,
-    by_utility,
     for_any_destination,
     random_messages,
 )

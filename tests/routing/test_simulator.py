@@ -1,8 +1,21 @@
+from collections import Counter
+from copy import deepcopy
+
 import numpy as np
 import pytest
 
-from mobstream.routing import simulator
-from mobstream.routing.policies import bubble_ranks, prophet, spray_and_wait
+from mobstream.routing import adaptive
+from mobstream.routing.policies import (
+    bubble_ranks,
+    by_adaptive_rule,
+    by_utility,
+    delegation,
+    direct,
+    epidemic,
+    prophet,
+    spray_and_wait,
+)
+from mobstream.routing.rule import RouteTable
 from mobstream.routing.simulator import (
     CONTACT,
     NEVER,
@@ -10,7 +23,6 @@ from mobstream.routing.simulator import (
     Messages,
     Period,
     Trace,
-    by_utility,
     for_any_destination,
     merged,
     random_messages,
@@ -62,21 +74,20 @@ def one_by_one(trace, messages, copies):
 
 def test_epidemic_follows_time_and_the_destination_keeps_what_it_gets():
     trace = trace_of(6, (1, 1, 4), (2, 0, 1), (3, 1, 2), (5, 2, 3), (6, 3, 4), (7, 0, 5))
-    arrivals = simulator.epidemic(trace, message(0, 3))
+    arrivals = epidemic(trace, message(0, 3))
     assert holders(arrivals) == {0: 0, 1: 2, 2: 3, 3: 5, 5: 7}
     assert score(arrivals, message(0, 3)) == (1, 5, 4, 1)
 
 
 def test_a_message_lives_from_its_own_slot_for_exactly_its_lifetime():
     arrived = [
-        1 in holders(simulator.direct(trace_of(2, (slot, 0, 1)), message(0, 1, 5, 3)))
-        for slot in range(4, 9)
+        1 in holders(direct(trace_of(2, (slot, 0, 1)), message(0, 1, 5, 3))) for slot in range(4, 9)
     ]
     assert arrived == [False, True, True, True, False]
 
 
 def test_nothing_delivered_has_no_delay():
-    found = score(simulator.direct(trace_of(3, (1, 0, 1), (2, 1, 2)), message(0, 2)), message(0, 2))
+    found = score(direct(trace_of(3, (1, 0, 1), (2, 1, 2)), message(0, 2)), message(0, 2))
     assert (found.delivery, found.transmissions) == (0, 0)
     assert np.isnan(found.delay)
 
@@ -119,11 +130,66 @@ def test_the_rule_matches_its_slow_twin(seed):
     def copies(best, row, carrier, peer, destination):
         best.setdefault(best["source"], utility(best["born"], best["source"], destination))
         offer = utility(trace.contacts[row, 0], peer, destination)
-        if offer > 0.75 * best[carrier]:
-            best[carrier] = best[peer] = max(best[carrier], offer)
+        seen = max(best[carrier], utility(trace.contacts[row, 0], carrier, destination))
+        if offer > 0.75 * seen:
+            best[carrier] = best[peer] = max(seen, offer)
         return peer in best
 
     assert (by_utility(trace, messages, periods) == one_by_one(trace, messages, copies)).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_adaptive_rule_is_the_one_that_routers_run(seed):
+    trace, messages, periods = random_case(seed)
+    periods = [p._replace(utility=p.utility**4 / 2, adaptive_slack=0.4) for p in periods[1:]]
+    names = {str(node): node for node in range(trace.nodes)}
+    routers, after_each = [adaptive.Router(name) for name in names], []
+    for slot, a, b in trace.contacts.tolist():
+        routers[a].met(str(b), slot * 300)
+        routers[b].met(str(a), slot * 300)
+        tables = [
+            RouteTable(names, names, p.utility, {}, 1, 0.4) for p in periods if p.first <= slot
+        ]
+        after_each.append((deepcopy(routers), tables[-1] if tables else None, slot * 300))
+
+    def copies(headers, row, carrier, peer, destination):
+        (routers, routes, now_s), to = after_each[row], str(destination)
+        header, offer = (
+            headers.get(carrier, adaptive.Header()),
+            routers[peer].offer(routes, to, now_s),
+        )
+        if header := routers[carrier].forward(routes, header, to, offer, now_s):
+            headers[carrier] = headers[peer] = header
+        return bool(header)
+
+    assert (by_adaptive_rule(trace, messages, periods) == one_by_one(trace, messages, copies)).all()
+
+
+def test_delegation_copies_only_to_a_new_record_of_meetings():
+    before = [(0, 1, 4), (0, 2, 4), (0, 3, 4), (2, 3, 4)]
+    trace = trace_of(5, *before, (5, 0, 1), (6, 0, 2), (7, 1, 3))
+    assert holders(delegation(trace, message(0, 4, born=5))) == {0: 5, 1: 5, 3: 7}
+
+
+def test_a_full_buffer_drops_the_oldest_for_good_and_a_narrow_contact_delivers_first():
+    messages = Messages(np.arange(3), np.zeros(3, int), np.array([1, 2, 2]))
+    trace = trace_of(3, (5, 0, 1), (6, 0, 1), (7, 1, 2))
+    narrow, small = (
+        epidemic(trace._replace(**{name: 1}), messages) for name in ("capacity", "buffer")
+    )
+    assert narrow[1:].tolist() == [[5, NEVER, 6], [NEVER, NEVER, 7]]
+    assert small[1:].tolist() == [[NEVER, NEVER, 5], [NEVER, NEVER, 7]]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_exchange_goes_over_its_capacity_and_limits_never_help_epidemic(seed):
+    trace, messages, _ = random_case(seed)
+    limited = epidemic(trace._replace(buffer=4, capacity=1), messages)
+    assert (limited >= epidemic(trace, messages)).all()
+    limited[messages.source, np.arange(len(messages.born))] = NEVER
+    for node, got in enumerate(limited):
+        met = trace.contacts[(trace.contacts[:, 1:] == node).any(axis=1), 0]
+        assert Counter(got[got != NEVER].tolist()) <= Counter(met.tolist())
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -162,7 +228,7 @@ def test_prophet_matches_the_equations_of_its_rfc(seed):
 @pytest.mark.parametrize("seed", range(10))
 def test_nothing_beats_epidemic_and_direct_beats_nothing(seed):
     trace, messages, periods = random_case(seed)
-    first, last = simulator.epidemic(trace, messages), simulator.direct(trace, messages)
+    first, last = epidemic(trace, messages), direct(trace, messages)
     assert (first == one_by_one(trace, messages, lambda *_: True)).all()
     for arrivals in (
         by_utility(trace, messages, periods),
