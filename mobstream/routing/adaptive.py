@@ -16,12 +16,12 @@ from typing import NamedTuple
 from mobstream.routing.rule import RouteTable
 
 REMEMBERED_S = 3 * 86400  # By then a meeting adds next to nothing.
-DEFAULT_SLACK = 0.27
-"""Before the first backtest, and for a router that has no routes yet."""
+DEFAULT_SLACK = 0.25
+"""For a router that has no routes yet. It suits nodes that meet ten peers a day."""
 
 
 class Rule(NamedTuple):
-    """The constants, as `python -m benchmarks.routing --fit` chooses them."""
+    """The constants. They were fitted on the traces of docs/routing.md; the optimum is broad."""
 
     meeting: float = 1.0
     fading_h: float = 8.0

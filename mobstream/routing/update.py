@@ -54,7 +54,8 @@ _LEAD, _MOST_TRANSMISSIONS, _MOST_LOAD = 0.01, 0.67, 0.97
 # What is left of the earlier backtests at each new one, and the weight that `DEFAULT` keeps.
 _DECAY, _PRIOR_WEIGHT = 0.85, 0.3
 _ADAPTIVE_STEPS = np.array([-2.0, -0.9, 0.0, 0.7, 1.5])  # As log₂(DEFAULT_SLACK / slack).
-_ADAPTIVE_LEAD, _ADAPTIVE_PRIOR_WEIGHT = 0.003, 0.3
+# Until backtests outweigh it, the adaptive slack falls with this power of a node's peers a day.
+_BY_PEERS, _USUAL_PEERS, _ADAPTIVE_PRIOR_WEIGHT = 0.35, 10, 0.5
 _DAYS = 3  # One for PRoPHET to learn in, one in which messages are born, and one for them to live.
 _SETTLED, _THEN_EVERY_DAYS = 3, 3
 """Backtests run daily until their weights sum to the first, and then so many days apart."""
@@ -111,11 +112,12 @@ class SlackBacktest:
             float(DEFAULT ** np.exp(step * self.weight / (self.weight + _PRIOR_WEIGHT))), 3
         )
 
-    def adaptive_slack(self) -> float:
-        """The strictest that delivers slightly more than PRoPHET."""
-        weight = float(self.adaptive_weight)
-        step = _crossing(self.adaptive_lead, _ADAPTIVE_LEAD * weight, _ADAPTIVE_STEPS)
-        return round(DEFAULT_SLACK / 2 ** (step * weight / (weight + _ADAPTIVE_PRIOR_WEIGHT)), 3)
+    def adaptive_slack(self, peers_a_day: float) -> float:
+        """The strictest that delivers as much as PRoPHET. More peers take more copies."""
+        tested = DEFAULT_SLACK / 2 ** _crossing(self.adaptive_lead, 0, _ADAPTIVE_STEPS)
+        expected = DEFAULT_SLACK * (_USUAL_PEERS / max(peers_a_day, 1)) ** _BY_PEERS
+        trust = self.adaptive_weight / (self.adaptive_weight + _ADAPTIVE_PRIOR_WEIGHT)
+        return round(float(tested**trust * expected ** (1 - trust)), 3)
 
 
 def backtested(
@@ -268,10 +270,9 @@ def update(
         carriers = np.flatnonzero(included)
         destinations = carriers[nodes]
     relays = relay_utilities(traits_of(history.nodes, history.days, forecast.period))
-    state = RoutingState(history, backtest)
-    return Routing(
-        state, carriers, destinations, utility, relays, backtest.slack(), backtest.adaptive_slack()
-    )
+    state, degree = RoutingState(history, backtest), history.nodes["degree"][included]
+    adaptive_slack = backtest.adaptive_slack(degree.sum() / max(np.count_nonzero(degree), 1))
+    return Routing(state, carriers, destinations, utility, relays, backtest.slack(), adaptive_slack)
 
 
 def _routes(

@@ -114,6 +114,9 @@ class Trial:
     def prophet(self) -> pd.Series:
         return self._scored(prophet(self.trace, self.messages))
 
+    def delegation(self) -> pd.Series:
+        return self._scored(delegation(self.trace, self.messages))
+
     def compare(self, slacks: Sequence[float] = ()) -> pd.DataFrame:
         """A row for each policy. `load` is the copies a message that the busiest tenth take in."""
         given = self.trace, self.messages
@@ -127,7 +130,7 @@ class Trial:
         rows |= {
             "Epidemic": self._scored(epidemic(*given)),
             PROPHET: self.prophet(),
-            "Delegation": self._scored(delegation(*given)),
+            "Delegation": self.delegation(),
             "BubbleRap": self._scored(by_utility(*given, self._bubbles(), remember=False)),
             "Spray-and-Wait": self._scored(spray_and_wait(*given)),
             "Embedding norm": self._scored(by_utility(*given, self._scores("importance"))),
