@@ -48,7 +48,7 @@ def test_the_command_compares_every_policy(field):
     site = field(ROUTING).replay(chain(4, "abc"))
     done = cli("routes", "evaluate", "--format=csv", "--slack=0.5", "--data", site.data.path)
     scores = pd.read_csv(io.StringIO(done.stdout), index_col="policy")
-    assert len(scores) == 10
+    assert len(scores) == 12
     # Four of the six pairs meet each day. From a to c nearly always works too, and back never.
     assert scores.delivery["Direct"] == pytest.approx(4 / 6, abs=0.03)
     assert scores.delivery["Epidemic"] == scores.delivery.max() == pytest.approx(5 / 6, abs=0.03)
