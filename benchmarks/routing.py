@@ -59,7 +59,7 @@ def figures(contacts):
     """Pairs of points of delivery and shares of transmissions, and a share at equal delivery."""
     trial, limited = Trial(contacts, MESSAGES), Trial(contacts, **LIMITS)
     theirs = trial.prophet()
-    pairs = [against(run(), theirs) for run in (trial.adaptive, trial.ours, trial.dtn7)]
+    pairs = [against(run(), theirs) for run in (trial.adaptive, trial.ours)]
     pairs += [against(trial.delegation(), theirs), against(limited.adaptive(), limited.prophet())]
     return theirs.delivery, pairs, at_equal_delivery(trial.ours, theirs, 0.8)
 
@@ -114,10 +114,10 @@ def main():
 
 def print_table(sites, all_policies):
     print(
-        "| Trace | PRoPHET delivers | Adaptive rule | Table alone | In dtn7 | Delegation"
+        "| Trace | PRoPHET delivers | Adaptive rule | Table alone | Delegation"
         " | Adaptive, with limits | Table alone, at equal delivery |"
     )
-    print("|---" * 8 + "|")
+    print("|---" * 7 + "|")
     for away in (0, AWAY):
         shares = []
         for name in (name for name, its in sites if its == away):
