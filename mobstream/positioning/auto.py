@@ -21,6 +21,7 @@ from mobstream.positioning.neighbours import (
     Fingerprints,
     SurveyedPlaces,
     Weights,
+    centre,
     elect,
     find_nearest,
     index_fingerprints,
@@ -32,7 +33,6 @@ from mobstream.positioning.tracking import NO_CLOUDS, Clouds
 # Chosen by cross-validation on the training files of the surveys in docs/positioning.md.
 MAX_TILES = 12
 MAX_CELLS = MAX_TILES * TILE_CELLS
-_WEISZFELD_STEPS = 3
 # A device's offset starts as if this many scans had shown none, and forgets beyond the second.
 _PRIOR_SCANS, _REMEMBERED_SCANS = 2.0, 50.0
 # How far a scan's own offset may stray from that of its device, once that is well known.
@@ -202,7 +202,7 @@ def _estimate_each(
         winner = elect(scratch.voter[: k + tiles], scratch.vote, places.level, places.building)
 
         n = _weigh_places(model, winner, k, tiles, scratch)
-        dx, dy, found.spread_m[scan] = _centre(east[:n], north[:n], weight[:n])
+        dx, dy, found.spread_m[scan] = centre(east[:n], north[:n], weight[:n])
         found.x[scan], found.y[scan] = places.x[winner] + dx, places.y[winner] + dy
         found.level[scan], found.distance[scan] = places.level[winner], scratch.distance[0]
         if len(clouds.size):
@@ -336,29 +336,3 @@ def _mean(values: Array, weight: Array, count: int) -> float:
             total += weight[t, c] * values[t, c]
             mass += weight[t, c]
     return total / mass if count else 0.0
-
-
-@inner
-def _centre(east: Array, north: Array, weight: Array) -> tuple[float, float, float]:
-    """The point that minimises Σ w √(d² + s²), and s, the RMS distance from the weighted mean.
-
-    It lies between the mean and the median, so a second, lighter cluster drags it less.
-    """
-    total = x = y = square = 0.0
-    for i in range(len(weight)):
-        total += weight[i]
-        x += weight[i] * east[i]
-        y += weight[i] * north[i]
-        square += weight[i] * (east[i] * east[i] + north[i] * north[i])
-    x, y = x / total, y / total
-    variance = max(square / total - x * x - y * y, 0.0)
-    for _ in range(_WEISZFELD_STEPS if variance > 0 else 0):
-        total = next_x = next_y = 0.0
-        for i in range(len(weight)):
-            dx, dy = east[i] - x, north[i] - y
-            pull = weight[i] / math.sqrt(dx * dx + dy * dy + variance)
-            total += pull
-            next_x += pull * east[i]
-            next_y += pull * north[i]
-        x, y = next_x / total, next_y / total
-    return x, y, math.sqrt(variance)

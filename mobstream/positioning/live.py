@@ -18,22 +18,19 @@ from mobstream.model.events import (
     Associations,
     EventRows,
     Fixes,
-    Scans,
     distinct,
     run_starts,
     select,
 )
-from mobstream.model.ids import name_id, radio_id
-from mobstream.model.inventory import AccessPoint, Inventory
+from mobstream.model.ids import radio_id
+from mobstream.positioning.ap_places import ApPlaces
 from mobstream.positioning.memory import Memories, MemoryRows
 from mobstream.positioning.queue import POSITION, SOURCES, OutOfOrder, PositionBatch, Positions
 
 if TYPE_CHECKING:
     from mobstream.positioning import RadioMap
+    from mobstream.positioning.scan_locator import ScanLocator
 
-ERROR_M = 20.0
-"""About how far indoors a client is from its AP. Nothing here measures it."""
-_AXES = ("x", "y", "lat", "lon")
 LOCATABLE = ("assoc", "scan", "gps")
 CONTEXT = ("settings", "inventory", "survey", "names", "memory", "forget")
 """The kinds of record that every locator must see."""
@@ -41,64 +38,18 @@ _REFRESH_MS = 30 * MINUTE_MS  # Keep-alives at one AP give one position in this 
 _NONE = np.empty(0, POSITION)
 
 
-class ApPlaces:
-    """Positions without a survey, from where the inventory says that the APs are."""
-
-    def __init__(self, inventory: Inventory) -> None:
-        self._inventory = inventory
-        positioned = [ap for ap in inventory.aps if ap.x is not None or ap.lat is not None]
-        self._numbers: dict[AccessPoint | None, int] = {ap: n for n, ap in enumerate(positioned)}
-        self._of_radio = {
-            radio_id(name): n for n, ap in enumerate(positioned) for name in (ap.name, *ap.aliases)
-        }
-        self.rows = np.zeros(len(positioned), POSITION)
-        """The position that each AP stands for."""
-        self.rows["source"], self.rows["error_m"] = SOURCES.index("ap"), ERROR_M
-        for axis in _AXES:
-            self.rows[axis] = np.array([getattr(ap, axis) for ap in positioned], float)
-        for level in ("building", "floor"):
-            self.rows[level] = [
-                name_id(name) if (name := getattr(ap, level)) else -1 for ap in positioned
-            ]
-
-    def of_aps(self, aps: Array, names: dict[int, str]) -> Array:
-        """The row of each AP id, or -1."""
-        ids, which = np.unique(aps, return_inverse=True)
-        found = (self._inventory.find(names.get(ap, "")) for ap in ids.tolist())
-        return np.array([self._numbers.get(ap, -1) for ap in found], np.int64)[which]
-
-    def of_scans(self, scans: Scans) -> tuple[Array, Positions]:
-        """Which scans hear a placed AP, and their positions.
-
-        Each is the mean of the APs on the strongest one's floor, weighted by amplitude.
-        """
-        radios, which = np.unique(scans.radio, return_inverse=True)
-        ap = np.array([self._of_radio.get(radio, -1) for radio in radios.tolist()], np.int64)[which]
-        scan = np.repeat(np.arange(len(scans)), np.diff(scans.offsets))
-        heard = np.flatnonzero(ap >= 0)
-        heard = heard[np.lexsort((-scans.rssi_dbm[heard], scan[heard]))]
-        located, firsts, scan = np.unique(scan[heard], return_index=True, return_inverse=True)
-        aps = self.rows.take(ap[heard])
-        rows = aps.take(firsts)
-        beside = (aps["floor"] == rows["floor"][scan]) & (aps["building"] == rows["building"][scan])
-        amplitude = 10 ** (scans.rssi_dbm[heard].astype(float) / 20) * beside
-        for axis in _AXES:
-            away = aps[axis] - rows[axis][scan]
-            weight = np.where(np.isnan(away), 0, amplitude)
-            shift = np.bincount(scan, weight * np.nan_to_num(away), len(rows))
-            total = np.bincount(scan, weight, len(rows)).clip(min=1e-30)
-            rows[axis] = np.round(rows[axis] + shift / total, 3 if axis in "xy" else 8)
-        return located, rows
-
-
 class LivePositioning:
-    """Given the same events of a device in the same order, it gives the same positions."""
+    """Given the same events in the same order, it gives the same positions.
+
+    With a full survey, only the order of each device's own events matters.
+    """
 
     def __init__(self) -> None:
         self._config = ConfigSnapshot()
         self._aps = ApPlaces(self._config.inventory)
         self._names: dict[int, str] = {}
         self._memories = Memories()
+        self._locator: ScanLocator | None = None
         self._done_seq = 0
         """Positions up to here are stored, though a restored journal is read from its start."""
 
@@ -113,10 +64,13 @@ class LivePositioning:
             return None
         memory, reports = self._memories.recall(distinct(record.rows["device"]))
         pending, gather_ms = _NONE, self._config.settings.gather_ms
+        learned: dict[int, bytes] = {}
         if record.kind == "scan":
             from mobstream.positioning.live_scans import follow
 
-            new, old = follow(record.rows, memory, reports, self._config, self._aps)
+            locator = self._locator = self._locator or self._new_locator()
+            new, old, learned = follow(record.rows, memory, reports, self._config, locator)
+            self._memories.site |= learned
             rows, pending = select(new.rows, ~new.gathered), new.rows[new.gathered]
             out_of_order = OutOfOrder(old.rows, old.gathered * gather_ms)
         else:
@@ -132,11 +86,20 @@ class LivePositioning:
             pending,
             gather_ms,
             out_of_order,
-            self._memories.keep(memory, reports),
+            self._memories.keep(memory, reports) | learned,
         )
+
+    def _new_locator(self) -> "ScanLocator":
+        from mobstream.positioning.scan_locator import ScanLocator
+
+        settings = self._config.settings
+        mixing = settings.estimator == "auto" and not settings.aps
+        return ScanLocator(self._aps, radio_map_of(self._config), self._memories.site, mixing)
 
     def _learn(self, record: Record) -> None:
         self._config.apply(record)
+        if record.kind in ("settings", "inventory", "survey", "memory"):
+            self._locator = None
         if record.kind == "inventory":
             self._aps = ApPlaces(self._config.inventory)
         elif record.kind == "names":

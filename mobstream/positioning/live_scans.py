@@ -14,10 +14,10 @@ from mobstream.model.events import (
     run_starts,
     select,
 )
-from mobstream.model.ids import name_id
-from mobstream.positioning.live import ApPlaces, radio_map_of
+from mobstream.positioning.gains import MIN_APS
 from mobstream.positioning.memory import MemoryRows
-from mobstream.positioning.queue import POSITION, SOURCES
+from mobstream.positioning.queue import POSITION
+from mobstream.positioning.scan_locator import ScanLocator
 from mobstream.positioning.tracking import MAX_REPORTS, scan_times
 
 
@@ -34,9 +34,9 @@ def follow(
     memory: MemoryRows,
     reports: list[bytes],
     config: ConfigSnapshot,
-    aps: ApPlaces,
-) -> tuple[Followed, Followed]:
-    """The positions of readings that are new, and of those older than their device's latest.
+    locator: ScanLocator,
+) -> tuple[Followed, Followed, dict[int, bytes]]:
+    """The positions of new readings, those of older ones, and what was learned of the APs.
 
     `memory` and `reports` have an entry for each device, ascending, and are updated in place.
     """
@@ -50,10 +50,14 @@ def follow(
     waiting = np.frombuffer(b"".join(reports), SCAN)
     fresh, in_scans = _in_scans(concatenate([waiting, select(readings, ~old)], SCAN), config)
     growing = _still_growing(in_scans) & (config.settings.gather_ms > 0)
+    learned = {}
+    if locator.learns and len(fresh):
+        heads, scans = gather_scans(_lessons(fresh, in_scans, waiting))
+        learned = locator.learn(scans, heads["ts"], int(fresh["ts"].max()))
     # A scan that may grow is located from a copy of the memory, to be located again if it does.
     found = [
-        _locate(select(in_scans, ~growing), memory, config, aps),
-        _locate(in_scans[growing], memory.copy() if growing.any() else memory, config, aps),
+        _locate(select(in_scans, ~growing), memory, config, locator),
+        _locate(in_scans[growing], memory.copy() if growing.any() else memory, config, locator),
     ]
     number = memory["device"].searchsorted(fresh["device"])
     np.maximum.at(memory["last_scan"], number, np.where(growing, in_scans["ts"] - 1, fresh["ts"]))
@@ -63,7 +67,7 @@ def follow(
         new = _changed(new, waiting, in_scans)
         cuts = number[growing].searchsorted(np.arange(1, len(memory)))
         reports[:] = [part.tobytes() for part in np.split(fresh[growing], cuts)]
-    return new, _locate(earlier, None, config, aps)
+    return new, _locate(earlier, None, config, locator), learned
 
 
 def _in_scans(readings: ScanReadings, config: ConfigSnapshot) -> tuple[ScanReadings, ScanReadings]:
@@ -76,6 +80,31 @@ def _in_scans(readings: ScanReadings, config: ConfigSnapshot) -> tuple[ScanReadi
     in_scans = readings.copy()
     in_scans["ts"] = scan_times(readings, config.settings.gather_ms)
     return readings, in_scans
+
+
+def _lessons(fresh: ScanReadings, in_scans: ScanReadings, waiting: ScanReadings) -> ScanReadings:
+    """The readings to learn from, each at the time when its scan is known to be whole.
+
+    Readings of one instant are whole as they come. Reports over several instants are whole when
+    the device's next scan begins. Neither time depends on where a batch ends.
+    """
+    if not fresh["alone"].any():
+        return fresh
+    at_once = _sweeps(fresh)
+    taught = np.isin(fresh[["device", "ts"]], waiting[_sweeps(waiting)][["device", "ts"]])
+    starts = run_starts(in_scans["device"], in_scans["ts"])
+    scan, following = starts.cumsum() - 1, np.roll(in_scans[starts], -1)
+    whole = (following["device"][scan] == fresh["device"]) & (following["ts"][scan] > fresh["ts"])
+    gathered = in_scans.copy()
+    # Under a negative id, so that they do not merge with the scan that begins then.
+    gathered["device"], gathered["ts"] = -1 - fresh["device"], following["ts"][scan]
+    return concatenate([fresh[at_once & ~taught], gathered[whole & ~at_once]], SCAN)
+
+
+def _sweeps(readings: ScanReadings) -> Array:
+    """Mark the readings of the instants at which a device has enough to learn from."""
+    instant = run_starts(readings["device"], readings["ts"]).cumsum() - 1
+    return np.asarray(np.bincount(instant)[instant] >= MIN_APS)
 
 
 def _still_growing(in_scans: ScanReadings) -> Array:
@@ -109,31 +138,13 @@ def _changed(found: Followed, waiting: ScanReadings, in_scans: ScanReadings) -> 
 
 
 def _locate(
-    readings: ScanReadings, memory: MemoryRows | None, config: ConfigSnapshot, aps: ApPlaces
+    readings: ScanReadings, memory: MemoryRows | None, config: ConfigSnapshot, locator: ScanLocator
 ) -> Followed:
     if not len(readings):
         return Followed(np.empty(0, POSITION), np.empty(0, bool))
     heads, scans = gather_scans(readings)
-    radio_map = radio_map_of(config)
-    if radio_map is None:
-        known, rows = aps.of_scans(scans)
-    else:
-        if memory is not None and config.settings.tracking:
-            number = memory["device"].searchsorted(heads["device"])
-            offsets, tracks = memory["offset"].copy(), memory["track"].copy()
-            found = radio_map.follow(scans, heads["ts"], number, offsets, tracks)
-            memory["offset"], memory["track"] = offsets, tracks
-        else:
-            found = radio_map.locate(scans)
-        known = np.flatnonzero(found.level >= 0)
-        rows = np.empty(len(known), POSITION)
-        rows["source"], rows["lat"], rows["lon"] = SOURCES.index("scan"), np.nan, np.nan
-        place = np.round([found.x, found.y, found.error_m], 6)[:, known]
-        rows["x"], rows["y"], rows["error_m"] = place
-        levels = {n: radio_map.levels[n] for n in set(found.level[known].tolist())}
-        ids = np.full((len(radio_map.levels), 2), -1)
-        for number_of_level, level in levels.items():
-            ids[number_of_level] = [name_id(name) if name else -1 for name in level]
-        rows["building"], rows["floor"] = ids[found.level[known]].T
+    memory = memory if config.settings.tracking else None
+    number = heads["device"] if memory is None else memory["device"].searchsorted(heads["device"])
+    known, rows = locator.locate(scans, heads["ts"].copy(), memory, number)
     rows["ts"], rows["device"] = heads["ts"][known], heads["device"][known]
     return Followed(rows, (heads["alone"][known] > 0) & (config.settings.gather_ms > 0))

@@ -46,10 +46,13 @@ class Memories:
     def __init__(self) -> None:
         self._stored: dict[int, bytes] = {}
         self._sweep_at = _MIN_TO_SWEEP
+        self.site: dict[int, bytes] = {}
+        """What is known of no device in particular. Its keys are negative, as no device's id is."""
 
     def load(self, stored: dict[int, bytes]) -> None:
-        """Replace all that is remembered by bytes that `keep` gave, by device id."""
-        self._stored = stored
+        """Replace all that is remembered by bytes that `keep` gave, and those of `site`."""
+        self._stored = {device: kept for device, kept in stored.items() if device >= 0}
+        self.site = {key: kept for key, kept in stored.items() if key < 0}
 
     def forget(self, gone: int) -> None:
         """Drop the device whose tombstone is `gone`."""

@@ -22,6 +22,7 @@ UNHEARD_DBM = -105.0
 PER_POSITION = 8
 
 NO_LEVEL = -1
+_WEISZFELD_STEPS = 3
 _ROUNDING = 1e-5  # Distances in signal space that differ by less are equal.
 
 
@@ -229,6 +230,32 @@ def elect(voter: Array, weight: Array, level: Array, building: Array) -> int:
         ):
             winner, most_building, most_floor = voter[i], for_building, for_floor
     return winner  # type: ignore[no-any-return]
+
+
+@inner
+def centre(east: Array, north: Array, weight: Array) -> tuple[float, float, float]:
+    """The point that minimises Σ w √(d² + s²), and s, the RMS distance from the weighted mean.
+
+    It lies between the mean and the median, so a second, lighter cluster drags it less.
+    """
+    total = x = y = square = 0.0
+    for i in range(len(weight)):
+        total += weight[i]
+        x += weight[i] * east[i]
+        y += weight[i] * north[i]
+        square += weight[i] * (east[i] * east[i] + north[i] * north[i])
+    x, y = x / total, y / total
+    variance = max(square / total - x * x - y * y, 0.0)
+    for _ in range(_WEISZFELD_STEPS if variance > 0 else 0):
+        total = next_x = next_y = 0.0
+        for i in range(len(weight)):
+            dx, dy = east[i] - x, north[i] - y
+            pull = weight[i] / math.sqrt(dx * dx + dy * dy + variance)
+            total += pull
+            next_x += pull * east[i]
+            next_y += pull * north[i]
+        x, y = next_x / total, next_y / total
+    return x, y, math.sqrt(variance)
 
 
 @kernel

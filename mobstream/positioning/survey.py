@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from mobstream.model.events import Array, Scans, run_starts
+from mobstream.positioning.degrees import Origin
 
 Level: TypeAlias = tuple[str | None, str | None]
 """A building and a floor. Either is None where the survey does not name it."""
@@ -39,6 +40,8 @@ class Survey:
     y: Array
     level: Array
     levels: list[Level]
+    origin: Origin | None = None
+    """Of a survey in degrees, whose x and y are metres east and north of it."""
     fitted: dict[str, Array] = field(init=False, default_factory=dict, repr=False)
     """What `prepare` learned. `dataclasses.replace` drops it, as it would no longer fit."""
 
@@ -87,6 +90,13 @@ class Survey:
         gaps_m = [KDTree(own).query(own, [2])[0] for own in floors if len(own) > 1]
         return float(np.median(np.concatenate(gaps_m))) if gaps_m else 0.0
 
+    def coordinates(self, x: Array, y: Array) -> Array:
+        """Rows of x, y, lat and lon, with NaN for the kind that the survey was not given in."""
+        none = np.full(len(x), np.nan)
+        if self.origin:
+            return np.column_stack([none, none, *self.origin.to_degrees(x, y)])
+        return np.column_stack([x, y, none, none])
+
     def with_fitted(self, fitted: dict[str, Array]) -> "Survey":
         """A copy that carries these numeric arrays."""
         survey = replace(self)
@@ -108,6 +118,7 @@ class Survey:
         }
         header = {"scans": len(self), "readings": len(scans.radio), "levels": self.levels}
         header["fitted"] = [(name, a.dtype.str, a.shape) for name, a in self.fitted.items()]
+        header |= {"origin": self.origin} if self.origin else {}
         layout = _SCAN_COLUMNS | _READING_COLUMNS
         parts = [columns[name].astype(dtype).tobytes() for name, dtype in layout.items()]
         parts += [array.tobytes() for array in self.fitted.values()]
@@ -131,7 +142,8 @@ class Survey:
         offsets = np.append(0, np.cumsum(columns["readings"], dtype=np.int64))
         scans = Scans(offsets, columns["radio"], columns["rssi_dbm"], columns["heading_deg"])
         levels = [(building, floor) for building, floor in header["levels"]]
-        survey = cls(scans, columns["x"], columns["y"], columns["level"], levels)
+        origin = Origin(*header["origin"]) if "origin" in header else None
+        survey = cls(scans, columns["x"], columns["y"], columns["level"], levels, origin)
         for name, dtype, shape in header["fitted"]:
             array = np.frombuffer(stored, dtype, math.prod(shape), at)
             survey.fitted[name] = array.reshape(shape).copy()
