@@ -71,7 +71,7 @@ def renamed(survey):
 
 
 def estimated_inventory(survey, names):
-    """Each radio that is strong at two points is placed by a path-loss fit. Near ones are one AP."""
+    """Radios that are strong at two points, placed by a path-loss fit. Near ones are one AP."""
     signals = dense(survey.scans, survey.radios)
     signals[(signals <= -105) | (signals > -20)] = np.nan
     total, count = np.zeros((2, len(survey.first_scan), len(survey.radios)))
@@ -154,7 +154,7 @@ def feed(positioning, scans, first_s, device):
     readings = np.zeros(len(scan), SCAN)
     readings["ts"], readings["device"] = START_MS + (first_s + scan) * SECOND_MS, device[scan]
     readings["radio"], readings["rssi_dbm"] = scans.radio, scans.rssi_dbm
-    readings["heading_deg"] = np.nan
+    readings["heading_deg"] = scans.heading_deg[scan]
     records = np.split(readings, scans.offsets[SCANS_A_RECORD:-1:SCANS_A_RECORD])
     return np.concatenate(
         [positioning.apply(Record(3, "scan", 0, None, rows.tobytes())).rows for rows in records]

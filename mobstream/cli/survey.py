@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from difflib import get_close_matches
+from itertools import compress
+from pathlib import Path
 
 import numpy as np
 
@@ -14,7 +16,9 @@ from mobstream.datadir import DataDir, InUse
 from mobstream.errors import UserError
 from mobstream.journal.records import Commit, Journal
 from mobstream.model.ids import name_id, radio_id
+from mobstream.model.inventory import read_inventory
 from mobstream.positioning import RadioMap, Survey
+from mobstream.positioning.ap_layout import ApLayout
 from mobstream.positioning.diagnosis import (
     ErrorSummary,
     WeakArea,
@@ -23,8 +27,12 @@ from mobstream.positioning.diagnosis import (
     score,
     weak_areas,
 )
+from mobstream.positioning.gaps import Gap, gaps
+from mobstream.positioning.path_loss import PathLoss
 from mobstream.positioning.preparation import prepare
 from mobstream.positioning.survey_files import read_survey, read_survey_with_names
+from mobstream.positioning.thin_survey import ThinSurvey
+from mobstream.settings.declarations import Settings
 
 _LISTED_APS = 8
 
@@ -35,6 +43,8 @@ def main(options: Namespace) -> None:
         raise UserError("--average applies to the scans of --test, which is missing")
     survey, set_aside, names = read_survey_with_names(options.files)
     test = read_survey(options.test) if options.test else None
+    if test and bool(test[0].origin) != bool(survey.origin):
+        raise UserError("the survey and --test must both be in degrees, or both in metres")
     data, settings = site_data(options, create=True)
     heard = {radio: names[radio] for radio in np.unique(survey.scans.radio).tolist()}
     aps = tuple(_surveyed(name, heard) for name in settings.aps)
@@ -48,6 +58,8 @@ def main(options: Namespace) -> None:
         f" {counted(len(heard), 'AP')}, {counted(len(survey.levels), 'floor')}.",
         *_set_aside_lines(set_aside),
         *_validation_lines(survey, radio_map, settings.estimator),
+        *_gap_lines(survey),
+        *_inventory_lines(survey, settings),
         *_idle_lines(survey, names, names.keys() - heard.keys()),
     ]
     if test:
@@ -92,7 +104,7 @@ def _validation_lines(survey: Survey, radio_map: RadioMap, estimator: str) -> It
         yield f"Left out of that: {counted(unplaced, 'scan')} with no AP heard elsewhere."
     if areas := weak_areas(survey, held_out):
         yield "Weakest areas (check their coordinates, then survey more points or add an AP):"
-        yield from map(_area_line, areas)
+        yield from (_area_line(survey, area) for area in areas)
     else:
         yield "Weakest areas: none stands out."
 
@@ -103,14 +115,42 @@ def _errors(check: ErrorSummary) -> str:
     )
 
 
-def _area_line(area: WeakArea) -> str:
-    named = zip(("building", "floor"), area.level, strict=True)
-    level = "".join(f"{kind} {name}, " for kind, name in named if name)
+def _area_line(survey: Survey, area: WeakArea) -> str:
     wrong = f", {area.wrong_floor_share:.0%} on a wrong floor" if area.wrong_floor_share else ""
-    return (
-        f"  {level}within {area.radius_m:.0f} m of x={area.x:.1f} y={area.y:.1f}:"
-        f" mean {area.mean_m:.1f} m over {counted(area.positions, 'position')}{wrong}"
-    )
+    positions = counted(area.positions, "position")
+    return f"  {_disc(survey, area)}: mean {area.mean_m:.1f} m over {positions}{wrong}"
+
+
+def _disc(survey: Survey, disc: WeakArea | Gap) -> str:
+    """In the survey's own coordinates."""
+    named = zip(("building", "floor"), disc.level, strict=True)
+    level = "".join(f"{kind} {name}, " for kind, name in named if name)
+    [(x, y, lat, lon)] = survey.coordinates(np.array([disc.x]), np.array([disc.y]))
+    centre = f"lat={lat:.6f} lon={lon:.6f}" if survey.origin else f"x={x:.1f} y={y:.1f}"
+    return f"{level}within {disc.radius_m:.0f} m of {centre}"
+
+
+def _gap_lines(survey: Survey) -> list[str]:
+    if not (found := gaps(survey)):
+        return ["Gaps: none between the surveyed positions."]
+    lines = [f"  {_disc(survey, gap)}: no scan" for gap in found]
+    return ["Gaps (worth more scans, if people go there):", *lines]
+
+
+def _inventory_lines(survey: Survey, settings: Settings) -> Iterator[str]:
+    """The inventory's APs round which the survey is too thin to stand alone."""
+    if not settings.inventory or not Path(settings.inventory).is_file():
+        return
+    layout = ApLayout(read_inventory(Path(settings.inventory)))
+    if not len(layout):
+        return
+    thin = ThinSurvey(survey, PathLoss(layout))
+    for what, chosen in (
+        ("APs with too few scans round them", ~thin.covered),
+        ("APs whose coordinates do not fit the survey's, and are not used", thin.other_frame),
+    ):
+        if names := [ap.name for ap in compress(layout.aps, chosen)]:
+            yield f"{what} ({len(names):,} of {len(layout):,}): {_listed(names)}"
 
 
 def _idle_lines(survey: Survey, names: dict[int, str], unheard: set[int]) -> Iterator[str]:
@@ -137,6 +177,8 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _test_lines(test: Survey, radio_map: RadioMap, average: bool) -> Iterator[str]:
+    if origin := radio_map.survey.origin:
+        test = test.measured_from(origin)
     test = averaged(test) if average else test
     found = radio_map.locate(test.scans)
     scans = counted(len(test), "averaged scan" if average else "scan")

@@ -20,7 +20,7 @@ NEIGHBOURS = 24
 _SPACING_RANK = 3
 _SPACINGS_M = (6.0, 40.0)
 _STRONGEST_SHARE = 0.5  # Between the mean of an AP's radios in dB and their mean power.
-_SAME_PLACE_M = 1.0
+SAME_PLACE_M = 1.0
 _DISTANCES_A_BLOCK = 1 << 20
 
 
@@ -101,7 +101,7 @@ class ApLayout:
             nearest = own[apart_m.argsort(axis=1, kind="stable")[:, :NEIGHBOURS]]
             self.neighbours[block, : nearest.shape[1]] = nearest
             gaps_m = np.abs(self.place[block, None] - places)
-            gaps_m = np.sort(np.where(gaps_m > _SAME_PLACE_M, gaps_m, np.inf))[:, :_SPACING_RANK]
+            gaps_m = np.sort(np.where(gaps_m > SAME_PLACE_M, gaps_m, np.inf))[:, :_SPACING_RANK]
             gap_m = np.where(np.isfinite(gaps_m), gaps_m, 0).max(axis=1)
             self.spacing_m[block] = np.where(gap_m > 0, gap_m, np.inf).clip(*_SPACINGS_M)
 
@@ -173,7 +173,7 @@ class _Plane(NamedTuple):
         direct, mirror = np.vdot(plan, globe), np.vdot(plan.conj(), globe)
         # APs on one line fit both ways alike, so a mirror must fit clearly better.
         mirrored = bool(abs(mirror) > 1.001 * abs(direct))
-        if size < _SAME_PLACE_M**2 or not abs(turn := mirror if mirrored else direct):
+        if size < SAME_PLACE_M**2 or not abs(turn := mirror if mirrored else direct):
             return plain
         return plain._replace(mirrored=mirrored, turn=complex(turn / size))
 

@@ -1,6 +1,6 @@
 """How well a radio map locates scans, and what a surveyor can improve."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -70,7 +70,9 @@ def averaged(survey: Survey) -> Survey:
         (np.bincount(cell, scans.rssi_dbm) / np.bincount(cell)).astype(np.float32),
         _mean_direction(stance, scans.heading_deg),
     )
-    return Survey(means, survey.x[first], survey.y[first], survey.level[first], survey.levels)
+    return replace(
+        survey, scans=means, x=survey.x[first], y=survey.y[first], level=survey.level[first]
+    )
 
 
 def _mean_direction(group: Array, heading_deg: Array) -> Array:

@@ -24,9 +24,9 @@ _REMEMBERED_SCANS = 400  # A fuller patch is halved, so that a replaced AP is le
 # Chosen on the sites of benchmarks/unsurveyed.py.
 _ROUNDS = 6
 _HEARD_SHARE = 0.4  # Of a patch's scans, for an AP to be in its mean scan.
-_HALF_WEIGHT_SCANS, _HALF_WEIGHT_M = 1.5, 40.0
-_SPREAD_SHARE = 0.6  # Of a posterior's variance, added to the squared distance from its centre.
-_PRIOR_READINGS, _PRIOR_PATCHES = 1.3, 0.5  # That show no loudness, and no gain.
+_HALF_WEIGHT_SCANS = 1.5
+_SPREAD_SHARE = 0.75  # Of a posterior's variance, added to the squared distance from its centre.
+_PRIOR_READINGS, _PRIOR_PATCHES = 1.3, 1.0  # That show no loudness, and no gain.
 
 # An AP's gain, the minute from which it holds, and the gain before, for scans that were under way.
 _GAIN = np.dtype([("gain_db", "<f8"), ("since", "<i8"), ("earlier_db", "<f8")])
@@ -101,10 +101,10 @@ class Gains:
         while True:
             new, needed = self._new_scans()
             if (due := new >= needed).any():
-                stop = max(minute.searchsorted(self._minute, "right"), first)
+                stop = max(int(minute.searchsorted(self._minute, "right")), first)
             else:
                 stop = first + _enough(level[first:], needed - new)
-                stop = minute.searchsorted(minute[stop - 1], "right") if stop > first else stop
+                stop = int(minute.searchsorted(minute[stop - 1], "right")) if stop > first else stop
             if stop > first:
                 self._add(ap[first:stop], patch[first:stop], steps[first:stop])
                 self._minute, first = int(minute[stop - 1]), stop
@@ -161,17 +161,17 @@ class Gains:
         heard, count = self._mean_scans(own)
         scan, ap, trust = heard.scan, heard.ap, count / (count + _HALF_WEIGHT_SCANS)
         number, gain_db = own.searchsorted(ap), self.gain_db[own]
+        readings = heard.sizes + _PRIOR_READINGS
+        patches = np.bincount(number, trust, len(own)) + _PRIOR_PATCHES
         for _ in range(rounds):
             found = model.place(heard, gain_db[number])
             square = np.abs(found.place[scan] - self._layout.place[ap]) ** 2
             square += _SPREAD_SHARE * found.spread_m[scan] ** 2
             excess_db = heard.rssi_dbm - model.expected_dbm(np.sqrt(square))
-            weight = 1 / (1 + square / _HALF_WEIGHT_M**2)
-            loudness_db = np.bincount(scan, weight * (excess_db - gain_db[number]))
-            loudness_db /= np.bincount(scan, weight) + _PRIOR_READINGS
-            weight *= trust
-            gain_db = np.bincount(number, weight * (excess_db - loudness_db[scan]), len(own))
-            gain_db /= np.bincount(number, weight, len(own)) + _PRIOR_PATCHES
+            loudness_db = np.bincount(scan, excess_db - gain_db[number]) / readings
+            gain_db = (
+                np.bincount(number, trust * (excess_db - loudness_db[scan]), len(own)) / patches
+            )
         gain = aps["gain"]
         gain["earlier_db"][own], gain["gain_db"][own] = gain["gain_db"][own], gain_db.round(3)
         gain["since"][own], aps["fitted_scans"][own] = since, aps["scans"][own]

@@ -2,10 +2,11 @@
 
 A device at distance d from an AP, f floors away, is expected to read
 
-    P + gain − n log₁₀ d − α d − F f^0.7 + b + e log₁₀(d / 10 m)
+    P + gain − n log₁₀ d − F f^0.7 + b + e log₁₀(d / 10 m)
 
 where the loudness b and the extra slope e belong to the scan, and are integrated out. The answer is
 the centre of the posterior over candidate places round the strongest AP of the likeliest floor.
+Where that is wide, the model knows little, and the answer is drawn to the APs that were heard.
 """
 
 import math
@@ -16,39 +17,43 @@ import numpy as np
 from mobstream.kernels import inner, kernel
 from mobstream.kernels.fast_math import decay, log
 from mobstream.model.events import Array
-from mobstream.positioning.ap_layout import NO_AP, ApLayout, Heard
+from mobstream.positioning.ap_layout import NO_AP, SAME_PLACE_M, ApLayout, Heard
 from mobstream.positioning.neighbours import centre
 
 
 class Constants(NamedTuple):
     """Chosen on the sites of benchmarks/unsurveyed.py."""
 
-    at_one_metre_dbm: float = -37.0
-    decade_db: float = 26.0
-    metre_db: float = 0.08
+    at_one_metre_dbm: float = -36.0
+    decade_db: float = 26.5
     floor_db: float = 18.0
     height_m: float = 2.4
-    noise_db: float = 6.4
+    noise_db: float = 6.3
     """Of a reading 10 dB under the scan's strongest. It grows by `noise_growth` a dB below."""
-    noise_growth: float = 0.028
-    loudness_db: float = 5.0
+    noise_growth: float = 0.024
+    loudness_db: float = 3.5
     slope_db: float = 8.0
-    unheard_cost: float = 1.5
+    unheard_cost: float = 1.7
     """The most that log L loses for an AP that should have been heard."""
-    stray: float = 0.14
+    stray: float = 0.15
     """How far people are from the lines between neighbouring APs, in spacings."""
+    doubt_m: float = 22.0
+    """At this spread, the answer is halfway to the weighted mean of the APs heard."""
 
 
 _CANDIDATES = 256
 _REACH_SPACINGS, _LEAST_REACH_M = 2.0, 30.0
 _STOREY_M, _OTHER_FLOOR_NOISE = 3.5, 1.2
-_FREEDOM = 30.0
-_UNHEARD_FROM_DB, _UNHEARD_OVER_DB = 4.0, 15.0
+_FREEDOM = 4.0
+_UNHEARD_FROM_DB, _UNHEARD_OVER_DB = 5.0, 15.0
 _LINK_SPACINGS = 1.3
 _NEAR_AP_POWER, _NEAR_AP_M = 0.4, 3.0
-_VOTE_DB = 20.0
+_VOTE_DB, _MEAN_DB = 20.0, 15.0  # So much stronger, an AP has ten times the weight.
 _FARTHEST_M = 150.0  # An AP farther from the strongest one is taken to be listed wrongly.
 _USUAL_APS, _HEAT_POWER = 6, 0.3  # Errors of many APs are not independent, so L is tempered.
+# error = scale · spread^power · exp(rival · the second level's share of the first one's vote)
+_ERROR_SCALE, _ERROR_POWER, _RIVAL = 2.15, 0.58, 1.1
+_ONE_PLACE_FACTOR = 1.3  # On the error of a scan whose APs are all in one place.
 _HALF_LOG10_E = 0.5 / math.log(10)
 
 # A sunflower on the unit disc that is densest at its middle, and the log of each seed's area.
@@ -58,15 +63,16 @@ _LOG_AREA = np.log(_RANK) / 2
 
 
 class Placed(NamedTuple):
-    """For each scan: the strongest AP on its level or `NO_AP`, and its place on that AP's plane."""
+    """Where each scan was taken. One that hears no AP of the layout has `NO_AP` and NaN."""
 
     ap: Array
+    """The strongest AP on its level."""
     place: Array
+    """On that AP's plane."""
     spread_m: Array
     """The RMS distance of the posterior from its mean."""
-    misfit: Array
-    """The mean squared residual of its readings, over their expected variance."""
-    readings: Array
+    error_m: Array
+    """About 70% of true positions lie within it."""
 
 
 class _Site(NamedTuple):
@@ -101,15 +107,16 @@ class PathLoss:
         """At this distance over the floor from an AP of no gain."""
         c = self.constants
         slant_m = np.hypot(distance_m, c.height_m)
-        return np.asarray(
-            c.at_one_metre_dbm - c.decade_db * np.log10(slant_m) - c.metre_db * slant_m
-        )
+        return np.asarray(c.at_one_metre_dbm - c.decade_db * np.log10(slant_m))
 
     def place(self, heard: Heard, gain_db: Array | float = 0.0) -> Placed:
         """Place each scan by itself. `gain_db` is that of each reading's AP."""
         scans = len(heard.starts) - 1
-        spread_m, misfit, readings = np.full((3, scans), np.nan)
-        found = (np.full(scans, NO_AP), np.full(scans, np.nan, complex), spread_m, misfit, readings)
+        found = (
+            np.full(scans, NO_AP),
+            np.full(scans, np.nan, complex),
+            *np.full((2, scans), np.nan),
+        )
         _place(self._site, (heard.starts, heard.ap, heard.rssi_dbm - gain_db), found)
         return Placed(*found)
 
@@ -142,59 +149,76 @@ def _fill_prior(around: Any, pattern: Array, stray: float, prior: Array) -> None
 def _place(columns: Any, heard: Any, found: Any) -> None:
     site = _Site(*columns)
     starts, aps, rssi_dbm = heard
-    anchor, place, spread_m, misfit, readings = found
-    votes, sums, fit = (
-        np.zeros(len(site.level)),
-        np.empty((5, _CANDIDATES)),
-        np.empty((4, _CANDIDATES)),
-    )
+    anchor, place, spread_m, error_m = found
+    votes = np.zeros(len(site.level))
+    sums, fit = np.empty((5, _CANDIDATES)), np.empty((3, _CANDIDATES))
     for scan in range(len(anchor)):
         ap, dbm = aps[starts[scan] : starts[scan + 1]], rssi_dbm[starts[scan] : starts[scan + 1]]
         if not len(ap):
             continue
-        top = _elect(site.level, ap, dbm, votes)
-        count, weakest_dbm = _score_heard(site, ap, dbm, top, sums, fit)
+        top, rival = _elect(site.level, ap, dbm, votes)
+        count, weakest_dbm, farthest_m = _score_heard(site, ap, dbm, top, sums, fit)
         _score_unheard(site, ap, ap[top], weakest_dbm, fit)
-        weight, squares = fit[0], fit[3]
-        _normalise(weight, site.prior[ap[top]], (count / _USUAL_APS) ** _HEAT_POWER)
-        east, north, spread = centre(site.east, site.north, weight)
-        misfit[scan] = 0.0
-        for c in range(_CANDIDATES):
-            misfit[scan] += weight[c] * squares[c] / count
-        reach_m = site.reach_m[ap[top]]
-        anchor[scan], spread_m[scan], readings[scan] = ap[top], reach_m * spread, count
-        place[scan] = site.place[ap[top]] + reach_m * complex(east, north)
+        _normalise(fit[0], site.prior[ap[top]], (count / _USUAL_APS) ** _HEAT_POWER)
+        east, north, spread = centre(site.east, site.north, fit[0])
+        step, spread = site.reach_m[ap[top]] * complex(east, north), site.reach_m[ap[top]] * spread
+        scale = _ERROR_SCALE * math.exp(_RIVAL * rival)
+        if farthest_m < SAME_PLACE_M:  # Nothing shows a direction, so the answer is the AP.
+            step, spread, scale = 0j, math.hypot(spread, abs(step)), scale * _ONE_PLACE_FACTOR
+        doubt = spread**2 / (spread**2 + site.constants.doubt_m**2)
+        step += doubt * (_mean_step(site, ap, dbm, top) - step)
+        anchor[scan], place[scan] = ap[top], site.place[ap[top]] + step
+        spread_m[scan], error_m[scan] = spread, scale * max(spread, SAME_PLACE_M) ** _ERROR_POWER
 
 
 @inner
-def _elect(level: Array, ap: Array, rssi_dbm: Array, votes: Array) -> int:
-    """The strongest reading of the level with the most amplitude. `votes` is left all zero."""
+def _mean_step(site: _Site, ap: Array, rssi_dbm: Array, top: int) -> complex:
+    """From the strongest AP to the weighted mean of those heard on its level."""
+    step, total = 0j, 0.0
+    for i in range(len(ap)):
+        away = site.place[ap[i]] - site.place[ap[top]]
+        if site.level[ap[i]] == site.level[ap[top]] and abs(away) <= _FARTHEST_M:
+            weight = 10 ** (rssi_dbm[i] / _MEAN_DB)
+            step, total = step + weight * away, total + weight
+    return step / total
+
+
+@inner
+def _elect(level: Array, ap: Array, rssi_dbm: Array, votes: Array) -> tuple[int, float]:
+    """The strongest reading of the level with most amplitude, and the next level's share of that.
+
+    `votes` is left all zero.
+    """
     for i in range(len(ap)):
         votes[level[ap[i]]] += 10 ** (rssi_dbm[i] / _VOTE_DB)
     top = 0
     for i in range(len(ap)):
         if (votes[level[ap[i]]], rssi_dbm[i]) > (votes[level[ap[top]]], rssi_dbm[top]):
             top = i
+    won, second = votes[level[ap[top]]], 0.0
+    votes[level[ap[top]]] = 0
     for i in range(len(ap)):
-        votes[level[ap[i]]] = 0
-    return top
+        second, votes[level[ap[i]]] = max(second, votes[level[ap[i]]]), 0
+    return top, second / won
 
 
 @inner
 def _score_heard(
     site: _Site, ap: Array, rssi_dbm: Array, top: int, sums: Array, fit: Array
-) -> tuple[int, float]:
-    """Fill `fit` with log L, b, e and the squared residuals q that they leave, by candidate.
+) -> tuple[int, float, float]:
+    """Fill `fit` with log L, b and e, by candidate.
 
     b and e are a ridge regression of the residuals r on x = log₁₀(d / 10 m), with the normal matrix
-    M. Integrating them out, and the scale of the noise too, gives for m readings
+    M and the weighted sum of squares q. Integrating them out, and the scale of the noise too, gives
+    for m readings
 
         log L = −(ν + m)/2 · log(1 + q/ν) − ½ log det M
 
-    Return m, and the weakest reading.
+    Return m, the weakest reading, and the distance from the strongest AP to the farthest.
     """
     k, anchor = site.constants, ap[top]
     reach_m, total, count, weakest_dbm = site.reach_m[anchor], k.loudness_db**-2, 0, math.inf
+    farthest_m = 0.0
     for row in range(len(sums)):
         for c in range(_CANDIDATES):
             sums[row, c] = 0
@@ -206,13 +230,14 @@ def _score_heard(
         noise_db = k.noise_db * math.exp(k.noise_growth * (rssi_dbm[top] - rssi_dbm[i] - 10))
         w = (noise_db * (_OTHER_FLOOR_NOISE if floors else 1.0)) ** -2
         total, count, weakest_dbm = total + w, count + 1, min(weakest_dbm, rssi_dbm[i])
+        farthest_m = max(farthest_m, abs(away))
         up = k.height_m**2 + (_STOREY_M * floors) ** 2
         excess_db = rssi_dbm[i] - k.at_one_metre_dbm + k.decade_db + k.floor_db * floors**0.7
         for c in range(_CANDIDATES):
             dx, dy = reach_m * site.east[c] - away.real, reach_m * site.north[c] - away.imag
             square = dx * dx + dy * dy + up
             x = log(square) * _HALF_LOG10_E - 1
-            r = excess_db + k.decade_db * x + k.metre_db * math.sqrt(square)
+            r = excess_db + k.decade_db * x
             sums[0, c] += w * r
             sums[1, c] += w * r * r
             sums[2, c] += w * x
@@ -226,8 +251,8 @@ def _score_heard(
         b, e = (xx * r - x * xr) / det, (total * xr - x * r) / det
         q = rr - b * r - e * xr
         fit[0, c] = -(_FREEDOM + count) / 2 * log(1 + q / _FREEDOM) - log(det) / 2
-        fit[1, c], fit[2, c], fit[3, c] = b, e, q
-    return count, weakest_dbm
+        fit[1, c], fit[2, c] = b, e
+    return count, weakest_dbm, farthest_m
 
 
 @inner
@@ -250,7 +275,6 @@ def _score_unheard(site: _Site, ap: Array, anchor: int, weakest_dbm: float, fit:
             square = dx * dx + dy * dy + k.height_m * k.height_m
             x = log(square) * _HALF_LOG10_E - 1
             over_db = margin_db + fit[1, c] + (fit[2, c] - k.decade_db) * x
-            over_db -= k.metre_db * math.sqrt(square)
             fit[0, c] -= k.unheard_cost * min(max(over_db * (1 / _UNHEARD_OVER_DB), 0.0), 1.0)
 
 

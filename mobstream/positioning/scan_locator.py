@@ -9,12 +9,11 @@ from mobstream.positioning.ap_places import AXES, ApPlaces
 from mobstream.positioning.field import take
 from mobstream.positioning.gains import GainHistory, Gains
 from mobstream.positioning.memory import MemoryRows
-from mobstream.positioning.path_loss import PathLoss
+from mobstream.positioning.path_loss import PathLoss, Placed
 from mobstream.positioning.queue import POSITION, SOURCES, Positions
 from mobstream.positioning.radio_map import Located, RadioMap
 from mobstream.positioning.thin_survey import ThinSurvey
 from mobstream.positioning.tracking import Clouds, smooth
-from mobstream.positioning.unsurveyed import NearAps, locate_near_aps
 
 _NO_SOURCE = -1
 _BLOCK_SCANS = 4096  # Compared with a thin survey's points at a time. Set by hand.
@@ -37,7 +36,7 @@ class ScanLocator:
             self._level_ids = np.array(ids, np.int64)
         if len(aps.layout) and (mixing or not radio_map):
             self._model = PathLoss(aps.layout)
-            self._thin = radio_map and ThinSurvey(radio_map.survey, self._model)
+            self._thin = ThinSurvey(radio_map.survey, self._model) if radio_map else None
             if not (self._thin and self._thin.covered.all()):
                 self._gains = Gains(self._model, stored)
                 self._history = self._gains.history()
@@ -104,7 +103,7 @@ class ScanLocator:
         rows, known = np.zeros(len(scans), POSITION), np.flatnonzero(heard.sizes)
         rows["source"] = _NO_SOURCE
         heard, ts = heard.take(known), ts[known]
-        found = locate_near_aps(self._model, heard, self._history.at(heard, ts))
+        found = self._model.place(heard, self._history.at(heard, ts))
         surveyed = np.zeros(len(known), bool)
         if self._map and self._thin:
             mapped = self._map.locate(take(scans, known))
@@ -127,13 +126,13 @@ class ScanLocator:
 
 
 def _improved(
-    thin: ThinSurvey, found: NearAps, mapped: Located, ts: Array, history: GainHistory
-) -> NearAps:
+    thin: ThinSurvey, found: Placed, mapped: Located, ts: Array, history: GainHistory
+) -> Placed:
     period = history.period(ts)
     for number in np.unique(period).tolist():
         scans = np.flatnonzero(period == number)
         for own in np.array_split(scans, len(scans) // _BLOCK_SCANS + 1):
-            part = NearAps(*(column[own] for column in found))
+            part = Placed(*(column[own] for column in found))
             answers = Located(*(column[own] for column in vars(mapped).values()))
             better = thin.improve(part, answers, history.gains["gain_db"][number])
             found.place[own], found.error_m[own] = better.place, better.error_m

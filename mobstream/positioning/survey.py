@@ -97,6 +97,11 @@ class Survey:
             return np.column_stack([none, none, *self.origin.to_degrees(x, y)])
         return np.column_stack([x, y, none, none])
 
+    def measured_from(self, origin: Origin) -> "Survey":
+        """A survey in degrees, with its x and y counted from another origin."""
+        x, y = origin.to_metres(*self.coordinates(self.x, self.y).T[2:])
+        return replace(self, x=x, y=y, origin=origin)
+
     def with_fitted(self, fitted: dict[str, Array]) -> "Survey":
         """A copy that carries these numeric arrays."""
         survey = replace(self)

@@ -14,16 +14,19 @@ from mobstream.intake.records import Record
 from mobstream.model.events import SCAN, Array, ScanReadings, concatenate, gather_scans, is_reading
 from mobstream.model.ids import ap_name, clean_name, radio_id
 from mobstream.positioning import Level, Survey
+from mobstream.positioning.degrees import Origin
 from mobstream.positioning.survey import UNHEARD_MARKS
 
 _DECIMAL = re.compile(r"[+\-−]?\d+([.,]\d+)?")
 _MAX_COORDINATE_M = 1e9  # Far beyond any map's, so a larger one is a mistake.
 
 # Each field's column names, best first, without underscores. UJIIndoorLoc's LONGITUDE and
-# LATITUDE are plane coordinates, in spite of their names.
+# LATITUDE are plane coordinates, in spite of their names, which their size gives away.
+_LONGITUDES = ("longitude", "lon", "lng", "long", "longitudedeg", "londeg")
+_LATITUDES = ("latitude", "lat", "latitudedeg", "latdeg")
 _SPELLINGS = {
-    "x": ("x", "xm", "posx", "xcoord", "ecoord", "easting", "longitude", "lon"),
-    "y": ("y", "ym", "posy", "ycoord", "ncoord", "northing", "latitude", "lat"),
+    "x": ("x", "xm", "posx", "xcoord", "ecoord", "easting", *_LONGITUDES),
+    "y": ("y", "ym", "posy", "ycoord", "ncoord", "northing", *_LATITUDES),
     "floor": ("floor", "floorid", "level", "storey"),
     "building": ("building", "buildingid"),
     "heading": ("heading", "headingdeg", "orientation"),
@@ -38,21 +41,24 @@ _KNOWN = frozenset(itertools.chain.from_iterable(_SPELLINGS.values()))
 _NOT_AN_AP = re.compile(
     r"|id|index|unnamed\d+|date|notes?|comments?|(user|space|scene|point|sample)(id)?|sampletimes"
     r"|relativeposition|zm?|posz|alt|altitude|height|noise(dbm)?|yaw|pitch|roll|azimuth"
-    r"|(mag|acc|accel|gyro)[xyz]"
+    r"|(mag|acc|accel|gyro)[xyz]|accuracym?"
 )
 
 NO_STRENGTH = "rssi is not a signal strength from -120 to 0 dBm"
 NO_READING = "scan has no reading"
+OUT_OF_RANGE = "lat or lon is out of range"
+STRAY_DEGREES = "position is in degrees, while the file's others are in metres"
 
 
 class Spot(NamedTuple):
-    """Where a scan was taken, and facing which way."""
+    """Where a scan was taken, and facing which way. `in_degrees`, x and y are lon and lat."""
 
     building: str | None
     floor: str | None
     x: float
     y: float
     heading_deg: float | None
+    in_degrees: bool
 
 
 def read_number(value: object, decimal_comma: bool = False) -> float:
@@ -72,18 +78,20 @@ def is_wrong(rssi_dbm: Array) -> Array:
 
 def read_spot(record: Record, decimal_comma: bool = False) -> Spot:
     """Validate a record's place. The `ValueError` names the field and never quotes it."""
-    x, y = (_coordinate(record, field, decimal_comma) for field in "xy")
-    if record["geographic"] and abs(x) <= 180 and abs(y) <= 90:
-        raise ValueError("position is in degrees; a survey needs x and y in metres")
+    names = ("lon", "lat") if record["geographic"] else ("x", "y")
+    x, y = (_coordinate(record.get(f), n, decimal_comma) for f, n in zip("xy", names, strict=True))
+    in_degrees = bool(record["geographic"]) and abs(x) <= 180 and abs(y) <= 90
+    if in_degrees and x == y == 0:
+        raise ValueError("no fix: lat and lon are both 0")
     # A heading is optional, so a bad one does not cost the scan.
     heading = read_number(record.get("heading"), decimal_comma)
     heading_deg = heading % 360 if math.isfinite(heading) else None
-    return Spot(_label(record, "building"), _label(record, "floor"), x, y, heading_deg)
+    return Spot(_label(record, "building"), _label(record, "floor"), x, y, heading_deg, in_degrees)
 
 
-def _coordinate(record: Record, field: str, decimal_comma: bool) -> float:
+def _coordinate(value: object, field: str, decimal_comma: bool) -> float:
     try:
-        number = parse_number(record.get(field), decimal_comma)
+        number = parse_number(value, decimal_comma)
     except ValueError as error:
         raise ValueError(f"{field} {error}") from None
     if not abs(number) <= _MAX_COORDINATE_M:
@@ -127,8 +135,13 @@ def by_field(record: Record) -> Record:
     names, values = list(record), list(record.values())
     fields = find_fields(*names)
     renamed = {field: values[index] for field, index in fields.items()}
-    renamed["geographic"] = "x" in fields and names[fields["x"]].strip().lower().startswith("lon")
+    renamed["geographic"] = "x" in fields and _is_longitude(names[fields["x"]])
     return renamed
+
+
+@lru_cache(maxsize=64)
+def _is_longitude(name: str) -> bool:
+    return squeeze(name) in _LONGITUDES
 
 
 def may_name_an_ap(name: str) -> bool:
@@ -163,6 +176,18 @@ class SurveyDraft:
         self.readings.append(rows)
         self.spots += [spots[index] for index in kept]
 
+    def keep_one_unit(self, first: int) -> None:
+        """Of the scans from `first` on, set aside those in the rarer of degrees and metres."""
+        in_degrees = np.array([spot.in_degrees for spot in self.spots], bool)
+        usual = 2 * in_degrees[first:].sum() > len(in_degrees) - first
+        kept = (in_degrees == usual) | (np.arange(len(in_degrees)) < first)
+        if not kept.all():
+            self.rejects[OUT_OF_RANGE if usual else STRAY_DEGREES] += int((~kept).sum())
+            readings = concatenate(self.readings, SCAN)
+            readings = readings[kept[readings["ts"]]]
+            readings["ts"] = kept.cumsum()[readings["ts"]] - 1
+            self.readings, self.spots = [readings], list(itertools.compress(self.spots, kept))
+
 
 def assemble(draft: SurveyDraft) -> Survey:
     """The survey of a draft that holds at least one scan."""
@@ -176,7 +201,13 @@ def assemble(draft: SurveyDraft) -> Survey:
     readings["heading_deg"] = np.array([spot.heading_deg for spot in spots], float)[readings["ts"]]
     _, scans = gather_scans(readings)
     x, y = np.array([spot.x for spot in spots]), np.array([spot.y for spot in spots])
-    return Survey(scans, x, y, np.array([index[level] for level in of_scan], np.int32), levels)
+    origin = None
+    if spots[0].in_degrees:
+        middle = np.lexsort((x, y))[len(x) // 2]
+        origin = Origin(float(y[middle]), float(x[middle]))
+        x, y = origin.to_metres(y, x)
+    level = np.array([index[level] for level in of_scan], np.int32)
+    return Survey(scans, x, y, level, levels, origin)
 
 
 def _one_case(labels: list[str | None]) -> list[str | None]:

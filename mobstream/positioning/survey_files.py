@@ -43,6 +43,7 @@ _OTHER_KINDS = KINDS.keys() - {"scan"}
 _AP_MODE = 3
 _SCAN_LINE = re.compile(rb'^(?:\xef\xbb\xbf)?[ \t]*t *=[^\n"]*; *pos *=', re.M | re.I)
 _TRACE_FIELDS = frozenset({"t", "id", "pos", "degree"})
+_MOST_DEGREES_APART, _LEAST_SPAN_M = 0.1, 0.02  # Set by hand, far from any true survey's.
 _HEAD_BYTES = 1 << 16  # Looked at to tell a file's format.
 
 
@@ -284,7 +285,30 @@ def read_survey_with_names(paths: Sequence[Path]) -> tuple[Survey, Counter[str],
             causes = (draft.rejects - rejects_before).most_common(3)
             why = "; ".join(f"{reason} ({count})" for reason, count in causes) or "it has no rows"
             raise UserError(f"{path} has no usable survey scan: {why}")
+        draft.keep_one_unit(scans_before)
+        if draft.spots[0].in_degrees != draft.spots[-1].in_degrees:
+            ours, theirs = ("degrees", "metres")[:: 1 if draft.spots[-1].in_degrees else -1]
+            raise UserError(f"{path} gives positions in {ours}, but {paths[0]} in {theirs}")
+        _check_scale(path, draft.spots[scans_before:])
     return assemble(draft), +draft.rejects, draft.names
+
+
+def _check_scale(path: Path, spots: list[Spot]) -> None:
+    """Refuse degrees that would be read as metres, and the reverse."""
+    x, y = np.unique([(spot.x, spot.y) for spot in spots], axis=0).T
+    if len(x) < 2:
+        return
+    if spots[0].in_degrees:
+        if np.median(np.hypot(np.diff(x), np.diff(y))) > _MOST_DEGREES_APART:
+            raise UserError(
+                f"{path} has positions many kilometres apart;"
+                " if they are metres, name the columns x and y"
+            )
+    elif max(np.ptp(x), np.ptp(y)) < _LEAST_SPAN_M:
+        raise UserError(
+            f"{path} has positions only millimetres apart;"
+            " if they are degrees, name the columns lat and lon, and check which is which"
+        )
 
 
 def _read_file(path: Path, draft: SurveyDraft) -> None:
@@ -302,7 +326,7 @@ def _read_file(path: Path, draft: SurveyDraft) -> None:
         if sheet is None:
             raise UserError(
                 f"{path} is not a survey: it needs scan events in JSON, a Mannheim trace, "
-                "or a CSV header with the columns x and y, in UTF-8"
+                "or a CSV header with the columns x and y, or lat and lon, in UTF-8"
             )
         fields = find_fields(*sheet.header)
         names = [squeeze(name) for name in sheet.header]

@@ -13,21 +13,25 @@ from scipy.spatial import KDTree
 
 from mobstream.model.events import Array
 from mobstream.positioning.ap_layout import NO_AP
-from mobstream.positioning.path_loss import SUNFLOWER, PathLoss
+from mobstream.positioning.path_loss import SUNFLOWER, PathLoss, Placed
 from mobstream.positioning.preparation import MIN_FIELD_POSITIONS, averaged, spread_out
 from mobstream.positioning.radio_map import Located
 from mobstream.positioning.survey import Survey
-from mobstream.positioning.unsurveyed import NearAps, locate_near_aps
 
 # Chosen on the sites of benchmarks/unsurveyed.py.
-_ALIKE_SPREADS, _NOISE = 1.2, 2.0
+_ALIKE_SPREADS, _NOISE = 1.2, 2.5
 _POINT_M = 2.5  # How far round itself a surveyed point speaks for.
+_SHARE_POWER = 2  # Where few of its likely places are surveyed, a radio map is a poor guide.
 _LIKELY = 1.5 * SUNFLOWER[4::8]  # A scan's likely places, in spreads from its answer.
 _SAME_SCAN = 0.02  # At this Sørensen distance, a scan is all but one of the survey's.
 # An AP is covered if this share of the places that it serves is within reach of a surveyed point.
-_COVERED_SHARE, _REACHES_M, _SERVED_SPACINGS = 0.6, (3.5, 8.0), 0.5
+_COVERED_SHARE, _REACH_M, _SERVED_SPACINGS = 0.7, 4.5, 0.5
 _COVERED_LEVEL_SHARE = 0.7  # With this share of its APs covered, so is a whole level.
-_FRAME_ERRORS = 4.0  # A survey that is usually more radii off has another frame.
+# So is an AP, wherever it is listed, that is the strongest or nearly so at this many positions.
+_COVERING_POSITIONS, _NEARLY_DB = 9, 4.0
+# The survey has another frame if the median of its n points is over a + b / √n radii off.
+_FRAME_RADII = (2.0, 12.0)
+_STRAY_RADII = 5.0  # A point farther off is left out.
 _MOST_POINTS = 200  # Of a level, in its Gaussian process. Set by hand, to bound time.
 
 
@@ -46,7 +50,7 @@ class ThinSurvey:
         self._survey, self._model, layout = survey, model, model.layout
         first = survey.first_scan
         self._heard = layout.heard(averaged(survey, first, np.zeros(len(survey), int)))
-        found = locate_near_aps(model, self._heard)
+        found = model.place(self._heard)
         floors = [floor and floor.casefold() for _, floor in survey.levels]
         named = [ap.floor and ap.floor.casefold() for ap in layout.aps]
         self._floors = np.array([floor if floor in named else "" for floor in floors], object)
@@ -60,13 +64,16 @@ class ThinSurvey:
         plane, self._level = layout.plane[found.ap], np.full(len(first), -1)
         self.covered = np.zeros(len(layout), bool)
         """By AP: whether the radio map alone places the scans in which it is strongest."""
+        self.other_frame = np.zeros(len(layout), bool)
+        """By AP: whether that is for want of coordinates that agree with the survey's."""
         for number in np.unique(plane[some]).tolist():
             own = some[plane[some] == number]
-            if np.median(off[own]) > _FRAME_ERRORS:
-                self.covered[layout.plane == number] = True
+            if np.median(off[own]) > _FRAME_RADII[0] + _FRAME_RADII[1] / len(own) ** 0.5:
+                self.other_frame[layout.plane == number] = True
             else:
                 own = own[
-                    np.isfinite(off[own]) & self._on_floor(survey.level[first[own]], found.ap[own])
+                    (off[own] <= _STRAY_RADII)
+                    & self._on_floor(survey.level[first[own]], found.ap[own])
                 ]
                 self._level[own] = layout.level[found.ap[own]]
         self._trees = {
@@ -74,8 +81,12 @@ class ThinSurvey:
             for level in np.unique(self._level[self._level >= 0]).tolist()
         }
         if len(first) >= MIN_FIELD_POSITIONS:
-            for level, points in self._trees.items():
-                self.covered[layout.on_level[level]] = self._covers(layout.on_level[level], points)
+            self.covered |= self._often_strongest()
+            for level, aps in enumerate(layout.on_level):
+                if level in self._trees:
+                    self.covered[aps] |= self._within_reach(aps, self._trees[level])
+                self.covered[aps] |= self.covered[aps].mean() >= _COVERED_LEVEL_SHARE
+        self.covered |= self.other_frame
         self._gain_db = np.zeros(len(layout))
         self._corrections: dict[int, _Correction] = {}
 
@@ -84,17 +95,23 @@ class ThinSurvey:
         floor = self._floors[surveyed]
         return np.asarray((floor == "") | (floor == None) | (floor == self._ap_floors[ap]), bool)  # noqa: E711
 
-    def _covers(self, aps: Array, points: KDTree) -> Array:
+    def _often_strongest(self) -> Array:
+        heard, scan = self._heard, self._heard.scan
+        top_dbm = np.full(len(heard.sizes), -np.inf)
+        np.maximum.at(top_dbm, scan, heard.rssi_dbm)
+        strong = heard.ap[heard.rssi_dbm >= top_dbm[scan] - _NEARLY_DB]
+        return np.bincount(strong, minlength=len(self.covered)) >= _COVERING_POSITIONS
+
+    def _within_reach(self, aps: Array, points: KDTree) -> Array:
         model, layout = self._model, self._model.layout
         steps = model.reach_m[aps, None] * SUNFLOWER
         served = np.abs(steps) <= _SERVED_SPACINGS * layout.spacing_m[aps, None]
         weight = np.exp(model.prior[aps]) * served
         gap_m = points.query(_columns(layout.place[aps, None] + steps))[0]
-        reached = gap_m <= np.clip(self._survey.spacing_m, *_REACHES_M)
-        covered = (weight * reached).sum(axis=1) >= _COVERED_SHARE * weight.sum(axis=1)
-        return np.asarray(covered | (covered.mean() >= _COVERED_LEVEL_SHARE))
+        reached = gap_m <= _REACH_M
+        return np.asarray((weight * reached).sum(axis=1) >= _COVERED_SHARE * weight.sum(axis=1))
 
-    def improve(self, found: NearAps, mapped: Located, gain_db: Array) -> NearAps:
+    def improve(self, found: Placed, mapped: Located, gain_db: Array) -> Placed:
         """Scans as path loss placed them under `gain_db`, and the radio map's answers to them."""
         layout = self._model.layout
         if not np.array_equal(gain_db, self._gain_db):
@@ -110,7 +127,7 @@ class ThinSurvey:
             gap_m = self._trees[number].query(
                 _columns(place[own, None] + spread_m[:, None] * _LIKELY)
             )[0]
-            share = np.exp(-((gap_m / _POINT_M) ** 2) / 2).mean(axis=1)
+            share = np.exp(-((gap_m / _POINT_M) ** 2) / 2).mean(axis=1) ** _SHARE_POWER
             share = np.maximum(share, np.exp(-((mapped.distance[own] / _SAME_SCAN) ** 2)))
             own, share = own[usable[own]], share[usable[own]]
             place[own] += share * (theirs[own] - place[own])
@@ -122,7 +139,7 @@ class ThinSurvey:
             points = np.flatnonzero(self._level == level)
             points = points[spread_out(points, _MOST_POINTS)]
             heard = self._heard.take(points)
-            found = locate_near_aps(self._model, heard, self._gain_db[heard.ap])
+            found = self._model.place(heard, self._gain_db[heard.ap])
             same = self._model.layout.level[found.ap] == level
             place, spread_m = found.place[same], found.spread_m[same]
             between = _alike(place, spread_m, place, spread_m) + _NOISE * np.eye(len(place))
