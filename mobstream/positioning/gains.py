@@ -6,6 +6,7 @@ such mean scan stands for a patch of floor however long people sit there, so a b
 more than a corridor. The gains are fitted to these by expectation-maximisation.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -49,13 +50,18 @@ class GainHistory(NamedTuple):
     ends: Array
     gains: Array
 
-    def period(self, ts: Array) -> Array:
-        return self.ends.searchsorted(ts, "right")
+    def periods(self, ts: Array, most: int) -> Iterator[tuple[Array, Array]]:
+        """Groups of up to `most` scans that share a period, with every AP's gain in it."""
+        period = self.ends.searchsorted(ts, "right")
+        for number in np.unique(period).tolist():
+            scans = np.flatnonzero(period == number)
+            for first in range(0, len(scans), most):
+                yield scans[first : first + most], self.gains["gain_db"][number]
 
     def at(self, heard: Heard, ts: Array) -> Array:
         """The gain of each reading's AP at its scan's time."""
         scan = heard.scan
-        gains = self.gains[self.period(ts)[scan], heard.ap]
+        gains = self.gains[self.ends.searchsorted(ts, "right")[scan], heard.ap]
         current = ts[scan] // MINUTE_MS >= gains["since"]
         return np.where(current, gains["gain_db"], gains["earlier_db"])
 

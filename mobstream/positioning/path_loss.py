@@ -52,7 +52,7 @@ _VOTE_DB, _MEAN_DB = 20.0, 15.0  # So much stronger, an AP has ten times the wei
 _FARTHEST_M = 150.0  # An AP farther from the strongest one is taken to be listed wrongly.
 _USUAL_APS, _HEAT_POWER = 6, 0.3  # Errors of many APs are not independent, so L is tempered.
 # error = scale · spread^power · exp(rival · the second level's share of the first one's vote)
-_ERROR_SCALE, _ERROR_POWER, _RIVAL = 2.15, 0.58, 1.1
+_ERROR_SCALE, _ERROR_POWER, _RIVAL = 2.42, 0.52, 1.15
 _ONE_PLACE_FACTOR = 1.3  # On the error of a scan whose APs are all in one place.
 _HALF_LOG10_E = 0.5 / math.log(10)
 

@@ -1,7 +1,7 @@
 """The radio map: a survey made ready to locate scans."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -45,8 +45,6 @@ class Located:
     error_m: Array
     level: Array
     """An index into `RadioMap.levels`."""
-    distance: Array = field(default_factory=lambda: np.empty(0))
-    """In signal space, to the best match."""
 
 
 class RadioMap:
@@ -116,7 +114,7 @@ class RadioMap:
             raise ValueError("tracks need a time for each scan, and an offset for each device")
         ts, device = np.array(ts, np.int64), _checked_devices(device, scans, offsets)
         block = max(_CLOUD_PLACES // (self.k + MAX_CELLS), 1)
-        x, y, error_m, distance = np.empty((4, len(scans)))
+        x, y, error_m = np.empty((3, len(scans)))
         level = np.empty(len(scans), np.int64)
         for first in range(0, len(scans), block):
             rows = np.arange(first, min(first + block, len(scans)))
@@ -125,8 +123,12 @@ class RadioMap:
             at = self._located(self._estimator.place(part, offsets, device[rows], clouds))
             smooth(tracks, device[rows], ts[rows], clouds, at.level, at.x, at.y, at.error_m)
             x[rows], y[rows], error_m[rows], level[rows] = at.x, at.y, at.error_m, at.level
-            distance[rows] = at.distance
-        return Located(x, y, error_m, level, distance)
+        return Located(x, y, error_m, level)
+
+    def match(self, scans: Scans) -> tuple[Located, Array]:
+        """As `locate` alone, with each scan's distance in signal space to its best match."""
+        found = self._estimator.place(scans)
+        return self._located(found), found.distance
 
     def locate_held_out(self) -> Located:
         """Locate each scan of the survey as if its own position had not been surveyed."""
@@ -134,7 +136,7 @@ class RadioMap:
 
     def _located(self, found: Estimate) -> Located:
         error_m = self._estimator.error.radius_m(found.spread_m, found.distance)
-        return Located(found.x, found.y, error_m, found.level, found.distance)
+        return Located(found.x, found.y, error_m, found.level)
 
 
 class _KnnMethod:
@@ -179,9 +181,9 @@ class _AutoMethod:
 
     def place_held_out(self) -> Estimate:
         survey, order, parts = self._survey, [], []
-        for held, unseen in folds(survey):
+        for held, field in folds(survey):
             order.append(held)
-            parts.append(self._place(take(survey.scans, held), unseen, survey.position[held]))
+            parts.append(self._place(take(survey.scans, held), field, survey.position[held]))
         found = Estimate(*np.full((5, self._scans), np.nan))
         found = found._replace(level=np.full(self._scans, NO_LEVEL))
         for column, values in zip(found, Estimate.joined(parts), strict=True):

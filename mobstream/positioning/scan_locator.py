@@ -7,15 +7,18 @@ from mobstream.model.ids import name_id
 from mobstream.positioning.ap_layout import Heard
 from mobstream.positioning.ap_places import AXES, ApPlaces
 from mobstream.positioning.field import take
-from mobstream.positioning.gains import GainHistory, Gains
+from mobstream.positioning.gains import Gains
 from mobstream.positioning.memory import MemoryRows
 from mobstream.positioning.path_loss import PathLoss, Placed
 from mobstream.positioning.queue import POSITION, SOURCES, Positions
-from mobstream.positioning.radio_map import Located, RadioMap
+from mobstream.positioning.radio_map import RadioMap
 from mobstream.positioning.thin_survey import ThinSurvey
 from mobstream.positioning.tracking import Clouds, smooth
 
 _NO_SOURCE = -1
+# Of a path-loss position's `error_m`, the part that changes from scan to scan. The rest is the
+# walls' doing, which no track removes, so a tracked position keeps its `error_m`.
+_JITTER_SHARE = 0.5
 _BLOCK_SCANS = 4096  # Compared with a thin survey's points at a time. Set by hand.
 
 
@@ -106,37 +109,23 @@ class ScanLocator:
         found = self._model.place(heard, self._history.at(heard, ts))
         surveyed = np.zeros(len(known), bool)
         if self._map and self._thin:
-            mapped = self._map.locate(take(scans, known))
-            found, surveyed = (
-                _improved(self._thin, found, mapped, ts, self._history),
-                mapped.level >= 0,
-            )
+            for own, gain_db in self._history.periods(ts, _BLOCK_SCANS):
+                mapped, distance = self._map.match(take(scans, known[own]))
+                part = Placed(*(column[own] for column in found))
+                part = self._thin.improve(part, mapped, distance, gain_db)
+                found.place[own], found.error_m[own] = part.place, part.error_m
+                surveyed[own] = mapped.level >= 0
         place = found.place
         if memory is not None:
             # Numbered after the radio map's levels, since a track cannot pass between their frames.
             level = self._aps.layout.level[found.ap] + (len(self._map.levels) if self._map else 0)
             x, y, tracks = place.real.copy(), place.imag.copy(), memory["track"].copy()
             clouds = Clouds.of_answers(len(x), 1)
-            # Most of the error lasts from scan to scan, so the track's smaller radius is not used.
-            smooth(tracks, device[known], ts, clouds, level, x, y, found.error_m.copy())
+            smooth(tracks, device[known], ts, clouds, level, x, y, _JITTER_SHARE * found.error_m)
             memory["track"], place = tracks, x + 1j * y
         rows[known] = self._aps.near(found.ap, place, found.error_m)
         rows["source"][known[surveyed]] = SOURCES.index("scan")
         return rows
-
-
-def _improved(
-    thin: ThinSurvey, found: Placed, mapped: Located, ts: Array, history: GainHistory
-) -> Placed:
-    period = history.period(ts)
-    for number in np.unique(period).tolist():
-        scans = np.flatnonzero(period == number)
-        for own in np.array_split(scans, len(scans) // _BLOCK_SCANS + 1):
-            part = Placed(*(column[own] for column in found))
-            answers = Located(*(column[own] for column in vars(mapped).values()))
-            better = thin.improve(part, answers, history.gains["gain_db"][number])
-            found.place[own], found.error_m[own] = better.place, better.error_m
-    return found
 
 
 def _turns(device: Array, by_map: Array) -> list[Array]:

@@ -111,8 +111,8 @@ class ThinSurvey:
         reached = gap_m <= _REACH_M
         return np.asarray((weight * reached).sum(axis=1) >= _COVERED_SHARE * weight.sum(axis=1))
 
-    def improve(self, found: Placed, mapped: Located, gain_db: Array) -> Placed:
-        """Scans as path loss placed them under `gain_db`, and the radio map's answers to them."""
+    def improve(self, found: Placed, mapped: Located, distance: Array, gain_db: Array) -> Placed:
+        """Take scans as path loss placed them under `gain_db`, and as `RadioMap.match` did."""
         layout = self._model.layout
         if not np.array_equal(gain_db, self._gain_db):
             self._gain_db, self._corrections = gain_db.copy(), {}
@@ -128,7 +128,7 @@ class ThinSurvey:
                 _columns(place[own, None] + spread_m[:, None] * _LIKELY)
             )[0]
             share = np.exp(-((gap_m / _POINT_M) ** 2) / 2).mean(axis=1) ** _SHARE_POWER
-            share = np.maximum(share, np.exp(-((mapped.distance[own] / _SAME_SCAN) ** 2)))
+            share = np.maximum(share, np.exp(-((distance[own] / _SAME_SCAN) ** 2)))
             own, share = own[usable[own]], share[usable[own]]
             place[own] += share * (theirs[own] - place[own])
             error_m[own] += share * (np.fmin(mapped.error_m[own], error_m[own]) - error_m[own])
