@@ -131,26 +131,31 @@ def _disc(survey: Survey, disc: WeakArea | Gap) -> str:
 
 
 def _gap_lines(survey: Survey) -> list[str]:
+    if not survey.spacing_m:
+        return []
     if not (found := gaps(survey)):
-        return ["Gaps: none between the surveyed positions."]
+        return [f"Gaps: none stands out among positions about {survey.spacing_m:.1f} m apart."]
     lines = [f"  {_disc(survey, gap)}: no scan" for gap in found]
     return ["Gaps (worth more scans, if people go there):", *lines]
 
 
 def _inventory_lines(survey: Survey, settings: Settings) -> Iterator[str]:
     """The inventory's APs round which the survey is too thin to stand alone."""
-    if not settings.inventory or not Path(settings.inventory).is_file():
+    mixing = settings.estimator == "auto" and not settings.aps
+    if not mixing or not settings.inventory or not Path(settings.inventory).is_file():
         return
     layout = ApLayout(read_inventory(Path(settings.inventory)))
     if not len(layout):
         return
     thin = ThinSurvey(survey, PathLoss(layout))
     for what, chosen in (
-        ("APs with too few scans round them", ~thin.covered),
         ("APs whose coordinates do not fit the survey's, and are not used", thin.other_frame),
+        ("APs with too few scans round them", ~thin.covered),
     ):
         if names := [ap.name for ap in compress(layout.aps, chosen)]:
             yield f"{what} ({len(names):,} of {len(layout):,}): {_listed(names)}"
+    if not thin.covered.all():
+        yield "Near those, live positions use the APs' coordinates too. This report does not."
 
 
 def _idle_lines(survey: Survey, names: dict[int, str], unheard: set[int]) -> Iterator[str]:

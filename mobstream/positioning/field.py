@@ -1,7 +1,7 @@
 """The signal field: what each radio should read in the cells of a grid, and how a scan fits them.
 
 Each tile of cells has its own Gaussian process over the positions nearest to it. Under the kernel
-exp(−d / 60 m), near positions screen far ones, so this loses little and takes linear time.
+exp(−d / 100 m), near positions screen far ones, so this loses little and takes linear time.
 """
 
 import math
@@ -22,13 +22,13 @@ from mobstream.positioning.survey import Survey
 # The field is stored in bytes, at these resolutions.
 STEPS_A_DB = 2
 STEPS_A_LOGIT = 16
-# The rest were chosen by cross-validation on the training files in docs/positioning.md.
+# The rest were chosen on the surveys in docs/positioning.md.
 TILE_CELLS = 32
 TILES_A_POSITION = 6
-CHANCES = (0.001, 0.85)
+CHANCES = (0.001, 0.65)
 SENSITIVITY_SHAPE = 4.0
 """Devices differ in how many radios they hear, by a factor that is Gamma of this shape."""
-_RANGE_M = 60.0
+_RANGE_M = 100.0
 _NOISE = 0.015
 # Whether one scan hears a radio is partly luck, which more scans average out.
 _HEARING_NOISE = 0.06
@@ -42,6 +42,9 @@ _REACH_M, _REACH_SPACINGS = 3.0, (0.8, 1.5)
 # positions mostly cancel. There it may be farther from them.
 _RING, _LOPSIDED, _HOLE_REACHES = 6, 0.5, 1.5
 _MIN_SPACING_M = 0.5
+# People go where the surveyor went, so a cell s spacings from a position loses this times s².
+_PRIOR_WEIGHT, _LEAST_SPACING_M = 4.0, 0.7
+_USUAL_GAP, _EVEN_SHARES = 0.25, (0.4, 0.7)  # Of positions strewn at random, the share is 0.33.
 _MIN_HEADINGS_A_POSITION = 3
 
 # The likelihood of `score_tile`.
@@ -62,7 +65,7 @@ class SignalField(NamedTuple):
     y: Array
     level: Array
     silence: Array
-    """By tile and cell, the part of log L that no scan changes; −∞ where there is no cell."""
+    """By tile and cell, the prior and what no scan changes of log L; −∞ for no cell."""
     crowding: Array
     """By tile and cell, what each radio heard takes from log L: more where many are expected."""
     starts: Array
@@ -90,7 +93,10 @@ def take(scans: Scans, which: Array) -> Scans:
 
 
 def fit_field(survey: Survey, used: Array) -> SignalField:
-    """The field of the positions where `used` is true. With none, it has no tiles."""
+    """The field of the positions where `used` is true. With none, it has no tiles.
+
+    With some left out it has no prior, which would count the holes that they leave against them.
+    """
     views = [_fit_view(survey, used, counted) for counted in _views(survey)]
     first_tiles = np.cumsum([0, *(len(view.level) for view in views[:-1])], dtype=np.int32)
     joined = SignalField(*map(np.concatenate, zip(*views, strict=True)))
@@ -122,6 +128,8 @@ def _fit_view(survey: Survey, used: Array, counted: Array) -> SignalField:
     total_dbm = csr_array((scans.rssi_dbm.astype(np.float64), entry))
     scans_at = np.bincount(position)
     low, high = CHANCES
+    prior_weight = _PRIOR_WEIGHT * _evenness(survey) if used.all() else 0.0
+    prior_weight /= max(survey.spacing_m, _LEAST_SPACING_M) ** 2
     faint_dbm = float(np.quantile(scans.rssi_dbm, 0.02))
 
     tiles = np.full((len(first), TILES_A_POSITION), -1, np.int32)
@@ -135,7 +143,8 @@ def _fit_view(survey: Survey, used: Array, counted: Array) -> SignalField:
             near = own[_nearest_to_any(tree, tile)]
             radio, times, sum_dbm = _dense(heard, total_dbm, near)
             between = np.exp(-cdist(place[near], place[near]) / _RANGE_M)
-            towards = np.exp(-cdist(place[near], padded) / _RANGE_M)
+            apart_m = cdist(place[near], padded)
+            towards = np.exp(-apart_m / _RANGE_M)
             share = times / scans_at[near]
             read_dbm = np.where(times > 0, sum_dbm / np.maximum(times, 1), faint_dbm)
             noise = np.where(times > 0, _NOISE, _UNHEARD_NOISE)
@@ -148,6 +157,7 @@ def _fit_view(survey: Survey, used: Array, counted: Array) -> SignalField:
             crowding = np.log(expected + SENSITIVITY_SHAPE)
             silence = np.log((1 - chance) / (1 - low)).sum(axis=0)
             silence += expected - SENSITIVITY_SHAPE * crowding
+            silence -= prior_weight * apart_m.min(axis=0) ** 2
             silence[len(tile) :] = -np.inf
             logit = np.log(chance / (1 - chance) * (1 - low) / low)
             cells.append(padded)
@@ -177,6 +187,16 @@ def _fit_view(survey: Survey, used: Array, counted: Array) -> SignalField:
         tiles[None],
         np.array([faint_dbm]),
     )
+
+
+def _evenness(survey: Survey) -> float:
+    """1 for positions in rows or on a grid, and 0 for scattered ones, whose holes are chance.
+
+    It follows the share of positions whose nearest other is about the usual spacing away.
+    """
+    gaps_m = survey.gaps_m
+    usual = np.abs(gaps_m - survey.spacing_m) <= _USUAL_GAP * survey.spacing_m
+    return float(np.interp(usual.mean(), _EVEN_SHARES, (0, 1))) if len(gaps_m) else 0.0
 
 
 def _grid(positions: KDTree) -> Array:

@@ -53,7 +53,7 @@ _FARTHEST_M = 150.0  # An AP farther from the strongest one is taken to be liste
 _USUAL_APS, _HEAT_POWER = 6, 0.3  # Errors of many APs are not independent, so L is tempered.
 # error = scale · spread^power · exp(rival · the second level's share of the first one's vote)
 _ERROR_SCALE, _ERROR_POWER, _RIVAL = 2.42, 0.52, 1.15
-_ONE_PLACE_FACTOR = 1.3  # On the error of a scan whose APs are all in one place.
+_ONE_PLACE_FACTOR = 1.18  # On the error of a scan whose APs are all in one place.
 _HALF_LOG10_E = 0.5 / math.log(10)
 
 # A sunflower on the unit disc that is densest at its middle, and the log of each seed's area.

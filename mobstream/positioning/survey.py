@@ -81,14 +81,19 @@ class Survey:
 
     @cached_property
     def spacing_m(self) -> float:
-        """The median gap from a position to the nearest on its level, or 0 if none has one."""
+        """The median of `gaps_m`, or 0 if there are none."""
+        return float(np.median(self.gaps_m)) if len(self.gaps_m) else 0.0
+
+    @cached_property
+    def gaps_m(self) -> Array:
+        """From each position that is not alone on its level, to the nearest other there."""
         from scipy.spatial import KDTree
 
         place = np.column_stack([self.x, self.y])[self.first_scan]
         level = self.level[self.first_scan]
         floors = [place[level == floor] for floor in np.unique(level)]
         gaps_m = [KDTree(own).query(own, [2])[0] for own in floors if len(own) > 1]
-        return float(np.median(np.concatenate(gaps_m))) if gaps_m else 0.0
+        return np.concatenate([np.empty((0, 1)), *gaps_m]).ravel()
 
     def coordinates(self, x: Array, y: Array) -> Array:
         """Rows of x, y, lat and lon, with NaN for the kind that the survey was not given in."""

@@ -286,10 +286,10 @@ def read_survey_with_names(paths: Sequence[Path]) -> tuple[Survey, Counter[str],
             why = "; ".join(f"{reason} ({count})" for reason, count in causes) or "it has no rows"
             raise UserError(f"{path} has no usable survey scan: {why}")
         draft.keep_one_unit(scans_before)
+        _check_scale(path, draft.spots[scans_before:])
         if draft.spots[0].in_degrees != draft.spots[-1].in_degrees:
             ours, theirs = ("degrees", "metres")[:: 1 if draft.spots[-1].in_degrees else -1]
             raise UserError(f"{path} gives positions in {ours}, but {paths[0]} in {theirs}")
-        _check_scale(path, draft.spots[scans_before:])
     return assemble(draft), +draft.rejects, draft.names
 
 

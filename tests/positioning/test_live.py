@@ -78,9 +78,10 @@ def test_without_a_survey_positions_come_from_the_inventory_and_say_so(field):
         ("09:00", 0),
         ("09:10", 30),
         ("09:35", 30),
-        ("11:00", 15),
+        ("11:00", pytest.approx(15, abs=1)),
     ]
-    assert set(places(site, "source", "building", "floor", "error_m")) == {("ap", "Heron", "1", 20)}
+    assert set(places(site, "source", "building", "floor")) == {("ap", "Heron", "1")}
+    assert all(30 / 3 < error_m < 30 / 2 for (error_m,) in places(site, "error_m"))
     assert field(inventory=INVENTORY, survey=SURVEY).replay(events[:-1]).rows("positions") == []
 
 

@@ -259,6 +259,23 @@ def test_the_field_beats_the_neighbours_alone(prepared):
     assert errors_m[0] < 0.9 * errors_m[1]
 
 
+def test_an_even_survey_draws_answers_to_its_rows_and_a_scattered_one_does_not(monkeypatch):
+    def priors(places):
+        survey = survey_of(*((x, y, {1: -40 - x}) for x, y in places))
+        used = np.ones(len(survey.first_scan), bool)
+        field = fit_field(survey, used)
+        with monkeypatch.context() as patch:
+            patch.setattr("mobstream.positioning.field._PRIOR_WEIGHT", 0.0)
+            flat = fit_field(survey, used)
+        cells = np.isfinite(flat.silence)
+        gap_m = np.hypot(field.x[cells, None] - survey.x, field.y[cells, None] - survey.y).min(1)
+        return field.silence[cells] - flat.silence[cells], gap_m
+
+    prior, gap_m = priors([(x, y) for x in range(0, 40, 2) for y in (0, 2)])
+    assert prior == pytest.approx(-4 * (gap_m / 2) ** 2, abs=1e-3)
+    assert not priors(np.random.default_rng(0).uniform(0, 40, (200, 2)).tolist())[0].any()
+
+
 def test_the_field_never_reaches_across_floors():
     rows = [(x + 500 * up, 0, {A: -40 - x}, None, str(up)) for x in range(30) for up in (0, 1)]
     survey = survey_of(*rows)

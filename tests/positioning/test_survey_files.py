@@ -6,7 +6,8 @@ import pytest
 
 from mobstream.errors import UserError
 from mobstream.model.ids import radio_id
-from mobstream.positioning.survey_cells import NO_READING, NO_STRENGTH
+from mobstream.positioning import Survey
+from mobstream.positioning.survey_cells import NO_READING, NO_STRENGTH, OUT_OF_RANGE
 from mobstream.positioning.survey_files import MALFORMED, NOT_AN_AP, OTHER_COLUMN, read_survey
 
 EVENTS = [
@@ -191,7 +192,11 @@ def test_bad_events_are_counted_and_their_neighbours_kept(read):
         ("x,y,ap,power\n0,0,a,-50", "none named rssi"),
         ("x,y,rssi\n0,0,-50", "none named ap"),
         ("x,y,X,a\n0,0,1,-50", "more than one column for x"),
-        ("lon,lat,a\n9.2003,52.1002,-50", "degrees"),
+        ("lon,lat,a\n9.2003,52.1002,-50", "in degrees, but .*part0 in metres"),
+        ("lon,lat,a\n3,4,-50\n8,4,-60", "name the columns x and y"),
+        ("x,y,a\n9.2003,52.1002,-50\n9.2004,52.1002,-60", "name the columns lat and lon"),
+        ("lat,lon,a\n116.3001,39.9,-50\n116.3002,39.9,-60", "check which is which"),
+        ("lat,lon,a\n0,0,-50", "no fix"),
         ("x\ty\ta\n1,234\t0\t-50", "thousands or decimals"),
         ('{"ts":1,"device":"d1","rssi":{"a":-50}}', "x is missing"),
         (gzip.compress(WIDE.encode())[:-12], "damaged"),
@@ -256,3 +261,28 @@ def test_damage_in_a_trace_costs_only_its_own_part(read):
 def test_a_trace_with_no_ap_is_refused(read):
     with pytest.raises(UserError, match="ad-hoc"):
         read("t=1;pos=0,0,0;a=-50,1,1")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"lat":52.1,"lon":9.2,"rssi":{"a":-50}}\n{"lat":52.1001,"lon":9.2002,"rssi":{"a":-60}}',
+        "Latitude,Longitude,accuracy,a\n52.1,9.2,4,-50\n52.1001,9.2002,5,-60",
+        "lat;lng;ap;rssi\n52,100;9,200;a;-50\n52,1001;9,2002;a;-60",
+    ],
+)
+def test_degrees_become_metres_and_come_back(read, content):
+    survey, rejects = read(content)
+    assert (survey.x[1] - survey.x[0], survey.y[1] - survey.y[0], rejects) == (
+        pytest.approx(13.66, abs=0.01),
+        pytest.approx(11.12, abs=0.01),
+        {},
+    )
+    stored = Survey.from_bytes(survey.to_bytes())
+    degrees = stored.coordinates(stored.x, stored.y)[:, 2:].ravel()
+    assert degrees == pytest.approx([52.1, 9.2, 52.1001, 9.2002], abs=1e-9)
+
+
+def test_a_row_out_of_range_among_degrees_is_set_aside(read):
+    survey, rejects = read("lat,lon,a\n52.1,9.2,-50\n521,9.2,-55\n52.1001,9.2,-60")
+    assert (readings(survey), rejects) == ([{"a": -50}, {"a": -60}], {OUT_OF_RANGE: 1})

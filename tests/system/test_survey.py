@@ -101,3 +101,21 @@ def test_a_failure_keeps_the_old_map(arguments, message, survey, tmp_path):
     assert stored() == before
     survey("other.csv", *NEAREST)
     assert stored() != before
+
+
+def test_a_survey_in_degrees_is_scored_and_its_gap_is_named_in_degrees(survey, tmp_path):
+    def write(name, steps):
+        rows = [f"{52 + n / 1e5:.5f},9,{-30 - n},{n - 100}" for n in steps]
+        (tmp_path / name).write_text("\n".join(["lat,lon,south,north", *rows]))
+
+    write("walk.csv", [*range(21), *range(40, 60)])
+    write("test.csv", [21, 50])
+    (tmp_path / "aps.csv").write_text("ap,lat,lon\nsouth,52,9\nnorth,52.0006,9\nfar,52.003,9\n")
+    report = survey("walk.csv", "--test", "test.csv", *NEAREST)
+    assert "within 11 m of lat=52.000300 lon=9.000000: no scan" in report
+    assert "(2 scans): mean 0.56 m" in report
+    assert "too few scans round them (1 of 3): far" in survey(
+        "walk.csv", "--set=inventory=aps.csv", "--set=positioning.estimator=auto"
+    )
+    with pytest.raises(UserError, match="both be in degrees"):
+        survey("walk.csv", "--test", "survey.csv")
