@@ -12,7 +12,7 @@ from mobstream.kernels.fast_math import decay, log
 from mobstream.model.events import Scans
 from mobstream.positioning import RadioMap, Survey
 from mobstream.positioning.diagnosis import score
-from mobstream.positioning.field import krige, score_tile, take
+from mobstream.positioning.field import fit_field, krige, score_tile, take
 from mobstream.positioning.memory import OFFSET, TRACK
 from mobstream.positioning.preparation import Fitted, prepare
 from mobstream.positioning.survey import without_glitches
