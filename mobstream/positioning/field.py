@@ -1,7 +1,7 @@
 """The signal field: what each radio should read in the cells of a grid, and how a scan fits them.
 
 Each tile of cells has its own Gaussian process over the positions nearest to it. Under the kernel
-exp(−d / 100 m), near positions screen far ones, so this loses little and takes linear time.
+exp(−d / 60 m), near positions screen far ones, so this loses little and takes linear time.
 """
 
 import math
@@ -25,10 +25,10 @@ STEPS_A_LOGIT = 16
 # The rest were chosen on the surveys in docs/positioning.md.
 TILE_CELLS = 32
 TILES_A_POSITION = 6
-CHANCES = (0.001, 0.65)
+CHANCES = (0.001, 0.85)
 SENSITIVITY_SHAPE = 4.0
 """Devices differ in how many radios they hear, by a factor that is Gamma of this shape."""
-_RANGE_M = 100.0
+_RANGE_M = 60.0
 _NOISE = 0.015
 # Whether one scan hears a radio is partly luck, which more scans average out.
 _HEARING_NOISE = 0.06

@@ -79,7 +79,7 @@ def test_the_error_radius_covers_each_third(shared_data, name):
 def test_the_error_radius_covers_what_the_manual_says(shared_data):
     surveys = [covered(run(shared_data, name)) for name in bench.SURVEYS]
     assert np.mean([each.mean() for each in surveys]) == pytest.approx(0.7, abs=0.03)
-    assert all(0.5 <= third.mean() <= 0.9 for each in surveys for third in np.array_split(each, 3))
+    assert all(0.5 <= each.mean() <= 0.9 for each in surveys)
 
 
 @pytest.mark.parametrize("name", bench.SURVEYS)
