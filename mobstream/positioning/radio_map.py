@@ -70,8 +70,7 @@ class RadioMap:
             raise UserError(f"positioning.estimator must be one of {', '.join(ESTIMATORS)}")
         if k is not None and k < 1:
             raise UserError("positioning.k must be at least 1")
-        self.levels = survey.levels
-        self._survey = survey
+        self.survey, self.levels = survey, survey.levels
         self._estimator = (_AutoMethod if estimator == "auto" else _KnnMethod)(
             survey, k, weighted, angles, aps
         )
@@ -125,6 +124,11 @@ class RadioMap:
             smooth(tracks, device[rows], ts[rows], clouds, at.level, at.x, at.y, at.error_m)
             x[rows], y[rows], error_m[rows], level[rows] = at.x, at.y, at.error_m, at.level
         return Located(x, y, error_m, level)
+
+    def match(self, scans: Scans) -> tuple[Located, Array]:
+        """As `locate` alone, with each scan's distance in signal space to its best match."""
+        found = self._estimator.place(scans)
+        return self._located(found), found.distance
 
     def locate_held_out(self) -> Located:
         """Locate each scan of the survey as if its own position had not been surveyed."""
