@@ -14,7 +14,7 @@ ROOT = Path(__file__).parent.parent
 SPEED = ("replay", "mqtt", "scaling", "commands", "feeds", "memory")
 OTHERS = ("latency", "cluster", "web", "embedding", "positioning", "mannheim", "tracking", "groups")
 OTHERS += ("signals", "routing", "alerts", "live_alerts", "findings", "chaos", "soak")
-OTHERS += ("revisions", "campus", "incidents", "movement", "routing_dtn7")
+OTHERS += ("revisions", "campus", "incidents", "movement", "routing_dtn7", "unsurveyed")
 
 
 def write_into_docs(name, table):

@@ -137,7 +137,7 @@ def _summarise(site: Site, replay: Replay, closed: list[StoredWindow], took_s: f
         if old := sum(journal.has_expired(s["window"] - hold_ms, s["end"]) for s in summaries):
             print(f"{counted(old, 'window')} kept unchanged: retention has taken earlier events.")
         if tally.events["scan"] and not journal.latest("survey"):
-            print("Scans need a radio map: run `mobstream survey`, then `mobstream rebuild`.")
+            print("Scans make no contacts without a radio map: run `survey`, then `rebuild`.")
 
 
 def rebuild_windows(options: Namespace) -> int:

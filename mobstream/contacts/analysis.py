@@ -1,5 +1,6 @@
 """From a window's observations to where each device was, whom it met, and for how long."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -28,7 +29,7 @@ from mobstream.contacts.stays import find_stays
 from mobstream.contacts.timelines import GLOBE, Track
 from mobstream.journal.config import ConfigSnapshot
 from mobstream.model import grid
-from mobstream.model.events import Array, ends, gather_scans, run_starts
+from mobstream.model.events import Array, Scans, ends, gather_scans, run_starts
 from mobstream.model.ids import account_token
 from mobstream.model.inventory import AccessPoint
 from mobstream.model.state import State, decode_state, encode_state
@@ -38,6 +39,7 @@ from mobstream.settings.declarations import Settings
 
 _READINGS_A_BLOCK = 1 << 19
 """Scans are located in blocks, since that takes some 140 bytes a reading."""
+_NO_TRACK = Track(np.empty(0, timelines.SPAN), np.empty(0, timelines.POINT))
 
 
 @dataclass(frozen=True)
@@ -245,12 +247,27 @@ def _indoor_track(
 
     `ts` is the time of the scan that each reading is in.
     """
-    devices, hold_ms = observed.devices["scan"], config.settings.hold_ms
-    radio_map = radio_map_of(config) if len(ts) else None
-    if radio_map is None:
-        return Track(np.empty(0, timelines.SPAN), np.empty(0, timelines.POINT))
+    if (radio_map := radio_map_of(config) if len(ts) else None) is None:
+        return _NO_TRACK
+
+    def locate(scans: Scans) -> Array:
+        positions = radio_map.locate(scans)
+        return timelines.points(positions.level, positions.x, positions.y)
+
+    return _scan_track(observed, ts, config.settings.hold_ms, trusted, locate)
+
+
+def _scan_track(
+    observed: Observations,
+    ts: Array,
+    hold_ms: int,
+    wanted: Array,
+    locate: Callable[[Scans], Array],
+) -> Track:
+    """Of the `wanted` devices. `locate` gives a point for each scan, with the frame -1 for none."""
+    devices = observed.devices["scan"]
     firsts = np.flatnonzero(run_starts(devices, ts))
-    used = np.isin(firsts, timelines.sampled(devices, ts, hold_ms)) & trusted[devices[firsts]]
+    used = np.isin(firsts, timelines.sampled(devices, ts, hold_ms)) & wanted[devices[firsts]]
     kept = used.repeat(np.diff(firsts, append=len(ts)))
     cuts = [*firsts[run_starts(firsts // _READINGS_A_BLOCK)].tolist(), len(ts)]
     found = []
@@ -258,11 +275,10 @@ def _indoor_track(
         rows = first + np.flatnonzero(kept[first:stop])
         readings = observed.events["scan"].take(rows)
         readings["device"], readings["ts"] = devices[rows], ts[rows]
-        positions = radio_map.locate(gather_scans(readings)[1])
-        found.append((positions.level, positions.x, positions.y))
-    level, x, y = map(np.concatenate, zip(*found, strict=True))
-    spans = _track(observed, devices[firsts[used]], ts[firsts[used]], level >= 0, hold_ms)
-    return Track(spans, timelines.points(level, x, y))
+        found.append(locate(gather_scans(readings)[1]))
+    points = np.concatenate(found)
+    spans = _track(observed, devices[firsts[used]], ts[firsts[used]], points["frame"] >= 0, hold_ms)
+    return Track(spans, points)
 
 
 def _anchors(observed: Observations) -> Array:
@@ -318,15 +334,40 @@ def visits_of(located: DeviceTimelines, aps: list[AccessPoint]) -> Visits:
     return Visits(places, coo_array((time_ms, (rows, columns)), shape=shape).tocsr())
 
 
-def movement_of(located: DeviceTimelines, aps: list[AccessPoint]) -> Array:
+def movement_of(observed: Observations, located: DeviceTimelines, config: ConfigSnapshot) -> Array:
     """A `MOVEMENT` for each node. It is unknown for equipment and passers-by."""
     presence, personal = located.presence, located.attendance.roles == PERSONAL
-    tracks = presence.gps, presence.indoor
-    rooms = [ap.room_name or f"/{ap.name}" for ap in aps]
-    room_of_ap = np.unique(rooms, return_inverse=True)[1]
+    rooms = [ap.room_name or f"/{ap.name}" for ap in observed.aps]
+    aps = np.unique(rooms, return_inverse=True)[1], presence.anchors
+    scans = presence.indoor, movement.SURVEYED_REACH_M
+    if not config.survey:
+        scans = _unsurveyed_track(observed, located, config), movement.UNSURVEYED_REACH_M
     stays = presence.stays, located.attendance.until
-    found = movement.measure(personal, *stays, room_of_ap, presence.anchors, *tracks)
-    return np.asarray(found[located.present])
+    return np.asarray(movement.measure(personal, stays, aps, presence.gps, scans)[located.present])
+
+
+def _unsurveyed_track(
+    observed: Observations, located: DeviceTimelines, config: ConfigSnapshot
+) -> Track:
+    """By the APs' coordinates, of the devices that have no stay to go by."""
+    wanted, readings = located.present.copy(), observed.events["scan"]
+    wanted[located.presence.stays["device"]] = False
+    if not (config.inventory.aps and wanted[observed.devices["scan"]].any()):
+        return _NO_TRACK
+    from mobstream.positioning.unsurveyed import locate_without_survey
+
+    on_globe = any(ap.lat is not None for ap in config.inventory.aps)
+
+    def locate(scans: Scans) -> Array:
+        points = timelines.points(-1, *np.zeros((2, len(scans))))
+        known, rows = locate_without_survey(scans, config.inventory)
+        plan = timelines.points(timelines.PLAN, rows["x"], rows["y"])
+        points[known] = timelines.on_globe(rows["lat"], rows["lon"]) if on_globe else plan
+        points["frame"][np.isnan(points["x"])] = -1
+        return points
+
+    ts = scan_times(readings, config.settings.gather_ms)
+    return _scan_track(observed, ts, config.settings.hold_ms, wanted, locate)
 
 
 def cells_of(points: Array) -> Array:

@@ -23,7 +23,7 @@ from mobstream.model.events import MINUTE_MS, Array
 STOP_MS = 5 * MINUTE_MS  # trackintel's shortest staypoint.
 # The rest are set by hand, and benchmarks/movement.py measures the result.
 FIX_REACH_M = 50.0  # Fixes this near to a stop's mean belong to it.
-SCAN_REACH_M = 8.0
+SURVEYED_REACH_M, UNSURVEYED_REACH_M = 8.0, 15.0  # The same for scans.
 BOUNCE_MS = 10 * MINUTE_MS  # A device that is back this soon has not left, if it was
 BOUNCE_M = 60.0  # no further off than this, beyond the reach,
 _RUN_M_PER_MS = 3e-3  # or was at an AP that it could not have run to and back from,
@@ -56,19 +56,17 @@ _STOP = np.dtype(
 
 def measure(
     wanted: Array,
-    stays: Stays,
-    until: Array,
-    room_of_ap: Array,
-    anchors: Points,
+    stays: tuple[Stays, Array],
+    aps: tuple[Array, Points],
     gps: Track,
-    indoor: Track,
+    scans: tuple[Track, float],
 ) -> Array:
     """A `MOVEMENT` for each device that is marked as `wanted`.
 
-    `until` is the end of each stay without lingering. APs with one number in `room_of_ap` are one
-    place, and `anchors` has their points on the globe and on the plan.
+    The stays come with their ends without lingering, and the scans with their reach. `aps` has the
+    number of each one's room, and their points on the globe and on the plan.
     """
-    sources, sightings = _sightings(stays, until, room_of_ap, anchors, gps, indoor)
+    sources, sightings = _sightings(*stays, *aps, gps, *scans)
     found = np.full(len(wanted), np.nan, MOVEMENT)
     offsets = sightings["device"].searchsorted(np.arange(len(wanted) + 1, dtype=np.int32))
     in_blocks(
@@ -82,7 +80,13 @@ def measure(
 
 
 def _sightings(
-    stays: Stays, until: Array, room_of_ap: Array, anchors: Points, gps: Track, indoor: Track
+    stays: Stays,
+    until: Array,
+    room_of_ap: Array,
+    anchors: Points,
+    gps: Track,
+    indoor: Track,
+    scan_reach_m: float,
 ) -> tuple[Array, Array]:
     """The sources, and spans whose `point` is one of them.
 
@@ -96,7 +100,7 @@ def _sightings(
     for name in ("x", "y", "z", "frame"):
         sources[name] = np.concatenate([part[name] for part in parts])
     aps, scans = len(room_of_ap), len(room_of_ap) + len(gps.points)
-    sources["reach_m"] = np.repeat([0, FIX_REACH_M, SCAN_REACH_M], list(map(len, parts)))
+    sources["reach_m"] = np.repeat([0, FIX_REACH_M, scan_reach_m], list(map(len, parts)))
     sources["room"][:aps], sources["room"][aps:] = room_of_ap, _NO_ROOM
     sources["frame"][scans:] = _SURVEY
     sources["frame"][np.isnan(sources["x"])] = _NOWHERE

@@ -17,7 +17,7 @@ from mobstream.strangers import forgetting
 
 def gather(inputs: WindowInputs) -> Array:
     """How each node moved, taken while the window's timelines are at hand."""
-    return movement_of(inputs.timelines, inputs.observations.aps)
+    return movement_of(inputs.observations, inputs.timelines, inputs.config)
 
 
 def embed(context: WindowContext, state: State) -> AnalysisResult:

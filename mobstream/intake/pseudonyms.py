@@ -31,8 +31,8 @@ from mobstream.model.ids import (
     clean_name,
     device_id,
     device_name,
-    is_placeholder,
     name_id,
+    no_placeholder,
     radio_id,
 )
 from mobstream.model.inventory import Inventory
@@ -42,7 +42,6 @@ _REPORT = ["device", "ts", "rssi_dbm"]
 # The sizes below are set by hand, to bound memory.
 _MAX_DEVICES = 100_000
 AT_EXCLUDED_PLACE = "position is at an excluded place"
-PLACEHOLDER = "is a placeholder, such as N/A or a null address"
 _MAX_DEVICE_NAMES = 500_000
 _MAX_KNOWN = 1_000_000
 _LONGEST_CACHED_ACCOUNT = 160  # In characters. A Chargeable-User-Identity is often a long hash.
@@ -125,12 +124,6 @@ class ReportsFromThere:
             self._latest.clear()
         self._latest |= {device: reports[-1] for device, reports in known.items()}
         return found
-
-
-def _real(name: str) -> str:
-    if is_placeholder(name):
-        raise ValueError(PLACEHOLDER)
-    return name
 
 
 def _network(ssid: object) -> str:
@@ -251,7 +244,7 @@ class Ids:
             self.devices.clear()
 
     def _device(self, value: object) -> int:
-        name = _real(device_name(value))
+        name = no_placeholder(device_name(value))
         device = name_id(name, self._key)
         if device in self._excluded:
             raise ValueError("is excluded")
@@ -277,7 +270,7 @@ class Ids:
         return _network(value) in self._ssids
 
     def _ap(self, value: object) -> int:
-        name = _real(ap_name(value))
+        name = no_placeholder(ap_name(value))
         if self.places.has_ap(name):
             raise ValueError("is excluded")
         code = name_id(name)
@@ -287,7 +280,7 @@ class Ids:
         return code
 
     def _radio(self, value: object) -> int:
-        radio = radio_id(_real(ap_name(value)))
+        radio = radio_id(no_placeholder(ap_name(value)))
         if self.places and self.places.has_ap(ap_name(value)):
             self._excluded_radios.add(radio)
         return radio

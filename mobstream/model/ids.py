@@ -6,6 +6,7 @@ from contextlib import suppress
 from hashlib import blake2b
 
 MAX_NAME_LENGTH = 256  # In characters. Set by hand.
+PLACEHOLDER = "is a placeholder, such as N/A or a null address"
 
 _HEX, _PAIR = "[0-9a-f]", "[0-9a-f]{2}"
 _MAC = (
@@ -96,6 +97,13 @@ def is_placeholder(name: str) -> bool:
     [True, True, True, False]
     """
     return bool(_PLACEHOLDER.fullmatch(name))
+
+
+def no_placeholder(name: str) -> str:
+    """The name itself, or a `ValueError`."""
+    if is_placeholder(name):
+        raise ValueError(PLACEHOLDER)
+    return name
 
 
 def account_name(value: object) -> str:

@@ -4,39 +4,33 @@ import itertools
 import math
 import re
 from collections import Counter
+from collections.abc import Container, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.files import column_name, parse_number
+from mobstream.files import parse_number
 from mobstream.intake.records import Record
 from mobstream.model.events import SCAN, Array, ScanReadings, concatenate, gather_scans, is_reading
-from mobstream.model.ids import ap_name, clean_name, radio_id
+from mobstream.model.ids import ap_name, clean_name, no_placeholder, radio_id
 from mobstream.positioning import Level, Survey
 from mobstream.positioning.degrees import Origin
 from mobstream.positioning.survey import UNHEARD_MARKS
+from mobstream.spellings import AP_ADDRESSES, find_columns, spellings, squeeze, warn_of_unread
 
 _DECIMAL = re.compile(r"[+\-−]?\d+([.,]\d+)?")
 _MAX_COORDINATE_M = 1e9  # Far beyond any map's, so a larger one is a mistake.
 
-# Each field's column names, best first, without underscores. UJIIndoorLoc's LONGITUDE and
-# LATITUDE are plane coordinates, in spite of their names, which their size gives away.
-_LONGITUDES = ("longitude", "lon", "lng", "long", "longitudedeg", "londeg")
-_LATITUDES = ("latitude", "lat", "latitudedeg", "latdeg")
-_SPELLINGS = {
-    "x": ("x", "xm", "posx", "xcoord", "ecoord", "easting", *_LONGITUDES),
-    "y": ("y", "ym", "posy", "ycoord", "ncoord", "northing", *_LATITUDES),
-    "floor": ("floor", "floorid", "level", "storey"),
-    "building": ("building", "buildingid"),
-    "heading": ("heading", "headingdeg", "orientation"),
-    "ap": ("ap", "bssid", "accesspoint", "apname", "apid", "mac"),
-    "rssi": ("rssi", "rssidbm", "rss", "dbm", "signal", "signaldbm", "signalstrength"),
-    "scan": ("scan", "scanid"),
-    "ts": ("ts", "timestamp", "time"),
-    "device": ("device", "deviceid", "phoneid"),
-    "type": ("type",),
-}
+# UJIIndoorLoc's LONGITUDE and LATITUDE are plane coordinates, which their size gives away.
+_LONGITUDES, _LATITUDES = spellings(["lon", "lat"]).values()
+_SPELLINGS = spellings(
+    ("x", "y", "floor", "building", "heading", "ap", "rssi", "scan", "ts", "device", "type"),
+    x=" ".join(_LONGITUDES),
+    y=" ".join(_LATITUDES),
+    ap=f"{AP_ADDRESSES} mac macaddress",
+    rssi="dbm",
+)
 _KNOWN = frozenset(itertools.chain.from_iterable(_SPELLINGS.values()))
 _NOT_AN_AP = re.compile(
     r"|id|index|unnamed\d+|date|notes?|comments?|(user|space|scene|point|sample)(id)?|sampletimes"
@@ -114,20 +108,10 @@ def _label(record: Record, field: str) -> str | None:
     return f"{round(parse_number(text, decimal_comma=True), 6) + 0.0:.15g}"
 
 
-def squeeze(name: str) -> str:
-    """A column's name in lower case, without separators."""
-    return column_name(name).replace("_", "")
-
-
 @lru_cache(maxsize=64)
 def find_fields(*names: str) -> dict[str, int]:
     """Which of `names` holds each field that is there."""
-    squeezed = [squeeze(name) for name in names]
-    return {
-        field: squeezed.index(found[0])
-        for field, spellings in _SPELLINGS.items()
-        if (found := [name for name in spellings if name in squeezed])
-    }
+    return find_columns(names, _SPELLINGS)
 
 
 def by_field(record: Record) -> Record:
@@ -137,6 +121,12 @@ def by_field(record: Record) -> Record:
     renamed = {field: values[index] for field, index in fields.items()}
     renamed["geographic"] = "x" in fields and _is_longitude(names[fields["x"]])
     return renamed
+
+
+def warn_of_others(names: Sequence[str], more: Container[int] = ()) -> None:
+    """Log the columns that hold no field, unless they are among `more`."""
+    used = find_fields(*names).values()
+    warn_of_unread("survey", (n for i, n in enumerate(names) if i not in used and i not in more))
 
 
 @lru_cache(maxsize=64)
@@ -160,7 +150,7 @@ class SurveyDraft:
 
     def radio(self, name: object) -> int:
         """The id of an AP, whose first spelling is kept. A bad name is a `ValueError`."""
-        radio = radio_id(name)
+        radio = radio_id(no_placeholder(ap_name(name)))
         self.names.setdefault(radio, ap_name(name))
         return radio
 

@@ -32,8 +32,9 @@ from mobstream.positioning.survey_cells import (
     may_name_an_ap,
     read_number,
     read_spot,
-    squeeze,
+    warn_of_others,
 )
+from mobstream.spellings import squeeze
 
 OTHER_COLUMN = "column holds no signal strengths"
 NOT_AN_AP = "reading is from an ad-hoc peer, not an AP"
@@ -54,6 +55,12 @@ class _Row(NamedTuple):
     spot: Spot
     radio: int
     rssi_dbm: float
+
+
+def _json_records(records: list[Record]) -> Iterator[Record]:
+    for names in dict.fromkeys(map(tuple, records)):
+        warn_of_others(names)
+    return map(by_field, records)
 
 
 def _sheet_records(sheet: Sheet, rejects: Counter[str]) -> Iterator[Record]:
@@ -133,6 +140,7 @@ def _read_wide(sheet: Sheet, draft: SurveyDraft) -> None:
     """Read a row a scan and a column an AP."""
     named_before = set(draft.names)
     radios = _ap_columns(sheet, draft)
+    warn_of_others(sheet.header, radios)
     is_ap = [index in radios for index in range(len(sheet.header))]
     fields = find_fields(*sheet.header)
     place_columns = {sheet.header[index]: index for index in fields.values()}
@@ -320,7 +328,7 @@ def _read_file(path: Path, draft: SurveyDraft) -> None:
             return
         if is_json(head):
             batches = json_batches(stream, draft.rejects)
-            _read_records(map(by_field, itertools.chain.from_iterable(batches)), draft)
+            _read_records(itertools.chain.from_iterable(map(_json_records, batches)), draft)
             return
         sheet = read_sheet(as_text(stream), lambda names: {"x", "y"} <= find_fields(*names).keys())
         if sheet is None:
@@ -337,6 +345,7 @@ def _read_file(path: Path, draft: SurveyDraft) -> None:
             has, lacks = ("ap", "rssi") if "ap" in fields else ("rssi", "ap")
             raise UserError(f"{path} has a column for {has} but none named {lacks}")
         if "ap" in fields:
+            warn_of_others(sheet.header)
             _read_records(_sheet_records(sheet, draft.rejects), draft)
         else:
             _read_wide(sheet, draft)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import entropy
 
-from tests.support.field import IN_CLEAR, at, fix, stay
+from tests.support.field import IN_CLEAR, at, fix, scan, stay
 
 SCORES = ("places", "distance_m", "gyration_m", "entropy")
 APS = {"A": (0, 0), "A2": (9, 0), "B": (15, 0), "C": (300, 400), "D": (600, 0), "E": (300, -400)}
@@ -127,3 +127,16 @@ def test_a_screen_whose_company_changes_has_no_mobility_and_no_group_but_keeps_i
     last = site.rows("group_places")[-1]["window"]
     sizes = {r["group"]: r["devices"] for r in site.rows("group_places") if r["window"] == last}
     assert sum(sizes.values()) == 8
+
+
+def test_scans_give_a_distance_from_the_aps_coordinates_alone(field):
+    aps = {f"n{n}": (20 * (n // 2), 12 * (n % 2)) for n in range(16)}
+    inventory = "ap,x,y\n" + "".join(f"{ap},{x},{y}\n" for ap, (x, y) in aps.items())
+    rng, events = np.random.default_rng(0), []
+    for minute in range(90):
+        here = (130, 6) if 30 <= minute < 60 else (10, 6)
+        apart = {ap: np.hypot(*np.subtract(point, here)) for ap, point in aps.items()}
+        dbm = {ap: -35 - 28 * np.log10(m) + rng.normal(0, 3) for ap, m in apart.items() if m < 60}
+        events.append(scan(at("09:00") + 60 * minute, "d", dbm))
+    found = moved(field(IN_CLEAR, inventory=inventory), events)["d"]
+    assert found[:2] == pytest.approx((2, 240), rel=0.15)

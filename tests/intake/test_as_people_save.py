@@ -15,9 +15,9 @@ from mobstream import spellings
 from mobstream.intake import records, sorter
 from mobstream.intake.feed_config import feed_named
 from mobstream.intake.parallel_reader import Stretch, Tally, read
-from mobstream.intake.pseudonyms import PLACEHOLDER, Ids
+from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.times import duration_s
-from mobstream.model.ids import ap_name, device_name, name_id
+from mobstream.model.ids import PLACEHOLDER, ap_name, device_name, name_id
 from mobstream.model.inventory import AccessPoint, Inventory, read_inventory
 from mobstream.settings.declarations import Settings
 from mobstream.settings.loading import given_settings

@@ -286,3 +286,13 @@ def test_degrees_become_metres_and_come_back(read, content):
 def test_a_row_out_of_range_among_degrees_is_set_aside(read):
     survey, rejects = read("lat,lon,a\n52.1,9.2,-50\n521,9.2,-55\n52.1001,9.2,-60")
     assert (readings(survey), rejects) == ([{"a": -50}, {"a": -60}], {OUT_OF_RANGE: 1})
+
+
+def test_ordinary_headers_are_read_and_other_columns_and_placeholders_are_named(tmp_path, caplog):
+    file = tmp_path / "survey.csv"
+    rows = [f"Heron,2,{x},0,{ap},-60,{x}" for x in (0, 5) for ap in ("a", "00:00:00:00:00:00")]
+    file.write_text("\n".join(["Building name,Floor number,x,y,AP MAC,Signal,Mood", *rows]))
+    survey, set_aside = read_survey([file])
+    assert [tuple(level) for level in survey.levels] == [("Heron", "2")]
+    assert set_aside == {"ap is a placeholder, such as N/A or a null address": 2}
+    assert caplog.messages == ["survey: not read: 'Mood'"]
