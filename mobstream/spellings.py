@@ -16,7 +16,12 @@ UNITS_S = {
     **dict.fromkeys(("d", "day", "days"), 86400.0),
 }
 _LENGTHS = ("duration", "sessionduration", "sessiontime", "acctsessiontime", "sessionlength")
-_DURATIONS_S = {name + unit: s for name in (*_LENGTHS, "dur") for unit, s in UNITS_S.items()}
+_DURATIONS_S = {
+    name + joint + unit: seconds
+    for name in (*_LENGTHS, "dur")
+    for joint in ("", "in")
+    for unit, seconds in (UNITS_S | {"hhmmss": 1.0, "hms": 1.0}).items()
+}
 
 # As `squeeze` spells them, the likeliest first.
 _WORDS = {
@@ -25,7 +30,7 @@ _WORDS = {
     " connecttime associationtime datetime eventtime trackedat timestamputc time epoch",
     "end": "end endtime endts endedat stoptime sessionend acctstoptime finishedat disconnectedat"
     " disconnecttime disassociationtime",
-    "device": "device deviceid devicemac clientmac clientmacaddress client clientid station"
+    "device": "device deviceid devicemac clientmac clientmacaddress clientid station"
     " stationmac stamac callingstationid phoneid",
     "peer": "peer peerid peerdevice peermac",
     "ap": "ap apname accesspoint accesspointname apid",
@@ -49,7 +54,7 @@ AP_ADDRESSES = "bssid apmac apmacaddress calledstationid"
 """Further names of `ap`, to be taken if no column holds its name."""
 _SPELLINGS = {field: tuple(words.split()) for field, words in _WORDS.items()}
 _SPELLINGS["duration_s"] = ("durations", *_DURATIONS_S)
-_WORDLIKE = re.compile(r"(?!.*[\da-f:.-]{10})[^\W\d][\w ()/#.-]{0,39}", re.IGNORECASE)
+_WORDLIKE = re.compile(r"(?!.*[\da-f:.-]{10})[^\W\d][\w ()/#.:-]{0,39}", re.IGNORECASE)
 _MOST_NAMED = 200  # In a process's life, so that keys which are data cannot fill the log.
 _named: set[tuple[str, str]] = set()
 
@@ -81,10 +86,11 @@ def find_columns(header: Sequence[str], known: Mapping[str, tuple[str, ...]]) ->
 def duration_unit_s(name: str) -> float:
     """The seconds in one unit of a column of durations.
 
-    >>> duration_unit_s("Duration (min)"), duration_unit_s("duration")
-    (60.0, 1.0)
+    >>> [duration_unit_s(name) for name in ("Time online (min)", "durationMs", "duration", "d")]
+    [60.0, 0.001, 1.0, 1.0]
     """
-    return _DURATIONS_S.get(squeeze(name), 1.0)
+    first, _, last = column_name(name).rpartition("_")
+    return _DURATIONS_S.get(squeeze(name)) or UNITS_S.get(last if first else "", 1.0)
 
 
 def warn_of_unread(what: str, columns: Iterable[str]) -> None:

@@ -28,9 +28,8 @@ BOUNCE_MS = 10 * MINUTE_MS  # A device that is back this soon has not left, if i
 BOUNCE_M = 60.0  # no further off than this, beyond the reach,
 _RUN_M_PER_MS = 3e-3  # or was at an AP that it could not have run to and back from,
 _FLIGHT_M_PER_MS = 70e-3  # or had a fix that no road vehicle could have reached.
-_TWIN_MS = (
-    30 * MINUTE_MS
-)  # A near AP of a bounce counts as part of the stop for this long after it.
+# For this long after a bounce, a stay at its near AP is part of the stop, if it is no longer.
+_TWIN_MS = 30 * MINUTE_MS
 _DEEPEST = 8  # The most stops in one bounce.
 _MOST_PLACES = 256  # A stop is compared with this many of the places before it.
 _BLOCK_DEVICES = 2048  # Given to a thread at a time. It changes no result.
@@ -162,7 +161,7 @@ def _settle(stops: Array, newest: int) -> int:
         if earlier < newest - 1 and away_ms > BOUNCE_MS:
             break
         twins = new.room == stop.twin != _NO_ROOM and new.start < stop.twin_until
-        if twins or _same_place(stop, new):
+        if (twins and new.ms <= _TWIN_MS) or _same_place(stop, new):
             for between in range(earlier + 1, newest):
                 if not _is_bounce(stop, stops[between], new):
                     return newest

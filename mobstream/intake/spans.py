@@ -1,13 +1,14 @@
 """A record's start and length, from whichever of `ts`, `end` and `duration_s` it has."""
 
 from datetime import tzinfo
+from itertools import repeat
 
 import numpy as np
 
 from mobstream.intake.columns import Columns, numbers
 from mobstream.intake.dates import Dates
-from mobstream.intake.times import duration_s, epoch_ms, is_open
-from mobstream.model.events import MINUTE_MS, SECOND_MS, Array
+from mobstream.intake.times import after_start, duration_s, epoch_ms, is_open
+from mobstream.model.events import DAY_MS, MINUTE_MS, SECOND_MS, Array
 
 Faults = dict[str, dict[int, str]]
 """For each field, what is wrong with it in each record that cannot be used."""
@@ -28,10 +29,11 @@ def start_and_duration(
     ts, faults = epoch_ms(columns.numeric("ts"), zone, dates)
     if not (lasting and (has_end or "duration_s" in columns.keys)):
         return ts, np.full(len(ts), np.nan), {"ts": faults}
-    stated_ms, stated_faults = _durations_ms(columns)
+    stated_ms, stated_faults = _durations_ms(columns, dates)
     if not has_end:
         return ts, stated_ms, {"ts": faults, "duration_s": stated_faults}
 
+    ends = list(map(after_start, ends, ts.tolist(), repeat(zone)))
     least_ms = ts + np.nan_to_num(stated_ms - MINUTE_MS).clip(min=0)
     end, end_faults = epoch_ms(ends, zone, dates, least_ms)
     end_faults = {row: fault for row, fault in end_faults.items() if ends[row] is not None}
@@ -51,9 +53,12 @@ def start_and_duration(
     }  # fmt: skip
 
 
-def _durations_ms(columns: Columns) -> tuple[Array, dict[int, str]]:
+def _durations_ms(columns: Columns, dates: Dates) -> tuple[Array, dict[int, str]]:
     values = columns.numeric("duration_s")
     seconds, faults = numbers(values)
+    # A spreadsheet that counts its dates in days does the same with its durations.
+    if dates.has_serials and (seconds > 0).any() and np.median(seconds[seconds > 0]) < 1:
+        seconds = np.rint(seconds.clip(-1, 1e3) * (DAY_MS / SECOND_MS))
     for row in list(faults):
         try:
             seconds[row] = duration_s(values[row])

@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from contextlib import suppress
+from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 from functools import lru_cache, partial
 from typing import Any
 
@@ -29,12 +30,15 @@ _OFFSETS_H |= {"EDT": -4, "MDT": -6, "PDT": -7, "AEST": 10, "AEDT": 11, "JST": 9
 _SECONDS_BELOW = 1e11  # The year 5138 in seconds, and 1973 in milliseconds.
 _ROUNDED = re.compile(r"\d[.,]\d{1,8}e\+?\d+", re.IGNORECASE)
 _CLOCK = re.compile(r"(?:[ T,]+(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,6}))?)? ?([AP]M)?)?", re.I)
+_DOTTED_CLOCK = re.compile(r"(?<=\d[ T])\d\d?\.\d\d(?:\.\d\d)?$")
+_ZERO_YEAR = "(?:0000|0001|1899|1900|1970|9999)"
 _NO_END = re.compile(
-    r"0|(?:0000|0001|1899|1900|1970|9999)[-/.].*|00[-/.]00[-/.]00.*|[-–—?]*|\\n|#?n/?a|nan|nat|null|none"
+    rf"0|00?:00(?::00)?|{_ZERO_YEAR}[-/.].*|\d\d?[-/.]\d\d?[-/.]{_ZERO_YEAR}.*|00[-/.]00[-/.]00.*"
+    r"|[-–—?]*|\\n|#?n/?a|nan|nat|[(<]?null[)>]?|none|false|infinity"
     r"|active|open|online|ongoing|(?:still )?connected",
     re.IGNORECASE,
 )
-_NUMBER = r"\d{1,9}(?:[.,]\d{1,9})?"
+_NUMBER = r"\d{1,9}(?:(?:\.|,(?!\d{3}(?!\d)))\d{1,9})?"  # The comma of 1,200 has two meanings.
 _PART = re.compile(rf"({_NUMBER}) ?([a-z]+)\.?[ ,]*(?:and )?")
 _DURATION = re.compile(
     rf"(?P<parts>(?:{_PART.pattern}){{0,5}})"
@@ -101,7 +105,28 @@ def is_open(end: object) -> bool:
     >>> [is_open(end) for end in (None, "-", "0000-00-00 00:00:00", 0, "2026-10-05")]
     [True, True, True, True, False]
     """
-    return end is None or end != end or bool(_NO_END.fullmatch(str(end).strip()))
+    words = dict.fromkeys(str(end).split())  # A date and a time may both say so.
+    return end is None or end != end or bool(_NO_END.fullmatch(" ".join(words)))
+
+
+def after_start(end: object, start_ms: float, zone: tzinfo | None) -> object:
+    """An end that is only a time of day is given the date on which that time next comes.
+
+    >>> after_start("00:10", 1736207400_000, UTC)
+    '2025-01-07T00:10:00'
+    """
+    if type(end) is str and ":" in end[:3] and (clock := _CLOCK.fullmatch(f" {end.strip()}")):
+        with suppress(ValueError, OverflowError, OSError):
+            start, ended = datetime.fromtimestamp(start_ms / 1000, zone or UTC), _time_of(clock)
+            return f"{start.date() + timedelta(days=ended < start.time())}T{ended}"
+    return end
+
+
+def _time_of(clock: re.Match[str]) -> time:
+    hour, minute, second = (int(part or 0) for part in clock.group(1, 2, 3))
+    if clock[5] and hour <= 12:
+        hour = hour % 12 + 12 * (clock[5].upper() == "PM")
+    return time(hour, minute, second, int((clock[4] or "0").ljust(6, "0")))
 
 
 def duration_s(value: object, unit_s: float = 1) -> float:
@@ -173,6 +198,8 @@ def named_zone(name: str, local: datetime, zone: tzinfo | None) -> tzinfo | None
 
 
 def _moment(text: str, zone: tzinfo | None, dates: Dates) -> float:
+    if ":" not in text:
+        text = _DOTTED_CLOCK.sub(lambda clock: clock[0].replace(".", ":"), text)
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
@@ -199,11 +226,7 @@ def _other_spelling(text: str, dates: Dates) -> datetime:
             midnight = datetime(year, month, day)  # noqa: DTZ001
             # The usual form, which is read many times faster than dateutil does.
             if not date.start() and (clock := _CLOCK.fullmatch(text, date.end())):
-                hour, minute, second = (int(part or 0) for part in clock.group(1, 2, 3))
-                if clock[5] and hour <= 12:
-                    hour = hour % 12 + 12 * (clock[5].upper() == "PM")
-                micros = int((clock[4] or "0").ljust(6, "0"))
-                return midnight.replace(hour=hour, minute=minute, second=second, microsecond=micros)
+                return datetime.combine(midnight, _time_of(clock))
         except ValueError:
             raise ValueError("is no date, with day and month in the order of the others") from None
         text = f"{text[: date.start()]}{midnight.date()}{text[date.end() :]}"

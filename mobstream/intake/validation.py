@@ -19,7 +19,7 @@ from mobstream.intake.columns import (
     ShapedColumns,
     numbers,
 )
-from mobstream.intake.dates import Dates
+from mobstream.intake.dates import ROLLED_OVER, Dates
 from mobstream.intake.records import Record
 from mobstream.intake.spans import start_and_duration
 from mobstream.model import events as ev
@@ -189,7 +189,10 @@ class Validator:
             columns, self.zone, dates, lasting=kind in ("assoc", "contact")
         )
         if kind == "gps":
-            ts = dates.unrolled(ts, (ts >= EARLIEST_MS) & (ts <= now_ms + MAX_AHEAD_MS), now_ms)
+            valid, stated = (ts >= EARLIEST_MS) & (ts <= now_ms + MAX_AHEAD_MS), ts
+            ts = dates.unrolled(stated, valid, now_ms)
+            if corrected := int(np.count_nonzero(ts > stated)):
+                columns.rejects[ROLLED_OVER] += corrected
         if self.fresh_from_ms is not None:
             columns.reject(~(ts >= self.fresh_from_ms), STALE)
         for key, its_faults in faults.items():

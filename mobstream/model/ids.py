@@ -15,11 +15,17 @@ _MAC = (
     rf"|{_HEX}{{4}}(?:[:.\- ]{_HEX}{{4}}){{2}}|{_HEX}{{6}}[:.\- ]{_HEX}{{6}}|(?:0x)?{_HEX}{{12}}"
 )
 _DEVICE_MAC = re.compile(_MAC, re.IGNORECASE)
-# Digits alone may be the start of a name, such as 202401-000001-east.
-_AP_MAC = re.compile(rf"(?!\d{{6}}.?\d{{6}}[^:;])({_MAC})(?:[\W_](.*))?", re.IGNORECASE)
+_AP_MAC = re.compile(
+    # Digits alone may start a name, such as 202401-000001-east, which seldom begins with 00.
+    r"(?!(?!00)(?:\d{6}.?\d{6}|\d{4}[- ]\d{4}[- ]\d{4})[^:;])"
+    rf"(?!{_PAIR}(?:[:-]{_PAIR}){{7}}\Z)"  # Eight octets are an address of their own.
+    rf"({_MAC})(?:[\W_](.*))?",
+    re.IGNORECASE,
+)
 # What systems write for "none". Android gives 02:00:00:00:00:00 when it may not tell.
 _PLACEHOLDER = re.compile(
-    r"(?:0[02](?::00){5}|ff(?::ff){5})|\\n|[-–—?.*_#` ]+"
+    r"(?:0[02](?::00){5}|ff(?::ff){5})|0(?:\.0){3}|\\n|[-–—?.*_#`: ]+|tb[acd]"
+    r"|#(?:ref|value|name|num|null|div/0)[!?]"
     r"|[(<\[#]?(?:n[/.]?a\.?|nan|null|nil|none|unknown(?:[ _-](?:ap|bssid|ssid|device))?|undefined"
     r"|(?:not[ _-]?|un|dis)(?:associated|connected|available|assigned|set))[)>\]]?",
     re.IGNORECASE,
@@ -73,7 +79,10 @@ def ap_name(value: object) -> str:
     >>> ap_name("00-00-5E-00-53-A2:lab:iot"), ap_name("00005e0053a2_guest")
     ('00:00:5e:00:53:a2', '00:00:5e:00:53:a2')
     """
-    return mac_and_ssid(name := clean_name(value))[0] or name
+    radio, colon, ssid = (name := clean_name(value)).partition(":")
+    if colon and ":" not in ssid and radio.lower() != "na" and is_placeholder(radio or "-"):
+        return radio or "-"
+    return mac_and_ssid(name)[0] or name
 
 
 def mac_address(text: str) -> str:

@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from operator import not_
 from pathlib import Path
@@ -13,7 +13,7 @@ import msgspec
 from mobstream.errors import UserError
 from mobstream.files import as_text, open_input, parse_number, read_sheet
 from mobstream.model.ids import ap_name, clean_name, is_placeholder, mac_address, name_id
-from mobstream.spellings import AP_ADDRESSES, find_columns, spellings, warn_of_unread
+from mobstream.spellings import AP_ADDRESSES, find_columns, spellings, squeeze, warn_of_unread
 
 _MOST_SEATS = 1_000_000
 _COLUMNS = spellings(
@@ -110,9 +110,22 @@ def read_inventory(path: Path) -> Inventory:
         warn_of_unread(f"inventory {path}", compress(sheet.header, map(not_, columns)))
         try:
             aps = [_access_point(columns, row, sheet.decimal_comma) for row in sheet.rows]
-            return Inventory(list(set(aps)))
+            named = "aliases" in found and "alias" in squeeze(sheet.header[found["aliases"]])
+            return Inventory(_merged(aps, only_addresses=not named))
         except (ValueError, csv.Error) as error:
             raise UserError(f"inventory {path}: {error}") from None
+
+
+def _merged(aps: list[AccessPoint], *, only_addresses: bool) -> list[AccessPoint]:
+    """Rows that differ only in their aliases are one AP, as when each radio has a row.
+
+    A column of addresses may hold notes too, such as "spare", which name nothing.
+    """
+    aliases: dict[AccessPoint, list[str]] = {}
+    for ap in aps:
+        names = (name for name in ap.aliases if not only_addresses or mac_address(ap_name(name)))
+        aliases.setdefault(replace(ap, aliases=()), []).extend(names)
+    return [replace(ap, aliases=tuple(dict.fromkeys(names))) for ap, names in aliases.items()]
 
 
 def _is_header(names: set[str]) -> bool:

@@ -30,6 +30,7 @@ _SPELLINGS = spellings(
     y=" ".join(_LATITUDES),
     ap=f"{AP_ADDRESSES} mac macaddress",
     rssi="dbm",
+    device="client",
 )
 _KNOWN = frozenset(itertools.chain.from_iterable(_SPELLINGS.values()))
 _NOT_AN_AP = re.compile(

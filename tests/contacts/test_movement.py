@@ -66,6 +66,7 @@ def test_random_days_of_long_stays_match_the_definitions(field):
     [
         pytest.param([("A", 3), ("B", 2)] * 20, 1, 0, id="ping-pong"),
         pytest.param([("A", 40), ("B", 1), ("A", 15), ("B", 20), ("A", 9)], 1, 0, id="slower"),
+        pytest.param([("A", 50), ("B", 0.2), ("A", 10), ("B", 60)], 2, 15, id="a blip, and a move"),
         pytest.param([("A", 60), ("A2", 60), ("A", 60)], 1, 0, id="two APs of one room"),
         pytest.param([("A", 60), ("B", 60), ("A", 60)], 2, 30, id="a class next door"),
         pytest.param([("A", 60), ("D", 1), ("A", 60)], 1, 0, id="too far to have gone"),

@@ -29,6 +29,13 @@ HALF_AN_HOUR = {
     f"2025-01-14,09:30:00,{MAC},{AP}:lab,Disconnected\n",
     "headless.txt": f"1736845200 1736847000 {MAC} {AP}\n",
     "minutes.tsv": f"mac\tbssid\tbegan\tDuration (min)\n{MAC}\t{AP}\t2025-01-14T09:00Z\t30\n",
+    "ended.csv": f"MAC,AP,Disconnect time,Stay length (min)\n{MAC},{AP},2025-01-14 09:30,30\n",
+    "login.csv": f"First seen,MAC,AP,Logout,Login,Latitude,Longitude\n2024-05-05 09:00,{MAC},{AP},"
+    "2025-01-14 09:30,2025-01-14 09:00,52.1,9.2\n",
+    "accounting.csv": "Timestamp,Calling-Station-Id,Called-Station-Id,Acct-Status-Type,"
+    f"Acct-Session-Time\n1736845200,{MAC},{AP},Start,0\n1736847000,{MAC},{AP},Stop,1800\n",
+    "stops.csv": f"Time,MAC,AP,Event,Duration\n1736847000,{MAC},{AP},Stop,1800\n",
+    "clocks.csv": f"Date,From,To,MAC,AP\n14-Jan-2025,09:00:00.000,09:30:00.000,{MAC},{AP}\n",
     f"{MAC}.mv": "1736845200\t" + AP + "\n1736847000\tOFF\n",
     "nested.json": "".join(
         json.dumps(
@@ -83,6 +90,15 @@ def test_fixes_in_geojson_and_in_parquet(tmp_path):
         assert rows[["ts", "device", "lat", "lon"]].tolist() == [
             (1736845200000, name_id("bus"), 52.125, 9.25)
         ]
+
+
+def test_a_rows_number_is_no_device_and_readings_at_one_instant_are_a_scan(tmp_path):
+    fixes = "".join(f"{n},bus,173684520{n},52.1,9.2\n" for n in range(1, 5))
+    (file := tmp_path / "a.csv").write_text(f"id,line,time,latitude,longitude\n{fixes}")
+    assert set(events_of(file, Settings(feeds=pasted(file)), "gps")["device"]) == {name_id("bus")}
+    assert '# Not used: "id".' in advise(file, "events", Settings())
+    file.write_text("time,device,bssid,rssi\n1736845200,d,A,-50\n1736845200,d,B,-60\n")
+    assert events_of(file, Settings(feeds=pasted(file)), "scan").size == 2
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,13 @@ from hypothesis import strategies as st
 from mobstream import spellings
 from mobstream.intake import records, sorter
 from mobstream.intake.feed_config import feed_named
+from mobstream.intake.feeds.mapped.guessing import as_toml
 from mobstream.intake.parallel_reader import Stretch, Tally, read
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.times import duration_s
-from mobstream.model.ids import PLACEHOLDER, ap_name, device_name, name_id
+from mobstream.model.ids import PLACEHOLDER, ap_name, device_name, is_placeholder, name_id
 from mobstream.model.inventory import AccessPoint, Inventory, read_inventory
+from mobstream.model.reasons import is_reject
 from mobstream.settings.declarations import Settings
 from mobstream.settings.loading import given_settings
 from tests.support.field import IN_CLEAR, at, fix, lines, scan, stay
@@ -38,9 +40,11 @@ def load(tmp_path, monkeypatch):
     monkeypatch.setattr(sorter, "RUN_ROWS", 3)
     monkeypatch.setattr(spellings, "_named", set())
 
-    def run(*texts, options=(), kind="assoc"):
-        chosen = Settings(**given_settings(None, ["timezone=Europe/Berlin", *options], {}).common)
-        config, tally = feed_named("m" if MAPPED[0] in options else "events", chosen), Tally()
+    def run(*texts, options=(), kind="assoc", feed=None):
+        (toml := tmp_path / "mobstream.toml").write_text(as_toml(feed, []) if feed else "")
+        chosen = Settings(**given_settings(toml, ["timezone=Europe/Berlin", *options], {}).common)
+        name = "mine" if feed else "m" if MAPPED[0] in options else "events"
+        config, tally = feed_named(name, chosen), Tally()
         with (tmp_path / "spill").open("w+b") as spill:
             into, ids = sorter.Sorter(spill), Ids(b"", chosen)
             for number, text in enumerate(texts):
@@ -198,7 +202,7 @@ def test_durations_as_clocks_and_words(seconds):
     assert set(map(duration_s, spelt)) == {seconds}
 
 
-@pytest.mark.parametrize("text", ["1:20", "3 weeks", "1 hr 20", "P1M", "h", "1:99:00"])
+@pytest.mark.parametrize("text", ["1:20", "3 weeks", "1 hr 20", "P1M", "h", "1:99:00", "1,200 s"])
 def test_a_duration_with_no_one_meaning_is_refused(text):
     with pytest.raises(ValueError, match=r"may be hours|not a number"):
         duration_s(text)
@@ -207,10 +211,11 @@ def test_a_duration_with_no_one_meaning_is_refused(text):
 @pytest.mark.parametrize("timed", [(), ("feeds.m.time_format=%Y-%m-%d %H:%M",)])
 def test_open_sessions_are_joins_and_an_end_in_the_repeated_hour_is_the_first(timed, load):
     ends = ["-", "", "\\N", "NULL", "0000-00-00 00:00:00", "1970-01-01 01:00", "2025-10-26 02:10"]
+    ends[:0] = ["1/0/1900 0:00", "12/30/1899 00:00", "(null)"]
     text = "device,ap,ts,end\n" + "".join(f"d,A,2025-10-26 01:50,{end}\n" for end in ends)
     rows, tally = load(text, options=SESSIONS + timed)
     joined = load("type,ts,device,ap,event\nassoc,2025-10-26 01:50,d,A,join")[0]
-    assert rows[:-1].tobytes() == joined.tobytes() * 6
+    assert rows[:-1].tobytes() == joined.tobytes() * 9
     assert (rows["duration_ms"][-1], +tally.rejects) == (20 * 60_000, {})
 
 
@@ -241,6 +246,73 @@ def test_fixes_that_are_1024_weeks_behind_the_rest_are_corrected_and_an_old_trac
 
     assert times(0, 1, 0, 1) == times(1, 1, 1, 1, 0) == {NINE_MS}
     assert times(1, 1) == {NINE_MS - WEEKS_1024_S * 1000}
+    old_s = int(datetime.now(BERLIN).timestamp()) - WEEKS_1024_S - 86400
+    assert load(f"type,ts,device,lat,lon\ngps,{old_s},d,52,9", kind="gps")[0]["ts"] == old_s * 1000
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["01.06.2025 10:00"] * 3 + ["01.14.2025 10:00"],
+        ["6. 1. 2025 10:00"] * 3 + ["14. 1. 2025 10:00"],
+        ["06 01 2025 10:00"] * 3 + ["14 01 2025 10:00"],
+        ["1-6-2025 10:00"] * 3 + ["1-14-2025 10:00"],
+        ["06/01/25 10:00"] * 3 + ["14/01/25 10:00"],
+        ["2025-01-06 10.00"] * 3 + ["14.1.2025 10.00.00"],
+    ],
+)
+def test_other_spellings_of_dates(times, load):
+    assert (load(table(*times))[0]["ts"] - NINE_MS).tolist() == [0, 0, 0, 8 * 86_400_000]
+
+
+def test_dates_whose_year_may_come_first_are_not_guessed(load):
+    rows, tally = load(table("25-01-06 10:00", "25-01-07 10:00"))
+    assert (len(rows), "year/month/day" in tally.faults[0]) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("ts,Duration", "45663.4166667,0.6"),
+        ("Timestamp (UTC),Duration (hh:mm:ss)", "2025-01-06 09:00:00,14:24:00"),
+        ("ts,Duration in minutes", "2025-01-06 10:00,864"),
+        ("ts,end", "2025-01-06 10:00,12:24 AM"),
+    ],
+)
+def test_a_stay_that_lasts_until_after_midnight(header, cells, load):
+    rows, _ = load(f"type,Client,MAC address,ap,{header}\nassoc,iPhone,{MAC},A,{cells}")
+    assert rows[["ts", "duration_ms", "device"]].tolist() == [(NINE_MS, 864 * 60_000, name_id(MAC))]
+
+
+def test_a_mapping_takes_a_unit_from_the_header_and_an_end_on_the_next_day(load):
+    fields = {"device": "d", "ap": "a", "duration_s": "Stay (min)"}
+    fields |= {"ts": ["day", "from"], "end": ["day", "to"]}
+    feed = {"decoder": "mapped", "constants": {"type": "assoc"}, "fields": fields}
+    text = "d,a,day,from,to,Stay (min)\nd,A,2025-01-06,23:50,00:10,\ne,A,2025-01-06,23:55,-,3"
+    assert load(text, feed=feed)[0]["duration_ms"].tolist() == [1_200_000, 180_000]
+
+
+def test_a_key_that_means_something_else_costs_no_event(load):
+    events = [fix(at("09:00"), "d", lat=52, lon=9) | {"acc": [0, 0, 9.8], "action": "allow"}]
+    rows, tally = load(lines(events), kind="gps")
+    assert (len(rows), any(map(is_reject, +tally.rejects))) == (1, False)
+
+
+@pytest.mark.parametrize("spelt", ["001122334455_guest", "001122-334455 staff", "0011.2233.4455 a"])
+def test_the_ssid_is_cut_after_a_mac_of_digits(spelt):
+    assert ap_name(spelt) == "00:11:22:33:44:55"
+
+
+@pytest.mark.parametrize("spelt", ["#REF!", "N/A:eduroam", ":eduroam", "--:--:--:--:--:--", "TBD"])
+def test_more_placeholders(spelt):
+    assert is_placeholder(ap_name(spelt))
+
+
+def test_an_inventory_with_a_row_for_each_radio(tmp_path):
+    (file := tmp_path / "aps.csv").write_text(
+        f"ap,mac,building\nh1,{MAC},H\nh1,02:00:5e:0a:00:02,H\nh2,spare,H\nh3,spare,H\n"
+    )
+    assert [len(ap.aliases) for ap in read_inventory(file).aps] == [2, 0, 0]
 
 
 def gpx(*tracks):
@@ -259,6 +331,20 @@ def test_gpx_is_in_utc_and_a_track_beside_another_is_another_device(load):
     assert ((rows["ts"] - NINE_MS) // 60_000).tolist() == [0, 5, 10, 60]
     assert (rows["device"] == name_id("d0.txt")).tolist() == [True, False, True, True]
     assert (tally.faults, tally.rejects.total()) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    ("second", "devices"), [(["08:50:00Z", "09:30:00Z"], 2), (["09:59:59Z", "11:00:00Z"], 1)]
+)
+def test_tracks_are_of_two_devices_only_if_they_really_overlap(second, devices, load):
+    rows, _ = load(gpx(["09:00:00Z", "10:00:00Z"], second), kind="gps")
+    assert len(set(rows["device"])) == devices
+
+
+@pytest.mark.parametrize("encoding", ["ANSI", "Shift_JIS"])
+def test_gpx_in_another_encoding_is_refused(encoding, load):
+    text = gpx(["09:00:00Z"]).replace("?>", f' encoding="{encoding}"?>')
+    assert "not GPX in UTF-8" in load(text, kind="gps")[1].faults[0]
 
 
 def test_gpx_that_is_cut_short_keeps_its_points_and_one_with_entities_is_refused(load):

@@ -1,6 +1,7 @@
 """The tracks in a GPX file, as GPS loggers and fitness apps write them."""
 
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -10,6 +11,7 @@ from xml.parsers import expat
 
 from mobstream.intake.feeds.feed import Feed, NotEvents, Origin, head_of
 from mobstream.intake.records import CHUNK_BYTES, MAX_RECORD_BYTES, Record
+from mobstream.intake.validation import EARLIEST_MS
 from mobstream.model.reasons import SKIPPED
 
 NOT_ON_A_TRACK = SKIPPED + "GPX waypoint or route point is a plan, not a fix"
@@ -17,6 +19,8 @@ NO_FIX = "no fix: the GPX point's fix is none"
 _OPENS_GPX = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:[?!].*<)?(?:\w+:)?gpx[\s>]", re.DOTALL)
 # These are set by hand, far above any real file's.
 _DEEPEST, _LONGEST_TEXT, _MOST_TRACKS = 64, 256, 10_000
+_MOST_HELD = 100_000  # A longer track is given its device by its first so many points.
+_OVERLAP_S = 60  # One logger's tracks may overlap by this much.
 
 
 def is_gpx(head: bytes) -> bool:
@@ -48,8 +52,11 @@ class Gpx(Feed):
                 yield tracks.taken()
             parser.Parse(b"", True)
         except expat.ExpatError as error:
+            tracks.assign()
             yield tracks.taken()
             raise NotEvents(f"damaged GPX, read up to line {error.lineno}") from None
+        except (LookupError, ValueError):  # The parser does not have the declared encoding.
+            raise NotEvents("not GPX in UTF-8") from None
 
 
 def _refuse(*_: object) -> None:
@@ -57,15 +64,15 @@ def _refuse(*_: object) -> None:
 
 
 class _Tracks:
-    """Handlers for the parser. A track that begins during an earlier one is another device's."""
+    """Handlers for the parser. A track that runs beside an earlier one is another device's."""
 
     def __init__(self, device: str, rejects: Counter[str]) -> None:
-        self._name = self._device = device
-        self._rejects, self._records = rejects, list[Record]()
+        self._name, self._device = device, ""
+        self._rejects, self._records, self._held = rejects, list[Record](), list[Record]()
         self._path: list[str] = []
         self._point: Record = {}
-        self._spans: list[list[datetime]] = []
-        self._in_a_track = False
+        self._spans: list[tuple[float, float]] = []
+        self._first_s, self._last_s = math.inf, -math.inf
 
     def taken(self) -> list[Record]:
         records, self._records = self._records, []
@@ -75,9 +82,7 @@ class _Tracks:
         self._path.append(name := tag.rpartition(" ")[2])
         if len(self._path) > _DEEPEST:
             raise NotEvents(f"XML that is nested over {_DEEPEST} deep")
-        if name == "trk":
-            self._in_a_track = False
-        elif name == "trkpt":
+        if name == "trkpt":
             self._point = {"lat": attributes.get("lat"), "lon": attributes.get("lon")}
         elif name in ("wpt", "rtept"):
             self._rejects[NOT_ON_A_TRACK] += 1
@@ -87,8 +92,27 @@ class _Tracks:
             self._point[name] = (self._point.get(name, "") + text).lstrip()[:_LONGEST_TEXT]
 
     def end(self, _tag: str) -> None:
-        if self._path.pop() != "trkpt":
-            return
+        if (name := self._path.pop()) == "trkpt":
+            self._end_point()
+        elif name == "trk" or not self._path:
+            self.assign()
+            if len(self._spans) < _MOST_TRACKS:
+                self._spans.append((self._first_s, self._last_s))
+            self._device, self._first_s, self._last_s = "", math.inf, -math.inf
+
+    def assign(self) -> None:
+        """Give the points that are held to the track's device, which is decided once."""
+        if not self._device:
+            beside = any(
+                min(last_s, self._last_s) - max(first_s, self._first_s) > _OVERLAP_S
+                or first_s + _OVERLAP_S < self._first_s <= self._last_s < last_s - _OVERLAP_S
+                for first_s, last_s in self._spans
+            )
+            self._device = f"{self._name}/{len(self._spans) + 1}" if beside else self._name
+        self._records += (record | {"device": self._device} for record in self._held)
+        self._held = []
+
+    def _end_point(self) -> None:
         if self._point.pop("fix", "").strip() == "none":
             self._rejects[NO_FIX] += 1
             return
@@ -98,13 +122,9 @@ class _Tracks:
         except ValueError:
             pass  # Validation says what is wrong with it.
         else:
-            self._note(moment := moment.replace(tzinfo=moment.tzinfo or UTC))
-            ts = moment.timestamp()
-        self._records.append({"type": "gps", "ts": ts, "device": self._device, **self._point})
-
-    def _note(self, moment: datetime) -> None:
-        if not self._in_a_track and len(self._spans) < _MOST_TRACKS:
-            beside = sum(first <= moment < last for first, last in self._spans)
-            self._device = f"{self._name}/{len(self._spans) + 1}" if beside else self._name
-            self._spans.append([moment, moment])
-        self._in_a_track, self._spans[-1][1] = True, moment
+            ts = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+            if ts * 1000 >= EARLIEST_MS:
+                self._first_s, self._last_s = min(self._first_s, ts), max(self._last_s, ts)
+        self._held.append({"type": "gps", "ts": ts, **self._point})
+        if len(self._held) == _MOST_HELD:
+            self.assign()

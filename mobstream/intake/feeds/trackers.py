@@ -7,10 +7,11 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, ClassVar
 
+from mobstream.intake.dates import ROLLED_OVER
 from mobstream.intake.feeds.documents import Arrival, Document, JsonFeed, Unusable, one_reading
 from mobstream.intake.feeds.feed import Recent
 from mobstream.intake.records import Record
-from mobstream.model.reasons import KEPT, SKIPPED
+from mobstream.model.reasons import SKIPPED
 
 ENCRYPTED = "OwnTracks message is encrypted; clear the encryption key in the app"
 NOT_LOCATION = SKIPPED + "OwnTracks message is not a location"
@@ -23,7 +24,6 @@ NO_RECEIVER = "ESPresense topic does not end in devices/<device>/<room>"
 NOT_A_READING = SKIPPED + "ESPresense message is not on a topic of readings"
 RECEIVER = SKIPPED + "ESPresense id is that of another receiver"
 SHARED_ID = SKIPPED + "ESPresense id names a kind of device; enrol it, or give it an alias"
-ROLLED_OVER = KEPT + "fix's date was corrected for a GPS week rollover"
 # Made from the shape or the name in an advertisement, so every unit of one model has the same.
 _SHARED_IDS = ("apple:", "msft:", "ad:", "md:", "sd:", "exp:", "smarttag:", "name:")
 # Receivers advertise too: by their room's name, or as a beacon with the firmware's own UUID.

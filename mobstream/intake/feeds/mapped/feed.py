@@ -4,6 +4,7 @@ import io
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import tzinfo
+from functools import lru_cache
 from typing import Any
 
 from mobstream.files import as_text
@@ -20,7 +21,9 @@ from mobstream.intake.feeds.feed import NotEvents, Origin, Recent, head_of
 from mobstream.intake.feeds.mapped.mapping import OPTIONS, read_rules, word
 from mobstream.intake.feeds.mapped.tables import Tables, lacking, match_columns
 from mobstream.intake.records import Record, is_json
+from mobstream.model.ids import mac_address
 from mobstream.model.reasons import SKIPPED
+from mobstream.spellings import warn_of_unread
 
 LEFT_OUT = SKIPPED + "left out by the mapping's only option"
 OTHER_TOPIC = SKIPPED + "topic does not match the mapping's topic_pattern"
@@ -30,6 +33,11 @@ LEFT_NOWHERE = SKIPPED + "device left, and no earlier row says where it was"
 PARQUET_MAGIC = b"PAR1"
 _ABSENT = object()
 _MOST_DEVICES = 400_000  # Whose last AP is remembered. Set by hand, to bound memory.
+
+
+@lru_cache(1 << 16)
+def _one_spelling(device: str) -> str:
+    return mac_address(device.strip()) or device.strip()
 
 
 class Mapped(JsonFeed):
@@ -150,6 +158,10 @@ class Mapped(JsonFeed):
                 rows = [doc["payload"] if is_capture(doc) else doc for doc in documents]
                 if rules.records:
                     rows = [row for doc in rows for row in self._rows(doc, Counter())]
+                read = {rules.records, *rules.input_fields}
+                read |= {path.partition(".")[0] for path in read}
+                keys = rows[0] if rows and isinstance(rows[0], dict) else ()
+                warn_of_unread("mapped records", (key for key in keys if key not in read))
                 unseen = [
                     path
                     for path in unseen
@@ -185,7 +197,7 @@ class Mapped(JsonFeed):
         """A row whose AP is a word for "left" is a leave from the device's last AP."""
         kept = []
         for record in records:
-            device, ap = str(record["device"]), record.get("ap")
+            device, ap = _one_spelling(str(record["device"])), record.get("ap")
             if word(ap) not in self._rules.left:
                 self._last_ap.put(device, ap)
             elif (last := self._last_ap[device]) is None:

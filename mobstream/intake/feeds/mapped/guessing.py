@@ -21,10 +21,11 @@ from mobstream.spellings import AP_ADDRESSES, duration_unit_s, spellings, squeez
 
 _NAMES = spellings(
     [field for field in FIELDS if field not in ("type", "timed_out", "idle_s")],
-    device="mac macaddress callingstation uniqueid imei vehicleid trackerid userid node id a",
+    device="mac macaddress callingstation client uniqueid imei vehicleid trackerid userid"
+    " node id a",
     ap=f"{AP_ADDRESSES} connectedap nasidentifier wap hotspot location",
     peer="b other node2 id2 contact",
-    event="state status type eventtype",
+    event="state status type eventtype acctstatustype",
     account="username user login identity",
     ssid="network wlan networkname",
     lon="coordinates0",
@@ -32,7 +33,9 @@ _NAMES = spellings(
 )
 # Words within a longer name that point to a field.
 _HINTS = {
-    "end": "end ended stop stopped last until to disconnected disconnect disassociated out",
+    "ts": "start started began begin from connected connect assoc associated login logon in",
+    "end": "end ended stop stopped last until to disconnected disconnect disassociated disassoc"
+    " disassociation out logout logoff leave left departure",
     "duration_s": "duration length elapsed",
     "ap": "ap aps bssid wap accesspoint point radio",
     "device": "client device station sta mac phone vehicle tracker tag",
@@ -42,20 +45,25 @@ _HINTS = {
 _EVENTS = {
     "leave": r"dis|de-?auth|leav|left|stop|down|off|out|exit|depart",
     "join": r"assoc|reassoc|connect|join|start|up$|on|in$|enter|roam|arriv",
-    "seen": r"seen|interim|alive|update|probe",
+    "seen": r"seen|interim|alive|update|probe|(?:re-?)?auth",
 }
 _NEEDS = {
     "gps": {"lat", "lon"},
     "contact": {"peer"},
     "assoc": {"ap"},
 }
+_SESSION = {"end", "duration_s", "event"}
 _USES = {
     "gps": {"lat", "lon", "accuracy_m"},
     "contact": {"peer", "end", "duration_s"},
     "assoc": {"ap", "end", "duration_s", "event", "rssi", "ssid", "account"},
+    "scan": {"ap", "rssi"},
 }
+_TIMELY = {"time", "ts", "timestamp", "date", "at"}
+_CLOCK = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)?( ?[AP]M)?")
 _ALSO_WORDS = ("0", "connected", "online")  # They mean no end, but also a name or an event.
 _LATEST_MS = 4e12
+_MOST_NAMED = 12
 _USUAL_CONTACT_S = 20  # As SocioPatterns' badges record them.
 
 
@@ -90,10 +98,10 @@ def guess_mapping(sample: Sample, path: Path) -> tuple[dict[str, Any], list[str]
         del free[counter]
     _by_names(free, fields)
     by_values = _by_values(free, fields, sample.headed)
-    kind = next((kind for kind, needs in _NEEDS.items() if needs <= fields.keys()), None)
+    kind = _kind(sample, fields)
     if kind is None and {"x", "y"} <= fields.keys():
         kind, fields["lat"] = "gps", None
-    if kind is None or not fields.keys() & {"ts", "end"}:
+    if kind is None or not (fields.get("ts") or fields.get("end")):
         return None
     used = {"ts", "device"} | (_USES[kind] if fields.get("lat", True) else {"x", "y"})
     fields = {field: source for field, source in fields.items() if field in used and source}
@@ -106,12 +114,28 @@ def guess_mapping(sample: Sample, path: Path) -> tuple[dict[str, Any], list[str]
         doubts.append("No column seems to give a contact's length, so check duration_s.")
     if guessed := [field for field in by_values if field in fields]:
         doubts.append(f"Chosen by their values alone: {', '.join(guessed)}.")
-    options |= _conversions(sample, fields)
+    options |= _conversions(sample, fields, doubts)
+    taken = {name for source in fields.values() for name in np.atleast_1d(source).tolist()}
+    if unused := [name for name in sample.columns if name not in taken][:_MOST_NAMED]:
+        doubts.append(f"Not used: {_toml(unused)[1:-1]}.")
     if not sample.headed:
         options["columns"] = list(sample.columns)
     if sample.records:
         options["records"] = sample.records
     return options | {"fields": fields}, doubts
+
+
+def _kind(sample: Sample, fields: dict[str, Any]) -> str | None:
+    """Coordinates beside a session are its AP's. Several APs at one instant are a scan."""
+    if "ap" in fields and fields.keys() & _SESSION:
+        return "assoc"
+    sources = [fields.get(field) for field in ("ts", "device", "ap", "rssi")]
+    if all(isinstance(source, str) for source in sources):
+        columns = (map(str, sample.columns[str(source)]) for source in sources[:3])
+        rows = set(zip(*columns, strict=False))
+        if len(rows) >= 1.5 * len({row[:2] for row in rows}):
+            return "scan"
+    return next((kind for kind, needs in _NEEDS.items() if needs <= fields.keys()), None)
 
 
 def _is_filled(value: object) -> bool:
@@ -132,7 +156,7 @@ def _times(free: dict[str, list[Any]], options: dict[str, Any]) -> dict[str, Any
     """`ts` and `end`, which are taken out of `free`, as are all other times."""
     medians = {}
     for name, values in free.items():
-        timely = _words(name) & {"time", "ts", "timestamp", "date", "start", "end", "stop", "at"}
+        timely = _words(name) & _TIMELY or _is_named(name, "ts") or _is_named(name, "end")
         ms, _ = epoch_ms(values, UTC, Dates(day_first=None, whole_file=True))
         counts, _ = numbers(values)
         # Ids may be numbers of any size, so only those that are named as times may be odd ones.
@@ -145,36 +169,42 @@ def _times(free: dict[str, list[Any]], options: dict[str, Any]) -> dict[str, Any
     clocks = [
         name
         for name, values in free.items()
-        if _mostly(values, re.compile(r"\d\d?:\d\d(:\d\d)?( ?[AP]M)?").fullmatch)
-        and not _is_named(name, "duration_s")
+        if _mostly(values, _CLOCK.fullmatch) and not _is_named(name, "duration_s")
     ]
-    days = [
-        name
-        for name in medians
-        if _mostly(free[name], re.compile(r"[\d/.-]{8,10}(?<![\d]{8})").fullmatch)
-    ]
+    days = [name for name in medians if _mostly(free[name], _is_date)]
     fields: dict[str, Any] = {}
     if days and clocks:
-        fields = {"ts": [days[0], clocks[0]], "end": [days[-1], clocks[-1]]}
-        fields = fields if len(clocks) > 1 else {"ts": fields["ts"]}
+        fields["ts"] = [days[0], clocks[0]]
+        if ends := [name for name in clocks[1:] if _is_named(name, "end") or _is_unnamed(name)]:
+            fields["end"] = [days[-1], ends[0]] if len(days) > 1 else ends[0]
     elif medians:
         ends = [name for name in medians if _is_named(name, "end")]
         starts = [name for name in medians if name not in ends]
         starts.sort(key=lambda name: not _is_named(name, "ts"))
-        if not ends and len(starts) == 2 and all(name.startswith("column") for name in starts):
+        if not ends and len(starts) == 2 and all(map(_is_unnamed, starts)):
             ends = [max(starts, key=medians.__getitem__)]
             starts.remove(ends[0])
-        fields = dict(zip(("ts", "end"), starts[:1] + ends[:1], strict=False))
+        if not (starts or any(_is_named(name, "duration_s") for name in free)):
+            starts, ends = ends, []  # Such as "Last seen".
+        fields = {field: names[0] for field, names in (("ts", starts), ("end", ends)) if names}
     for name in [*medians, *(clocks if days else ())]:
         del free[name]
     return fields
+
+
+def _is_date(text: str) -> bool:
+    return ":" not in text and not re.fullmatch(r"[\d.,]*?\d{5}[\d.,]*", text)
+
+
+def _is_unnamed(name: str) -> bool:
+    return name.startswith("column")
 
 
 def _seconds_from_a_start(free: dict[str, list[Any]], headed: bool) -> str | None:
     """A column of numbers that is named as a time or, without names, that never falls."""
     for name, values in free.items():
         counts, faults = numbers(values)
-        timely = name == "t" or _is_named(name, "ts") if headed else (np.diff(counts) >= 0).all()
+        timely = squeeze(name) in ("t", *_NAMES["ts"]) if headed else (np.diff(counts) >= 0).all()
         if timely and not faults:
             return name
     return None
@@ -192,16 +222,23 @@ def _by_names(free: dict[str, list[Any]], fields: dict[str, Any]) -> None:
         for field in wanted:
             known = {squeeze("".join(name.split(".")[-(steps or 0) :])): name for name in free}
             if field not in fields and (found := [known[n] for n in _NAMES[field] if n in known]):
-                # `id` may be any row's number, so it gives way to a column of MAC addresses.
-                macs = any(_mostly(values, mac_address) for values in free.values())
-                if field == "device" and macs and squeeze(found[0]) in ("id", "userid"):
+                if field == "device" and _is_another_id(found[0], free):
                     continue
                 del free[fields.setdefault(field, found[0])]
     for field in filter(wanted.__contains__, _HINTS):
-        named = [name for name in free if _is_named(name, field)]
+        named = [n for n in free if _is_named(n, field) and not _is_another_id(n, free)]
         named.sort(key=lambda name: not _mostly(free[name], mac_address) or field == "ap")
         if field not in fields and named:
             del free[fields.setdefault(field, named[0])]
+
+
+def _is_another_id(name: str, free: dict[str, list[Any]]) -> bool:
+    """Whether an `id` numbers the rows, or gives way to a column of MAC addresses."""
+    if squeeze(name) not in ("id", "userid"):
+        return False
+    steps = np.diff(numbers(free[name])[0])
+    counts = len(steps) > 1 and bool((steps == 1).all())
+    return counts or any(_mostly(values, mac_address) for values in free.values())
 
 
 def _by_values(free: dict[str, list[Any]], fields: dict[str, Any], headed: bool) -> list[str]:
@@ -221,6 +258,9 @@ def _by_values(free: dict[str, list[Any]], fields: dict[str, Any], headed: bool)
     if not (headed or macs) and len(ids) >= 2 and "lat" not in fields:
         fields["device"], fields["peer"] = ids[:2]
     texts = [n for n in others if n not in ids]
+    owners = [fields.get("account"), *(n for n in others if _words(n) > {"id"}), *texts]
+    if "lat" in fields and not macs and (owner := next(filter(None, owners), None)):
+        fields.setdefault("device", owner)
     candidates = sorted(macs, key=lambda name: -len(set(free[name]))) + texts * (
         not headed or bool(macs) or "device" in fields
     )
@@ -239,7 +279,7 @@ def _events(values: list[Any]) -> dict[str, str]:
     """What each of a column's words may mean, if all are words for events."""
     found: dict[str, str] = {}
     for word in dict.fromkeys(map(str, values)):
-        last = re.sub(r"(?i)^(client|station|sta|device)[ _-]?", "", word).lower()
+        last = re.sub(r"(?i)^(client|station|sta(?!rt)|device)[ _-]?", "", word).lower()
         meanings = [event for event, start in _EVENTS.items() if re.match(start, last)]
         if not meanings or len(found) > len(_EVENTS) * 4:
             return {}
@@ -247,34 +287,41 @@ def _events(values: list[Any]) -> dict[str, str]:
     return found
 
 
-def _conversions(sample: Sample, fields: dict[str, Any]) -> dict[str, Any]:
+def _conversions(sample: Sample, fields: dict[str, Any], doubts: list[str]) -> dict[str, Any]:
     """An `event` whose words are unknown is taken out of `fields`."""
     options: dict[str, Any] = {}
     if "event" in fields:
         if words := _events([v for v in sample.columns[fields["event"]] if v not in (None, "")]):
             options["values"] = {"event": words}
         else:
-            del fields["event"]
-    if "duration_s" in fields and "leave" in options.get("values", {}).get("event", {}).values():
-        del fields["duration_s"]  # That of a leave lies before it.
+            doubts.append(
+                f"If {_toml(fields.pop('event'))} tells joins from leaves, map it to event."
+            )
+    started = not isinstance(ts := fields.get("ts"), str) or _words(ts) & {*_HINTS["ts"].split()}
+    meanings = set(options.get("values", {}).get("event", {}).values())
+    if "duration_s" in fields and "leave" in meanings and not started:
+        if meanings == {"leave"}:
+            fields["end"] = fields.pop("ts")
+            del fields["event"], options["values"]
+        else:
+            del fields["duration_s"]  # That of a leave lies before it.
     if "duration_s" in fields and (unit_s := duration_unit_s(fields["duration_s"])) != 1:
         options["scale"] = {"duration_s": unit_s}
     return options
 
 
+def _toml(item: object) -> str:
+    if isinstance(item, dict):
+        keys = (key if re.fullmatch(r"[\w-]+", key, re.ASCII) else _toml(key) for key in item)
+        pairs = zip(keys, map(_toml, item.values()), strict=True)
+        return "{ " + ", ".join(map(" = ".join, pairs)) + " }"
+    if isinstance(item, list):
+        return f"[{', '.join(map(_toml, item))}]"
+    text = json.dumps(item, ensure_ascii=False)
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)
+
+
 def as_toml(options: dict[str, Any], doubts: list[str]) -> str:
     """The table `[feeds.mine]`, under a comment for each doubt."""
-
-    def value(item: object) -> str:
-        if isinstance(item, dict):
-            return "{ " + ", ".join(f"{key(k)} = {value(v)}" for k, v in item.items()) + " }"
-        if isinstance(item, list):
-            return f"[{', '.join(map(value, item))}]"
-        text = json.dumps(item, ensure_ascii=False)
-        return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)
-
-    def key(name: str) -> str:
-        return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else value(name)
-
-    lines = [f"{name} = {value(item)}" for name, item in options.items()]
+    lines = [f"{name} = {_toml(item)}" for name, item in options.items()]
     return "\n".join([*(f"# {doubt}" for doubt in doubts), "[feeds.mine]", *lines, ""])

@@ -14,6 +14,7 @@ from typing import Any
 from mobstream.files import parse_number
 from mobstream.intake.times import duration_s, epoch_ms, is_open
 from mobstream.intake.validation import LENIENT
+from mobstream.spellings import duration_unit_s
 
 _UNITS_S = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _DIGITS = {"%Y": r"\d{4}", "%m": r"\d\d", "%d": r"\d\d", "%H": r"\d\d"}
@@ -201,6 +202,11 @@ def read_rules(settings: Mapping[str, Any], zone: tzinfo | None) -> FieldMapping
     _check_complete(known, constants)
     if not fields:
         raise ValueError("fields is empty; name a column for a field, as in fields.ts")
+    # The start's date is not the end's after midnight. A time of day alone gets the right one.
+    if len(end := fields.get("end", ())) == 2 and end[:1] == fields.get("ts", ())[:1]:
+        fields["end"] = end if settings["time_format"] else end[1:]
+    if (unit_s := duration_unit_s("".join(fields.get("duration_s", ())))) != 1:
+        settings = {**settings, "scale": {"duration_s": unit_s} | _by_field(settings, "scale")}
     if not isinstance(settings["records"], str):
         raise ValueError("records must be the path of a list, such as data.clients")
     only = {path: _words(words) for path, words in _flat(_table(settings["only"], "only")).items()}
