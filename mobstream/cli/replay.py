@@ -42,8 +42,8 @@ def replay_files(options: Namespace) -> int:
         settings,
         data.path,
         options.leave_open,
+        lambda: data.warn_of_default_zone(settings),
     )
-    data.warn_of_default_zone(settings)
     site = Site(data, settings, replay, broker)
     closed: dict[int, StoredWindow] = {}
     with _progress_bar(replay, total_bytes, closed):
@@ -137,7 +137,7 @@ def _summarise(site: Site, replay: Replay, closed: list[StoredWindow], took_s: f
         if old := sum(journal.has_expired(s["window"] - hold_ms, s["end"]) for s in summaries):
             print(f"{counted(old, 'window')} kept unchanged: retention has taken earlier events.")
         if tally.events["scan"] and not journal.latest("survey"):
-            print("Scans make no contacts without a radio map: run `survey`, then `rebuild`.")
+            print("Scans need a radio map to make contacts: `mobstream survey`, then `rebuild`.")
 
 
 def rebuild_windows(options: Namespace) -> int:

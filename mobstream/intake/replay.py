@@ -3,6 +3,7 @@
 import json
 import tempfile
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,6 +29,8 @@ class Replay:
     settings: Settings
     scratch: Path
     leave_open: bool = False
+    before_storing: Callable[[], None] | None = None
+    """Called once the files are read, if they gave any event."""
     tally: Tally = field(default_factory=Tally)
     endless = False
 
@@ -45,6 +48,8 @@ class Replay:
             for reader in readers:
                 reader.finish(ids, sorter, self.tally, stop)
             if not stop.is_set():
+                if self.before_storing and self.tally.events.total():
+                    self.before_storing()
                 journal.commit(ids.named(Commit(rejects=self.tally.rejects, feed=self.config.name)))
                 self._journal(sorter, journal, ids, stop)
 

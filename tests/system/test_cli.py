@@ -62,7 +62,8 @@ def test_a_bad_file_is_named_and_the_others_are_kept(tmp_path):
     (tmp_path / "good.gz").write_bytes(gzip.compress(lines(PAIR)))
     (tmp_path / "notes.txt").write_text("remember the milk\n")
     (tmp_path / "cut.gz").write_bytes(gzip.compress(lines(PAIR))[:30])
-    said = cli("replay", "notes.txt", "cut.gz", "good.gz", status=1).stderr.splitlines()
+    command = ("replay", "notes.txt", "cut.gz", "good.gz", "--set", "timezone=UTC")
+    said = cli(*command, status=1).stderr.splitlines()
     assert [line.split()[1] for line in said] == ["cut.gz", "notes.txt"]
     assert [row["seconds"] for row in rows("edges")] == [600]
 

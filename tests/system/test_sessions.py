@@ -107,9 +107,9 @@ def test_a_lost_session_an_unheard_feed_and_rejects_are_told_until_they_are_over
     def failing():
         return "rejects" in request(f"{running.url}/healthz").json["failing"]
 
-    def rejected():
+    def skipped_and_rejected():
         with closing(Journal(DataDir(data).journal_file)) as journal:
-            return sum(count for *_, count in journal.rejects())
+            return sum(count for *_, count in journal.remarks()), journal.rejects()
 
     data = tmp_path / "data"
     settings = ("feeds.wifi.decoder=events", "feeds.wifi.topic=wifi", "http.stuck_after=1s")
@@ -120,7 +120,7 @@ def test_a_lost_session_an_unheard_feed_and_rejects_are_told_until_they_are_over
     running.wait_for("the broker has lost this service's session").wait_for("listening on", 2)
     mosquitto.publish([b"Jan  6 09:00:00 ap1 dnsmasq: query\n" * 500], "logs")
     running.wait_for("the feed wifi has given no event")
-    assert (rejected(), failing()) == (500, False)
+    assert (*skipped_and_rejected(), failing()) == (500, [], False)
     mosquitto.publish([lines([join("09:00", "", "A")] * 50)], "wifi")
     wait_until(failing, "the check to fail")
     assert "50 of the last 50 from wifi" in request(f"{running.url}/healthz").text
