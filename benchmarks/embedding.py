@@ -237,9 +237,7 @@ def report_speed() -> None:
         graphs["campus"] = campus_with_movers(n)[0]
         for title, (before, after) in graphs.items():
             methods = {"fastnode2vec": peers.FASTNODE2VEC} | OURS
-            last = {name: method(devices, before, None, 0) for name, method in OURS.items()}
-            # The peer only rotates onto the last vectors, so any will do.
-            last["fastnode2vec"] = last["affinity"]
+            last = {name: method(devices, before, None, 0) for name, method in methods.items()}
             calls = {
                 name: partial(method, devices, after, last[name], DAY_MS)
                 for name, method in methods.items()
