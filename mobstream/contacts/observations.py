@@ -1,6 +1,7 @@
 """A window's distinct events in their one order, with its devices and APs numbered and named."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,16 @@ import numpy as np
 from mobstream.contacts.deduplicate import DeviceIndex
 from mobstream.contacts.stays import Carries
 from mobstream.model.calendar import Window
-from mobstream.model.events import HOUR_MS, SECOND_MS, Array, Events, count_events, ends, select
+from mobstream.model.events import (
+    HOUR_MS,
+    SECOND_MS,
+    Array,
+    Events,
+    blocks,
+    count_events,
+    ends,
+    select,
+)
 from mobstream.model.inventory import AccessPoint
 
 _SILENCES_A_WINDOW = 12  # Set by hand: two hours of a day.
@@ -91,15 +101,24 @@ class MeanSpectrum:
     captures: int
 
 
+def signal_readings(observations: Observations) -> Iterator[tuple[Array, Array, Array]]:
+    """In blocks: the window's associations that give a strength, and their APs and devices."""
+    events, devices = observations.events["assoc"], observations.devices["assoc"]
+    for block in blocks(len(events)):
+        rows = events[block]
+        reported = ~np.isnan(rows["rssi_dbm"]) & (rows["ts"] >= observations.window.start)
+        rows = select(rows, reported)
+        ap = observations.ap_of_radio[observations.radios.searchsorted(rows["ap"])]
+        yield rows, ap, devices[block][reported]
+
+
 def reception_of(observations: Observations) -> Reception:
     """The signal strength of each AP's clients, hour by hour."""
-    rows, (start, end) = observations.events["assoc"], observations.window
-    reported = ~np.isnan(rows["rssi_dbm"]) & (rows["ts"] >= start)
+    start, end = observations.window
     shape = (len(observations.aps), -(-(end - start) // HOUR_MS))
-    cell = (
-        observations.ap_of_radio[observations.radios.searchsorted(rows["ap"][reported])] * shape[1]
-    )
-    cell += (rows["ts"][reported] - start) // HOUR_MS
-    readings = np.bincount(cell, minlength=shape[0] * shape[1]).reshape(shape)
-    total = np.bincount(cell, rows["rssi_dbm"][reported], readings.size).reshape(shape)
+    readings, total = np.zeros(shape, np.int64), np.zeros(shape)
+    for rows, ap, _ in signal_readings(observations):
+        cell = ap * shape[1] + (rows["ts"] - start) // HOUR_MS
+        readings += np.bincount(cell, minlength=readings.size).reshape(shape)
+        total += np.bincount(cell, rows["rssi_dbm"], readings.size).reshape(shape)
     return Reception(observations.aps, readings, total / np.where(readings, readings, np.nan))

@@ -20,6 +20,7 @@ from mobstream.model.events import (
     ends,
     involving,
     select,
+    select_in_place,
 )
 from mobstream.model.ids import pseudonym
 from mobstream.model.inventory import AccessPoint, Inventory
@@ -61,9 +62,9 @@ def observe(
     events = journal.between(window.start - settings.hold_ms, window.end, seq)
     give_back_memory()
     for kind in ("assoc", "contact"):
-        rows = events[kind]
-        events[kind] = select(rows, (rows["ts"] >= window.start) | (ends(rows) > window.start))
-    del rows
+        events[kind] = select_in_place(
+            events[kind], lambda rows: (rows["ts"] >= window.start) | (ends(rows) > window.start)
+        )
     ids = devices_in([*events.values(), carried])
     new = ids[~np.isin(ids, np.append(known, carried["device"]))]
     if len(refused := _least_active(events, new, len(new) - settings.max_new_devices)):

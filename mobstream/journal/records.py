@@ -21,6 +21,7 @@ from mobstream.model.events import (
     DAY_MS,
     KINDS,
     MAX_DURATION_MS,
+    Array,
     EventRows,
     Events,
     count_events,
@@ -29,6 +30,7 @@ from mobstream.model.events import (
     ends,
     involving,
     select,
+    select_in_place,
 )
 from mobstream.model.ids import tombstone
 from mobstream.model.reasons import is_reject
@@ -192,12 +194,14 @@ class Journal:
         bodies = {kind: bytearray() for kind in ABOUT_DEVICES}
         for kind, rows in self.batches(start, end, upto, ABOUT_DEVICES):
             bodies[kind] += rows.view("u1").data
-        events = {}
-        for kind, dtype in ABOUT_DEVICES.items():
-            rows = np.frombuffer(bodies.pop(kind), dtype)
-            inside = (rows["ts"] < end) & ((rows["ts"] >= start) | (ends(rows) > start))
-            events[kind] = select(rows, inside)
-        return events
+
+        def inside(rows: Array) -> Array:
+            return np.asarray((rows["ts"] < end) & ((rows["ts"] >= start) | (ends(rows) > start)))
+
+        return {
+            kind: select_in_place(np.frombuffer(bodies[kind], dtype), inside)
+            for kind, dtype in ABOUT_DEVICES.items()
+        }
 
     def last_end(self) -> int | None:
         """When the last stored event is over. None if there are no events."""

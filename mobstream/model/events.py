@@ -5,7 +5,7 @@ is NaN. These layouts are what the journal stores, so they are part of the data 
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -71,6 +71,8 @@ KINDS: dict[str, np.dtype[Any]] = {**ABOUT_DEVICES, "spectrum": SPECTRUM}
 Events: TypeAlias = dict[str, Array]
 """Rows by kind. A kind with no rows may be left out."""
 
+_BLOCK_ROWS = 1 << 18  # It changes no result.
+
 
 def is_reading(rssi_dbm: Array) -> Array:
     """True for a strength that a receiver can report: from -120 dBm up to, and excluding, 0.
@@ -131,6 +133,22 @@ def count_events(kind: str, rows: EventRows) -> int:
 def select(rows: Array, mask: Array) -> Array:
     """`rows[mask]`, which NumPy copies field by field, as a copy of whole rows or none at all."""
     return rows if mask.all() else rows.compress(mask)
+
+
+def blocks(count: int) -> Iterator[slice]:
+    """Runs of rows, so that what is computed from a day's events takes little memory at a time."""
+    return (slice(first, first + _BLOCK_ROWS) for first in range(0, count, _BLOCK_ROWS))
+
+
+def select_in_place(rows: Array, wanted: Callable[[Array], Array]) -> Array:
+    """As `select`, for a mask that is made from the rows. It overwrites them, and needs no copy."""
+    raw, count = rows.view(np.uint8), 0
+    for block in blocks(len(rows)):
+        kept = select(rows[block], wanted(rows[block]))
+        if (count, len(kept)) != (block.start, len(rows[block])):
+            raw[count * rows.itemsize :][: kept.nbytes] = kept.view(np.uint8)
+        count += len(kept)
+    return rows[:count]
 
 
 def by_time(rows: Array) -> Array:

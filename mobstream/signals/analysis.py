@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from mobstream.analysis import Analysis, AnalysisResult, WindowContext, WindowInputs
-from mobstream.contacts.observations import MeanSpectrum, Reception, reception_of
+from mobstream.contacts.observations import MeanSpectrum, Reception, reception_of, signal_readings
 from mobstream.model.calendar import Calendar
 from mobstream.model.events import DAY_MS, HOUR_MS, Array, distinct
 from mobstream.model.state import State
@@ -20,12 +20,8 @@ KEPT_CENTROIDS = 10  # Of each fleet, for the report to draw. Set by hand.
 def gather(inputs: WindowInputs) -> tuple[list[MeanSpectrum], Reception, Array]:
     """The spectra, the clients' signal, and how many devices gave each AP's readings."""
     observations = inputs.observations
-    rows = observations.events["assoc"]
-    measured = ~np.isnan(rows["rssi_dbm"]) & (rows["ts"] >= observations.window.start)
-    ap = observations.ap_of_radio[observations.radios.searchsorted(rows["ap"][measured])].astype(
-        np.int64
-    )
-    pairs = distinct(ap << 32 | observations.devices["assoc"][measured])
+    parts = (distinct(ap << 32 | device) for _, ap, device in signal_readings(observations))
+    pairs = distinct(np.concatenate([np.empty(0, np.int64), *parts]))
     return (
         inputs.spectra,
         reception_of(observations),
