@@ -1,5 +1,6 @@
 """`mobstream run`: the service."""
 
+import atexit
 import logging
 import os
 from argparse import ArgumentParser, Namespace
@@ -28,7 +29,15 @@ log = logging.getLogger(__name__)
 
 def main(options: Namespace) -> None:
     """Run the sites that this process owns until a signal stops it."""
-    running.run(*_service(options))
+    deployment, announce = _service(options)
+    try:
+        running.run(deployment, announce)
+    except Exception:
+        if deployment.clustered:
+            # bytewax's threads outlive a failed cluster, and abort the process if they call Python
+            # while it is shutting down. This exits sooner, once the error has been printed.
+            atexit.register(os._exit, 1)
+        raise
     log.info("stopped")
 
 

@@ -95,9 +95,8 @@ def test_a_backlog_with_a_stuck_clock_beside_a_live_feed_closes_each_day_whole(
         mosquitto.publish([*backlog[first : first + 100], lines([join(time.time(), "live", "B")])])
 
     def whole():
-        events = [
-            row["events"] for _, row in sorted(latest(subscriber).items()) if row["nodes"] > 2
-        ]
+        windows = {row["window"]: row for row in subscriber.rows("windows")}
+        events = [row["events"] for row in windows.values() if row["nodes"] > 2]
         return sorted(events) == [19800, 19800, 19801]
 
     wait_until(whole, "three whole days")
