@@ -141,8 +141,7 @@ def _gap_lines(survey: Survey) -> list[str]:
 
 def _inventory_lines(survey: Survey, settings: Settings) -> Iterator[str]:
     """The inventory's APs round which the survey is too thin to stand alone."""
-    mixing = settings.estimator == "auto" and not settings.aps
-    if not mixing or not settings.inventory or not Path(settings.inventory).is_file():
+    if not (settings.mixes_positions and settings.inventory and Path(settings.inventory).is_file()):
         return
     layout = ApLayout(read_inventory(Path(settings.inventory)))
     if not len(layout):

@@ -17,8 +17,8 @@ from mobstream.model.events import (
     device_columns,
     devices_in,
     distinct,
-    ends,
     involving,
+    reaching,
     select,
     select_in_place,
 )
@@ -62,9 +62,7 @@ def observe(
     events = journal.between(window.start - settings.hold_ms, window.end, seq)
     give_back_memory()
     for kind in ("assoc", "contact"):
-        events[kind] = select_in_place(
-            events[kind], lambda rows: (rows["ts"] >= window.start) | (ends(rows) > window.start)
-        )
+        events[kind] = select_in_place(events[kind], lambda rows: reaching(rows, window.start))
     ids = devices_in([*events.values(), carried])
     new = ids[~np.isin(ids, np.append(known, carried["device"]))]
     if len(refused := _least_active(events, new, len(new) - settings.max_new_devices)):

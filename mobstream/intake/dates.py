@@ -23,7 +23,7 @@ UNDECIDED = "may be day/month or month/day; write it as 2026-10-05"
 ROLLED_OVER = KEPT + "fix's date was corrected for a GPS week rollover"
 
 SERIAL_DAYS = 36_526, 73_051  # The years 2000 to 2099, as spreadsheets count days.
-_ROLLOVER_MS = 1024 * 7 * DAY_MS  # GPS counts weeks in ten bits.
+ROLLOVER_MS = 1024 * 7 * DAY_MS  # GPS counts weeks in ten bits.
 # These are set by hand.
 _STRAY_SHARE = 0.1  # Of a spreadsheet's dates: so many other numbers may be among them.
 _NEAR_MS = 90 * DAY_MS  # A fix has rolled over if correcting it brings it this near to the newest.
@@ -107,7 +107,7 @@ class Dates:
         A file is compared only with itself, since it may really be twenty years old.
         """
         self._newest_fix_ms = max(self._newest_fix_ms, ts.max(where=valid, initial=-math.inf))
-        later = ts + _ROLLOVER_MS
+        later = ts + ROLLOVER_MS
         rolled = abs(later - self._newest_fix_ms) < _NEAR_MS
         if not self.whole_file:
             rolled |= later > now_ms - _NEAR_MS
@@ -133,7 +133,7 @@ class Dates:
         if self._assumed and (len(self._proved) > 1 or (self._needs_proof and not self._proved)):
             shown = "rows of both kinds" if self._proved else "no row that shows which"
             raise Undecided(f"has dates that may be day/month or month/day, and {shown}")
-        rolled = abs(self._oldest_fix_ms + _ROLLOVER_MS - self._newest_fix_ms) < _NEAR_MS
+        rolled = abs(self._oldest_fix_ms + ROLLOVER_MS - self._newest_fix_ms) < _NEAR_MS
         rolled &= not self._again
         misread = bool(self._proved and self._assumed - self._proved)
         if not (rolled or misread):

@@ -27,7 +27,7 @@ MONTHS = {
 _OFFSETS_H = {"UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
 _OFFSETS_H |= {"EDT": -4, "MDT": -6, "PDT": -7, "AEST": 10, "AEDT": 11, "JST": 9, "SAST": 2}
 
-_SECONDS_BELOW = 1e11  # The year 5138 in seconds, and 1973 in milliseconds.
+SECONDS_BELOW = 1e11  # The year 5138 in seconds, and 1973 in milliseconds.
 _ROUNDED = re.compile(r"\d[.,]\d{1,8}e\+?\d+", re.IGNORECASE)
 _CLOCK = re.compile(r"(?:[ T,]+(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,6}))?)? ?([AP]M)?)?", re.I)
 _DOTTED_CLOCK = re.compile(r"(?<=\d[ T])\d\d?\.\d\d(?:\.\d\d)?$")
@@ -96,7 +96,7 @@ def epoch_ms(
     for index in np.flatnonzero(dates.serial(times)).tolist():
         local = _SERIAL_ORIGIN + timedelta(seconds=round(times[index] * 86400))
         times[index] = read(index, partial(_in_zone, zone=zone), local)
-    return np.rint(np.where(times < _SECONDS_BELOW, times * 1000, times)), faults
+    return np.rint(np.where(times < SECONDS_BELOW, times * 1000, times)), faults
 
 
 def is_open(end: object) -> bool:
@@ -215,7 +215,7 @@ def _in_zone(moment: datetime, zone: tzinfo | None) -> float:
         if repeated_or_skipped(moment):
             raise _TwoOrNone(moment)
     # Years from 5138 would be taken for milliseconds.
-    return min(moment.timestamp(), _SECONDS_BELOW - 1)
+    return min(moment.timestamp(), SECONDS_BELOW - 1)
 
 
 def _other_spelling(text: str, dates: Dates) -> datetime:

@@ -29,6 +29,7 @@ from mobstream.model.events import (
     distinct,
     ends,
     involving,
+    reaching,
     select,
     select_in_place,
 )
@@ -196,7 +197,7 @@ class Journal:
             bodies[kind] += rows.view("u1").data
 
         def inside(rows: Array) -> Array:
-            return np.asarray((rows["ts"] < end) & ((rows["ts"] >= start) | (ends(rows) > start)))
+            return np.asarray((rows["ts"] < end) & reaching(rows, start))
 
         return {
             kind: select_in_place(np.frombuffer(bodies[kind], dtype), inside)

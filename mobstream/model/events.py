@@ -135,6 +135,11 @@ def select(rows: Array, mask: Array) -> Array:
     return rows if mask.all() else rows.compress(mask)
 
 
+def reaching(rows: Array, start: int) -> Array:
+    """Mark the events that begin at `start` or later, or that last beyond it."""
+    return np.asarray((rows["ts"] >= start) | (ends(rows) > start))
+
+
 def blocks(count: int) -> Iterator[slice]:
     """Runs of rows, so that what is computed from a day's events takes little memory at a time."""
     return (slice(first, first + _BLOCK_ROWS) for first in range(0, count, _BLOCK_ROWS))

@@ -92,8 +92,7 @@ class LivePositioning:
     def _new_locator(self) -> "ScanLocator":
         from mobstream.positioning.scan_locator import ScanLocator
 
-        settings = self._config.settings
-        mixing = settings.estimator == "auto" and not settings.aps
+        mixing = self._config.settings.mixes_positions
         return ScanLocator(self._aps, radio_map_of(self._config), self._memories.site, mixing)
 
     def _learn(self, record: Record) -> None:

@@ -433,6 +433,11 @@ class Settings:
         return cls(**checked)
 
     @property
+    def mixes_positions(self) -> bool:
+        """Whether the APs' coordinates also place scans, where a survey is too thin."""
+        return self.estimator == "auto" and not self.aps
+
+    @property
     def zone(self) -> str:
         return self.timezone or "UTC"
 

@@ -7,7 +7,7 @@ import pytest
 from mobstream.journal.records import FOR_EVER
 from mobstream.positioning.queue import PositionQueue
 from mobstream.positioning.store import PositionStore
-from tests.support.field import at, fix, join, leave, scan, seen, stay
+from tests.support.field import at, fix, join, leave, publish_with_restarts, scan, seen, stay
 from tests.support.walks import errors_m, walks
 
 SURVEY = [
@@ -109,13 +109,7 @@ def test_batches_restarts_and_redelivery_change_no_position(field, seed, surveye
         events.append(chance.choice(kinds + [scan(ts, device, {ap: sweep[ap]})] * 4))
     files = {"inventory": INVENTORY, "survey": SURVEY if surveyed else None}
     expected, site = field(**files).replay(events).rows("positions"), field(**files)
-    while events:
-        size = chance.choice([1, 2, 30])
-        site.publish(*events[:size])
-        if chance.random() < 0.3:
-            site.restart()
-            site.publish(*events[:size])
-        del events[:size]
+    publish_with_restarts(site, events, chance, sizes=[1, 2, 30], restart_share=0.3)
     assert site.rows("positions") == expected
 
 

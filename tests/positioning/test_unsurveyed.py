@@ -16,7 +16,7 @@ from mobstream.positioning.gains import Gains
 from mobstream.positioning.path_loss import SUNFLOWER, PathLoss
 from mobstream.positioning.queue import PositionQueue
 from mobstream.positioning.unsurveyed import locate_without_survey
-from tests.support.field import at, scan
+from tests.support.field import at, publish_with_restarts, scan
 
 GRID = {f"ap{n}": complex(n % 4 * 15, n // 4 * 15) for n in range(12)}
 GAINS_DB = dict(zip(GRID, [7, -6, 0, 5, -8, 6, -3, -7, 8, 0, -5, 3], strict=True))
@@ -161,13 +161,7 @@ def test_batches_restarts_and_redelivery_change_nothing_that_is_learned(field, s
         events.append(scan(at("09:00") + 4 * n, f"d{n % 7}", rssi))
     files = {"inventory": CSV, "survey": points(*scanned(4, 1)) if surveyed else None}
     expected, site = field(**files).replay(events).rows("positions"), field(**files)
-    while events:
-        size = chance.choice([1, 7, 40])
-        site.publish(*events[:size])
-        if chance.random() < 0.4:
-            site.restart()
-            site.publish(*events[:size])
-        del events[:size]
+    publish_with_restarts(site, events, chance, sizes=[1, 7, 40], restart_share=0.4)
     assert site.rows("positions") == expected
     missed_m = miss_m(expected, places)
     assert missed_m[75:].mean() < 0.75 * missed_m[:20].mean()

@@ -377,3 +377,14 @@ class InProcessSite:
 
     def close(self):
         self._entered.close()
+
+
+def publish_with_restarts(site, events, chance, sizes, restart_share):
+    """In batches of random sizes. After a restart the last batch is delivered again."""
+    while events:
+        size = chance.choice(sizes)
+        batch, events = events[:size], events[size:]
+        site.publish(*batch)
+        if chance.random() < restart_share:
+            site.restart()
+            site.publish(*batch)

@@ -7,10 +7,11 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, ClassVar
 
-from mobstream.intake.dates import ROLLED_OVER
+from mobstream.intake.dates import ROLLED_OVER, ROLLOVER_MS
 from mobstream.intake.feeds.documents import Arrival, Document, JsonFeed, Unusable, one_reading
 from mobstream.intake.feeds.feed import Recent
 from mobstream.intake.records import Record
+from mobstream.intake.times import SECONDS_BELOW
 from mobstream.model.reasons import SKIPPED
 
 ENCRYPTED = "OwnTracks message is encrypted; clear the encryption key in the app"
@@ -30,9 +31,8 @@ _SHARED_IDS = ("apple:", "msft:", "ad:", "md:", "sd:", "exp:", "smarttag:", "nam
 _RECEIVER_IDS = ("node:", "iBeacon:e5ca1ade-f007-ba11-")
 
 _DAY_S = 86_400
-_ROLLOVER_S = 1024 * 7 * _DAY_S  # GPS counts weeks in ten bits.
+_ROLLOVER_S = ROLLOVER_MS // 1000
 _HALF_ROLLOVER_S = _ROLLOVER_S // 2
-_SECONDS_BELOW = 1e11  # A larger number is milliseconds.
 _LONGEST_HELD_S = 90 * _DAY_S  # By a tracker that cannot send. Set by hand.
 MAX_TRACKERS = 200_000  # Remembered at once. Set by hand, to bound memory.
 
@@ -61,8 +61,8 @@ def _epoch_s(time: Any) -> float | None:
         except ValueError:
             return _epoch_s(float(time)) if time.isdecimal() else None
         return moment.timestamp() if moment.tzinfo and moment.year < 5000 else None
-    if type(time) in (int, float) and 0 < time < 1000 * _SECONDS_BELOW:
-        return float(time if time < _SECONDS_BELOW else time / 1000)
+    if type(time) in (int, float) and 0 < time < 1000 * SECONDS_BELOW:
+        return float(time if time < SECONDS_BELOW else time / 1000)
     return None
 
 
