@@ -58,8 +58,9 @@ def against(ours, theirs):
 def figures(contacts):
     """Pairs of points of delivery and shares of transmissions, and a share at equal delivery."""
     trial, limited = Trial(contacts, MESSAGES), Trial(contacts, **LIMITS)
-    theirs = trial.prophet()
-    pairs = [against(run(), theirs) for run in (trial.adaptive, trial.ours)]
+    theirs, refreshed = trial.prophet(), trial.refreshed()
+    runs = trial.adaptive, refreshed.adaptive, trial.ours, refreshed.ours
+    pairs = [against(run(), theirs) for run in runs]
     pairs += [against(trial.delegation(), theirs), against(limited.adaptive(), limited.prophet())]
     return theirs.delivery, pairs, at_equal_delivery(trial.ours, theirs, 0.8)
 
@@ -114,10 +115,11 @@ def main():
 
 def print_table(sites, all_policies):
     print(
-        "| Trace | PRoPHET delivers | Adaptive rule | Table alone | Delegation"
-        " | Adaptive, with limits | Table alone, at equal delivery |"
+        "| Trace | PRoPHET delivers | Adaptive rule | Adaptive, refreshed | Table alone"
+        " | Table, refreshed | Delegation | Adaptive, with limits |"
+        " Table alone, at equal delivery |"
     )
-    print("|---" * 7 + "|")
+    print("|---" * 9 + "|")
     for away in (0, AWAY):
         shares = []
         for name in (name for name, its in sites if its == away):

@@ -55,7 +55,7 @@ class RouteCache:
         routes = unpack(message)
         with self._writing:
             self._routes, self._since = routes, self._clock()
-            log.info("took the routes of the window from %s", message["window"])
+            log.info("took the routes as of %s", message["as_of"])
             content = json.dumps({"table": PACKED_ROUTES} | message, separators=(",", ":"))
             try:
                 with replacing(self._file) as draft:

@@ -30,7 +30,7 @@ class MqttSource:
     """Subscribes to a site's `packed_routes`, in a session that outlasts the connection.
 
     The session goes by `node`, so each carrier needs a name of its own. The first routes come
-    when the next window closes, since results are not retained.
+    when they are next made or refreshed, since results are not retained.
     """
 
     def __init__(self, broker: Broker, node: str, site: str = "campus") -> None:

@@ -262,6 +262,7 @@ def _add_routes(action: Callable[[str, str], Any]) -> None:
     add("--slack", type=float, action="append", default=[], help="also try this forward_slack")
     add("--buffer", type=int, metavar="N", help="the most messages that a node carries")
     add("--capacity", type=int, metavar="N", help="the most that go each way in an exchange")
+    add("--refreshed", action="store_true", help="all nodes hear routes refreshed every two hours")
     add("--seed", type=int, default=0, metavar="S", help="(%(default)s)")
     add("--format", choices=["table", "csv"], default="table", help="(%(default)s)")
 

@@ -46,7 +46,7 @@ def evaluate(options: Namespace) -> None:
     trial = Trial(
         _contacts(options), options.messages, ttl_ms, options.seed, options.buffer, options.capacity
     )
-    scores = trial.compare(options.slack)
+    scores = (trial.refreshed() if options.refreshed else trial).compare(options.slack)
     log.info("%s", trial.description())
     if options.format == "csv":
         scores.round(4).to_csv(sys.stdout, lineterminator="\n")

@@ -23,7 +23,6 @@ from mobstream.contacts.analysis import (
     account_tokens,
     build_timelines,
     graph_of,
-    handed_on,
     nodes_of,
 )
 from mobstream.contacts.graph import Graph
@@ -31,7 +30,6 @@ from mobstream.contacts.observations import MeanSpectrum, Observations
 from mobstream.contacts.stays import ENDINGS
 from mobstream.contacts.store import carry_of, known_of, observe, spectra_of
 from mobstream.embedding import analysis as embedding
-from mobstream.embedding.store import TABLE, ProvisionalStore
 from mobstream.errors import DamagedFile
 from mobstream.groups import analysis as groups
 from mobstream.journal.config import ConfigSnapshot
@@ -310,39 +308,3 @@ def _edges(graph: Graph, window: Window, labels: pa.Array) -> Iterator[pa.Table]
             b=text(peers[part][upper], labels),
             seconds=weights_ms[part][upper] / SECOND_MS,
         )
-
-
-def score_provisionally(archive: Archive, trailing: Window, seq: int) -> None:
-    """Store provisional scores over the `trailing` span, with the events up to `seq`.
-
-    They fill the time between closes, and no later window is made from them.
-    """
-    journal, store = archive.journal, archive.store
-    config = ConfigSnapshot.at(journal, seq)
-    calendar = config.calendar
-    still_open = calendar.window_at(trailing.end)
-    last_closed = store.before(still_open.start)
-    known = known_of(last_closed)
-    # Stays under way when the trailing window starts are found by walking up to it.
-    lead_in = Window(calendar.window_at(trailing.start).start, trailing.start)
-    before = store.before(lead_in.start)
-    carried, roles_so_far = carry_of(before), before.state("roles") if before else {}
-    if lead_in.end > lead_in.start:
-        observations = observe(journal, lead_in, seq, config, carried, known)
-        carried, roles_so_far = handed_on(observations, config, roles_so_far)
-        del observations
-    observations = observe(journal, trailing, seq, config, carried, known)
-    timelines = build_timelines(observations, config, roles_so_far)
-    ids, labels, roles = nodes_of(observations, timelines)
-    moved = embedding.gather(WindowInputs(observations, timelines, config, [], last_closed))
-    del observations
-    graph = graph_of(timelines, config).subgraph(timelines.present)
-    del timelines
-    context = WindowContext(trailing, config.settings, ids, labels, roles, graph, last_closed)
-    state = last_closed.state("embedding") if last_closed else {}
-    nodes = embedding.embed(replace(context, gathered=moved), state).tables["nodes"]
-    columns = {name: nodes[name].combine_chunks() for name in nodes.column_names}
-    rows = table(TABLE, **columns | {"window": np.int64(still_open.start), "ts": trailing.end})
-    archive.of(ProvisionalStore).write(
-        trailing.end, rows, calendar.window_at(still_open.start - 1).start
-    )

@@ -21,7 +21,8 @@ from mobstream.intake.replay import last_rebuild
 from mobstream.journal.config import ConfigSnapshot
 from mobstream.model.calendar import Window
 from mobstream.model.events import DAY_MS
-from mobstream.pipeline.close_window import close_window, score_provisionally
+from mobstream.pipeline.close_window import close_window
+from mobstream.pipeline.provisional import update_open_window
 from mobstream.pipeline.rebuild import locate_scans_again
 from mobstream.positioning.live import LivePositioning
 from mobstream.positioning.queue import PositionQueue
@@ -205,9 +206,9 @@ class Worker:
         self.file_positions(window.end)
 
     def score_provisionally(self, trailing: Window, seq: int) -> None:
-        """Score the `trailing` span from the journal up to position `seq`."""
+        """Score the `trailing` span, and refresh the routes, from the journal up to `seq`."""
         Repair(self.archive).before(trailing.end, seq)
-        score_provisionally(self.archive, trailing, seq)
+        update_open_window(self.archive, trailing, seq)
 
     def file_positions(self, before: int) -> None:
         """Move queued positions into the files of the UTC days that end by `before` (epoch ms)."""

@@ -27,7 +27,7 @@ from mobstream.results.store import StoredWindow
 from mobstream.results.tables import table_of_rows
 from mobstream.results.text import json_objects
 from mobstream.routing.packed import PACKED_ROUTES
-from mobstream.routing.store import Routes, by_device
+from mobstream.routing.store import Edition, RouteStore, by_device
 from mobstream.settings.declarations import Settings
 
 log = logging.getLogger(__name__)
@@ -53,10 +53,10 @@ class Envelopes:
         rows = json_objects(table, self._calendar, ",")[:-1].to_pybytes()
         return self._around(rows, about, name, key, extra)
 
-    def packed_routes(self, key: str, window: StoredWindow, routes: Routes) -> Iterator[Message]:
-        """All of a window's routes, in parts."""
-        head = packed_head(window, routes, self._instance, self._calendar)
-        parts = list(packed_parts(routes))
+    def packed_routes(self, edition: Edition) -> Iterator[Message]:
+        """The whole routes, in parts."""
+        head, key = packed_head(edition, self._instance, self._calendar), edition.version
+        parts = list(packed_parts(edition.routes))
         for part, rows in enumerate(parts, 1):
             numbers = {"part": part, "parts": len(parts)}
             yield self._around(rows, "device", PACKED_ROUTES, f"{key}/{part}", head | numbers)
@@ -204,7 +204,10 @@ class Outbox:
 
     def _provisional(self, job: Job) -> Iterator[Message]:
         parts = self._archive.of(ProvisionalStore).between(job.end, job.end + 1)
-        return self._in_parts("device", "nodes_provisional", f"{job.end}/{job.seq}", parts)
+        yield from self._in_parts("device", "nodes_provisional", f"{job.end}/{job.seq}", parts)
+        refreshed = self._archive.of(RouteStore).refreshed()
+        if refreshed and refreshed.as_of == job.end and "device" in self._audiences:
+            yield from self._envelopes.packed_routes(refreshed)
 
     def _in_parts(
         self, about: str, name: str, key: str, parts: Iterable[pa.Table], **extra: int
@@ -234,8 +237,9 @@ class Outbox:
     def _for_single_devices(self, key: str, window: StoredWindow) -> Iterator[Message]:
         """The packed routes, and each table that gives a device's rows a topic of their own."""
         only: dict[str, set[str] | None] = {}
-        if routes := Routes.of(window):
-            yield from self._envelopes.packed_routes(key, window, routes)
+        if edition := Edition.of(window):
+            yield from self._envelopes.packed_routes(edition)
+            routes = edition.routes
             only["routes"] = with_own_topic(routes, self._archive, self._settings)
             if only["routes"] is not None and not self._said_packed:
                 self._said_packed = True

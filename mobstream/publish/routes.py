@@ -10,8 +10,7 @@ from mobstream.journal.records import FOR_EVER
 from mobstream.model.calendar import Calendar
 from mobstream.results.archive import Archive
 from mobstream.results.erasure import labels_of
-from mobstream.results.store import StoredWindow
-from mobstream.routing.store import Routes
+from mobstream.routing.store import Edition, Routes
 from mobstream.settings.declarations import Settings
 
 ALL_ROWS_UP_TO = 250 * 250  # About 7 MB of JSON. Set by hand.
@@ -27,16 +26,15 @@ def with_own_topic(routes: Routes, archive: Archive, settings: Settings) -> set[
     return {label for device in listed for label in labels_of(archive, device)}
 
 
-def packed_head(
-    window: StoredWindow, routes: Routes, instance: str, calendar: Calendar
-) -> dict[str, Any]:
+def packed_head(edition: Edition, instance: str, calendar: Calendar) -> dict[str, Any]:
     """What every message of `packed_routes` says besides its rows."""
     return {
-        "version": f"{instance}/{window.folder.name}/{window.manifest['digest'][:8]}",
-        "window": calendar.iso(window.start),
-        "revision": window.revision,
-        "forward_slack": routes.slack,
-        "adaptive_slack": routes.adaptive_slack,
+        "version": f"{instance}/{edition.version}",
+        "window": calendar.iso(edition.window),
+        "as_of": calendar.iso(edition.as_of),
+        "revision": edition.revision,
+        "forward_slack": edition.routes.slack,
+        "adaptive_slack": edition.routes.adaptive_slack,
     }
 
 

@@ -16,6 +16,11 @@ PackedRow: TypeAlias = dict[str, Any]
 HEAD_SCHEMA = {
     "version": {"type": "string", "description": "Of `packed_routes`. Its parts have the same."},
     "window": {"type": "string", "format": "date-time", "description": "Of `packed_routes`."},
+    "as_of": {
+        "type": "string",
+        "format": "date-time",
+        "description": "The time up to which `packed_routes` counted contacts.",
+    },
     "forward_slack": {"type": "number", "description": "For use with `packed_routes`."},
     "adaptive_slack": {"type": ["number", "null"], "description": "For the adaptive rule."},
 }
@@ -60,7 +65,7 @@ class Unpacked(NamedTuple):
     version: str
     """It changes whenever the routes do."""
     order: tuple[float, int]
-    """The window's start in epoch seconds, and its revision."""
+    """Their `as_of` in epoch seconds, and their revision."""
     table: RouteTable
 
 
@@ -76,7 +81,7 @@ def unpack(message: Any) -> Unpacked:
 
 def order_of(message: Any) -> tuple[float, int]:
     """Newer routes have a greater one."""
-    return datetime.fromisoformat(message["window"]).timestamp(), int(message["revision"])
+    return datetime.fromisoformat(message["as_of"]).timestamp(), int(message["revision"])
 
 
 def _table(rows: list[PackedRow], slack: float, adaptive_slack: float | None) -> RouteTable:

@@ -1,21 +1,26 @@
 """A window's routes: as a table, cut up for each node's topic, and whole for look-up."""
 
-from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import chain, groupby, pairwise
 from operator import itemgetter
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mobstream.errors import DamagedFile
 from mobstream.files import replacing
 from mobstream.journal.host_clock import Cutoff
-from mobstream.model.events import Array, run_starts
+from mobstream.model.events import SECOND_MS, Array, run_starts
 from mobstream.results import parquet
-from mobstream.results.archive import FeatureStore
-from mobstream.results.store import StoredWindow
+from mobstream.results.archive import Archive, FeatureStore
+from mobstream.results.store import STATE, StoredWindow, read_state, write_state
 from mobstream.results.tables import SCHEMAS, device_columns, plain_schema, table, text
 from mobstream.routing.packed import PackedRow, packed_row
 from mobstream.routing.rule import RouteTable
@@ -66,11 +71,43 @@ def _runs(parts: Iterable[pa.Table]) -> Iterator[tuple[str, pa.Table]]:
 
 
 class RouteStore(FeatureStore):
-    """Takes a device out of the kept routes once the last window that it was in has expired."""
+    """Keeps the routes that were last refreshed, in one file, and ends all routes in their time."""
+
+    def __init__(self, archive: Archive) -> None:
+        super().__init__(archive)
+        self.refreshed_file = archive.data.provisional / f"routes{STATE}"
+
+    def keep_refreshed(self, edition: "Edition") -> None:
+        """Put these routes in the place of those that were refreshed earlier."""
+        self.refreshed_file.parent.mkdir(mode=0o700, exist_ok=True)
+        routes = edition.routes
+        rest = edition._replace(routes=replace(routes, utility=np.empty(0)))
+        notes = np.frombuffer(msgspec.json.encode(rest, enc_hook=list), np.uint8)
+        with replacing(self.refreshed_file) as draft:
+            write_state(draft, {"notes": notes, "utility": routes.utility})
+
+    def refreshed(self) -> "Edition | None":
+        """None if there are none. A damaged file counts as none, since the next replaces it."""
+        try:
+            state = read_state(self.refreshed_file)
+        except DamagedFile:
+            return None
+        if not state:
+            return None
+        version, window, as_of, revision, rest = msgspec.json.decode(state["notes"].data)
+        routes = Routes(**rest | {"utility": state["utility"]})
+        return Edition(version, window, as_of, revision, routes)
+
+    def forget(self, devices: list[int], labels: list[str]) -> Counter[str]:
+        self.refreshed_file.unlink(missing_ok=True)
+        return Counter()
 
     def expire(
         self, events: Cutoff, results: Cutoff, old: list[StoredWindow], kept: list[StoredWindow]
     ) -> None:
+        with suppress(FileNotFoundError):
+            if old or events.passed(self.refreshed_file.stat().st_mtime * SECOND_MS):
+                self.refreshed_file.unlink()
         if old:
             drop_departed(kept)
 
@@ -115,6 +152,13 @@ class Routes(RouteTable):
     @classmethod
     def of(cls, window: StoredWindow) -> "Routes | None":
         """None if routing was off, or failed, or its tables have expired."""
+        return cls.of_tables(window.parts("routes"), window.parts("relays"), window.manifest)
+
+    @classmethod
+    def of_tables(
+        cls, routes: Iterable[pa.Table], ranking: Iterable[pa.Table], slacks: Mapping[str, Any]
+    ) -> "Routes | None":
+        """From the parts of `routes` and of `relays`, and the row of `windows`."""
         devices: dict[str, int] = {}
         destinations: dict[str, int] = {}
         cells = [
@@ -123,18 +167,16 @@ class Routes(RouteTable):
                 _numbered(part["destination"], destinations),
                 part["utility"].to_numpy(),
             )
-            for part in window.parts("routes")
+            for part in routes
         ]
         utility = np.zeros((len(devices), len(destinations)), np.float32)
         for rows, columns, values in cells:
             utility[rows, columns] = values
-        relays = {row["device"]: row["utility"] for row in window.rows("relays")}
-        slack = window.manifest.get("forward_slack")
+        relays = {row["device"]: row["utility"] for part in ranking for row in part.to_pylist()}
+        slack = slacks.get("forward_slack")
         if slack is None or not (devices or relays):
             return None
-        return cls(
-            devices, destinations, utility, relays, slack, window.manifest.get("adaptive_slack")
-        )
+        return cls(devices, destinations, utility, relays, slack, slacks.get("adaptive_slack"))
 
     def packed(self) -> Iterator[PackedRow]:
         """The rows of `packed_routes`. Destinations come first, in the order of their columns."""
@@ -154,6 +196,28 @@ class Routes(RouteTable):
         found[np.ix_(rows >= 0, columns >= 0)] = self.utility[cells]
         np.fill_diagonal(found, 1)
         return found
+
+
+class Edition(NamedTuple):
+    """One publication of routes: those of a closed window, or of the open one so far."""
+
+    version: str
+    """It differs from that of any other routes of this data directory."""
+    window: int
+    as_of: int
+    """The time up to which contacts were counted."""
+    revision: int
+    """0 while the window is open."""
+    routes: Routes
+
+    @classmethod
+    def of(cls, window: StoredWindow) -> "Edition | None":
+        """None if the window has no routes."""
+        if not (routes := Routes.of(window)):
+            return None
+        manifest = window.manifest
+        version = f"{window.folder.name}/{manifest['digest'][:8]}"
+        return cls(version, window.start, manifest["end"], window.revision, routes)
 
 
 def _numbered(column: pa.ChunkedArray, numbers: dict[str, int]) -> Array:

@@ -50,7 +50,7 @@ TAKEN = np.dtype([("device", "<i8"), ("copies", "<f8", 1 + len(_STEPS))])
 CopiesTaken: TypeAlias = NDArray[np.void]
 # What is aimed for, against PRoPHET: its delivery and a little more, unless that would take more
 # than these shares of its transmissions or of its load on the busiest nodes.
-_LEAD, _MOST_TRANSMISSIONS, _MOST_LOAD = 0.01, 0.67, 0.97
+_LEAD, _MOST_TRANSMISSIONS, _MOST_LOAD = 0.01, 0.8, 0.97
 # What is left of the earlier backtests at each new one, and the weight that `DEFAULT` keeps.
 _DECAY, _PRIOR_WEIGHT = 0.85, 0.3
 _ADAPTIVE_STEPS = np.array([-2.0, -0.9, 0.0, 0.7, 1.5])  # As log₂(DEFAULT_SLACK / slack).

@@ -264,6 +264,12 @@ class Settings:
         help="Who gets [a topic with its own routes](routing.md#what-is-published): with `auto`,"
         " all on a small site and otherwise members and gateways; or `all`",
     )
+    route_refresh: str = setting(
+        "routing.refresh", "auto", parsers.one_of("auto", "always", "never"), ALERTS,
+        affects="journal",
+        help="Whether [routes are refreshed](routing.md#routes-within-the-day) with each set of"
+        " provisional scores: with `auto`, only if `routing.members` lists any; `always`; `never`",
+    )
     pseudonymise: bool = setting(
         "privacy.pseudonymise", True, parsers.flag, PRIVACY, fixed="for ever",
         help="Device ids become keyed pseudonyms before anything is written",
@@ -436,6 +442,13 @@ class Settings:
     def mixes_positions(self) -> bool:
         """Whether the APs' coordinates also place scans, where a survey is too thin."""
         return self.estimator == "auto" and not self.aps
+
+    @property
+    def refreshes_routes(self) -> bool:
+        wanted = (
+            bool(self.members) if self.route_refresh == "auto" else self.route_refresh == "always"
+        )
+        return wanted and "routing" in self.analyses
 
     @property
     def zone(self) -> str:

@@ -26,6 +26,7 @@ from mobstream.settings.declarations import Settings
 from mobstream.study.reading import device_of, rows_in, scores
 
 _MOST_HOURS = 14 * 24  # The furthest ahead that contacts are predicted. Set by hand.
+_WINDOWS_TO_RETURN = 7  # In fewer, a regular may well be seen only once. Set by hand.
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Contacts:
     calendar: Calendar
     senders: Array
     """Which devices are not mere gateways."""
+    data: DataDir
 
     @property
     def start(self) -> int:
@@ -82,8 +84,8 @@ def read_contacts(
 ) -> Contacts:
     """Those of the latest days, among `devices`.
 
-    By default these are the listed members and gateways; or with no members, all that have a
-    contact, up to the 1,000 that have one in the most windows.
+    By default these are the listed members and gateways; or with no members, up to 1,000 that have
+    a contact in the most windows. That leaves out passers-by, and those seen once in a week.
     """
     if days < 1:
         raise UserError(f"days must be at least 1, not {days}")
@@ -108,7 +110,7 @@ def read_contacts(
     if not len(spans := merged(np.concatenate(parts))):
         raise UserError("those devices have no contacts with each other in the stored windows")
     senders = ~index.isin(set(gateways) - set(members))
-    return Contacts(labels, spans, windows, config.calendar, senders)
+    return Contacts(labels, spans, windows, config.calendar, senders, data)
 
 
 def _with_events(archive: Archive, days: int, hold_ms: int) -> list[StoredWindow]:
@@ -136,9 +138,11 @@ def _everyone(windows: list[StoredWindow]) -> list[str]:
             f"with {most:,} devices in a window, routes are only for those in routing.members,"
             " and none are listed"
         )
-    connected = pd.concat(scores(window)["degree"] > 0 for window in windows)
-    counts = connected.groupby(level=0).sum()
-    return sorted(counts[counts > 0].nlargest(EVERY_PAIR_UP_TO).index)
+    nodes = pd.concat(map(scores, windows))
+    counts = ((nodes["degree"] > 0) & (nodes["role"] != "passer-by")).groupby(level=0).sum()
+    # An address that lasts one day is gone before any route to it is made.
+    regular = counts[counts > (len(windows) >= _WINDOWS_TO_RETURN)]
+    return sorted(regular.nlargest(EVERY_PAIR_UP_TO).index)
 
 
 def _of_window(

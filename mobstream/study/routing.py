@@ -1,12 +1,18 @@
 """`Trial`: random messages over a site's own contacts, under its routes and other policies."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
+from copy import copy
 
 import numpy as np
 import pandas as pd
 
 from mobstream.errors import UserError
+from mobstream.journal.config import ConfigSnapshot
+from mobstream.journal.records import FOR_EVER
 from mobstream.model.events import DAY_MS, HOUR_MS, Array
+from mobstream.pipeline.provisional import refreshed_routes
+from mobstream.results.archive import Archive
 from mobstream.results.store import StoredWindow
 from mobstream.routing import simulator
 from mobstream.routing.adaptive import DEFAULT_SLACK, RULE, Rule
@@ -102,6 +108,19 @@ class Trial:
         periods = (p._replace(adaptive_slack=slack or p.adaptive_slack) for p in self._routes)
         return self._scored(by_adaptive_rule(self.trace, self.messages, periods, rule))
 
+    def refreshed(self, every_ms: int = 2 * HOUR_MS) -> "Trial":
+        """The same trial, in which every node also hears the routes refreshed at that interval."""
+        trial, contacts = copy(self), self.contacts
+        periods = [*self._routes]
+        with closing(Archive(contacts.data)) as archive:
+            config = ConfigSnapshot.at(archive.journal, FOR_EVER)
+            for window in contacts.windows[1:]:
+                for ts in range(window.start + every_ms, window.manifest["end"], every_ms):
+                    if routes := refreshed_routes(archive, config, ts, FOR_EVER):
+                        periods.append(self._period(ts, routes))
+        trial._routes = sorted(periods, key=lambda period: period.first)
+        return trial
+
     def prophet(self) -> pd.Series:
         return self._scored(prophet(self.trace, self.messages))
 
@@ -151,12 +170,12 @@ class Trial:
     def _published(self) -> Iterator[Period]:
         for window in self.contacts.windows[:-1] or self.contacts.windows:
             if routes := Routes.of(window):
-                yield Period(
-                    self._after(window),
-                    routes.between(self.contacts.devices),
-                    routes.slack,
-                    routes.adaptive_slack or DEFAULT_SLACK,
-                )
+                yield self._period(window.manifest["end"], routes)
+
+    def _period(self, ts: int, routes: Routes) -> Period:
+        utility = routes.between(self.contacts.devices)
+        adaptive_slack = routes.adaptive_slack or DEFAULT_SLACK
+        return Period(int(self._slot(ts)), utility, routes.slack, adaptive_slack)
 
     def _scores(self, name: str) -> Iterator[Period]:
         """A device keeps its last score while it has no new one."""

@@ -156,10 +156,10 @@ def _packed_routes(request: ReadRequest, view: View) -> ReadResponse:
     head = {"schema": SCHEMA_VERSION, "site": view.settings.site, "table": PACKED_ROUTES}
     if not (latest := view.forwarder.latest()):
         return _json(head | {"version": None, "rows": []})
-    head |= packed_head(*latest, view.archive.data.instance, view.calendar)
+    head |= packed_head(latest, view.archive.data.instance, view.calendar)
     if given.get("unless") == head["version"]:
         return ReadResponse(204, JSON, b"")
-    rows = b",".join(packed_parts(latest[1]))
+    rows = b",".join(packed_parts(latest.routes))
     return ReadResponse(200, JSON, b'%b, "rows": [%b]}' % (json.dumps(head)[:-1].encode(), rows))
 
 

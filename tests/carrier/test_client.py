@@ -29,6 +29,7 @@ DAY_S, NOW = 86400, 1_800_000_000
 MESSAGE = {
     "version": "v",
     "window": "2025-01-06T00:00:00+00:00",
+    "as_of": "2025-01-07T00:00:00+00:00",
     "revision": 1,
     "forward_slack": 0.8,
     "rows": [{"name": "a", "relay": 0.1}, {"name": "b", "relay": 0.5}],

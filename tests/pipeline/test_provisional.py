@@ -3,8 +3,12 @@ import json
 import pytest
 
 from mobstream.results.erasure import forget
+from mobstream.results.forwarding import Forwarder
+from mobstream.routing.packed import unpack
+from mobstream.routing.store import RouteStore
 from mobstream.simulate import Scenario, Simulation
-from tests.support.field import at, join, leave, stay
+from tests.routing.sites import chain, published
+from tests.support.field import at, contact, join, leave, stay
 from tests.support.searching import files_with, forms_of
 
 ROOMS = {f"device-{n:02}": n % 4 for n in range(24)}
@@ -63,3 +67,57 @@ def test_they_are_erased_with_their_device(field):
     site = until_noon(field())
     assert forget(site.archive, site.id("device-03"))["nodes_provisional"] == 1
     assert files_with(site.data.path, b"device-03", *forms_of(site.label("device-03"))) == []
+
+
+def newcomer_until_noon(site):
+    """Yesterday's routes know nothing of `new`, who has met `e` this morning."""
+    today = [contact(at("08:00", 2), "new", "e", 3600), contact(at("12:20", 2), "a", "b", 60)]
+    return site.replay([*chain(2), *today], leave_open=True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "refreshed"),
+    [
+        ((), False),
+        (("routing.refresh=always",), True),
+        (("routing.members=a,b,c,d,e,new",), True),
+        (("routing.members=a,b,c,d,e,new", "routing.refresh=never"), False),
+    ],
+)
+def test_refreshed_routes_know_who_has_met_today(field, settings, refreshed):
+    site = newcomer_until_noon(field(*settings))
+    a, new, e = map(site.label, ("a", "new", "e"))
+    assert Forwarder(site.archive).decide(a, [new], e).copy_to == [new] * refreshed
+
+
+def test_refreshed_routes_give_way_to_the_window_and_change_nothing_in_it(field):
+    site, plain = newcomer_until_noon(field("routing.refresh=always")), newcomer_until_noon(field())
+    forwarder = Forwarder(site.archive)
+    assert forwarder.latest()[2:4] == (at("12:00", 2) * 1000, 0)
+    assert site.flush().rows("routes") == plain.flush().rows("routes")
+    assert forwarder.latest()[2:4] == (at("00:00", 3) * 1000, 1)
+
+
+def test_refreshed_routes_reach_a_carrier_over_mqtt(field):
+    site = field("routing.refresh=always", live=True)
+    for event in [*chain(2), contact(at("08:00", 2), "new", "e", 3600)]:
+        site.publish(event)
+    site.publish(*(contact(at(f"12:2{minute}", 2), "a", "b", 60) for minute in range(5)))
+    sent = [json.loads(body) for topic, body in published(site) if topic.endswith("packed_routes")]
+    editions = [unpack(message) for message in sent]
+    assert editions[-1].order > editions[0].order
+    assert editions[-1].table.knows(site.label("new"))
+    assert not editions[0].table.knows(site.label("new"))
+
+
+def test_refreshed_routes_are_erased_with_a_device_and_dropped_when_damaged(field):
+    site = newcomer_until_noon(field("routing.refresh=always"))
+    forwarder, file = Forwarder(site.archive), site.archive.of(RouteStore).refreshed_file
+    assert forwarder.routes().knows(label := site.label("new"))
+    whole = file.read_bytes()
+    file.write_bytes(whole[:-20])
+    assert not forwarder.routes().knows(label)
+    file.write_bytes(whole)
+    forget(site.archive, site.id("new"))
+    assert not forwarder.routes().knows(label)
+    assert files_with(site.data.path, *forms_of(label)) == []

@@ -14,7 +14,7 @@ from mobstream.routing.store import Routes
 from tests.routing.sites import chain, published
 from tests.support.field import stay
 
-HEAD = {"version": "v", "window": "2025-01-06T00:00:00+00:00", "revision": 1, "forward_slack": 0.8}
+HEAD = {"version": "v", "as_of": "2025-01-06T00:00:00+00:00", "revision": 1, "forward_slack": 0.8}
 
 
 def whole(messages):
