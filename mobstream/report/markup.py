@@ -1,13 +1,37 @@
 """HTML in which any plain string is text. Only an `Html` is let through as it is."""
 
 from collections.abc import Collection, Iterable, Sequence
+from functools import cache
 from html import escape
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 _VOID = ("input", "link", "meta")
 
 
 class Html(str):
     """Markup that is safe to put in a page."""
+
+    def __html__(self) -> str:
+        """Templates let it through too."""
+        return self
+
+
+@cache
+def templates(package: str) -> "Environment":
+    """The Jinja templates in a package's folder `templates`. They escape every plain string."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    return Environment(
+        loader=PackageLoader(package),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
 
 
 def joined(*children: str) -> Html:
