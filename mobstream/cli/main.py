@@ -39,7 +39,7 @@ _FUNCTIONS = {
     "calibrate": "calibrate.main",
     "check": "check.main",
     "backup": "data.backup",
-    "export": "data.export_table",
+    "export": "export.main",
     "forget": "data.forget_device",
     "pseudonym": "identify.show_pseudonym",
     "identify": "identify.identify",
@@ -162,9 +162,19 @@ def parser() -> argparse.ArgumentParser:
     add("table", metavar="TABLE", default=_TableNames(), help="%(default)s; or all, with --device")
     add("--format", choices=["csv", "jsonl", "parquet"], type=str.lower, help="(csv)")
     add("--device", help="only rows about this device, by its id or its pseudonym")
-    add("--window", metavar="DATE", help="only this local date, or the window that holds this time")
+    add("--window", metavar="DATE", help="only this local date, the window of a time, or latest")
+    add("--from", "--since", dest="start", metavar="WHEN", help="from this local date or time")
+    add("--until", metavar="WHEN", help="up to and including this local date or time")
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    add("--place", **repeated, help="only this building, floor, room or AP; repeat it for several")
+    add("--level", **repeated, type=str.lower, help="only ap, room, floor, building or site")
+    add("--newest", type=int, metavar="N", help="only the last N rows")
+    add("--latest", action="store_true", help="only the last instant, hour or window")
 
-    add = command("report", "write the analyses as one self-contained page")
+    add = command("report", "write the analyses, or a manager's report, as one self-contained page")
+    add("--kind", choices=("analyses", "operations"), default="analyses", help="(%(default)s)")
+    add("--from", dest="start", metavar="DATE", help="for operations: its first day (a week back)")
+    add("--until", metavar="DATE", help="for operations: its last day (the last that has closed)")
     add("--out", type=Path, required=True, metavar="FILE.html")
 
     add = command("graph", "write a window's contact graph to stdout, as GraphML")
