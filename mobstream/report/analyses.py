@@ -10,7 +10,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFor
 from mobstream.errors import UserError
 from mobstream.groups.sizes import PowerLaw, power_law
 from mobstream.model.events import DAY_MS, Array
-from mobstream.report.charts import BLUE, DARK_GREY, HALF_IN, RED, WIDE_IN, chart
+from mobstream.report.charts import BLUE, DARK_GREY, HALF_IN, RED, WIDE_IN, chart, fitted
 from mobstream.report.markup import Html, figure, grid, note, table, tag
 from mobstream.signals.clustering import STABLE_SHARE
 from mobstream.signals.departures import LEAST_SOURCES
@@ -68,7 +68,7 @@ def groups_section(study: Study) -> Iterator[Html]:
     }
     yield table(list(facts), [list(facts.values())])
     law = power_law(sizes.to_numpy())
-    yield figure(_sizes(sizes.to_numpy(), law))
+    yield fitted(_sizes(sizes.to_numpy(), law))
     yield note(_fit(law))
     yield table(
         ["Group", "Devices", "Places, by weight"],
@@ -76,6 +76,7 @@ def groups_section(study: Study) -> Iterator[Html]:
             [str(group), f"{size:,}", _places(rows[rows["group"] == group])]
             for group, size in sizes.head(_MOST_GROUPS).items()
         ),
+        words=[2],
     )
     if len(sizes) > _MOST_GROUPS:
         yield note(f"These are the largest {_MOST_GROUPS}. The table group_places has them all.")
@@ -141,7 +142,7 @@ def _comparison(study: Study, windows: pd.DataFrame) -> Iterator[Html]:
         yield note(f"The policies are not compared: {reason}.")
         return
     scores = trial.compare()
-    yield figure(_trade(scores, pd.DataFrame([trial.ours(slack) for slack in _SLACKS])))
+    yield fitted(_trade(scores, pd.DataFrame([trial.ours(slack) for slack in _SLACKS])))
     header, *rows = shown(scores)
     yield table(header, rows)
     yield note(f"{trial.description()}.")
@@ -200,7 +201,7 @@ def _fleet(fleet: SignalClusters) -> Iterator[Html]:
         for label, size, finding in fleet.clusters.head(_MOST_FINDINGS).itertuples()
     ]
     yield tag("ul", *listed)
-    yield figure(_centroids(fleet), "Centroids")
+    yield fitted(_centroids(fleet), "Centroids")
     if len(fleet.centroids) < len(fleet.clusters):
         yield note(
             f"Of {len(fleet.clusters):,} clusters, {len(listed)} are listed and"

@@ -16,11 +16,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import FixedLocator, PercentFormatter
 from scipy.cluster import hierarchy
 
 from mobstream.report import plots
-from mobstream.report.markup import Html, grid
+from mobstream.report.markup import Html, grid, joined, tag
 from mobstream.report.markup import figure as captioned
 
 Data = ParamSpec("Data")
@@ -48,32 +48,72 @@ NAMED_ROWS = 60
 _Z_LIMIT = 3  # The z-score at which the colours end.
 _CDF_STEPS = 400
 _NAME_LENGTH = 22
+_LEGEND_ROW_IN = 0.2
+
+
+class Chart(Html):
+    """One SVG element."""
+
+    narrow: Html | None = None
+    """A wide chart laid out again for a phone, where its text would shrink past reading."""
+
+
+def fitted(drawn: Chart, *caption: str) -> Html:
+    """A figure that has both layouts of a wide chart, of which page.css shows one."""
+    if drawn.narrow is None:
+        return captioned(drawn, *caption)
+    both = tag("div", drawn, class_="wide"), tag("div", drawn.narrow, class_="narrow")
+    return captioned(joined(*both), *caption)
 
 
 def chart(
     description: str,
-) -> Callable[[Callable[Concatenate[Figure, Data], None]], Callable[Data, Html]]:
+) -> Callable[[Callable[Concatenate[Figure, Data], None]], Callable[Data, Chart]]:
     """The decorated function is called without its first argument, the figure."""
 
-    def decorate(draw: Callable[Concatenate[Figure, Data], None]) -> Callable[Data, Html]:
+    def decorate(draw: Callable[Concatenate[Figure, Data], None]) -> Callable[Data, Chart]:
         @wraps(draw)
-        def svg(*data: Data.args, **more: Data.kwargs) -> Html:
-            out = io.StringIO()
+        def svg(*data: Data.args, **more: Data.kwargs) -> Chart:
             style = matplotlib.style.context(_STYLE, after_reset=True)
             with _ONE_AT_A_TIME, style, warnings.catch_warnings():
                 # The browser draws the text, with its own fonts.
                 warnings.filterwarnings("ignore", "Glyph .* missing")
                 figure = Figure(layout="constrained")
                 draw(figure, *data, **more)
-                figure.savefig(out, format="svg", dpi=150, metadata=_NO_METADATA)
-            _, _, element = out.getvalue().partition("<svg")
-            # Every chart numbers its groups from 1, and ids must not repeat in a page.
-            element = re.sub(r'<g id="[\w.]+"', "<g", element)
-            return Html(f'<svg role="img" aria-label="{escape(description)}"{element}')
+                drawn = Chart(_element(figure, description))
+                if figure.get_figwidth() > HALF_IN:
+                    _make_narrow(figure)
+                    # A hidden chart's definitions must not stand in for those of a shown one.
+                    matplotlib.rcParams["svg.hashsalt"] = "narrow"
+                    drawn.narrow = _element(figure, description)
+            return drawn
 
         return svg
 
     return decorate
+
+
+def _element(figure: Figure, description: str) -> Html:
+    out = io.StringIO()
+    figure.savefig(out, format="svg", dpi=150, metadata=_NO_METADATA)
+    _, _, element = out.getvalue().partition("<svg")
+    # Every chart numbers its groups from 1, and ids must not repeat in a page.
+    element = re.sub(r'<g id="[\w.]+"', "<g", element)
+    return Html(f'<svg role="img" aria-label="{escape(description)}"{element}')
+
+
+def _make_narrow(figure: Figure) -> None:
+    """A legend moves from beside the axes to below them, and long labels turn."""
+    figure.set_figwidth(HALF_IN)
+    for legend in list(figure.legends):
+        labels, title = [text.get_text() for text in legend.texts], legend.get_title().get_text()
+        legend.remove()
+        place = {"loc": "outside lower center", "ncols": 2, "frameon": False, "title": title}
+        figure.legend(filter(None, legend.legend_handles), labels, **place)
+        figure.set_figheight(figure.get_figheight() + _LEGEND_ROW_IN * (len(labels) + 3) / 2)
+    for axes in figure.axes:
+        if isinstance(axes.xaxis.get_major_locator(), FixedLocator):
+            axes.tick_params("x", labelrotation=90)
 
 
 def window_labels(starts: pd.Index) -> list[str]:
@@ -133,7 +173,7 @@ def clustered_map(figure: Figure, zscores: pd.DataFrame, linkage: pd.DataFrame) 
     figure.set_size_inches(WIDE_IN, 1.6 + (0.14 * len(zscores) if named else 6))
     tree, axes = figure.subplots(1, 2, width_ratios=(1, 5))
     order = _draw_tree(tree, linkage) if len(linkage) else list(range(len(zscores)))
-    tree.set(ylim=(len(zscores) - 0.5, -0.5), yticks=[], xlabel="1 − Pearson's r")
+    tree.set(ylim=(len(zscores) - 0.5, -0.5), yticks=[], xlabel="1 − r")
     tree.spines["left"].set_visible(False)
     rows = zscores.iloc[order]
     colours = matplotlib.colormaps["RdBu_r"].with_extremes(bad=DARK_GREY)

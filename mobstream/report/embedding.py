@@ -32,7 +32,7 @@ SIGNIFICANT = 0.01  # A correlation with a lower p is shown in bold. A conventio
 
 def distribution(study: Study, *measures: str) -> Iterator[Html]:
     """The CDFs and a table of statistics of some of the measures in `NAMES`."""
-    yield figure(charts.cdfs({NAMES[measure]: study.cdf(measure) for measure in measures}))
+    yield charts.fitted(charts.cdfs({NAMES[measure]: study.cdf(measure) for measure in measures}))
     rows = []
     for row in study.summary().loc[list(measures)].itertuples():
         digits = 0 if row.Index.endswith("_cv") else 2
@@ -108,7 +108,7 @@ def by_window(study: Study) -> Iterator[Html]:
     rows = study.norm_zscores()
     if len(rows) > _MOST_ROWS:
         rows = rows.sample(_MOST_ROWS, random_state=study.seed).sort_index()
-    yield figure(charts.clustered_map(rows, study.dendrogram(rows)))
+    yield charts.fitted(charts.clustered_map(rows, study.dendrogram(rows)))
     if len(rows) < study.history.population:
         yield note(f"Sampled: the rows are {len(rows):,} of {study.history.population:,} devices.")
     if rows.shape[1] < 3:
@@ -151,7 +151,9 @@ def _cell(r: float, p: float, n: int) -> Html:
     if pd.isna(r):
         return tag("span", "–", tag("small", "too few devices" if n < 3 else "no variation"))
     value = f"{r:+.2f}".replace("-", "−")
-    detail = tag("small", "p < 0.001" if p < 0.001 else f"p = {p:.3f}", f", n = {n:,}")
+    # On a phone the line breaks between the two first.
+    facts = "p < 0.001," if p < 0.001 else f"p = {p:.3f},", f"n = {n:,}"
+    detail = tag("small", tag("i", facts[0]), " ", tag("i", facts[1]))
     if p >= SIGNIFICANT:
         return tag("span", value, detail)
     shade = f"rgba({'214,96,77' if r > 0 else '67,147,195'},{0.65 * abs(r):.2f})"

@@ -1,3 +1,4 @@
+from contextlib import closing
 from html.parser import HTMLParser
 
 import pandas as pd
@@ -7,8 +8,10 @@ from mobstream.report import charts
 from mobstream.report.page import page
 from mobstream.report.sections import SECTIONS
 from mobstream.study import Study, centrality
+from tests.conftest import missing
 from tests.report.large_site import write_site
 from tests.study.sites import society
+from tests.support.browser import CHROMIUM, Browser
 from tests.support.field import IN_CLEAR, at, contact, stay
 from tests.support.processes import cli
 
@@ -40,7 +43,8 @@ def test_the_command_writes_every_section_self_contained_with_names_as_text(fiel
     found = Parsed(html)
     for section in SECTIONS:
         assert {section.title, section.how_to_read} <= set(found.texts)
-    assert found.tags.count("svg") == found.tags.count("figure") >= 11
+    for_phones = found.attributes.count(("class", "narrow"))
+    assert found.tags.count("svg") - for_phones == found.tags.count("figure") >= 11
     assert {MARKUP, MATHS} <= set(found.texts)
     assert not {"img", "script", "link", "iframe"} & set(found.tags)
     links = [value for key, value in found.attributes if key.endswith(("href", "src"))]
@@ -49,6 +53,20 @@ def test_the_command_writes_every_section_self_contained_with_names_as_text(fiel
     assert "Sampled" not in found.text
     for row in Study(site.data.path).centrality_correlations().itertuples():
         assert f"{row.r:+.2f}".replace("-", "−") in found.texts
+
+
+@pytest.mark.filterwarnings("default")
+def test_no_table_or_chart_is_cut_off_on_a_phone(field, tmp_path):
+    if not CHROMIUM:
+        missing("Chromium is not installed; on Debian, apt-get install chromium")
+    file = tmp_path / "report.html"
+    file.write_text(page(Study(field().replay(society(3)).data.path)), "utf-8")
+    boxes = "[...document.querySelectorAll('html, .scroll, figure')]"
+    cut = f"{boxes}.filter(e => e.scrollWidth > e.clientWidth)"
+    with closing(Browser(tmp_path / "chromium")) as browser:
+        browser.resize(360)
+        browser.open(file.as_uri())
+        assert browser.value(f"{cut}.map(e => e.innerText)") == []
 
 
 def test_whatever_is_sampled_or_left_out_is_said(field, monkeypatch):
