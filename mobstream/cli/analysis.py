@@ -71,18 +71,42 @@ def _weights(given: list[str], places: list[str]) -> dict[str, float]:
 
 
 def report(options: Namespace) -> None:
-    """Write the analyses as one page."""
-    from mobstream.report.page import page
-
+    """Write the analyses, or the report for a manager, as one page."""
     if options.out.is_dir():
         raise UserError(f"{options.out} is a directory; --out takes a file such as report.html")
     if not options.out.parent.is_dir():
         raise UserError(f"there is no directory {options.out.parent} to write the report in")
+    if options.kind == "operations":
+        _operations_report(options)
+        return
+    if options.start is not None or options.until is not None:
+        raise UserError("--from and --until need --kind operations")
+    from mobstream.report.page import page
+
     study = _study(options)
     options.out.write_text(page(study), encoding="utf-8")
     devices = counted(study.history.population, "device")
     windows = counted(len(study.history.windows), "window")
     log.info("wrote %s: %s with scores in %s", options.out, devices, windows)
+
+
+def _operations_report(options: Namespace) -> None:
+    from contextlib import closing
+
+    from mobstream.cli.options import site_data
+    from mobstream.processes import keep_pandas_out
+    from mobstream.report.operations.period import parse_date
+
+    first, last = parse_date(options.start, "--from"), parse_date(options.until, "--until")
+    data, settings = site_data(options)
+    keep_pandas_out()
+    from mobstream.report.operations.page import page
+    from mobstream.results.archive import Archive
+
+    with closing(Archive(data)) as archive:
+        period, html = page(archive, settings, first, last)
+    options.out.write_text(html, encoding="utf-8")
+    log.info("wrote %s: %s", options.out, period)
 
 
 def signals(options: Namespace) -> None:
