@@ -1,10 +1,9 @@
-"""The commands on stored data: `export`, `backup` and `forget`.
+"""The commands on stored data: `backup` and `forget`.
 
-Each imports in its own body what the others do not need, so that none starts slower for them.
+Each imports in its own body what the other does not need, so that neither starts slower for it.
 """
 
 import logging
-import sys
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import closing
@@ -21,38 +20,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
-
-
-def export_table(options: Namespace) -> None:
-    """Write one table to stdout."""
-    from mobstream.model.calendar import Calendar
-    from mobstream.processes import keep_pandas_out
-    from mobstream.results.archive import Archive
-    from mobstream.results.erasure import labels_of, signed_in_with
-    from mobstream.results.export import ALL, export
-    from mobstream.results.query import EVERYTHING, Device, RowFilter, span_of
-
-    keep_pandas_out()
-    data, settings = site_data(options)
-    name = options.table.lower()
-    if name == ALL and (not options.device or options.format not in (None, "jsonl")):
-        raise UserError("`export all` takes --device, and writes JSON lines")
-    if options.format == "parquet" and sys.stdout.isatty():
-        raise UserError("Parquet is binary; redirect it to a file with >")
-    if options.window and name == "rejects":
-        raise UserError("rejects are not counted by window; leave out --window")
-    calendar = Calendar(settings.zone, settings.window_ms)
-    span = span_of(options.window, calendar) if options.window else EVERYTHING
-    device = None if options.device is None else data.device(options.device, settings)
-    with closing(Archive(data)) as archive:
-        wanted = RowFilter(name, span, None if device is None else Device.of(archive, device))
-        if wanted.device and name == ALL and (account := data.account(options.device, settings)):
-            if (found := signed_in_with(archive, account)).shared:
-                raise UserError(f"{_shared(found.most_a_day)}; export its devices one by one")
-            if labels := [label for each in found.devices for label in labels_of(archive, each)]:
-                wanted = wanted._replace(device=Device(None, (*wanted.device.labels, *labels)))
-        if not export(archive, wanted, options.format or "csv", calendar, sys.stdout.buffer):
-            log.info("%s has no rows%s", name, "" if wanted == RowFilter(name) else " that match")
 
 
 def backup(options: Namespace) -> None:
@@ -113,13 +80,14 @@ def _devices_to_forget(archive: "Archive", account: int, *, force: bool) -> list
     found = _despite_damage(archive, lambda: signed_in_with(archive, account))
     if found.shared and not force:
         raise UserError(
-            f"{_shared(found.most_a_day)}; nothing was erased. Name one device, or give --force"
-            f" to erase all {len(found.devices):,}"
+            f"{shared_account(found.most_a_day)}; nothing was erased. Name one device, or give"
+            f" --force to erase all {len(found.devices):,}"
         )
     return found.devices
 
 
-def _shared(most_a_day: int) -> str:
+def shared_account(most_a_day: int) -> str:
+    """Why an account does not stand for all its devices."""
     return f"that account seems to be shared: {most_a_day:,} devices used it in one day"
 
 

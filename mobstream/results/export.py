@@ -109,9 +109,21 @@ def export(
             )
             for each in filter(device_columns, table_names())
         )
+    check_table(name)
+    return write_parts(name, read_table(archive, wanted, calendar), form, calendar, out)
+
+
+def check_table(name: str) -> None:
+    """Raise a `UserError` unless users can ask for this table."""
     if name not in table_names():
         raise UserError(f"there is no table {name!r}; the tables are {', '.join(table_names())}")
-    parts, count = read_table(archive, wanted, calendar), 0
+
+
+def write_parts(
+    name: str, parts: Iterable[pa.Table], form: str, calendar: Calendar, out: IO[bytes]
+) -> int:
+    """As `export`, for rows that are already chosen."""
+    count = 0
     if form == "jsonl":
         return _write_json_lines(parts, None, calendar, out)
     if form == "csv":

@@ -1,6 +1,7 @@
 """Reading some rows of any table, and as little else as will do."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from mobstream.results.parquet import BATCH_ROWS, LazyChunk
 from mobstream.results.tables import SCHEMAS, device_columns
 
 EVERYTHING = Window(0, FOR_EVER)
+Values = tuple[tuple[str, tuple[object, ...]], ...]
+"""Each of these columns must have one of its values."""
 
 
 class Device(NamedTuple):
@@ -41,13 +44,14 @@ class RowFilter(NamedTuple):
     """Rows with a `ts` must lie in it. Stays and windows need only overlap it."""
     device: Device | None = None
     """Named in any column."""
-    values: tuple[tuple[str, tuple[object, ...]], ...] = ()
-    """Each of these columns must have one of its values."""
+    values: Values = ()
+    any_of: tuple[Values, ...] = ()
+    """If there are any, one of them must hold, as when a place may be in either of two columns."""
 
     def apply(self, chunk: LazyChunk) -> pa.Table:
         """The other columns are read only if some row passes."""
         devices = device_columns(self.table) if self.device else []
-        tested = [*devices, *(column for column, _ in self.values)]
+        tested = [*devices, *(name for each in (self.values, *self.any_of) for name, _ in each)]
         if not (first := list(dict.fromkeys(tested + ["ts"] * self._timed))):
             return self._overlapping(chunk.read(None))
         rows = chunk.read(first)
@@ -63,14 +67,14 @@ class RowFilter(NamedTuple):
 
     def passing(self, rows: pa.Table) -> Array:
         """Mark the rows that have the device and the values asked for, and a `ts` in the span."""
-        kept = np.ones(len(rows), bool)
+        kept = _has(rows, self.values)
         if self.device:
             devices = device_columns(self.table)
-            kept = np.any(
+            kept &= np.any(
                 [_is_one_of(rows[column], self.device.labels) for column in devices], axis=0
             )
-        for column, values in self.values:
-            kept &= _is_one_of(rows[column], values)
+        if self.any_of:
+            kept &= np.any([_has(rows, values) for values in self.any_of], axis=0)
         if self._timed:
             ts = milliseconds(rows["ts"])
             kept &= (ts >= self.span.start) & (ts < self.span.end)
@@ -93,6 +97,15 @@ def chunks(
 ) -> Iterator[LazyChunk]:
     """The chunks that may hold wanted rows, from the one `at` on. They may hold others too."""
     return archive.store_of(wanted.table).chunks(wanted, calendar, at)
+
+
+def passing_chunks(archive: Archive, wanted: RowFilter, calendar: Calendar) -> Iterator[LazyChunk]:
+    """As `chunks`, but each gives only the wanted rows."""
+
+    def read(chunk: LazyChunk, _columns: object) -> pa.Table:
+        return wanted.apply(chunk)
+
+    return (each._replace(read=partial(read, each)) for each in chunks(archive, wanted, calendar))
 
 
 def read_table(archive: Archive, wanted: RowFilter, calendar: Calendar) -> Iterator[pa.Table]:
@@ -118,9 +131,22 @@ def span_of(when: str, calendar: Calendar, option: str = "--window") -> Window:
     return Window(calendar.window_at(start).start, calendar.window_at(end - SECOND_MS).end)
 
 
+def latest_window(archive: Archive, calendar: Calendar) -> Window:
+    """The last that has closed. Empty if none has."""
+    windows = archive.store.windows()
+    return calendar.window_at(windows[-1].start) if windows else Window(0, 0)
+
+
 def milliseconds(times: pa.ChunkedArray) -> Array:
     """A column of timestamps as epoch milliseconds."""
     return np.asarray(times.cast(pa.int64()).to_numpy())
+
+
+def _has(rows: pa.Table, values: Values) -> Array:
+    kept = np.ones(len(rows), bool)
+    for column, allowed in values:
+        kept &= _is_one_of(rows[column], allowed)
+    return kept
 
 
 def _is_one_of(column: pa.ChunkedArray, values: tuple[object, ...]) -> Array:

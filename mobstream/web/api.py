@@ -5,6 +5,7 @@ import json
 import re
 import time
 from collections import defaultdict
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -17,7 +18,7 @@ from mobstream.model.events import SECOND_MS
 from mobstream.model.tables import table_names, table_specs
 from mobstream.publish.outbox import SCHEMA_VERSION
 from mobstream.publish.routes import packed_head, packed_parts
-from mobstream.results.query import EVERYTHING, RowFilter, span_of
+from mobstream.results.query import EVERYTHING, RowFilter, latest_window, span_of
 from mobstream.results.tables import SCHEMAS, TEXT, device_columns
 from mobstream.results.text import (
     Schema,
@@ -29,7 +30,10 @@ from mobstream.results.text import (
     row_schema,
 )
 from mobstream.routing.packed import HEAD_SCHEMA, PACKED_ROUTES, ROW_SCHEMA
+from mobstream.selection.newest import has_instants, latest_instant, newest_rows
+from mobstream.selection.places import SitePlaces, has_places
 from mobstream.settings import parsers
+from mobstream.web.access import Access
 from mobstream.web.requests import JSON, HttpError, ReadRequest, ReadResponse, need_devices
 from mobstream.web.view import View
 
@@ -48,7 +52,13 @@ _TIME_PARAMETERS = {
     " seconds or milliseconds.",
     "until": "Up to, and not including, this instant.",
     "window": "A local date, an instant within a window, or `latest`.",
+    "newest": f"Only the last rows that pass, up to {MAX_ROWS:,}. `next` leads to earlier ones.",
 }
+_LATEST = "With `true`, only the last instant, hour or window that the table has."
+_PLACE = (
+    "Rows at this AP, room, floor or building, in any letter case. Repeat it for any of several."
+    " With a smaller `level`, or in a table of APs, it stands for the places within it."
+)
 SEARCH_S = 0.6
 """A page ends after this much processor time, however few rows it has."""
 _DECISION_KEYS = ("carrier", "peers", "destination", "best")
@@ -56,6 +66,9 @@ _STRING, _NUMBER = {"type": "string"}, {"type": "number"}
 _NAMES = {"type": "array", "items": _STRING}
 _PARAMETER_SCHEMAS: dict[str, Schema] = {
     "limit": {"type": "integer", "minimum": 1, "maximum": MAX_ROWS, "default": DEFAULT_ROWS},
+    "newest": {"type": "integer", "minimum": 1, "maximum": MAX_ROWS},
+    "latest": {"type": "boolean", "default": False},
+    "place": _NAMES,
     "format": {"type": "string", "enum": ["json", "csv"], "default": "json"},
 }
 _NEXT = "The next page, or null at the end. A page may be short, or empty, and still have a next."
@@ -69,7 +82,14 @@ class Cursor(NamedTuple):
     at: int = 0
     number: int = 0
     skip: int = 0
-    """Rows of that chunk that were already given."""
+    """Rows of that chunk that were already given. With `newest`, rows at the table's end."""
+
+    def __str__(self) -> str:
+        return ".".join(map(str, self))
+
+
+_Changes = dict[str, object]
+"""The parameters in which the next page differs. One that is None is left out."""
 
 
 class Query(NamedTuple):
@@ -79,6 +99,8 @@ class Query(NamedTuple):
     limit: int
     cursor: Cursor
     form: str
+    newest: int | None
+    latest: bool
 
 
 def answer(request: ReadRequest, view: View) -> ReadResponse:
@@ -102,11 +124,21 @@ def answer(request: ReadRequest, view: View) -> ReadResponse:
 
 def _table(name: str, request: ReadRequest, view: View) -> ReadResponse:
     query = query_of(name, request, view)
-    parts, cursor = _page(query, request, view)
+    pinned: _Changes = {}
+    if query.latest:
+        read = partial(view.chunks, access=request.access)
+        span = latest_instant(view.archive, query.row_filter, read)
+        query = query._replace(row_filter=query.row_filter._replace(span=span))
+        # A newer instant may come before the next page is asked for.
+        since, until = map(view.calendar.iso, span)
+        pinned = {"latest": None, "since": since, "until": until}
+    parts, changes = (_newest_page if query.newest else _page)(query, request, view)
     following, headers = None, tuple[tuple[str, str], ...]()
-    if cursor:
-        kept = [(key, value) for key, value in request.parameters if key != "cursor"]
-        following = f"/api/{name}?{urlencode([*kept, ('cursor', '.'.join(map(str, cursor)))])}"
+    if changes:
+        changes = pinned | changes
+        kept = [(key, value) for key, value in request.parameters if key not in changes]
+        kept += [(key, str(value)) for key, value in changes.items() if value is not None]
+        following = f"/api/{name}?{urlencode(kept)}"
         headers = (("Link", f'<{following}>; rel="next"'),)
     if query.form == "csv":
         lines = [csv_header(SCHEMAS[name]), *(csv_lines(p, view.calendar) for p in parts)]
@@ -118,7 +150,7 @@ def _table(name: str, request: ReadRequest, view: View) -> ReadResponse:
     )
 
 
-def _page(query: Query, request: ReadRequest, view: View) -> tuple[list[pa.Table], Cursor | None]:
+def _page(query: Query, request: ReadRequest, view: View) -> tuple[list[pa.Table], _Changes]:
     """The cursor names a chunk, so a page costs the same however deep it lies."""
     cursor, room, deadline = query.cursor, query.limit, time.process_time() + SEARCH_S
     parts, searched = list[pa.Table](), False
@@ -126,15 +158,35 @@ def _page(query: Query, request: ReadRequest, view: View) -> tuple[list[pa.Table
         if chunk.at == cursor.at and chunk.number < cursor.number:
             continue
         if searched and time.process_time() > deadline:
-            return parts, Cursor(chunk.at, chunk.number)
+            return parts, {"cursor": Cursor(chunk.at, chunk.number)}
         skip = cursor.skip if chunk[:2] == cursor[:2] else 0
         rows, searched = chunk.read(None).slice(skip), True
         if len(part := rows.slice(0, room)):
             parts.append(part)
         if len(rows) > room:
-            return parts, Cursor(chunk.at, chunk.number, skip + room)
+            return parts, {"cursor": Cursor(chunk.at, chunk.number, skip + room)}
         room -= len(rows)
-    return parts, None
+    return parts, {}
+
+
+def _newest_page(query: Query, request: ReadRequest, view: View) -> tuple[list[pa.Table], _Changes]:
+    """Each page is oldest first, and the next one holds the rows before it."""
+    newest, given, deadline = query.newest or 0, query.cursor.skip, time.process_time() + SEARCH_S
+    rows, unread_before = newest_rows(
+        view.archive,
+        query.row_filter,
+        count := min(newest, given + query.limit),
+        partial(view.chunks, access=request.access),
+        lambda: time.process_time() > deadline,
+    )
+    parts = [rows.slice(0, len(rows) - given)] if len(rows) > given else []
+    if unread_before is not None:
+        return parts, {
+            "until": view.calendar.iso(unread_before),
+            "newest": newest - len(rows),
+            "cursor": Cursor(skip=given - len(rows)) if given > len(rows) else None,
+        }
+    return parts, {"cursor": Cursor(skip=count)} if len(rows) == count < newest else {}
 
 
 def _decide(request: ReadRequest, view: View) -> ReadResponse:
@@ -171,6 +223,10 @@ def parameters_of(table: str) -> dict[str, str]:
     """Those that a table takes, with their descriptions."""
     found = {} if table == "rejects" else dict(_TIME_PARAMETERS)
     found |= dict.fromkeys(columns_of(table), "Rows with this value. Repeat it for any of several.")
+    if has_instants(table):
+        found["latest"] = _LATEST
+    if has_places(table):
+        found["place"] = _PLACE
     if device_columns(table):
         found["device"] = "Rows that name this device in any column, by its id or its pseudonym."
     return found | _GENERAL_PARAMETERS
@@ -181,7 +237,8 @@ def columns_of(table: str) -> list[str]:
     return [
         field.name
         for field in SCHEMAS[table]
-        if field.name != "device" and (field.type in (TEXT, pa.bool_()) or field.name in _NUMBERED)
+        if field.name not in ("device", "place")
+        and (field.type in (TEXT, pa.bool_()) or field.name in _NUMBERED)
     ]
 
 
@@ -193,15 +250,19 @@ def query_of(table: str, request: ReadRequest, view: View) -> Query:
             near = difflib.get_close_matches(name, known, n=1)
             hint = f"did you mean {near[0]}?" if near else f"it takes {', '.join(known)}"
             raise UserError(f"{table} has no parameter {name!r}; {hint}")
-        if name in given and name not in columns:
+        if name in given and name not in (*columns, "place"):
             raise UserError(f"{name} can be given only once")
         given[name].append(value)
     one = {name: values[0] for name, values in given.items()}
     if "device" in one:
         need_devices(request.access, "the parameter device")
     try:
+        name = "newest"
+        newest = parsers.up_to(MAX_ROWS)(one[name]) if name in one else None
+        name = "latest"
+        latest = parsers.flag(one.get(name, "false"))
         name = "limit"
-        limit = parsers.up_to(MAX_ROWS)(one.get(name, DEFAULT_ROWS))
+        limit = parsers.up_to(MAX_ROWS)(one.get(name, newest or DEFAULT_ROWS))
         name = "format"
         form = parsers.one_of("json", "csv")(one.get(name, "json"))
         equal_to = []
@@ -211,7 +272,13 @@ def query_of(table: str, request: ReadRequest, view: View) -> Query:
         raise UserError(f"{name} must be {expected}") from None
     device = view.device(one["device"]) if "device" in one else None
     row_filter = RowFilter(table, _span(one, view), device, tuple(equal_to))
-    return Query(row_filter, limit, _cursor(one.get("cursor"), table), form)
+    if "place" in given:
+        places, exact = (
+            SitePlaces(view.archive, view.settings.site),
+            request.access is Access.DEVICES,
+        )
+        row_filter = places.narrowed(row_filter, given["place"], exact=exact)
+    return Query(row_filter, limit, _cursor(one.get("cursor"), table), form, newest, latest)
 
 
 def instant_of(text: str, zone: str, name: str) -> int:
@@ -238,8 +305,7 @@ def window_of(text: str, view: View) -> Window:
     """The windows of a local date, of an instant, or `latest`. Raises `UserError`."""
     if text != "latest":
         return span_of(_with_its_plus(text), view.calendar, "window")
-    windows = view.archive.store.windows()
-    return view.calendar.window_at(windows[-1].start) if windows else Window(0, 0)
+    return latest_window(view.archive, view.calendar)
 
 
 def _with_its_plus(text: str) -> str:
@@ -262,7 +328,7 @@ def _span(given: dict[str, str], view: View) -> Window:
 def _value(table: str, column: str, text: str) -> object:
     kind = SCHEMAS[table].field(column).type
     if kind == TEXT:
-        return text
+        return text.lower() if column == "level" else text
     return parsers.flag(text) if kind == pa.bool_() else parsers.up_to(2**53, least=0)(text)
 
 

@@ -127,7 +127,12 @@ class View:
         if table_specs()[row_filter.table].audience == "by row":
             return row_filter._replace(values=(*row_filter.values, ("about", (SITE,)))).apply(chunk)
         if row_filter.table == "occupancy":
-            return self._suppression.occupancy(chunk.read(None), row_filter.passing)
+            # A mark may be withheld, so it is tested only as it is shown.
+            marks = tuple(each for each in row_filter.values if each[0] == "unusual")
+            others = tuple(each for each in row_filter.values if each not in marks)
+            passing = row_filter._replace(values=others).passing
+            rows = self._suppression.occupancy(chunk.read(None), passing)
+            return RowFilter("occupancy", values=marks).apply(LazyChunk.of(0, rows))
         if row_filter.table == "building_hours":
             window = self.archive.store.at(chunk.at)
             occupancy = window.parts("occupancy") if window else ()

@@ -5,7 +5,8 @@ from argparse import Namespace
 import pytest
 
 from mobstream.alerts.store import AlertStore
-from mobstream.cli.data import export_table, forget_device
+from mobstream.cli.data import forget_device
+from mobstream.cli.export import main as export_table
 from mobstream.errors import UserError
 from mobstream.journal.config import in_force
 from mobstream.journal.records import ACCOUNT_KEPT_OUT, FOR_EVER, KEPT_OUT
@@ -141,6 +142,7 @@ def campus(field, request):
 def run(command, site, name, **given):
     common = {"data": site.data.path, "config": None, "set": [], "device": name}
     flags = dict.fromkeys(("keep_out", "let_in", "force", "window", "format"))
+    flags |= dict.fromkeys(("start", "until", "place", "level", "newest", "latest"))
     command(Namespace(**common, **flags | given))
 
 
