@@ -14,6 +14,9 @@ from typing import Any, NotRequired, TypedDict
 from mobstream.model.units import duration_text
 
 CHECKS = ("broker", "intake", "dataflow", "worker", "clock", "delivery", "rejects")
+LARGEST_ROOMS, MOST_ROOMS = 200, 250
+"""The largest rooms are always listed, and others while they are unusual or over capacity. Both
+are set by hand, to bound the file, which is written every second, and the number of metrics."""
 _FILE = "status.json"
 
 
@@ -39,6 +42,18 @@ class PlaceStatus(TypedDict):
     people: int | None
     usual_people: float | None
     unusual: str | None
+    capacity: int | None
+
+
+class RoomsStatus(TypedDict):
+    """The rooms in one minute, as aggregate readers see them. The totals cover every room."""
+
+    count: int
+    over_capacity: int
+    high: int
+    low: int
+    listed: list[tuple[str, int | None, float | None, int | None, str | None]]
+    """The place, people, usual people, capacity and `unusual` of at most `MOST_ROOMS`."""
 
 
 class OutletStatus(TypedDict):
@@ -77,6 +92,8 @@ class Status(TypedDict):
     """Counts of what was skipped or kept with a remark, by feed and reason as rejects are."""
     occupancy: list[PlaceStatus]
     """Of the buildings and then the site, in the newest live minute."""
+    rooms: NotRequired[RoomsStatus | None]
+    """In the same minute. None if there are no live counts."""
     open_alerts: list[dict[str, Any]]
     windows: int
     windows_to_close: int

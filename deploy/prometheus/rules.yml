@@ -10,11 +10,29 @@ groups:
           summary: "mobstream at {{ $labels.instance }} is down, or refuses the token"
 
       - alert: MobstreamUnwell
-        expr: mobstream_healthy == 0
+        expr: mobstream_healthy{part!="delivery"} == 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "The {{ $labels.part }} of {{ $labels.site }} fails its check"
+
+      # A broker that is away fails its own check, and not that of delivery.
+      - alert: MobstreamDeliveryFailing
+        expr: >-
+          mobstream_delivery_failing == 1
+          and on (instance, site) mobstream_healthy{part="delivery"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The outlet {{ $labels.outlet }} of {{ $labels.site }} is not taking deliveries"
+
+      # An outlet may refuse one alert and take the others, so that it does not count as failing.
+      - alert: MobstreamAlertsWaiting
+        expr: mobstream_alerts_waiting > 0 unless mobstream_delivery_failing == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Alerts of {{ $labels.site }} have waited 15 minutes for {{ $labels.outlet }}"
 
       - alert: MobstreamFeedSilent
         expr: time() - max by (instance, site, feed) (mobstream_feed_last_arrival_timestamp_seconds) > 3600

@@ -33,13 +33,21 @@ def show_status(options: Namespace) -> int:
     if options.json:
         sites = [
             {"state": states[path], "data": str(path), "windows": len(_closed(path))}
-            | dict(status or {})
+            | _without_rooms(status)
             for path, status in found.items()
         ]
         print(json.dumps({"state": worst, "sites": sites}, indent=2))
     else:
         print("\n\n".join("\n".join(_describe(path, status)) for path, status in found.items()))
     return _EXIT_CODES[worst]
+
+
+def _without_rooms(status: Status | None) -> dict[str, object]:
+    """The rooms' totals stay. Their list is there for the metrics, and would fill pages."""
+    found = dict[str, object](status or {})
+    if status and (rooms := status.get("rooms")):
+        found["rooms"] = {key: value for key, value in rooms.items() if key != "listed"}
+    return found
 
 
 def _read(path: Path) -> Status | None:

@@ -36,9 +36,12 @@ from mobstream.results.progress import Progress
 from mobstream.results.store import WindowStore, follows
 from mobstream.settings.declarations import Settings
 from mobstream.status import (
+    LARGEST_ROOMS,
+    MOST_ROOMS,
     FeedStatus,
     OutletStatus,
     PlaceStatus,
+    RoomsStatus,
     ServiceStatus,
     Status,
     StatusFile,
@@ -72,7 +75,7 @@ class StatusCollector:
         self._archive, self._data, self._settings = archive, archive.data, settings
         self._journal, self._progress = archive.journal, archive.progress
         self._windows: tuple[int, list[int], dict[str, Any] | None] = (0, [], None)
-        self._crowds: tuple[int | None, list[PlaceStatus]] = (None, [])
+        self._crowds: tuple[int | None, list[PlaceStatus], RoomsStatus | None] = (None, [], None)
 
     def take(self) -> Status:
         waiting = "SELECT count(*) FROM closes WHERE NOT provisional AND"
@@ -82,6 +85,7 @@ class StatusCollector:
             if earlier in stale and follows(earlier, later):
                 stale.add(later)
         lasting = [s.alert for s in self._archive.of(AlertStore).open() if s.state == "open"]
+        occupancy, rooms = self._occupancy()
         return Status(
             site=self._settings.site,
             zone=self._settings.zone,
@@ -93,7 +97,8 @@ class StatusCollector:
             ],
             rejects=self._journal.rejects(),
             remarks=self._journal.remarks(),
-            occupancy=self._occupancy(),
+            occupancy=occupancy,
+            rooms=rooms,
             open_alerts=[
                 {name: getattr(alert, name) for name in ("id", "ts", "kind", "severity", "reason")}
                 for alert in sorted(lasting, key=strongest_first)
@@ -123,7 +128,7 @@ class StatusCollector:
             self._windows = (changed if settled else 0, [w.start for w in stored], last)
         return self._windows[1:]
 
-    def _occupancy(self) -> list[PlaceStatus]:
+    def _occupancy(self) -> tuple[list[PlaceStatus], RoomsStatus | None]:
         db = self._progress.db
         counted = db.value("SELECT 1 FROM sqlite_master WHERE name = 'live_occupancy'")
         minute = db.value("SELECT max(last) FROM live_occupancy") if counted else None
@@ -131,17 +136,40 @@ class StatusCollector:
             # Arrow loads here, off the path to the first event.
             from mobstream.occupancy.store import LiveOccupancy
             from mobstream.occupancy.suppression import Suppression
+            from mobstream.results.query import RowFilter
 
-            live, crowds = self._archive.of(LiveOccupancy), list[PlaceStatus]()
+            live, rows = self._archive.of(LiveOccupancy), list[PlaceStatus]()
             suppression = Suppression(self._settings.min_count, self._archive)
+            wanted = RowFilter("occupancy", values=(("level", ("room", "building", "site")),))
             for part in live.between(minute, minute + 1) if minute else ():
-                shown = suppression.table("occupancy", part)
-                rows = shown.select(
-                    [n for n in PlaceStatus.__annotations__ if n != "ts"]
-                ).to_pylist()
-                crowds += [r | {"ts": minute} for r in rows if r["level"] in ("building", "site")]
-            self._crowds = (minute, crowds)
-        return self._crowds[1]
+                shown = suppression.occupancy(part, wanted.passing)
+                columns = [name for name in PlaceStatus.__annotations__ if name != "ts"]
+                rows += [row | {"ts": minute} for row in shown.select(columns).to_pylist()]
+            rooms = summarise_rooms([row for row in rows if row["level"] == "room"])
+            larger = [row for row in rows if row["level"] != "room"]
+            self._crowds = (minute, larger, rooms if rows else None)
+        return self._crowds[1:]
+
+
+def summarise_rooms(rooms: list[PlaceStatus]) -> RoomsStatus:
+    """Give it rows whose small counts are withheld, since being listed tells something too."""
+
+    def is_over(room: PlaceStatus) -> bool:
+        return bool(room["capacity"] and (room["people"] or 0) > room["capacity"])
+
+    by_size = sorted(rooms, key=lambda room: (-(room["capacity"] or 0), room["place"]))
+    notable = [room for room in by_size[LARGEST_ROOMS:] if room["unusual"] or is_over(room)]
+    marks = Counter(room["unusual"] for room in rooms)
+    return RoomsStatus(
+        count=len(rooms),
+        over_capacity=sum(map(is_over, rooms)),
+        high=marks["high"],
+        low=marks["low"],
+        listed=[
+            (r["place"], r["people"], r["usual_people"], r["capacity"], r["unusual"])
+            for r in [*by_size[:LARGEST_ROOMS], *notable][:MOST_ROOMS]
+        ],
+    )
 
 
 class _Step(NamedTuple):

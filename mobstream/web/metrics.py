@@ -28,6 +28,12 @@ HELP = {
     "usual_devices": "Devices usually present at this time.",
     "people": "People present in the newest minute. Small counts are withheld.",
     "usual_people": "People usually present at this time.",
+    "capacity": "The seats of a room, or of all the rooms in a larger place.",
+    "unusual": "1 if unusually many people are present, -1 if unusually few, and otherwise 0.",
+    "occupancy_timestamp_seconds": "The minute that the counts of people and devices are for.",
+    "rooms": "Rooms in the inventory, whether or not they have series of their own.",
+    "rooms_over_capacity": "Rooms that are shown to have more people than seats.",
+    "rooms_unusual": "Rooms with unusually many people, or unusually few.",
     "open_alerts": "Alerts about the site that are open, and neither silenced nor acknowledged.",
     "windows_closed": "Windows that are stored.",
     "windows_to_close": "Windows that are over and wait for the worker.",
@@ -39,6 +45,7 @@ HELP = {
     "disk_free_bytes": "Free space under the data directory.",
 }
 
+_UNUSUAL = {"high": 1, None: 0, "low": -1}
 _Sample = tuple[str, dict[str, str], float | None]
 
 
@@ -90,12 +97,7 @@ def _samples(status: Status) -> Iterator[_Sample]:
         yield "rejects_total", {"feed": name, "reason": reason}, count
     for name, reason, count in status.get("remarks", ()):
         yield "remarks_total", {"feed": name, "reason": reason}, count
-    for row in status["occupancy"]:
-        labels = {"level": row["level"], "place": row["place"]}
-        yield "devices", labels, row["devices"]
-        yield "usual_devices", labels, row["usual"] and round(row["usual"], 1)
-        yield "people", labels, row.get("people")  # The service may be of an earlier release.
-        yield "usual_people", labels, (usual := row.get("usual_people")) and round(usual, 1)
+    yield from _occupancy(status)
     severities = Counter(alert["severity"] for alert in status["open_alerts"])
     for severity in SEVERITIES:
         yield "open_alerts", {"severity": severity}, severities[severity]
@@ -108,3 +110,35 @@ def _samples(status: Status) -> Iterator[_Sample]:
         yield "last_window_coverage_ratio", {}, last["coverage"]
         yield "last_window_failed", {}, bool(last["failed"])
     yield "disk_free_bytes", {}, status["disk_free_bytes"]
+
+
+def _occupancy(status: Status) -> Iterator[_Sample]:
+    """A running service may be of an earlier release, and then some keys are missing."""
+    for row in status["occupancy"]:
+        labels = {"level": row["level"], "place": row["place"]}
+        yield "devices", labels, row["devices"]
+        yield "usual_devices", labels, row["usual"] and round(row["usual"], 1)
+        people, usual = row.get("people"), row.get("usual_people")
+        yield from _people(labels, people, usual, row.get("capacity"), row.get("unusual"))
+    for row in status["occupancy"][-1:]:
+        yield "occupancy_timestamp_seconds", {}, row["ts"] / 1000
+    if rooms := status.get("rooms"):
+        yield "rooms", {}, rooms["count"]
+        yield "rooms_over_capacity", {}, rooms["over_capacity"]
+        yield "rooms_unusual", {"direction": "high"}, rooms["high"]
+        yield "rooms_unusual", {"direction": "low"}, rooms["low"]
+        for room in rooms["listed"]:
+            yield from _people({"level": "room", "place": room[0]}, *room[1:])
+
+
+def _people(
+    labels: dict[str, str],
+    people: int | None,
+    usual: float | None,
+    capacity: int | None,
+    unusual: str | None,
+) -> Iterator[_Sample]:
+    yield "people", labels, people
+    yield "usual_people", labels, usual and round(usual, 1)
+    yield "capacity", labels, capacity
+    yield "unusual", labels, _UNUSUAL[unusual]

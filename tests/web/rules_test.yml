@@ -28,3 +28,26 @@ tests:
         exp_alerts:
           - exp_labels: {site: a, feed: good, severity: warning}
             exp_annotations: {summary: Nothing has come from good at a for an hour}
+  - interval: 1m
+    input_series:
+      - {series: 'mobstream_healthy{site="a", part="delivery"}', values: 1x4 0x30}
+      - {series: 'mobstream_delivery_failing{site="a", outlet="webhook"}', values: 0x4 1x30}
+      - {series: 'mobstream_alerts_waiting{site="a", outlet="webhook"}', values: 3x35}
+      - {series: 'mobstream_delivery_failing{site="a", outlet="mqtt"}', values: 0x35}
+      - {series: 'mobstream_alerts_waiting{site="a", outlet="mqtt"}', values: 0x4 1x30}
+      - {series: 'mobstream_healthy{site="b", part="delivery"}', values: 1x35}
+      - {series: 'mobstream_delivery_failing{site="b", outlet="mqtt"}', values: 1x35}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: MobstreamDeliveryFailing}
+      - {eval_time: 8m, alertname: MobstreamUnwell}
+      - eval_time: 8m
+        alertname: MobstreamDeliveryFailing
+        exp_alerts:
+          - exp_labels: {site: a, outlet: webhook, severity: critical}
+            exp_annotations: {summary: The outlet webhook of a is not taking deliveries}
+      - {eval_time: 18m, alertname: MobstreamAlertsWaiting}
+      - eval_time: 25m
+        alertname: MobstreamAlertsWaiting
+        exp_alerts:
+          - exp_labels: {site: a, outlet: mqtt, severity: warning}
+            exp_annotations: {summary: Alerts of a have waited 15 minutes for mqtt}
