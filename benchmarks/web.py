@@ -1,6 +1,7 @@
 """How fast the dashboard and the API answer at size, and what open dashboards cost the intake.
 
-python -m benchmarks.web make DIR       50,000 devices and 90 windows, of which two are real
+python -m benchmarks.web make DIR       50,000 devices and 90 windows, of which two are real,
+                                        and an open day up to 18:00
 python -m benchmarks.web answers DIR
 python -m benchmarks.web watching DIR
 python -m benchmarks.web ingest DIR
@@ -36,7 +37,7 @@ from mobstream.results.archive import Archive
 from mobstream.results.tables import SCHEMAS, TIME, device_columns
 
 CAMPUS = ("--devices", 50_000, "--seed", 11, "--events-per-device", 200)
-WINDOWS = 90
+WINDOWS, EVENING_S = 90, 1736359200
 LINKED = ("stays", "edges", "embeddings", "routes")
 DASHBOARDS, POLL_S = 10, 3
 ROUNDS, MESSAGES, MESSAGE_BYTES = 32, 400, 50_000
@@ -46,9 +47,14 @@ DEVICE_TOKEN = secrets.token_hex(32)
 
 def make(data):
     with tempfile.TemporaryDirectory() as folder:
-        truth = Path(folder, "truth")
-        file = simulate(Path(folder, "events"), *CAMPUS, "--days", 2, "--truth", truth)
-        measure(*MOBSTREAM, "replay", file, "--data", data, *with_site_files(data, truth))
+        truth, file = Path(folder, "truth"), Path(folder, "events")
+        days = ("--days", 3, "--clones", 2, "--truth", truth)
+        command = list(map(str, [*MOBSTREAM, "simulate", *CAMPUS, *days]))
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as campus, file.open("wb") as out:
+            while lines := campus.stdout.readlines(1 << 20):
+                out.writelines(lines if json.loads(lines[0])["ts"] < EVENING_S else ())
+        options = with_site_files(data, truth)
+        measure(*MOBSTREAM, "replay", file, "--leave-open", "--data", data, *options)
     lengthen(data)
 
 
@@ -108,7 +114,7 @@ def readers_of(process):
 
 
 def fetch(url, body=None, token=DEVICE_TOKEN):
-    headers = {"Authorization": f"Bearer {token}"}
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
     with urllib.request.urlopen(urllib.request.Request(url, body, headers)) as response:
         return response.read()
 
@@ -123,14 +129,38 @@ def pages(url):
         *("/", "/?at=2025-01-07T11:00", "/map", f"/map?building={building}", "/windows"),
         *("/alerts", "/place", f"/place?name={ap}", f"/place?name={building}"),
         f"/device?device={device['device']}",
+        *("/rooms", "/aps", "/aps?aps.sort=-roams&aps.page=50", "/place?level=room"),
+        f"/alerts?id={first('alerts?about=device')['id']}",
+        f"/device?device={device['device']}&at=2025-01-06T11:00",
+        "/device?all.sort=device&all.find=p1",
+        "/windows?at=2024-11-20",
+        f"/place?name={building}&from=2024-10-10",
+        "/rooms?from=2024-10-10",
     ]
+
+
+def time_pages(data):
+    """Seconds to each page's first answer, and until it is whole, in a new server for each token."""
+    found = {}
+    for token in (DEVICE_TOKEN, None):
+        with started("serve", "--data", data) as (_, url):
+            for path in pages(url)[1]:
+                if token or not path.startswith(("/device", "/alerts?id")):
+                    began = time.perf_counter()
+                    body, first = fetch(url + path, token=token), time.perf_counter() - began
+                    while b'id="unread"' in body:
+                        body = fetch(url + path, token=token)
+                    found.setdefault(path, []).extend([first, time.perf_counter() - began])
+    print("| Page | First answer | Whole | For aggregates | Whole |\n|---|---|---|---|---|")
+    for path, seconds in found.items():
+        print(f"| `{path}` |", " | ".join(f"{each:.2f}" for each in seconds), "|")
 
 
 def answers(data):
     """Each is asked once, so that none comes from a cache."""
+    time_pages(data)
     with started("serve", "--data", data) as (process, url):
-        device, paths = pages(url)
-        paths += ["/device", "/windows?window=2024-11-20", "/metrics", "/healthz"]
+        device, paths = pages(url)[0], ["/metrics", "/healthz"]
         for table in table_names():
             paths.append(f"/api/{table}?limit=10000")
             if table != "rejects":
@@ -193,7 +223,7 @@ def ingest(data):
     """
     with tempfile.TemporaryDirectory() as folder:
         (secret := Path(folder, "secret")).write_text(SECRET)
-        file = simulate(Path(folder, "events"), *CAMPUS, "--days", 1, "--start", "2025-01-08")
+        file = simulate(Path(folder, "events"), *CAMPUS, "--days", 1, "--start", "2025-01-09")
         shutil.copytree(data, copy := Path(folder, "data"), copy_function=_link_or_copy)
         settings = [f"--set=feeds.events.secret_file={secret}", "--set=embedding.provisional=0"]
         rates = {0: [], DASHBOARDS: []}

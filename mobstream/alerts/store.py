@@ -211,6 +211,15 @@ CREATE TABLE IF NOT EXISTS lookups (arrived INTEGER, user TEXT, command TEXT, la
             return self._select(f"end IS NULL AND {untouched}", level=_AS_TOLD)
         return self._select("end IS NULL")
 
+    def holding(self, ts: int, since: int) -> list[StoredAlert]:
+        """The conditions that held at `ts`, and the single moments from `since` up to then."""
+        held = "ts <= ?1 AND (end IS NULL OR end > ?1 OR (end = ts AND ts > ?2))"
+        return self._select(held, ts, since)
+
+    def get(self, alert_id: str) -> list[StoredAlert]:
+        """The alert with exactly this id, or nothing."""
+        return self._select("id = ?", alert_id)
+
     def find(self, prefix: str, table: str = "alerts") -> Alert:
         """The one alert whose id, or its part after the kind, begins so. Raises `UserError`."""
         starts = "1 IN (instr(id, ?1), instr(substr(id, length(kind) + 2), ?1))"

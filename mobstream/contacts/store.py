@@ -58,15 +58,28 @@ def observe(
     `carried` and `known` are the previous window's carry and nodes. New devices beyond the
     `max_new_devices` setting are left out, those with the fewest events first.
     """
-    settings, inventory = config.settings, config.inventory
-    events = journal.between(window.start - settings.hold_ms, window.end, seq)
+    events = journal.between(window.start - config.settings.hold_ms, window.end, seq)
     give_back_memory()
+    return observations_of(events, journal, window, config, carried, known)
+
+
+def observations_of(
+    events: Events,
+    journal: Journal,
+    window: Window,
+    config: ConfigSnapshot,
+    carried: Carries,
+    known: Array,
+) -> Observations:
+    """As `observe`, from events that have been read. It takes over their dict and their arrays."""
+    settings, inventory = config.settings, config.inventory
     for kind in ("assoc", "contact"):
         events[kind] = select_in_place(events[kind], lambda rows: reaching(rows, window.start))
     ids = devices_in([*events.values(), carried])
     new = ids[~np.isin(ids, np.append(known, carried["device"]))]
     if len(refused := _least_active(events, new, len(new) - settings.max_new_devices)):
-        events = {kind: select(rows, ~involving(rows, refused)) for kind, rows in events.items()}
+        for kind in events:
+            events[kind] = select(events[kind], ~involving(events[kind], refused))
         ids = devices_in([*events.values(), carried])
     names = journal.names(ids.tolist())
     labels = [names.get(device) or pseudonym(device) for device in ids.tolist()]

@@ -19,6 +19,8 @@ HEALTHY, DEAD, OVERLOADED, BAD_ROAMING, IDLE = range(len(FINDINGS))
 PING_PONG_MS = 5 * MINUTE_MS  # A return to the last AP within this time is ping-pong.
 _LEAST_ROAMS, _BAD_SHARE = 20, 0.5
 _BOUNCING_SHARE = 1 / 3  # Of an AP's devices. Where fewer bounce, the fault is theirs.
+_BEYOND_CHANCE, _MOST_PRONE = 3.5, 0.3
+"""In deviations; and the largest share of a site's devices that may bounce at a sound AP."""
 OVERLOAD_MS = 15 * MINUTE_MS
 _IDLE_MS = 7 * DAY_MS
 
@@ -100,12 +102,16 @@ def findings(aps: ApStates, load: Load, roamed: Roaming, most_devices: int) -> A
     end = load.ts[-1] + load.step_ms
     over_ms = np.count_nonzero(load.devices > most_devices, axis=0) * load.step_ms
     idle_ms = np.where(aps["last_heard"], _IDLE_MS, DAY_MS - HOUR_MS)
+    # Some devices bounce wherever they are, and a quiet AP may by chance have mostly those.
+    prone = np.clip(roamed.bouncing.sum() / max(roamed.devices.sum(), 1), 0.05, _MOST_PRONE)
+    by_chance = prone * roamed.devices
+    by_chance += _BEYOND_CHANCE * np.sqrt(by_chance * (1 - prone))
     conditions = [
         aps["dead"],
         over_ms >= OVERLOAD_MS,
         (roamed.roams >= _LEAST_ROAMS)
         & (roamed.ping_pong >= _BAD_SHARE * roamed.roams)
-        & (roamed.bouncing >= _BOUNCING_SHARE * roamed.devices),
+        & (roamed.bouncing >= np.maximum(_BOUNCING_SHARE * roamed.devices, by_chance.clip(min=3))),
         end - np.maximum(aps["last_heard"], aps["known_since"]) >= idle_ms,
     ]
     return np.select(conditions, [DEAD, OVERLOADED, BAD_ROAMING, IDLE], HEALTHY)

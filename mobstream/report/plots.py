@@ -15,6 +15,9 @@ from mobstream.model.events import MINUTE_MS, Array
 from mobstream.report.markup import Html, tag
 
 MOST_POINTS = 1500  # In a scatter plot. Set by hand, to keep the page small.
+LIMIT_IN_VIEW = 3
+"""A limit is worth drawing if it is at most so many times the highest value. Set by hand."""
+_NAME_PX, _LANE_PX = 22, 22
 _STEPS_MIN = (1, 5, 15, 30, 60, 180, 360, 720, 1440)
 _MOST_TIME_TICKS = 6
 _LEAST_RANGE = 0.1  # Of an axis of numbers that need not be whole.
@@ -40,6 +43,25 @@ class Tip(NamedTuple):
     href: str | None = None
 
 
+class Marks(NamedTuple):
+    """A moment to point out across a plot, and a limit to draw along it."""
+
+    x: float | None = None
+    y: float | None = None
+
+
+class Stretch(NamedTuple):
+    """A bar in a lane. Colours run from 1 to 8, and 0 is grey."""
+
+    start: float
+    end: float
+    colour: int
+    tip: Tip
+
+
+NO_MARKS = Marks()
+
+
 def numbers(values: Array, title: str = "", *, whole: bool = False) -> Axis:
     """From 0 to a round number.
 
@@ -63,13 +85,18 @@ def times(start: int, end: int, calendar: Calendar) -> Axis:
     for ts in range(-(-start // beat_ms) * beat_ms, end + 1, beat_ms):
         local = calendar.local(ts)
         if not (minute := local.hour * 60 + local.minute) % step:
-            day = f"{local:%a}" if step == _STEPS_MIN[-1] else f"{local:%a} {local.day}"
-            ticks.append((ts, f"{local:%H:%M}" if minute else day))
-    return Axis(start, end, ticks[:: -(-len(ticks) // (_MOST_TIME_TICKS + 1)) or 1])
+            ticks.append((ts, f"{local:%H:%M}" if minute else f"{local:%a} {local.day}"))
+    return Axis(start, end, ticks[:: -(-len(ticks) // _MOST_TIME_TICKS) or 1])
 
 
 def lines(
-    description: str, x: Axis, y: Axis, at: Array, curves: dict[str, Array], tips: Sequence[Tip]
+    description: str,
+    x: Axis,
+    y: Axis,
+    at: Array,
+    curves: dict[str, Array],
+    tips: Sequence[Tip],
+    marks: Marks = NO_MARKS,
 ) -> Html:
     """`curves` by their classes in plots.css; `area` is filled. NaN leaves a gap."""
     across, paths = [x.share(value) for value in at.tolist()], []
@@ -88,13 +115,21 @@ def lines(
         paths.append(tag("path", d="".join(f"M{p}h0.01" for p in drawn), class_=f"line {style}"))
     stretched = tag("svg", *paths, viewBox="0 0 100 100", preserveAspectRatio="none")
     edges = np.clip([0, *np.convolve(across or [0], [0.5, 0.5])[1:-1], 100], 0, 100)
-    return _plot(description, x, y, stretched, *_columns(edges, tips))
+    return _plot(description, x, y, stretched, *_marks(x, y, marks), *_columns(edges, tips))
 
 
-def bars(description: str, names: Sequence[str], values: Array, tips: Sequence[Tip] = ()) -> Html:
-    """A bar for each name, of which a few are written."""
+def bars(
+    description: str,
+    names: Sequence[str],
+    values: Array,
+    tips: Sequence[Tip] = (),
+    limit: float | None = None,
+) -> Html:
+    """A bar for each name, of which a few are written. The limit is drawn if it is in view."""
     x = Axis(-0.5, len(names) - 0.5, list(enumerate(names))[:: -(-len(names) // 4) or 1])
-    y, width = numbers(values, whole=values.dtype.kind == "i"), 100 / max(len(names), 1)
+    near = [limit] if limit and limit <= LIMIT_IN_VIEW * values.max(initial=0) else []
+    y = numbers(np.append(values, near), whole=values.dtype.kind == "i")
+    width = 100 / max(len(names), 1)
     marks = [
         tag(
             "rect",
@@ -107,6 +142,7 @@ def bars(description: str, names: Sequence[str], values: Array, tips: Sequence[T
         for number, value in enumerate(values.tolist())
         if value > 0
     ]
+    marks += _marks(x, y, Marks(y=limit))
     return _plot(description, x, y, *marks, *_columns(np.arange(len(names) + 1) * width, tips))
 
 
@@ -133,23 +169,21 @@ def scatter(
     return _plot(description, x, y, *marks, style="tall" if x.ticks else "bare")
 
 
-def strip(
-    description: str, x: Axis, spans: Array, tips: Sequence[Tip], colours: Sequence[int]
-) -> Html:
-    """A row of start and end for each stretch of one band."""
-    marks = [
-        marked(
-            "rect",
-            tip,
-            x=f"{x.share(start):.2f}%",
-            width=f"{max(x.share(end) - x.share(start), 0.1):.2f}%",
-            height="100%",
-            class_=f"bar c{colour}",
-        )
-        for (start, end), tip, colour in zip(spans.tolist(), tips, colours, strict=True)
-    ]
-    ground = tag("rect", width="100%", height="100%", class_="ground")
-    return _plot(description, x, Axis(0, 1), ground, *marks, style="strip")
+def lanes(description: str, x: Axis, named: dict[str, list[Stretch]], moment: float) -> Html:
+    """Bars along one axis, in a lane under each name. A name may be empty."""
+    marks, top = [], 0
+    for name, stretches in named.items():
+        if name:
+            marks.append(tag("text", name, y=str((top := top + _NAME_PX) - 5)))
+        band = {"y": str(top), "height": str(_LANE_PX)}
+        marks.append(tag("rect", width="100%", class_="ground", **band))
+        for start, end, colour, tip in stretches:
+            left, right = np.clip([x.share(start), x.share(end)], 0, 100)
+            size = {"x": f"{left:.2f}%", "width": f"{max(right - left, 0.2):.2f}%"}
+            marks.append(marked("rect", tip, class_=f"bar c{colour}", **size, **band))
+        top += _LANE_PX
+    marks += _marks(x, Axis(0, 1), Marks(x=moment))
+    return _plot(description, x, Axis(0, 1), *marks, style="lanes", height=str(top))
 
 
 def scores(mobility: Array, importance: Array, tips: Sequence[Tip] = ()) -> Html:
@@ -181,13 +215,22 @@ def legend(*entries: tuple[str, str]) -> Html:
     return tag("ul", *keys, class_="legend")
 
 
+def _marks(x: Axis, y: Axis, marks: Marks) -> Iterator[Html]:
+    if marks.x is not None and x.low <= marks.x <= x.high:
+        across = f"{x.share(marks.x):.2f}%"
+        yield tag("line", x1=across, x2=across, y2="100%", class_="moment")
+    if marks.y and marks.y <= y.high:
+        level = f"{100 - y.share(marks.y):.2f}%"
+        yield tag("line", x2="100%", y1=level, y2=level, class_="limit")
+
+
 def _columns(edges: Array, tips: Sequence[Tip]) -> Iterator[Html]:
     for tip, left, right in zip(tips, edges, edges[1:], strict=False):
         size = {"x": f"{left:.2f}%", "width": f"{right - left:.2f}%", "height": "100%"}
         yield marked("rect", tip, class_="column", **size)
 
 
-def _plot(description: str, x: Axis, y: Axis, *marks: Html, style: str = "") -> Html:
+def _plot(description: str, x: Axis, y: Axis, *marks: Html, style: str = "", **size: str) -> Html:
     frame = []
     for value, label in y.ticks:
         level = f"{100 - y.share(value):.2f}%"
@@ -200,5 +243,5 @@ def _plot(description: str, x: Axis, y: Axis, *marks: Html, style: str = "") -> 
         frame.append(tag("text", f"{x.title} →", x="100%", y="100%", dy="36", text_anchor="end"))
     if y.title:
         frame.append(tag("text", f"↑ {y.title}", x="-30", y="-12"))
-    drawing = tag("svg", *frame, *marks, role="img", aria_label=description)
+    drawing = tag("svg", *frame, *marks, role="img", aria_label=description, **size)
     return tag("div", drawing, class_=f"plot {style}")

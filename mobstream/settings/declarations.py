@@ -386,6 +386,10 @@ class Settings:
         "http.floor_plans", None, parsers.path, HTTP,
         help="A CSV of [floor plans](dashboard.md#floor-plans)",
     )
+    public_places: tuple[str, ...] = _connection(
+        "http.public_places", [], parsers.name_list, HTTP,
+        help="Buildings and rooms whose busyness [anyone may read](dashboard.md#the-public-widget)",
+    )
     stuck_after_ms: int = _connection(
         "http.stuck_after", "30s", parsers.span_ms, HTTP,
         help="How long a part may stand still before [`/healthz`](http.md#health) fails",

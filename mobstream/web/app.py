@@ -1,12 +1,14 @@
 """The HTTP routes, webhooks included. Whatever needs results is passed to a reader process."""
 
 import asyncio
+import hmac
+import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from importlib.resources import files
-from typing import Any
-from urllib.parse import parse_qs, urlencode
+from typing import Any, cast
+from urllib.parse import parse_qs, parse_qsl, urlencode
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -17,10 +19,11 @@ from starlette.types import Message, Receive, Scope, Send
 
 from mobstream.intake.listeners.webhooks import MAX_REQUESTS, PATIENCE_S, Webhooks
 from mobstream.intake.messages import MAX_MESSAGE_BYTES
-from mobstream.status import CHECKS, problems
+from mobstream.journal.records import now_ms
+from mobstream.status import CHECKS, Status, problems
 from mobstream.web import metrics
-from mobstream.web.access import LINK_PARAMETER, SESSION_S, Access
-from mobstream.web.frame import PAGES, sign_in_page
+from mobstream.web.access import LINK_PARAMETER, SESSION_S, Access, signature
+from mobstream.web.frame import ACTIONS, BUSY, FORM_KEY, PAGES, render, sign_in_page
 from mobstream.web.listener import HostedSite, HttpListener
 from mobstream.web.readers import Readers
 from mobstream.web.requests import HTML, PLAN_MEDIA_TYPES, HttpError, ReadRequest, ReadResponse
@@ -41,6 +44,13 @@ _PLAN_HEADERS = {
     " sandbox",
     "Cache-Control": "private, max-age=600",
 }
+_PUBLIC_HEADERS = {
+    "Access-Control-Allow-Origin": "*",
+    "Cache-Control": "public, max-age=30",
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'",
+    "Cross-Origin-Resource-Policy": "cross-origin",
+}
+_OPEN_TO_ANY_HOST = ("/in/", "/public/")
 _STATIC = {
     "dashboard.css": ("mobstream.web.static", "text/css"),
     "dashboard.js": ("mobstream.web.static", "text/javascript"),
@@ -48,6 +58,7 @@ _STATIC = {
     "plots.css": ("mobstream.report", "text/css"),
 }
 _MAX_BODY_BYTES = 1 << 20  # Of a request to the API. Set by hand.
+_MAX_FORM_BYTES = 1 << 14
 
 
 async def read_body(request: Request, max_bytes: int) -> bytes:
@@ -130,7 +141,9 @@ class Application:
                 Route("/api/{table}", self._api),
                 Route("/sign-in", self._ask_for_token),
                 Route("/sign-out", self._sign_out, methods=["POST"]),
-                Route("/plans/{number:int}", self._plan),
+                Route(ACTIONS, self._act, methods=["POST"]),
+                *(Route(path, self._busy) for path in (BUSY, BUSY.replace(".json", ".html"))),
+                Route("/plans/{key}", self._plan),
                 Route("/static/{name}", self._static),
             ]
         handlers: dict[Any, Any] = dict.fromkeys(
@@ -149,7 +162,9 @@ class Application:
                 message["headers"] = list((_SECURITY_HEADERS | dict(message["headers"])).items())
             await send(message)
 
-        if scope["path"].startswith("/in/") or self._guard.knows_host(Request(scope).headers):
+        if scope["path"].startswith(_OPEN_TO_ANY_HOST) or self._guard.knows_host(
+            Request(scope).headers
+        ):
             await self._routes(scope, receive, send_with_headers)
         else:
             http_error = HttpError(403, "this host name is not in http.allowed_hosts")
@@ -205,6 +220,7 @@ class Application:
         site_status, erasure = await asyncio.to_thread(lambda: (site.status(), site.last_erasure()))
         # A response is not shared across an erasure, or a change in health.
         key = (
+            site.source.path,
             read.path,
             read.parameters,
             access,
@@ -215,7 +231,68 @@ class Application:
         response = await self.readers.page(key, read._replace(status=site_status))
         if ("ETag", request.headers.get("if-none-match")) in response.headers:
             return Response(status_code=304)
+        if response.media_type == HTML:
+            blank, own = (FORM_KEY.format(key).encode() for key in ("", self._form_key(request)))
+            response = response._replace(body=response.body.replace(blank, own))
         return _to_starlette(response)
+
+    def _form_key(self, request: Request) -> str:
+        """Only a page of this session has it, so a form on another site cannot send it."""
+        return signature(session, "form") if (session := self._session(request)) else ""
+
+    async def _act(self, request: Request) -> Response:
+        body = await read_body(request, _MAX_FORM_BYTES)
+        form = dict(parse_qsl(body.decode(errors="replace")))
+        # Only one of our own pages can be returned to.
+        path, _, query = form.get("back", "").removeprefix(".").partition("?")
+        back = f".{path}?{urlencode(parse_qsl(query))}".removesuffix("?") if path in PAGES else "./"
+        try:
+            read = self._read_request(request, self._site(request), self._access(request))
+            self._check_origin(request, form.get("form-key", ""))
+            response = await self.readers.act(read._replace(body=body))
+        except HttpError as error:
+            response = error.response()
+        if response.status == HTTPStatus.NO_CONTENT:
+            return RedirectResponse(back, 303)
+        why = json.loads(response.body)["error"]
+        return Response(
+            render("refused.html", why=why, back=back), response.status, media_type=HTML
+        )
+
+    def _check_origin(self, request: Request, form_key: str) -> None:
+        """A browser must show that the form was ours. A script with a token has no `Origin`."""
+        headers, expected = request.headers, self._form_key(request)
+        fetched_from = headers.get("sec-fetch-site", "" if "origin" in headers else "same-origin")
+        if headers.get("authorization", "").lower().startswith("bearer "):
+            genuine = fetched_from == "same-origin"
+        else:
+            genuine = fetched_from in ("", "same-origin") and bool(expected)
+            genuine &= hmac.compare_digest(form_key.encode(errors="replace"), expected.encode())
+        if not genuine:
+            raise HttpError(403, "the form did not come from a page on which you are signed in")
+
+    async def _busy(self, request: Request) -> Response:
+        """It needs no token, so all callers share one answer, whatever they ask for."""
+        sites = {n: s for n, s in self._listener.sites.items() if s.source.settings.public_places}
+        name = request.query_params.get("site", next(iter(sites), ""))
+        if name not in sites:
+            return JSONResponse(
+                {"error": "no place is public; see http.public_places"}, 404, _PUBLIC_HEADERS
+            )
+        taken = cast(Status, {"taken": now_ms()})
+        read = ReadRequest(sites[name].source, BUSY, (), Access.AGGREGATES, status=taken)
+        if (response := await self.readers.page((BUSY, name), read)).status != HTTPStatus.OK:
+            return JSONResponse(
+                {"error": "the counts cannot be read just now"}, 503, _PUBLIC_HEADERS
+            )
+        busy = json.loads(response.body)
+        if wanted := {place.casefold() for place in request.query_params.getlist("place")}:
+            busy["places"] = [row for row in busy["places"] if row["place"].casefold() in wanted]
+            if len(busy["places"]) < len(wanted):
+                return JSONResponse({"error": "that is no public place"}, 404, _PUBLIC_HEADERS)
+        if request.scope["path"] == BUSY:
+            return JSONResponse(busy, headers=_PUBLIC_HEADERS)
+        return Response(render("busy.html", **busy), 200, _PUBLIC_HEADERS, HTML)
 
     async def _api(self, request: Request) -> Response:
         access, posted = self._access(request), request.method == "POST"
@@ -248,7 +325,7 @@ class Application:
         return _form(200)
 
     async def _take_token(self, request: Request) -> Response:
-        form = parse_qs((await read_body(request, 4096)).decode(errors="replace"))
+        form = parse_qs((await read_body(request, _MAX_FORM_BYTES)).decode(errors="replace"))
         if access := self._guard.of_token(form.get("token", [""])[0]):
             return await self._sign_in(request, access)
         return _form(403, "That is not a token of this service.")
@@ -287,9 +364,10 @@ class Application:
     async def _plan(self, request: Request) -> Response:
         self._access(request)
         try:
-            image = self._site(request).source.plans[request.path_params["number"]].image
+            images = {plan.key: plan.image for plan in self._site(request).source.plans}
+            image = images[request.path_params["key"]]
             body = await asyncio.to_thread(image.read_bytes)
-        except (IndexError, OSError):
+        except (KeyError, OSError):
             raise HttpError(404, "there is no such floor plan") from None
         return Response(body, 200, _PLAN_HEADERS, PLAN_MEDIA_TYPES[image.suffix.lower()])
 

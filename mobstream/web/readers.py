@@ -13,7 +13,7 @@ from pathlib import Path
 
 from mobstream.errors import UserError
 from mobstream.processes import ChildDied, ChildProcess, keep_pandas_out
-from mobstream.web.frame import PAGES
+from mobstream.web.frame import ACTIONS, BUSY, PAGES
 from mobstream.web.requests import HttpError, ReadRequest, ReadResponse
 
 log = logging.getLogger(__name__)
@@ -32,11 +32,13 @@ class ReaderProcess:
 
     def __init__(self) -> None:
         # These load Arrow, which the server's own process does without.
-        from mobstream.web import api, pages
+        from mobstream.web import actions, api, pages, public
         from mobstream.web.view import View
 
         keep_pandas_out()
-        self._page, self._api, self._open = pages.answer, api.answer, View
+        self._answers = dict.fromkeys(PAGES, pages.answer) | {ACTIONS: actions.answer}
+        self._answers[BUSY] = public.answer
+        self._api, self._open = api.answer, View
         self._views, self._asked_at = dict[Path, View](), time.monotonic()
 
     def answer(self, request: ReadRequest) -> ReadResponse:
@@ -58,7 +60,7 @@ class ReaderProcess:
             if request.source.path not in self._views:
                 self._views[request.source.path] = self._open(request.source)
             (view := self._views[request.source.path]).clear_if_erased()
-            return (self._page if request.path in PAGES else self._api)(request, view)
+            return self._answers.get(request.path, self._api)(request, view)
         except HttpError as error:
             return error.response()
         except UserError as error:
@@ -113,13 +115,21 @@ class Readers:
     def __init__(self) -> None:
         self._pages, self.api = _Handle(), _Handle()
         self._shared: dict[Hashable, asyncio.Task[ReadResponse]] = {}
+        self._actions = 0
 
     def warm_up(self) -> None:
         self._pages.warm_up()
 
+    async def act(self, request: ReadRequest) -> ReadResponse:
+        """Do what a form says. No page that was made before is given out after it."""
+        try:
+            return await self._pages.ask(request)
+        finally:
+            self._actions += 1
+
     async def page(self, key: Hashable, request: ReadRequest) -> ReadResponse:
         """All who ask with one key get one answer, while it is made and for some seconds after."""
-        if key not in self._shared:
+        if (key := (key, self._actions)) not in self._shared:
             self._shared[key] = asyncio.create_task(self._make(key, request))
         return await asyncio.shield(self._shared[key])
 
@@ -131,7 +141,8 @@ class Readers:
         kept_s = 0.0
         try:
             response = await self._pages.ask(request)
-            kept_s = min(max(response.cost_s * _KEPT_PER_COST, _KEPT_S[0]), _KEPT_S[1])
+            if not response.partial:
+                kept_s = min(max(response.cost_s * _KEPT_PER_COST, _KEPT_S[0]), _KEPT_S[1])
         except HttpError as error:
             response = error.response()
         finally:

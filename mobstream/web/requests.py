@@ -4,6 +4,7 @@ import csv
 import json
 import math
 import re
+from hashlib import blake2b
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,11 +22,11 @@ PLAN_MEDIA_TYPES = {
     ".webp": "image/webp",
 }
 _EDGES = ("left", "bottom", "right", "top")
-JSON, HTML = "application/json", "text/html; charset=utf-8"
+JSON, HTML, CSV = "application/json", "text/html; charset=utf-8", "text/csv; charset=utf-8"
 
 
 class Plan(NamedTuple):
-    """A floor's image, and the coordinates of its edges in metres."""
+    """A floor's image, and the coordinates of its edges, in metres or in degrees."""
 
     building: str | None
     floor: str | None
@@ -34,6 +35,11 @@ class Plan(NamedTuple):
     bottom: float
     right: float
     top: float
+
+    @property
+    def key(self) -> str:
+        """Names the image in an address, so that no browser takes one floor's for another's."""
+        return blake2b(bytes(self.image), digest_size=8).hexdigest()
 
 
 class SiteSource(NamedTuple):
@@ -67,6 +73,8 @@ class ReadResponse(NamedTuple):
     headers: tuple[tuple[str, str], ...] = ()
     cost_s: float = 0
     """The processor time that it took."""
+    partial: bool = False
+    """Whether asking again at once would give more."""
 
 
 class HttpError(Exception):
@@ -116,7 +124,7 @@ def _plan(folder: Path, row: dict[str, str], decimal_comma: bool) -> Plan:
             raise ValueError(f"{edge} of {image.name}, {row[edge]!r}, {fault}") from None
     left, bottom, right, top = edges
     if not (0 < right - left < math.inf and 0 < abs(top - bottom) < math.inf):
-        raise ValueError(f"{image.name} needs four edges in metres, with left below right")
+        raise ValueError(f"{image.name} needs four edges, with left below right")
     return Plan(_level(row, "building"), _level(row, "floor"), image, left, bottom, right, top)
 
 

@@ -1,37 +1,53 @@
-"""One request for a page with the rows that it may read, and the parts that pages are made of."""
+"""One request for a page: the time that it is about, the rows that it may read, and its links."""
 
 import re
-from collections.abc import Collection, Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from urllib.parse import urlencode
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 
-from mobstream.model.calendar import Window
-from mobstream.model.events import DAY_MS
-from mobstream.model.units import duration_text
+from mobstream.errors import UserError
+from mobstream.model.calendar import Calendar, Window, repeated_or_skipped
+from mobstream.model.events import DAY_MS, MINUTE_MS
 from mobstream.occupancy.disclosure import Hierarchy, Place, enclosing_places
 from mobstream.occupancy.places import AP, FLOOR, LEVELS, SITE
-from mobstream.report import plots
-from mobstream.report.markup import Html, joined, table, tag
+from mobstream.occupancy.store import LiveOccupancy
+from mobstream.occupancy.tables import final_instants
 from mobstream.results.query import EVERYTHING, Device, RowFilter
 from mobstream.results.store import StoredWindow
 from mobstream.web.access import Access
-from mobstream.web.api import window_of
-from mobstream.web.requests import HttpError, ReadRequest
+from mobstream.web.api import instant_of
+from mobstream.web.requests import ReadRequest
 from mobstream.web.view import View
 
-Row: TypeAlias = dict[str, Any]
+if TYPE_CHECKING:
+    from mobstream.web.pages.listing import Listing
 
+Row: TypeAlias = dict[str, Any]
+Values: TypeAlias = dict[str, Any]
+"""What a page gives to its template, which is named by `template`."""
 
 UNKNOWN = "–"
-NO_WINDOW = (
-    "No window has closed yet. The first closes when the time of the events passes its end"
-    " (window.length) and its grace period."
-)
-_MAX_CHOICES = 400  # Windows that the picker offers on each side of the chosen one.
+FOLLOWING = ("at", "from", "until")
+"""The parameters that every link passes on: the chosen time, and the chosen dates."""
+READING_S = 0.6
+"""The processor time that one answer may spend on a run of windows. Later answers read the rest."""
+_MOST_WINDOWS = 2500  # In one period. Set by hand: about seven years of days.
+
+
+class Moment(NamedTuple):
+    """The instant that a page shows, in epoch milliseconds."""
+
+    ts: int
+    chosen: bool
+    """Whether the user chose it. Otherwise it is that of the newest count."""
 
 
 class PageContext:
@@ -41,8 +57,15 @@ class PageContext:
         assert request.status
         self.request, self.view, self.status = request, view, request.status
         self.settings, self.calendar = view.settings, view.calendar
+        self.days = Calendar(view.calendar.zone, DAY_MS)
         self.asked = {name: value for name, value in request.parameters if value}
+        if (window := self.asked.pop("window", "latest")) != "latest":
+            self.asked.setdefault("at", window)
         self.sees_devices = request.access is Access.DEVICES
+        self.listings: dict[str, Listing] = {}
+        self.unread = 0
+        """The windows that were left for a later answer."""
+        self._reading_s = 0.0
 
     @cached_property
     def windows(self) -> list[StoredWindow]:
@@ -52,12 +75,65 @@ class PageContext:
         """The time that a stored window covers."""
         return self.calendar.window_at(window.start)
 
-    def chosen_window(self, otherwise: str = "latest") -> StoredWindow:
-        """The last closed window at the time asked for, or at `otherwise`. Raises 404 if none."""
-        start, end = window_of(self.asked.get("window", otherwise), self.view)
-        if found := [window for window in self.windows if start <= window.start < end]:
-            return found[-1]
-        raise HttpError(404, "no closed window is at that time")
+    @cached_property
+    def newest(self) -> int:
+        """The newest live minute, or else the last instant that a closed window counted."""
+        archive = self.view.archive
+        closed = final_instants(*self.span(self.windows[-1])) if self.windows else range(0)
+        if (minute := archive.of(LiveOccupancy).newest()) and minute >= closed.stop:
+            return minute
+        return closed[-1] if closed else archive.journal.horizon() or self.status["taken"]
+
+    @property
+    def moment(self) -> Moment:
+        """Raises `UserError` if the time that was asked for is none."""
+        if "at" in self.asked:
+            return Moment(_asked_time(self.asked["at"], self.calendar.zone), chosen=True)
+        return Moment(self.newest, chosen=False)
+
+    @property
+    def last_closed(self) -> StoredWindow | None:
+        """The closed window that holds the moment, or else the last one before it."""
+        ts = self.moment.ts
+        return next((window for window in reversed(self.windows) if window.start <= ts), None)
+
+    def period(self, days: int, *, closed: bool = False) -> Window:
+        """The dates that were asked for, or else so many days that end with the moment's.
+
+        With `closed`, they end with the day of the last closed window instead.
+        """
+        ts = self.last_closed.start if closed and self.last_closed else self.moment.ts
+        first, last = (
+            self.days.parse_span(self.asked[name], name) if name in self.asked else None
+            for name in ("from", "until")
+        )
+        end = last.end if last else self.days.window_at(ts).end
+        start = first.start if first else self.shifted(end, -days)
+        if start >= end:
+            raise UserError("the first date must not come after the last")
+        return Window(max(start, 0), end)
+
+    def shifted(self, ts: int, days: int) -> int:
+        """The same time on the clock, that many days later."""
+        return max(round((self.days.local(ts) + timedelta(days)).timestamp() * 1000), 0)
+
+    def closed_in(self, period: Window) -> Iterator[Window]:
+        """The spans of the closed windows that overlap a period, the newest first.
+
+        It stops early once the caller has spent `READING_S` on them, except for a download. What
+        was read is remembered, so the page's next update gets further.
+        """
+        earliest = self.calendar.window_at(period.start).start
+        found = [window for window in self.windows if earliest <= window.start < period.end]
+        if len(found) > _MOST_WINDOWS:
+            raise UserError(f"those dates span over {_MOST_WINDOWS:,} windows; choose fewer")
+        while found:
+            began = time.process_time()
+            yield self.span(found.pop())
+            self._reading_s += time.process_time() - began
+            if self._reading_s > READING_S and "download" not in self.asked:
+                self.unread = max(self.unread, len(found))
+                return
 
     def table(
         self, name: str, span: Window = EVERYTHING, device: Device | None = None, **equal: object
@@ -72,24 +148,55 @@ class PageContext:
         """What `table` gives, as a dict for each row."""
         return list(self.table(name, span, device, **equal).to_pylist())
 
-    def href(self, path: str, /, **parameters: str | None) -> str:
-        site = {"site": self.settings.site} if len(self.request.sites) > 1 else {}
-        query = urlencode({k: v for k, v in (site | parameters).items() if v is not None})
+    def over(
+        self, period: Window, name: str, device: Device | None = None, **equal: object
+    ) -> pa.Table:
+        """As `table`, for the closed windows of a period, the oldest first."""
+        parts = [self.table(name, span, device, **equal) for span in self.closed_in(period)]
+        return pa.concat_tables([self.table(name, Window(0, 0)), *reversed(parts)])
+
+    def href(self, path: str, /, **parameters: object) -> str:
+        """The address of a page, at the chosen time. A parameter that is None is left out."""
+        query = urlencode(self.parameters(**parameters))
         return f".{path}{'?' * bool(query)}{query}"
 
-    def device_link(self, name: str) -> Html:
-        return tag("a", name, href=self.href("/device", device=name), class_="id")
+    def parameters(self, /, **given: object) -> dict[str, object]:
+        """Those of a link or a form: the site, the chosen time and dates, and the given ones."""
+        site = {"site": self.settings.site} if len(self.request.sites) > 1 else {}
+        following = {name: self.asked.get(name) for name in FOLLOWING}
+        return {k: v for k, v in (site | following | given).items() if v is not None}
 
-    def place_link(self, level: str, name: str) -> Html:
-        return tag("a", name, href=self.href("/place", level=level, name=name))
+    def here(self, /, **changes: object) -> str:
+        """The address of this page, with some parameters changed."""
+        return self.href(self.request.path, **self.asked | changes)
 
-    def is_place(self, name: str) -> bool:
-        """Whether it is known to be an AP or a building. Without an inventory, none is."""
-        return name in self._places
+    def at(self, ts: int) -> str:
+        """An instant as the parameter `at`."""
+        local = self.calendar.local(ts)
+        text = local.isoformat(timespec="seconds" if ts % MINUTE_MS else "minutes")
+        return text if repeated_or_skipped(local) else re.sub(r"[+-][\d:]+$", "", text)
 
-    @cached_property
-    def _places(self) -> set[str | None]:
-        return {name for ap in self.view.inventory().aps for name in (ap.name, ap.building)}
+    def at_in(self, window: Window) -> str:
+        """As `at`, for the instant that lies as far into a window as the moment does in its own."""
+        ts = self.moment.ts
+        return self.at(min(window.start + ts - self.calendar.window_at(ts).start, window.end - 1))
+
+    def when(self, ts: int, form: str = "%Y-%m-%d %H:%M") -> str:
+        """Epoch milliseconds as the site's date and time, in a `strftime` form."""
+        return self.calendar.local(ts).strftime(form)
+
+    def window_name(self, start: int, day: str = "%a %Y-%m-%d") -> str:
+        """A window's date in the `strftime` form `day`, with its time if it is under a day."""
+        return self.when(start, day + " %H:%M" * (self.calendar.length_ms < DAY_MS))
+
+    def count(self, row: Row, column: str = "people") -> str:
+        """A count of a row's place, or the bound below which it lies if it is withheld."""
+        if row[column] is not None:
+            return f"{row[column]:,.0f}"
+        if self.sees_devices or self.settings.min_count == 1:
+            return UNKNOWN
+        most = self.most_withheld(row.get("level", "ap"), row.get("place", ""))
+        return UNKNOWN if most is None else f"< {most + 1}"
 
     def most_withheld(self, level: str, name: str) -> int | None:
         """The most that a place may hold when its count is withheld. None if there is no bound."""
@@ -97,10 +204,10 @@ class PageContext:
         if number == AP:
             return most
         unlisted = None if number == FLOOR else (number + 1) * most
-        return self._most_withheld.get((number, "" if number == SITE else name), unlisted)
+        return self._bounds.get((number, "" if number == SITE else name), unlisted)
 
     @cached_property
-    def _most_withheld(self) -> dict[Place, int]:
+    def _bounds(self) -> dict[Place, int]:
         """A withheld place has only withheld parts, so its bound is that of an empty site."""
         enclosing, least = enclosing_places(self.view.inventory().aps), self.settings.min_count
         places = [*sorted(enclosing), (SITE, "")]
@@ -108,70 +215,33 @@ class PageContext:
         most[-1] += least - 1  # For an AP that is not listed. With more, the site's pool counts.
         return dict(zip(places, map(int, most[:, 0].tolist()), strict=True))
 
-    def form(self, *controls: Html, **kept: str | None) -> Html:
-        """It asks for this page again, with the site and the `kept` parameters."""
-        kept |= {"site": self.asked.get("site")}
-        hidden = [tag("input", type="hidden", name=k, value=v) for k, v in kept.items() if v]
-        return tag("form", *hidden, *controls, action=f".{self.request.path}")
+    def forget_mistakes(self) -> None:
+        """Drop a time or dates that cannot be read, so that no link passes them on."""
+        self.asked.pop("download", None)
+        for names, read in ((["at"], lambda: self.moment), (FOLLOWING[1:], lambda: self.period(1))):
+            try:
+                read()
+            except UserError:
+                self.asked = {name: text for name, text in self.asked.items() if name not in names}
 
-    def when(self, ts: int) -> str:
-        """Epoch milliseconds as the site's date and time, to the minute."""
-        return f"{self.calendar.local(ts):%Y-%m-%d %H:%M}"
-
-    def window_name(self, start: int, day: str = "%a %Y-%m-%d") -> str:
-        """A window's date in the `strftime` format `day`, with its time if it is under a day."""
-        hour = "" if self.calendar.length_ms >= DAY_MS else " %H:%M"
-        return self.calendar.local(start).strftime(day + hour)
-
-
-def card(title: str, *content: str, wide: bool = False, key: str | None = None) -> Html:
-    """An update replaces the sections of a page one by one, matched by their keys."""
-    anchor = re.sub(r"\W+", "-", (key or title).lower())
-    style = "card wide" if wide else "card"
-    return tag("section", tag("h2", title), *content, id=anchor, class_=style)
+    def choice(self, name: str, options: Sequence[str]) -> str:
+        """The parameter's value, or else the first option. Raises `UserError` for any other."""
+        if (value := self.asked.get(name, options[0])) not in options:
+            raise UserError(f"{name} must be one of {', '.join(options)}")
+        return value
 
 
-def heading(title: str, *controls: Html) -> Html:
-    """A page's title, with its controls beside it."""
-    return tag("section", tag("h1", title), *controls, id="heading", class_="heading")
+def _asked_time(text: str, zone: str) -> int:
+    """A date stands for its noon.
 
-
-def tiles(*facts: tuple[str, str, str]) -> Html:
-    """Each is a label, a figure and a remark."""
-    shown = [
-        tag("div", tag("dt", label), tag("dd", figure), tag("dd", remark, class_="remark"))
-        for label, figure, remark in facts
-    ]
-    return tag("dl", *shown, id="tiles", class_="tiles")
-
-
-def empty(text: str) -> Html:
-    """The text that stands in a card with nothing to show."""
-    return tag("p", text, class_="empty")
-
-
-def remark(*text: str) -> Html:
-    return tag("p", *text, class_="remark")
-
-
-def pill(text: str, style: str) -> Html:
-    """A small coloured label. `style` is `good`, `warn`, `bad` or empty."""
-    return tag("span", text, class_=f"pill {style}")
-
-
-def listing(
-    header: Sequence[str],
-    rows: Sequence[Sequence[str]],
-    if_none: str,
-    *,
-    words: Collection[int] = (),
-    of: int = 0,
-) -> Html:
-    """`words` numbers the columns of running text, and `of` is how many rows there were."""
-    if not rows:
-        return empty(if_none)
-    more = [remark(f"The first {len(rows):,} of {of:,}.")] if of > len(rows) else []
-    return joined(table(header, rows, words), *more)
+    The time box cannot send an offset, so a time without one gets that before a clock change. That
+    is the first of a repeated hour, and the hour after a skipped one.
+    """
+    text += "T12:00" * bool(re.fullmatch(r"\d{4}-\d\d-\d\d", text))
+    with suppress(ValueError):
+        if ":" in text and (local := datetime.fromisoformat(text)).tzinfo is None:
+            text = local.replace(tzinfo=ZoneInfo(zone)).isoformat()
+    return instant_of(text, zone, "the time")
 
 
 def number(value: float | None, digits: int = 0) -> str:
@@ -179,48 +249,20 @@ def number(value: float | None, digits: int = 0) -> str:
     return UNKNOWN if value is None else f"{value:,.{digits}f}"
 
 
+def percent(share: float | None) -> str:
+    return UNKNOWN if share is None else f"{share:,.0%}"
+
+
 def duration(seconds: float | None) -> str:
-    return UNKNOWN if seconds is None else duration_text(seconds)
+    """Exact to the minute, as a list of stays must be.
 
-
-def count(page: PageContext, devices: int | None) -> str:
-    """A number of devices, or the bound below which it lies if it is withheld (None)."""
-    return f"< {page.settings.min_count}" if devices is None else f"{devices:,}"
-
-
-def search_box(page: PageContext, name: str, label: str) -> Html:
-    """A form that asks for this page again, with the typed text as the parameter `name`."""
-    box = tag("input", type="search", name=name, placeholder=label, aria_label=label, required="")
-    return page.form(box, tag("button", "Find"))
-
-
-def window_picker(page: PageContext, chosen: StoredWindow, **kept: str) -> Html:
-    """A form for choosing another closed window, which keeps the `kept` parameters."""
-    at = page.windows.index(chosen)
-    options = [
-        tag(
-            "option",
-            page.window_name(window.start),
-            value=page.calendar.iso(window.start),
-            **({"selected": ""} if window == chosen else {}),
-        )
-        for window in reversed(page.windows[max(at - _MAX_CHOICES, 0) : at + _MAX_CHOICES])
-    ]
-    choice = tag("select", *options, name="window", aria_label="Window")
-    return page.form(choice, tag("button", "Show"), **kept)
-
-
-def window_bars(
-    page: PageContext, rows: list[Row], column: str, digits: int = 0, **kept: str
-) -> Html:
-    """A bar for each row, which leads to this page for its window."""
-    tips = [
-        plots.Tip(
-            f"{page.window_name(row['window'])}: {number(row[column], digits)}",
-            page.href(page.request.path, **kept, window=page.calendar.iso(row["window"])),
-        )
-        for row in rows
-    ]
-    names = [page.window_name(row["window"], "%b %d") for row in rows]
-    values = np.array([row[column] or 0 for row in rows], float if digits else int)
-    return plots.bars(f"{column.capitalize()} in each window", names, values, tips)
+    >>> [duration(seconds) for seconds in (42, 600, 149 * 60, 7200, 3 * 86400 + 3600)]
+    ['42 s', '10 min', '2 h 29 min', '2 h', '3 d 1 h']
+    """
+    if seconds is None:
+        return UNKNOWN
+    if round(seconds) < 60:
+        return f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    parts = {"h": hours, "min": minutes} if hours < 48 else {"d": hours // 24, "h": hours % 24}
+    return " ".join(f"{amount:,} {unit}" for unit, amount in parts.items() if amount)

@@ -1,169 +1,158 @@
-"""One device's history."""
+"""The list of devices, and one device's history."""
 
-from collections import Counter
-from collections.abc import Iterator
+import re
 
-import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from mobstream.journal.records import FOR_EVER
+from mobstream.alerts.watch import Watches
 from mobstream.model.calendar import Window
-from mobstream.model.events import DAY_MS, HOUR_MS
-from mobstream.positioning.store import PositionStore
-from mobstream.report import plots
-from mobstream.report.markup import Html, joined
-from mobstream.results.export import ACTIONS
+from mobstream.model.events import HOUR_MS
+from mobstream.model.ids import mac_address
 from mobstream.results.query import Device
-from mobstream.web.pages import alerts
-from mobstream.web.pages.context import (
-    NO_WINDOW,
-    UNKNOWN,
-    PageContext,
-    Row,
-    card,
-    duration,
-    empty,
-    heading,
-    listing,
-    number,
-    search_box,
-    tiles,
-    window_bars,
-    window_picker,
+from mobstream.web.pages import alerts, charts, whereabouts
+from mobstream.web.pages.context import PageContext, Row, Values
+from mobstream.web.pages.listing import ROWS_IN_A_CARD, Column, Listing
+from mobstream.web.requests import HttpError, need_devices
+
+_DAYS = 28
+SCORES = (
+    Column("mobility", "Mobility", digits=2),
+    Column("importance", "Importance", digits=2),
+    Column("degree", "Peers", minor=True),
+    Column("bridging", "Bridging", digits=2, minor=True),
+    Column("distance_m", "Distance, m", minor=True),
+    Column("places", "Places", minor=True),
 )
-from mobstream.web.pages.windows import leaders
-from mobstream.web.requests import need_devices
-
-_ROWS, _MAX_STAYS, _MAX_WINDOWS = 8, 200, 90
+_FROM_AND_TO = (Column("start", "From", "clock"), Column("end", "To", "clock"))
 
 
-def sections(page: PageContext) -> Iterator[Html]:
-    """The `device` asked for, or the leaders. Raises HttpError without the device token."""
+def values(page: PageContext) -> Values:
+    """The `device` asked for, or all. Raises `HttpError` if it has never been seen."""
     need_devices(page.request.access, "this page")
-    box = search_box(page, "device", "MAC, name or pseudonym")
     if "device" not in page.asked:
-        yield heading("Devices", box)
-        if page.windows:
-            yield from leaders(page, page.table("nodes", page.span(page.windows[-1])))
-        else:
-            yield card("Nothing yet", empty(NO_WINDOW), wide=True)
-        return
-    device = page.view.device(page.asked["device"])
-    recent = page.windows[-_MAX_WINDOWS:]
-    scores = page.rows("nodes", Window(recent[0].start, FOR_EVER), device) if recent else []
-    positions = _positions(page, device)
-    name = next((row["device"] for row in (*scores[::-1], *positions)), device.labels[0])
-    by_start = {row["window"]: row for row in scores}
-    if scores or "window" in page.asked:
-        window = page.chosen_window(page.calendar.iso(max(by_start, default=0)))
-        yield heading(name, window_picker(page, window, device=name), box)
-        yield from _window(page, device, page.span(window))
-        rows = [by_start.get(w.start, {"window": w.start}) for w in recent]
-        for score in ("mobility", "importance"):
-            bars = window_bars(page, [{score: None} | r for r in rows], score, 2, device=name)
-            yield card(f"{score.capitalize()} in each window", bars)
-    else:
-        yield heading(name, box)
-        unknown = f"None of the latest {len(recent):,} closed windows has this device."
-        yield card("No history", empty(unknown if recent else NO_WINDOW), wide=True)
-    yield card("In the last hour", _associations(page, device))
-    yield card("Latest positions", _position_listing(page, positions))
-    none = f"None in the last {alerts.DAYS} days."
-    yield card("Alerts", alerts.listed(page, alerts.recent(page, device), _ROWS, none), wide=True)
-
-
-def _window(page: PageContext, device: Device, span: Window) -> Iterator[Html]:
-    for node in page.rows("nodes", span, device):
-        group = [
-            row["group"] for row in page.rows("groups", span, device) if row["group"] is not None
-        ]
-        rank = node["importance_pct"]
-        yield tiles(
-            ("Mobility", number(node["mobility"], 2), "0 is no change in its contacts"),
-            ("Importance", number(node["importance"], 2), f"Percentile {number(rank)}"),
-            ("Peers", number(node["degree"]), f"Bridging {number(node['bridging'], 2)}"),
-            ("Distance, m", number(node["distance_m"]), f"Radius {number(node['gyration_m'])} m"),
-            ("Places", number(node["places"]), f"Entropy {number(node['entropy'], 1)} bits"),
-            ("Group", str(group[0]) if group else UNKNOWN, node["role"] or ""),
-        )
-    stays = page.rows("stays", span, device)
-    yield card("Where it was", _timeline(page, stays, span), wide=True)
-    cells = [
-        [
-            page.place_link("ap", row["ap"]),
-            f"{page.calendar.local(row['start']):%H:%M:%S}",
-            duration((row["end"] - row["start"]) / 1000),
-            row["ended_by"],
-        ]
-        for row in stays[::-1][:_ROWS]
-    ]
-    header = ["AP", "From", "For", "Ended by"]
-    yield card("Last stays", listing(header, cells, "None in this window.", of=len(stays)))
-    edges = sorted(page.rows("edges", span, device), key=lambda row: -row["seconds"])
-    cells = [
-        [
-            page.device_link(row["b" if row["a"] in device.labels else "a"]),
-            duration(row["seconds"]),
-        ]
-        for row in edges[:_ROWS]
-    ]
-    shown = listing(["Device", "Together"], cells, "None in this window.", of=len(edges))
-    yield card("Longest contacts", shown)
-
-
-def _timeline(page: PageContext, stays: list[Row], span: Window) -> Html:
-    if not stays:
-        return empty("It was at no AP in this window.")
-    lengths = Counter[str]()
-    for row in stays:
-        lengths[row["ap"]] += row["end"] - row["start"]
-    main = [ap for ap, _ in lengths.most_common(_ROWS)]
-    shown = sorted(stays, key=lambda row: row["start"] - row["end"])[:_MAX_STAYS]
-    tips = [
-        plots.Tip(
-            f"{row['ap']} from {page.when(row['start'])}",
-            page.href("/place", level="ap", name=row["ap"]),
-        )
-        for row in shown
-    ]
-    spans = np.array([(row["start"], row["end"]) for row in shown])
-    colours = [main.index(row["ap"]) + 1 if row["ap"] in main else 0 for row in shown]
-    keys = [(f"c{n}", f"{ap}, {duration(lengths[ap] / 1000)}") for n, ap in enumerate(main, 1)]
-    return joined(
-        plots.strip("Its stays", plots.times(*span, page.calendar), spans, tips, colours),
-        plots.legend(*keys, *[("c0", "Others")] * (len(lengths) > len(main))),
+        return _everyone(page)
+    device, period = page.view.device(typed := page.asked["device"].strip()), page.period(_DAYS)
+    scores = page.over(period, "nodes", device).to_pylist()
+    days, ts = _days(page, device, scores), page.moment.ts
+    found = alerts.in_period(page, period, device)
+    day = page.days.window_at(ts)
+    positions = page.rows(
+        "positions", Window(day.start, ts + 1 if page.moment.chosen else day.end), device
     )
-
-
-def _associations(page: PageContext, device: Device) -> Html:
-    """From the journal, since stays are stored only when their window closes."""
-    journal = page.view.archive.journal
-    start, theirs = journal.horizon() - HOUR_MS, list[tuple[int, int, int]]()
-    for _, rows in journal.batches(start, start + 2 * HOUR_MS, FOR_EVER, ["assoc"]):
-        theirs += rows[rows["device"] == (device.id or -1)][["ts", "ap", "action"]].tolist()
-    latest = sorted(set(theirs), reverse=True)
-    names = journal.names(ap for _, ap, _ in latest)
-    cells = [
-        [page.place_link("ap", names.get(ap, "")), page.when(ts), ACTIONS[action] or "stay"]
-        for ts, ap, action in latest[:_ROWS]
+    watched = page.view.archive.of(Watches).waiting().keys() & set(device.labels)
+    seen = [*scores, *positions, *(stay for each in days for stay in each["stays"].shown)]
+    if not (seen or found or watched or (seen := page.rows("nodes", device=device))):
+        raise HttpError(404, _unknown(typed))
+    hour = Window(ts - HOUR_MS, ts + 1)
+    by_start = {row["window"]: row for row in scores}
+    bars = [
+        by_start.get(window.start, {"window": window.start, "mobility": None, "importance": None})
+        for window in page.windows
+        if period.start <= window.start < period.end
     ]
-    return listing(["AP", "Time", "Event"], cells, "No AP has reported it.", of=len(latest))
+    return {
+        "template": "device.html",
+        "name": seen[-1]["device"] if seen else device.labels[-1],
+        "watched": bool(watched),
+        "period": period,
+        "days": days,
+        "last_seen": next((row["window"] for row in reversed(seen) if "window" in row), None),
+        "bars": {
+            s: charts.by_window(page, bars, s, 2) for s in ("mobility", "importance") if scores
+        },
+        "hour": hour,
+        "reports": report_listing(page, whereabouts.reports(page, device, hour)[::-1]),
+        "positions": position_listing(page, positions[::-1]),
+        "alerts": alerts.listing(page, "alerts", found, ROWS_IN_A_CARD),
+    }
 
 
-def _positions(page: PageContext, device: Device) -> list[Row]:
-    """Of the last UTC day that has any positions; the newest first."""
-    days = list(page.view.archive.of(PositionStore).days())
-    return page.rows("positions", Window(days[-1] * DAY_MS, FOR_EVER), device)[::-1] if days else []
+def _unknown(typed: str) -> str:
+    digits = re.sub(r"[\W_]", "", typed)
+    if not mac_address(typed) and digits != typed and re.fullmatch(r"[\da-fA-FoOlI]{8,14}", digits):
+        return f"“{typed}” is no MAC address, which has twelve digits from 0 to 9 and a to f"
+    return f"no device called “{typed}” has been seen in the results that are kept"
 
 
-def _position_listing(page: PageContext, positions: list[Row]) -> Html:
-    cells = []
-    for row in positions[:_ROWS]:
+def _everyone(page: PageContext) -> Values:
+    window = page.last_closed
+    nodes = page.table("nodes", page.span(window) if window else Window(0, 0))
+    # Equipment and passers-by would otherwise lead.
+    others = pc.not_equal(nodes["role"], "personal")
+    order = [("others", "ascending"), ("importance", "descending")]
+    rows = nodes.take(
+        pc.sort_indices(pa.table([others, nodes["importance"]], [*dict(order)]), order)
+    )
+    columns = [Column("device", "Device", "device"), Column("role", "Role", "text", minor=True)]
+    return {"template": "devices.html", "devices": Listing(page, "all", rows, [*columns, *SCORES])}
+
+
+def _days(page: PageContext, device: Device, scores: list[Row]) -> list[Values]:
+    """The chosen time's window. With none chosen: the open one, and the device's last before it."""
+    closed_until = page.span(page.windows[-1]).end if page.windows else 0
+    (ts, chosen), days = page.moment, []
+    journal = page.view.archive.journal
+    newest = max([page.newest, *(feed["newest"] for feed in page.status["feeds"])])
+    newest = max(min(newest, max(journal.horizon(), page.status["taken"])), page.newest)
+    span = page.calendar.window_at(ts if chosen else newest)
+    if span.start >= closed_until and span.start <= newest:
+        so_far = Window(span.start, min(span.end, newest + 1))
+        days.append(_day(page, "today", span, *whereabouts.in_open_window(page, device, so_far)))
+    if chosen and days:
+        return days
+    if not chosen and page.windows:
+        span = page.calendar.window_at(scores[-1]["window"] if scores else page.windows[-1].start)
+    elif not chosen:
+        return days
+    day = _day(page, "", span, *whereabouts.in_closed_window(page, device, span))
+    groups = [row["group"] for row in page.rows("groups", span, device)]
+    day["node"] = next(iter(page.rows("nodes", span, device)), None)
+    return [*days, day | {"group": next(iter(groups), None)}]
+
+
+def _day(page: PageContext, prefix: str, span: Window, stays: list[Row], met: list[Row]) -> Values:
+    for stay in stays:
+        stay["seconds"] = (stay["end"] - stay["start"]) / 1000
+    prefix += "-" * bool(prefix)
+    stay_columns = [
+        Column("ap", "AP", "place"),
+        *_FROM_AND_TO,
+        Column("seconds", "For", "duration"),
+    ]
+    stay_columns.append(Column("ended_by", "Ended by", "text", minor=True))
+    contact_columns = [
+        Column("device", "Device", "device"),
+        Column("seconds", "Together", "duration"),
+        Column("ap", "Mostly at", "place"),
+        *(column._replace(minor=True) for column in _FROM_AND_TO),
+    ]
+    return {
+        "open": bool(prefix),
+        "span": span,
+        "node": None,
+        "timeline": whereabouts.timeline(page, {"": stays}, span) if stays else None,
+        "stays": Listing(page, f"{prefix}stays", stays, stay_columns),
+        "contacts": Listing(page, f"{prefix}contacts", met, contact_columns, also=["other_aps"]),
+    }
+
+
+def report_listing(page: PageContext, rows: list[Row]) -> Listing:
+    """Of what `whereabouts.reports` gives."""
+    columns = [Column("ts", "Time", "clock"), Column("ap", "AP", "place")]
+    columns.append(Column("event", "Event", "text"))
+    return Listing(page, "reports", rows, columns, per_page=ROWS_IN_A_CARD)
+
+
+def position_listing(page: PageContext, positions: list[Row]) -> Listing:
+    """Of rows of `positions`."""
+    for row in positions:
         where = [row["building"], row["floor"] and f"floor {row['floor']}"]
         if row["x"] is not None:
             where.append(f"x {row['x']:.0f}, y {row['y']:.0f}")
         elif row["lat"] is not None:
             where.append(f"{row['lat']:.5f}, {row['lon']:.5f}")
-        error = UNKNOWN if row["error_m"] is None else f"{row['error_m']:.0f} m"
-        cells.append([page.when(row["ts"]), ", ".join(filter(None, where)), row["source"], error])
-    none = "None on the latest day. Positions come from scans and GPS fixes."
-    return listing(["Time", "Where", "From", "Within"], cells, none, words=[1], of=len(positions))
+        row["where"] = ", ".join(filter(None, where))
+    columns = [Column("ts", "Time", "clock"), Column("where", "Where", "text")]
+    columns += [Column("source", "From", "text", minor=True), Column("error_m", "Within, m")]
+    return Listing(page, "positions", positions, columns, per_page=ROWS_IN_A_CARD)

@@ -1,8 +1,11 @@
 """Drawing places and positions to scale. A spot is a complex number: metres east and north."""
 
 import math
+import re
+import textwrap
 from collections.abc import Sequence
-from typing import NamedTuple
+from os.path import commonprefix
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,10 +14,19 @@ from mobstream.report.markup import Html, tag
 from mobstream.report.plots import MOST_POINTS, Tip, marked
 from mobstream.web.pages.context import Row
 
-_WIDTH, _MAX_HEIGHT, _MARGIN = 520, 420, 16
+# In the units of the picture, which are about pixels. All are set by hand.
+_NARROW, _WIDE, _MARGIN = 380, 640, 30
+_FEW_BUBBLES = 9  # They fit a narrow picture, which a phone shows whole.
+_TALLEST = 0.8  # Times the width.
+_LEAST_RADIUS, _MOST_RADIUS = 11, 34
+_LETTER, _LINE = 6.8, 13  # The room that a label takes.
+_LETTERS_A_LINE, _MOST_LINES = 16, 3
 _MAX_PAD_M, _A_FULL_BUBBLE, _FEW_DOTS = 45, 20, 200
 _LEAST_EXTENT_M = 10
-_MAX_NAMED, _NAME_LENGTH = 24, 20
+_MOST_NAMED = 200
+
+_Box: TypeAlias = tuple[complex, complex]
+"""Its top left and its bottom right."""
 
 
 class Bubble(NamedTuple):
@@ -43,12 +55,15 @@ class Backdrop(NamedTuple):
     bottom_right: complex
 
 
-def flattened(rows: Sequence[Row], *, prefer_globe: bool) -> list[complex | None]:
-    """All by `x` and `y`, or all by `lat` and `lon`. A row that lacks those has no spot."""
+def on_the_plan(rows: Sequence[Row]) -> list[complex | None]:
+    """By `x` and `y`. A row that lacks those has no spot."""
+    return [None if row["x"] is None else complex(row["x"], row["y"]) for row in rows]
+
+
+def on_the_globe(rows: Sequence[Row]) -> list[complex | None]:
+    """By `lat` and `lon`, in the same way."""
     latitudes = [row["lat"] for row in rows if row["lat"] is not None]
-    if not latitudes or (not prefer_globe and any(row["x"] is not None for row in rows)):
-        return [None if row["x"] is None else complex(row["x"], row["y"]) for row in rows]
-    squeeze = math.cos(math.radians(np.median(latitudes)))
+    squeeze = math.cos(math.radians(np.median(latitudes or [0])))
     return [
         None if row["lat"] is None else complex(row["lon"] * squeeze, row["lat"]) * DEGREE_M
         for row in rows
@@ -58,17 +73,19 @@ def flattened(rows: Sequence[Row], *, prefer_globe: bool) -> list[complex | None
 class _Frame:
     """Fits the spots into the picture, at one scale for both directions."""
 
-    def __init__(self, spots: Sequence[complex], margin: float, *, y_down: bool) -> None:
+    def __init__(self, spots: Sequence[complex], width: int, *, y_down: bool) -> None:
         x, y = np.real(spots), np.imag(spots)
         wide_m, tall_m = (max(float(np.ptp(each)), _LEAST_EXTENT_M) for each in (x, y))
-        self.scale = min((_WIDTH - 2 * margin) / wide_m, (_MAX_HEIGHT - 2 * margin) / tall_m)
-        self.height = tall_m * self.scale + 2 * margin
+        self.scale = min((width - 2 * _MARGIN) / wide_m, (_TALLEST * width - 2 * _MARGIN) / tall_m)
+        self.width, self.height = width, tall_m * self.scale + 2 * _MARGIN
         self._middle = complex(x.min() + x.max(), y.min() + y.max()) / 2
         self._y_down = y_down
 
     def place(self, spot: complex) -> complex:
         offset = (spot - self._middle) * self.scale
-        return complex(_WIDTH, self.height) / 2 + (offset if self._y_down else offset.conjugate())
+        return complex(self.width, self.height) / 2 + (
+            offset if self._y_down else offset.conjugate()
+        )
 
 
 def drawn(
@@ -77,8 +94,10 @@ def drawn(
     """The map as SVG, with a scale bar. `description` is for screen readers."""
     dots = _near(dots, bubbles)[:: -(-len(dots) // MOST_POINTS) or 1]
     marks, spacing_m = [], _spacing(bubbles)
+    width = _NARROW if len(bubbles) <= _FEW_BUBBLES else _WIDE
     if backdrop:
-        frame = _Frame(backdrop[1:], 4, y_down=backdrop.top_left.imag < backdrop.bottom_right.imag)
+        y_down = backdrop.top_left.imag < backdrop.bottom_right.imag
+        frame = _Frame([*backdrop[1:], *(b.spot for b in bubbles)], width, y_down=y_down)
         corner, opposite = map(frame.place, backdrop[1:])
         size = {
             "width": f"{(opposite - corner).real:.1f}",
@@ -91,19 +110,84 @@ def drawn(
         # Room around the outermost places, so that the picture stays still as devices move.
         pad = min(spacing_m / 2, _MAX_PAD_M) * (1 + 1j)
         spots = [bubble.spot + side * pad for bubble in bubbles for side in (-1, 1)]
-        frame = _Frame(spots + [dot.spot for dot in dots], _MARGIN, y_down=False)
-    largest = min(max(0.5 * spacing_m * frame.scale, 7), 34)
-    most, circles = max([_A_FULL_BUBBLE, *(bubble.devices for bubble in bubbles)]), []
-    for bubble in sorted(bubbles, key=lambda bubble: -bubble.devices):
-        radius = largest * math.sqrt(0.12 + 0.88 * bubble.devices / most)
-        named = len(bubbles) <= _MAX_NAMED
-        circles.append(_bubble(bubble, frame.place(bubble.spot), radius, named))
-    few = len(dots) <= _FEW_DOTS
-    size = {"r": "4.5" if few else "1.5", "class_": "position"}
-    points = [marked("circle", d.tip, **_at(frame.place(d.spot), "c"), **size) for d in dots]
-    marks += circles + points if few else points + circles
-    box = f"0 0 {_WIDTH} {frame.height + 22:.0f}"
-    return tag("svg", *marks, *_ruler(frame), viewBox=box, class_="map", aria_label=description)
+        frame = _Frame(spots + [dot.spot for dot in dots], width, y_down=False)
+    largest = min(max(0.4 * spacing_m * frame.scale, _LEAST_RADIUS), _MOST_RADIUS)
+    least = largest / 2 if len(bubbles) > _MOST_NAMED else _LEAST_RADIUS
+    most = max([_A_FULL_BUBBLE, *(bubble.devices for bubble in bubbles)])
+    bubbles = sorted(bubbles, key=lambda bubble: -bubble.devices)
+    radii = [max(largest * math.sqrt(bubble.devices / most), least) for bubble in bubbles]
+    centres = [frame.place(bubble.spot) for bubble in bubbles]
+    labels = _labels([bubble.name for bubble in bubbles], centres, radii, frame)
+    size = {"r": "4.5" if len(dots) <= _FEW_DOTS else "1.5", "class_": "position"}
+    # The places lie on top, since a device that is placed at its AP would hide that AP's count.
+    marks += [marked("circle", d.tip, **_at(frame.place(d.spot), "c"), **size) for d in dots]
+    marks += map(_bubble, bubbles, centres, radii, labels)
+    box = f"0 0 {width} {frame.height + 22:.0f}"
+    style = "map" + " plan" * bool(backdrop) + " dense" * (width == _WIDE)
+    return tag("svg", *marks, *_ruler(frame), viewBox=box, class_=style, aria_label=description)
+
+
+def without_common_start(names: list[str]) -> list[str]:
+    """Leave out the words that all begin with, where that leaves each a name.
+
+    >>> without_common_start(["heron-2f-01", "heron-2f-10"]), without_common_start(["ab", "ac"])
+    (['01', '10'], ['ab', 'ac'])
+    """
+    shared = re.sub(r"[^\W_]*$", "", commonprefix(names)) if names[1:] else ""  # noqa: RUF071
+    short = [name.removeprefix(shared) for name in names]
+    return short if all(short) else names
+
+
+def _labels(
+    names: list[str], centres: list[complex], radii: list[float], frame: _Frame
+) -> list[list[Html]]:
+    """Each name beside its circle, where it covers nothing else. Without room, it has no label.
+
+    Names are shortened only where the whole ones would not all fit on a line.
+    """
+    if len(names) > _MOST_NAMED:
+        return [[] for _ in names]
+    attempts = [names] * all(len(name) <= _LETTERS_A_LINE for name in names)
+    for texts in [*attempts, without_common_start(names)]:
+        taken = [
+            (c - r * (0.8 + 0.8j), c + r * (0.8 + 0.8j))
+            for c, r in zip(centres, radii, strict=True)
+        ]
+        found = [_label(*each, taken, frame) for each in zip(texts, centres, radii, strict=True)]
+        if all(found):
+            break
+    return found
+
+
+def _label(
+    text: str, centre: complex, radius: float, taken: list[_Box], frame: _Frame
+) -> list[Html]:
+    lines = textwrap.wrap(text, _LETTERS_A_LINE) or [text]
+    if len(lines) > _MOST_LINES:  # Names that are alike most often differ at their ends.
+        lines = [f"{lines[0]}…", *lines[1 - _MOST_LINES :]]
+    half = complex(max(map(len, lines)) * _LETTER, len(lines) * _LINE) / 2
+    down, across = (radius + 1 + half.imag) * 1j, radius + 2 + half.real
+    for offset in (down, -down, across, -across, down + across / 2, down - across / 2):
+        middle = centre + offset
+        middle = complex(min(max(middle.real, half.real), frame.width - half.real), middle.imag)
+        low, high = middle - half, middle + half
+        if (
+            low.imag >= 0
+            and high.imag <= frame.height + _LINE
+            and not any(_overlap((low, high), box) for box in taken)
+        ):
+            taken.append((low, high))
+            first = complex(middle.real, low.imag + _LINE - 3)
+            return [
+                tag("text", line, **_at(first + n * _LINE * 1j), class_="name")
+                for n, line in enumerate(lines)
+            ]
+    return []
+
+
+def _overlap(one: _Box, other: _Box) -> bool:
+    gaps = (one[0] - other[1], other[0] - one[1])
+    return all(gap.real < 0 and gap.imag < 0 for gap in gaps)
 
 
 def _near(dots: list[Dot], bubbles: list[Bubble]) -> list[Dot]:
@@ -123,21 +207,15 @@ def _spacing(bubbles: list[Bubble]) -> float:
     return min(float(np.median(nearest)), 1e4) if bubbles else 0
 
 
-def _bubble(bubble: Bubble, centre: complex, radius: float, named: bool) -> Html:
-    parts = [
-        tag("title", bubble.tip.text),
-        tag("circle", **_at(centre, "c"), r=f"{radius:.1f}", class_=f"bubble {bubble.colour}"),
-    ]
-    if named:
-        name = bubble.name
-        name = name if len(name) <= _NAME_LENGTH else f"{name[: _NAME_LENGTH - 1]}…"
-        parts.append(tag("text", bubble.figure, **_at(centre + 5j), class_="figure"))
-        parts.append(tag("text", name, **_at(centre + (radius + 15) * 1j)))
-    return tag("a", *parts, href=bubble.tip.href or "", tabindex="0" if named else "-1")
+def _bubble(bubble: Bubble, centre: complex, radius: float, label: list[Html]) -> Html:
+    circle = tag("circle", **_at(centre, "c"), r=f"{radius:.1f}", class_=f"bubble {bubble.colour}")
+    figure = tag("text", bubble.figure.replace(" ", ""), **_at(centre + 4j), class_="figure")
+    parts = [tag("title", bubble.tip.text), circle, *[figure] * (radius >= _LEAST_RADIUS), *label]
+    return tag("a", *parts, href=bubble.tip.href or "", tabindex="0" if label else "-1")
 
 
 def _ruler(frame: _Frame) -> list[Html]:
-    room_m = _WIDTH / 4 / frame.scale
+    room_m = frame.width / 4 / frame.scale
     power = 10.0 ** math.floor(math.log10(room_m))
     length_m = max(power * factor for factor in (1, 2, 5) if power * factor <= room_m)
     length, level = length_m * frame.scale, frame.height + 8

@@ -1,119 +1,185 @@
-"""The history of one AP, room, floor or building, and the search for one."""
+"""The lists of places, the search for one, and the history of one."""
 
-from collections.abc import Iterator
+import difflib
+import json
+from collections import defaultdict
+from contextlib import suppress
 
 import pyarrow.compute as pc
 
-from mobstream.journal.records import FOR_EVER
 from mobstream.model.calendar import Window
-from mobstream.model.events import DAY_MS
+from mobstream.model.events import DAY_MS, HOUR_MS
 from mobstream.model.ids import ap_name
 from mobstream.occupancy.places import LEVELS, place_names
-from mobstream.report.markup import Html, tag
-from mobstream.web.pages import alerts, occupancy
-from mobstream.web.pages.context import (
-    PageContext,
-    Row,
-    card,
-    duration,
-    heading,
-    listing,
-    number,
-    pill,
-    search_box,
-    tiles,
-)
+from mobstream.web.pages import alerts, aps, charts, occupancy, rooms
+from mobstream.web.pages.context import PageContext, Row, Values
+from mobstream.web.pages.listing import ROWS_IN_A_CARD, Column, Listing
+from mobstream.web.pages.occupancy import KINDS
+from mobstream.web.requests import HttpError
 
-_ROWS, _MAX_FOUND, _DAYS = 8, 24, 7
-_KINDS = {"ap": "AP", "room": "Room", "floor": "Floor", "building": "Building"}
+_MOST_DAYS_IN_DETAIL = 15  # Over more, only each window's peak is drawn. Set by hand.
+_LONGEST_NAME = 256
 
 
-def sections(page: PageContext) -> Iterator[Html]:
-    """The AP, room, floor or building whose `name` is asked for, or a search for one."""
-    moment = occupancy.moment_of(page)
-    places, box = (
-        occupancy.at(page, moment.ts),
-        search_box(page, "name", "AP, room, floor or building"),
+def values(page: PageContext) -> Values:
+    """The place whose `name` is asked for, or those like it, or else a list of one level.
+
+    Raises `HttpError` if no place has a name like that.
+    """
+    places, name = occupancy.at_moment(page), page.asked.get("name", "").strip()[:_LONGEST_NAME]
+    if not name:
+        levels = [level for level in KINDS if places[level] and level != "site"] or ["ap"]
+        level = page.choice("level", list(dict.fromkeys([*levels, *KINDS])))
+        listed = occupancy.listing(page, f"{level}s", level, places[level])
+        return {"template": "places.html", "levels": levels, "level": level, "places": listed}
+    if found := find(page, name, places):
+        return _history(page, *found, places)
+    rows = [row for level in KINDS for row in places[level]]
+    if alike := [row for row in rows if name.casefold() in row["place"].casefold()]:
+        listed = occupancy.listing(page, "found", "", alike)
+        return {"template": "places.html", "levels": [], "level": None, "places": listed}
+    near = difflib.get_close_matches(name, [row["place"] for row in rows], n=1)
+    hint = f"; did you mean “{near[0]}”?" if near else ""
+    raise HttpError(404, f"no AP, room, floor or building is called “{name}”{hint}")
+
+
+def find(page: PageContext, name: str, places: dict[str, list[Row]]) -> tuple[str, str] | None:
+    """The level and the own name of a place, given in any letter case or by an alias.
+
+    `places` are those of the moment. An aggregate reader finds no AP that the tables withhold.
+    """
+    inventory, known = page.view.inventory(), defaultdict[str, set[str | None]](set)
+    for ap in inventory.aps:
+        for level, place in zip(LEVELS, place_names(ap), strict=False):
+            known[level].add(place)
+    for level, rows in places.items():
+        known[level].update(row["place"] for row in rows)
+    known["site"].add(page.settings.site)
+    wanted = [level for level in KINDS if page.asked.get("level") in (level, None)]
+    for spelt in (str, str.casefold):
+        for level in wanted:
+            if same := [place for place in known[level] if place and spelt(place) == spelt(name)]:
+                return level, min(same)
+    with suppress(ValueError):
+        if "ap" in wanted:
+            listed = inventory.find(name := ap_name(name))
+            unlisted = (ap for ap in _aps_ever(page, places) if ap.casefold() == name.casefold())
+            return ("ap", own) if (own := listed.name if listed else next(unlisted, "")) else None
+    return None
+
+
+def _aps_ever(page: PageContext, places: dict[str, list[Row]]) -> list[str]:
+    if page.sees_devices:
+        return list(json.loads(page.view.archive.journal.all_names().body).values())
+    return [row["place"] for row in aps.health(page, places["ap"])]
+
+
+def _history(page: PageContext, level: str, name: str, places: dict[str, list[Row]]) -> Values:
+    period, number = page.period(rooms.DAYS), LEVELS.index(level)
+    own = [
+        ap for ap in page.view.inventory().aps if level == "site" or place_names(ap)[number] == name
+    ]
+    inside = {(LEVELS[n], place) for ap in own for n, place in enumerate(place_names(ap)) if place}
+    subjects = (name, *sorted(place for its, place in inside if LEVELS.index(its) < number))
+    about = {"about": "site"} | ({} if level == "site" else {"subject": subjects})
+    found: Values = {
+        "template": "place.html",
+        "level": level,
+        "name": name,
+        "period": period,
+        "within": [
+            (LEVELS[outer], place)
+            for ap in own[:1]
+            for outer, place in reversed(list(enumerate(place_names(ap))))
+            if outer > number and place
+        ],
+        "building": own[0].building if own and level != "site" else None,
+        "now": next((row for row in places[level] if row["place"] == name), None),
+        "alerts": alerts.listing(
+            page, "alerts", alerts.in_period(page, period, None, **about), ROWS_IN_A_CARD
+        ),
+        "parts": {
+            part: occupancy.listing(page, f"{part}s", part, rows, ROWS_IN_A_CARD)
+            for part in (LEVELS[number - 1 :: -1] if number else ())[: 1 if level == "site" else 3]
+            if (rows := [row for row in places[part] if (part, row["place"]) in inside])
+        },
+    }
+    found |= (
+        _of_ap(page, name, period, places) if level == "ap" else _use(page, level, name, period)
     )
-    name, level = page.asked.get("name", "").strip(), page.asked.get("level")
-    if name.isprintable() and 0 < len(name) <= 256 and level in (None, "ap"):
-        listed = page.view.inventory().find(ap_name(name))
-        name = listed.name if listed else name
-    if level not in _KINDS or not name:
-        level = next((k for k in _KINDS for row in places[k] if row["place"] == name), None)
-    if level:
-        yield from _history(page, level, name, places, moment.ts, box)
-        return
-    yield heading(f"Places like “{name}”" if name else "APs and places", box)
-    for each, kind in _KINDS.items():
-        found = [row for row in places[each] if name.casefold() in row["place"].casefold()]
-        if each == "ap" or places[each]:
-            none = "None has that in its name." if places[each] else occupancy.no_aps(places)
-            ranked = occupancy.ranking(page, kind, found, _MAX_FOUND // (1 + (each != "ap")), none)
-            yield card(f"{kind}s", ranked, wide=each == "ap")
+    ahead = "until" not in page.asked and period.end > page.newest
+    span = Window(period.start, page.newest + DAY_MS if ahead else period.end)
+    found["detailed"] = period.end - period.start <= _MOST_DAYS_IN_DETAIL * DAY_MS + HOUR_MS
+    found["chart"] = charts.over_time(page, level, name, span) if found["detailed"] else None
+    return found | {"forecast": _forecast(page, level, name) if ahead else None}
 
 
-def _history(
-    page: PageContext, level: str, name: str, places: dict[str, list[Row]], now: int, box: Html
-) -> Iterator[Html]:
-    own = [ap for ap in page.view.inventory().aps if name == place_names(ap)[LEVELS.index(level)]]
-    links = [
-        tag(
-            "a",
-            f"Map of {ap.building or 'the site'}",
-            href=page.href("/map", building=ap.building),
-        )
-        for ap in own[:1]
+def _use(page: PageContext, level: str, name: str, period: Window) -> Values:
+    rows = rooms.utilisation(page, period, level, name)
+    for row in rows:
+        row["peak_ts"] = row["peak_ts"] if row["peak_people"] else None
+        row["at"] = row["peak_ts"] and page.at(row["peak_ts"])
+    total = rooms.summed(rows) if rows else None
+    seats = total["capacity"] if total else None
+    columns = [
+        Column("window", "Day", "window"),
+        Column("peak_people", "Peak", "count"),
+        Column("peak_ts", "At", "clock"),
+        Column("mean_people", "Mean", digits=1, minor=True),
+        Column("hours_used", "Hours used", digits=1),
+        *[Column("hours_over", "Hours over", digits=1, minor=True)] * bool(seats),
     ]
-    yield heading(f"{_KINDS[level]} {name}", *links, box)
-    for row in places[level]:
-        if row["place"] == name:
-            yield tiles(
-                ("People", occupancy.present(page, row), f"At {page.when(row['ts'])}"),
-                ("Usual", number(row["usual_people"]), "For this time"),
-                ("Against the usual", occupancy.against_usual(row), occupancy.verdict(row)),
-                *[("Seats", number(row["capacity"]), "")] * bool(row["capacity"]),
-                ("Devices", occupancy.present(page, row, "devices"), "With equipment"),
-                ("Dwell", duration(row["dwell_s"]), "Mean time here so far"),
-            )
-    week = Window(max(now - _DAYS * DAY_MS, 0), now + 1)
-    yield card(f"People over {_DAYS} days", occupancy.chart(page, level, name, week), wide=True)
-    names = {ap.name for ap in own}
-    if level == "ap":
-        yield card("Signals", _signals(page, name))
-        if page.sees_devices and page.windows:
-            yield _visitors(page, name)
-    else:
-        inside = [row for row in places["ap"] if row["place"] in names]
-        yield card("APs", occupancy.ranking(page, "AP", inside, _MAX_FOUND, occupancy.NOBODY))
-    found = alerts.recent(page, None, subject=(name, *sorted(names)), about="site")
-    none = f"None in the last {alerts.DAYS} days."
-    yield card("Alerts", alerts.listed(page, found, _ROWS, none), wide=level == "ap")
+    return {
+        "total": total,
+        "days": Listing(page, "days", rows, columns, per_page=ROWS_IN_A_CARD),
+        "peaks": rows and charts.by_window(page, rows[::-1], "peak_people", limit=seats),
+    }
 
 
-def _signals(page: PageContext, name: str) -> Html:
-    since = page.windows[-_ROWS:][0].start if page.windows else 0
-    cells = [
-        [
-            page.window_name(row["window"]),
-            row["profile"],
-            row["finding"] or pill("healthy", "good"),
-        ]
-        for row in page.rows("signals", Window(since, FOR_EVER), ap=name)[::-1]
+def _of_ap(page: PageContext, name: str, period: Window, places: dict[str, list[Row]]) -> Values:
+    signals = page.over(period, "signals", ap=name).to_pylist()
+    signal_of = {row["window"]: row["finding"] for row in signals if row["finding"]}
+    rows = [
+        row | aps.verdict_of(row, signal)._asdict() | {"signal": signal}
+        for row in page.over(period, "aps", ap=name).to_pylist()[::-1]
+        for signal in [signal_of.get(row["window"])]
     ]
-    none = "No recent window has a signal profile for it."
-    return listing(["Window", "Profile", "Finding"], cells, none, words=[1, 2])
-
-
-def _visitors(page: PageContext, name: str) -> Html:
-    window = page.windows[-1]
-    stays = page.table("stays", page.span(window), ap=name)
-    stays = stays.append_column("ms", pc.subtract(stays["end"], stays["start"]))
-    totals = stays.group_by("device").aggregate([("ms", "sum"), ("ms", "count")])
-    order = [("ms_sum", "descending"), ("device", "ascending")]
-    cells = [
-        [page.device_link(row["device"]), f"{row['ms_count']:,}", duration(row["ms_sum"] / 1000)]
-        for row in totals.sort_by(order)[:_ROWS].to_pylist()
+    columns = [
+        Column("window", "Day", "window"),
+        Column("state", "State", "state", sorted_by="rank"),
     ]
-    shown = listing(["Device", "Stays", "In all"], cells, "Nobody stayed.", of=len(totals))
-    return card(f"Longest here, {page.window_name(window.start)}", shown, key="visitors")
+    columns += aps.FIGURES
+    return {
+        "total": None,
+        "health": next(
+            (row for row in aps.health(page, places["ap"]) if row["place"] == name), None
+        ),
+        "days": Listing(page, "days", rows, columns, per_page=ROWS_IN_A_CARD, also=["signal"]),
+        "peaks": rows and charts.by_window(page, rows[::-1], "peak_devices"),
+        "visitors": _visitors(page, name) if page.sees_devices else None,
+    }
+
+
+def _forecast(page: PageContext, level: str, name: str) -> Listing:
+    """The most that is expected in each of the coming hours."""
+    hours: dict[int, float] = {}
+    for row in charts.forecast(page, level, name).to_pylist():
+        if row["usual_people"] is not None:
+            hour = row["ts"] - page.calendar.local(row["ts"]).minute * 60_000
+            hours[hour] = max(hours.get(hour, 0), row["usual_people"])
+    rows = [{"hour": hour, "people": people} for hour, people in hours.items()]
+    columns = [Column("hour", "Hour from", "time"), Column("people", "People expected, at most")]
+    return Listing(page, "forecast", rows, columns, per_page=ROWS_IN_A_CARD)
+
+
+def _visitors(page: PageContext, name: str) -> Listing | None:
+    if not page.last_closed:
+        return None
+    stays = page.table("stays", page.span(page.last_closed), ap=name)
+    stays = stays.append_column("s", pc.divide(pc.subtract(stays["end"], stays["start"]), 1000.0))
+    totals = stays.group_by("device").aggregate([("s", "sum"), ("s", "count")])
+    totals = totals.rename_columns({"s_sum": "seconds", "s_count": "stays"})
+    columns = [Column("device", "Device", "device"), Column("stays", "Stays")]
+    columns.append(Column("seconds", "In all", "duration"))
+    rows = totals.sort_by([("seconds", "descending"), ("device", "ascending")])
+    return Listing(page, "visitors", rows, columns, per_page=ROWS_IN_A_CARD)

@@ -1,7 +1,6 @@
 """The page of a closed window: its scores, embedding, groups and signal findings."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
 from functools import partial
 
 import numpy as np
@@ -10,124 +9,87 @@ import pyarrow.compute as pc
 
 from mobstream.model.calendar import Window
 from mobstream.report import plots
-from mobstream.report.markup import Html, joined, tag
-from mobstream.web.pages.context import (
-    NO_WINDOW,
-    UNKNOWN,
-    PageContext,
-    Row,
-    card,
-    count,
-    empty,
-    heading,
-    listing,
-    number,
-    remark,
-    tiles,
-    window_bars,
-    window_picker,
-)
+from mobstream.results.store import StoredWindow
+from mobstream.web.pages import charts, device
+from mobstream.web.pages.charts import Chart
+from mobstream.web.pages.context import PageContext, Row, Values
+from mobstream.web.pages.listing import ROWS_IN_A_CARD, Column, Listing
 
-_ROWS, _MAX_BARS, _MAX_NAMED = 8, 120, 6
-_NO_SCORES = "No device has this score. It takes contacts, and mobility takes two windows of them."
-_RANKINGS = (
-    (
-        "Most mobile",
-        {"mobility": "Mobility", "importance": "Importance", "degree": "Peers"},
-        _NO_SCORES,
-    ),
-    (
-        "Most important",
-        {"importance": "Importance", "mobility": "Mobility", "degree": "Peers"},
-        _NO_SCORES,
-    ),
-    (
-        "Went furthest",
-        {"distance_m": "Distance, m", "gyration_m": "Radius, m", "places": "Places"},
-        "No device has a distance. It takes GPS fixes, a survey, or APs with coordinates.",
-    ),
-    ("Bridges between groups", {"bridging": "Bridging", "degree": "Peers"}, "Nobody met."),
-)
-"""The title, the columns with the one to rank by first, and what to say if there is nobody."""
-_DIGITS = dict.fromkeys(("degree", "distance_m", "gyration_m", "places"), 0)
+_MOST_BARS, _COLOURED_GROUPS = 120, 8
+_RANKINGS = {
+    "Most mobile": ("mobility", "importance", "degree"),
+    "Most important": ("importance", "mobility", "degree"),
+    "Went furthest": ("distance_m", "places"),
+    "Bridges between groups": ("bridging", "degree"),
+}
+"""The columns of each, with the one to rank by first."""
 
 
-def sections(page: PageContext) -> Iterator[Html]:
-    """The chosen window, beside those around it."""
-    if not page.windows:
-        yield heading("Windows")
-        yield card("Nothing yet", empty(NO_WINDOW), wide=True)
-        return
-    window = page.chosen_window()
+def values(page: PageContext) -> Values:
+    """The window of the moment, or else the last before it, beside those around it."""
+    if not (window := page.last_closed):
+        return {"template": "windows.html", "summary": None}
     span, at = page.span(window), page.windows.index(window)
-    near = page.windows[: at + _MAX_BARS // 2][-_MAX_BARS:]
+    near = page.windows[: at + _MOST_BARS // 2][-_MOST_BARS:]
     summaries = page.rows("windows", Window(near[0].start, page.span(near[-1]).end))
-    yield heading(f"Window of {page.window_name(window.start)}", window_picker(page, window))
-    yield from _summary(page, next(row for row in summaries if row["window"] == window.start))
-    groups = _groups(page, span)
-    if page.sees_devices:
-        # Retention takes a window's files without making a new revision.
-        key = (window, window.folder.stat().st_mtime_ns, page.request.sites)
-        yield page.view.remembered(key, partial(_devices, page, span, list(groups)))
-    yield card("Groups", _group_listing(groups))
-    yield card("Signal findings", _findings(page, span))
-    yield card("Devices in each window", window_bars(page, summaries, "nodes"))
-    yield card("Pairs in contact", window_bars(page, summaries, "edges"))
-
-
-def _summary(page: PageContext, row: Row) -> Iterator[Html]:
-    new = "" if row["new_share"] is None else f"{row['new_share']:.0%} are new"
-    observed = UNKNOWN if row["coverage"] is None else f"{row['coverage']:.0%}"
-    yield tiles(
-        ("Events", number(row["events"]), "Accepted and distinct"),
-        ("Devices", count(page, row["nodes"]), new),
-        (
-            "Pairs in contact",
-            number(row["edges"]),
-            f"Devices capped: {count(page, row['capped'])}",
+    groups = _groups(page, window)
+    columns = [Column("group", "Group"), Column("devices", "Devices here", "count")]
+    findings = page.table("signals", span)
+    found = {
+        "template": "windows.html",
+        "summary": next(row for row in summaries if row["window"] == window.start),
+        "neighbours": [
+            page.at_in(page.span(page.windows[n])) if 0 <= n < len(page.windows) else None
+            for n in (at - 1, at + 1)
+        ],
+        "groups": Listing(
+            page,
+            "groups",
+            groups,
+            [*columns, Column("places", "Main places", "text")],
+            per_page=ROWS_IN_A_CARD,
         ),
-        ("Observed", observed, f"{row['method']}, revision {row['revision']}"),
-    )
-    labels = {"failed": "Failed: ", "unknown_aps": "Not in the inventory: ", "note": ""}
-    if notes := [tag("p", label + row[name]) for name, label in labels.items() if row[name]]:
-        yield tag("section", *notes, id="notes", class_="banner warn")
+        "profiled": len(pc.unique(findings["ap"])),
+        "findings": Listing(
+            page,
+            "signal-findings",
+            findings.filter(pc.is_valid(findings["finding"])),
+            [Column("ap", "AP", "place"), Column("finding", "Finding", "text")],
+            per_page=ROWS_IN_A_CARD,
+        ),
+        "bars": {name: charts.by_window(page, summaries, name) for name in ("nodes", "edges")},
+    }
+    if page.sees_devices:
+        nodes = page.table("nodes", span).filter(pc.field("role") == "personal")
+        # Retention takes a window's files without making a new revision.
+        key = (window, window.folder.stat().st_mtime_ns, page.href("/"))
+        labels = [row["group"] for row in groups[:_COLOURED_GROUPS]]
+        found["scores"] = page.view.remembered(("scores", key), partial(_scores, page, nodes))
+        draw = partial(_embedding, page, span, nodes["device"], labels)
+        found["embedding"] = page.view.remembered(("embedding", key), draw)
+        found["rankings"] = {title: _ranking(page, title, nodes) for title in _RANKINGS}
+    return found
 
 
-def _devices(page: PageContext, span: Window, groups: list[int]) -> Html:
-    nodes = _personal(page.table("nodes", span))
+def _scores(page: PageContext, nodes: pa.Table) -> Chart | None:
     mobility, importance = (nodes[name].to_numpy() for name in ("mobility", "importance"))
-    drawn, picture = plots.worth_drawing(mobility, importance), empty(_NO_SCORES)
-    if len(drawn):
-        picture = joined(
-            plots.scores(mobility[drawn], importance[drawn], _tips(page, nodes.take(drawn))),
-            remark(
-                "Mobility is the change in a device's company; importance is how much contact it"
-                f" has. Drawn: {len(drawn):,} of {len(nodes):,} personal devices."
-            ),
-        )
-    return joined(
-        card("Mobility against importance", picture),
-        card("The embedding", _embedding(page, span, nodes["device"], groups[:_ROWS])),
-        *leaders(page, nodes),
+    if not len(drawn := plots.worth_drawing(mobility, importance)):
+        return None
+    remark = (
+        "Mobility is the change in a device's company; importance is how much contact it has."
+        f" Drawn: {len(drawn):,} of {len(nodes):,} personal devices."
     )
+    plot = plots.scores(mobility[drawn], importance[drawn], _tips(page, nodes.take(drawn)))
+    return Chart(plot, [], [remark])
 
 
-def _personal(nodes: pa.Table) -> pa.Table:
-    """Equipment and passers-by are in no ranking or plot."""
-    return nodes.filter(pc.equal(nodes["role"].cast(pa.string()), "personal"))
-
-
-def leaders(page: PageContext, nodes: pa.Table) -> Iterator[Html]:
-    """A card for each ranking of the personal devices in `nodes`."""
-    nodes = _personal(nodes)
-    for title, columns, none in _RANKINGS:
-        score = next(iter(columns))
-        scored = nodes.filter(pc.is_valid(nodes[score])).sort_by([(score, "descending")])
-        cells = [
-            [page.device_link(row["device"]), *(number(row[n], _DIGITS.get(n, 2)) for n in columns)]
-            for row in scored[:_ROWS].to_pylist()
-        ]
-        yield card(title, listing(["Device", *columns.values()], cells, none))
+def _ranking(page: PageContext, title: str, nodes: pa.Table) -> Listing:
+    scores, known = _RANKINGS[title], {column.key: column for column in device.SCORES}
+    rows = nodes.select(["device", *scores]).filter(pc.is_valid(nodes[scores[0]]))
+    columns = [Column("device", "Device", "device"), *(known[name] for name in scores)]
+    columns[1] = columns[1]._replace(minor=False)
+    name, rows = title.lower().replace(" ", "-"), rows.sort_by([(scores[0], "descending")])
+    return Listing(page, name, rows, columns, per_page=ROWS_IN_A_CARD)
 
 
 def _tips(page: PageContext, rows: pa.Table) -> list[plots.Tip]:
@@ -136,12 +98,12 @@ def _tips(page: PageContext, rows: pa.Table) -> list[plots.Tip]:
 
 def _embedding(
     page: PageContext, span: Window, devices: pa.ChunkedArray, groups: list[int]
-) -> Html:
+) -> Chart | None:
     """Half of the points go to the largest groups, which a large site would otherwise drown."""
     rows = page.table("embeddings", span)
     rows = rows.filter(pc.is_in(rows["device"], devices))
     if (total := len(rows)) < 3:
-        return empty("It takes three devices with contacts.")
+        return None
     members = page.table("groups", span)
     group = members["group"].take(pc.index_in(rows["device"], members["device"]))
     colours = pc.index_in(group, pa.array(groups, pa.int64())).fill_null(-1).to_numpy() + 1
@@ -158,46 +120,25 @@ def _embedding(
     points = vectors @ np.linalg.svd(vectors, full_matrices=False)[2][:2].T
     x, y = (plots.Axis(float(each.min()), float(each.max())) for each in points.T)
     keys = [(f"c{colour}", f"Group {label}") for colour, label in enumerate(groups, 1)]
-    return joined(
+    return Chart(
         plots.scatter("The embedding", (x, y), points, _tips(page, rows), colours[drawn].tolist()),
-        plots.legend(*keys, ("c0", "Others")),
-        remark(f"The vectors' first two principal components. Drawn: {len(rows):,} of {total:,}."),
+        [*keys, ("c0", "Others")],
+        [f"The vectors' first two principal components. Drawn: {len(rows):,} of {total:,}."],
     )
 
 
-def _groups(page: PageContext, span: Window) -> dict[int, list[Row]]:
-    """The places of each, the largest group first."""
-    rows = page.table("group_places", span, rank=(1, 2, 3))
-    groups = defaultdict(list)
-    for row in sorted(rows.to_pylist(), key=lambda r: (-r["devices"], r["group"], r["rank"])):
-        groups[row["group"]].append(row)
-    return groups
-
-
-def _group_listing(groups: dict[int, list[Row]]) -> Html:
-    cells = [
-        [
-            str(group),
-            f"{places[0]['devices']:,}",
-            ", ".join(f"{row['place']} {row['weight']:.0%}" for row in places),
-        ]
-        for group, places in list(groups.items())[:_ROWS]
+def _groups(page: PageContext, window: StoredWindow) -> list[Row]:
+    """The largest first, by the members that were there in the window."""
+    places = defaultdict(list)
+    rows = page.table("group_places", page.span(window), rank=(1, 2, 3))
+    for row in rows.sort_by("rank").to_pylist():
+        places[row["group"]].append(f"{row['place']} {row['weight']:.0%}")
+    # Only the count is taken from this table of devices, and a small one is withheld.
+    members = (part["group"].drop_null().to_numpy() for part in window.parts("groups", ["group"]))
+    present = Counter(np.concatenate([np.empty(0, np.int64), *members]).tolist())
+    least = 1 if page.sees_devices else page.settings.min_count
+    return [
+        {"group": group, "devices": count, "places": ", ".join(places[group])}
+        for group, count in sorted(present.items(), key=lambda item: (-item[1], item[0]))
+        if count >= least and group in places
     ]
-    none = "No groups to show. They take devices that divide their time alike among places."
-    return listing(["Group", "Devices", "Main places"], cells, none, words=[2], of=len(groups))
-
-
-def _findings(page: PageContext, span: Window) -> Html:
-    rows, aps = page.rows("signals", span), defaultdict(list)
-    for row in rows:
-        if row["finding"]:
-            aps[row["finding"]].append(row["ap"])
-    cells = []
-    for finding, names in sorted(aps.items(), key=lambda item: -len(item[1]))[:_ROWS]:
-        links = [joined(page.place_link("ap", name), " ") for name in names[:_MAX_NAMED]]
-        more = f"and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
-        cells.append([finding, joined(*links, more)])
-    none = "No AP has a signal profile. That takes spectrum events, or associations with an RSSI."
-    if rows:
-        none = f"None of {len({row['ap'] for row in rows}):,} APs departs from the others."
-    return listing(["Finding", "APs"], cells, none, words=[0, 1], of=len(aps))
