@@ -123,7 +123,7 @@ def pages(url):
     def first(table):
         return json.loads(fetch(f"{url}/api/{table}&limit=1"))["rows"][0]
 
-    device = first("positions?window=latest&source=scan")
+    device = first("positions?since=2025-01-07T11:00&source=scan")
     ap, building = first("signals?window=latest")["ap"], device["building"]
     return device["device"], [
         *("/", "/?at=2025-01-07T11:00", "/map", f"/map?building={building}", "/windows"),
@@ -140,7 +140,7 @@ def pages(url):
 
 
 def time_pages(data):
-    """Seconds to each page's first answer, and until it is whole, in a new server for each token."""
+    """Seconds to each page's first answer and to its whole one, in a new server for each token."""
     found = {}
     for token in (DEVICE_TOKEN, None):
         with started("serve", "--data", data) as (_, url):

@@ -4,6 +4,7 @@ An array that is about devices has a `device` field, or one row for each entry o
 That is all that erasure and retention need to know of any analysis.
 """
 
+from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -73,7 +74,7 @@ def nested(**parts: State) -> State:
     return {f"{name}.{key}": array for name, part in parts.items() for key, array in part.items()}
 
 
-def part_of(state: State, name: str) -> State:
+def part_of(state: Mapping[str, Array], name: str) -> State:
     """One of the states that `nested` joined."""
     prefix = f"{name}."
     return {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}

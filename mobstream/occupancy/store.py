@@ -20,14 +20,14 @@ from mobstream.journal.config import ConfigSnapshot
 from mobstream.journal.host_clock import Cutoff
 from mobstream.model.calendar import Calendar
 from mobstream.model.events import DAY_MS, HOUR_MS, MINUTE_MS, Array
-from mobstream.model.state import State, part_of
+from mobstream.model.state import State
 from mobstream.occupancy.places import LEVELS, Flows, Places, place_id
 from mobstream.occupancy.tables import MARKS, STEP_MS, UTILISATION
 from mobstream.results import parquet
 from mobstream.results.archive import FeatureStore
 from mobstream.results.parquet import LazyChunk
 from mobstream.results.query import RowFilter, chunks_by_time
-from mobstream.results.store import StoredWindow, read_state
+from mobstream.results.store import STATE, StoredWindow, read_state
 from mobstream.results.tables import table, text
 
 if TYPE_CHECKING:
@@ -139,11 +139,14 @@ CREATE TABLE IF NOT EXISTS live_flows (hour INTEGER PRIMARY KEY, arrived INTEGER
         last: int | None = self._db.value("SELECT max(last) FROM live_occupancy")
         return last
 
-    def between(self, start: int, end: int, levels: Sequence[str] = LEVELS) -> Iterator[pa.Table]:
-        """In order of time, level and place."""
+    def between(
+        self, start: int, end: int, levels: Sequence[str] = LEVELS, every_ms: int = MINUTE_MS
+    ) -> Iterator[pa.Table]:
+        """In order of time, level and place. Only the instants that `every_ms` divides."""
         wanted = ", ".join(str(LEVELS.index(level)) for level in levels)
-        sql = "SELECT DISTINCT last FROM live_occupancy WHERE last >= ? AND first < ? ORDER BY 1"
-        for (last,) in self._db.query(sql, (start, end)).fetchall():
+        sql = "SELECT DISTINCT last FROM live_occupancy WHERE last >= ? AND first < ?"
+        sql += " AND last / ?3 * ?3 >= first ORDER BY 1"
+        for (last,) in self._db.query(sql, (start, end, every_ms)).fetchall():
             sql = "SELECT first, level, body FROM live_occupancy WHERE last = ?"
             rows = self._db.query(
                 f"{sql} AND level IN ({wanted}) ORDER BY level", (last,)
@@ -152,7 +155,7 @@ CREATE TABLE IF NOT EXISTS live_flows (hour INTEGER PRIMARY KEY, arrived INTEGER
                 instants = range(rows[0][0], last + 1, MINUTE_MS)
                 ts = np.array(instants)
                 yield _unpacked(instants, [row[1:] for row in rows]).table(
-                    (ts >= start) & (ts < end)
+                    (ts >= start) & (ts < end) & (ts % every_ms == 0)
                 )
 
     def chunks(self, wanted: RowFilter, calendar: Calendar, at: int) -> Iterator[LazyChunk]:
@@ -188,11 +191,11 @@ class Forecast(FeatureStore):
         now, latest, state = 0, iter(list[pa.Table]()), State()
         for window in archive.store.windows()[-1:]:
             now, latest = window.manifest["end"] - 1, window.parts("occupancy")
-            state = part_of(window.state("occupancy"), "usual")
+            state = read_state(window.folder / f"occupancy{STATE}", "usual")
         usual = Usual(state)
         if (minute := live.newest() or 0) > now:
             now, latest = minute, live.between(minute, minute + 1)
-            today = Usual(part_of(read_state(archive.data.live_state_file), "pulse.usual"))
+            today = Usual(read_state(archive.data.live_state_file, "pulse.usual"))
             usual = today if today.day > usual.day else usual
         if not (places := _places_in(latest)):
             return

@@ -19,7 +19,7 @@ from mobstream.datadir import damage_mark
 from mobstream.errors import DamagedFile
 from mobstream.files import sync
 from mobstream.model.events import DAY_MS, SECOND_MS
-from mobstream.model.state import State
+from mobstream.model.state import State, part_of
 from mobstream.model.tables import table_specs
 
 if TYPE_CHECKING:
@@ -198,11 +198,14 @@ def write_state(file: Path, state: State) -> None:
         np.savez(out, allow_pickle=False, **state)
 
 
-def read_state(file: Path) -> State:
-    """Empty if there is no such file. Raises `DamagedFile` if it fails its checksums."""
+def read_state(file: Path, part: str | None = None) -> State:
+    """The state, or the one `part` of it that was nested under that name.
+
+    It is empty if there is no such file. Raises `DamagedFile` if it fails its checksums.
+    """
     try:
         with file.open("rb") as raw, NpzFile(raw) as arrays:
-            return dict(arrays)
+            return part_of(arrays, part) if part else dict(arrays)
     except FileNotFoundError:
         return {}
     except (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError):

@@ -74,6 +74,15 @@ class Browser:
         self.call("Page.navigate", url=url)
         self.wait_for("!window.old && document.readyState === 'complete'")
 
+    def click(self, selector, text=""):
+        """Click the first such element that has the text, and wait for the page that follows."""
+        found = f"[...document.querySelectorAll({selector!r})]"
+        found += f".find(each => each.textContent.includes({text!r}))"
+        self.wait_for(f"!!{found}")
+        event = "new MouseEvent('click', {bubbles: true, cancelable: true})"
+        self.value(f"window.old = true; {found}.dispatchEvent({event})")
+        self.wait_for("!window.old && document.readyState === 'complete'")
+
     def text(self, selector="body"):
         return self.value(f"document.querySelector({selector!r}).innerText")
 

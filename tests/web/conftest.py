@@ -4,8 +4,9 @@ from contextlib import closing
 import pytest
 
 from tests.conftest import missing
+from tests.support.browser import CHROMIUM, Browser
 from tests.support.processes import MOBSTREAM, NGINX, Nginx, Service
-from tests.web.site import AGGREGATES, DEVICES, small_site
+from tests.web.site import AGGREGATES, DEVICES, Pages, small_site
 
 
 @pytest.fixture(scope="session")
@@ -38,3 +39,16 @@ def nginx(tmp_path, cleanup):
     if not NGINX:
         missing("nginx is not installed; on Debian, apt-get install nginx-light")
     return lambda *target: cleanup.enter_context(closing(Nginx(tmp_path / "nginx", *target)))
+
+
+@pytest.fixture
+def pages_of(cleanup):
+    return lambda *arguments: cleanup.enter_context(closing(Pages(*arguments)))
+
+
+@pytest.fixture
+def browser(tmp_path):
+    if not CHROMIUM:
+        missing("Chromium is not installed; on Debian, apt-get install chromium")
+    with closing(Browser(tmp_path / "chromium")) as opened:
+        yield opened

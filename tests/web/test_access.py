@@ -96,7 +96,7 @@ def test_aggregate_users_get_no_device_and_no_small_count_from_a_page(served):
         text(path, DEVICES)
         assert "phone-" not in text(path, AGGREGATES), path
     for path, words in {
-        f"/?{AT}": "<td>{}</td>",
+        f"/?{AT}": '<td class="count">{}</td>',
         f"/map?{AT}": "annex: {}",
         f"/map?building=annex&{AT}": "Floor 1: {} present",
         "/place?name=annex": ": {}</title>",

@@ -8,21 +8,12 @@ import pytest
 from mobstream.broker import Broker, Publisher
 from mobstream.web.access import sign_in_link
 from mobstream.web.frame import PAGES
-from tests.conftest import missing
-from tests.support.browser import CHROMIUM, Browser
 from tests.support.field import join, lines, seconds
 from tests.support.processes import MOBSTREAM, request, wait_until
 from tests.web.site import AGGREGATES, DEVICES, MARKUP, PAIR
 
 FITS = "document.documentElement.scrollWidth <= innerWidth"
-
-
-@pytest.fixture
-def browser(tmp_path):
-    if not CHROMIUM:
-        missing("Chromium is not installed; on Debian, apt-get install chromium")
-    with closing(Browser(tmp_path / "chromium")) as opened:
-        yield opened
+HEALTH_SHOWS = "document.querySelector('#health').checkVisibility()"
 
 
 @pytest.mark.timeout(600)
@@ -41,14 +32,16 @@ def test_the_pages_of_the_demo_fill_update_and_log_no_errors(tmp_path, start, br
     [position] = rows("positions?source=scan&limit=1")
     [signal] = rows("signals?window=latest&limit=1")
     for path, marks in {
-        "/": ["#people-over-24-hours .line", "#buildings .meter", "#feeds td"],
-        "/map": ["#map .bubble", "#buildings a"],
+        "/": ["#people .line", "#buildings svg.meter", "#feeds td"],
+        "/map": ["#map .bubble", "#buildings td a"],
         f"/map?building={position['building']}": [".map image", ".map .bubble"],
         "/windows": ["#mobility-against-importance .dot", "#the-embedding .dot", "#groups td"],
         "/alerts": ["#open"],
-        "/place": ["#aps .meter"],
-        f"/place?name={signal['ap']}": ["#people-over-7-days .line", "#signals td"],
-        f"/device?device={position['device']}": ["#where-it-was .bar", "#longest-contacts a"],
+        "/rooms": ["#use td"],
+        "/aps": ["#aps .pill"],
+        "/place?level=ap": ["#aps svg.meter"],
+        f"/place?name={signal['ap']}": ["#people .line", "#days td"],
+        f"/device?device={position['device']}": ["#where-it-was .bar", "#contacts td a"],
     }.items():
         browser.open(url + path)
         for mark in marks:
@@ -58,7 +51,9 @@ def test_the_pages_of_the_demo_fill_update_and_log_no_errors(tmp_path, start, br
         browser.resize(1280)
 
     browser.open(f"{url}/")
-    browser.value("window.same = true; document.querySelector('#buildings a').focus()")
+    browser.value("window.same = true; document.querySelector('#feeds [type=search]').focus()")
+    browser.call("Input.insertText", text="half typed")
+    heading = browser.text("h1")
     port = int(re.search(r"mqtt://127.0.0.1:(\d+)", demo.log)[1])
     with closing(Publisher(Broker("127.0.0.1", port, protocol="3.1.1"), "test")) as publisher:
         publisher.connect(retry=False)
@@ -66,14 +61,24 @@ def test_the_pages_of_the_demo_fill_update_and_log_no_errors(tmp_path, start, br
         events = [join(now + 60, f"visitor-{n}", MARKUP) for n in range(70)]
         publisher.send([("mobstream/campus/in/test", lines(events))])
     browser.wait_for(f"document.querySelector('#busiest-aps').textContent.includes({MARKUP!r})")
-    assert browser.value("window.same && document.activeElement.matches('#buildings a')")
+    assert browser.value("window.same && document.activeElement.value") == "half typed"
+    assert browser.text("h1") != heading
     assert browser.value("document.images.length") == 0
     errors, fetched = browser.drain()
     assert errors == []
     assert all(address.startswith((url, "data:")) for address in fetched)
 
+    browser.value("document.querySelector('#time [name=at]').focus()")
+    heading = browser.text("h1")
+    browser.wait_for(f"document.querySelector('h1').innerText != {heading!r}")
+    assert browser.value(HEALTH_SHOWS)
+    browser.value("document.querySelector('#pause').click()")
+    assert browser.text("#stale").startswith("Paused.")
+    assert not browser.value(HEALTH_SHOWS)
+    browser.value("document.querySelector('#pause').click()")
     demo.kill()
     browser.wait_for("document.querySelector('#stale').textContent.includes('does not answer')")
+    assert not browser.value(HEALTH_SHOWS)
 
 
 def test_signing_in_and_finding_a_device_by_keyboard(served, browser):
@@ -102,7 +107,7 @@ def test_signing_in_and_finding_a_device_by_keyboard(served, browser):
     sign_in(DEVICES)
     shows("Single devices are shown")
     enter("", "nav a[href='./device']")
-    shows("Most mobile")
+    shows("In the window of")
     enter(PAIR[0], "[name=device]")
     shows("Where it was")
 

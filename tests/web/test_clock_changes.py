@@ -1,19 +1,13 @@
 """The dashboard in the hours that daylight saving repeats and skips."""
 
-import html
 import re
 from contextlib import closing
 from datetime import datetime
-from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from mobstream.pipeline.health import StatusCollector
-from mobstream.web import pages
-from mobstream.web.access import Access
-from mobstream.web.requests import ReadRequest, SiteSource
-from mobstream.web.view import View
 from tests.support.field import InProcessSite, stay
+from tests.web.site import Pages
 
 FIRST, SECOND = "2025-10-26T02:00:00+02:00", "2025-10-26T02:00:00+01:00"
 
@@ -29,19 +23,8 @@ def get(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clocks") / "data"
     with closing(InProcessSite(folder, "timezone=Europe/Berlin", "window.length=1h")) as site:
         site.replay(events)
-        source = SiteSource(site.data.path, site.settings, ())
-        view, status = View(source), StatusCollector(site.archive, site.settings).take()
-
-        def get(address):
-            parts = urlsplit(address.removeprefix("."))
-            query = tuple(parse_qsl(parts.query))
-            request = ReadRequest(source, parts.path, query, Access.DEVICES, status=status)
-            response = pages.answer(request, view)
-            assert response.status == 200, address
-            return response.body.decode()
-
-        with closing(view.archive):
-            yield get
+        with closing(Pages(site)) as pages:
+            yield pages
 
 
 def devices(page):
@@ -60,12 +43,6 @@ def test_the_time_box_moves_on_from_a_skipped_hour(get, path):
 
 
 def test_the_pages_own_links_reach_both_hours(get):
-    def links(page, parameter):
-        return set(map(html.unescape, re.findall(rf'href="([^"]*[?;]{parameter}=[^"]*)"', page)))
-
-    assert {devices(get(link)) for link in links(get("/"), "at")} >= {3, 7}
-    windows = get("/windows")
-    assert f'value="{FIRST}"' in windows
-    assert f'value="{SECOND}"' in windows
-    chosen = {re.search(r'value="([^"]*)" selected', get(to))[1] for to in links(windows, "window")}
-    assert chosen >= {FIRST, SECOND}
+    assert {devices(get(link)) for link in get("/").part("people").links()} >= {3, 7}
+    bars = get("/windows").part("nodes").links()
+    assert {devices(get(link)) for link in bars} >= {3, 7}

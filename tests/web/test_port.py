@@ -49,8 +49,8 @@ def test_sites_share_a_port_with_their_webhooks(tmp_path, start):
     url, token = running.url, (tmp_path / "data" / "http-device.token").read_text().strip()
     for path in PAGES:
         assert request(f"{url}{path}?site=south", token).status == 200
-    assert "No event has come" in request(f"{url}/").text
-    assert "No window has closed yet" in request(f"{url}/windows").text
+    assert "none has come" in request(f"{url}/").text
+    assert "No window had closed" in request(f"{url}/windows").text
 
     body = lines([join("09:00", "a", "A"), join("09:05", "b", "A")])
     assert request(f"{url}/in/events", SECRET, body).status == 404

@@ -60,7 +60,7 @@ def answer(request: ReadRequest, view: View) -> ReadResponse:
         values["template"], page=page, banners=banners, erasure=erasure, **values
     ).encode()
     headers = (("ETag", f'"{blake2b(body).hexdigest()[:24]}"'),)
-    return ReadResponse(status, HTML, body, headers, partial=page.unread > 0)
+    return ReadResponse(status, HTML, body, headers, partial=page.partial)
 
 
 def _download(page: PageContext, name: str) -> ReadResponse:

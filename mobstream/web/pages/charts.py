@@ -1,7 +1,8 @@
 """A place's counts over time, against its usual, its seats and the forecast."""
 
+from collections.abc import Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +15,17 @@ from mobstream.occupancy.tables import STEP_MS
 from mobstream.report import plots
 from mobstream.report.markup import Html
 from mobstream.results.parquet import LazyChunk
-from mobstream.results.query import RowFilter
+from mobstream.results.query import RowFilter, milliseconds
+from mobstream.results.store import StoredWindow
 from mobstream.results.tables import SCHEMAS
 from mobstream.web.pages import occupancy
 from mobstream.web.pages.context import PageContext, Row, number
 from mobstream.web.view import plain
 
-_MOST_POINTS = 340  # On a line. Set by hand, to keep the page small.
+# Both are set by hand.
+_MOST_POINTS = 340  # On a line.
+_MOST_APS_IN_DETAIL = 300
+_NO_COUNTS, _NO_FORECAST = (plain(n, SCHEMAS[n].empty_table()) for n in ("occupancy", "forecast"))
 
 
 class Chart(NamedTuple):
@@ -42,9 +47,8 @@ def over_time(
     """None if nothing was counted. Each instant leads to this page at that time."""
     rows = occupancy.with_people(page, _history(page, level, place, span))
     usual_of = "usual_people" if count == "people" else "usual"
-    coming = forecast(page, level, place) if span.end > page.newest else rows[:0]
-    coming = coming.filter((pc.field("ts") >= span.start) & (pc.field("ts") < span.end))
-    coming = coming.filter(pc.is_valid(coming[usual_of]))
+    coming = forecast(page, level, place, span.end) if span.end > page.newest else rows[:0]
+    coming = coming.filter((pc.field("ts") >= span.start) & pc.field(usual_of).is_valid())
     if not (len(rows) or len(coming)):
         return None
     stretch_ms = (span.end - span.start) / _MOST_POINTS + 1
@@ -53,7 +57,7 @@ def over_time(
     for row in past:
         ts, text = row["ts"], occupancy.in_words(page, row, count)
         # Time that was not counted is a gap, and not a slope.
-        if last and ts - last > 2 * stretch_ms + 4 * STEP_MS:
+        if last and ts - last > 2 * stretch_ms + 3 * _step_ms(page, span):
             points.append(((last + ts) / 2, None, None, None, plots.Tip("Not counted")))
         tip, last = plots.Tip(f"{page.when(ts)}: {text}", _href(page, level, place, ts)), ts
         points.append((ts, row[count], row[usual_of], None, tip))
@@ -102,47 +106,69 @@ def _thinned(rows: pa.Table, column: str, stretch_ms: float) -> list[Row]:
     return list(rows.take(kept).to_pylist())
 
 
-def forecast(page: PageContext, level: str, place: str | None) -> pa.Table:
-    """A place's rows of `forecast`, which covers the day after the newest count."""
-    equal_to = {"level": level} | ({"place": place} if place else {})
-    slot = page.newest // STEP_MS
-    key = ("forecast", level, place, slot, page.request.access, *page.windows[-1:])
-    span = Window(slot * STEP_MS, page.newest + DAY_MS + STEP_MS)
-    return page.view.remembered(key, lambda: page.table("forecast", span, None, **equal_to))
+def forecast(page: PageContext, level: str, place: str | None, end: int) -> pa.Table:
+    """A place's rows of `forecast` up to `end`. It covers the day after the newest count."""
+    span, found = Window(page.newest // STEP_MS * STEP_MS, end // STEP_MS * STEP_MS), _NO_FORECAST
+    key = ("forecast", level, place, span, page.request.access, *page.windows[-1:])
+    for _ in page.in_time([span]):
+        found = page.view.remembered(
+            key, partial(page.table, "forecast", span, **_of(level, place))
+        )
+    return found
+
+
+def _of(level: str, place: str | None) -> dict[str, Any]:
+    return {"level": level} | ({"place": place} if place else {})
 
 
 def _history(page: PageContext, level: str, place: str | None, span: Window) -> pa.Table:
-    equal_to = {"level": level} | ({"place": place} if place else {})
-    parts = [page.over(span, "occupancy", None, **equal_to)]
-    newest = page.view.archive.of(LiveOccupancy).newest() or 0
-    start = max([span.start, *(page.span(window).end for window in page.windows[-1:])])
-    end = min(span.end, newest + 1)
-    values = tuple((key, (value,)) for key, value in equal_to.items())
-    row_filter, live = RowFilter("occupancy", values=values), []
-    for hour in range(start // HOUR_MS * HOUR_MS, end if start < end else 0, HOUR_MS):
-        # Each live minute is read by itself, so only the present hour is read closely.
-        if hour + HOUR_MS < newest:
-            step_ms = STEP_MS * (2 if level == "site" else 4)
-            read = partial(_live, page, row_filter, range(hour, hour + HOUR_MS, step_ms))
-            known_as = (row_filter, hour, page.request.access, *page.windows[-1:])
-            live.append(page.view.remembered(known_as, read))
+    """The live counts hour by hour, and then the closed windows, as far back as time allows."""
+    view, access, parts = page.view, page.request.access, [_NO_COUNTS]
+    wanted = RowFilter("occupancy", values=tuple((k, (v,)) for k, v in _of(level, place).items()))
+    live, latest = view.archive.of(LiveOccupancy), page.windows[-1:]
+    start = max([span.start, *(page.span(window).end for window in latest)])
+    end = min(span.end, (live.newest() or 0) + 1)
+    step_ms = _step_ms(page, span)
+
+    def of_hour(first: int, every_ms: int) -> pa.Table:
+        levels = levels_of(view.to_read(wanted, access))
+        found = live.between(first, min(first + HOUR_MS, end), levels, every_ms)
+        return _allowed(page, wanted, found)
+
+    hours = range(start // HOUR_MS * HOUR_MS, end if start < end else 0, HOUR_MS)
+    for hour in page.in_time(reversed(hours)):
+        if hour + HOUR_MS >= end:
+            rows = of_hour(hour, MINUTE_MS if step_ms == STEP_MS else STEP_MS)
         else:
-            step_ms = MINUTE_MS if level == "site" else STEP_MS
-            live.append(_live(page, row_filter, range(hour, min(end, hour + HOUR_MS), step_ms)))
-    rows = pa.concat_tables(parts + [each.filter(pc.field("ts") >= start) for each in live])
+            read = partial(of_hour, hour, step_ms)
+            rows = view.remembered((wanted, hour, step_ms, access, *latest), read)
+        parts.append(rows.filter(pc.field("ts") >= start))
+    for closed in page.closed_in(span):
+        if step_ms == STEP_MS:
+            parts.append(page.table("occupancy", closed, **_of(level, place)))
+        elif window := view.archive.store.at(closed.start):
+            key = (wanted, window, window.folder.stat().st_mtime_ns, step_ms)
+            parts.append(view.remembered(key, partial(_sampled, page, wanted, window, step_ms)))
+    rows = pa.concat_tables(reversed(parts))
     return rows.filter((pc.field("ts") >= span.start) & (pc.field("ts") < span.end))
 
 
-def _live(page: PageContext, row_filter: RowFilter, instants: range) -> pa.Table:
-    view, access = page.view, page.request.access
-    parts = [
-        view.allowed(LazyChunk.of(ts, part), row_filter, access)
-        for ts in instants
-        for part in view.archive.of(LiveOccupancy).between(
-            ts, ts + 1, levels_of(view.to_read(row_filter, access))
-        )
-    ]
-    return plain("occupancy", pa.concat_tables([SCHEMAS["occupancy"].empty_table(), *parts]))
+def _step_ms(page: PageContext, span: Window) -> int:
+    """Withholding small counts takes all places, so on a large site fewer instants are drawn."""
+    if page.sees_devices or len(page.view.inventory().aps) <= _MOST_APS_IN_DETAIL:
+        return STEP_MS
+    return (3 if span.end - span.start <= 2 * DAY_MS else 6) * STEP_MS
+
+
+def _sampled(page: PageContext, wanted: RowFilter, window: StoredWindow, step_ms: int) -> pa.Table:
+    parts = (p.filter(milliseconds(p["ts"]) % step_ms == 0) for p in window.parts("occupancy"))
+    return _allowed(page, wanted, [pa.concat_tables([SCHEMAS["occupancy"].empty_table(), *parts])])
+
+
+def _allowed(page: PageContext, wanted: RowFilter, parts: Iterable[pa.Table]) -> pa.Table:
+    """Each part must hold whole instants."""
+    shown = (page.view.allowed(LazyChunk.of(0, p), wanted, page.request.access) for p in parts)
+    return pa.concat_tables([_NO_COUNTS, *(plain("occupancy", part) for part in shown)])
 
 
 def by_window(

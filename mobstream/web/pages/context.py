@@ -2,11 +2,11 @@
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 from urllib.parse import urlencode
 from zoneinfo import ZoneInfo
 
@@ -33,12 +33,14 @@ if TYPE_CHECKING:
 Row: TypeAlias = dict[str, Any]
 Values: TypeAlias = dict[str, Any]
 """What a page gives to its template, which is named by `template`."""
+Step = TypeVar("Step")
 
 UNKNOWN = "–"
 FOLLOWING = ("at", "from", "until")
 """The parameters that every link passes on: the chosen time, and the chosen dates."""
-READING_S = 0.6
-"""The processor time that one answer may spend on a run of windows. Later answers read the rest."""
+READING_S, _GROWTH = 0.4, 1.4
+"""The processor time that a page's first answer may spend on history, and how that grows with each
+answer that was not whole. So a page comes at once, and is sure to be completed. Set by hand."""
 _MOST_WINDOWS = 2500  # In one period. Set by hand: about seven years of days.
 
 
@@ -63,9 +65,11 @@ class PageContext:
             self.asked.setdefault("at", window)
         self.sees_devices = request.access is Access.DEVICES
         self.listings: dict[str, Listing] = {}
-        self.unread = 0
-        """The windows that were left for a later answer."""
-        self._reading_s = 0.0
+        self.partial = False
+        """Whether some of the history was left for a later answer."""
+        key = ("answers in part", request.path, request.parameters, request.access)
+        self._partial_answers = view.remembered(key, list[bool])
+        self._reading_s = READING_S * _GROWTH ** len(self._partial_answers)
 
     @cached_property
     def windows(self) -> list[StoredWindow]:
@@ -118,22 +122,26 @@ class PageContext:
         return max(round((self.days.local(ts) + timedelta(days)).timestamp() * 1000), 0)
 
     def closed_in(self, period: Window) -> Iterator[Window]:
-        """The spans of the closed windows that overlap a period, the newest first.
-
-        It stops early once the caller has spent `READING_S` on them, except for a download. What
-        was read is remembered, so the page's next update gets further.
-        """
+        """The spans of the closed windows that overlap a period, the newest first, in time."""
         earliest = self.calendar.window_at(period.start).start
         found = [window for window in self.windows if earliest <= window.start < period.end]
         if len(found) > _MOST_WINDOWS:
             raise UserError(f"those dates span over {_MOST_WINDOWS:,} windows; choose fewer")
-        while found:
-            began = time.process_time()
-            yield self.span(found.pop())
-            self._reading_s += time.process_time() - began
-            if self._reading_s > READING_S and "download" not in self.asked:
-                self.unread = max(self.unread, len(found))
+        return self.in_time(map(self.span, reversed(found)))
+
+    def in_time(self, steps: Iterable[Step]) -> Iterator[Step]:
+        """The steps, until the caller has spent this answer's time on them. A download gets all.
+
+        The view remembers what was read, so the page's next update gets further.
+        """
+        for step in steps:
+            if self._reading_s < 0 and "download" not in self.asked:
+                self._partial_answers += [True] * (not self.partial)
+                self.partial = True
                 return
+            began = time.process_time()
+            yield step
+            self._reading_s -= time.process_time() - began
 
     def table(
         self, name: str, span: Window = EVERYTHING, device: Device | None = None, **equal: object

@@ -33,15 +33,22 @@ def values(page: PageContext) -> Values:
     if "device" not in page.asked:
         return _everyone(page)
     device, period = page.view.device(typed := page.asked["device"].strip()), page.period(_DAYS)
+    days, ts = _today(page, device), page.moment.ts
     scores = page.over(period, "nodes", device).to_pylist()
-    days, ts = _days(page, device, scores), page.moment.ts
+    if not (days and page.moment.chosen) and (page.windows or page.moment.chosen):
+        days.append(_closed_day(page, device, scores))
     found = alerts.in_period(page, period, device)
     day = page.days.window_at(ts)
     positions = page.rows(
         "positions", Window(day.start, ts + 1 if page.moment.chosen else day.end), device
     )
     watched = page.view.archive.of(Watches).waiting().keys() & set(device.labels)
-    seen = [*scores, *positions, *(stay for each in days for stay in each["stays"].shown)]
+    seen = [
+        *scores,
+        *(each["node"] for each in days if each["node"]),
+        *positions,
+        *(stay for each in days for stay in each["stays"].shown),
+    ]
     if not (seen or found or watched or (seen := page.rows("nodes", device=device))):
         raise HttpError(404, _unknown(typed))
     hour = Window(ts - HOUR_MS, ts + 1)
@@ -88,27 +95,28 @@ def _everyone(page: PageContext) -> Values:
     return {"template": "devices.html", "devices": Listing(page, "all", rows, [*columns, *SCORES])}
 
 
-def _days(page: PageContext, device: Device, scores: list[Row]) -> list[Values]:
-    """The chosen time's window. With none chosen: the open one, and the device's last before it."""
-    closed_until = page.span(page.windows[-1]).end if page.windows else 0
-    (ts, chosen), days = page.moment, []
-    journal = page.view.archive.journal
-    newest = max([page.newest, *(feed["newest"] for feed in page.status["feeds"])])
-    newest = max(min(newest, max(journal.horizon(), page.status["taken"])), page.newest)
+def _today(page: PageContext, device: Device) -> list[Values]:
+    """The window that is still open, unless the chosen time lies in another."""
+    (ts, chosen), status = page.moment, page.status
+    latest_event = max((feed["newest"] for feed in status["feeds"]), default=0)
+    newest = max(page.newest, min(latest_event, status["taken"]))
     span = page.calendar.window_at(ts if chosen else newest)
-    if span.start >= closed_until and span.start <= newest:
-        so_far = Window(span.start, min(span.end, newest + 1))
-        days.append(_day(page, "today", span, *whereabouts.in_open_window(page, device, so_far)))
-    if chosen and days:
-        return days
-    if not chosen and page.windows:
-        span = page.calendar.window_at(scores[-1]["window"] if scores else page.windows[-1].start)
-    elif not chosen:
-        return days
+    if span.start > newest or (page.windows and span.start <= page.windows[-1].start):
+        return []
+    so_far = Window(span.start, min(span.end, newest + 1))
+    return [_day(page, "today", span, *whereabouts.in_open_window(page, device, so_far))]
+
+
+def _closed_day(page: PageContext, device: Device, scores: list[Row]) -> Values:
+    """The window of the chosen time, or else the last that has the device."""
+    ts, chosen = page.moment
+    if not chosen:
+        ts = scores[-1]["window"] if scores else page.windows[-1].start
+    span = page.calendar.window_at(ts)
     day = _day(page, "", span, *whereabouts.in_closed_window(page, device, span))
-    groups = [row["group"] for row in page.rows("groups", span, device)]
-    day["node"] = next(iter(page.rows("nodes", span, device)), None)
-    return [*days, day | {"group": next(iter(groups), None)}]
+    groups = (row["group"] for row in page.rows("groups", span, device))
+    node = next(iter(page.rows("nodes", span, device)), None)
+    return day | {"node": node, "group": next(groups, None)}
 
 
 def _day(page: PageContext, prefix: str, span: Window, stays: list[Row], met: list[Row]) -> Values:

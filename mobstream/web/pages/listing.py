@@ -103,7 +103,7 @@ class Listing:
 
     @cached_property
     def shown(self) -> list[Row]:
-        return list(self.found.slice(self.first, self._per_page).to_pylist())
+        return list(self.found[self.first : self.first + self._per_page].to_pylist())
 
     def page_href(self, number: int) -> str:
         return self._href(page=number if number > 1 else None)

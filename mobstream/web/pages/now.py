@@ -11,7 +11,7 @@ from mobstream.web.pages.context import PageContext, Row, Values
 from mobstream.web.pages.listing import ROWS_IN_A_CARD, Column, Listing
 
 _AHEAD_MS = 6 * HOUR_MS  # How far the chart goes beyond the moment.
-_BUILDINGS_A_PAGE = 15
+_ALERTS_A_PAGE, _BUILDINGS_A_PAGE = 5, 15
 
 
 def values(page: PageContext) -> Values:
@@ -23,7 +23,7 @@ def values(page: PageContext) -> Values:
     return {
         "template": "now.html",
         "site": next(iter(places["site"]), None),
-        "alerts": alerts.listing(page, "open-alerts", pressing, ROWS_IN_A_CARD),
+        "alerts": alerts.listing(page, "open-alerts", pressing, _ALERTS_A_PAGE),
         "severities": Counter(alert["severity"] for alert in pressing),
         "unusual": _unusual(page, places),
         "dwell_s": _dwell_s(

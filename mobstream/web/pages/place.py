@@ -104,22 +104,23 @@ def _history(page: PageContext, level: str, name: str, places: dict[str, list[Ro
             if (rows := [row for row in places[part] if (part, row["place"]) in inside])
         },
     }
-    found |= (
-        _of_ap(page, name, period, places) if level == "ap" else _use(page, level, name, period)
-    )
     ahead = "until" not in page.asked and period.end > page.newest
     span = Window(period.start, page.newest + DAY_MS if ahead else period.end)
     found["detailed"] = period.end - period.start <= _MOST_DAYS_IN_DETAIL * DAY_MS + HOUR_MS
     found["chart"] = charts.over_time(page, level, name, span) if found["detailed"] else None
+    found |= (
+        _of_ap(page, name, period, places) if level == "ap" else _use(page, level, name, period)
+    )
     return found | {"forecast": _forecast(page, level, name) if ahead else None}
 
 
 def _use(page: PageContext, level: str, name: str, period: Window) -> Values:
-    rows = rooms.utilisation(page, period, level, name)
+    table = rooms.utilisation(page, period, level).filter(pc.field("place") == name)
+    rows = table.to_pylist()
     for row in rows:
         row["peak_ts"] = row["peak_ts"] if row["peak_people"] else None
         row["at"] = row["peak_ts"] and page.at(row["peak_ts"])
-    total = rooms.summed(rows) if rows else None
+    total = next(iter(rooms.summed(table)), None)
     seats = total["capacity"] if total else None
     columns = [
         Column("window", "Day", "window"),
@@ -163,7 +164,7 @@ def _of_ap(page: PageContext, name: str, period: Window, places: dict[str, list[
 def _forecast(page: PageContext, level: str, name: str) -> Listing:
     """The most that is expected in each of the coming hours."""
     hours: dict[int, float] = {}
-    for row in charts.forecast(page, level, name).to_pylist():
+    for row in charts.forecast(page, level, name, page.newest + DAY_MS).to_pylist():
         if row["usual_people"] is not None:
             hour = row["ts"] - page.calendar.local(row["ts"]).minute * 60_000
             hours[hour] = max(hours.get(hour, 0), row["usual_people"])

@@ -1,7 +1,8 @@
 """The page that ranks rooms, floors or buildings by their use over some days."""
 
-from collections import defaultdict
+from itertools import chain
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from mobstream.model.calendar import Window
@@ -20,10 +21,7 @@ def values(page: PageContext) -> Values:
         level for level in ("room", "floor", "building") if any(getattr(a, level) for a in aps)
     ]
     level, period = page.choice("level", levels or ["room"]), page.period(DAYS, closed=True)
-    by_place = defaultdict(list)
-    for row in (found := utilisation(page, period, level)):
-        by_place[row["place"]].append(row)
-    rows = list(map(summed, by_place.values()))
+    rows = summed(found := utilisation(page, period, level))
     rows.sort(key=lambda row: (-(row["use"] or 0), -(row["person_hours"] or 0)))
     most = max([1e-9, *(row["use"] or 0 for row in rows)])
     rows = [row | {"bar": (row["use"] or 0) / most, "tick": 0, "colour": "c1"} for row in rows]
@@ -44,40 +42,41 @@ def values(page: PageContext) -> Values:
         "levels": levels,
         "level": level,
         "period": period,
-        "windows": len({row["window"] for row in found}),
+        "windows": len(pc.unique(found["window"])),
         "seated": seated,
         "rooms": Listing(page, "use", rows, columns),
     }
 
 
-def utilisation(
-    page: PageContext, period: Window, level: str, name: str | None = None
-) -> list[Row]:
-    """A level's rows of `utilisation`, or one place's, each with the `hours` of its window."""
-    rows = []
-    for span in page.closed_in(period):
+def utilisation(page: PageContext, period: Window, level: str) -> pa.Table:
+    """A level's rows of `utilisation`, the newest first, each with the `hours` of its window."""
+    parts = []
+    for span in chain([Window(0, 0)], page.closed_in(period)):
         # Read whole, so that all places share what the view remembers.
-        table = page.table("utilisation", span).filter(pc.field("level") == level)
-        table = table if name is None else table.filter(pc.field("place") == name)
-        rows += [row | {"hours": (span.end - span.start) / HOUR_MS} for row in table.to_pylist()]
-    return rows
+        rows = page.table("utilisation", span).filter(pc.field("level") == level)
+        hours = pa.repeat((span.end - span.start) / HOUR_MS, len(rows))
+        parts.append(rows.append_column("hours", hours))
+    return pa.concat_tables(parts)
 
 
-def summed(rows: list[Row]) -> Row:
-    """One place's use over its rows of `utilisation`, which come newest first."""
-    hours, seats = sum(row["hours"] for row in rows), rows[0]["capacity"]
-    peak = max(rows, key=lambda row: -1 if row["peak_people"] is None else row["peak_people"])
-    found = {name: peak[name] for name in ("level", "place", "peak_people", "peak_ts")}
-    found |= {"capacity": seats, "peak_ts": peak["peak_ts"] if peak["peak_people"] else None}
-    if peak["peak_people"] is None:  # All of its figures are withheld.
-        figures = ("use", "peak_full", "hours_a_day", "hours_over", "person_hours")
-        return found | dict.fromkeys(figures)
-    person_hours = sum((row["mean_people"] or 0) * row["hours"] for row in rows)
-    hours_used = sum(row["hours_used"] or 0 for row in rows)
-    return found | {
-        "use": seats and person_hours / seats / hours,
-        "peak_full": seats and peak["peak_people"] / seats,
-        "hours_a_day": hours_used / hours * (DAY_MS / HOUR_MS),
-        "hours_over": seats and sum(row["hours_over"] or 0.0 for row in rows),
-        "person_hours": person_hours,
+def summed(rows: pa.Table) -> list[Row]:
+    """Each place's use over its rows of `utilisation`. A figure that is withheld counts as 0."""
+    rows = rows.append_column("person_hours", pc.multiply(rows["mean_people"], rows["hours"]))
+    of_the_peak = [(name, "first") for name in ("level", "capacity", "peak_people", "peak_ts")]
+    sums = [(name, "sum") for name in ("hours", "person_hours", "hours_used", "hours_over")]
+    by_place = rows.sort_by([("peak_people", "descending")]).group_by("place", use_threads=False)
+    totals = by_place.aggregate(of_the_peak + sums)
+    names = {f"{name}_{how}": name for name, how in of_the_peak + sums}
+    return list(map(_shares, totals.rename_columns(names).to_pylist()))
+
+
+def _shares(row: Row) -> Row:
+    seats, peak, hours = row["capacity"], row["peak_people"], row["hours"]
+    if peak is None:  # All of its figures are withheld.
+        return row | dict.fromkeys(("use", "peak_full", "hours_a_day"))
+    return row | {
+        "peak_ts": row["peak_ts"] if peak else None,
+        "use": seats and row["person_hours"] / seats / hours,
+        "peak_full": seats and peak / seats,
+        "hours_a_day": row["hours_used"] / hours * (DAY_MS / HOUR_MS),
     }

@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -69,17 +70,27 @@ def among(column: str, ids: Array) -> Callable[[Array], Array]:
 
 
 def in_open_window(page: PageContext, device: Device, span: Window) -> tuple[list[Row], list[Row]]:
-    """A device's stays so far, and whom it has shared an AP with, the longest first."""
-    own = _stays_so_far(page, span, np.array([device.id or -1])).to_pylist()
-    if not own:
-        return [], []
+    """A device's stays so far, and whom it has shared an AP with, the longest first.
+
+    Each takes a search of the day's events, so it is remembered for the minute.
+    """
+    key, own, met = (device, span.start, page.newest), list[Row](), list[Row]()
+    stays = partial(_stays_so_far, page, span, np.array([device.id or -1]))
+    for _ in page.in_time([span]):
+        own = page.view.remembered(("stays", key), stays).to_pylist()
+    for _ in page.in_time([span] if own else []):
+        met = page.view.remembered(("met", key), partial(_met_so_far, page, span, own)).to_pylist()
+    return own, met
+
+
+def _met_so_far(page: PageContext, span: Window, own: list[Row]) -> pa.Table:
     radios, carried = radios_of(page, {stay["ap"] for stay in own}), _carried(page, span)
     peers = associations(page, span, among("ap", radios))["device"]
     peers = np.append(peers, carried["device"][np.isin(carried["radio"], radios)])
     met = _overlaps(own, _stays_so_far(page, span, distinct(peers)))
     least_s = page.settings.min_duration_ms / 1000
     rows = [row for row in met.values() if row["seconds"] >= least_s]
-    return own, sorted(rows, key=lambda row: -row["seconds"])
+    return pa.Table.from_pylist(sorted(rows, key=lambda row: -row["seconds"]))
 
 
 def _carried(page: PageContext, span: Window) -> Array:

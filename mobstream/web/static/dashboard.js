@@ -87,7 +87,7 @@ async function keepFresh() {
     }
     showState();
   }
-  const reading = main.dataset.unread !== "0" && answering && !paused && !document.hidden;
+  const reading = main.dataset.partial !== "0" && answering && !paused && !document.hidden;
   schedule(reading ? WHILE_READING_MS : EVERY_MS);
 }
 
@@ -103,4 +103,4 @@ pause.addEventListener("click", () => {
   if (!paused) schedule(0);
 });
 document.addEventListener("visibilitychange", () => document.hidden || schedule(0));
-schedule(main.dataset.unread === "0" ? EVERY_MS : WHILE_READING_MS);
+schedule(main.dataset.partial === "0" ? EVERY_MS : WHILE_READING_MS);
