@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from math import nan
 from operator import attrgetter
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
@@ -229,6 +229,10 @@ class Columns:
         """As `values`, or as floats if they are known to be nothing else."""
         return self.values(key)
 
+    def coded(self, key: str, codes: Codes) -> Array:
+        """The code of each record's value for `key`, which is negative if it is refused."""
+        return codes.of(self.values(key))
+
     def reject(self, mask: Array, reason: str) -> None:
         """Reject the records in `mask`, counting those that were not yet rejected."""
         if count := int(np.count_nonzero(mask & self.ok)):
@@ -242,7 +246,7 @@ class Columns:
 
     def codes(self, key: str, codes: Codes) -> Array:
         """The column as codes. A record whose value `codes` refuses is rejected."""
-        column = codes.of(self.values(key))
+        column = self.coded(key, codes)
         if len(column) and column.min() < 0:
             for index, reason in enumerate(codes.reasons):
                 self.reject(column == -1 - index, f"{key} {reason}")
@@ -282,3 +286,59 @@ class ShapedColumns(Columns):
             return np.frombuffer(struct.pack(f"{len(values)}d", *values))
         except struct.error:
             return values
+
+
+class Words(NamedTuple):
+    """A column whose row `i` is `words[index[i]]`. Other columns may share the words."""
+
+    words: list[Any]
+    index: Array  # type: ignore[assignment]
+
+
+class ColumnBatch(Sequence[Any]):
+    """Records of one `kind` that a feed has read as columns. A missing number is NaN."""
+
+    def __init__(self, kind: str, rows: int, columns: dict[str, Array | Words]) -> None:
+        self.kind, self._rows, self.columns = kind, rows, columns
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def __getitem__(self, row: Any) -> Any:
+        if isinstance(row, slice):
+            return [self[each] for each in range(self._rows)[row]]
+        cells = {
+            key: column.words[column.index[row]]
+            if isinstance(column, Words)
+            else column[row].item()
+            for key, column in self.columns.items()
+        }
+        return {key: cell for key, cell in cells.items() if cell is not None and cell == cell}
+
+
+class BatchColumns(Columns):
+    """Those of a `ColumnBatch`. Each distinct word is looked up once."""
+
+    def __init__(self, batch: ColumnBatch, rejects: Counter[str]) -> None:
+        super().__init__(batch, set(batch.columns), rejects)
+        self._columns = batch.columns
+
+    def values(self, key: str) -> list[Any]:
+        if isinstance(column := self._columns.get(key), Words):
+            return list(np.array(column.words, object).take(column.index).tolist())
+        return super().values(key) if column is None else list(column.tolist())
+
+    def numeric(self, key: str) -> list[Any] | Array:
+        if (column := self._columns.get(key)) is None:
+            return np.full(len(self.ok), nan)
+        return self.values(key) if isinstance(column, Words) else column
+
+    def coded(self, key: str, codes: Codes) -> Array:
+        if (column := self._columns.get(key)) is None:
+            return np.full(len(self.ok), codes[None])
+        if not isinstance(column, Words):
+            return super().coded(key, codes)
+        used, code = np.zeros(len(column.words), bool), np.empty(len(column.words), np.int64)
+        used[column.index] = True
+        code[used] = codes.of(list(itertools.compress(column.words, used.data)))
+        return code.take(column.index)

@@ -197,9 +197,9 @@ class Ids:
         """The id of each record's account, or 0."""
         if not (self._account_key and "account" in columns.keys):
             return np.zeros(len(device), np.int64)
-        ids = self._accounts.of(names := columns.values("account"))
+        ids = columns.coded("account", self._accounts)
         if self._accounts_as_devices:
-            return np.where(self._accounts_as_devices.of(names) == device, 0, ids)
+            return np.where(columns.coded("account", self._accounts_as_devices) == device, 0, ids)
         return ids
 
     def screen(self, events: Events, rejects: Counter[str]) -> Events:

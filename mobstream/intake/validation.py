@@ -13,7 +13,9 @@ import numpy as np
 from mobstream.intake.columns import (
     SHAPES,
     BareAssoc,
+    BatchColumns,
     Codes,
+    ColumnBatch,
     Columns,
     Shape,
     ShapedColumns,
@@ -120,6 +122,9 @@ _ACTIONS = _keywords(
 
 
 def _by_kind(records: Sequence[Any], rejects: Counter[str]) -> Iterator[tuple[str, Columns]]:
+    if isinstance(records, ColumnBatch):
+        yield records.kind, BatchColumns(records, rejects)
+        return
     types = set(map(type, records))
     groups = dict.fromkeys(types, records) if len(types) == 1 else _by_type(records, types)
     for kind, shape in (("assoc", BareAssoc), *SHAPES.items()):
@@ -206,7 +211,7 @@ class Validator:
 
     def _exclude_ssids(self, columns: Columns, key: str) -> None:
         if (excluded := self.names.excluded_ssids) and key in columns.keys:
-            columns.reject(excluded.of(columns.values(key)) > 0, AT_EXCLUDED_SSID)
+            columns.reject(columns.coded(key, excluded) > 0, AT_EXCLUDED_SSID)
 
     def _assoc(
         self, columns: Columns, ts: Array, device: Array, duration_ms: Array

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from mobstream.files import as_text, parse_number, read_sheet
@@ -33,6 +34,8 @@ _EXTRAS = ("event", "heading", "accuracy_m")
 """Under another name, such as `action`, a sender may well mean something else by these."""
 _NO_OFFSET = re.compile(r".*[ T]\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AP]M)?")
 _MOST_KEYS = 256  # Of a record's other keys, so many are looked at. Set by hand.
+CHUNKS_BEFORE_SCANNING = 64  # The scanner takes about as long to load as these take to decode.
+_CHUNKS_A_SCAN = 24
 
 
 class Native(Feed):
@@ -44,7 +47,7 @@ class Native(Feed):
         if is_gpx(head := head_of(stream)):
             return Gpx(Gpx.options, self.zone).read(stream, origin, rejects)
         if is_json(head):
-            return (json_events(text, rejects) for text in json_chunks(stream, rejects))
+            return _json_batches(json_chunks(stream, rejects), origin, rejects)
         return _csv_records(stream, rejects)
 
     def preamble(self, head: bytes) -> bytes:
@@ -66,6 +69,23 @@ class _Keys(NamedTuple):
     """Those of `_EXTRAS` that are under another name."""
     in_utc: bool
     """Whether the name of `ts` says that it is."""
+
+
+def _json_batches(
+    chunks: Iterator[bytes], origin: Origin, rejects: Counter[str]
+) -> Iterator[Sequence[Record | Shape]]:
+    """Once a file has shown that it is long, most of its lines are scanned many chunks at once."""
+    for text in islice(chunks, None if origin.live else CHUNKS_BEFORE_SCANNING):
+        yield json_events(text, rejects)
+    while some := list(islice(chunks, _CHUNKS_A_SCAN)):
+        from mobstream.intake.json_scanner import scan
+
+        if (scanned := scan(b"".join(some))) and len(scanned[0]):
+            yield scanned[0]
+            rest = json_chunks(io.BytesIO(scanned[1]), rejects)
+        else:
+            rest = chain(some, chunks)  # The file is of another shape.
+        yield from (json_events(text, rejects) for text in rest)
 
 
 def json_events(text: bytes, rejects: Counter[str]) -> Sequence[Record | Shape]:
