@@ -2,7 +2,7 @@
 
 python -m benchmarks [NAME...]
 
-A table goes between `<!-- benchmarks.NAME -->` and `<!-- end -->`.
+A table goes between `<!-- benchmarks.NAME -->` and `<!-- end -->`, on a page of docs/evaluation/.
 """
 
 import re
@@ -19,10 +19,10 @@ OTHERS += ("revisions", "campus", "incidents", "movement", "routing_dtn7", "unsu
 
 def write_into_docs(name, table):
     place = re.compile(rf"(<!-- benchmarks\.{name} -->\n).*?(<!-- end -->)", re.DOTALL)
-    for page in (ROOT / "docs").glob("*.md"):
+    for page in (ROOT / "docs").rglob("*.md"):
         if place.search(text := page.read_text()):
             page.write_text(place.sub(lambda found: f"{found[1]}{table}{found[2]}", text))
-            print(f"Written into docs/{page.name}.")
+            print(f"Written into {page.relative_to(ROOT)}.")
 
 
 def main(names):
