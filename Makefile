@@ -1,11 +1,8 @@
-# Every target sets up what it needs in .venv.
-SUPPORTED = import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 13))
-PYTHON ?= $(shell for p in python3 python3.12 python3.11 python; do \
-	$$p -c '$(SUPPORTED)' 2>/dev/null && echo $$p && break; done)
+# Every target sets up what it needs in .venv, Python included. PYTHON= names an interpreter.
 BIN = .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: install demo docs test lint
+.PHONY: install demo docs test lint wheel always
 install: .venv/.run
 
 demo: .venv/.run
@@ -23,14 +20,20 @@ lint: .venv/.lint
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-$(BIN)/pip:
-	@test -n "$(PYTHON)" || { echo "mobstream needs Python 3.11 or 3.12; name it with PYTHON=" >&2; exit 1; }
-	$(PYTHON) -m venv .venv
+# All that another machine needs to install from.
+wheel: .venv/pyvenv.cfg
+	rm -f dist/mobstream-*.whl
+	$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .
+	cp deploy/install.sh constraints.txt dist/
 
-.venv/.run: pyproject.toml constraints.txt | $(BIN)/pip
+# The script leaves a working environment untouched, so nothing is then installed again.
+.venv/pyvenv.cfg: always
+	@PYTHON="$(PYTHON)" sh deploy/install.sh --empty .venv
+
+.venv/.run: pyproject.toml constraints.txt .venv/pyvenv.cfg
 	$(INSTALL) .
 	@touch $@
 
-.venv/.test .venv/.lint: .venv/.%: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.test .venv/.lint: .venv/.%: pyproject.toml constraints.txt .venv/pyvenv.cfg
 	$(INSTALL) '.[$*]'
 	@touch $@ .venv/.run

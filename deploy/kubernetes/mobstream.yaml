@@ -1,4 +1,4 @@
-# Two processes and two sites, for Kubernetes 1.28 or later. docs/deploy.md has the steps, among
+# Two processes and two sites, for Kubernetes 1.28 or later. docs/guides/deploy.md has the steps, among
 # them the three Secrets. The broker is not part of this.
 apiVersion: v1
 kind: Namespace

@@ -303,7 +303,7 @@ def test_secrets_are_random_private_and_kept(tmp_path):
 def test_every_variable_that_is_named_is_a_setting():
     files = [
         file
-        for file in [*DEPLOY.rglob("*"), ROOT / "docs" / "deploy.md"]
+        for file in [*DEPLOY.rglob("*"), ROOT / "docs" / "guides" / "deploy.md"]
         if file.is_file() and DEPLOY / "secrets" not in file.parents
     ]
     named = {name for file in files for name in re.findall(r"MOBSTREAM_\w+", file.read_text())}
