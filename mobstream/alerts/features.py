@@ -75,7 +75,7 @@ def daily_features(
     day = ScoredDay.of(window, settings)
     clock = _Clock(window.start - day.start, day.slot_ms)
     keys = np.array([name_id(ap.name) for ap in aps], np.int64)
-    buildings = np.array([name_id(ap.building or ap.name) for ap in aps], np.int64)
+    buildings = np.unique([ap.building or ap.name for ap in aps], return_inverse=True)[1]
     known = _Aps(keys, buildings, _in_space(timelines.presence.anchors))
     cuts = distinct(stays["device"].searchsorted(stays["device"][::_BLOCK]))
     parts = [
@@ -151,13 +151,16 @@ def _at_aps(stays: Array, aps: _Aps, clock: _Clock, timeout_ms: int) -> tuple[Ti
     kept &= (start + clock.offset_ms > 0) | (stays["ended_by"] != BY_TIMEOUT) | (end > timeout_ms)
 
     def apart_m(a: Array, b: Array) -> Array:
-        metres = np.fmin(*np.linalg.norm(aps.points[:, ap[a]] - aps.points[:, ap[b]], axis=2))
-        return np.where(aps.building[ap[a]] == aps.building[ap[b]], 0, metres)
+        a, b, metres = ap[a], ap[b], np.zeros(len(a), np.float32)
+        apart = np.flatnonzero(aps.building[a] != aps.building[b])
+        x, y, z = (aps.points.take(a[apart], axis=1) - aps.points.take(b[apart], axis=1)).T
+        metres[apart] = np.fmin(*np.sqrt(x * x + y * y + z * z).T)
+        return metres
 
     key, no_point = aps.key[ap], np.zeros((kept.sum(), 3), np.float32)
     a, b = find_alternations(device, start, apart_m)
     alternations = Alternations(device[a], clock.bits(start[b], start[b]), key[a], key[b])
-    return _summed(stays[kept], key[kept], no_point, clock), alternations
+    return _summed(stays.compress(kept), key[kept], no_point, clock), alternations
 
 
 def _in_cells(spans: Array, points: Array, clock: _Clock) -> tuple[Time, Alternations]:

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mobstream.model.events import Array, distinct, run_starts
+from mobstream.kernels.id_table import places_in
+from mobstream.kernels.ranking import ranks
+from mobstream.model.events import Array, distinct
 from mobstream.model.state import conformed
 
 # Set by hand; benchmarks/alerts.py measures the result.
@@ -100,7 +102,7 @@ class Habits:
         """With a window's time added to today. A key that is new to a device gets a row."""
         keys = distinct(np.append(distinct(self.key), time.key))
         old, new = (
-            rows.node.astype(np.int64) << 32 | keys.searchsorted(rows.key) for rows in (self, time)
+            rows.node.astype(np.int64) << 32 | places_in(keys, rows.key) for rows in (self, time)
         )
         pairs = distinct(np.append(old, new))
         old, new = pairs.searchsorted(old), pairs.searchsorted(new)
@@ -130,12 +132,7 @@ class Habits:
 
 def strongest(group: Array, values: Array, most: int) -> Array:
     """Mark the `most` highest values in each of some ascending groups; of equals, the first."""
-    kept = np.bincount(group)[group] <= most
-    crowded = np.flatnonzero(~kept)
-    crowded = crowded[np.lexsort((-values[crowded], group[crowded]))]
-    place = np.arange(len(crowded))
-    kept[crowded] = place - np.maximum.accumulate(place * run_starts(group[crowded])) < most
-    return kept
+    return ranks(group, values, most) < most
 
 
 def _layout(key: str) -> np.dtype[np.void]:

@@ -11,7 +11,10 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array, hstack, vstack
 
 from mobstream.alerts.habits import Habits, strongest
-from mobstream.kernels import kernel
+from mobstream.kernels import in_blocks, kernel
+from mobstream.kernels.id_table import places_in
+from mobstream.kernels.ranking import offer
+from mobstream.kernels.sparse import Sparse, csr_parts
 from mobstream.model.events import Array, distinct
 
 NOBODY = -1
@@ -22,7 +25,7 @@ _SMALL_SITE = 50  # With more devices than this, scores by places are discounted
 _OWN_PART, _SLACK = 5, 0.3  # A pair's score is at most 5 times the device's own gain, plus 0.3.
 _MOST_STEPS = 40_000_000
 """The search stops after the worst-fitting devices that it can compare in this many steps."""
-_BLOCK_STEPS = 500_000  # Taken at a time, which bounds memory.
+_BLOCK_DEVICES = 1024  # Given to a thread at a time.
 _SECOND_HAND = 0.3  # The share of a habit that goes to contacts of contacts.
 _MOST_SECOND_HAND = 2_000_000  # Such entries over all devices, which bounds memory.
 _FULL_CONTACTS = 11
@@ -40,7 +43,7 @@ class SwapScores(NamedTuple):
 def by_places(habits: Habits, known: Array) -> SwapScores:
     """Only devices that are `known` take part."""
     keys = distinct(habits.key)
-    column = keys.searchsorted(habits.key)
+    column = places_in(keys, habits.key)
     today, usual = (
         _matrix(habits, values * known[habits.node], column, len(keys))
         for values in (habits.evidence(habits.hours), habits.weight)
@@ -56,6 +59,8 @@ def by_contacts(habits: Habits, known: Array, peer: Array, threshold: float) -> 
 
     A swap also misleads all who meet the pair, so the clear ones are undone for a second look.
     """
+    if not known.any():
+        return SwapScores(np.full(habits.count, NOBODY), np.zeros(habits.count))
     evidence = habits.evidence(habits.hours) * known[habits.node] * known[peer]
     usual = _by_share(_matrix(habits, habits.weight * known[habits.node], peer, habits.count))
     width = int((_MOST_SECOND_HAND / max(known.sum(), 1)) ** 0.5)
@@ -90,20 +95,10 @@ def compare(today: csr_array, usual: csr_array, full_keys: int = 1) -> SwapScore
     steps = day.sign() @ np.diff(habits.indptr) + habit.sign() @ np.diff(days.indptr)
     searched = np.argsort(own - (day * ideal).sum(axis=1), kind="stable")
     searched = searched[(amount[searched] > 0) & (np.diff(usual.indptr)[searched] > 0)]
-    taken = np.cumsum(steps[searched], dtype=float)
-    searched, block = searched[taken <= _MOST_STEPS], taken[taken <= _MOST_STEPS] // _BLOCK_STEPS
-    mine, theirs, choices = hstack([day, habit], "csr"), vstack([habits, days], "csr"), []
-    for rows in np.split(searched, np.flatnonzero(np.diff(block)) + 1):
-        fits = mine[rows] @ theirs
-        counts = np.diff(fits.indptr)
-        gains = fits.data - own[fits.indices] - own[rows].repeat(counts)
-        kept = np.flatnonzero(gains > 0)
-        row, other = fits.indptr.searchsorted(kept, "right") - 1, fits.indices[kept]
-        # One half of a trade is weak evidence.
-        gains = gains[kept] * np.where(amount[other] > 0, 1, 0.5) * (rows[row] != other)
-        best = strongest(row, gains, _CHOICES) & (gains > 0)
-        choices.append((rows[row[best]], other[best].astype(np.int64), gains[best]))
-    a, b, gains = map(np.concatenate, zip(*choices, strict=True))
+    searched = searched[np.cumsum(steps[searched], dtype=float) <= _MOST_STEPS]
+    mine, theirs = hstack([day, habit], "csr"), vstack([habits, days], "csr")
+    # One half of a trade is weak evidence.
+    a, b, gains = best_trades(mine, theirs, own, np.where(amount > 0, 1, 0.5), searched)
     _pair_off(np.argsort(-gains, kind="stable"), a, b, gains, found.partner, found.score)
     # A device whose own day fits the other's habits no better is only a bystander.
     paired = np.flatnonzero(found.score)
@@ -111,6 +106,58 @@ def compare(today: csr_array, usual: csr_array, full_keys: int = 1) -> SwapScore
     gain /= np.maximum(amount[paired], 1e-9)
     found.score[paired] = np.minimum(found.score[paired], _OWN_PART * gain.clip(0) + _SLACK)
     return found
+
+
+def best_trades(
+    mine: csr_array, theirs: csr_array, own: Array, credit: Array, searched: Array
+) -> tuple[Array, Array, Array]:
+    """For each searched device a in turn, its `_CHOICES` best partners b, and their gains over 0.
+
+    gain = ((mine @ theirs)[a, b] − own[a] − own[b]) · credit[b]. No entry of a matrix is ≤ 0.
+    """
+    factors, own = (csr_parts(mine), csr_parts(theirs)), own.astype(np.float32)
+    partners = np.empty((len(searched), _CHOICES), np.int64)
+    gains = np.zeros(partners.shape)
+
+    def search(first: int, stop: int) -> None:
+        scratch = np.zeros(len(own), np.float32), np.empty(len(own) + 1, np.uint32)
+        out = partners[first:stop], gains[first:stop]
+        _search(*factors, own, credit, searched[first:stop], scratch, out)
+
+    in_blocks(search, len(searched), _BLOCK_DEVICES)
+    return searched[gains.nonzero()[0]], partners[gains > 0], gains[gains > 0]
+
+
+@kernel
+def _search(
+    mine: Sparse,
+    theirs: Sparse,
+    own: Array,
+    credit: Array,
+    searched: Array,
+    scratch: tuple[Array, Array],
+    out: tuple[Array, Array],
+) -> None:
+    """`fit` is one row of the product, for the devices in `met`, and is 0 between rows."""
+    offsets, keys, values = mine
+    starts, others, their_values = theirs
+    fit, met = scratch
+    for turn in range(len(searched)):
+        a, count = searched[turn], 0
+        for entry in range(offsets[a], offsets[a + 1]):
+            value = values[entry]
+            for at in range(starts[keys[entry]], starts[keys[entry] + 1]):
+                b = others[at]
+                before = fit[b]
+                after = before + value * their_values[at]
+                met[np.uint64(count)], fit[b] = b, after
+                count += (before == 0) & (after > 0)
+        partners, gains, chosen, own_fit = out[0][turn], out[1][turn], 0, own[a]
+        for at in range(count - 1, -1, -1):
+            b = met[at]
+            gain, fit[b] = fit[b] - own[b] - own_fit, 0
+            if gain > gains[_CHOICES - 1] and b != a:
+                chosen = offer(gains, partners, chosen, gain * credit[b], b)
 
 
 def _matrix(habits: Habits, values: Array, column: Array, width: int) -> csr_array:

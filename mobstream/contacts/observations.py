@@ -1,7 +1,6 @@
 """A window's distinct events in their one order, with its devices and APs numbered and named."""
 
 import hashlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +9,9 @@ from mobstream.contacts.deduplicate import DeviceIndex
 from mobstream.contacts.stays import Carries
 from mobstream.model.calendar import Window
 from mobstream.model.events import (
-    HOUR_MS,
     SECOND_MS,
     Array,
     Events,
-    blocks,
     count_events,
     ends,
     select,
@@ -82,16 +79,6 @@ class Observations:
 
 
 @dataclass(frozen=True)
-class Reception:
-    """A row for each of `aps`, and a column for each hour from the window's start."""
-
-    aps: list[AccessPoint]
-    readings: Array
-    mean_dbm: Array
-    """NaN where there are no readings."""
-
-
-@dataclass(frozen=True)
 class MeanSpectrum:
     """The mean of an AP's distinct captures of one band."""
 
@@ -99,26 +86,3 @@ class MeanSpectrum:
     mhz: Array
     mean_dbm: Array
     captures: int
-
-
-def signal_readings(observations: Observations) -> Iterator[tuple[Array, Array, Array]]:
-    """In blocks: the window's associations that give a strength, and their APs and devices."""
-    events, devices = observations.events["assoc"], observations.devices["assoc"]
-    for block in blocks(len(events)):
-        rows = events[block]
-        reported = ~np.isnan(rows["rssi_dbm"]) & (rows["ts"] >= observations.window.start)
-        rows = select(rows, reported)
-        ap = observations.ap_of_radio[observations.radios.searchsorted(rows["ap"])]
-        yield rows, ap, devices[block][reported]
-
-
-def reception_of(observations: Observations) -> Reception:
-    """The signal strength of each AP's clients, hour by hour."""
-    start, end = observations.window
-    shape = (len(observations.aps), -(-(end - start) // HOUR_MS))
-    readings, total = np.zeros(shape, np.int64), np.zeros(shape)
-    for rows, ap, _ in signal_readings(observations):
-        cell = ap * shape[1] + (rows["ts"] - start) // HOUR_MS
-        readings += np.bincount(cell, minlength=readings.size).reshape(shape)
-        total += np.bincount(cell, rows["rssi_dbm"], readings.size).reshape(shape)
-    return Reception(observations.aps, readings, total / np.where(readings, readings, np.nan))

@@ -11,7 +11,7 @@ from mobstream.model.calendar import Calendar
 from mobstream.model.events import DAY_MS, Array
 from mobstream.model.state import State, without
 from mobstream.results.tables import table, text
-from mobstream.strangers import forgetting
+from mobstream.strangers import surplus_of
 
 
 def gather(inputs: WindowInputs) -> Visits:
@@ -25,8 +25,11 @@ def analyse(context: WindowContext, state: State) -> AnalysisResult:
     Equipment and passers-by are in no group, and lose any history from before they were known.
     """
     personal = context.roles == PERSONAL
-    state = without(state, context.ids[~personal]) or state
-    grouping, places = update(Grouping.restored(state), _window_visits(context, personal))
+    dropped = np.append(context.ids[~personal], surplus_of(context).gone)
+    # Each copy of the history is large, so none has a name here that would keep it alive.
+    grouping, places = update(
+        Grouping.restored(without(state, dropped) or state), _window_visits(context, personal)
+    )
     group = grouping.group_of(context.ids)
     # Only names in use go into the file: another could be the home of a device in no group.
     used, place = np.unique(places["place"], return_inverse=True)
@@ -56,4 +59,4 @@ def _window_visits(context: WindowContext, counted: Array) -> WindowVisits:
     return WindowVisits(context.ids[counted], visits.places, visits.time_ms[counted], day, elapsed)
 
 
-ANALYSIS = Analysis("groups", forgetting(analyse), gather)
+ANALYSIS = Analysis("groups", analyse, gather)

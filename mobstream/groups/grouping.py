@@ -135,6 +135,11 @@ class Grouping:
             return cls()
         return cls(AssociationHistory.restored(state), state["members"], int(state["next_id"][0]))
 
+    @classmethod
+    def without_history(cls, state: State) -> "Grouping":
+        """As `restored`, for a reader of the members alone. The history is far larger."""
+        return cls(members=state["members"]) if state else cls()
+
 
 def update(
     before: Grouping, visits: WindowVisits, threshold: float = THRESHOLD
@@ -144,10 +149,11 @@ def update(
     Clusters merge while their mean similarity, from 0 to 1, reaches `threshold`.
     """
     history = advanced(before.history, visits)
+    previous, next_id = before.group_of(history.devices), before.next_id
+    del before  # Its history is as large as the new one.
     profiles = profiles_of(history)
-    previous = before.group_of(history.devices)
     cluster = clusters(profiles.vectors, previous, threshold)
-    group, next_id = inherited(cluster, previous, before.next_id)
+    group, next_id = inherited(cluster, previous, next_id)
     members = np.empty(len(group), _MEMBER)
     members["device"], members["group"] = history.devices, group
     return Grouping(history, members[group != NONE], next_id), described(profiles, group)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
+from mobstream.kernels.ranking import ranks
 from mobstream.model.events import Array, distinct, select
 from mobstream.model.state import State, decode_state, encode_state
 
@@ -64,7 +65,7 @@ class AssociationHistory:
     def stored(self) -> State:
         """Devices with no day but the last are kept apart, without their empty days."""
         new = np.asarray(~self.matrices["share"][:, :-1, 0].any(axis=1))
-        rows = self.matrices[new]
+        rows = self.matrices.compress(new)
         newcomers = np.zeros(len(rows), _record(min(len(self.days), 1), len(self.places)))
         newcomers["device"] = rows["device"]
         for name in ("place", "share"):
@@ -144,12 +145,11 @@ def advanced(history: AssociationHistory, window: WindowVisits) -> AssociationHi
 
 
 def longest_first(matrix: csr_array, most: int) -> tuple[Array, Array, Array, Array]:
-    """The row, rank, column and value of each row's largest entries."""
+    """The row, rank, column and value of each row's largest entries; of equals, the first."""
     row = np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
-    order = np.lexsort((matrix.indices, -matrix.data, row))
-    rank = np.arange(len(row)) - matrix.indptr[row]
+    rank = ranks(row, matrix.data, most)
     top = rank < most
-    return row[top], rank[top], matrix.indices[order[top]], matrix.data[order[top]]
+    return row[top], rank[top], matrix.indices[top], matrix.data[top]
 
 
 def _fill_last_day(matrices: Array, time_ms: csr_array) -> None:

@@ -4,12 +4,13 @@ The mean similarity between two clusters is the dot product of their sums over t
 sizes. An index from each column to the rows that have it finds the clusters where that is not 0.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
 from mobstream.kernels import inner, kernel
+from mobstream.kernels.sparse import Sparse, csr_parts
 from mobstream.model.events import Array
 
 # Set by hand; benchmarks/groups.py measures the groups and the speed that they give.
@@ -31,9 +32,6 @@ _SHORTLIST, _MARGIN = 8, 0.2
 _MOST_LEADERS = 1024
 """In one column of the index. A twin that is missed for it becomes a leaf of its own."""
 
-Sparse: TypeAlias = tuple[Array, Array, Array]
-"""The offsets, columns and values of a CSR matrix."""
-
 
 def clusters(vectors: csr_array, previous: Array, threshold: float = THRESHOLD) -> Array:
     """A number for each row's cluster. `previous` is its previous group, or -1.
@@ -47,7 +45,7 @@ def clusters(vectors: csr_array, previous: Array, threshold: float = THRESHOLD) 
     index = starts, starts.copy(), np.empty(vectors.nnz, np.int32), np.empty_like(vectors.data)
     leader = np.arange(count)
     scratch = np.zeros(count), np.empty(count, np.int64)
-    _follow(_arrays(vectors), previous, index, scratch, leader)
+    _follow(csr_parts(vectors), previous, index, scratch, leader)
     del index
     leaders, leaf, sizes = np.unique(leader, return_inverse=True, return_counts=True)
     loyal = np.flatnonzero(previous[leaders] >= 0)
@@ -78,8 +76,8 @@ def average_linkage(sums: csr_array, sizes: Array, threshold: float) -> Array:
     index = csr_array(sums.T) if exact else _heavy_index(sums, sizes)
     cluster, shortlist = np.arange(leaves, dtype=np.uint32), 1 if exact else _SHORTLIST
     _merge(
-        _arrays(sums),
-        _arrays(index),
+        csr_parts(sums),
+        csr_parts(index),
         (threshold, 0.0 if exact else _LIGHT),
         (cluster, np.full(leaves, -1), sizes.astype(np.float64)),
         (np.empty(leaves, np.int64), np.ones(leaves, np.bool_)),
@@ -100,12 +98,6 @@ def _heavy_index(sums: csr_array, sizes: Array) -> csr_array:
         values[np.argsort(-values / sizes[leaves], kind="stable")[_MOST_INDEXED:]] = 0
     index.eliminate_zeros()
     return index
-
-
-def _arrays(matrix: csr_array) -> Sparse:
-    """Always of the same types, so that a kernel is compiled once. Unsigned indexes are faster."""
-    offsets, columns = (np.asarray(part, np.int32) for part in (matrix.indptr, matrix.indices))
-    return offsets.view(np.uint32), columns.view(np.uint32), np.asarray(matrix.data, np.float32)
 
 
 @kernel

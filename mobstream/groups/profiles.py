@@ -16,6 +16,7 @@ from scipy.sparse import csr_array
 from mobstream.groups.eigen import amvd, eigen_behaviours, paper_similarity
 from mobstream.groups.history import BLOCK, PLACES_A_DAY, AssociationHistory
 from mobstream.kernels import in_blocks, kernel
+from mobstream.kernels.id_table import places_in
 from mobstream.model.events import Array, distinct
 
 MOST_PAIRS = 64
@@ -65,7 +66,7 @@ def profiles_of(history: AssociationHistory) -> ProfileVectors:
     keys, values, sizes, norms = map(np.concatenate, zip(*parts, strict=True))
     del parts
     used = distinct(keys)
-    arrays = values, used.searchsorted(keys).astype(np.int32), np.append(0, sizes.cumsum())
+    arrays = values, places_in(used, keys), np.append(0, sizes.cumsum())
     vectors = csr_array((*arrays[:2], arrays[2].astype(np.int32)), shape=(len(sizes), len(used)))
     return ProfileVectors(vectors, np.stack(np.divmod(used, max(places, 1)), axis=1), norms)
 

@@ -63,6 +63,15 @@ class IdTable:
         _probe(_plain(rows[self._key]), 0, self._slots, self._ids, 0, np.empty(len(rows), np.int32))
 
 
+def places_in(known: Array, ids: Array) -> Array:
+    """Where each id is among the distinct `known` ones. It beats a binary search for each.
+
+    >>> places_in(np.array([5, 7, 9]), np.array([9, 5, 9])).tolist()
+    [2, 0, 2]
+    """
+    return IdTable(known.astype([("id", np.int64)])).row_indices(ids)
+
+
 def _plain(ids: Array) -> Array:
     """One layout to compile for, whatever record array the ids are a column of."""
     return np.require(ids, np.int64, ["C", "A", "W"])

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from mobstream.model.events import Array, devices_in, involving
+from mobstream.model.events import Array, devices_in, involving, select
 
 State: TypeAlias = dict[str, Array]
 Holder = TypeVar("Holder")
@@ -90,7 +90,7 @@ def without(state: State, devices: Array | list[int]) -> State | None:
     rest = {}
     for key, array in state.items():
         if "device" in (array.dtype.names or ()):
-            rest[key] = array[~involving(array, devices)]
+            rest[key] = select(array, ~involving(array, devices))
         elif "devices" in state and array.shape[:1] == state["devices"].shape:
             rest[key] = array[~np.isin(state["devices"], devices)]
     return state | rest if any(len(rest[key]) < len(state[key]) for key in rest) else None

@@ -65,7 +65,7 @@ def analyse(context: WindowContext, state: State) -> AnalysisResult:
     """Make the routes for the next window, using this one's embedding and groups if any."""
     before, scope = RoutingState.restored(state), devices_listed(context.settings)
     places = {name_id(name): name for name in _places(context.settings)}
-    grouping = Grouping.restored(_state_of(context, "groups"))
+    grouping = Grouping.without_history(_state_of(context, "groups"))
     scope = scope._replace(
         places=np.array(sorted(places), np.int64), groups=_groups(context.settings, grouping)
     )

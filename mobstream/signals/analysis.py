@@ -6,27 +6,26 @@ from functools import partial
 import numpy as np
 
 from mobstream.analysis import Analysis, AnalysisResult, WindowContext, WindowInputs
-from mobstream.contacts.observations import MeanSpectrum, Reception, reception_of, signal_readings
+from mobstream.contacts.observations import MeanSpectrum
+from mobstream.kernels.id_table import places_in
 from mobstream.model.calendar import Calendar
-from mobstream.model.events import DAY_MS, HOUR_MS, Array, distinct
+from mobstream.model.events import DAY_MS, HOUR_MS
+from mobstream.model.inventory import AccessPoint
 from mobstream.model.state import State
 from mobstream.results.tables import table, text
 from mobstream.signals.diagnosis import Diagnosis, Findings, diagnose, findings
 from mobstream.signals.fleet import LEAST_READINGS, RSSI, Fleet, rssi_fleet, spectrum_fleets
+from mobstream.signals.reception import Reception, reception_of
 
 KEPT_CENTROIDS = 10  # Of each fleet, for the report to draw. Set by hand.
 
 
-def gather(inputs: WindowInputs) -> tuple[list[MeanSpectrum], Reception, Array]:
-    """The spectra, the clients' signal, and how many devices gave each AP's readings."""
-    observations = inputs.observations
-    parts = (distinct(ap << 32 | device) for _, ap, device in signal_readings(observations))
-    pairs = distinct(np.concatenate([np.empty(0, np.int64), *parts]))
-    return (
-        inputs.spectra,
-        reception_of(observations),
-        np.bincount(pairs >> 32, minlength=len(observations.aps)),
-    )
+def gather(inputs: WindowInputs) -> tuple[list[MeanSpectrum], list[AccessPoint], Reception]:
+    """The spectra, and the APs with their clients' signal."""
+    seen = inputs.observations
+    events = seen.events["assoc"]
+    ap = seen.ap_of_radio.astype(np.int32)[places_in(seen.radios, events["ap"])]
+    return inputs.spectra, seen.aps, reception_of(events, ap, len(seen.aps), seen.window)
 
 
 def analyse(context: WindowContext, state: State) -> AnalysisResult:
@@ -63,17 +62,17 @@ def analyse(context: WindowContext, state: State) -> AnalysisResult:
 
 def _fleets(context: WindowContext) -> Iterator[Fleet]:
     """Spectra band by band, then the client RSSI of the APs that sent none."""
-    spectra, reception, devices = context.gathered
+    spectra, aps, reception = context.gathered
     yield from spectrum_fleets((s.ap, s.mhz, s.mean_dbm) for s in spectra)
     captured = {spectrum.ap.name for spectrum in spectra}
     least = max(LEAST_READINGS, context.settings.min_count)
     # A row goes out on a site topic, and would tell that an AP's only user had come.
     busy = np.flatnonzero(
-        (reception.readings.sum(1) >= least) & (devices >= context.settings.min_count)
+        (reception.readings.sum(1) >= least) & (reception.devices >= context.settings.min_count)
     )
-    if rest := [row for row in busy if reception.aps[row].name not in captured]:
-        aps = [reception.aps[row] for row in rest]
-        yield rssi_fleet(aps, reception.readings[rest], reception.mean_dbm[rest], least)
+    if rest := [row for row in busy if aps[row].name not in captured]:
+        sources = [aps[row] for row in rest]
+        yield rssi_fleet(sources, reception.readings[rest], reception.mean_dbm[rest], least)
 
 
 def _hours(context: WindowContext, first: int, stop: int) -> str:

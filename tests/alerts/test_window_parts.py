@@ -64,7 +64,7 @@ def test_swap_scores_of_three_devices_with_a_place_each(today, pair):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_planted_swaps_find_their_partners(seed, monkeypatch):
-    monkeypatch.setattr(identity_swap, "_BLOCK_STEPS", 300 * 4**seed)
+    monkeypatch.setattr(identity_swap, "_BLOCK_DEVICES", 3 * 4**seed)
     rng = np.random.default_rng(seed)
     usual = rng.random((30, 40)) * (rng.random((30, 40)) < 0.15) + np.eye(30, 40)
     today = usual * rng.random(usual.shape) * 3 + (rng.random(usual.shape) < 0.02)
@@ -72,6 +72,20 @@ def test_planted_swaps_find_their_partners(seed, monkeypatch):
     usual /= usual.sum(axis=1, keepdims=True)
     found = identity_swap.compare(csr_array(today), csr_array(usual))
     assert found.partner[:4].tolist() == [1, 0, 3, 2]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_best_trades_are_those_of_a_dense_product(seed):
+    rng = np.random.default_rng(seed)
+    mine, theirs = (rng.random(shape) * (rng.random(shape) < 0.3) for shape in [(25, 9), (9, 25)])
+    own, credit, searched = rng.random(25) / 5, rng.choice([0.5, 1], 25), rng.permutation(25)[:15]
+    gains = (mine @ theirs - own - own[:, None]) * credit * (1 - np.eye(25))
+    best = [(a, b) for a in searched for b in np.argsort(-gains[a])[:4] if gains[a, b] > 0]
+    a, b, found = identity_swap.best_trades(
+        csr_array(mine), csr_array(theirs), own, credit, searched
+    )
+    assert list(zip(a, b, strict=True)) == best
+    assert found == pytest.approx(gains[a, b], abs=1e-6)
 
 
 def test_a_bounded_search_starts_with_the_worst_fits(monkeypatch):
