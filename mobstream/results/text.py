@@ -31,7 +31,7 @@ def csv_lines(table: pa.Table, calendar: Calendar) -> pa.Buffer:
         cells = _cells(column.combine_chunks(), calendar, _csv_text).fill_null("")
         parts += ['"', cells, '",'] if pa.types.is_list(column.type) else [cells, ","]
     parts[-1] = parts[-1][:-1] + "\n"
-    return _joined(parts)
+    return joined(parts)
 
 
 def json_objects(table: pa.Table, calendar: Calendar, after_each: str) -> pa.Buffer:
@@ -45,7 +45,7 @@ def json_objects(table: pa.Table, calendar: Calendar, after_each: str) -> pa.Buf
             cells, quote = pc.binary_join_element_wise(quote, cells, quote, ""), ""
         parts += [f'{glue}"{name}":{quote}', cells.fill_null("null")]
         glue = quote + ","
-    return _joined([*parts, glue[:-1] + "}" + after_each])
+    return joined([*parts, glue[:-1] + "}" + after_each])
 
 
 def _csv_text(value: str) -> str:
@@ -88,7 +88,7 @@ def _iso(instants: pa.Array, calendar: Calendar) -> pa.Array:
     return pc.binary_join_element_wise(local, suffixes, "")
 
 
-def _joined(parts: list[pa.Array | str]) -> pa.Buffer:
+def joined(parts: list[pa.Array | str]) -> pa.Buffer:
     """The rows lie end to end in Arrow's buffer, which is therefore the text of them all."""
     rows = pc.binary_join_element_wise(*parts, "")
     return rows.buffers()[2][: np.frombuffer(rows.buffers()[1], np.int32)[len(rows)]]

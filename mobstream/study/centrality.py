@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import eigsh
 
+from mobstream.kernels import in_blocks, kernel
 from mobstream.model.events import Array
 from mobstream.results.store import StoredWindow
 from mobstream.study import reading
@@ -44,7 +45,7 @@ def exact(adjacency: csr_array) -> pd.DataFrame:
     try:
         eigenvector = nx.eigenvector_centrality(graph, max_iter=500)
     except nx.PowerIterationFailedConvergence:
-        eigenvector = dict(enumerate(_eigenvector(adjacency.astype(np.float64))))
+        eigenvector = dict(enumerate(_eigenvector(adjacency)))
     columns = [
         dict(graph.degree),
         nx.betweenness_centrality(graph),
@@ -62,11 +63,10 @@ def estimated(adjacency: csr_array, sources: int, seed: int) -> pd.DataFrame:
     """
     rng = np.random.default_rng(seed)
     n = adjacency.shape[0]
-    ones = csr_array((np.ones(adjacency.nnz), adjacency.indices, adjacency.indptr), shape=(n, n))
     chosen = rng.permutation(n)[:sources]
     dependency, reached, hops = np.zeros((3, n))
     for first in range(0, len(chosen), _SOURCES_AT_ONCE):
-        depth, through = _search(ones, chosen[first : first + _SOURCES_AT_ONCE])
+        depth, through = _search(adjacency, chosen[first : first + _SOURCES_AT_ONCE])
         dependency += through.sum(axis=1)
         reached += (depth > 0).sum(axis=1)
         hops += depth.clip(0).sum(axis=1)
@@ -75,45 +75,75 @@ def estimated(adjacency: csr_array, sources: int, seed: int) -> pd.DataFrame:
         np.diff(adjacency.indptr),
         dependency / others / max(n - 2, 1),
         reached / others * reached / np.maximum(hops, 1),
-        _eigenvector(ones),
+        _eigenvector(adjacency),
         _clustering(adjacency, rng),
     ]
     return pd.DataFrame(dict(zip(CENTRALITIES, columns, strict=True)), dtype=float)
 
 
-def _search(ones: csr_array, sources: Array) -> tuple[Array, Array]:
+def _search(adjacency: csr_array, sources: Array) -> tuple[Array, Array]:
     """Brandes's algorithm, a column a source: each node's depth or -1, and its dependency δ.
 
     With σ the number of shortest paths, δ(v) = Σ σ(v) / σ(w) · (1 + δ(w)) over the neighbours w
     that lie one level deeper.
     """
-    shape = (ones.shape[0], len(sources))
+    shape, graph = (adjacency.shape[0], len(sources)), _neighbours(adjacency)
     depth, paths, dependency = np.full(shape, -1, np.int32), np.zeros(shape), np.zeros(shape)
     starts = (sources, np.arange(len(sources)))
     depth[starts], paths[starts] = 0, 1
+    # Nodes with the same first neighbour share many, whose rows are then in the processor's cache.
+    order = np.argsort(adjacency.indices.take(adjacency.indptr[:-1], mode="clip"), kind="stable")
 
-    def spread(rows: Array, values: Array) -> Array:
-        # Picking rows copies them, which pays only when they are few.
-        if len(rows) < shape[0] // 4:
-            return np.asarray(ones[rows].T @ values)
-        everywhere = np.zeros(shape)
-        everywhere[rows] = values
-        return np.asarray(ones @ everywhere)
+    def spread(values: Array, giving: Array, taking: Array) -> Array:
+        """Where `taking`, the sum of the neighbours' values that are `giving`; elsewhere 0."""
+        sums, given, marks = np.zeros(shape), values * giving, (_bits(giving), _bits(taking))
+        nodes = order[marks[1][order] > 0]
+        in_blocks(
+            lambda first, stop: _add_neighbours(graph, nodes[first:stop], marks, given, sums),
+            len(nodes),
+            _NODES_AT_ONCE,
+        )
+        return np.multiply(sums, taking, out=sums)
 
-    levels = [sources]
-    while len(rows := levels[-1]):
-        arriving = spread(rows, paths[rows] * (depth[rows] == len(levels) - 1))
-        fresh = (arriving > 0) & (depth < 0)
-        depth[fresh], paths[fresh] = len(levels), arriving[fresh]
-        levels.append(np.flatnonzero(fresh.any(axis=1)))
-    for level in range(len(levels) - 2, 1, -1):
-        rows, above = levels[level], levels[level - 1]
-        owed = (depth[rows] == level) * (1 + dependency[rows]) / np.maximum(paths[rows], 1)
-        dependency[above] += (depth[above] == level - 1) * paths[above] * spread(rows, owed)[above]
+    deepest = 0
+    while (arriving := spread(paths, depth == deepest, depth < 0)).any():
+        deepest += 1
+        depth[arriving > 0] = deepest
+        paths += arriving
+    for level in range(deepest, 1, -1):
+        owed = (1 + dependency) / np.maximum(paths, 1)
+        dependency += paths * spread(owed, depth == level, depth == level - 1)
     return depth, dependency
 
 
-def _eigenvector(ones: csr_array) -> Array:
+def _neighbours(adjacency: csr_array) -> tuple[Array, Array]:
+    """The offsets and columns, always of the same types. Unsigned indexes are faster."""
+    columns = np.asarray(adjacency.indices, np.int32).view(np.uint32)
+    return adjacency.indptr.astype(np.uint64), columns
+
+
+def _bits(marks: Array) -> Array:
+    """Each row of up to 64 marks as one number."""
+    packed = np.packbits(marks, axis=1)
+    return np.pad(packed, [(0, 0), (0, 8 - packed.shape[1])]).view(np.uint64).ravel()
+
+
+@kernel
+def _add_neighbours(
+    graph: tuple[Array, Array], nodes: Array, marks: tuple[Array, Array], values: Array, sums: Array
+) -> None:
+    """sums[v] = Σ values[w] over the neighbours w that give in some column in which v takes."""
+    (offsets, neighbours), (giving, taking) = graph, marks
+    for v in nodes:
+        for at in range(offsets[v], offsets[v + 1]):
+            w = neighbours[at]
+            if giving[w] & taking[v]:
+                for column in range(values.shape[1]):
+                    sums[v, column] += values[w, column]
+
+
+def _eigenvector(adjacency: csr_array) -> Array:
+    ones = csr_array((np.ones(adjacency.nnz), adjacency.indices, adjacency.indptr), adjacency.shape)
     _, vectors = eigsh(ones, k=1, which="LA", v0=np.ones(ones.shape[0]), tol=1e-5)
     return np.asarray(np.abs(vectors[:, 0]))
 
@@ -129,8 +159,38 @@ def _clustering(adjacency: csr_array, rng: np.random.Generator) -> Array:
         one = rng.integers(count, size=(len(nodes), WEDGES))
         other = (one + rng.integers(1, count, size=one.shape)) % count
         a, b = (adjacency.indices[offset + end].ravel() for end in (one, other))
-        found[nodes] = (np.reshape(adjacency[a, b], one.shape) != 0).mean(axis=1)
+        found[nodes] = are_joined(adjacency, a, b).reshape(one.shape).mean(axis=1)
     return found
+
+
+def are_joined(adjacency: csr_array, a: Array, b: Array) -> Array:
+    """For each pair of nodes, whether there is an edge from `a` to `b`."""
+    nodes, joined = adjacency.shape[0], np.zeros(len(a), bool)
+    last, neighbour_of = np.full((2, nodes), -1, np.int32)
+    pairs, before = (a.astype(np.int32), b.astype(np.int32)), np.empty(len(a), np.int32)
+    _look_up(_neighbours(adjacency), pairs, (last, before), neighbour_of, joined)
+    return joined
+
+
+@kernel
+def _look_up(
+    graph: tuple[Array, Array],
+    pairs: tuple[Array, Array],
+    chains: tuple[Array, Array],
+    neighbour_of: Array,
+    joined: Array,
+) -> None:
+    """The pairs are chained by their first node, so that its neighbours are read only once."""
+    (offsets, neighbours), (a, b), (last, before) = graph, pairs, chains
+    for pair in range(len(a)):
+        before[pair], last[a[pair]] = last[a[pair]], pair
+    for node in range(len(last)):
+        pair = last[node]
+        if pair >= 0:
+            for at in range(offsets[node], offsets[node + 1]):
+                neighbour_of[neighbours[at]] = node
+        while pair >= 0:
+            joined[pair], pair = neighbour_of[b[pair]] == node, before[pair]
 
 
 @dataclass(frozen=True)

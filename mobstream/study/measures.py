@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from mobstream.embedding.alignment import procrustes
 from mobstream.embedding.scores import FAINT, FAINT_AFFINITY
+from mobstream.kernels import in_blocks
 from mobstream.model.events import Array
 from mobstream.results.store import StoredWindow
 from mobstream.study import reading
@@ -20,6 +21,7 @@ MIN_SHARED = 3
 _ROUNDING = 1e-6
 
 MEASURES = ("distance_mean", "distance_cv", "norm_mean", "norm_cv")
+_PAIRS_AT_ONCE = 64  # Of windows, given to a thread at a time.
 _ROWS_AT_ONCE = 500  # Devices worked on at a time, which bounds memory.
 
 _MIN_WINDOWS = 3  # With two points, Pearson's r is always ±1.
@@ -73,7 +75,7 @@ def read_history(
     appearances: Counter[str] = Counter()
     scored = []
     for window in windows:
-        if names := reading.active(window).query("role == 'personal'").index.tolist():
+        if names := reading.importances(window)[0].index.tolist():
             appearances.update(names)
             scored.append(window)
     chosen = {*_sample(appearances, max_devices, seed), *filter(appearances.get, including)}
@@ -82,11 +84,10 @@ def read_history(
     norms = np.full((len(devices), len(scored)), np.nan)
     directions = np.empty((len(scored), len(devices), 0), np.float32)
     for column, window in enumerate(scored):
-        nodes = reading.active(window)
-        importance = nodes["importance"]
-        norms[:, column] = importance[nodes["role"] == "personal"].reindex(devices)
+        importance, median = reading.importances(window)
+        norms[:, column] = importance[importance.index.isin(devices)].reindex(devices)
         vectors = reading.directions(window, devices)
-        vectors[~(norms[:, column] >= _faint_share(window) * importance.median())] = np.nan
+        vectors[~(norms[:, column] >= _faint_share(window) * median)] = np.nan
         if (wider := vectors.shape[1] - directions.shape[2]) > 0:
             directions = np.pad(directions, [(0, 0), (0, 0), (0, wider)])
         directions[column, :, : vectors.shape[1]] = vectors
@@ -118,15 +119,20 @@ def pair_distances(history: VectorHistory, *, align: bool = True) -> pd.DataFram
     earlier, later = np.triu_indices(len(history.windows), 1)
     present = history.pointing
     found = np.full((len(earlier), len(history.devices)), np.nan, np.float32)
-    # The matrices are too small for threads to pay.
-    with threadpool_limits(1):
-        for pair, (i, j) in enumerate(zip(earlier, later, strict=True)):
+
+    def measure(first: int, stop: int) -> None:
+        for pair in range(first, stop):
+            i, j = earlier[pair], later[pair]
             shared = np.flatnonzero(present[i] & present[j])
             if len(shared) >= MIN_SHARED:
-                before, after = history.directions[i, shared], history.directions[j, shared]
+                before, after = (history.directions[k].take(shared, axis=0) for k in (i, j))
                 if align:
                     before = before @ procrustes(before, after)
                 found[pair, shared] = cosine_distance(before, after)
+
+    # The matrices are too small for BLAS's own threads to pay.
+    with threadpool_limits(1):
+        in_blocks(measure, len(earlier), _PAIRS_AT_ONCE)
     pairs = pd.MultiIndex.from_arrays(
         [history.windows[earlier], history.windows[later]], names=["earlier", "later"]
     )

@@ -1,8 +1,8 @@
 """One stored window as frames, arrays and a networkx graph."""
 
 import re
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from typing import IO, Any
 from xml.sax.saxutils import quoteattr
 
@@ -19,6 +19,7 @@ from mobstream.model.events import Array
 from mobstream.model.ids import device_id, pseudonym
 from mobstream.results.store import StoredWindow
 from mobstream.results.tables import SCHEMAS, plain_schema
+from mobstream.results.text import joined
 from mobstream.settings.declarations import Settings
 
 _SCORES = [name for name in SCHEMAS["nodes"].names if name not in ("window", "device")]
@@ -55,6 +56,14 @@ def active(window: StoredWindow) -> pd.DataFrame:
     return scores(window).dropna(subset="importance")
 
 
+def importances(window: StoredWindow) -> tuple[pd.Series, float]:
+    """The importance of each active personal device, and the median of all active devices."""
+    nodes = frame("nodes", window.parts("nodes", ["device", "role", "importance"]))
+    importance = nodes.set_index("device")["importance"]
+    personal = (nodes["role"] == "personal") & nodes["importance"].notna()
+    return importance[personal.to_numpy(bool)], importance.median()
+
+
 def directions(window: StoredWindow, devices: pd.Index) -> Array:
     """A unit vector for each device, or a row of NaN."""
     found = np.empty((len(devices), 0), np.float32)
@@ -77,10 +86,10 @@ def adjacency(window: StoredWindow) -> tuple[pd.Index, csr_array]:
     nodes = scores(window)
     devices = nodes.index[nodes["degree"] > 0]
     pairs = [np.empty((2, 0), np.int32)]
-    for part in window.parts("edges"):
-        pair = np.stack([rows_in(devices, part[end]) for end in "ab"])
+    for *ends, _ in _edges(window, ["a", "b"], partial(_places, pa.array(devices, pa.string()))):
+        pair = np.stack([end.to_numpy() for end in ends])
         # `forget` or a new revision may come between reading the nodes and the edges.
-        pairs.append(pair[:, (pair >= 0).all(axis=0)])
+        pairs.append(pair.compress((pair >= 0).all(axis=0), axis=1))
     a, b = np.concatenate(pairs, axis=1)
     del pairs
     upper = csr_array((np.ones(len(a), np.int8), (a, b)), shape=(len(devices),) * 2)
@@ -90,15 +99,39 @@ def adjacency(window: StoredWindow) -> tuple[pd.Index, csr_array]:
 def rows_in(devices: pd.Index, column: pa.ChunkedArray) -> Array:
     """The place of each cell among `devices`, or -1."""
     cells = column.combine_chunks()
-    places = pc.index_in(cells.dictionary, pa.array(devices, pa.string())).fill_null(-1)
-    return np.asarray(places.to_numpy()[cells.indices.to_numpy()])
+    places = _places(pa.array(devices, pa.string()), cells.dictionary)
+    return np.asarray(places.take(cells.indices))
+
+
+def _places(devices: pa.Array, names: pa.Array) -> pa.Array:
+    return pc.index_in(names, devices).fill_null(-1)
+
+
+def _edges(
+    window: StoredWindow, columns: list[str], convert: Callable[[pa.Array], pa.Array]
+) -> Iterator[tuple[pa.Array, pa.Array, pa.Table]]:
+    """The edges in parts, each after its two ends. `convert` makes those from distinct names.
+
+    Consecutive parts mostly have the same names, which are then converted once.
+    """
+    names, converted = {}, {}
+    for part in window.parts("edges", columns):
+        ends = []
+        for end in "ab":
+            cells = part[end].combine_chunks()
+            if end not in names or not cells.dictionary.equals(names[end]):
+                names[end], converted[end] = cells.dictionary, convert(cells.dictionary)
+            ends.append(converted[end].take(cells.indices))
+        yield ends[0], ends[1], part
 
 
 def to_networkx(window: StoredWindow, start: str) -> nx.Graph:
     """The window's contact graph, with its edges' weights in `seconds`. `start` labels it."""
     graph = nx.Graph(window=start)
     graph.add_nodes_from(_nodes(window))
-    for edges in _edges(window):
+    for part in window.parts("edges"):
+        a, b = (part[end].cast("string").to_numpy() for end in "ab")
+        edges = zip(a, b, part["seconds"].to_numpy().tolist(), strict=True)
         graph.add_weighted_edges_from(edges, weight="seconds")
     return graph
 
@@ -122,12 +155,13 @@ def write_graphml(window: StoredWindow, start: str, out: IO[bytes]) -> None:
         )
         lines.append(f"<node id={quoted(device)}>{data}</node>\n")
     out.write("".join(lines).encode())
-    for edges in _edges(window):
-        lines = [
-            f'<edge source={quoted(a)} target={quoted(b)}><data key="seconds">{s}</data></edge>\n'
-            for a, b, s in edges
-        ]
-        out.write("".join(lines).encode())
+
+    def spelt(names: pa.Array) -> pa.Array:
+        return pa.array(map(quoted, names.to_pylist()), pa.string())
+
+    for a, b, part in _edges(window, ["a", "b", "seconds"], spelt):
+        pieces = ["<edge source=", a, " target=", b, '><data key="seconds">']
+        out.write(joined([*pieces, _decimals(part["seconds"]), "</data></edge>\n"]))
     out.write(b"</graph>\n</graphml>\n")
 
 
@@ -137,7 +171,9 @@ def _nodes(window: StoredWindow) -> Iterator[tuple[str, dict[str, Any]]]:
         yield row["device"], {name: row[name] for name in _SCORES if row.get(name) is not None}
 
 
-def _edges(window: StoredWindow) -> Iterator[Iterator[tuple[str, str, float]]]:
-    for part in window.parts("edges"):
-        a, b = (part[end].cast("string").to_numpy() for end in "ab")
-        yield zip(a, b, part["seconds"].to_numpy().tolist(), strict=True)
+def _decimals(numbers: pa.ChunkedArray) -> pa.Array:
+    """As Python writes them. Arrow leaves the ".0" off a whole number."""
+    cells = numbers.combine_chunks().dictionary_encode()
+    values = cells.dictionary
+    ending = pc.if_else(pc.equal(pc.floor(values), values), ".0", "")
+    return pc.binary_join_element_wise(values.cast(pa.string()), ending, "").take(cells.indices)

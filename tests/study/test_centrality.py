@@ -55,3 +55,9 @@ def test_an_eigenvector_is_found_where_networkx_gives_up():
         nx.eigenvector_centrality(graph, max_iter=500)
     true = np.abs(np.linalg.eigh(nx.to_numpy_array(graph))[1][:, -1])
     np.testing.assert_allclose(centrality.exact(matrix(graph))["eigenvector"], true, atol=1e-3)
+
+
+def test_pairs_are_joined_as_the_dense_matrix_says():
+    adjacency = matrix(nx.gnp_random_graph(30, 0.2, seed=1))
+    a, b = np.random.default_rng(1).integers(30, size=(2, 200))
+    assert (centrality.are_joined(adjacency, a, b) == adjacency.toarray()[a, b]).all()
