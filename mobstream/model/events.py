@@ -188,8 +188,7 @@ def gather_scans(readings: ScanReadings) -> tuple[Array, Scans]:
 
     A repeated reading counts once. Different readings of one radio in one scan are averaged.
     """
-    order = ("heading_deg", "rssi_dbm", "radio", "ts", "device")
-    rows = readings.take(np.lexsort([readings[name] for name in order]))
+    rows = readings.take(_scan_order(readings))
     rows = select(rows, run_starts(rows["device"], rows["ts"], rows["radio"], rows["rssi_dbm"]))
     new_radio = run_starts(rows["device"], rows["ts"], rows["radio"])
     group = np.cumsum(new_radio) - 1
@@ -202,6 +201,28 @@ def gather_scans(readings: ScanReadings) -> tuple[Array, Scans]:
         offsets, rows["radio"].copy(), mean_dbm.astype(np.float32), heads["heading_deg"].copy()
     )
     return heads, scans
+
+
+def _scan_order(readings: ScanReadings) -> Array:
+    """By device, time, radio, strength and heading.
+
+    Readings of one scan mostly lie together, so only the first of each run is sorted by device and
+    time. One number then orders all but the repeated readings of a radio.
+    """
+    starts = run_starts(readings["device"], readings["ts"])
+    device, ts = readings["device"][starts], readings["ts"][starts]
+    in_turn, scan = np.lexsort((ts, device)), np.empty(len(ts), np.int64)
+    scan[in_turn] = run_starts(device[in_turn], ts[in_turn]).cumsum()
+    radios = distinct(readings["radio"])
+    key = scan[starts.cumsum() - 1] * len(radios) + radios.searchsorted(readings["radio"])
+    order = np.argsort(key, kind="stable")
+    alone = run_starts(key[order])
+    tied = ~(alone & np.roll(alone, -1))
+    rows = order[tied]
+    order[tied] = rows[
+        np.lexsort((readings["heading_deg"][rows], readings["rssi_dbm"][rows], key[rows]))
+    ]
+    return order
 
 
 def in_space(lat: Array, lon: Array) -> Array:

@@ -221,6 +221,8 @@ def elect(voter: Array, weight: Array, level: Array, building: Array) -> int:
     """The first voter in the building with the most weight, on its floor with the most."""
     winner, most_building, most_floor = voter[0], 0.0, 0.0
     for i in range(len(voter)):
+        if i and level[voter[i]] == level[winner]:
+            continue  # It would only tie.
         for_building = for_floor = 0.0
         for j in range(len(voter)):
             for_building += weight[j] * (building[voter[j]] == building[voter[i]])

@@ -114,7 +114,8 @@ def _edges(
 
     Consecutive parts mostly have the same names, which are then converted once.
     """
-    names, converted = {}, {}
+    names: dict[str, pa.Array] = {}
+    converted = {}
     for part in window.parts("edges", columns):
         ends = []
         for end in "ab":
