@@ -49,7 +49,9 @@ def test_the_chosen_time_follows_every_link_and_form(site, pages_of):
         page = get(address := waiting.pop())
         # Those of a chart, of a day or of an alert are there to change the time.
         rest = re.sub(r'(?s)<div class="plot.*?</div>|<td class="window.*?</td>', "", page)
-        rest = re.sub(r'(?s)<form id="time".*?</form>|Closed.*?</p>', "", rest)
+        rest = re.sub(
+            r'(?s)<form id="time".*?</form>|<a id="latest".*?</a>|Closed.*?</p>', "", rest
+        )
         for link in type(page)(rest).links():
             asked = parse_qs(urlsplit(link).query)
             assert "id" in asked or asked["at"] == ["2025-01-06T09:30"], (address, link)

@@ -113,5 +113,5 @@ def test_the_rules_and_the_dashboard_name_only_metrics_that_exist():
 
 
 def test_every_metric_is_documented():
-    page = (ROOT / "docs" / "http.md").read_text()
+    page = (ROOT / "docs" / "reference" / "http.md").read_text()
     assert [name for name in HELP if f"`{name}`" not in page] == []

@@ -22,7 +22,7 @@ from mobstream.web.pages import (
     rooms,
     windows,
 )
-from mobstream.web.pages.context import PageContext, Values, duration, number, percent
+from mobstream.web.pages.context import FOLLOWING, PageContext, Values, duration, number, percent
 from mobstream.web.requests import CSV, HTML, HttpError, ReadRequest, ReadResponse
 from mobstream.web.view import View
 
@@ -40,7 +40,7 @@ _ENVIRONMENT = templates("mobstream.web")
 _ENVIRONMENT.filters |= {"number": number, "percent": percent, "duration": duration}
 _ENVIRONMENT.filters |= {"roughly": duration_text, "against_usual": occupancy.against_usual}
 _ENVIRONMENT.globals |= {"PAGES": PAGES, "KINDS": occupancy.KINDS, "COLOURS": occupancy.COLOURS}
-_ENVIRONMENT.globals |= {"LINK_PARAMETER": LINK_PARAMETER}
+_ENVIRONMENT.globals |= {"LINK_PARAMETER": LINK_PARAMETER, "FOLLOWING": FOLLOWING}
 
 
 def answer(request: ReadRequest, view: View) -> ReadResponse:
@@ -55,6 +55,7 @@ def answer(request: ReadRequest, view: View) -> ReadResponse:
         values = {"template": "message.html", "message": str(error), "status": status}
         page.forget_mistakes()
     banners = {"health": banner.health(page), "pending": banner.revisions(page)}
+    banners["expired"] = banner.expired(page)
     erasure = view.archive.progress.counter(LAST_ERASURE) or 0
     body = render(
         values["template"], page=page, banners=banners, erasure=erasure, **values

@@ -72,16 +72,19 @@ def health(page: PageContext, counted: list[Row]) -> list[Row]:
     listed = {ap.name: ap for ap in page.view.inventory().aps}
     now = {row["place"]: row for row in counted}
     lasting = [row for row in alerts.holding(page) if row["kind"] in _BY_ALERT]
-    by_subject = {row["subject"]: row for row in sorted(lasting, key=_urgency)}
-    silent = {row["subject"] for row in lasting if row["kind"] != "outage"}
+    lasting.sort(key=_urgency)
+    # Kept apart, since an AP may have the name of a building.
+    outages = {row["subject"]: row for row in lasting if row["kind"] == "outage"}
+    own = {row["subject"]: row for row in lasting if row["kind"] != "outage"}
     rows = []
-    for name in sorted({*listed, *judged, *now, *silent}):
+    for name in sorted({*listed, *judged, *now, *own}):
         ap, count = listed.get(name), now.get(name, {"devices": None, "usual": None})
-        subjects = [name]
+        subjects = []
         if not count["devices"]:  # One that has devices is no part of an outage.
             subjects += [ap.building or ""] if ap else []
             subjects += [page.settings.site] * ((count["usual"] or 0) >= 1)
-        alert = max(filter(None, map(by_subject.get, subjects)), key=_urgency, default=None)
+        about_it = [own.get(name), *map(outages.get, subjects)]
+        alert = max(filter(None, about_it), key=_urgency, default=None)
         later = bool(count["devices"]) and page.moment.ts >= span.end
         verdict = verdict_of(judged.get(name), signals.get(name), in_use_since=later)
         if alert and _urgency(alert) >= verdict.rank:
@@ -94,7 +97,18 @@ def health(page: PageContext, counted: list[Row]) -> list[Row]:
             | {"where": ap and (ap.room_name or ap.floor_name or ap.building)}
             | {"signal": signals.get(name), "alert": alert and alert["id"]}
         )
-    return sorted(rows, key=lambda row: -row["rank"])
+    return sorted(rows, key=_worst_first)
+
+
+def _worst_first(row: Row) -> tuple[int, float]:
+    """A large site may have hundreds that roam badly, so those with the most bounces lead.
+
+    >>> bad = {"rank": 5, "finding": "bad roaming", "pingpong_share": 0.5}
+    >>> _worst_first(bad | {"roams": 900}) < _worst_first(bad | {"roams": 20})
+    True
+    """
+    bounces = (row["roams"] or 0) * (row["pingpong_share"] or 0)
+    return -row["rank"], -bounces if row["finding"] == "bad roaming" else 0
 
 
 def _urgency(alert: Row) -> int:

@@ -74,6 +74,15 @@ def revisions(page: PageContext) -> Banner | None:
     return Banner("warn", head, f"Results from {page.when(first)} on may change, {why}.")
 
 
+def expired(page: PageContext) -> Banner | None:
+    """Without it, a time whose results are gone would look like one at which nobody came."""
+    window = page.last_closed
+    if not window or page.moment.ts >= page.span(window).end or window.expiring_files():
+        return None
+    kept = "Only the window's totals, its peaks and the use of its rooms are kept for good."
+    return Banner("", "The results of this time are past retention.results.", kept)
+
+
 def _arrived(page: PageContext) -> int:
     return max(feed["arrived"] for feed in page.status["feeds"])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,8 @@ class Chart(NamedTuple):
     plot: Html
     keys: list[tuple[str, str]]
     remarks: list[str]
+    peak: Row | None = None
+    """The row of `occupancy` with the highest count that is drawn."""
 
     @property
     def nbytes(self) -> int:
@@ -87,7 +90,8 @@ def over_time(
         remarks.append(f"Before {page.when(first_people)}, only devices were counted.")
     if not page.sees_devices and any(row[count] is None for row in past):
         remarks.append("The line has gaps where a small count is withheld.")
-    return Chart(plot, keys + [("limit", f"{number(seats)} seats")] * bool(seats), remarks)
+    peak = max((row for row in past if row[count]), key=itemgetter(count), default=None)
+    return Chart(plot, keys + [("limit", f"{number(seats)} seats")] * bool(seats), remarks, peak)
 
 
 def _href(page: PageContext, level: str, place: str | None, ts: int) -> str:
@@ -182,7 +186,7 @@ def by_window(
         )
         for row in rows
     ]
-    names = [page.window_name(row["window"], "%b %d") for row in rows]
+    names = [page.window_label(row["window"], "%b %d") for row in rows]
     values = np.array([row[column] or 0 for row in rows], float if digits else int)
     description = f"{column.replace('_', ' ').capitalize()} in each window"
     return plots.bars(description, names, values, tips, limit)

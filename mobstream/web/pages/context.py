@@ -60,7 +60,8 @@ class PageContext:
         self.request, self.view, self.status = request, view, request.status
         self.settings, self.calendar = view.settings, view.calendar
         self.days = Calendar(view.calendar.zone, DAY_MS)
-        self.asked = {name: value for name, value in request.parameters if value}
+        # Templates pass these on as keywords, where Jinja has some of its own that begin with "_".
+        self.asked = {name: text for name, text in request.parameters if text and name[:1] != "_"}
         if (window := self.asked.pop("window", "latest")) != "latest":
             self.asked.setdefault("at", window)
         self.sees_devices = request.access is Access.DEVICES
@@ -81,8 +82,14 @@ class PageContext:
 
     @cached_property
     def newest(self) -> int:
-        """The newest live minute, or else the last instant that a closed window counted."""
+        """The newest live minute, or else the last instant that a closed window counted.
+
+        A site without associations counts nothing, so it goes by its events.
+        """
         archive = self.view.archive
+        if (feeds := archive.journal.feeds()) and all(feed.kind != "assoc" for feed in feeds):
+            clock = archive.journal.horizon() if self.status.get("service") else 0
+            return min(max(clock, *(feed.newest for feed in feeds)), self.status["taken"])
         closed = final_instants(*self.span(self.windows[-1])) if self.windows else range(0)
         if (minute := archive.of(LiveOccupancy).newest()) and minute >= closed.stop:
             return minute
@@ -193,9 +200,23 @@ class PageContext:
         """Epoch milliseconds as the site's date and time, in a `strftime` form."""
         return self.calendar.local(ts).strftime(form)
 
-    def window_name(self, start: int, day: str = "%a %Y-%m-%d") -> str:
+    def clock(self, ts: int, *, is_end: bool = False) -> str:
+        """A time within a window, with its day if windows have several. A day ends at 24:00."""
+        day = "%b %d, " * (self.calendar.length_ms > DAY_MS)
+        if is_end and ts and self.days.window_at(ts).start == ts:
+            return self.when(ts - 1, f"{day}24:00")
+        return self.when(ts, f"{day}%H:%M")
+
+    def window_label(self, start: int, day: str) -> str:
         """A window's date in the `strftime` form `day`, with its time if it is under a day."""
         return self.when(start, day + " %H:%M" * (self.calendar.length_ms < DAY_MS))
+
+    def window_name(self, start: int) -> str:
+        """As `window_label`, in full, and with the last day if there are several."""
+        name = self.window_label(start, "%a %Y-%m-%d")
+        if self.calendar.length_ms <= DAY_MS:
+            return name
+        return f"{name} to {self.when(self.calendar.window_at(start).end - 1, '%a %m-%d')}"
 
     def count(self, row: Row, column: str = "people") -> str:
         """A count of a row's place, or the bound below which it lies if it is withheld."""

@@ -24,7 +24,7 @@ SCORES = (
     Column("distance_m", "Distance, m", minor=True),
     Column("places", "Places", minor=True),
 )
-_FROM_AND_TO = (Column("start", "From", "clock"), Column("end", "To", "clock"))
+_FROM_AND_TO = (Column("start", "From", "clock"), Column("end", "To", "end"))
 
 
 def values(page: PageContext) -> Values:
@@ -47,9 +47,10 @@ def values(page: PageContext) -> Values:
         *scores,
         *(each["node"] for each in days if each["node"]),
         *positions,
-        *(stay for each in days for stay in each["stays"].shown),
+        *(each["first_stay"] for each in days if each["first_stay"]),
     ]
-    if not (seen or found or watched or (seen := page.rows("nodes", device=device))):
+    known = seen or found or watched or (seen := page.rows("nodes", device=device))
+    if not (known or whereabouts.has_open_events(page, device)):
         raise HttpError(404, _unknown(typed))
     hour = Window(ts - HOUR_MS, ts + 1)
     by_start = {row["window"]: row for row in scores}
@@ -139,6 +140,7 @@ def _day(page: PageContext, prefix: str, span: Window, stays: list[Row], met: li
         "open": bool(prefix),
         "span": span,
         "node": None,
+        "first_stay": next(iter(stays), None),
         "timeline": whereabouts.timeline(page, {"": stays}, span) if stays else None,
         "stays": Listing(page, f"{prefix}stays", stays, stay_columns),
         "contacts": Listing(page, f"{prefix}contacts", met, contact_columns, also=["other_aps"]),

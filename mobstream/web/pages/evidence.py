@@ -19,6 +19,13 @@ _CLOSE_MS = 30 * MINUTE_MS  # Of the list of those.
 _DAYS_BEFORE = 7  # Of a device's habits.
 _AROUND_MS = 12 * HOUR_MS  # Of a place's counts.
 _OF_DEVICE_COUNTS = ("ap_silent", "outage", "overload", "flapping", "feed_silent")
+_LEVELS_OF_SUBJECT = {
+    **dict.fromkeys(("ap_silent", "overload", "flapping"), ("ap",)),
+    "outage": ("building",),
+    "over_capacity": ("room",),
+    "surge": ("room", "building", "ap"),
+}
+"""Places of two levels may share a name, as floor 1 and room 1 do. Other kinds show the site."""
 
 
 def values(page: PageContext) -> Values:
@@ -119,7 +126,8 @@ def _habits(page: PageContext, alert: Alert, subject: Device) -> dict[str, chart
 
 def _of_place(page: PageContext, alert: Alert) -> Values:
     places = occupancy.at_moment(page)
-    level, name = place.find(page, alert.subject, places) or ("site", page.settings.site)
+    levels = _LEVELS_OF_SUBJECT.get(alert.kind, ())
+    level, name = place.find(page, alert.subject, places, levels) or ("site", page.settings.site)
     count = "devices" if alert.kind in _OF_DEVICE_COUNTS else "people"
     until = min(alert.end or page.newest, alert.ts + 2 * DAY_MS)
     span = Window(alert.ts - _AROUND_MS, max(until, alert.ts) + _AROUND_MS // 2)

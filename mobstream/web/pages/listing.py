@@ -4,7 +4,8 @@ Its state lies in the address, in parameters that begin with its name, so that i
 update and comes back with Back.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from functools import cached_property, reduce
 from typing import Literal, NamedTuple
 
@@ -17,7 +18,9 @@ from mobstream.web.pages.context import PageContext, Row
 
 ROWS_A_PAGE, ROWS_IN_A_CARD = 25, 10
 _TEXTS = ("text", "place", "device", "state", "alert")
-_TIMES = ("time", "clock", "window")
+_TIMES = ("time", "clock", "end", "window")
+_ABOUT_TIME = re.compile(r"(?i)\d{4}-\d|\d\d?:|(mon|tue|wed|thu|fri|sat|sun)$")
+"""Only such a word is looked for in times, or the 10 of "room 10" would be found in most."""
 
 
 class Column(NamedTuple):
@@ -26,7 +29,7 @@ class Column(NamedTuple):
     key: str
     title: str
     kind: Literal[
-        "text", "place", "device", "state", "alert", "time", "clock", "window",
+        "text", "place", "device", "state", "alert", "time", "clock", "end", "window",
         "number", "count", "percent", "duration", "meter",
     ] = "number"  # fmt: skip
     digits: int = 0
@@ -71,9 +74,8 @@ class Listing:
         rows = self._rows
         if not len(rows):
             return rows
-        keys = [*(column.key for column in self.columns), *self._also]
         for word in self.search.split()[:10]:
-            texts = (rows[key] for key in keys if rows[key].type == pa.string())
+            texts = self._searched(rows, word)
             hits = (pc.match_substring(text, word, ignore_case=True) for text in texts)
             rows = rows.filter(reduce(pc.or_kleene, hits, pa.repeat(False, len(rows))))
         if not self.sorted_by:
@@ -85,6 +87,26 @@ class Listing:
             values = pc.replace_substring_regex(values, r"0*(\d{6,})", r"\1")
         order = "descending" if self.descending else "ascending"
         return rows.take(pc.sort_indices(pa.table({"key": values}), [("key", order)]))
+
+    def _searched(self, rows: pa.Table, word: str) -> Iterator[pa.ChunkedArray | pa.Array]:
+        """The columns in which to look for a word, as text."""
+        keys = [*(column.key for column in self.columns), *self._also]
+        yield from (rows[key] for key in keys if rows[key].type == pa.string())
+        if self.columns[0].kind == "number":  # It names the row, as a group's number does.
+            yield rows[keys[0]].cast(pa.string())
+        for column in self.columns:
+            if column.kind in _TIMES and _ABOUT_TIME.match(word):
+                times = rows[column.key].to_pylist()
+                shown = {ts: self.time(column, ts) for ts in set(times) - {None}}
+                yield pa.array(map(shown.get, times), pa.string())
+
+    def time(self, column: Column, ts: int) -> str:
+        """As the list shows it."""
+        if column.kind == "window":
+            return self._page.window_name(ts)
+        if column.kind == "time":
+            return self._page.when(ts, "%a %Y-%m-%d %H:%M")
+        return self._page.clock(ts, is_end=column.kind == "end")
 
     @property
     def pages(self) -> int:

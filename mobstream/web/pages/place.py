@@ -3,6 +3,7 @@
 import difflib
 import json
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 
 import pyarrow.compute as pc
@@ -32,7 +33,8 @@ def values(page: PageContext) -> Values:
         level = page.choice("level", list(dict.fromkeys([*levels, *KINDS])))
         listed = occupancy.listing(page, f"{level}s", level, places[level])
         return {"template": "places.html", "levels": levels, "level": level, "places": listed}
-    if found := find(page, name, places):
+    wanted = [level for level in KINDS if page.asked.get("level") in (level, None)]
+    if found := find(page, name, places, wanted):
         return _history(page, *found, places)
     rows = [row for level in KINDS for row in places[level]]
     if alike := [row for row in rows if name.casefold() in row["place"].casefold()]:
@@ -43,8 +45,10 @@ def values(page: PageContext) -> Values:
     raise HttpError(404, f"no AP, room, floor or building is called “{name}”{hint}")
 
 
-def find(page: PageContext, name: str, places: dict[str, list[Row]]) -> tuple[str, str] | None:
-    """The level and the own name of a place, given in any letter case or by an alias.
+def find(
+    page: PageContext, name: str, places: dict[str, list[Row]], wanted: Sequence[str]
+) -> tuple[str, str] | None:
+    """The level and the own name of a place of a `wanted` level, in any letter case or by an alias.
 
     `places` are those of the moment. An aggregate reader finds no AP that the tables withhold.
     """
@@ -55,7 +59,6 @@ def find(page: PageContext, name: str, places: dict[str, list[Row]]) -> tuple[st
     for level, rows in places.items():
         known[level].update(row["place"] for row in rows)
     known["site"].add(page.settings.site)
-    wanted = [level for level in KINDS if page.asked.get("level") in (level, None)]
     for spelt in (str, str.casefold):
         for level in wanted:
             if same := [place for place in known[level] if place and spelt(place) == spelt(name)]:
@@ -111,7 +114,16 @@ def _history(page: PageContext, level: str, name: str, places: dict[str, list[Ro
     found |= (
         _of_ap(page, name, period, places) if level == "ap" else _use(page, level, name, period)
     )
+    found["peak"] = _peak(found["total"], found["chart"])
     return found | {"forecast": _forecast(page, level, name) if ahead else None}
+
+
+def _peak(total: Row | None, chart: charts.Chart | None) -> Row | None:
+    """That of the closed windows, unless the chart has a higher count, as it may for today."""
+    drawn = chart.peak if chart else None
+    if not drawn or (total and (total["peak_people"] or 0) >= drawn["people"]):
+        return total
+    return {"peak_people": drawn["people"], "peak_ts": drawn["ts"]}
 
 
 def _use(page: PageContext, level: str, name: str, period: Window) -> Values:
@@ -123,7 +135,7 @@ def _use(page: PageContext, level: str, name: str, period: Window) -> Values:
     total = next(iter(rooms.summed(table)), None)
     seats = total["capacity"] if total else None
     columns = [
-        Column("window", "Day", "window"),
+        Column("window", "Day" if page.calendar.length_ms == DAY_MS else "Window", "window"),
         Column("peak_people", "Peak", "count"),
         Column("peak_ts", "At", "clock"),
         Column("mean_people", "Mean", digits=1, minor=True),
@@ -146,7 +158,7 @@ def _of_ap(page: PageContext, name: str, period: Window, places: dict[str, list[
         for signal in [signal_of.get(row["window"])]
     ]
     columns = [
-        Column("window", "Day", "window"),
+        Column("window", "Day" if page.calendar.length_ms == DAY_MS else "Window", "window"),
         Column("state", "State", "state", sorted_by="rank"),
     ]
     columns += aps.FIGURES

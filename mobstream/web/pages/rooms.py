@@ -1,5 +1,6 @@
 """The page that ranks rooms, floors or buildings by their use over some days."""
 
+from bisect import bisect_left
 from itertools import chain
 
 import pyarrow as pa
@@ -49,19 +50,35 @@ def values(page: PageContext) -> Values:
 
 
 def utilisation(page: PageContext, period: Window, level: str) -> pa.Table:
-    """A level's rows of `utilisation`, the newest first, each with the `hours` of its window."""
-    parts = []
+    """A level's rows of `utilisation`, the newest first, each with its `person_hours`.
+
+    Each also has the `hours` of the clock that it stands for.
+    """
+    parts, starts = [], [window.start for window in page.windows]
     for span in chain([Window(0, 0)], page.closed_in(period)):
         # Read whole, so that all places share what the view remembers.
         rows = page.table("utilisation", span).filter(pc.field("level") == level)
-        hours = pa.repeat((span.end - span.start) / HOUR_MS, len(rows))
-        parts.append(rows.append_column("hours", hours))
+        person_hours = pc.multiply(rows["mean_people"], (span.end - span.start) / HOUR_MS)
+        hours = pa.repeat(_stands_for_ms(page, span, starts) / HOUR_MS, len(rows))
+        parts.append(rows.append_column("person_hours", person_hours).append_column("hours", hours))
     return pa.concat_tables(parts)
+
+
+def _stands_for_ms(page: PageContext, span: Window, starts: list[int]) -> int:
+    """A window without events is not stored, so short ones take in the empty hours of their day.
+
+    `starts` are those of all stored windows. Time before the first and after the last is left out.
+    """
+    if page.calendar.length_ms >= DAY_MS or span.start == span.end:
+        return span.end - span.start
+    day, n = page.days.window_at(span.start), bisect_left(starts, span.start)
+    start = day.start if n and starts[n - 1] < day.start else span.start
+    end = min(starts[n + 1], day.end) if n + 1 < len(starts) else span.end
+    return end - start
 
 
 def summed(rows: pa.Table) -> list[Row]:
     """Each place's use over its rows of `utilisation`. A figure that is withheld counts as 0."""
-    rows = rows.append_column("person_hours", pc.multiply(rows["mean_people"], rows["hours"]))
     of_the_peak = [(name, "first") for name in ("level", "capacity", "peak_people", "peak_ts")]
     sums = [(name, "sum") for name in ("hours", "person_hours", "hours_used", "hours_over")]
     by_place = rows.sort_by([("peak_people", "descending")]).group_by("place", use_threads=False)

@@ -12,7 +12,17 @@ import pyarrow.compute as pc
 from mobstream.journal.config import ConfigSnapshot
 from mobstream.journal.records import FOR_EVER
 from mobstream.model.calendar import Window
-from mobstream.model.events import ABOUT_DEVICES, ASSOC, Array, distinct, ends, reaching, select
+from mobstream.model.events import (
+    ABOUT_DEVICES,
+    ASSOC,
+    Array,
+    distinct,
+    ends,
+    involving,
+    reaching,
+    select,
+)
+from mobstream.model.ids import pseudonym
 from mobstream.report import plots
 from mobstream.results.export import ACTIONS
 from mobstream.results.query import Device
@@ -22,6 +32,7 @@ from mobstream.web.pages.context import PageContext, Row, duration
 _COLOURS = 8
 _MOST_DRAWN = 300  # Stays in one lane. The longest are drawn.
 _HASH_BITS = 20
+_NOWHERE: Row = dict.fromkeys(("ap", "other_aps", "start", "end"))
 
 
 def reports(page: PageContext, device: Device, span: Window) -> list[Row]:
@@ -69,8 +80,37 @@ def among(column: str, ids: Array) -> Callable[[Array], Array]:
     return wanted
 
 
+def has_open_events(page: PageContext, device: Device) -> bool:
+    """Whether an event of any kind names a device since the last closed window."""
+    since = page.span(page.windows[-1]).end if page.windows else 0
+    batches = page.view.archive.journal.batches(since, FOR_EVER // 2, FOR_EVER, ABOUT_DEVICES)
+    return any(involving(rows, [device.id or -1]).any() for _, rows in batches)
+
+
+def _reported(page: PageContext, device: Device, span: Window) -> dict[str, Row]:
+    """As `_overlaps`, from `contact` events. Time that was reported twice counts once."""
+    archive, own, spans = page.view.archive, device.id or -1, defaultdict(list)
+    for _, batch in archive.journal.batches(*span, FOR_EVER, ["contact"]):
+        rows = select(batch, involving(batch, [own]))
+        peers = np.where(rows["device"] == own, rows["peer"], rows["device"])
+        first, last = rows["ts"].clip(min=span.start), ends(rows).clip(max=span.end)
+        for peer, start, end in zip(peers.tolist(), first.tolist(), last.tolist(), strict=True):
+            if start < end:
+                spans[peer].append((start, end))
+    found, in_clear = {}, archive.journal.names(list(spans))
+    for peer, times in spans.items():
+        together_ms = reached = 0
+        for start, end in sorted(times):
+            together_ms += max(end - max(start, reached), 0)
+            reached = max(reached, end)
+        name = in_clear.get(peer) or pseudonym(peer)
+        found[name] = _NOWHERE | {"device": name, "seconds": together_ms / 1000}
+        found[name] |= {"start": min(times)[0], "end": reached}
+    return found
+
+
 def in_open_window(page: PageContext, device: Device, span: Window) -> tuple[list[Row], list[Row]]:
-    """A device's stays so far, and whom it has shared an AP with, the longest first.
+    """A device's stays so far, and whom it has shared an AP or a report with, the longest first.
 
     Each takes a search of the day's events, so it is remembered for the minute.
     """
@@ -80,7 +120,11 @@ def in_open_window(page: PageContext, device: Device, span: Window) -> tuple[lis
         own = page.view.remembered(("stays", key), stays).to_pylist()
     for _ in page.in_time([span] if own else []):
         met = page.view.remembered(("met", key), partial(_met_so_far, page, span, own)).to_pylist()
-    return own, met
+    shared = {row["device"]: row for row in met}
+    for peer, row in _reported(page, device, span).items():
+        if row["seconds"] > shared.get(peer, {"seconds": 0})["seconds"]:
+            shared[peer] = row
+    return own, sorted(shared.values(), key=lambda row: -row["seconds"])
 
 
 def _met_so_far(page: PageContext, span: Window, own: list[Row]) -> pa.Table:
@@ -130,11 +174,11 @@ def in_closed_window(
     own = page.rows("stays", span, device)
     aps = tuple(sorted({stay["ap"] for stay in own}))
     met = _overlaps(own, page.table("stays", span, ap=aps)) if own else {}
-    contacts, elsewhere = [], dict.fromkeys(("ap", "other_aps", "start", "end"))
+    contacts, reported = [], _reported(page, device, span)
     for edge in page.rows("edges", span, device):
         peer = edge["b" if edge["a"] in device.labels else "a"]
         at_aps = peer in met and met[peer]["seconds"] >= edge["seconds"] / 2
-        where = met[peer] if at_aps else elsewhere
+        where = met[peer] if at_aps else reported.get(peer, _NOWHERE)
         contacts.append(where | {"device": peer, "seconds": edge["seconds"]})
     return own, sorted(contacts, key=lambda row: -row["seconds"])
 
