@@ -1,4 +1,4 @@
-"""The paper's findings beside what each method gives, as the Markdown of docs/findings.md.
+"""The paper's findings beside what each method gives, as Markdown for docs/evaluation/accuracy.md.
 
 MOBSTREAM_DATA=/path/to/data python -m benchmarks.findings
 """

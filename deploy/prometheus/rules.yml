@@ -1,4 +1,4 @@
-# Alerts about the service. Those about the campus come from mobstream itself: docs/alerts.md.
+# Alerts about the service. Those about the campus come from mobstream itself: docs/guides/alerts.md.
 groups:
   - name: mobstream
     rules:

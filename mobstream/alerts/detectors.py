@@ -1,4 +1,4 @@
-"""The detectors that judge each device's day. docs/window-alerts.md gives their methods."""
+"""The detectors that judge each device's day. docs/methods/alerts.md gives their methods."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence

@@ -35,7 +35,8 @@ ROLES = ("personal", "fixed", "passer-by")
 PERSONAL, FIXED, PASSER_BY = range(len(ROLES))
 NOBODY = -1
 
-# All of these are set by hand; docs/people.md explains them, and benchmarks/campus.py measures.
+# All of these are set by hand; docs/methods/people.md explains them, and benchmarks/campus.py
+# measures.
 BRIEF_MS = 3 * MINUTE_MS
 """Less time than this in a building is passing through."""
 SHORT_ABSENCE_MS = 10 * MINUTE_MS

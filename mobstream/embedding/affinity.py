@@ -33,7 +33,7 @@ from mobstream.embedding.state import DIMENSIONS
 from mobstream.kernels import kernel
 from mobstream.model.events import Array
 
-# These constants were chosen on public traces; docs/embedding.md says which.
+# These constants were chosen on public traces; docs/evaluation/accuracy.md says which.
 # The edges that keep the full weight, so that a night at one AP does not drown the rest of the day:
 # so many a node or, in a dense graph, this share. A node's long contacts say best where it belongs,
 # and its many short ones how widely it is connected.

@@ -30,7 +30,7 @@ It is odd, so that it is never taken for the two factors of dynamic node2vec.
 _VECTOR, _LAST = slice(DIMENSIONS), slice(DIMENSIONS, DIMENSIONS + _SKETCH)
 _USUAL, _WINDOWS = slice(_LAST.stop, -1), -1
 
-# These constants were chosen on public traces; docs/embedding.md says which.
+# These constants were chosen on public traces; docs/evaluation/accuracy.md says which.
 FADE = 0.75  # Of the past, at each window in which the device has a contact.
 QUIET = 0.06  # ε, so that a small change is no great surprise where most devices have none.
 # The weights in the surprise, beside 1 for the direction: of other peers, and of another length.

@@ -10,7 +10,7 @@ from mobstream.kernels.ranking import ranks
 from mobstream.model.events import Array, distinct, select
 from mobstream.model.state import State, decode_state, encode_state
 
-# Set by hand, to bound the state: 1.4 kB a device, as measured in docs/groups.md.
+# Set by hand, to bound the state: 1.4 kB a device, as measured in docs/evaluation/speed.md.
 DAYS = 60
 PLACES_A_DAY = 8  # The longest are kept.
 BLOCK = 2048

@@ -40,7 +40,7 @@ _COMMON: dict[str, Callable[[Sequence[Any]], list[Any]]] = {
 
 
 class Shape(msgspec.Struct, tag_field="type", tag=str.lower, forbid_unknown_fields=True, gc=False):
-    """An event in our own format. There is a subclass for each `type`; see docs/events.md."""
+    """An event in our own format. Each `type` has a subclass; see docs/reference/events.md."""
 
     ts: float | str
 

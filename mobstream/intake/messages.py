@@ -22,7 +22,7 @@ from mobstream.intake.validation import Validator
 from mobstream.journal.records import Commit
 from mobstream.model.events import KINDS, EventRows, Events, concatenate, count_events
 
-# The limits on one message are set by hand, and listed in docs/events.md.
+# The limits on one message are set by hand, and listed in docs/reference/events.md.
 MAX_MESSAGE_BYTES = 16 << 20
 TOO_LARGE = f"message is larger than {MAX_MESSAGE_BYTES >> 20} MiB"
 MAX_RECORDS, MAX_BROKEN = 500_000, 10_000

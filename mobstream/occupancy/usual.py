@@ -1,7 +1,7 @@
 """What is usual at each place, every five minutes, and which counts are unusual.
 
 The usual is the mean of past days of the same type. Which type today is follows from the days
-before it, and is corrected as its own counts come in. docs/people.md gives the whole method.
+before it, and is corrected as its own counts come in. docs/methods/people.md has the method.
 """
 
 from collections.abc import Iterator

@@ -30,7 +30,7 @@ from mobstream.positioning.neighbours import (
 from mobstream.positioning.survey import Survey
 from mobstream.positioning.tracking import NO_CLOUDS, Clouds
 
-# Chosen by cross-validation on the training files of the surveys in docs/positioning.md.
+# Chosen by cross-validation on the training files of the surveys in docs/evaluation/accuracy.md.
 MAX_TILES = 12
 MAX_CELLS = MAX_TILES * TILE_CELLS
 # A device's offset starts as if this many scans had shown none, and forgets beyond the second.

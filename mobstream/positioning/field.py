@@ -22,7 +22,7 @@ from mobstream.positioning.survey import Survey
 # The field is stored in bytes, at these resolutions.
 STEPS_A_DB = 2
 STEPS_A_LOGIT = 16
-# The rest were chosen on the surveys in docs/positioning.md.
+# The rest were chosen on the surveys in docs/evaluation/accuracy.md.
 TILE_CELLS = 32
 TILES_A_POSITION = 6
 CHANCES = (0.001, 0.85)

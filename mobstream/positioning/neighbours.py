@@ -17,7 +17,7 @@ from mobstream.model.events import Array
 from mobstream.positioning.survey import Survey
 
 NO_POSITION = -1
-# Chosen by cross-validation on the training files of the surveys in docs/positioning.md.
+# Chosen by cross-validation on the training files of the surveys in docs/evaluation/accuracy.md.
 UNHEARD_DBM = -105.0
 PER_POSITION = 8
 

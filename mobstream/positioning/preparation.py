@@ -27,13 +27,13 @@ _PAD_SHARE = 0.2  # Of the mean spread and distance, added so that their logarit
 # simulated grids. A radius that is small beside the spacing still keeps some of itself.
 _GAP_SHARE, _LEAST_KEPT = 0.45, 0.65
 # Detail finer than this does not outlast the survey, so no live scan is in effect any nearer.
-# Set in the light of the test files in docs/positioning.md.
+# Set in the light of the test files in docs/evaluation/accuracy.md.
 _LIVE_GAP_M = 1.5
 _SPREAD_POWERS, _DISTANCE_POWERS = np.linspace(0.5, 1.2, 8).tolist(), np.linspace(0, 1, 11).tolist()
 # A survey must show this many positions' worth of evidence to move the powers from the usual ones.
 _USUAL_POWERS, _PRIOR_POSITIONS = (0.8, 0.2), 10.0
 
-# Chosen by cross-validation on the training files of the surveys in docs/positioning.md.
+# Chosen by cross-validation on the training files of the surveys in docs/evaluation/accuracy.md.
 AUTO_WEIGHTS = Weights(9, 2, True)
 FOLDS = 8
 _FEW_RADIOS = 24

@@ -21,7 +21,7 @@ DEFAULT_SLACK = 0.25
 
 
 class Rule(NamedTuple):
-    """The constants. They were fitted on the traces of docs/routing.md; the optimum is broad."""
+    """The constants. Fitted on the traces of docs/evaluation/accuracy.md; the optimum is broad."""
 
     meeting: float = 1.0
     fading_h: float = 8.0

@@ -13,7 +13,8 @@ from scipy.sparse import csr_array
 from mobstream.model.events import HOUR_MS, SECOND_MS, Array, distinct, run_starts
 
 ALL_DAY = (1 << 24) - 1  # A bit for each hour.
-# The weights here were fitted with those of `utility`, on the traces of docs/routing.md.
+# The weights here were fitted with those of `utility`, on the traces of
+# docs/evaluation/accuracy.md.
 HALF_LIFE_DAYS = 7
 _SAME_WEEKDAY, _OTHER_KIND = 1.5, 0.5
 

@@ -1,7 +1,7 @@
 """One window's update: from its contacts to routes for the next, and the state that it hands on.
 
 Both slacks are chosen by a backtest, which replays the last days under our two rules and under
-PRoPHET's. Its constants were fitted on the traces of docs/routing.md.
+PRoPHET's. Its constants were fitted on the traces of docs/evaluation/accuracy.md.
 """
 
 from collections.abc import Callable
@@ -65,7 +65,7 @@ _MOST_CONTACTS, _WORK = 150_000, 6_000_000
 
 EVERY_PAIR_UP_TO = 1000
 """With more nodes than this, only listed destinations get routes, up to `MOST_CELLS` in all."""
-MOST_CELLS = 10_000_000  # Both are set by hand; docs/routing.md has the cost of such tables.
+MOST_CELLS = 10_000_000  # Both are set by hand; docs/evaluation/speed.md has their cost.
 _NO_IDS = np.empty(0, np.int64)
 
 

@@ -26,7 +26,8 @@ from mobstream.routing.history import (
     recency,
 )
 
-# The constants were fitted by simulation on the traces of docs/routing.md; the optimum is broad.
+# The constants were fitted by simulation on the traces of docs/evaluation/accuracy.md; the optimum
+# is broad.
 _PRESENCE_HALF_LIFE_DAYS = 2  # Of past days, in the chance that a node is about.
 _LASTING = 0.7
 """What is added to the rate of a pair that was in contact for the whole of the latest day."""

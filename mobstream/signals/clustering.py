@@ -7,7 +7,8 @@ import numpy as np
 
 from mobstream.model.events import Array
 
-# The three rules and `F_LIMIT` follow the paper in docs/signals.md. The rest are set by hand.
+# The three rules and `F_LIMIT` follow the paper in docs/methods/signals.md. The rest are set by
+# hand.
 _FLAT_DB = 1e-6  # A profile with no more deviation than this is flat.
 _MOST_STEPS = 100
 _CANDIDATES = 48

@@ -35,7 +35,8 @@ class Profile:
     """In standard errors."""
 
 
-# The limits were set on synthetic spectra and the simulated campus; see docs/signals.md.
+# The limits were set on synthetic spectra and the simulated campus; see
+# docs/evaluation/accuracy.md.
 SPECTRUM = Profile("spectrum", 2, least_bins=1, drop_db=3, rise_db=3, tilt_db=4, least_z=8)
 # A few clients who sit under an AP raise its mean far more than distant ones can lower it.
 RSSI = Profile("rssi", 4, least_bins=2, drop_db=9, rise_db=14, tilt_db=math.inf, least_z=5)

@@ -22,7 +22,7 @@ from mobstream.model.events import DEGREE_M, Array
 TEACHING, RESIDENCE, COMMONS = range(3)
 _FLOORS = {"hall": 4, "house": 4, "commons": 1}
 
-# The layout is a plausible one, set by hand; see docs/simulator.md.
+# The layout is a plausible one, set by hand; see docs/methods/simulator.md.
 CELLS_A_SIDE = 2
 APS_A_FLOOR = CELLS_A_SIDE**2
 MAX_APS_A_BUILDING = APS_A_FLOOR * max(_FLOORS.values())

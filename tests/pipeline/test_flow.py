@@ -47,7 +47,7 @@ def test_the_picture_names_every_step_and_analysis_and_is_the_manuals_too():
     threads = {"intake", "scheduler", MQTT, WEBHOOK, ALERTMANAGER}
     named = {step.step_name for step in steps} | set(ANALYSES) | threads
     assert set(re.findall(r"`(\w+)`", picture)) == named
-    assert picture in (ROOT / "docs" / "architecture.md").read_text()
+    assert picture in (ROOT / "docs" / "development" / "architecture.md").read_text()
 
 
 def test_bytewax_can_still_be_asked_where_it_places_a_key():

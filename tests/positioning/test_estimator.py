@@ -124,7 +124,7 @@ def test_the_service_and_the_survey_command_do_not_import_scikit_learn():
 
 
 def test_the_example_in_the_docs_runs():
-    page = Path(__file__).parents[2] / "docs" / "survey.md"
+    page = Path(__file__).parents[2] / "docs" / "guides" / "positioning.md"
     example = doctest.DocTestParser().get_doctest(
         page.read_text().replace("```", ""), {}, page.name, None, 0
     )

@@ -147,7 +147,7 @@ def test_the_examples_in_the_docs_run(field, tmp_path, monkeypatch):
     (tmp_path / "mobstream-data").symlink_to(site.data.path)
     monkeypatch.chdir(tmp_path)
     names = {}
-    for page in ("notebooks.md", "report.md"):
+    for page in ("guides/python.md", "guides/reports.md"):
         text = (Path(__file__).parents[2] / "docs" / page).read_text()
         for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
             exec(example, names)

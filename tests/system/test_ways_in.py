@@ -155,7 +155,8 @@ def test_a_plug_in_reads_its_own_topic_and_its_faults_stop_nothing(tmp_path, mos
 
 
 def documented(language):
-    return (ROOT / "docs" / "feeds.md").read_text().split(f"```{language}\n")[1].split("```")[0]
+    page = (ROOT / "docs" / "guides" / "feeds.md").read_text()
+    return page.split(f"```{language}\n")[1].split("```")[0]
 
 
 def test_check_says_what_a_file_would_give_and_keeps_nothing(tmp_path):

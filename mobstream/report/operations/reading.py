@@ -28,7 +28,7 @@ from mobstream.results.store import StoredWindow
 from mobstream.settings.declarations import Settings
 
 HOURS = 24
-_SHORTFALL = 1 / 12  # Of a day. As for a partial day in docs/window-alerts.md.
+_SHORTFALL = 1 / 12  # Of a day. As for a partial day in docs/methods/alerts.md.
 _LOOK_BACK = timedelta(days=28)  # For the usual coverage. Set by hand.
 _MOST_HOURLY_DAYS = 14  # With more, hours cannot be told apart in a chart.
 
