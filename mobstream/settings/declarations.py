@@ -11,7 +11,7 @@ from mobstream.settings import parsers
 
 OPTIONAL_ANALYSES = ("groups", "signals", "routing", "alerts")
 
-# The headings of docs/settings.md.
+# The headings of docs/reference/settings.md.
 SITE = "Site and windows"
 CONTACTS = "Stays and contacts"
 ANALYSES = "Analyses"
@@ -43,7 +43,7 @@ class Declaration:
     """Raises a `ValueError` that completes "it must be ..."."""
     section: str
     help: str
-    """In Markdown, for the table under `section` in docs/settings.md."""
+    """In Markdown, for the table under `section` in docs/reference/settings.md."""
     when_unset: str = "none"
     """What the manual shows in place of an empty default."""
     affects: Literal["windows", "journal", "nothing"] = "windows"
@@ -107,7 +107,8 @@ class Settings:
     )
     timeout_ms: int = setting(
         "stays.timeout", "2h", parsers.span_ms, CONTACTS,
-        help="A stay ends this long after its last event. A [feed](feeds.md) may have its own",
+        help="A stay ends this long after its last event. A [feed](../guides/feeds.md) may have"
+        " its own",
     )
     radius_m: float = setting(
         "contacts.radius_m", 100, parsers.metres, CONTACTS, help="Reach of a GPS contact",
@@ -130,13 +131,14 @@ class Settings:
     )
     leave_out: tuple[str, ...] = setting(
         "contacts.leave_out", [], parsers.some_of("fixed", "passer-by"), CONTACTS,
-        help="[Roles](people.md#roles) whose stays make no contacts: `fixed`, `passer-by`",
+        help="[Roles](../methods/people.md#roles) whose stays make no contacts: `fixed`,"
+        " `passer-by`",
     )
     method: str = setting(
         "embedding.method", "affinity", parsers.one_of("affinity", "dynamic-node2vec"), ANALYSES,
         fixed="until rebuild",
         help="Or the paper's method,"
-        " [`dynamic-node2vec`](embedding.md#the-dynamic-node2vec-method)",
+        " [`dynamic-node2vec`](../methods/embedding.md#the-dynamic-node2vec-method)",
     )
     walks: int = setting(
         "embedding.walks", 4, parsers.up_to(100), PAPER, help="Walks from each device",
@@ -178,12 +180,12 @@ class Settings:
     )
     provisional_ms: int = setting(
         "embedding.provisional", "1h", parsers.interval_ms, ANALYSES, affects="journal",
-        help="How often [provisional scores](results.md#provisional-scores) are made. `0` is"
+        help="How often [provisional scores](tables.md#provisional-scores) are made. `0` is"
         " never",
     )
     estimator: str = setting(
         "positioning.estimator", "auto", parsers.one_of("auto", "knn"), ANALYSES,
-        help="Or `knn`; see [positioning](positioning.md)",
+        help="Or `knn`; see [positioning](../methods/positioning.md)",
     )
     k: int | None = setting(
         "positioning.k", None, parsers.count, ANALYSES, when_unset="chosen",
@@ -203,8 +205,8 @@ class Settings:
     )
     gather_ms: int = setting(
         "positioning.gather", "5s", parsers.duration_ms, ANALYSES,
-        help="[Reports from several APs](live-positions.md) within this time make one scan. `0`"
-        " turns it off",
+        help="[Reports from several APs](../guides/positioning.md#reports-from-the-network) within"
+        " this time make one scan. `0` turns it off",
     )
     tracking: bool = setting(
         "positioning.tracking", True, parsers.flag, ANALYSES, affects="journal",
@@ -212,9 +214,9 @@ class Settings:
     )
     analyses: tuple[str, ...] = setting(
         "analyses", OPTIONAL_ANALYSES, parsers.some_of(*OPTIONAL_ANALYSES), ANALYSES,
-        help="The optional ones to run: [groups](groups.md), [signals](signals.md),"
-        " [routing](routing.md) and [alerts](alerts.md). `[]` leaves graph, embedding,"
-        " positions and occupancy",
+        help="The optional ones to run: [groups](../methods/groups.md),"
+        " [signals](../methods/signals.md), [routing](../guides/routing.md) and"
+        " [alerts](../guides/alerts.md). `[]` leaves graph, embedding, positions and occupancy",
     )
     budget: float = setting(
         "alerts.budget", 0.01, parsers.between(0.00001, 0.5), ALERTS,
@@ -235,7 +237,7 @@ class Settings:
     )
     notify: tuple[str, ...] = _connection(
         "delivery.notify", [], parsers.service_urls, ALERTS, secret=True,
-        help="[Apprise addresses](alert-handling.md#slack-teams-and-e-mail), for Slack, Teams,"
+        help="[Apprise addresses](../guides/alerts.md#slack-teams-and-e-mail), for Slack, Teams,"
         " e-mail and others",
     )
     min_severity: str = _connection(
@@ -248,7 +250,8 @@ class Settings:
     )
     members: tuple[str, ...] = setting(
         "routing.members", [], parsers.name_list, ALERTS, lists_devices=True, secret=True,
-        help="The devices that run a [DTN router](routing.md#what-is-published)",
+        help="The devices that run a"
+        " [DTN router](../guides/routing.md#choose-the-nodes-and-destinations)",
     )
     gateways: tuple[str, ...] = setting(
         "routing.gateways", [], parsers.name_list, ALERTS, lists_devices=True, secret=True,
@@ -257,18 +260,19 @@ class Settings:
     route_places: tuple[str, ...] = setting(
         "routing.places", [], parsers.name_list, ALERTS, secret=True,
         help="Destinations besides devices: buildings, APs, GPS cells, `group:N` for one"
-        " [group](groups.md), or `group:*` for all",
+        " [group](../methods/groups.md), or `group:*` for all",
     )
     route_topics: str = setting(
         "routing.topics", "auto", parsers.one_of("auto", "all"), ALERTS, affects="nothing",
-        help="Who gets [a topic with its own routes](routing.md#what-is-published): with `auto`,"
-        " all on a small site and otherwise members and gateways; or `all`",
+        help="Who gets [a topic with its own routes](tables.md#routes-and-relays): with"
+        " `auto`, all on a small site and otherwise members and gateways; or `all`",
     )
     route_refresh: str = setting(
         "routing.refresh", "auto", parsers.one_of("auto", "always", "never"), ALERTS,
         affects="journal",
-        help="Whether [routes are refreshed](routing.md#routes-within-the-day) with each set of"
-        " provisional scores: with `auto`, only if `routing.members` lists any; `always`; `never`",
+        help="Whether [routes are refreshed](../guides/routing.md#routes-within-the-day) with each"
+        " set of provisional scores: with `auto`, only if `routing.members` lists any; `always`;"
+        " `never`",
     )
     pseudonymise: bool = setting(
         "privacy.pseudonymise", True, parsers.flag, PRIVACY, fixed="for ever",
@@ -283,7 +287,8 @@ class Settings:
     exclude_devices: tuple[str, ...] = setting(
         "privacy.exclude_devices", [], parsers.name_list, PRIVACY, affects="nothing",
         remembered="always", lists_devices=True, secret=True,
-        help="Devices that are [never recorded](privacy.md#collecting-and-publishing-less)",
+        help="Devices that are"
+        " [never recorded](../guides/privacy.md#collecting-and-publishing-less)",
     )
     exclude_places: tuple[str, ...] = setting(
         "privacy.exclude_places", [], parsers.name_list, PRIVACY, affects="nothing",
@@ -303,7 +308,7 @@ class Settings:
     )
     events_kept_ms: int = setting(
         "retention.events", "14d", parsers.retention_ms, PRIVACY, affects="nothing",
-        remembered="always", help="[How long](privacy.md) events are kept",
+        remembered="always", help="[How long](../guides/privacy.md) events are kept",
     )
     results_kept_ms: int = setting(
         "retention.results", "120d", parsers.retention_ms, PRIVACY, affects="nothing",
@@ -312,12 +317,12 @@ class Settings:
     )
     max_new_devices: int = setting(
         "limits.new_devices", 200_000, parsers.count, SITE,
-        help="The most [new devices in one window](operations.md#limits)",
+        help="The most [new devices in one window](../guides/operations.md#limits)",
     )
     accounts: bool = setting(
         "privacy.accounts", True, parsers.flag, PRIVACY, remembered="always",
-        help="Whether [accounts](privacy.md#accounts) are used, so that a person counts once. It"
-        " starts as `false` in a data directory that was made by release 0.1.0",
+        help="Whether [accounts](../guides/privacy.md#accounts) are used, so that a person counts"
+        " once. It starts as `false` in a data directory that was made by release 0.1.0",
     )
     exclude_ssids: tuple[str, ...] = setting(
         "privacy.exclude_ssids", [], parsers.name_list, PRIVACY, affects="nothing",
@@ -325,12 +330,12 @@ class Settings:
     )
     calendar: str | None = setting(
         "calendar", None, parsers.path, SITE, affects="nothing",
-        help="A [list of terms and holidays](people.md#the-calendar), which is optional",
+        help="A [list of terms and holidays](../methods/people.md#the-calendar), which is optional",
     )
     people_scale: float = setting(
         "occupancy.people_scale", 1, parsers.between(0.1, 10), ANALYSES,
-        help="What counts of people are multiplied by. [`calibrate`](people.md#head-counts) finds"
-        " it from a few head counts",
+        help="What counts of people are multiplied by."
+        " [`calibrate`](../methods/people.md#head-counts) finds it from a few head counts",
     )
     ap_limit: int = setting(
         "occupancy.ap_limit", 60, parsers.count, ANALYSES,
@@ -342,8 +347,8 @@ class Settings:
     )
     addresses: tuple[str, ...] = _connection(
         "cluster.addresses", [], parsers.addresses, PROCESSES,
-        help="`host:port` of every process of a [cluster](cluster.md#a-cluster). They must be"
-        " private addresses",
+        help="`host:port` of every process of a [cluster](../guides/operations.md#a-cluster). They"
+        " must be private addresses",
     )
     process: int = _connection(
         "cluster.process", 0, parsers.index, PROCESSES,
@@ -384,11 +389,12 @@ class Settings:
     )
     floor_plans: str | None = _connection(
         "http.floor_plans", None, parsers.path, HTTP,
-        help="A CSV of [floor plans](dashboard.md#floor-plans)",
+        help="A CSV of [floor plans](../guides/dashboard.md#floor-plans)",
     )
     public_places: tuple[str, ...] = _connection(
         "http.public_places", [], parsers.name_list, HTTP,
-        help="Buildings and rooms whose busyness [anyone may read](dashboard.md#the-public-widget)",
+        help="Buildings and rooms whose busyness"
+        " [anyone may read](../guides/dashboard.md#the-public-widget)",
     )
     stuck_after_ms: int = _connection(
         "http.stuck_after", "30s", parsers.span_ms, HTTP,
@@ -427,7 +433,7 @@ class Settings:
     )
     feeds: tuple[tuple[str, Any], ...] = _connection(
         "feeds", [], parsers.feed_tables, PROCESSES, secret=True,
-        help="A table `[feeds.NAME]` for each [feed](feeds.md#settings-of-a-feed)",
+        help="A table `[feeds.NAME]` for each [feed](../guides/feeds.md#settings-of-a-feed)",
     )
     # fmt: on
 

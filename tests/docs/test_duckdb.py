@@ -13,7 +13,7 @@ from tests.docs.pages import blocks, pages_with
 from tests.docs.test_examples import run_mobstream
 from tests.support.field import InProcessSite, at, stay
 
-PAGE = "docs/notebooks.md"
+PAGE = "docs/guides/python.md"
 SEATS = {"a": 4, "b": 5, "c": 10, "d": 20, "corridor": ""}
 
 

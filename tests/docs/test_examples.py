@@ -43,11 +43,16 @@ NOT_RUN = {
     "secrets, or a look at a file": {"make-secrets.sh", "openssl", "head"},
 }
 RUN_ELSEWHERE = {
-    "python": ("docs/notebooks.md", "docs/report.md", "docs/feeds.md"),
-    "toml": ("docs/feeds.md", *(f"docs/feeds/{name}.md" for name in vendors.NAMES)),
+    "python": (
+        "docs/guides/python.md",
+        "docs/guides/reports.md",
+        "docs/guides/feeds.md",
+    ),
+    "sh": ("docs/tutorial.md",),
+    "toml": ("docs/guides/feeds.md", *(f"docs/feeds/{name}.md" for name in vendors.NAMES)),
     "json": ("docs/feeds/mapped.md",),
 }
-"""By test_notebook.py, test_ways_in.py, test_documents.py and test_mapped.py."""
+"""By test_notebook.py, test_ways_in.py, test_tutorial.py, test_documents.py and test_mapped.py."""
 USUAL_SERVER = "http://127.0.0.1:8750"
 
 
@@ -191,7 +196,11 @@ def servers(tmp_path, monkeypatch):
     return allowed
 
 
-@pytest.mark.parametrize("page", pages_with("sh", "console"))
+def pages_to_run(language, *others):
+    return [page for page in pages_with(language, *others) if page not in RUN_ELSEWHERE[language]]
+
+
+@pytest.mark.parametrize("page", pages_to_run("sh", "console"))
 def test_shell_examples(page, request, simulation, start, servers):
     found = list(commands(page))
     programs = {Path(words[0]).name for _, words in found}
@@ -214,8 +223,8 @@ def test_shell_examples(page, request, simulation, start, servers):
             options_of(shlex.split(inner[1], comments=True))
 
 
-def test_the_readme_connects_to_a_broker(mosquitto, start, servers):
-    found = list(commands("README.md"))
+def test_the_first_event_reaches_the_service_through_a_broker(mosquitto, start, servers):
+    found = list(commands("docs/reference/events.md"))
     run = next(words[1:] for _, words in found if words[:2] == ["mobstream", "run"])
     run[run.index("--broker") + 1] = mosquitto.url
     servers.add(mosquitto.url.removeprefix("mqtt://"))
@@ -224,10 +233,6 @@ def test_the_readme_connects_to_a_broker(mosquitto, start, servers):
     sent = arguments(line, "mosquitto_pub")
     mosquitto.publish([sent[sent.index("-m") + 1].encode()], sent[sent.index("-t") + 1])
     wait_until(lambda: exported(Path("mobstream-data"), "events"), "the event to be stored")
-
-
-def pages_to_run(language):
-    return [page for page in pages_with(language) if page not in RUN_ELSEWHERE[language]]
 
 
 @pytest.mark.parametrize("page", pages_to_run("python"))

@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from mobstream.cli.main import parser
 from tests.conftest import ROOT
 from tests.docs.pages import FENCE, PAGES
 
@@ -25,9 +24,12 @@ def anchors(file):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    for file, anchor in links(page):
-        assert file.exists()
-        assert not anchor or anchor in anchors(file), file
+    broken = [
+        f"{file}#{anchor}"
+        for file, anchor in links(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
+    assert broken == []
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -36,14 +38,21 @@ def test_source_files_that_a_page_names_exist(page):
     assert [path for path in named if not (ROOT / path).exists()] == []
 
 
-@pytest.mark.parametrize(
-    ("index", "pattern"), [("README.md", "docs/*.md"), ("docs/feeds.md", "docs/feeds/*.md")]
-)
-def test_every_page_is_listed(index, pattern):
-    assert {file.resolve() for file in ROOT.glob(pattern)} <= {file for file, _ in links(index)}
+def test_every_page_is_listed():
+    feeds = set(ROOT.glob("docs/feeds/*.md"))
+    others = set(ROOT.glob("docs/**/*.md")) - feeds
+    for index, pages in {"README.md": others, "docs/guides/feeds.md": feeds}.items():
+        assert {file.resolve() for file in pages} <= {file for file, _ in links(index)}
 
 
-def test_the_readme_names_every_command():
-    commands = re.findall(r"^    (\w+)", parser().format_help(), re.MULTILINE)
-    assert "replay" in commands
-    assert [name for name in commands if not re.search(rf"`{name}\b", PAGES["README.md"])] == []
+def test_pages_that_the_code_names_exist():
+    folders = ("mobstream", "deploy", "benchmarks", "tools", "flows")
+    named = {
+        (page.decode(), file.name)
+        for folder in folders
+        for file in (ROOT / folder).rglob("*")
+        if file.is_file() and not {"__pycache__", "secrets"} & set(file.relative_to(ROOT).parts)
+        for page in re.findall(rb"docs/[\w/-]+\.md", file.read_bytes())
+    }
+    assert named
+    assert [(page, file) for page, file in named if page not in PAGES] == []

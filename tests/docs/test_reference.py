@@ -1,17 +1,19 @@
-"""The generated settings reference and JSON Schemas."""
+"""The generated references of settings and commands, and the JSON Schemas."""
 
 import json
+import re
 
 import pytest
 from jsonschema import Draft202012Validator
 
+from mobstream.cli.main import parser
 from mobstream.model.tables import table_names
 from mobstream.settings.declarations import DECLARATIONS
 from tests.conftest import ROOT
 from tests.support.field import MONDAY, contact, fix, join, scan
 from tests.support.processes import exported
 from tests.support.vendors import validated
-from tools.reference import PUBLISHED, documents, generated
+from tools.reference import PUBLISHED, commands, commands_page, documents, generated
 
 SPECTRUM = {"type": "spectrum", "ts": MONDAY, "ap": "a", "start_mhz": 2400, "step_mhz": 0.5}
 ROWS_CHECKED = 20
@@ -22,6 +24,20 @@ def test_the_generated_files_are_up_to_date():
     stale = [file.name for file, text in files.items() if file.read_text("utf-8") != text]
     stale += [file.name for file in ROOT.glob("docs/schemas/**/*.json") if file not in files]
     assert not stale, "run `make docs`"
+
+
+def test_the_reference_has_every_command_and_option_that_help_has():
+    sections = dict(re.findall(r"^## `(.*?)`\n(.*?)(?=^## |\Z)", commands_page(), re.M | re.S))
+    listed = re.findall(r"^    (\w+)", parser().format_help(), re.MULTILINE)
+    assert {name.split()[0] for name in sections} == set(listed)
+    for name, command in commands(parser()):
+        options = set(re.findall(r"--[\w-]+", command.format_usage()))
+        assert options - set(re.findall(r"--[\w-]+", sections[name])) == {
+            "--data",
+            "--config",
+            "--set",
+        }
+    assert "| `--days D` |  | 14 |" in sections["demo"]
 
 
 def test_every_setting_has_help_and_one_default():
