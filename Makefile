@@ -1,5 +1,6 @@
 # Every target sets up what it needs in .venv, Python included. PYTHON= names an interpreter.
 BIN = .venv/bin
+DIST = dist
 INSTALL = $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check -c constraints.txt -e
 
 .PHONY: install demo docs test lint wheel always
@@ -22,9 +23,9 @@ lint: .venv/.lint
 
 # All that another machine needs to install from.
 wheel: .venv/pyvenv.cfg
-	rm -f dist/mobstream-*.whl
-	$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir dist .
-	cp deploy/install.sh constraints.txt dist/
+	rm -f "$(DIST)"/mobstream-*.whl
+	$(BIN)/python -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir "$(DIST)" .
+	cp deploy/install.sh constraints.txt "$(DIST)"
 
 # The script leaves a working environment untouched, so nothing is then installed again.
 .venv/pyvenv.cfg: always

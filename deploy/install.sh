@@ -106,6 +106,7 @@ download_python() {
             "  - let this machine reach the address above, through HTTPS_PROXY if need be;" \
             "  - set UV_PYTHON_INSTALL_MIRROR to a mirror of uv's Python builds;" \
             "  - install Python 3.11 or 3.12 in another way, and set PYTHON to its path."
+    rm -f "$folder/python/.lock" # uv leaves it writable by all.
 }
 
 make_environment() {

@@ -1,4 +1,4 @@
-"""The files in deploy/: the broker's run for real, and the settings that the others name."""
+"""The files in deploy/: the broker's run for real, the others' settings, and the installer."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -358,3 +359,119 @@ def test_the_cluster_settings_are_accepted_and_name_the_pods_and_their_files(tmp
     secrets = (south.password_file, south.ca_file, south.key_file)
     secrets += (south.token_file, south.device_token_file)
     assert {Path(secret).parent for secret in secrets} <= mounts
+
+
+# Stands in for an interpreter. The installer's questions are answered by real Python, under
+# another version number; making an environment and installing into it are only imitated.
+PYTHON = """#!/bin/sh
+case "$1 $2" in
+"-c import pip") ;;
+"-c import ensurepip") {has_pip} ;;
+"-c import pip;"*) {has_pip} && echo pip ;;
+-c*) code=$2; shift 2; exec {real} -ISc "import sys, venv; sys.version_info = {version}
+$code" "$@" ;;
+"-m venv") mkdir -p "$3/bin"; ln -s "$0" "$3/bin/python"; echo "$0" >"$3/pyvenv.cfg" ;;
+"-m pip") case "$*" in *uv==*) cp "$HOME/uv" "${{0%/*}}" ;; *) echo "$*" >>"$HOME/pip" ;; esac ;;
+esac
+"""
+UV = """#!/bin/sh
+[ "$2" = install ] && [ -e "$HOME/mirror/python" ] || exit 2
+mkdir -p "$UV_PYTHON_INSTALL_DIR/cpython-3.12.0/bin"
+cp "$HOME/mirror/python" "$UV_PYTHON_INSTALL_DIR/cpython-3.12.0/bin/python3.12"
+"""
+
+
+class Machine:
+    """A PATH with only the Pythons that a test puts there, and with no way to the network."""
+
+    def __init__(self, home):
+        self.home, self.folder = home, home / "an environment"
+        self.downloaded = self.folder / "python/cpython-3.12.0/bin/python3.12"
+        (home / "tools").mkdir()
+        for name in ("cat", "cp", "dirname", "ln", "mkdir", "mktemp", "rm", "tr"):
+            (home / "tools" / name).symlink_to(shutil.which(name))
+        self.program("uv", UV)
+        self.python("mirror/python", 12)
+
+    def program(self, name, text):
+        file = self.home / name
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(text)
+        file.chmod(0o755)
+        return file
+
+    def python(self, name, minor, has_pip="true"):
+        real = shlex.quote(sys.executable)
+        return self.program(name, PYTHON.format(real=real, version=(3, minor), has_pip=has_pip))
+
+    def install(self, *options, **variables):
+        path = ":".join(str(self.home / name) for name in ("first", "second", "tools"))
+        return subprocess.run(
+            ["/bin/sh", DEPLOY / "install.sh", *options, self.folder],
+            env={"HOME": str(self.home), "PATH": path, **variables},
+            capture_output=True,
+            text=True,
+        )
+
+    def chosen(self, **variables):
+        done = self.install(**variables)
+        assert done.returncode == 0, done.stderr
+        return Path((self.folder / "pyvenv.cfg").read_text().strip())
+
+    def refusal(self, *options, **variables):
+        done = self.install(*options, **variables)
+        assert done.returncode == 1
+        assert not list(self.folder.glob(".setup.*"))
+        return done.stderr
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Machine(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("minors", "wanted"),
+    [
+        ({"first/python3": 11, "first/python3.12": 12}, "first/python3"),
+        ({"first/python3": 13, "second/python3.12": 12}, "second/python3.12"),
+        ({"first/python3": 14, "first/python": 10, "second/python3": 11}, "second/python3"),
+    ],
+)
+def test_the_installer_downloads_no_python_where_one_will_do(machine, minors, wanted):
+    for name, minor in minors.items():
+        machine.python(name, minor)
+    assert machine.chosen() == machine.home / wanted
+    assert not machine.downloaded.exists()
+    assert f"--constraint {ROOT}/constraints.txt {ROOT}\n" in (machine.home / "pip").read_text()
+
+
+@pytest.mark.parametrize("has_uv", [False, True])
+def test_the_installer_otherwise_puts_python_in_the_environment(machine, has_uv):
+    if has_uv:
+        machine.program("first/uv", UV)
+    else:
+        machine.python("first/python3", 13)
+    assert machine.chosen() == machine.downloaded
+
+
+def test_the_installer_keeps_an_environment_until_its_python_is_replaced(machine):
+    system = machine.python("first/python3", 11)
+    assert machine.chosen() == system
+    machine.program("an environment/bin/mobstream", "")
+    assert machine.chosen(PYTHON=str(machine.python("second/other", 12))) == system
+    machine.python("first/python3", 13)
+    assert machine.chosen() == machine.downloaded
+
+
+def test_the_installer_says_why_it_cannot_go_on(machine):
+    assert "no uv, and no Python 3" in machine.refusal()
+    machine.python("first/python3", 13, has_pip="false")
+    assert "python3-venv" in machine.refusal()
+    machine.python("first/python3", 13)
+    assert "is not Python 3.11 or 3.12" in machine.refusal(PYTHON="python3")
+    assert "The service cannot reach" in machine.refusal("--service")
+    (machine.home / "mirror/python").unlink()
+    assert "UV_PYTHON_INSTALL_MIRROR" in machine.refusal()
+    (machine.folder / "notes.txt").touch()
+    assert "holds other files" in machine.refusal()
