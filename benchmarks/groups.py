@@ -1,6 +1,6 @@
 """Behavioural groups: recovery, the simulated campus, StudentLife, speed and memory.
 
-    python -m benchmarks.groups [planted] [campus] [studentlife] [speed] [scale]
+    python -m benchmarks.groups [planted] [campus] [studentlife] [speed] [growth] [scale]
 
 Times are processor seconds, summed over threads.
 """
@@ -170,6 +170,21 @@ def speed(devices=5000, sampled=10):
     )
 
 
+def growth(sizes=(5000, 50_000)):
+    """The cost of one window, from stored state to stored state, as the history fills."""
+
+    def window(state, seen):
+        return update(Grouping.restored(state), seen)[0].stored()
+
+    for devices in sizes:
+        state, line = {}, []
+        for day, (seen, _) in enumerate(simulated(devices, DAYS, False), 1):
+            state, seconds = timed(window, state, seen)
+            if day in (2, 14, 28, DAYS):
+                line.append(f"day {day}: {seconds:.3f} s")
+        print(f"{devices:,} devices:", "; ".join(line))
+
+
 def scale():
     for devices in (5000, 50_000):
         print(f"{devices:,} devices")
@@ -214,7 +229,7 @@ def at_scale(devices):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (planted, campus, studentlife, speed, scale)}
+    parts = {part.__name__: part for part in (planted, campus, studentlife, speed, growth, scale)}
     for name in sys.argv[1:] or parts:
         print(f"# {name}")
         parts[name]()

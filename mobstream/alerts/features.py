@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from mobstream.alerts.habits import Time, strongest
 from mobstream.contacts.analysis import DeviceTimelines, cells_of, counted_fixes
 from mobstream.contacts.stays import BY_TIMEOUT, BY_WINDOW
+from mobstream.kernels.id_table import places_in
 from mobstream.model.calendar import Calendar, Window
 from mobstream.model.events import DAY_MS, HOUR_MS, MINUTE_MS, Array, distinct, run_starts
 from mobstream.model.ids import name_id
@@ -157,10 +158,10 @@ def _at_aps(stays: Array, aps: _Aps, clock: _Clock, timeout_ms: int) -> tuple[Ti
         metres[apart] = np.fmin(*np.sqrt(x * x + y * y + z * z).T)
         return metres
 
-    key, no_point = aps.key[ap], np.zeros((kept.sum(), 3), np.float32)
+    key = aps.key[ap]
     a, b = find_alternations(device, start, apart_m)
     alternations = Alternations(device[a], clock.bits(start[b], start[b]), key[a], key[b])
-    return _summed(stays.compress(kept), key[kept], no_point, clock), alternations
+    return _summed(stays.compress(kept), key[kept], None, clock), alternations
 
 
 def _in_cells(spans: Array, points: Array, clock: _Clock) -> tuple[Time, Alternations]:
@@ -184,12 +185,15 @@ def _in_space(points: Array) -> Array:
     return np.stack([points["x"], points["y"], points["z"] + 1], axis=-1, dtype=np.float32)
 
 
-def _summed(spans: Array, key: Array, point: Array, clock: _Clock) -> Time:
-    order = np.lexsort((key, spans["device"]))
+def _summed(spans: Array, key: Array, point: Array | None, clock: _Clock) -> Time:
+    pair = spans["device"].astype(np.int64) << 32 | places_in(distinct(key), key)
+    order = np.argsort(pair, kind="stable")
     device, start, end = (spans[name][order] for name in ("device", "start", "end"))
-    firsts = np.flatnonzero(run_starts(device, key[order]))
+    firsts = np.flatnonzero(run_starts(pair[order]))
     hours = (np.add.reduceat(end - start, firsts) / HOUR_MS).astype(np.float32)
     when = np.bitwise_or.reduceat(clock.bits(start, end), firsts)
-    mean = np.add.reduceat(point[order], firsts, dtype=float)
-    mean /= np.diff(firsts, append=len(order))[:, None]
-    return Time(device[firsts], key[order[firsts]], hours, when, mean.astype(np.float32))
+    mean = np.zeros((len(firsts), 3), np.float32)
+    if point is not None:
+        sums = np.add.reduceat(point[order], firsts, dtype=float)
+        mean[:] = sums / np.diff(firsts, append=len(order))[:, None]
+    return Time(device[firsts], key[order[firsts]], hours, when, mean)

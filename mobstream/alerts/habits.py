@@ -95,7 +95,8 @@ class Habits:
 
     def where(self, kept: Array) -> "Habits":
         """With only the rows that `kept` marks."""
-        columns = {f.name: getattr(self, f.name)[kept] for f in fields(self)[2:]}
+        rows = np.flatnonzero(kept)
+        columns = {f.name: getattr(self, f.name)[rows] for f in fields(self)[2:]}
         return replace(self, **columns)
 
     def add_time(self, time: Time) -> "Habits":

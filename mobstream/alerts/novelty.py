@@ -45,8 +45,8 @@ def novelty(habits: Habits, judged: Array) -> Novelty:
         strongest(habits.node, habits.weight, 1),
     )
     main[habits.node[heaviest]] = habits.point[heaviest]
-    far = np.linalg.norm(habits.point - main[habits.node], axis=1) > _JOURNEY_M
-    far &= habits.key < 0
+    far = habits.key < 0
+    far[far] = np.linalg.norm(habits.point[far] - main[habits.node[far]], axis=1) > _JOURNEY_M
     journey = habits.total(habits.hours * far)[node] > hours * 1.001
     journey |= hours > _MOST_OF_A_DAY * habits.total(habits.hours)[node]
     # A class in another room, an event or a dead AP is no news about any one device.

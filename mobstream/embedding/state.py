@@ -54,8 +54,12 @@ class Embedding:
         kept = (now_ms - self.active_ms < KEEP_MS) & ~np.isin(self.devices, devices)
         ids = np.concatenate([self.devices[kept], devices], dtype=np.int64)
         order = np.argsort(ids)
-        return Embedding(
-            ids[order],
-            np.concatenate([self.vectors[kept], vectors], dtype=np.float32)[order],
-            np.concatenate([self.active_ms[kept], np.full(len(devices), now_ms, np.int64)])[order],
-        )
+        # Filled in place, since the rows of devices that have gone make the state large.
+        old, earlier = np.flatnonzero(kept), order < np.count_nonzero(kept)
+        rows = np.empty((len(ids), vectors.shape[1]), np.float32)
+        if len(old):
+            source = old.take(order, mode="clip")
+            self.vectors.astype(np.float32, copy=False).take(source, axis=0, out=rows, mode="clip")
+        rows[~earlier] = vectors[order[~earlier] - len(old)]
+        active_ms = np.concatenate([self.active_ms[kept], np.full(len(devices), now_ms, np.int64)])
+        return Embedding(ids[order], rows, active_ms[order])

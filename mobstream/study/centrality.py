@@ -157,7 +157,8 @@ def _clustering(adjacency: csr_array, rng: np.random.Generator) -> Array:
         nodes = centres[first : first + _NODES_AT_ONCE]
         count, offset = degree[nodes, None], adjacency.indptr[nodes, None]
         one = rng.integers(count, size=(len(nodes), WEDGES))
-        other = (one + rng.integers(1, count, size=one.shape)) % count
+        other = one + rng.integers(1, count, size=one.shape)
+        other -= count * (other >= count)
         a, b = (adjacency.indices[offset + end].ravel() for end in (one, other))
         found[nodes] = are_joined(adjacency, a, b).reshape(one.shape).mean(axis=1)
     return found
