@@ -147,6 +147,6 @@ def test_the_report_lists_the_groups_and_fits_their_sizes(field):
         for n in range(size)
     ]
     html = "".join(groups_section(Study(field("analyses=groups").replay(events).data.path)))
-    assert "<td>30</td><td>&lt;room 23&gt; 100%</td>" in html
+    assert '<td>30</td><td class="words">&lt;room 23&gt; 100%</td>' in html
     assert "power law with exponent" in html
     assert "<svg" in html

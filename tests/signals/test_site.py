@@ -47,7 +47,8 @@ def test_spectrum_events_in_any_order_give_one_table_and_a_report(tmp_path):
     (fleet,) = signal_clusters(Study(tmp_path / "a"))
     assert (fleet.k["elbow"], fleet.clusters["aps"].tolist()) == (2, [9, 3])
     page = "".join(analyses.signals_section(Study(tmp_path / "a")))
-    assert page.count("<svg") == 3 and "2440–2449 MHz" in page
+    assert page.count("<svg") == 4  # The centroids are drawn twice: wide, and for a phone.
+    assert "2440–2449 MHz" in page
     field.close(), live.close()
 
 
