@@ -138,7 +138,7 @@ def _default(declared: Declaration) -> str:
         case bool(flag):
             return f"`{str(flag).lower()}`"
         case [*names]:
-            return f"`{','.join(names)}`"
+            return f"`{','.join(map(str, names))}`"
         case value:
             return f"`{value}`"
 
@@ -244,7 +244,7 @@ def _options(actions: list[argparse.Action]) -> str:
         if found := re.fullmatch(r"(.*?) ?\(([^()]*)\)", meaning):
             meaning, default = found.groups()
         names = [_spelling(action).replace("|", r"\|"), *action.option_strings[1:]]
-        rows.append(f"| {', '.join(f'`{name}`' for name in names)} | {meaning} | {default} |")
+        rows.append(f"| `{'`, `'.join(names)}` | {meaning} | {default} |")
     return "\n".join(rows) + "\n"
 
 

@@ -36,6 +36,7 @@ from tests.support.processes import MOBSTREAM, cli, exported, request, wait_unti
 
 NOT_RUN = {
     "root": {"sudo", "useradd", "install", "sed", "systemctl", "systemd-run"},
+    "an installation": {"sh", ""},  # The name of the path `.`, which activates one, is empty.
     "containers": {"cd", "docker", "kubectl"},
     "an AP or a daemon": {"uci", "logread", "dtnd"},
     "a broker": {"mosquitto_pub", "mosquitto_sub"},
