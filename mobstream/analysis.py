@@ -67,5 +67,6 @@ class Analysis(NamedTuple):
 
     name: str
     """The name under which its state is stored."""
-    analyse: Callable[[WindowContext, State], AnalysisResult]
+    analyse: Callable[[WindowContext, State], AnalysisResult] | None = None
+    """None if it needs no graph, so that `gather` gives the result."""
     gather: Callable[[WindowInputs], Any] = lambda _inputs: None

@@ -19,7 +19,12 @@ from mobstream.errors import RepeatedWarnings
 log = logging.getLogger(__name__)
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_LARGE_KIB = 400 << 10  # Past this peak of memory, freed memory is given back. Set by hand.
+# A process that has grown past so many MiB gives back what it has freed. Both are set by hand.
+_LARGE_MIB, LARGE_WORKER_MIB = 400, 700
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
+WORKER = "mobstream.pipeline.worker:Worker"
+"""The kind of `ChildProcess` that closes windows."""
+_started_ahead: dict[str, tuple["subprocess.Popen[bytes]", Any]] = {}
 _IDLE_S = 2  # Between calls of a child's `idle` method.
 
 
@@ -103,17 +108,8 @@ class ChildProcess:
         if self.process and self.process.poll() is None:
             return
         self.close()
-        ours, theirs = socket.socketpair()
-        self._connection = _connection(ours.detach())
-        with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), self._making[0]],
-                stdin=subprocess.PIPE,
-                pass_fds=[theirs.fileno(), *self._files],
-                # Kernels use every core themselves, and a threaded BLAS would vary the last digits.
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
-                process_group=0,  # Ctrl-C is for the parent.
-            )
+        kind = self._making[0]
+        self.process, self._connection = _started_ahead.pop(kind, None) or _start(kind, self._files)
         with suppress(OSError):  # The next answer says that it has died.
             self._connection.send(self._making[1:])
 
@@ -150,6 +146,25 @@ class ChildProcess:
             self.process = None
 
 
+def start_ahead(kind: str) -> None:
+    """Start the next `ChildProcess` of a kind now, so that both load their libraries at once."""
+    _started_ahead[kind] = _start(kind, ())
+
+
+def _start(kind: str, files: Sequence[int]) -> tuple["subprocess.Popen[bytes]", Any]:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), kind],
+            stdin=subprocess.PIPE,
+            pass_fds=[theirs.fileno(), *files],
+            # Kernels use every core themselves, and a threaded BLAS would vary the last digits.
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"},
+            process_group=0,  # Ctrl-C is for the parent.
+        )
+    return process, _connection(ours.detach())
+
+
 class _NoPandas:
     @staticmethod
     def find_spec(name: str, *_: object, **__: object) -> None:
@@ -171,11 +186,21 @@ def keep_pandas_out() -> None:
         sys.meta_path.remove(_NoPandas)
 
 
-def give_back_memory() -> None:
+def keep_freed_memory(up_to_mib: int) -> None:
+    """For a process that makes and drops many arrays.
+
+    glibc would return each to the system, and getting the pages again takes a third of a close.
+    """
+    if option := getattr(ctypes.CDLL(None), "mallopt", None):
+        option(_M_MMAP_THRESHOLD, 32 << 20)
+        option(_M_TRIM_THRESHOLD, up_to_mib << 20)
+
+
+def give_back_memory(above_mib: int = _LARGE_MIB) -> None:
     """Allocators keep what is freed, and the next large job's arrays would come on top of it."""
     import pyarrow as pa
 
-    if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > _LARGE_KIB:
+    if resource.getrusage(resource.RUSAGE_SELF).ru_maxrss > above_mib << 10:
         pa.default_memory_pool().release_unused()
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
             trim(0)
@@ -194,10 +219,13 @@ def _serve(connection: Any, kind: str) -> None:
 
     threading.Thread(target=exit_with_the_parent, daemon=True).start()
     logging.basicConfig(format="mobstream: %(message)s")
+    gc.disable()  # Loading libraries makes no garbage, but many objects to search for it.
+    make = resolve_name(kind)
     arguments, niceness = connection.recv()
     os.nice(niceness)
-    served = resolve_name(kind)(*arguments)
+    served = make(*arguments)
     gc.freeze()
+    gc.enable()
     while True:
         if connection.poll(_IDLE_S if hasattr(served, "idle") else None):
             method, arguments = connection.recv()

@@ -22,7 +22,7 @@ class Watches(FeatureStore):
     def add(self, device: int, label: str) -> None:
         journal, now = self._archive.journal, self._now()
         since = min(max((feed.newest for feed in journal.feeds()), default=0), now)
-        rows = journal.between(since - LINGERS_MS, since + 1, FOR_EVER)["assoc"]
+        rows = journal.between(since - LINGERS_MS, since + 1, FOR_EVER, ["assoc"])["assoc"]
         last = np.sort(rows[rows["device"] == device], order=["ts", "action"])[-1:]
         ap = int(last["ap"][last["action"] != LEAVE].sum())
         values = (device, label, now, journal.last_seq(), since, ap)

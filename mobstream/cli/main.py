@@ -333,6 +333,10 @@ def main() -> NoReturn:
     """Run the command line and exit. A failure that the user can mend is one line on stderr."""
     options = parser().parse_args(sys.argv[1:] or ["--help"])
     show_messages()
+    if options.command in ("replay", "rebuild"):
+        from mobstream.processes import WORKER, start_ahead
+
+        start_ahead(WORKER)
     status: int | str | None
     try:
         status = run_command(options)

@@ -30,6 +30,8 @@ from mobstream.model.events import Array, run_starts
 MEETING = np.dtype([(name, "<i4") for name in ("a", "b", "start", "end")])
 """A contact that an event states."""
 Meetings: TypeAlias = NDArray[np.void]
+_Rows: TypeAlias = tuple[Array, Array, Array]
+"""A sparse matrix: where each row starts, and each entry's peer and milliseconds."""
 _BLOCK_DEVICES = 256  # Given to a thread at a time. Set by hand; it changes no result.
 _TIES = 8  # Spare room, for the rare pairs whose time and hash both equal those of the weakest.
 
@@ -105,12 +107,60 @@ def contact_graph(presence: Presence, rules: ContactRules) -> Graph:
     sizes, peers, weights_ms = _strongest_of_all(presence, rules, degree)
     offsets = np.append(0, sizes.cumsum()).astype(np.int32)
     chosen = csr_array((weights_ms, peers, offsets), shape=(count, count))
-    del peers, weights_ms
-    # Transposing sorts the indices in linear time.
-    chosen = chosen.T.tocsr()
+    # Transposing sorts the indices in linear time. A row then has those that chose its device.
+    choosers = chosen.T.tocsr()
     if (sizes == degree).all():
-        return Graph(chosen, degree)
-    return Graph(chosen.maximum(chosen.T.tocsr()), degree)
+        return Graph(choosers, degree)
+    rows = choosers.indptr, choosers.indices, choosers.data
+    one_sided = _one_sided((offsets, peers), rows, sizes < degree)
+    del chosen, peers, weights_ms
+    return Graph(csr_array(_merged(rows, one_sided), shape=(count, count)), degree)
+
+
+@kernel
+def _one_sided(chosen: tuple[Array, Array], choosers: _Rows, capped: Array) -> _Rows:
+    """For each device, the capped peers that it chose and that did not choose it, ascending."""
+    (own_offsets, own_peers), (offsets, peers, weights_ms) = chosen, choosers
+    chosen_by, starts = np.full(len(capped), -1, np.int32), np.zeros(len(capped) + 2, np.int32)
+    found_peers, found_ms = np.empty(0, np.int32), np.empty(0, np.int32)
+    for filling in range(2):  # The first round counts.
+        for device in np.flatnonzero(capped):
+            for entry in range(own_offsets[device], own_offsets[device + 1]):
+                chosen_by[own_peers[entry]] = device
+            for entry in range(offsets[device], offsets[device + 1]):
+                peer = peers[entry]
+                if chosen_by[peer] != device:
+                    if filling:
+                        found_peers[starts[peer + 1]] = device
+                        found_ms[starts[peer + 1]] = weights_ms[entry]
+                    starts[peer + 2 - filling] += 1
+        if not filling:
+            for device in range(2, len(starts)):
+                starts[device] += starts[device - 1]
+            found_peers, found_ms = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.int32)
+    return starts[:-1], found_peers, found_ms
+
+
+def _merged(one: _Rows, other: _Rows) -> tuple[Array, Array, Array]:
+    """Two matrices with sorted rows and no entry in common, as the parts of a `csr_array`."""
+    offsets = one[0] + other[0]
+    peers, weights_ms = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], np.int32)
+    _merge(one, other, peers, weights_ms)
+    return weights_ms, peers, offsets
+
+
+@kernel
+def _merge(one: _Rows, other: _Rows, peers: Array, weights_ms: Array) -> None:
+    taken = 0
+    for device in range(len(one[0]) - 1):
+        stop = other[0][device + 1]
+        for entry in range(one[0][device], one[0][device + 1] + 1):
+            last = entry == one[0][device + 1]
+            while taken < stop and (last or other[1][taken] < one[1][entry]):
+                peers[entry + taken], weights_ms[entry + taken] = other[1][taken], other[2][taken]
+                taken += 1
+            if not last:
+                peers[entry + taken], weights_ms[entry + taken] = one[1][entry], one[2][entry]
 
 
 def _strongest_of_all(presence: Presence, rules: ContactRules, degree: Array) -> list[Array]:

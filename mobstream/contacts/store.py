@@ -12,19 +12,17 @@ from mobstream.journal.config import ConfigSnapshot
 from mobstream.journal.records import Journal
 from mobstream.model.calendar import Window
 from mobstream.model.events import (
+    ABOUT_DEVICES,
     Array,
     Events,
     device_columns,
     devices_in,
     distinct,
     involving,
-    reaching,
     select,
-    select_in_place,
 )
 from mobstream.model.ids import pseudonym
 from mobstream.model.inventory import AccessPoint, Inventory
-from mobstream.processes import give_back_memory
 from mobstream.results.store import StoredWindow
 
 MOST_BINS = 3000 * 1024
@@ -58,8 +56,11 @@ def observe(
     `carried` and `known` are the previous window's carry and nodes. New devices beyond the
     `max_new_devices` setting are left out, those with the fewest events first.
     """
-    events = journal.between(window.start - config.settings.hold_ms, window.end, seq)
-    give_back_memory()
+    # A scan or a fix from before the window may still hold in it.
+    earlier = window.start - config.settings.hold_ms
+    events = journal.between(*window, seq, ("assoc", "contact"))
+    events |= journal.between(earlier, window.end, seq, ("scan", "gps"))
+    events = {kind: events[kind] for kind in ABOUT_DEVICES}  # The digest takes them in this order.
     return observations_of(events, journal, window, config, carried, known)
 
 
@@ -73,8 +74,6 @@ def observations_of(
 ) -> Observations:
     """As `observe`, from events that have been read. It takes over their dict and their arrays."""
     settings, inventory = config.settings, config.inventory
-    for kind in ("assoc", "contact"):
-        events[kind] = select_in_place(events[kind], lambda rows: reaching(rows, window.start))
     ids = devices_in([*events.values(), carried])
     new = ids[~np.isin(ids, np.append(known, carried["device"]))]
     if len(refused := _least_active(events, new, len(new) - settings.max_new_devices)):

@@ -26,12 +26,13 @@ from mobstream.intake.records import MAX_RECORD_BYTES, is_json
 from mobstream.intake.sorter import Sorter
 from mobstream.journal.records import now_ms
 from mobstream.model.events import KINDS, count_events
-from mobstream.processes import CORES, ChildDied, ChildProcess
+from mobstream.processes import CORES, ChildDied, ChildProcess, keep_freed_memory
 
 STDIN = Path("-")
 # Set by hand, so that each further process has enough work to repay its start.
 LEAST_SHARE_BYTES = 64 << 20
 _MOST_READERS = 8
+_FREED_MIB = 64  # A few batches' arrays.
 _GZIP_RATIO = 10  # A guess at how much a gzipped file inflates.
 
 
@@ -70,6 +71,7 @@ def read(
 
     A file whose dates cannot be read safely adds nothing.
     """
+    keep_freed_memory(_FREED_MIB)
     path, roll_back = stretch.path, sorter.checkpoint()
     before = tally.bytes_read, tally.events.copy(), tally.rejects.copy()
     dates: Dates | None = Dates(config.day_first, whole_file=True)

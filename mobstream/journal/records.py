@@ -16,12 +16,12 @@ import numpy as np
 
 from mobstream.errors import DamagedFile
 from mobstream.journal.database import Database, ShouldRetry
+from mobstream.model.calendar import Window
 from mobstream.model.events import (
     ABOUT_DEVICES,
     DAY_MS,
     KINDS,
     MAX_DURATION_MS,
-    Array,
     EventRows,
     Events,
     count_events,
@@ -31,7 +31,6 @@ from mobstream.model.events import (
     involving,
     reaching,
     select,
-    select_in_place,
 )
 from mobstream.model.ids import tombstone
 from mobstream.model.reasons import is_reject
@@ -182,27 +181,45 @@ class Journal:
         self, start: int, end: int, upto: int, kinds: Iterable[str] = KINDS
     ) -> Iterator[tuple[str, EventRows]]:
         """The events up to position `upto` that start in, or last into, `start` to `end`."""
-        for kind, body in self.db.query(
-            "SELECT kind, body FROM records INDEXED BY by_time"
-            " WHERE last_end >= ? AND last_end < ? AND first_ts < ? AND seq <= ?"
-            " AND kind IN (SELECT value FROM json_each(?))",
-            (start, end + DAY_MS + MAX_DURATION_MS, end, upto, json.dumps(list(kinds))),
-        ):
+        for kind, body in self._within("kind, body", Window(start, end), upto, kinds):
             yield kind, np.frombuffer(body, KINDS[kind])
 
-    def between(self, start: int, end: int, upto: int) -> Events:
-        """As `batches`, for devices' events: one array a kind, none wholly outside."""
-        bodies = {kind: bytearray() for kind in ABOUT_DEVICES}
-        for kind, rows in self.batches(start, end, upto, ABOUT_DEVICES):
-            bodies[kind] += rows.view("u1").data
+    def _within(
+        self, columns: str, span: Window, upto: int, kinds: Iterable[str]
+    ) -> sqlite3.Cursor:
+        return self.db.query(
+            f"SELECT {columns} FROM records INDEXED BY by_time"
+            " WHERE last_end >= ? AND last_end < ? AND first_ts < ? AND seq <= ?"
+            " AND kind IN (SELECT value FROM json_each(?))",
+            (
+                span.start,
+                span.end + DAY_MS + MAX_DURATION_MS,
+                span.end,
+                upto,
+                json.dumps(list(kinds)),
+            ),
+        )
 
-        def inside(rows: Array) -> Array:
-            return np.asarray((rows["ts"] < end) & reaching(rows, start))
-
-        return {
-            kind: select_in_place(np.frombuffer(bodies[kind], dtype), inside)
-            for kind, dtype in ABOUT_DEVICES.items()
-        }
+    def between(
+        self, start: int, end: int, upto: int, kinds: Iterable[str] = ABOUT_DEVICES
+    ) -> Events:
+        """As `batches`, with one array a kind, and no event that lies wholly outside."""
+        span, kinds, found = Window(start, end), list(kinds), {}
+        # Records only shrink or go, so sizes that are read first are large enough.
+        upto = min(upto, self.last_seq())
+        sizes = self._within("kind, length(body)", span, upto, kinds).fetchall()
+        for kind in kinds:
+            found[kind] = np.empty(sum(size for its, size in sizes if its == kind), np.uint8)
+        filled = dict.fromkeys(kinds, 0)
+        for kind, body, first, last in self._within(
+            "kind, body, first_ts, last_end", span, upto, kinds
+        ):
+            rows = np.frombuffer(body, KINDS[kind])
+            if first < start or last >= end:
+                rows = select(rows, (rows["ts"] < end) & reaching(rows, start))
+            found[kind][filled[kind] :][: rows.nbytes] = rows.view(np.uint8)
+            filled[kind] += rows.nbytes
+        return {kind: found[kind][: filled[kind]].view(KINDS[kind]) for kind in kinds}
 
     def last_end(self) -> int | None:
         """When the last stored event is over. None if there are no events."""

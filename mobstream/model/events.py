@@ -5,7 +5,7 @@ is NaN. These layouts are what the journal stores, so they are part of the data 
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -145,17 +145,6 @@ def blocks(count: int) -> Iterator[slice]:
     return (slice(first, first + _BLOCK_ROWS) for first in range(0, count, _BLOCK_ROWS))
 
 
-def select_in_place(rows: Array, wanted: Callable[[Array], Array]) -> Array:
-    """As `select`, for a mask that is made from the rows. It overwrites them, and needs no copy."""
-    raw, count = rows.view(np.uint8), 0
-    for block in blocks(len(rows)):
-        kept = select(rows[block], wanted(rows[block]))
-        if (count, len(kept)) != (block.start, len(rows[block])):
-            raw[count * rows.itemsize :][: kept.nbytes] = kept.view(np.uint8)
-        count += len(kept)
-    return rows[:count]
-
-
 def by_time(rows: Array) -> Array:
     """Rows with equal times keep their order. Those in order already are not copied."""
     ts = rows["ts"]
@@ -164,7 +153,7 @@ def by_time(rows: Array) -> Array:
 
 def concatenate(parts: list[Array], dtype: np.dtype[Any]) -> Array:
     """Join record arrays by their bytes, which is several times faster than field by field."""
-    return np.frombuffer(bytearray().join(part.view(np.uint8).data for part in parts), dtype)
+    return np.concatenate([np.empty(0, np.uint8), *(p.view(np.uint8) for p in parts)]).view(dtype)
 
 
 @dataclass(frozen=True)

@@ -89,6 +89,8 @@ def mac_address(text: str) -> str:
     """The one spelling of a MAC address, or nothing if the text is anything else."""
     if not _DEVICE_MAC.fullmatch(text):
         return ""
+    if text[2::3] == ":::::" and len(text) == 17:
+        return text.lower()
     groups = re.split(r"[\W_]", text.lower().removeprefix("0x"))
     return bytes.fromhex("".join(group.zfill(2) for group in groups)).hex(":")
 

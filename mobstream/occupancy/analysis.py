@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from mobstream.analysis import Analysis, AnalysisResult, WindowContext, WindowInputs
+from mobstream.analysis import Analysis, AnalysisResult, WindowInputs
 from mobstream.contacts.observations import Observations
 from mobstream.contacts.roles import ap_places
 from mobstream.contacts.strangers import ROOM_FOR_APS, surplus_aps
@@ -13,7 +13,7 @@ from mobstream.kernels.id_table import IdTable
 from mobstream.model.calendar import Calendar
 from mobstream.model.events import DAY_MS, HOUR_MS, Array, ends
 from mobstream.model.inventory import AccessPoint
-from mobstream.model.state import State, decode_state, encode_state, nested, part_of
+from mobstream.model.state import decode_state, encode_state, nested, part_of
 from mobstream.occupancy import ap_health, counting, utilisation
 from mobstream.occupancy.cut_off import Endings, Hearing
 from mobstream.occupancy.missing import missing_devices
@@ -179,10 +179,4 @@ def _aps(
     )
 
 
-def analyse(context: WindowContext, _state: State) -> AnalysisResult:
-    """It needs no graph, so the work is done by the time there is one."""
-    result: AnalysisResult = context.gathered
-    return result
-
-
-ANALYSIS = Analysis("occupancy", analyse, gather)
+ANALYSIS = Analysis("occupancy", gather=gather)

@@ -37,10 +37,11 @@ from mobstream.journal.records import Commit, Journal
 from mobstream.model.calendar import Window
 from mobstream.model.events import HOUR_MS, SECOND_MS
 from mobstream.model.inventory import AccessPoint
+from mobstream.model.state import State
 from mobstream.occupancy import analysis as occupancy
 from mobstream.occupancy.counting import hourly_counts
 from mobstream.occupancy.store import LiveOccupancy
-from mobstream.processes import give_back_memory
+from mobstream.processes import LARGE_WORKER_MIB, give_back_memory
 from mobstream.results.archive import Archive
 from mobstream.results.parquet import WindowDraft, write_summary
 from mobstream.results.store import StoredWindow, WindowStore
@@ -112,7 +113,7 @@ def _commit(journal: Journal, store: WindowStore, window: Window, seq: int, set_
     if current and journal.has_expired(window.start - settings.hold_ms, window.end):
         return  # Retention has taken some of its events, so it stays as it is.
 
-    give_back_memory()
+    give_back_memory(LARGE_WORKER_MIB)
     observations = observe(journal, window, seq, config, carry_of(previous), known_of(previous))
     spectra = spectra_of(journal, window, seq, config.inventory)
     digest = _digest(observations, spectra, config, previous)
@@ -124,16 +125,16 @@ def _commit(journal: Journal, store: WindowStore, window: Window, seq: int, set_
     summary = _summary(observations, spectra, config) | {"revision": revision}
     arrived = _first_arrival(current, summary["events"], revising=set_up < seq) or journal.now()
 
-    timelines = build_timelines(observations, config, previous.state("roles") if previous else {})
+    timelines = build_timelines(observations, config, _state_of(previous, "roles"))
     present, aps = timelines.present, observations.aps
     if not (current or summary["events"] or present.any()):
         return  # It was within reach of an event, but nobody stayed that long.
     ids, labels, roles = nodes_of(observations, timelines)
-    give_back_memory()
+    give_back_memory(LARGE_WORKER_MIB)
     gathered = _gather(WindowInputs(observations, timelines, config, spectra, previous))
     nodes = {"devices": ids, "accounts": account_tokens(observations, timelines)}
     del observations
-    give_back_memory()
+    give_back_memory(LARGE_WORKER_MIB)
 
     with store.committing(window.start, revision) as folder, WindowDraft(folder) as files:
         files.state("stays", {"carry": timelines.carry})
@@ -242,13 +243,13 @@ def _analyse(
     summary: dict[str, object] = {}
     failed = []
     for name in list(gathered):
-        state = context.previous.state(name) if context.previous else {}
         result = gathered.pop(name)
-        if not isinstance(result, Exception):
+        if (analyse := ANALYSES[name].analyse) and not isinstance(result, Exception):
             own = replace(context, gathered=result)
-            result = _tried(name, partial(ANALYSES[name].analyse, own, state))
+            result = _tried(name, partial(analyse, own, _state_of(context.previous, name)))
         if isinstance(result, Exception):
             failed.append(name)
+            state = _state_of(context.previous, name)
         else:
             for table_name, rows in result.tables.items():
                 files.table(table_name, [rows])
@@ -256,6 +257,10 @@ def _analyse(
             summary |= result.summary
         files.state(name, state)
     return summary | {"failed": ", ".join(failed) or None}
+
+
+def _state_of(window: StoredWindow | None, step: str) -> State:
+    return window.state(step) if window else {}
 
 
 def _stays(

@@ -51,7 +51,7 @@ def refreshed_routes(archive: Archive, config: ConfigSnapshot, ts: int, seq: int
     if not timelines.present.any():
         return None
     inputs = WindowInputs(observations, timelines, config, [], previous)
-    steps = [(step, step.gather(inputs)) for step in (strangers.ANALYSIS, routing.ANALYSIS)]
+    reporting, gathered = strangers.gather(inputs), routing.gather(inputs)
     nodes = nodes_of(observations, timelines)
     del observations, inputs
     graph = graph_of(timelines, config).subgraph(timelines.present)
@@ -59,10 +59,10 @@ def refreshed_routes(archive: Archive, config: ConfigSnapshot, ts: int, seq: int
     context = WindowContext(so_far, config.settings, *nodes, graph, previous)
     for name in ("embedding", "groups"):
         context.results[name] = AnalysisResult({}, state_of(name))
-    for analysis, gathered in steps:
-        own = replace(context, gathered=gathered)
-        context.results[analysis.name] = analysis.analyse(own, state_of(analysis.name))
-    made = context.results["routing"]
+    surplus = strangers.analyse(replace(context, gathered=reporting), state_of(strangers.NAME))
+    context.results[strangers.NAME] = surplus
+    analyse = strangers.forgetting(routing.analyse)
+    made = analyse(replace(context, gathered=gathered), state_of("routing"))
     return Routes.of_tables([made.tables["routes"]], [made.tables["relays"]], made.summary)
 
 

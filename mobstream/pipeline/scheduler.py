@@ -11,7 +11,7 @@ from mobstream.errors import UserError
 from mobstream.journal.records import FOR_EVER
 from mobstream.model.calendar import Calendar, Window
 from mobstream.positioning.queue import PositionQueue
-from mobstream.processes import ChildDied, ChildProcess, Supervisor, keep_pandas_out
+from mobstream.processes import WORKER, ChildDied, ChildProcess, Supervisor
 from mobstream.results.archive import Archive
 from mobstream.results.progress import IN_STEP, LOCATED, Job
 from mobstream.settings.declarations import Settings
@@ -37,7 +37,7 @@ class WorkerProcess:
 
     def __init__(self, data: DataDir, *, live: bool) -> None:
         # Live positions come first when cores are short.
-        self._child = ChildProcess(f"{__name__}:start_worker", data.path, niceness=5 * live)
+        self._child = ChildProcess(WORKER, data.path, niceness=5 * live)
         self._child.start()
         self.close = self._child.close
         self.interrupt = self._child.kill
@@ -64,14 +64,6 @@ class WorkerProcess:
             return stat[0] == b"T", int(stat[11]) + int(stat[12])
         except (OSError, IndexError):
             return None
-
-
-def start_worker(data_path: Path) -> object:
-    """In the worker's process. pandas must be barred before the analyses first use Arrow."""
-    keep_pandas_out()
-    from mobstream.pipeline.worker import Worker
-
-    return Worker(data_path)
 
 
 class RevisionRounds:

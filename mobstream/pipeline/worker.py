@@ -27,7 +27,12 @@ from mobstream.pipeline.rebuild import locate_scans_again
 from mobstream.positioning.live import LivePositioning
 from mobstream.positioning.queue import PositionQueue
 from mobstream.positioning.store import PositionStore
-from mobstream.processes import give_back_memory
+from mobstream.processes import (
+    LARGE_WORKER_MIB,
+    give_back_memory,
+    keep_freed_memory,
+    keep_pandas_out,
+)
 from mobstream.results import parquet
 from mobstream.results.archive import Archive
 from mobstream.results.progress import IN_STEP
@@ -175,7 +180,9 @@ class Worker:
     """Its jobs are the methods after `run`. Positions in the journal are called `seq`."""
 
     def __init__(self, data_path: Path) -> None:
-        self.archive = Archive(DataDir(data_path))
+        keep_freed_memory(LARGE_WORKER_MIB)
+        keep_pandas_out()
+        self.archive, self._worked = Archive(DataDir(data_path)), False
         with self.archive.data.rewriting():
             self.archive.store.sweep()
         DeviceIndex(np.arange(1))  # numba's own start-up is then over before the first job.
@@ -194,7 +201,14 @@ class Worker:
         except (OSError, sqlite3.Error, MemoryError, DamagedFile) as error:
             return str(error) or "out of memory"
         finally:
-            give_back_memory()
+            self._worked = True
+            give_back_memory(LARGE_WORKER_MIB)
+
+    def idle(self) -> None:
+        """Between jobs the worker holds on to nothing that it has freed."""
+        if self._worked:
+            self._worked = False
+            give_back_memory(0)
 
     def check_files(self) -> None:
         Repair(self.archive).everything()
