@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-SPEED = ("replay", "mqtt", "scaling", "commands", "feeds", "memory")
+SPEED = ("duckdb_replay", "replay", "mqtt", "scaling", "commands", "feeds", "memory")
 OTHERS = ("latency", "cluster", "web", "embedding", "positioning", "mannheim", "tracking", "groups")
 OTHERS += ("signals", "routing", "alerts", "live_alerts", "findings", "chaos", "soak")
 OTHERS += ("revisions", "campus", "incidents", "movement", "routing_dtn7", "unsurveyed")

@@ -109,7 +109,8 @@ class ChildProcess:
             return
         self.close()
         kind = self._making[0]
-        self.process, self._connection = _started_ahead.pop(kind, None) or _start(kind, self._files)
+        ahead = _started_ahead.pop(kind, None)
+        self.process, self._connection = ahead or _start(kind, self._files)
         with suppress(OSError):  # The next answer says that it has died.
             self._connection.send(self._making[1:])
 

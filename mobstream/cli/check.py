@@ -10,13 +10,15 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
+import msgspec
+
 from mobstream.broker import Broker
 from mobstream.cli.options import one_site
 from mobstream.cli.output import count_lines, counted
 from mobstream.datadir import DataDir
 from mobstream.errors import UserError
 from mobstream.intake.advice import advise
-from mobstream.intake.checking import FeedSummary, examine, lines_of_rejects
+from mobstream.intake.checking import FeedSummary, examine, journalled, lines_of_rejects
 from mobstream.intake.feed_config import NATIVE, feed_named
 from mobstream.intake.live import LiveIntake
 from mobstream.intake.parallel_reader import STDIN
@@ -25,7 +27,7 @@ from mobstream.intake.replay import Replay
 from mobstream.journal.records import Journal, now_ms
 from mobstream.model.calendar import Calendar
 from mobstream.model.inventory import Inventory, read_inventory
-from mobstream.model.reasons import EXPECTED
+from mobstream.model.reasons import EXPECTED, is_reject
 from mobstream.settings.declarations import Settings
 from mobstream.settings.parsers import duration_ms
 from mobstream.web.listener import HttpListener
@@ -47,19 +49,26 @@ def main(options: Namespace) -> int:
     )
     inventory = read_inventory(Path(settings.inventory)) if settings.inventory else Inventory([])
     ids, faults = Ids(secrets.token_bytes(32), settings, inventory), []
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        closing(Journal(Path(folder, "journal"))) as journal,
-    ):
+    with tempfile.TemporaryDirectory() as folder:
         if options.files:
             feed_config = feed_named(options.feed or NATIVE, settings)
             replay = Replay(options.files, feed_config, settings, Path(folder))
-            replay.run(journal, ids, threading.Event())
-            faults = replay.tally.faults
+            with replay.sorted(ids, threading.Event()) as sorter:
+                batches = (
+                    (kind, rows, now_ms())
+                    for events in sorter.in_order()
+                    for kind, rows in events.items()
+                )
+                found, faults = examine(batches, ids.names()[0], inventory), replay.tally.faults
+            noted = [(feed_config.name, *each) for each in sorted((+replay.tally.rejects).items())]
         else:
-            _listen(options, settings, journal, ids)
-        found, rejects = examine(journal, inventory), journal.rejects()
-        remarks = journal.remarks()
+            with closing(Journal(Path(folder, "journal"))) as journal:
+                _listen(options, settings, journal, ids)
+                names = msgspec.json.decode(journal.all_names().body, type=dict[int, str])
+                found = examine(journalled(journal), names, inventory)
+                noted = journal.rejects() + journal.remarks()
+    rejects = [row for row in noted if is_reject(row[1])]
+    remarks = [row for row in noted if not is_reject(row[1])]
     _describe(found, Calendar(settings.zone, settings.window_ms), inventory, live=not options.files)
     if found.associated and settings.accounts:
         print(f"Devices with an account: {found.with_account:,} of {found.devices:,}.")

@@ -135,8 +135,8 @@ def _one_sided(chosen: tuple[Array, Array], choosers: _Rows, capped: Array) -> _
                         found_ms[starts[peer + 1]] = weights_ms[entry]
                     starts[peer + 2 - filling] += 1
         if not filling:
-            for device in range(2, len(starts)):
-                starts[device] += starts[device - 1]
+            for row in range(2, len(starts)):
+                starts[row] += starts[row - 1]
             found_peers, found_ms = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.int32)
     return starts[:-1], found_peers, found_ms
 

@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -18,6 +18,7 @@ from mobstream.journal.records import Journal, now_ms
 from mobstream.model.events import (
     KINDS,
     Array,
+    EventRows,
     count_events,
     devices_in,
     distinct,
@@ -50,23 +51,30 @@ class FeedSummary:
     """The median of arrival less event time."""
 
 
-def examine(journal: Journal, inventory: Inventory) -> FeedSummary:
-    """Summarise the events in a dry run's journal."""
-    found, seq = FeedSummary(), 0
+def journalled(journal: Journal) -> Iterator[tuple[str, EventRows, int]]:
+    """The kind, the rows and the time of arrival of each batch of events in a journal."""
+    seq = 0
+    while records := journal.after(seq):
+        seq = records[-1].seq
+        yield from ((each.kind, each.rows, each.arrived) for each in records if each.kind in KINDS)
+
+
+def examine(
+    batches: Iterable[tuple[str, EventRows, int]], names: Mapping[int, str], inventory: Inventory
+) -> FeedSummary:
+    """Summarise batches as `journalled` gives them. `names` are those of the APs, by their ids."""
+    found = FeedSummary()
     devices, lags, spans = [], [], []
     signed_in = [np.empty(0, np.int64)]
     pairs = [np.empty((0, 2), np.int64)]
-    while records := journal.after(seq):
-        seq = records[-1].seq
-        for record in (record for record in records if record.kind in KINDS):
-            rows = record.rows
-            found.events[record.kind] += count_events(record.kind, rows)
-            devices.append(devices_in([rows]))
-            lags.append(record.arrived - ends(rows)[:: len(rows) // 1000 + 1])
-            spans += [int(rows["ts"].min()), int(rows["ts"].max())]
-            if record.kind == "assoc":
-                pairs.append(_distinct_pairs(rows["ap"], rows["device"]))
-                signed_in.append(distinct(rows["device"][rows["account"] != 0]))
+    for kind, rows, arrived in batches:
+        found.events[kind] += count_events(kind, rows)
+        lags.append(arrived - ends(rows[:: len(rows) // 1000 + 1]))
+        spans += [int(rows["ts"].min()), int(rows["ts"].max())]
+        if kind == "assoc":
+            pairs.append(_distinct_pairs(rows["ap"], rows["device"]))
+            signed_in.append(distinct(rows["device"][rows["account"] != 0]))
+        devices.append(distinct(pairs[-1][:, 1]) if kind == "assoc" else devices_in([rows]))
     if not spans:
         return found
     found.devices = len(distinct(np.concatenate(devices)))
@@ -74,7 +82,6 @@ def examine(journal: Journal, inventory: Inventory) -> FeedSummary:
     found.lag_ms = float(np.median(np.concatenate(lags)))
     radio, device = _distinct_pairs(*np.concatenate(pairs).T).T
     radios = distinct(radio)
-    names = journal.names(radios.tolist())
     listed = {code: inventory.find(names[code]) for code in radios.tolist()}
     known = [ap.name if ap else names[code] for code, ap in listed.items()]
     aps, ap_of_radio = np.unique(np.array(known, object), return_inverse=True)

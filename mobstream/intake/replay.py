@@ -3,8 +3,8 @@
 import json
 import tempfile
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,6 +36,16 @@ class Replay:
 
     def run(self, journal: Journal, ids: Ids, stop: threading.Event) -> None:
         """Read and sort every file, and then commit the events in order of time."""
+        with self.sorted(ids, stop) as sorter:
+            if not stop.is_set():
+                if self.before_storing and self.tally.events.total():
+                    self.before_storing()
+                journal.commit(ids.named(Commit(rejects=self.tally.rejects, feed=self.config.name)))
+                self._journal(sorter, journal, ids, stop)
+
+    @contextmanager
+    def sorted(self, ids: Ids, stop: threading.Event) -> Iterator[Sorter]:
+        """The events of every file, which can be read for as long as this is entered."""
         with tempfile.TemporaryFile(dir=self.scratch) as spill, ExitStack() as stack:
             # A feed may remember sessions, so the order must not depend on the command line.
             mine, *others = shares(sorted(self.paths), self.config, ids)
@@ -47,11 +57,7 @@ class Replay:
                 read(stretch, self.config, ids, sorter, self.tally, stop)
             for reader in readers:
                 reader.finish(ids, sorter, self.tally, stop)
-            if not stop.is_set():
-                if self.before_storing and self.tally.events.total():
-                    self.before_storing()
-                journal.commit(ids.named(Commit(rejects=self.tally.rejects, feed=self.config.name)))
-                self._journal(sorter, journal, ids, stop)
+            yield sorter
 
     def _journal(self, sorter: Sorter, journal: Journal, ids: Ids, stop: threading.Event) -> None:
         calendar = Calendar(self.settings.zone, self.settings.window_ms)
