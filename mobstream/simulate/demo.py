@@ -50,6 +50,20 @@ Row = dict[str, Any]
 _SHOWN = 3  # Devices named for each score.
 
 
+class _DrainingBroker(amqtt.broker.Broker):  # type: ignore[misc]
+    """amqtt confirms a message before forwarding it, and stops forwarding when its sender leaves.
+
+    The service leaves as soon as its last result is confirmed, which would then be lost.
+    """
+
+    async def _client_message_loop(self, client_session: Any, handler: Any) -> None:
+        await super()._client_message_loop(client_session, handler)
+        confirmed = client_session.delivered_message_queue
+        while not confirmed.empty():
+            message = confirmed.get_nowait()
+            await self._broadcast_message(client_session, message.topic, message.data)
+
+
 @contextmanager
 def embedded_broker() -> Iterator[Broker]:
     """Run a real MQTT broker on a thread, on loopback. A crash loses its messages."""
@@ -63,7 +77,7 @@ def embedded_broker() -> Iterator[Broker]:
     }
 
     async def start() -> amqtt.broker.Broker:
-        server = amqtt.broker.Broker(config)
+        server = _DrainingBroker(config)
         await server.start()
         return server
 
