@@ -180,7 +180,7 @@ class Codes:
         return np.frombuffer(packed, np.int64)
 
 
-def numbers(values: Sequence[Any] | Array) -> tuple[Array, dict[int, str]]:
+def numbers(values: "Sequence[Any] | Array | Words") -> tuple[Array, dict[int, str]]:
     """Floats, NaN for a blank or a fault, and what is wrong at each faulty position.
 
     >>> numbers([1, "2.5", None, "x"])
@@ -188,6 +188,8 @@ def numbers(values: Sequence[Any] | Array) -> tuple[Array, dict[int, str]]:
     """
     if isinstance(values, np.ndarray):
         return values, {}
+    if isinstance(values, Words):
+        return values.by_row(*numbers(values.words))
     if set(map(type, values)) <= {int, float, str, type(None)}:
         try:
             floats = np.array(
@@ -225,8 +227,12 @@ class Columns:
             return [None] * len(self.records)
         return list(map(dict.get, self.records, itertools.repeat(key)))
 
-    def numeric(self, key: str) -> list[Any] | Array:
-        """As `values`, or as floats if they are known to be nothing else."""
+    def has(self, key: str) -> Array:
+        """Mark the records that have `key`, even if its value is None."""
+        return np.array([key in record for record in self.records])
+
+    def numeric(self, key: str) -> "list[Any] | Array | Words":
+        """As `values`, or as floats if they are known to be nothing else, or as words."""
         return self.values(key)
 
     def coded(self, key: str, codes: Codes) -> Array:
@@ -294,6 +300,29 @@ class Words(NamedTuple):
     words: list[Any]
     index: Array  # type: ignore[assignment]
 
+    def each(self, function: Callable[..., Any]) -> Array:
+        """What `function` makes of each row. It is called once for each word."""
+        return np.array(list(map(function, self.words))).take(self.index)
+
+    def used(self) -> "Words":
+        """The same column without the words that no row has."""
+        used = np.zeros(len(self.words), bool)
+        used[self.index] = True
+        if used.all():
+            return self
+        return Words(
+            list(itertools.compress(self.words, used.data)), (used.cumsum() - 1)[self.index]
+        )
+
+    def cells(self) -> list[Any]:
+        """Each row's word."""
+        return list(np.fromiter(self.words, object, len(self.words)).take(self.index).tolist())
+
+    def by_row(self, values: Array, faults: dict[int, str]) -> tuple[Array, dict[int, str]]:
+        """From the values and the faults of the words, those of the rows."""
+        rows = np.flatnonzero(np.isin(self.index, list(faults))).tolist() if faults else []
+        return values.take(self.index), {row: faults[self.index[row]] for row in rows}
+
 
 class ColumnBatch(Sequence[Any]):
     """Records of one `kind` that a feed has read as columns. A missing number is NaN."""
@@ -325,13 +354,16 @@ class BatchColumns(Columns):
 
     def values(self, key: str) -> list[Any]:
         if isinstance(column := self._columns.get(key), Words):
-            return list(np.array(column.words, object).take(column.index).tolist())
+            return column.cells()
         return super().values(key) if column is None else list(column.tolist())
 
-    def numeric(self, key: str) -> list[Any] | Array:
+    def has(self, key: str) -> Array:
+        return np.full(len(self.ok), key in self.keys)
+
+    def numeric(self, key: str) -> list[Any] | Array | Words:
         if (column := self._columns.get(key)) is None:
             return np.full(len(self.ok), nan)
-        return self.values(key) if isinstance(column, Words) else column
+        return column.used() if isinstance(column, Words) else column
 
     def coded(self, key: str, codes: Codes) -> Array:
         if (column := self._columns.get(key)) is None:

@@ -10,11 +10,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 from mobstream.files import GZIP_ERRORS, GZIP_MAGIC
-from mobstream.intake.columns import Shape
+from mobstream.intake.columns import ColumnBatch, Shape
 from mobstream.intake.feeds.feed import Feed, NotEvents, Origin
 from mobstream.intake.feeds.native import Native, json_events
 from mobstream.intake.records import CHUNK_BYTES, CHUNK_ROWS, NOT_JSON, Record
@@ -35,6 +36,7 @@ _LEAST_ROWS, _BINS_A_BYTE = 100_000, 4
 TOO_DENSE = "scan or spectrum is in a gzipped message too repetitive to be measurements"
 PORTION_BYTES = 1 << 20
 """Takes some seconds to decode at the very worst, when every line is broken."""
+_SMALL_BYTES = 4096  # Of a message that may be joined to others. Set by hand.
 
 
 class Delivery(NamedTuple):
@@ -88,12 +90,32 @@ def decode_messages(
     cautious = replace(validator, fresh_from_ms=validator.now_ms - hold_ms)
     for retained, checker in ((True, cautious), (False, validator)):
         batch = _Batch(checker, parts, rejects)
-        for delivery in deliveries:
-            if delivery.retained == retained:
-                _take(delivery, feed, batch)
+        for delivery in _joined([one for one in deliveries if one.retained == retained], feed):
+            _take(delivery, feed, batch)
         batch.decode()
     events = {kind: concatenate(parts.pop(kind), KINDS[kind]) for kind in list(parts)}
     return Commit(events, rejects=rejects)
+
+
+def _joined(deliveries: list[Delivery], feed: Feed) -> Iterator[Delivery]:
+    """Small messages that follow each other on one topic become one, if the feed allows it."""
+
+    def topic(one: Delivery) -> str | None:
+        small = (
+            one.payload and len(one.payload) <= _SMALL_BYTES and not (one.file or one.changed_ms)
+        )
+        return one.topic if small and feed.is_lines(one.payload or b"") else None
+
+    if type(feed).is_lines is Feed.is_lines:
+        yield from deliveries
+        return
+    for shared, group in groupby(deliveries, topic):
+        if len(run := list(group)) == 1 or shared is None:
+            yield from run
+            continue
+        for first in range(0, len(run), step := CHUNK_BYTES // (_SMALL_BYTES + 1)):
+            lines = [one.payload or b"" for one in run[first : first + step]]
+            yield Delivery(b"\n".join([*lines, b""]), shared, run[0].retained)
 
 
 class _Batch:
@@ -105,9 +127,16 @@ class _Batch:
         self.validator, self._parts, self.rejects = validator, parts, rejects
         self.records: list[Record | Shape] = []
 
-    def checked(self) -> Events:
-        """The events of the records, which are then let go."""
-        records, self.records = self.records, []
+    def add(self, records: Sequence[Record | Shape]) -> None:
+        if isinstance(records, ColumnBatch):
+            self.decode()
+            self.keep(self.checked(records))
+            return
+        self.records += records
+        if len(self.records) >= CHUNK_ROWS:
+            self.decode()
+
+    def checked(self, records: Sequence[Record | Shape]) -> Events:
         return self.validator.decode(records, self.rejects) if records else {}
 
     def keep(self, events: Events) -> None:
@@ -115,7 +144,9 @@ class _Batch:
             self._parts.setdefault(kind, []).append(rows)
 
     def decode(self) -> None:
-        self.keep(self.checked())
+        """Check the waiting records, which are then let go."""
+        records, self.records = self.records, []
+        self.keep(self.checked(records))
 
 
 def _take(delivery: Delivery, feed: Feed, batch: _Batch) -> None:
@@ -128,9 +159,7 @@ def _take(delivery: Delivery, feed: Feed, batch: _Batch) -> None:
             _take_large(delivery, feed, batch)
         else:
             for records in _records(delivery, feed, batch):
-                batch.records += records
-                if len(batch.records) >= CHUNK_ROWS:
-                    batch.decode()
+                batch.add(records)
     except NotEvents as error:
         rejects[f"message is {error}"] += 1
     except GZIP_ERRORS:
@@ -146,8 +175,7 @@ def _take_large(delivery: Delivery, feed: Feed, batch: _Batch) -> None:
     sent_bytes = delivery.sent_bytes or len(delivery.payload or b"")
     broken, count, rows = rejects.get(NOT_JSON, 0), 0, Counter[str]()
     for records in _records(delivery, feed, batch):
-        batch.records += records
-        events = batch.checked()
+        events = batch.checked(records)
         measured = [kind for kind in ("scan", "spectrum") if kind in events]
         rows.update({kind: len(events[kind]) for kind in measured})
         noise_bytes = rows["scan"] + rows["spectrum"] // _BINS_A_BYTE

@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
-from functools import lru_cache, partial
-from typing import Any
+from functools import cache, lru_cache, partial
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from mobstream.files import parse_number
+from mobstream.intake.columns import Words
 from mobstream.intake.dates import YEAR_LAST, Dates
 from mobstream.model.calendar import repeated_or_skipped
 from mobstream.model.events import Array
@@ -23,6 +24,8 @@ MONTHS = {
     name: number
     for number, name in enumerate(re.findall("...", "JanFebMarAprMayJunJulAugSepOctNovDec"), 1)
 }
+WITHIN_HOUR_S = {f"{count // 60:02}:{count % 60:02}": count for count in range(3600)}
+_THOUSANDTHS = {f"{count:03}": count / 1000 for count in range(1000)}
 # Abbreviations with one meaning. BST, CST, IST and the like need the timezone setting.
 _OFFSETS_H = {"UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
 _OFFSETS_H |= {"EDT": -4, "MDT": -6, "PDT": -7, "AEST": 10, "AEDT": 11, "JST": 9, "SAST": 2}
@@ -58,7 +61,7 @@ class _TwoOrNone(ValueError):
 
 
 def epoch_ms(
-    values: Sequence[Any] | Array,
+    values: Sequence[Any] | Array | Words,
     zone: tzinfo | None,
     dates: Dates | None = None,
     not_before_ms: Array | None = None,
@@ -84,7 +87,15 @@ def epoch_ms(
             faults[index] = str(error)
             return math.nan
 
-    times = values if isinstance(values, np.ndarray) else _plain_numbers(values)
+    times: Array | None
+    if isinstance(values, Words):
+        exact = partial(_epoch_time, zone=zone, dates=dates)
+        times = _of_words(values.words, exact, dates).take(values.index)
+        for row in np.flatnonzero(np.isnan(times)).tolist():
+            value = values.words[values.index[row]]
+            times[row] = read(row, exact, () if isinstance(value, list | dict) else value)
+    else:
+        times = values if isinstance(values, np.ndarray) else _plain_numbers(values)
     if times is None:
         dates.look_at(values)
         parse = lru_cache(256, typed=True)(partial(_epoch_time, zone=zone, dates=dates))
@@ -99,14 +110,53 @@ def epoch_ms(
     return np.rint(np.where(times < SECONDS_BELOW, times * 1000, times)), faults
 
 
+def _of_words(words: list[Any], exact: Callable[[Any], float], dates: Dates) -> Array:
+    """What `exact` gives, or NaN if it refuses. The hour of a clock's time is read only once."""
+    if (plain := _plain_numbers(words)) is not None:
+        return plain
+    dates.look_at(words)
+
+    def or_nan(value: object) -> float:
+        try:
+            return exact(value)
+        except ValueError:
+            return math.nan
+
+    @cache
+    def hour_start_s(before: str, after: str) -> float:
+        """NaN unless the hour is an ordinary one, with a single known offset."""
+        first, last = (or_nan(f"{before}:{within}{after}") for within in ("00:00", "59:59"))
+        return first if last - first == 3599 else math.nan
+
+    def read(value: object) -> float:
+        if type(value) is str:
+            before, _, rest = value.partition(":")
+            within_s, after = WITHIN_HOUR_S.get(rest[:5], math.nan), rest[5:]
+            if after[:1] == "." and after[1:4] in _THOUSANDTHS:
+                within_s, after = within_s + _THOUSANDTHS[after[1:4]], after[4:]
+            ordinary = within_s == within_s and after[:1] in " Z+-"
+            if ordinary and (start_s := hour_start_s(before, after)) == start_s:
+                return start_s + within_s
+        return or_nan(value)
+
+    return np.array(list(map(read, words)), float)
+
+
 def is_open(end: object) -> bool:
     """Whether the end of a session says that it has none yet.
 
     >>> [is_open(end) for end in (None, "-", "0000-00-00 00:00:00", 0, "2026-10-05")]
     [True, True, True, True, False]
     """
+    if type(end) is str and end[:2] == "20" and end[2:4].isdigit():  # The usual case, for speed.
+        return False
     words = dict.fromkeys(str(end).split())  # A date and a time may both say so.
     return end is None or end != end or bool(_NO_END.fullmatch(" ".join(words)))
+
+
+def may_lack_date(end: object) -> TypeGuard[str]:
+    """Whether `after_start` may have something to do."""
+    return type(end) is str and ":" in end[:3]
 
 
 def after_start(end: object, start_ms: float, zone: tzinfo | None) -> object:
@@ -115,7 +165,7 @@ def after_start(end: object, start_ms: float, zone: tzinfo | None) -> object:
     >>> after_start("00:10", 1736207400_000, UTC)
     '2025-01-07T00:10:00'
     """
-    if type(end) is str and ":" in end[:3] and (clock := _CLOCK.fullmatch(f" {end.strip()}")):
+    if may_lack_date(end) and (clock := _CLOCK.fullmatch(f" {end.strip()}")):
         with suppress(ValueError, OverflowError, OSError):
             start, ended = datetime.fromtimestamp(start_ms / 1000, zone or UTC), _time_of(clock)
             return f"{start.date() + timedelta(days=ended < start.time())}T{ended}"

@@ -5,8 +5,7 @@ import pytest
 from mobstream.intake import records, validation
 from mobstream.intake.feeds import meraki, mist, trackers
 from mobstream.intake.feeds.mapped import feed as mapped
-from mobstream.intake.feeds.radius import feed as radius
-from mobstream.intake.feeds.radius import sessions
+from mobstream.intake.feeds.radius import reports, sessions
 from mobstream.intake.feeds.syslog import clock, joins
 from mobstream.intake.feeds.syslog import feed as syslog
 from mobstream.intake.pseudonyms import AT_EXCLUDED_PLACE
@@ -20,12 +19,12 @@ def test_only_what_a_sound_feed_gives_is_ordinary():
     ordinary = [
         *(syslog.UNRELATED, joins.OLD_RADIO, validation.STALE, validation.NO_READING, KEPT_OUT),
         *(meraki.NOT_WIFI, meraki.NOT_ASSOCIATED, meraki.NOT_HEARD, mist.OTHER_TOPIC),
-        *(radius.NO_STATUS, radius.NOT_WIFI, radius.SKEWED, sessions.AFTER_STOP),
+        *(reports.NO_STATUS, reports.NOT_WIFI, reports.SKEWED, sessions.AFTER_STOP),
         *(mapped.LEFT_OUT, mapped.OTHER_TOPIC, trackers.NOT_LOCATION, trackers.SHARED_ID),
         *(trackers.OUTDATED, AT_EXCLUDED_PLACE, "device is excluded"),
     ]
     faults = [records.NOT_JSON, syslog.NO_SENDER, clock.NO_ZONE, trackers.ENCRYPTED]
-    faults += [radius.NO_CLIENT, meraki.OLD_VERSION, "ts is in the future"]
+    faults += [reports.NO_CLIENT, meraki.OLD_VERSION, "ts is in the future"]
     rejects = filter(is_reject, ordinary + faults)
     assert [reason for reason in rejects if not re.fullmatch(EXPECTED, reason)] == faults
     assert f'"{EXPECTED}"' in (ROOT / "deploy" / "prometheus" / "rules.yml").read_text()

@@ -7,8 +7,9 @@ a user name only as `account`.
 
 import hmac
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import tzinfo
 from io import BufferedReader
@@ -21,6 +22,7 @@ from mobstream.settings.parsers import duration_ms
 
 HEAD_BYTES = 8192
 """How much of an input's start is enough to tell its format and find its header."""
+_ITEMS_AHEAD = 8  # Set by hand.
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
@@ -56,6 +58,34 @@ class Origin:
     """How much later than its time it may really be, while the host's clock is in doubt."""
 
 
+def read_ahead(
+    items: Iterator[Value], origin: Origin, depth: int = _ITEMS_AHEAD
+) -> Iterator[Value]:
+    """The same items, of which a long file's are made on another thread. None must not be one.
+
+    It is for work that remembers nothing and releases the GIL, such as inflating and cutting.
+    """
+    return items if origin.live or not origin.file else _ahead(items, origin.file, depth)
+
+
+def _ahead(items: Iterator[Value], file: Path, depth: int) -> Iterator[Value]:
+    # A short input does not repay a thread, and one that waits for a pipe could not be stopped.
+    for count, item in enumerate(items):
+        yield item
+        if count == 1 and file.is_file():
+            break
+    else:
+        return
+    pool = ThreadPoolExecutor(1, "read-ahead")
+    try:
+        coming = deque(pool.submit(next, items, None) for _ in range(depth))
+        while (made := coming.popleft().result()) is not None:
+            coming.append(pool.submit(next, items, None))
+            yield made
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 class Feed(ABC):
     """One instance reads everything that comes to one configured feed, in order of arrival."""
 
@@ -87,6 +117,10 @@ class Feed(ABC):
     def record_end(self, head: bytes) -> bytes:
         """After which bytes a file that starts with `head`, and is still growing, may be cut."""
         return b"\n"
+
+    def is_lines(self, message: bytes) -> bool:
+        """Whether a message means the same as lines of a longer one, which is quicker to read."""
+        return False
 
     def preamble(self, head: bytes) -> bytes:
         """The start of a file, such as a CSV header, that any later piece of it needs."""

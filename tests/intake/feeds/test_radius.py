@@ -10,8 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mobstream.intake.feeds.feed import NotEvents, Origin
-from mobstream.intake.feeds.radius import feed as radius
-from mobstream.intake.feeds.radius import sessions
+from mobstream.intake.feeds.radius import reports, sessions
 from mobstream.intake.feeds.radius.feed import Radius
 from mobstream.intake.feeds.radius.packets import ATTRIBUTES
 from mobstream.intake.records import NOT_JSON, TOO_LONG
@@ -99,7 +98,7 @@ def test_the_time_is_arrival_less_delay_and_a_skewed_nas_is_counted():
     late = start("09:00", Timestamp=int(NINE) + 4, Acct_Delay_Time=4)
     skewed = start("11:00", D2, Timestamp=int(NINE))
     records, rejects = decode(feed(), detail([late, skewed]))
-    assert ([record["ts"] for record in records], rejects) == ([NINE, NINE], {radius.SKEWED: 1})
+    assert ([record["ts"] for record in records], rejects) == ([NINE, NINE], {reports.SKEWED: 1})
     records, _ = decode(feed(clock="nas"), detail([late, skewed]))
     assert [record["ts"] for record in records] == [NINE, at("11:00")]
 
@@ -122,7 +121,7 @@ def test_event_timestamp_is_the_fallback_and_no_delay_is_taken_from_it(date, zon
 
 def test_with_no_time_at_all_only_a_live_packet_is_kept():
     content = json_lines([start("09:00", Event_Timestamp=None, Timestamp=None, Acct_Delay_Time=4)])
-    assert decode(feed(), content) == ([], {radius.NO_TIME: 1})
+    assert decode(feed(), content) == ([], {reports.NO_TIME: 1})
     assert decode(feed(), content, Origin(int(NINE * 1000)))[0][0]["ts"] == NINE - 4
 
 
@@ -154,15 +153,15 @@ def test_another_attribute_can_name_the_ap(write, attribute):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"NAS_Port_Type": "Ethernet"}, radius.NOT_WIFI),
-        ({"NAS_Port_Type": "Virtual"}, radius.NOT_WIFI),
-        ({"NAS_Port_Type": None, "Calling_Station_Id": "192.0.2.77"}, radius.NO_CLIENT),
-        ({"Called_Station_Id": "192.0.2.10:eduroam"}, radius.AP_IS_ADDRESS),
-        ({"Called_Station_Id": "2001:db8::1"}, radius.AP_IS_ADDRESS),
+        ({"NAS_Port_Type": "Ethernet"}, reports.NOT_WIFI),
+        ({"NAS_Port_Type": "Virtual"}, reports.NOT_WIFI),
+        ({"NAS_Port_Type": None, "Calling_Station_Id": "192.0.2.77"}, reports.NO_CLIENT),
+        ({"Called_Station_Id": "192.0.2.10:eduroam"}, reports.AP_IS_ADDRESS),
+        ({"Called_Station_Id": "2001:db8::1"}, reports.AP_IS_ADDRESS),
         ({"Called_Station_Id": None}, sessions.NO_AP),
-        ({"Acct_Status_Type": "Failed"}, radius.NO_STATUS),
-        ({"Acct_Delay_Time": "soon"}, radius.BAD_NUMBER),
-        ({"Timestamp": None, "Event_Timestamp": "Oct  5 2026 11:00:00 CST"}, radius.BAD_DATE),
+        ({"Acct_Status_Type": "Failed"}, reports.NO_STATUS),
+        ({"Acct_Delay_Time": "soon"}, reports.BAD_NUMBER),
+        ({"Timestamp": None, "Event_Timestamp": "Oct  5 2026 11:00:00 CST"}, reports.BAD_DATE),
     ],
 )
 def test_what_is_left_out_is_counted(change, reason):

@@ -8,13 +8,13 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
 from io import BufferedReader
-from itertools import groupby
 from operator import attrgetter
 from typing import IO, Any, NamedTuple, TypeAlias
 
 import msgspec
 
 from mobstream.intake.feeds.feed import NotEvents
+from mobstream.intake.feeds.radius.cells import Cells, Prefix, Scanner, cells_of
 from mobstream.intake.records import (
     CHUNK_BYTES,
     MAX_RECORD_BYTES,
@@ -23,8 +23,8 @@ from mobstream.intake.records import (
     json_batches,
     json_records,
 )
-from mobstream.intake.times import MONTHS, named_zone
-from mobstream.model.ids import MAX_NAME_LENGTH, account_name, mac_address, mac_and_ssid
+from mobstream.intake.times import MONTHS, WITHIN_HOUR_S, named_zone
+from mobstream.model.ids import MAX_NAME_LENGTH, mac_address, mac_and_ssid
 
 # Station ids, numbers and dates, as access points send them and FreeRADIUS prints them.
 
@@ -32,12 +32,10 @@ _HEX = "[0-9A-Fa-f]"
 _NAME_FIRST = re.compile(rf"[^:]*?{_HEX}{{2}}(?::{_HEX}{{2}}){{5}}[^:]*|[^:]*")
 _HOUR = re.compile(r"([A-Z][a-z]{2}) ([ \d]\d) (\d{4}) (\d\d) ?(\S{0,6})", re.ASCII)
 _OFFSET = re.compile(r"([+-]\d\d)(\d\d)?", re.ASCII)
-_WITHIN_HOUR_S = {f"{count // 60:02}:{count % 60:02}": count for count in range(3600)}
 _ESCAPED = re.compile(r'\\(["\\])')
-_LARGEST = 2**32
+LARGEST_NUMBER = 2**32
 
 
-@lru_cache(1 << 17)
 def client_mac(station: str) -> str:
     """One spelling of a MAC address, or nothing: a VPN puts an IP address here.
 
@@ -47,7 +45,6 @@ def client_mac(station: str) -> str:
     return mac_address(station.strip())
 
 
-@lru_cache(1 << 15)
 def called_station(station: str, strip_ssid: bool) -> tuple[str | None, str]:
     """The AP in a Called-Station-Id, or None if that is an IP address; and the SSID, if any.
 
@@ -72,22 +69,6 @@ def unescaped(text: str) -> str:
     return _ESCAPED.sub(r"\1", text) if "\\" in text else text
 
 
-Account: TypeAlias = tuple[int, str | None]
-"""How well it tells people apart, from 0 for not at all, and its name."""
-
-
-@lru_cache(1 << 17)
-def account_of(identity: str, user: str) -> Account:
-    """From Chargeable-User-Identity, or else from User-Name, which the client is free to choose.
-
-    >>> account_of("0x633431", "wren"), account_of("0x00", "wren"), account_of("", "anonymous")
-    ((2, 'c41'), (1, 'wren'), (0, None))
-    """
-    if name := account_name(identity):
-        return 2, name
-    return (1, name) if (name := account_name(unescaped(user))) else (0, None)
-
-
 def _is_address(text: str) -> bool:
     try:
         ipaddress.ip_address(text)
@@ -96,22 +77,22 @@ def _is_address(text: str) -> bool:
     return True
 
 
-def seconds(text: str | int) -> float:
+def seconds(text: str) -> float:
     """A count of seconds, which RADIUS holds in 32 bits. Anything else is a `ValueError`."""
-    if not 0 <= (number := float(text)) < _LARGEST:
+    if not 0 <= (number := float(text)) < LARGEST_NUMBER:
         raise ValueError("out of range")
     return number
 
 
-def date_s(text: str | int, zone: tzinfo | None) -> float:
+def date_s(text: str, zone: tzinfo | None) -> float:
     """Epoch seconds of a date attribute. `zone` explains an abbreviation that has several meanings.
 
     >>> date_s("Oct  5 2026 11:00:00 CEST", None), date_s("1791190800", None)
     (1791190800.0, 1791190800.0)
     """
-    if isinstance(text, int) or text[14:15] != ":":
+    if text[14:15] != ":":
         return seconds(text)
-    if (within_s := _WITHIN_HOUR_S.get(text[15:20])) is None:
+    if (within_s := WITHIN_HOUR_S.get(text[15:20])) is None:
         raise ValueError("not a date")
     return _hour_s(text[:14] + text[20:27], zone) + within_s
 
@@ -139,7 +120,7 @@ The last may be empty if it is also among the others. A vendor's attribute may s
 Those of `_NUMERIC` may be integers instead.
 """
 
-_SSID = "Called-Station-SSID"
+CALLED, _SSID = "Called-Station-Id", "Called-Station-SSID"
 _VENDOR_SSIDS = (
     "Aruba-Essid-Name",
     "Fortinet-SSID",
@@ -163,7 +144,7 @@ ATTRIBUTES = (
     "NAS-IPv6-Address",
     "NAS-Identifier",
     "Calling-Station-Id",
-    "Called-Station-Id",
+    CALLED,
     "Timestamp",
     "Event-Timestamp",
     "User-Name",
@@ -176,8 +157,8 @@ _NUMERIC = {name for name in ATTRIBUTES if re.search("Type|Time|Interval|Cause",
 _INNER, _ON_ENVELOPE = "Packet", ("Timestamp", "Event-Timestamp", "NAS-IP-Address")
 _OBJECT_ON_A_LINE = re.compile(rb"\{.*\}\r?\n")
 _OTHER_KIND = "neither a FreeRADIUS detail file nor JSON"
-_UP_TO_QUOTE, _ANY_TEXT = r'([^"\n]*+)', r'([^"\n]*+(?:(?<=\\)"(?=.*")[^"\n]*+)*+)'
-_MAY_HAVE_QUOTES = ("Called-Station-Id", "User-Name", _SSID)
+_TIMES = slice(ATTRIBUTES.index("Timestamp"), ATTRIBUTES.index("Event-Timestamp") + 1)
+_MAY_HAVE_QUOTES = (CALLED, "User-Name", _SSID)
 _HEADER = re.compile(rb"\n[^ \t]")
 
 
@@ -186,43 +167,37 @@ class Detail:
 
     def __init__(self, ap_attribute: str) -> None:
         names = [*ATTRIBUTES, ap_attribute]
-        starts = [f'{re.escape(name)} = "?+' for name in names]
+        ssid = names.index(_SSID)
         ssids = [f'{name} = "' for name in (_SSID, *_VENDOR_SSIDS) if name != ap_attribute]
         ssids += [f'{_CISCO_PAIR} = "{key}' for key in _CISCO_SSIDS]
-        starts[names.index(_SSID)] = f"(?:{'|'.join(ssids)})"
-        # `re` takes a common prefix out of each run of alternatives, and then tests it only once.
-        values = [_ANY_TEXT if name in _MAY_HAVE_QUOTES else _UP_TO_QUOTE for name in names]
-        runs = groupby(map(str.__add__, starts, values), lambda pattern: pattern[:3])
-        wanted = "|".join(_one_of(list(run)) for _, run in runs)
-        # A group keeps its value while the repeat goes on, so one match is one whole packet.
-        self._packet = re.compile(rf"(?:\n[ \t]++(?:{wanted}|).*+)+")
+        prefixes = [
+            Prefix(f"{name} = ", attribute, True, name in _MAY_HAVE_QUOTES)
+            for attribute, name in enumerate(names)
+        ]
+        prefixes[ssid : ssid + 1] = [Prefix(text, ssid, False, True) for text in ssids]
+        self._cells = Scanner(prefixes, len(names)).cells
 
-    def batches(self, stream: IO[bytes], rejects: Counter[str]) -> Iterator[list[Packet]]:
+    def batches(self, stream: IO[bytes], rejects: Counter[str]) -> Iterator[Cells]:
         """The packets, a chunk at a time. Raises `NotEvents` if the text is no detail file."""
         text, found = b"", False
         while chunk := stream.read(CHUNK_BYTES):
             text += chunk
+            if len(text) < CHUNK_BYTES:
+                continue
             cut = _last_boundary(text)
             if len(text) - cut > MAX_RECORD_BYTES:
                 rejects[TOO_LONG] += 1
                 text, found = text[:cut], True
-            if packets := self._packets(text[:cut]):
+            if len((cells := self._cells(text[:cut])).spans):
                 found = True
-                yield packets
-            elif not found and text[:cut].strip() and not self._packets(text):
+                yield cells
+            elif not found and text[:cut].strip() and not len(self._cells(text).spans):
                 raise NotEvents(_OTHER_KIND)
             text = text[cut:]
-        if packets := self._packets(text):
-            yield packets
+        if len((cells := self._cells(text)).spans):
+            yield cells
         elif text.strip() and not found:
             raise NotEvents(_OTHER_KIND)
-
-    def _packets(self, text: bytes) -> list[Packet]:
-        return self._packet.findall("\n" + text.decode(errors="replace").replace("\r", ""))
-
-
-def _one_of(patterns: list[str]) -> str:
-    return f"(?:{'|'.join(patterns)})"
 
 
 def _last_boundary(text: bytes) -> int:
@@ -290,8 +265,14 @@ class Json:
 
     def batches(
         self, stream: BufferedReader, rejects: Counter[str], needs_ssids: bool = True
+    ) -> Iterator[Cells]:
+        """The stream's packets, a chunk at a time. What is broken is counted in `rejects`."""
+        for packets in self._lists(stream, rejects, needs_ssids):
+            yield cells_of(list(map(_without_zero_times, packets)), len(self._names))
+
+    def _lists(
+        self, stream: BufferedReader, rejects: Counter[str], needs_ssids: bool
     ) -> Iterator[list[Packet]]:
-        """The stream's packets, a list at a time. What is broken is counted in `rejects`."""
         if not _OBJECT_ON_A_LINE.match(stream.peek(1)):
             yield from map(self._packets, json_batches(stream, rejects))
             return
@@ -315,6 +296,13 @@ class Json:
             )
             for record in records
         ]
+
+
+def _without_zero_times(packet: Packet) -> Packet:
+    """A time that is the integer 0 is none."""
+    if 0 not in (times := packet[_TIMES]):
+        return packet
+    return (*packet[: _TIMES.start], *(time or "" for time in times), *packet[_TIMES.stop :])
 
 
 def _bare(value: Any) -> Any:
