@@ -221,7 +221,7 @@ class Validator:
         action = columns.codes("event", _ACTIONS)
         whole = ~np.isnan(duration_ms)
         if "end" in columns.keys:  # A session that is still open.
-            sessions = ["end" in record and not record.get("event") for record in columns.records]
+            sessions = columns.has("end") & ~np.fromiter(map(bool, columns.values("event")), bool)
             action = np.where(sessions, ev.JOIN, action)
         timeout_s = np.nan_to_num(columns.numbers("timeout_s"), nan=self.usual_timeout_s or 0)
         if self.timeout_s:

@@ -3,7 +3,7 @@
 import io
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any, TypeAlias, cast
 
 from mobstream.intake.feeds.feed import Feed, Origin
@@ -33,7 +33,7 @@ class JsonFeed(Feed):
 
     def read(
         self, stream: io.BufferedReader, origin: Origin, rejects: Counter[str]
-    ) -> Iterator[list[Record]]:
+    ) -> Iterator[Sequence[Record]]:
         for documents in document_batches(stream, rejects):
             yield self.convert(documents, origin, rejects)
 

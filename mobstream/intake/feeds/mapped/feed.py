@@ -2,9 +2,8 @@
 
 import io
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import tzinfo
-from functools import lru_cache
 from typing import Any
 
 from mobstream.files import as_text
@@ -17,27 +16,28 @@ from mobstream.intake.feeds.documents import (
     is_capture,
     objects,
 )
-from mobstream.intake.feeds.feed import NotEvents, Origin, Recent, head_of
-from mobstream.intake.feeds.mapped.mapping import OPTIONS, read_rules, word
-from mobstream.intake.feeds.mapped.tables import Tables, lacking, match_columns
+from mobstream.intake.feeds.feed import NotEvents, Origin, head_of, read_ahead
+from mobstream.intake.feeds.mapped.columnar import column_batch, fits_columns
+from mobstream.intake.feeds.mapped.mapping import (
+    LEFT_OUT,
+    OPTIONS,
+    converted,
+    joined,
+    read_rules,
+    word,
+)
+from mobstream.intake.feeds.mapped.moves import Moves
+from mobstream.intake.feeds.mapped.tables import Batch, Tables, lacking, match_columns
 from mobstream.intake.records import Record, is_json
-from mobstream.model.ids import mac_address
 from mobstream.model.reasons import SKIPPED
 from mobstream.spellings import warn_of_unread
 
-LEFT_OUT = SKIPPED + "left out by the mapping's only option"
 OTHER_TOPIC = SKIPPED + "topic does not match the mapping's topic_pattern"
 NO_LIST = "message lacks the list that the mapping's records option names"
-LEFT_NOWHERE = SKIPPED + "device left, and no earlier row says where it was"
 
 PARQUET_MAGIC = b"PAR1"
 _ABSENT = object()
-_MOST_DEVICES = 400_000  # Whose last AP is remembered. Set by hand, to bound memory.
-
-
-@lru_cache(1 << 16)
-def _one_spelling(device: str) -> str:
-    return mac_address(device.strip()) or device.strip()
+_BLOCKS_AHEAD = 2
 
 
 class Mapped(JsonFeed):
@@ -54,7 +54,7 @@ class Mapped(JsonFeed):
             except NotEvents as error:
                 raise ValueError(f"columns describes {error}") from None
         self._tables = Tables(rules)
-        self._last_ap: Recent[str, Any] = Recent(_MOST_DEVICES)
+        self._moves = Moves(rules.left)
         self._single = [(field, of[0]) for field, of in rules.fields.items() if len(of) == 1]
         self._joined = [(field, of) for field, of in rules.fields.items() if len(of) > 1]
         self._steps = {path: path.split(".") for path in [*rules.input_fields, rules.records]}
@@ -64,12 +64,13 @@ class Mapped(JsonFeed):
 
     def read(
         self, stream: io.BufferedReader, origin: Origin, rejects: Counter[str]
-    ) -> Iterator[list[Record]]:
+    ) -> Iterator[Sequence[Record]]:
         rules = self._rules
         whole_file = not (origin.live or origin.topic)
         named = self._from_file_name(origin) if rules.file_pattern else None
         unchecked = rules.input_fields
         head = head_of(stream)
+        batches: Iterator[Batch]
         if whole_file and head.startswith(PARQUET_MAGIC):
             # Importing pyarrow costs more than most files take to read.
             from mobstream.intake.feeds.mapped.parquet import parquet_batches
@@ -77,15 +78,22 @@ class Mapped(JsonFeed):
             batches = parquet_batches(stream, None if rules.records else rules.input_fields)
         elif is_json(head):
             batches = document_batches(stream, rejects)
+        elif whole_file and fits_columns(rules):
+            batches = self._tables.batches(as_text(stream), rejects, in_columns=True)
+            batches, unchecked = read_ahead(batches, origin, _BLOCKS_AHEAD), []
         else:
             batches, unchecked = self._tables.batches(as_text(stream), rejects), []
         for documents in self._checked(batches, unchecked) if whole_file else batches:
+            if isinstance(documents, dict):
+                if batch := column_batch(documents, rules, named or {}, self._moves, rejects):
+                    yield batch
+                continue
             records = self.convert(documents, origin, rejects)
             if named:
                 records = [record | named for record in records]
             if rules.conversions:
                 records = self._converted(records, rejects)
-            yield self._with_leaves(records, rejects) if rules.left else records
+            yield self._moves.of_records(records, rejects) if rules.left else records
 
     def records(
         self, document: Document, topic: str, arrival: Arrival, rejects: Counter[str]
@@ -107,9 +115,7 @@ class Mapped(JsonFeed):
             for field, path in self._single:
                 record[field] = row[path] if path in row else self._at(row, path)
             for field, paths in self._joined:
-                parts = [self._at(row, path) for path in paths]
-                whole = None not in parts and "" not in parts
-                record[field] = " ".join(map(str, parts)) if whole else None
+                record[field] = joined([self._at(row, path) for path in paths])
             records.append(record)
         return records
 
@@ -142,15 +148,16 @@ class Mapped(JsonFeed):
             raise NotEvents(f"not named as file_pattern says, {self.settings['file_pattern']}")
         return match.groupdict()
 
-    def _checked(
-        self, batches: Iterator[list[Document]], unseen: list[str]
-    ) -> Iterator[list[Document]]:
+    def _checked(self, batches: Iterator[Batch], unseen: list[str]) -> Iterator[Batch]:
         """Names a mapped path that is nowhere in a file, once its records have been passed on.
 
         They are kept because a piece of a followed file may well lack an optional field.
         """
         rules, empty = self._rules, True
         for documents in filter(None, batches):
+            if isinstance(documents, dict):
+                yield documents
+                continue
             if empty:
                 self._check_context(documents[0])
                 empty = False
@@ -185,25 +192,9 @@ class Mapped(JsonFeed):
         for record in records:
             try:
                 for field, convert in self._rules.conversions:
-                    if (value := record[field]) is not None and value != "":
-                        record[field] = convert(value)
+                    record[field] = converted(record[field], convert)
             except ValueError as error:
                 rejects[f"{field} {error}"] += 1
             else:
                 kept.append(record)
-        return kept
-
-    def _with_leaves(self, records: list[Record], rejects: Counter[str]) -> list[Record]:
-        """A row whose AP is a word for "left" is a leave from the device's last AP."""
-        kept = []
-        for record in records:
-            device, ap = _one_spelling(str(record["device"])), record.get("ap")
-            if word(ap) not in self._rules.left:
-                self._last_ap.put(device, ap)
-            elif (last := self._last_ap[device]) is None:
-                rejects[LEFT_NOWHERE] += 1
-                continue
-            else:
-                record.update(ap=last, event="leave")
-            kept.append(record)
         return kept

@@ -5,7 +5,7 @@ Its `time_format`, `time_unit` and `time_origin` become one function that gives 
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from functools import cached_property, lru_cache
@@ -14,7 +14,10 @@ from typing import Any
 from mobstream.files import parse_number
 from mobstream.intake.times import duration_s, epoch_ms, is_open
 from mobstream.intake.validation import LENIENT
+from mobstream.model.reasons import SKIPPED
 from mobstream.spellings import duration_unit_s
+
+LEFT_OUT = SKIPPED + "left out by the mapping's only option"
 
 _UNITS_S = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _DIGITS = {"%Y": r"\d{4}", "%m": r"\d\d", "%d": r"\d\d", "%H": r"\d\d"}
@@ -179,6 +182,16 @@ class FieldMapping:
 def word(value: object) -> str:
     """A value as `values` and `only` compare it: as text, in any letter case."""
     return str(value).strip().casefold()
+
+
+def joined(parts: Sequence[object]) -> str | None:
+    """The text of a field that has several sources, or None if any is empty."""
+    return " ".join(map(str, parts)) if None not in parts and "" not in parts else None
+
+
+def converted(value: object, convert: Callable[[Any], Any]) -> Any:
+    """What one of a mapping's `conversions` makes of a value. An empty one stays as it is."""
+    return value if value is None or value == "" else convert(value)
 
 
 def read_rules(settings: Mapping[str, Any], zone: tzinfo | None) -> FieldMapping:

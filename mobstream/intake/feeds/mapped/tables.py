@@ -5,8 +5,10 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from typing import IO, TypeAlias
 
 from mobstream.files import MAX_TITLE_LINES, Layout, Sheet, column_name, find_layout, read_layout
+from mobstream.intake.columns import Words
 from mobstream.intake.feeds.documents import Document
 from mobstream.intake.feeds.feed import NotEvents
 from mobstream.intake.feeds.mapped.mapping import MEASURES, TIMES, FieldMapping
@@ -17,6 +19,10 @@ UNEVEN = "row of a table separated by blanks has too few or too many cells"
 
 _MARKS, _BLANKS = "\t;|,", " "
 _LINES_REMEMBERED = 16  # Header lines whose layout is cached. Set by hand.
+FEW_LINES = 2048  # A shorter table is read by rows. Set by hand.
+
+Batch: TypeAlias = list[Document] | dict[str, Words]
+"""Rows, or columns."""
 
 
 class Tables:
@@ -34,18 +40,55 @@ class Tables:
         self._layout_of = lru_cache(_LINES_REMEMBERED)(self._read_layout)
         self._checked: Layout | None = None
 
-    def batches(self, lines: Iterable[str], rejects: Counter[str]) -> Iterator[list[Document]]:
-        """Rows whose keys are the mapping's own spellings of its columns."""
-        lines = iter(lines)
-        head = list(itertools.islice(lines, MAX_TITLE_LINES))
+    def batches(
+        self, text: IO[str], rejects: Counter[str], in_columns: bool = False
+    ) -> Iterator[Batch]:
+        """Keys are spelt as in the mapping. Only a long table is given `in_columns`."""
+        head = list(itertools.islice(text, MAX_TITLE_LINES))
         if not "".join(head).strip():
             return
-        read = self._without_header if self._columns else self._under_header
-        for rows in csv_batches(read(head, lines, rejects), self._numeric, rejects):
+        layout, below, by_blanks = (self._without_header if self._columns else self._under_header)(
+            head
+        )
+        lines: Iterable[str] = itertools.chain(below, text)
+        if by_blanks:
+            rows = (
+                map(str.split, lines) if self._columns else layout.sheet(map(_tabbed, lines)).rows
+            )
+            yield from self._rows(_even(layout, rows, rejects), rejects)
+        elif in_columns:
+            yield from self._long(layout, below, text, rejects)
+        else:
+            yield from self._rows(layout.sheet(lines), rejects)
+
+    def _rows(self, sheet: Sheet, rejects: Counter[str]) -> Iterator[list[Document]]:
+        for rows in csv_batches(sheet, self._numeric, rejects):
             for source, key in self._respelt:
                 for row in rows:
                     row[source] = row.get(key)
             yield rows
+
+    def _long(
+        self, layout: Layout, below: list[str], text: IO[str], rejects: Counter[str]
+    ) -> Iterator[Batch]:
+        below += itertools.islice(text, FEW_LINES)
+        if len(below) < FEW_LINES:
+            yield from self._rows(layout.sheet(below), rejects)
+            return
+        # Importing pyarrow costs more than a short file takes to read.
+        from mobstream.intake.feeds.mapped.blocks import blocks
+
+        for block in blocks("".join(below), text, layout, self._wanted):
+            if not isinstance(block, dict):
+                yield from self._rows(layout.sheet(block), rejects)
+                continue
+            for key in self._numeric if layout.sheet(()).decimal_comma else ():
+                cells = layout.sheet(())._replace(
+                    columns=[key], rows=([w] for w in block[key].words)
+                )
+                read = itertools.chain.from_iterable(csv_batches(cells, {key}, rejects))
+                block[key] = Words([row[key] for row in read], block[key].index)
+            yield {source: block[column_name(source)] for source in self._input_fields}
 
     def header_line(self, head: bytes) -> bytes:
         """The line of `head` that names the columns, if any does."""
@@ -55,23 +98,20 @@ class Tables:
                 return line
         return b""
 
-    def _without_header(self, head: list[str], rest: Iterator[str], rejects: Counter[str]) -> Sheet:
+    def _without_header(self, head: list[str]) -> tuple[Layout, list[str], bool]:
         layout = self._headerless[_separator(head, len(self._columns))]
-        lines = itertools.chain(head, rest)
-        if layout.separator == _BLANKS:
-            return _even(layout, map(str.split, lines), rejects)
-        return layout.sheet(lines)
+        return layout, head, layout.separator == _BLANKS
 
-    def _under_header(self, head: list[str], rest: Iterator[str], rejects: Counter[str]) -> Sheet:
+    def _under_header(self, head: list[str]) -> tuple[Layout, list[str], bool]:
+        """The layout, the lines of `head` under the header, and whether blanks part the cells."""
         by_blanks = not find_layout(iter(head), self._layout_of)
         # Another table may come first, with only some of the columns.
         layouts = () if by_blanks else map(self._layout_of, head)
         whole = (n for n, found in enumerate(layouts) if found and self._wanted <= {*found.columns})
-        head = head[next(whole, 0) :]
-        lines: Iterator[str] = itertools.chain(head, rest)
-        if by_blanks:
-            lines = map(_tabbed, lines)
-        if not (layout := find_layout(lines, self._layout_of)):
+        lines = iter(head[next(whole, 0) :])
+        if not (
+            layout := find_layout(map(_tabbed, lines) if by_blanks else lines, self._layout_of)
+        ):
             raise lacking(
                 self._input_fields, "neither JSON, Parquet nor a UTF-8 table with a header of"
             )
@@ -80,8 +120,7 @@ class Tables:
             unread = (name for name in layout.header if column_name(name) not in self._wanted)
             warn_of_unread("mapped table", unread)
             self._checked = layout
-        sheet = layout.sheet(lines)
-        return _even(layout, sheet.rows, rejects) if by_blanks else sheet
+        return layout, list(lines), by_blanks
 
     def _read_layout(self, line: str) -> Layout | None:
         """Two of the mapping's columns make a header, so that the lack of another can be named."""
