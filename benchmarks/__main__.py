@@ -12,6 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 SPEED = ("duckdb_replay", "replay", "mqtt", "scaling", "commands", "feeds", "memory")
+SPEED += ("feed_replays",)
 OTHERS = ("latency", "cluster", "web", "embedding", "positioning", "mannheim", "tracking", "groups")
 OTHERS += ("signals", "routing", "alerts", "live_alerts", "findings", "chaos", "soak")
 OTHERS += ("revisions", "campus", "incidents", "movement", "routing_dtn7", "unsurveyed")

@@ -36,14 +36,12 @@ def decode(feed, content, origin=None):
     rejects = Counter()
     origin = origin or Origin(time.time_ns() // 10**6, live=False)
     batches = feed.read(io.BufferedReader(io.BytesIO(content)), origin, rejects)
-    return [_as_dict(record) for batch in batches for record in batch], dict(+rejects)
+    return [as_dict(record) for batch in batches for record in batch], dict(+rejects)
 
 
-def _as_dict(record):
-    """A `Shape` as the object that has only the fields it states."""
-    if isinstance(record, dict):
-        return record
-    fields = json.loads(msgspec.json.encode(record))
+def as_dict(record):
+    """The object that has only the fields which a record states."""
+    fields = {"type": "assoc"} | json.loads(msgspec.json.encode(record))
     return {name: value for name, value in fields.items() if value not in (None, "")}
 
 

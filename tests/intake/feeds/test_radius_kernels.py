@@ -10,8 +10,8 @@ from datetime import UTC
 import pytest
 
 from mobstream.files import open_input
+from mobstream.intake.feeds import rows as feed_rows
 from mobstream.intake.feeds.feed import Origin
-from mobstream.intake.feeds.radius import feed as radius
 from mobstream.intake.feeds.radius import packets, reports
 from mobstream.intake.feeds.radius.cells import Prefix, Scanner
 from mobstream.intake.messages import Delivery, decode_messages
@@ -102,7 +102,7 @@ def test_a_long_file_gives_what_its_packets_give_one_by_one(tmp_path, monkeypatc
     expected = rows([[record for batch in batches for record in batch]], expected_rejects)
 
     monkeypatch.setattr(packets, "CHUNK_BYTES", 9000)
-    monkeypatch.setattr(radius, "_FEW_EVENTS", 9)
+    monkeypatch.setattr(feed_rows, "FEW_EVENTS", 9)
     monkeypatch.setattr(reports, "MAX_PACKETS", 8)
     monkeypatch.setattr(reports, "MAX_MEANINGS", 256)
     origin.file.write_bytes(gzip.compress(detail(sent), 1))

@@ -19,7 +19,7 @@ from mobstream.intake.feeds.registry import decoder_named
 from mobstream.intake.feeds.syslog import clock as syslog_times
 from mobstream.intake.feeds.syslog import feed as syslog
 from mobstream.intake.feeds.syslog import header, joins
-from mobstream.intake.feeds.syslog.feed import built_in
+from mobstream.intake.feeds.syslog.patterns import built_in
 from mobstream.intake.messages import Delivery, decode_messages
 from mobstream.intake.pseudonyms import Ids
 from mobstream.intake.validation import Validator
@@ -64,7 +64,7 @@ def replayed(file, content, changed, **options):
     origin, rejects = Origin(int(seconds(changed) * 1000), live=False, file=file), Counter()
     with open_input(file) as stream:
         batches = list(feed(zone=UTC, **options).read(stream, origin, rejects))
-    return [record["ts"] for batch in batches for record in batch]
+    return [dialects.as_dict(record)["ts"] for batch in batches for record in batch]
 
 
 @pytest.mark.parametrize("general", [False, True])

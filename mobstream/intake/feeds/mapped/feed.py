@@ -79,7 +79,9 @@ class Mapped(JsonFeed):
         elif is_json(head):
             batches = document_batches(stream, rejects)
         elif whole_file and fits_columns(rules):
-            batches = self._tables.batches(as_text(stream), rejects, in_columns=True)
+            # Held here, since the thread that lets go of it closes the stream.
+            text = as_text(stream)
+            batches = self._tables.batches(text, rejects, in_columns=True)
             batches, unchecked = read_ahead(batches, origin, _BLOCKS_AHEAD), []
         else:
             batches, unchecked = self._tables.batches(as_text(stream), rejects), []

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mobstream.intake.feeds.text import NEWLINE, byte_at, find, first_bytes, padded
 from mobstream.kernels import inner, kernel
 from mobstream.model.events import Array
 
-_NEWLINE, _QUOTE, _ESCAPED_QUOTE = *b'\n"', int.from_bytes(b'\\"', "little")
+_QUOTE, _ESCAPED_QUOTE = ord('"'), int.from_bytes(b'\\"', "little")
 _IS_BLANK = np.isin(np.arange(256), list(b" \t"))
 _SHORT_PACKET_BYTES = 256  # Room is first made for packets of this size. Set by hand.
-_PADDING = b"\n" + bytes(8)
 
 
 class Cells(NamedTuple):
@@ -31,11 +31,6 @@ class Cells(NamedTuple):
         return self.text[start:stop].decode(errors=self.errors)
 
 
-def _padded(text: bytes) -> tuple[bytes, Array]:
-    text += _PADDING
-    return text, np.ndarray((len(text) - 7,), np.int64, text, 0, (1,))
-
-
 def cells_of(packets: Sequence[Sequence[str | int]], width: int) -> Cells:
     """From each packet's `width` values.
 
@@ -47,7 +42,7 @@ def cells_of(packets: Sequence[Sequence[str | int]], width: int) -> Cells:
     if not text.isascii():
         values = [value.encode(errors="surrogatepass") for value in texts]
     lengths = np.fromiter(map(len, values), np.int32, len(values))
-    return Cells(*_padded(text), _end_to_end(lengths, width), "surrogatepass")
+    return Cells(*padded(text), _end_to_end(lengths, width), "surrogatepass")
 
 
 @kernel
@@ -98,7 +93,7 @@ class Scanner:
         self._width = width
 
     def cells(self, text: bytes) -> Cells:
-        text, eights = _padded(text.replace(b"\r", b""))
+        text, eights = padded(text.replace(b"\r", b""))
         room = len(text) // _SHORT_PACKET_BYTES + 1
         while True:
             spans = np.zeros((room, self._width, 2), np.int32)
@@ -108,34 +103,9 @@ class Scanner:
 
 
 @inner
-def first_bytes(eight: int, count: int) -> int:
-    """The first `count` of eight bytes, or all of them."""
-    return eight if count >= 8 else eight & ((1 << 8 * count) - 1)
-
-
-@inner
-def _byte(eights: Array, place: int) -> int:
-    return eights[np.uint64(place)] & 255  # type: ignore[no-any-return]
-
-
-@inner
-def _find(eights: Array, place: int, byte: int) -> int:
-    """The first place from here on that holds `byte` or ends a line."""
-    ones, lows = 0x0101010101010101, 0x7F7F7F7F7F7F7F7F
-    while True:
-        a, b = eights[np.uint64(place)] ^ byte * ones, eights[np.uint64(place)] ^ _NEWLINE * ones
-        # The top bit of each byte that is zero in `a` or in `b`.
-        found = ~((((a & lows) + lows) | a) & (((b & lows) + lows) | b) | lows)
-        if found:
-            before = ((found & -found) - 1) >> 7 & ones
-            return place + (before * ones >> 56)  # type: ignore[no-any-return]
-        place += 8
-
-
-@inner
 def _prefix_at(eights: Array, place: int, table: Array) -> int:
     """The row of the first prefix that is there, or 0. None fits across the end of a line."""
-    row: int = table[_byte(eights, place), _NEXT]
+    row: int = table[byte_at(eights, place), _NEXT]
     while row:
         length = table[row, _LENGTH]
         for done in range(0, length, 8):
@@ -149,10 +119,10 @@ def _prefix_at(eights: Array, place: int, table: Array) -> int:
 
 @inner
 def _value_end(eights: Array, start: int, may_have_quotes: int) -> int:
-    end = _find(eights, start, _QUOTE)
+    end = find(eights, start, _QUOTE)
     while may_have_quotes and eights[end - 1] & 0xFFFF == _ESCAPED_QUOTE:
-        later = _find(eights, end + 1, _QUOTE)
-        if _byte(eights, later) != _QUOTE:
+        later = find(eights, end + 1, _QUOTE)
+        if byte_at(eights, later) != _QUOTE:
             break
         end = later
     return end
@@ -174,10 +144,10 @@ def _scan(eights: Array, table: Array, spans: Array) -> int:
         row = _prefix_at(eights, place, table) if within else 0
         if row:
             start = place + table[row, _LENGTH]
-            if table[row, _MAY_OPEN] and _byte(eights, start) == _QUOTE:
+            if table[row, _MAY_OPEN] and byte_at(eights, start) == _QUOTE:
                 start += 1
             place = _value_end(eights, start, table[row, _MAY_HAVE])
             spans[packets - 1, table[row, _ATTRIBUTE], 0] = start
             spans[packets - 1, table[row, _ATTRIBUTE], 1] = place
-        place = _find(eights, place, _NEWLINE) + 1
+        place = find(eights, place, NEWLINE) + 1
     return packets

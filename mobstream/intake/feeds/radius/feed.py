@@ -10,7 +10,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mobstream.files import GZIP_ERRORS
-from mobstream.intake.columns import Assoc, ColumnBatch, Words
+from mobstream.intake.columns import Assoc
+from mobstream.intake.feeds import rows
 from mobstream.intake.feeds.feed import Feed, Origin, head_of, read_ahead, seconds_option
 from mobstream.intake.feeds.radius import reports, sessions
 from mobstream.intake.feeds.radius.cells import Cells
@@ -18,12 +19,8 @@ from mobstream.intake.feeds.radius.packets import CALLED, Detail, Json
 from mobstream.intake.records import is_json
 from mobstream.model.events import Array
 
-# Both are set by hand.
-BATCH_EVENTS = 1 << 16  # Validation looks up each name once a batch, so large ones cost less.
-_FEW_EVENTS = 256  # Fewer are given as records, which are checked along with other messages'.
 _PERSONAL = re.compile("user|calling-station|framed-ip|host-?name", re.IGNORECASE)
 _REASONS = (*reports.REASONS, *sessions.REASONS)
-_TIMED_OUT = [None, True]
 
 
 class Radius(Feed):
@@ -71,10 +68,12 @@ class Radius(Feed):
             for cells in _in_parts(batches):
                 if not self._reader.has_room(cells):
                     yield from self._records()
-                    names = self._reader.names
-                    self._reader.start_again([names[old] for old in self._sessions.renumber()])
+                    names = self._reader.names.texts
+                    self._reader.start_again(
+                        rows.Names(names[old] for old in self._sessions.renumber())
+                    )
                 self._apply(cells, origin, rejects)
-                if self._sessions.waiting >= BATCH_EVENTS:
+                if self._sessions.waiting >= rows.BATCH_EVENTS:
                     yield from self._records()
         except GZIP_ERRORS:
             yield from self._records()
@@ -97,9 +96,13 @@ class Radius(Feed):
 
     def _records(self) -> list[Sequence[Any]]:
         """The waiting events as one batch, if there are any."""
-        events, names = self._sessions.take(), self._reader.names
-        if len(events) >= _FEW_EVENTS:
-            return [_as_columns(events, names)]
+        events, names = self._sessions.take(), self._reader.names.texts
+        if len(events) >= rows.FEW_EVENTS:
+            return [
+                rows.association_columns(
+                    events, dict.fromkeys(("device", "ap", "account", "ssid"), names)
+                )
+            ]
         return [_as_records(events, names)] if len(events) else []
 
 
@@ -112,22 +115,11 @@ def _in_parts(batches: Iterator[Cells]) -> Iterator[Cells]:
             yield cells._replace(spans=cells.spans[first : first + reports.MAX_PACKETS])
 
 
-def _as_columns(events: Array, names: list[str]) -> ColumnBatch:
-    words: dict[str, list[Any]] = dict.fromkeys(("device", "ap", "account", "ssid"), names)
-    words |= {"event": sessions.EVENTS, "timed_out": _TIMED_OUT}
-    columns: dict[str, Array | Words] = {
-        key: Words(words[key], events[key].astype(np.intp)) if key in words else events[key].copy()
-        for key in events.dtype.names or ()
-    }
-    return ColumnBatch("assoc", len(events), columns)
-
-
 def _as_records(events: Array, names: list[str]) -> list[Assoc]:
-    kinds: list[Any] = sessions.EVENTS
     return [
         Assoc(
-            ts, names[device], names[ap], kinds[kind], np.nan, duration_s, timeout_s,
-            names[account], names[ssid], _TIMED_OUT[timed_out], idle_s,
+            ts, names[device], names[ap], rows.EVENTS[kind], np.nan, duration_s, timeout_s,
+            names[account], names[ssid], rows.TIMED_OUT[timed_out], idle_s,
         )
         for ts, duration_s, timeout_s, idle_s, device, ap, account, ssid, kind, timed_out
         in events.tolist()

@@ -33,7 +33,7 @@ _NAME_FIRST = re.compile(rf"[^:]*?{_HEX}{{2}}(?::{_HEX}{{2}}){{5}}[^:]*|[^:]*")
 _HOUR = re.compile(r"([A-Z][a-z]{2}) ([ \d]\d) (\d{4}) (\d\d) ?(\S{0,6})", re.ASCII)
 _OFFSET = re.compile(r"([+-]\d\d)(\d\d)?", re.ASCII)
 _ESCAPED = re.compile(r'\\(["\\])')
-LARGEST_NUMBER = 2**32
+_LARGEST = 2**32
 
 
 def client_mac(station: str) -> str:
@@ -79,7 +79,7 @@ def _is_address(text: str) -> bool:
 
 def seconds(text: str) -> float:
     """A count of seconds, which RADIUS holds in 32 bits. Anything else is a `ValueError`."""
-    if not 0 <= (number := float(text)) < LARGEST_NUMBER:
+    if not 0 <= (number := float(text)) < _LARGEST:
         raise ValueError("out of range")
     return number
 

@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from mobstream.intake.feeds.feed import Origin
-from mobstream.intake.feeds.radius.cells import Cells, first_bytes
+from mobstream.intake.feeds.radius.cells import Cells
 from mobstream.intake.feeds.radius.packets import (
     ATTRIBUTES,
     CALLED,
-    LARGEST_NUMBER,
     called_station,
     client_mac,
     date_s,
@@ -25,6 +24,8 @@ from mobstream.intake.feeds.radius.packets import (
     unescaped,
 )
 from mobstream.intake.feeds.radius.sessions import INTERIM, REBOOT, REPORT, START, STOP
+from mobstream.intake.feeds.rows import Names
+from mobstream.intake.feeds.text import hashed, slot_of, whole_number, within_hour_s
 from mobstream.kernels import inner, kernel
 from mobstream.model.events import Array
 from mobstream.model.ids import account_name
@@ -52,7 +53,7 @@ MAX_MEANINGS = 1 << 19  # Remembered at once, to bound memory. A power of two.
     _CLIENT, _CALLED, _STAMP, _DATE, _USER, _IDENTITY, _IDLE, _SSID, _AP, _WITHIN_HOUR,
 ) = range(len(ATTRIBUTES) + 2)  # fmt: skip
 _NUMBERS = sum(1 << attribute for attribute in (_ELAPSED, _DELAY, _EVERY, _STAMP, _DATE, _IDLE))
-_ZERO, _COLON = b"0:"
+_DATE_COLON = len("Oct  5 2026 11")
 _STATUSES = {
     **dict.fromkeys(("Start", "1"), START),
     **dict.fromkeys(("Interim-Update", "Alive", "3"), INTERIM),
@@ -75,20 +76,18 @@ class Rules:
 
 
 class Reader:
-    """Makes reports, in which a name is its place in `names`. That of no name is 0."""
+    """Makes reports, in which a name is its number in `names`."""
 
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._ap_from = (*ATTRIBUTES, rules.ap_attribute).index(rules.ap_attribute)
         self._in_called = rules.ap_attribute == CALLED
-        # A client chooses its User-Name, and must not be able to choose its hash.
-        self._seed = secrets.randbits(63)
-        self.start_again([""])
+        self._seed = secrets.randbits(62)
+        self.start_again(Names())
 
-    def start_again(self, names: list[str]) -> None:
+    def start_again(self, names: Names) -> None:
         """Forget every meaning, and all names but these."""
         self.names = names
-        self._numbers = {name: number for number, name in enumerate(names)}
         self._slots = np.zeros(2 * MAX_MEANINGS, np.int32)
         self._hashes = np.zeros(MAX_MEANINGS, np.int64)
         self._meanings = np.zeros((MAX_MEANINGS, 3))
@@ -121,16 +120,11 @@ class Reader:
         )  # fmt: skip
         return reports[:count]
 
-    def _number(self, name: str) -> int:
-        if (number := self._numbers.setdefault(name, len(self.names))) == len(self.names):
-            self.names.append(name)
-        return number
-
     def _meaning(
         self, cells: Cells, packet: int, attribute: int, sender: str, found: Array
     ) -> tuple[float, ...]:
         """Up to three numbers. The first is NaN for a time or a duration that cannot be read."""
-        number = self._number
+        number = self.names.__getitem__
         text = cells.value(packet, self._ap_from if attribute == _AP else attribute)
         if _NUMBERS >> attribute & 1:
             try:
@@ -156,43 +150,6 @@ class Reader:
         if attribute == _KIND:
             return (_STATUSES.get(text, 0),)
         return (text in _IDLE_CAUSES if attribute == _CAUSE else text not in _WIFI_PORTS,)
-
-
-@inner
-def _mixed(value: int) -> int:
-    value = (value ^ (value >> 32 & 0xFFFFFFFF)) * 0x2545F4914F6CDD1D
-    return (value ^ (value >> 29 & 0x7FFFFFFFF)) * 0x5851F42D4C957F2D
-
-
-@inner
-def _hashed(value: int, eights: Array, start: int, stop: int) -> int:
-    """`value` is the hash of what came before."""
-    value = _mixed(value + stop - start)
-    for place in range(start, stop, 8):
-        value = _mixed(value ^ first_bytes(eights[place], stop - place))
-    return value
-
-
-@inner
-def _whole_number(eights: Array, start: int, stop: int) -> int:
-    """That of plain digits, if RADIUS can hold it, and otherwise -1."""
-    number = 0
-    for place in range(start, stop):
-        digit = (eights[place] & 255) - _ZERO
-        number = 10 * number + digit
-        if not (0 <= digit <= 9 and number < LARGEST_NUMBER):
-            return -1
-    return number
-
-
-@inner
-def _within_hour_s(eights: Array, start: int, stop: int) -> int:
-    """The minutes and seconds of a date such as `Oct  5 2026 11:00:00 CEST`, or -1."""
-    if stop - start < 20 or not eights[start + 14] & 255 == eights[start + 17] & 255 == _COLON:
-        return -1
-    minute = _whole_number(eights, start + 15, start + 17)
-    second = _whole_number(eights, start + 18, start + 20)
-    return 60 * minute + second if 0 <= minute < 60 and 0 <= second < 60 else -1
 
 
 @kernel
@@ -224,23 +181,24 @@ def _look_up(
             elif start == stop:
                 continue
             elif _NUMBERS >> attribute & 1:
-                number = _whole_number(eights, start, stop)
+                number = whole_number(eights, start, stop)
                 if number >= 0:
                     found[packet, attribute] = -1 - number
                     continue
-                within_s = _within_hour_s(eights, start, stop)
+                within_s = within_hour_s(eights, start + _DATE_COLON, stop)
                 if attribute == _DATE and within_s >= 0:
                     found[packet, _WITHIN_HOUR] = within_s
-                    value, start = _hashed(value, eights, start, start + 14), start + 20
-            value = _hashed(value, eights, start, stop)
+                    value, start = (
+                        hashed(value, eights, start, start + _DATE_COLON),
+                        start + _DATE_COLON + 6,
+                    )
+            value = hashed(value, eights, start, stop)
             if attribute == _ID:
                 found[packet, _ID] = value | 1
             elif of_nas and attribute != _IDENTIFIER:
                 nas = value
             else:
-                slot = value >> 32 & len(slots) - 1
-                while slots[slot] and hashes[slots[slot]] != value:
-                    slot = slot + 1 & len(slots) - 1
+                slot = slot_of(value, slots, hashes)
                 if not slots[slot]:
                     slots[slot], hashes[count] = count, value
                     new[count - known, 0], new[count - known, 1] = packet, attribute

@@ -6,10 +6,23 @@ A name is a number, and so is a session: its row. In both, 0 stands for none.
 """
 
 from math import inf, nan
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
+from mobstream.intake.feeds.rows import (
+    CONCURRENT,
+    JOIN,
+    LEAVE,
+    SEEN,
+    Row,
+    new_ages,
+    recall,
+    row_type,
+    use,
+    with_room,
+)
+from mobstream.intake.feeds.text import mixed
 from mobstream.intake.times import INSTANT_S
 from mobstream.kernels import inner
 from mobstream.model.events import MAX_DURATION_MS, SECOND_MS, Array
@@ -30,27 +43,19 @@ _LOOK_BACK_S = 3600  # A session that is older when the service starts is not ba
 _LONGEST_STAY_S = MAX_DURATION_MS / SECOND_MS
 
 START, INTERIM, STOP, REBOOT = range(1, 5)
-EVENTS = ["join", "leave", "seen", "concurrent"]
-_JOIN, _LEAVE, _SEEN, _CONCURRENT = range(4)
-
-Row: TypeAlias = Any
-
-
-def _row(**names_of: str) -> np.dtype[Any]:
-    fields = [(name, kind) for kind, names in names_of.items() for name in names.split()]
-    return np.dtype(fields, align=True)
-
 
 _NAMES = "nas address identifier device ap account ssid"
-REPORT = _row(
+REPORT = row_type(
     i8="id", f8="ts elapsed_s stated_s idle_s", i4=_NAMES, i1="status account_rank", b1="timed_out"
 )
 """A packet. `id` is a hash of its session id, `elapsed_s` the session's age, and `stated_s` the
 time between Interims or 0. A NAS has an address, an identifier or both, and `nas` names the pair.
 `account_rank` is how well the account tells people apart, from 0 for not at all."""
-EVENT = _row(f8="ts duration_s timeout_s idle_s", i4="device ap account ssid", i1="event timed_out")
-"""`event` is a place in `EVENTS`. A missing number is NaN."""
-_SESSION = _row(
+EVENT = row_type(
+    f8="ts duration_s timeout_s idle_s", i4="device ap account ssid", i1="event timed_out"
+)
+"""`event` is a place in `rows.EVENTS`. A missing number is NaN."""
+_SESSION = row_type(
     i8="id",
     f8="start last_seen end idle_s interval_s",
     i4=f"{_NAMES} generation",
@@ -59,12 +64,10 @@ _SESSION = _row(
 )
 """`interval_s` is the time between Interims: as `stated`, as measured, that of its NAS, or 0.
 `stopped` says that its own Stop ended it, after which only a Start can use its id again."""
-_NAMED = _row(f8="interval_s", i4="session generation")
+_NAMED = row_type(f8="interval_s", i4="session generation")
 """Of a NAS, its measured time between Interims. Of a device, its current session."""
-_AGE = _row(i8="generation young half")
-"""Forgets as `Recent` does: a row is held if it was used in this generation or the one before."""
 _BY_ID, _CURRENT = range(2)
-_TOTALS = _row(i8="sessions events", f8="watching_since idle_s")
+_TOTALS = row_type(i8="sessions events", f8="watching_since idle_s")
 
 
 class _State(NamedTuple):
@@ -84,19 +87,19 @@ class AccountingSessions:
     def __init__(self, idle_s: float) -> None:
         self._sessions, self._slots = np.zeros(1, _SESSION), np.zeros(1, np.int32)
         self._named, self._events = np.zeros(1, _NAMED), np.empty(0, EVENT)
-        self._ages = np.array([(2, 0, MAX_SESSIONS // 2)] * 2, _AGE)
+        self._ages = new_ages(2, MAX_SESSIONS)
         self._totals = np.array([(1, 0, inf, idle_s)], _TOTALS)
         self._count, self.waiting = 1, 0
 
     def apply(self, reports: Array, names: int, live: bool, counts: Array) -> None:
         """There are `names` names so far. `counts` ends with one for each of `REASONS`."""
         if names > len(self._named):
-            self._named = _with_room(self._named, 2 * names)
+            self._named = with_room(self._named, 2 * names)
         if self._count + len(reports) > len(self._sessions):
             self._compact(len(reports))
         # A report gives three events at most, and a reboot gives one for a session only once.
         if len(self._events) < (most := self.waiting + 4 * len(reports) + self._count):
-            self._events = _with_room(self._events[: self.waiting], 2 * most)
+            self._events = with_room(self._events[: self.waiting], 2 * most)
         self._count, self.waiting = _apply(
             reports, live, self.waiting, self._sessions, self._slots,
             self._named, self._ages, self._totals, self._events, counts,
@@ -128,22 +131,15 @@ class AccountingSessions:
         named["session"] = (kept.cumsum() - 1)[named["session"]]
         self._totals["sessions"] = self._count = int(kept.sum())
         size = 3 * (self._count + room) // 2
-        self._sessions = _with_room(sessions.compress(kept), size)
+        self._sessions = with_room(sessions.compress(kept), size)
         self._slots = np.zeros(2 << size.bit_length(), np.int32)
         _index(self._sessions[: self._count], self._slots, oldest[_BY_ID])
-
-
-def _with_room(rows: Array, size: int) -> Array:
-    larger = np.zeros(size, rows.dtype)
-    larger[: len(rows)].view(np.uint8)[:] = rows.view(np.uint8)
-    return larger
 
 
 @inner
 def _slot(sessions: Array, slots: Array, like: Row) -> int:
     """Where the session with this NAS, device and id is, or else belongs."""
-    mixed = (like["id"] + (like["device"] << 24) + like["nas"]) * 0x2545F4914F6CDD1D
-    slot: int = mixed >> 32 & len(slots) - 1
+    slot = mixed(like["id"] ^ like["device"] << 24 ^ like["nas"]) >> 32 & len(slots) - 1
     while slots[slot]:
         there = sessions[slots[slot]]
         same_ends = there["device"] == like["device"] and there["nas"] == like["nas"]
@@ -161,37 +157,20 @@ def _index(sessions: Array, slots: Array, oldest: int) -> None:
 
 
 @inner
-def _use(age: Row, row: Row) -> None:
-    if age["young"] >= age["half"]:
-        age["generation"], age["young"] = age["generation"] + 1, 0
-    if row["generation"] != age["generation"]:
-        row["generation"] = age["generation"]
-        age["young"] += 1
-
-
-@inner
-def _recall(age: Row, row: Row) -> bool:
-    """Whether the row is still held, in which case it counts as used."""
-    if row["generation"] == age["generation"] - 1:
-        _use(age, row)
-    return row["generation"] == age["generation"]  # type: ignore[no-any-return]
-
-
-@inner
 def _by_id(state: _State, report: Row) -> int:
     number = state.slots[_slot(state.sessions, state.slots, report)]
-    return number if _recall(state.ages[_BY_ID], state.sessions[number]) else 0
+    return number if recall(state.ages[_BY_ID], state.sessions[number]) else 0
 
 
 @inner
 def _current(state: _State, device: int) -> int:
     row = state.named[device]
-    return row["session"] if _recall(state.ages[_CURRENT], row) else 0
+    return row["session"] if recall(state.ages[_CURRENT], row) else 0
 
 
 @inner
 def _make_current(state: _State, device: int, number: int) -> None:
-    _use(state.ages[_CURRENT], state.named[device])
+    use(state.ages[_CURRENT], state.named[device])
     state.named[device]["session"] = number
 
 
@@ -209,7 +188,7 @@ def _open(state: _State, report: Row, start: float) -> int:
     session["interval_s"] = report["stated_s"] or state.named[report["nas"]]["interval_s"]
     _learn(session, report)
     session["generation"], replaced["generation"] = replaced["generation"], 0
-    _use(state.ages[_BY_ID], session)
+    use(state.ages[_BY_ID], session)
     state.slots[_slot(state.sessions, state.slots, report)] = number
     return number
 
@@ -246,7 +225,7 @@ def _give(events: Array, totals: Row, session: Row, kind: int, ts: float) -> Non
     event["device"], event["ap"] = session["device"], session["ap"]
     event["account"], event["ssid"] = session["account"], session["ssid"]
     event["duration_s"] = event["idle_s"] = event["timeout_s"] = nan
-    if session["interval_s"] and kind != _LEAVE:
+    if session["interval_s"] and kind != LEAVE:
         event["timeout_s"] = session["interval_s"] * INTERVALS_TO_TIMEOUT
 
 
@@ -260,7 +239,7 @@ def _span(state: _State, session: Row, start: float, end: float) -> bool:
     """A whole stay, for time in which the session is known to have gone on unreported."""
     if not 0 < end - start <= _LONGEST_STAY_S:
         return False
-    _event(state, session, _SEEN, start)
+    _event(state, session, SEEN, start)
     event = state.events[state.totals[0]["events"] - 1]
     event["duration_s"], event["timeout_s"] = end - start, nan
     return True
@@ -285,7 +264,7 @@ def _start(state: _State, report: Row) -> None:
     else:
         number = _open(state, report, ts)
         _make_current(state, report["device"], number)
-        _event(state, state.sessions[number], _JOIN, ts)
+        _event(state, state.sessions[number], JOIN, ts)
 
 
 @inner
@@ -302,7 +281,7 @@ def _interim(state: _State, report: Row, look_back: bool) -> None:
     _learn(session, report)
     current = _current(state, report["device"])
     if current != number and _supersedes(state.sessions[current], session["start"], ts):
-        _event(state, session, _CONCURRENT, ts)
+        _event(state, session, CONCURRENT, ts)
         return
     gap_s, moved = ts - session["last_seen"], ap != 0 and ap != session["ap"]
     if gap_s < 0 or (gap_s == 0 and not moved):
@@ -322,7 +301,7 @@ def _interim(state: _State, report: Row, look_back: bool) -> None:
             session["interval_s"] = min(max(gap_s, _ADVISED_INTERVAL_S), _LONGEST_INTERVAL_S)
             state.named[report["nas"]]["interval_s"] = session["interval_s"]
     session["last_seen"] = ts
-    _event(state, session, _JOIN if joins else _SEEN, ts)
+    _event(state, session, JOIN if joins else SEEN, ts)
 
 
 @inner
@@ -345,17 +324,17 @@ def _stop(state: _State, report: Row) -> None:
         # A leave would end the newer session too, if that is on any radio of the same AP.
         _bridge(state, session, current["start"])
         if session["ap"] != current["ap"]:
-            _event(state, session, _CONCURRENT, ts)
+            _event(state, session, CONCURRENT, ts)
     else:
         _bridge(state, session, ts)
-        _event(state, session, _LEAVE, session["end"])
+        _event(state, session, LEAVE, session["end"])
 
 
 @inner
 def _mark_timed_out(state: _State, report: Row, first: int) -> None:
     """With no leave, the device's next session has ended the stay before this timeout did."""
     totals = state.totals[0]
-    if totals["events"] > first and state.events[totals["events"] - 1]["event"] == _LEAVE:
+    if totals["events"] > first and state.events[totals["events"] - 1]["event"] == LEAVE:
         idle_s = state.sessions[_by_id(state, report)]["idle_s"] or totals["idle_s"] or nan
         for index in range(first, totals["events"]):
             state.events[index]["timed_out"], state.events[index]["idle_s"] = True, idle_s
@@ -379,7 +358,7 @@ def _recover(state: _State, report: Row, start: float) -> None:
         start = max(start, other["end"] if other["ended"] else other["last_seen"])
     _make_current(state, report["device"], number)
     _span(state, session, start, ts)
-    _event(state, session, _LEAVE if report["status"] == STOP else _JOIN, ts)
+    _event(state, session, LEAVE if report["status"] == STOP else JOIN, ts)
 
 
 @inner
@@ -405,7 +384,7 @@ def _reboot(state: _State, report: Row) -> None:
             # A leave would revive a stay that has timed out, or end the device's next one.
             current = state.sessions[_current(state, session["device"])]
             if _lasts_until(session, ts) and not _supersedes(current, session["start"], ts):
-                _event(state, session, _LEAVE, max(ts, session["start"] + INSTANT_S))
+                _event(state, session, LEAVE, max(ts, session["start"] + INSTANT_S))
             session["end"], session["ended"] = ts, True
 
 

@@ -14,15 +14,17 @@ NO_TIME = "log line has no date that can be read"
 NO_ZONE = "log line has a local time, and the timezone setting is not set"
 OTHER_ZONE = "log line names a time zone that is not that of the timezone setting"
 
-# The first of each line.
-_MONTH_AND_DAY = re.compile(r"([A-Z][a-z][a-z]) ([ \d]?\d) \d\d:\d\d:.*", re.ASCII)
+MONTH_AND_DAY = r"([A-Z][a-z][a-z]) ([ \d]?\d) \d\d:\d\d:"
+_FIRST_OF_A_LINE = re.compile(MONTH_AND_DAY + ".*", re.ASCII)
 # These are set by hand.
-_LAST_LINES = 9  # The median date of so many lines tells when a file ends.
+LAST_LINES = 9  # The median date of so many lines tells when a file ends.
 _OUT_OF_ORDER_S = 120  # In autumn's repeated hour, a longer step back is the clock change.
 _PROMPT_S = 15 * 60  # A live line this near its arrival is taken to be from that moment.
 _LONGEST_RELAY_S = 86_400  # A sender that is further behind its relay has a wrong clock,
 _MOST_AHEAD_S = 300  # and so has one that is further ahead.
 _ZONE_STEP_S, _ZONE_SLACK_S = 1800, 60  # Zones differ by half hours, and clocks by a little.
+_MOST_HOURS = 1000  # Whose starts are remembered from one message to the next.
+_STEADY_S = 4 * 3600  # Further from a clock change, an hour has one meaning.
 _MAX_MARGIN = timedelta(days=300)
 """With the 61 days allowed to a live stamp it is under a year, so today's date keeps its year."""
 
@@ -49,9 +51,9 @@ def first_month(texts: Iterable[str], changed: datetime) -> tuple[int, int] | No
     (2026, 12)
     """
     first = previous = turns = 0
-    last: deque[tuple[int, int, int]] = deque(maxlen=_LAST_LINES)
+    last: deque[tuple[int, int, int]] = deque(maxlen=LAST_LINES)
     for text in texts:
-        for name, day in _MONTH_AND_DAY.findall(text):
+        for name, day in _FIRST_OF_A_LINE.findall(text):
             if month := MONTHS.get(name):
                 if month != previous:
                     turns += _turn(previous or month, month)
@@ -105,6 +107,7 @@ class Clock:
         self._year, self._month = year, 0
         self._arrived_s = self._last_repeated_s = 0.0
         self._latest_arrival = datetime.fromtimestamp(0, UTC)
+        self._arrival = -1, -1
         self._hours: dict[tuple[str | bool | None, ...], float] = {}
 
     def resume_near(self, year: int, month: int) -> None:
@@ -113,8 +116,21 @@ class Clock:
 
     def arrive(self, origin: Origin) -> None:
         """Call it before reading the lines that came from `origin`."""
-        self._arrived_s, self._latest_arrival = origin.arrived_ms / 1000, latest_arrival(origin)
-        self._hours.clear()
+        arrival = origin.arrived_ms, origin.margin_ms
+        # The messages of one commit arrive together, and a live stamp's year goes by that alone.
+        if not (self._live and arrival == self._arrival and len(self._hours) < _MOST_HOURS):
+            self._arrived_s, self._latest_arrival = origin.arrived_ms / 1000, latest_arrival(origin)
+            self._arrival = arrival
+            self._hours.clear()
+
+    def is_steady(self, ts: float) -> bool:
+        """Whether the lines that follow one of this time, in its hour, need not be read in turn."""
+        if not 0 < ts < 2**32:
+            return False
+        moments = (
+            datetime.fromtimestamp(ts + s, self._zone or UTC) for s in (-_STEADY_S, _STEADY_S)
+        )
+        return len({moment.utcoffset() for moment in moments}) == 1
 
     def read(self, headers: list[Header], utc: bool, time: str | None) -> float:
         """Epoch seconds of a line, from the ISO 8601 `time` in its message or from its headers.

@@ -37,15 +37,15 @@ INNER = re.compile(
     r"(?=:|(?: [\w.:-]{1,253}){0,3} (?:[\w./,\[\]-]{1,64}: |CEF:|- ))",
     re.ASCII,
 )
-_TAG_REACH = 64
+TAG_REACH = 64
 _header = HEADER.match
-_TIME_OR_PRIORITY = re.compile(rf":\d\d:\d\d|{_PRIORITY}[\w*]", re.ASCII)
+TIME_OR_PRIORITY = re.compile(rf":\d\d:\d\d|{_PRIORITY}[\w*]", re.ASCII)
 
 
 @lru_cache(maxsize=8192)
 def _may_hold_header(text: str) -> bool:
     """Most lines have only a host and a tag here, and the same ones again and again."""
-    return _TIME_OR_PRIORITY.search(text) is not None
+    return TIME_OR_PRIORITY.search(text) is not None
 
 
 def headers(line: str, end: int) -> list[Header]:
@@ -62,7 +62,7 @@ def headers(line: str, end: int) -> list[Header]:
     while _may_hold_header(
         line[(rest := header.start("host") if found[-1][-1] else header.end()) : end]
     ):
-        inner = INNER.search(line, max(rest, header.pos + 1), end + _TAG_REACH)
+        inner = INNER.search(line, max(rest, header.pos + 1), end + TAG_REACH)
         if not inner or inner.start() >= end:
             break
         header = _header(line, inner.start(), end)  # type: ignore[assignment]
