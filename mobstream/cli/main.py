@@ -116,8 +116,14 @@ def parser() -> argparse.ArgumentParser:
 
     add = command("demo", "run a simulated campus through an embedded broker and the real service")
     add("--exit", action="store_true", help="end when the simulation does")
-    add("--devices", type=int, default=200, metavar="N", help="(%(default)s)")
-    add("--days", type=int, default=14, metavar="D", help="(%(default)s)")
+    add(
+        "--devices",
+        type=int,
+        default=200,
+        metavar="N",
+        help="on the simulated campus (%(default)s)",
+    )
+    add("--days", type=int, default=14, metavar="D", help="to simulate (%(default)s)")
 
     broker(command("run", "run the service"), "to listen on")
 
@@ -145,7 +151,12 @@ def parser() -> argparse.ArgumentParser:
 
     add = command("init", "write a commented config")
     add(
-        "file", nargs="?", type=Path, default="mobstream.toml", metavar="FILE", help="(%(default)s)"
+        "file",
+        nargs="?",
+        type=Path,
+        default="mobstream.toml",
+        metavar="FILE",
+        help="the settings file to write (%(default)s)",
     )
 
     publishing(command("rebuild", "compute the closed windows again, with changed settings"))
@@ -160,7 +171,7 @@ def parser() -> argparse.ArgumentParser:
 
     add = command("export", "write one table to stdout")
     add("table", metavar="TABLE", default=_TableNames(), help="%(default)s; or all, with --device")
-    add("--format", choices=["csv", "jsonl", "parquet"], type=str.lower, help="(csv)")
+    add("--format", choices=["csv", "jsonl", "parquet"], type=str.lower, help="of the output (csv)")
     add("--device", help="only rows about this device, by its id or its pseudonym")
     add("--window", metavar="DATE", help="only this local date, the window of a time, or latest")
     add("--from", "--since", dest="start", metavar="WHEN", help="from this local date or time")
@@ -172,29 +183,34 @@ def parser() -> argparse.ArgumentParser:
     add("--latest", action="store_true", help="only the last instant, hour or window")
 
     add = command("report", "write the analyses, or a manager's report, as one self-contained page")
-    add("--kind", choices=("analyses", "operations"), default="analyses", help="(%(default)s)")
+    add(
+        "--kind",
+        choices=("analyses", "operations"),
+        default="analyses",
+        help="for a researcher, or for a manager (%(default)s)",
+    )
     add("--from", dest="start", metavar="DATE", help="for operations: its first day (a week back)")
     add("--until", metavar="DATE", help="for operations: its last day (the last that has closed)")
     add("--out", type=Path, required=True, metavar="FILE.html")
 
     add = command("graph", "write a window's contact graph to stdout, as GraphML")
-    add("--window", metavar="DATE", help="(the latest)")
+    add("--window", metavar="DATE", help="the local date of the window (the latest)")
 
     add = command("neighbours", "list the devices nearest to one in the embedding")
     add("device", metavar="DEVICE", help="its id or its pseudonym")
-    add("--window", metavar="DATE", help="(the latest)")
-    add("--count", type=int, default=10, metavar="N", help="(%(default)s)")
+    add("--window", metavar="DATE", help="the local date of the window (the latest)")
+    add("--count", type=int, default=10, metavar="N", help="how many devices to list (%(default)s)")
 
     add = command("alike", "list the devices that behave like one, or that frequent given places")
     add("device", nargs="?", metavar="DEVICE", help="its id or its pseudonym")
     add(
         "--place", action="append", default=[], metavar="NAME[=WEIGHT]", help="in place of a device"
     )
-    add("--count", type=int, default=20, metavar="N", help="(%(default)s)")
+    add("--count", type=int, default=20, metavar="N", help="how many devices to list (%(default)s)")
 
     add = command("signals", "cluster a wide CSV of captures, and say what departs from the rest")
     add("file", type=Path, metavar="FILE", help="a row for each source, and a column for each bin")
-    add("--clusters", type=int, metavar="K", help="(chosen from the data)")
+    add("--clusters", type=int, metavar="K", help="how many to make (chosen from the data)")
 
     summary = "judge the DTN routes, ask whom to copy to, or feed other DTN software"
     routes = commands.add_parser("routes", help=summary, description=summary)
@@ -244,16 +260,22 @@ def parser() -> argparse.ArgumentParser:
     add("target", type=Path, metavar="DIR", help="a new or empty directory")
 
     add = command("simulate", "write the events of a synthetic campus to stdout or a broker")
-    add("--devices", type=int, metavar="N", help="(200)")
+    add("--devices", type=int, metavar="N", help="on the simulated campus (200)")
     add("--people", type=int, metavar="N", help="size the campus by its people instead")
-    add("--days", type=int, default=7, metavar="D", help="(%(default)s)")
-    add("--seed", type=int, default=1, metavar="S", help="(%(default)s)")
-    add("--start", type=_date, default="2025-01-06", metavar="DATE", help="(%(default)s)")
+    add("--days", type=int, default=7, metavar="D", help="to simulate (%(default)s)")
+    add("--seed", type=int, default=1, metavar="S", help="picks the campus (%(default)s)")
+    add(
+        "--start",
+        type=_date,
+        default="2025-01-06",
+        metavar="DATE",
+        help="the first day (%(default)s)",
+    )
     add("--events-per-device", type=int, default=100, metavar="N", help="a weekday (%(default)s)")
     add("--assoc-only", action="store_true", help="no GPS fixes or scans")
     add("--tidy", action="store_true", help="each person is one well-behaved device")
     add("--clean", action="store_true", help="--tidy, with no lost leaves or repeats")
-    add("--format", choices=["json", "radius"], default="json", help="(%(default)s)")
+    add("--format", choices=["json", "radius"], default="json", help="of the output (%(default)s)")
     for incidents in ("--dead-aps", "--clones", "--crowds", "--evacuations"):
         add(incidents, type=int, metavar="N", help="to plant (a few in 21 days or more)")
     add("--truth", type=Path, metavar="DIR", help="write ground truth, inventory and survey here")
@@ -267,14 +289,14 @@ def _add_routes(action: Callable[[str, str], Any]) -> None:
 
     add = action("evaluate", "replay the stored contacts under our routes and other policies")
     stored_days(add)
-    add("--messages", type=int, default=3000, metavar="N", help="(%(default)s)")
+    add("--messages", type=int, default=3000, metavar="N", help="how many to send (%(default)s)")
     add("--ttl", default="24h", metavar="DURATION", help="a message's life (%(default)s)")
     add("--slack", type=float, action="append", default=[], help="also try this forward_slack")
     add("--buffer", type=int, metavar="N", help="the most messages that a node carries")
     add("--capacity", type=int, metavar="N", help="the most that go each way in an exchange")
     add("--refreshed", action="store_true", help="all nodes hear routes refreshed every two hours")
-    add("--seed", type=int, default=0, metavar="S", help="(%(default)s)")
-    add("--format", choices=["table", "csv"], default="table", help="(%(default)s)")
+    add("--seed", type=int, default=0, metavar="S", help="picks the messages (%(default)s)")
+    add("--format", choices=["table", "csv"], default="table", help="of the output (%(default)s)")
 
     add = action("decide", "say which of the peers in range should get a copy of a message")
     add("carrier", metavar="CARRIER", help="its id or its pseudonym")
@@ -293,7 +315,12 @@ def _add_routes(action: Callable[[str, str], Any]) -> None:
 
     add = action("dtn7", "be the external router of a dtn7-rs daemon")
     add("node", metavar="NODE", help="the daemon's own node name, as in dtn://NODE/")
-    add("--daemon", default="ws://127.0.0.1:3000", metavar="URL", help="(%(default)s)")
+    add(
+        "--daemon",
+        default="ws://127.0.0.1:3000",
+        metavar="URL",
+        help="the daemon's WebSocket address (%(default)s)",
+    )
     add("--nodes", type=Path, metavar="FILE", help=f"{_NODES} (nodes have their devices' names)")
     add("--server", metavar="URL", help="get the routes from this service, not a data directory")
     add("--broker", metavar="URL", help="or get them from this mqtt:// or mqtts:// broker")

@@ -104,7 +104,7 @@ def _site(path: Path, values: dict[str, Any], complete: bool) -> tuple[Site, Liv
     intake.greeting = (
         f"retention at {site.name}: events {duration_text(settings.events_kept_ms / 1000)},"
         " per-device results"
-        f" {duration_text(settings.results_kept_ms / 1000)}, then only hourly building counts;"
+        f" {duration_text(settings.results_kept_ms / 1000)}, then only aggregates;"
         " device ids are"
         f" {'pseudonymised' if settings.pseudonymise else 'stored as they come'}"
     )

@@ -32,6 +32,11 @@ _MEANS = ("usual", "usual_people")
 _NESTED = ("occupancy", "forecast")
 
 
+def shown_group_size(devices: Array, min_count: int) -> Array:
+    """Rounded down. The exact size of a group that keeps to one place would complete its count."""
+    return np.asarray(devices // min_count * min_count)
+
+
 class Suppression:
     """Applies `privacy.min_count` to the tables of one site. At 1, nothing is withheld."""
 
@@ -57,6 +62,9 @@ class Suppression:
         if name == "windows":
             # An AP that is not listed is named there only because someone came to it.
             rows = _replaced(rows, "unknown_aps", pa.nulls(len(rows)))
+        if name == "group_places":
+            sizes = shown_group_size(rows["devices"].to_numpy(), self._min_count)
+            rows = _replaced(rows, "devices", pa.array(sizes))
         if name == "aps":
             rows = self._aps(rows)
         return self._flows(rows) if name == "flows" else rows

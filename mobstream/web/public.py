@@ -18,6 +18,7 @@ _warn = RepeatedWarnings(logging.getLogger(__name__))
 _STALE_MS = 15 * MINUTE_MS
 _BUSY_FROM = {"full": 0.9, "busy": 0.65, "moderate": 0.3, "quiet": 0.0}  # Shares of the seats.
 _AGAINST_USUAL = {"high": "busier than usual", "low": "quieter than usual", None: "as usual"}
+_NEAR_PEOPLE = 10
 
 
 def answer(request: ReadRequest, view: View) -> ReadResponse:
@@ -65,7 +66,9 @@ def _shown(page: PageContext, place: tuple[str, str], row: Row | None) -> dict[s
         busy = next(word for word, least in _BUSY_FROM.items() if most / seats >= least)
         # A withheld count in a small room could be anything from quiet to full.
         found["busy"] = busy if people is not None or busy == "quiet" else None
-    known = usual is not None or row["unusual"]
+    # Where the days differ widely, even a count far from the usual has no mark.
+    count = people or 0
+    near = usual is not None and abs(count - usual) <= max(_NEAR_PEOPLE, min(count, usual))
     return found | {
         "people": people,
         "fewer_than": most + 1 if people is None and most is not None else None,
@@ -73,5 +76,5 @@ def _shown(page: PageContext, place: tuple[str, str], row: Row | None) -> dict[s
         "share": None if row["full"] is None else round(row["full"], 2),
         "usual": None if usual is None else round(usual),
         "unusual": row["unusual"],
-        "against_usual": _AGAINST_USUAL[row["unusual"]] if known else None,
+        "against_usual": _AGAINST_USUAL[row["unusual"]] if near or row["unusual"] else None,
     }

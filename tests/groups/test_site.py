@@ -3,12 +3,16 @@
 import csv
 import io
 from argparse import Namespace
+from contextlib import closing
 
+import pyarrow as pa
 import pytest
 
 from mobstream.cli.analysis import alike
 from mobstream.errors import UserError
+from mobstream.occupancy.suppression import Suppression
 from mobstream.report.analyses import groups_section
+from mobstream.results.archive import Archive
 from mobstream.study import Study
 from mobstream.study.groups import Profiles
 from tests.support.field import IN_CLEAR, InProcessSite, at, contact, stay
@@ -150,3 +154,11 @@ def test_the_report_lists_the_groups_and_fits_their_sizes(field):
     assert '<td>30</td><td class="words">&lt;room 23&gt; 100%</td>' in html
     assert "power law with exponent" in html
     assert "<svg" in html
+
+
+def test_an_aggregate_reader_gets_sizes_rounded_down(site):
+    rows = pa.Table.from_pylist(site.rows("group_places"))
+    assert set(rows["devices"].to_pylist()) == {2, 3}
+    with closing(Archive(site.data)) as archive:
+        shown = Suppression(2, archive).table("group_places", rows)
+    assert shown["devices"].to_pylist() == [2] * len(rows)

@@ -12,7 +12,11 @@ from mobstream.web.pages.context import UNKNOWN, PageContext, Row
 from mobstream.web.pages.listing import ROWS_A_PAGE, Column, Listing
 
 KINDS = {"building": "Building", "floor": "Floor", "room": "Room", "ap": "AP", "site": "Site"}
-COLOURS = {"c1": "About as usual", "c2": "Unusually busy or over capacity", "c0": "Unusually quiet"}
+COLOURS = {
+    "c1": "Not marked unusual",
+    "c2": "Unusually busy or over capacity",
+    "c0": "Unusually quiet",
+}
 _MARKS = {"high": "unusually busy", "low": "unusually quiet"}
 
 

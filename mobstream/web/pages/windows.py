@@ -1,6 +1,6 @@
 """The page of a closed window: its scores, embedding, groups and signal findings."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mobstream.model.calendar import Window
+from mobstream.occupancy.suppression import shown_group_size
 from mobstream.report import plots
 from mobstream.results.store import StoredWindow
 from mobstream.web.pages import charts, device
@@ -135,10 +136,11 @@ def _groups(page: PageContext, window: StoredWindow) -> list[Row]:
         places[row["group"]].append(f"{row['place']} {row['weight']:.0%}")
     # Only the count is taken from this table of devices, and a small one is withheld.
     members = (part["group"].drop_null().to_numpy() for part in window.parts("groups", ["group"]))
-    present = Counter(np.concatenate([np.empty(0, np.int64), *members]).tolist())
-    least = 1 if page.sees_devices else page.settings.min_count
+    groups, sizes = np.unique(np.concatenate([np.empty(0, np.int64), *members]), return_counts=True)
+    sizes = shown_group_size(sizes, 1 if page.sees_devices else page.settings.min_count)
+    present = zip(groups.tolist(), sizes.tolist(), strict=True)
     return [
         {"group": group, "devices": count, "places": ", ".join(places[group])}
-        for group, count in sorted(present.items(), key=lambda item: (-item[1], item[0]))
-        if count >= least and group in places
+        for group, count in sorted(present, key=lambda item: (-item[1], item[0]))
+        if count and group in places
     ]
