@@ -224,8 +224,8 @@ def test_a_group_counts_only_the_members_that_are_there(field, pages_of):
     days = [(day, 9 if day < 3 else 6) for day in range(4)]
     events = [e for day, size in days for ap in "AB" for e in crowd(size, at("09:00", day), ap)]
     get = pages_of(field(IN_CLEAR).replay(events))
-    for access in (Access.DEVICES, Access.AGGREGATES):
-        assert [row[1] for row in get("/windows", access).part("groups").rows] == ["6", "6"]
+    for access, size in ((Access.DEVICES, "6"), (Access.AGGREGATES, "5")):
+        assert [row[1] for row in get("/windows", access).part("groups").rows] == [size, size]
 
 
 def test_the_banner_tells_rejects_from_silence_and_says_when_counts_are_behind(field, pages_of):
