@@ -15,6 +15,7 @@ from mobstream.intake.sorter import Sorter
 from mobstream.journal.records import FOR_EVER, Commit, Journal
 from mobstream.model.calendar import Calendar, Window
 from mobstream.model.events import DAY_MS, Events, count_events
+from mobstream.processes import give_back_memory
 from mobstream.settings.declarations import Settings
 
 _STRAY_AFTER_MS = 14 * DAY_MS  # Events further ahead of the rest may be misdated. Set by hand.
@@ -41,6 +42,7 @@ class Replay:
                 if self.before_storing and self.tally.events.total():
                     self.before_storing()
                 journal.commit(ids.named(Commit(rejects=self.tally.rejects, feed=self.config.name)))
+                give_back_memory(0)  # That of the threads which read, before windows close.
                 self._journal(sorter, journal, ids, stop)
 
     @contextmanager

@@ -16,7 +16,7 @@ from mobstream.files import GZIP_ERRORS, Layout
 from mobstream.intake.columns import Words
 
 # Both are set by hand.
-BLOCK_CHARACTERS = 4 << 20  # Each distinct cell is converted once a block.
+BLOCK_CHARACTERS = 2 << 20  # Each distinct cell is converted once a block.
 _PIECE_CHARACTERS = 1 << 15  # So much may be lost before the damage in a gzip file.
 
 

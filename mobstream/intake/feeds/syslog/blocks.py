@@ -11,7 +11,7 @@ from mobstream.intake.records import CHUNK_BYTES
 from mobstream.kernels import THREADS
 
 Result = TypeVar("Result")
-BLOCK_BYTES = 4 << 20  # Each distinct name is looked up once a block. Set by hand.
+BLOCK_BYTES = 2 << 20  # Each distinct name is looked up once a block. Set by hand.
 
 
 def whole_lines(stream: IO[bytes]) -> Iterator[bytes]:
