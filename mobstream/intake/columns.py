@@ -247,6 +247,8 @@ class Columns:
 
     def reject_faults(self, key: str, faults: dict[int, str]) -> None:
         """Reject the records whose indices are in `faults`, each for its own reason."""
+        if not faults:
+            return
         self.rejects.update(f"{key} {fault}" for index, fault in faults.items() if self.ok[index])
         self.ok[list(faults)] = False
 

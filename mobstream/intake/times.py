@@ -103,8 +103,8 @@ def epoch_ms(
             [read(i, parse, () if isinstance(v, list | dict) else v) for i, v in enumerate(values)],
             float,
         )
-    times = times.clip(-1e18, 1e18)
-    for index in np.flatnonzero(dates.serial(times)).tolist():
+    times = np.minimum(np.maximum(times, -1e18), 1e18)  # For one value, `clip` costs far more.
+    for index in np.flatnonzero(dates.serial(times)).tolist() if dates.whole_file else ():
         local = _SERIAL_ORIGIN + timedelta(seconds=round(times[index] * 86400))
         times[index] = read(index, partial(_in_zone, zone=zone), local)
     return np.rint(np.where(times < SECONDS_BELOW, times * 1000, times)), faults

@@ -223,7 +223,8 @@ class Validator:
         if "end" in columns.keys:  # A session that is still open.
             sessions = columns.has("end") & ~np.fromiter(map(bool, columns.values("event")), bool)
             action = np.where(sessions, ev.JOIN, action)
-        timeout_s = np.nan_to_num(columns.numbers("timeout_s"), nan=self.usual_timeout_s or 0)
+        stated_s = columns.numbers("timeout_s")
+        timeout_s = np.where(np.isnan(stated_s), self.usual_timeout_s or 0, stated_s)
         if self.timeout_s:
             timeout_s[:] = self.timeout_s
         rssi_dbm, faults = numbers(columns.numeric("rssi"))
@@ -328,8 +329,8 @@ def _idle_s(columns: Columns) -> Array:
                 idle_s[row] = ev.IDLE_UNSTATED
     if "idle_s" in columns.keys:
         stated_s, _ = numbers(columns.numeric("idle_s"))
-        stated = stated_s > 0
-        idle_s[stated] = np.ceil(stated_s[stated]).clip(max=ev.IDLE_UNSTATED - 1)
+        if (stated := stated_s > 0).any():
+            idle_s[stated] = np.ceil(stated_s[stated]).clip(max=ev.IDLE_UNSTATED - 1)
     return idle_s
 
 
