@@ -3,7 +3,7 @@
 python -m benchmarks.memory [--history DIR]
 
 With `--history`, only the case with 60 days of history is measured. The history is built in DIR,
-which takes most of an hour and 20 GB, or is used as it is if DIR holds it already.
+which takes up to half an hour and 30 GB, or is used as it is if DIR holds it already.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """What an analysis of a window is given, and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -37,6 +37,8 @@ class AnalysisResult:
     """Handed to the same analysis at the next window."""
     summary: dict[str, object] = field(default_factory=dict)
     """Columns of the `windows` table."""
+    large_tables: dict[str, Iterable[pa.Table]] = field(default_factory=dict)
+    """Tables in parts that are made as they are written. No other analysis can read them."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class WindowContext:
     gathered: Any = None
     """What this analysis took from the `WindowInputs`."""
     results: dict[str, AnalysisResult] = field(default_factory=dict)
-    """The results of the analyses before this one. One that is off, or has failed, is missing."""
+    """The results of the analyses before this one that use the graph, unless off or failed."""
 
 
 class Analysis(NamedTuple):

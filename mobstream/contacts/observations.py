@@ -7,11 +7,13 @@ import numpy as np
 
 from mobstream.contacts.deduplicate import DeviceIndex
 from mobstream.contacts.stays import Carries
+from mobstream.kernels.id_table import places_in
 from mobstream.model.calendar import Window
 from mobstream.model.events import (
     SECOND_MS,
     Array,
     Events,
+    blocks,
     count_events,
     ends,
     select,
@@ -42,6 +44,14 @@ class Observations:
     aps: list[AccessPoint]
     refused: int
     """New devices beyond the limit, which are left out."""
+
+    def ap_of_events(self) -> Array:
+        """The number among `aps` of each association's AP."""
+        events, ap_of_radio = self.events["assoc"], self.ap_of_radio.astype(np.int32)
+        found = np.empty(len(events), np.int32)
+        for block in blocks(len(events)):
+            found[block] = ap_of_radio[places_in(self.radios, events["ap"][block])]
+        return found
 
     def count(self) -> int:
         """The events that start in the window."""

@@ -25,7 +25,7 @@ class IdTable:
     _slots: Array
 
     def __init__(self, rows: Array, blank: Array | None = None) -> None:
-        self._blank = np.zeros(1, rows.dtype) if blank is None else blank
+        self._blank = blank
         self._key = rows.dtype.descr[0][0]
         self._hold(rows)
 
@@ -55,7 +55,8 @@ class IdTable:
 
     def _hold(self, rows: Array) -> None:
         size = 1 << max(len(rows).bit_length(), 6)
-        self._room = self._blank.repeat(size)
+        # Zeros take no memory until they are written.
+        self._room = np.zeros(size, rows.dtype) if self._blank is None else self._blank.repeat(size)
         self._room[: len(rows)] = rows
         self.rows = self._room[: len(rows)]
         self._ids = np.empty(size, np.int64)

@@ -6,12 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from mobstream.analysis import Analysis, AnalysisResult, WindowInputs
-from mobstream.contacts.observations import Observations
 from mobstream.contacts.roles import ap_places
 from mobstream.contacts.strangers import ROOM_FOR_APS, surplus_aps
 from mobstream.kernels.id_table import IdTable
 from mobstream.model.calendar import Calendar
-from mobstream.model.events import DAY_MS, HOUR_MS, Array, ends
+from mobstream.model.events import DAY_MS, HOUR_MS, Array, blocks, ends
 from mobstream.model.inventory import AccessPoint
 from mobstream.model.state import decode_state, encode_state, nested, part_of
 from mobstream.occupancy import ap_health, counting, utilisation
@@ -67,7 +66,6 @@ def gather(inputs: WindowInputs) -> AnalysisResult:
     hours = np.arange(Calendar(settings.zone, HOUR_MS).window_at(start).start, end, HOUR_MS)
     moves = flows(counts.moves, hours, places, settings.people_scale / WHOLE)
     tables = {
-        "occupancy": occupancy.table(),
         "flows": flows_table(moves, places.names),
         "utilisation": _utilisation(start, occupancy),
         "aps": _aps(inputs, occupancy, expected, places, state),
@@ -77,7 +75,8 @@ def gather(inputs: WindowInputs) -> AnalysisResult:
         ap.name for ap, own in zip(aps, is_place, strict=True) if own and ap not in listed
     ]
     handed_on = encode_state(state) | nested(usual=usual.stored())
-    return AnalysisResult(tables, handed_on, {"people_scale": settings.people_scale})
+    summary: dict[str, object] = {"people_scale": settings.people_scale}
+    return AnalysisResult(tables, handed_on, summary, {"occupancy": occupancy.parts()})
 
 
 def _count(
@@ -119,18 +118,13 @@ def _places(inputs: WindowInputs, state: _HandedOn) -> tuple[list[AccessPoint], 
     stranger = np.array([ap not in listed and hours_used.get(ap, 0) <= _ONE_VISIT_H for ap in aps])
     first = np.zeros(len(aps), np.int64)
     if np.count_nonzero(stranger) > ROOM_FOR_APS:
-        ap_of_event = _ap_of_event(seen)
+        ap_of_event = seen.ap_of_events()
         first[ap_of_event] = events["ts"]
         stranger &= np.bincount(ap_of_event, minlength=len(aps)) <= 1
         in_use = np.bincount(inputs.timelines.presence.stays["ap"], minlength=len(aps)) > 0
         stranger &= ~(in_use & [ap in hours_used for ap in aps])
     surplus = surplus_aps(first, stranger.astype(bool))
     return aps, places_among(aps, surplus, inputs.config.settings.site)
-
-
-def _ap_of_event(seen: Observations) -> Array:
-    radios = IdTable(seen.radios.astype(np.int64).view([("id", "<i8")]))
-    return np.asarray(seen.ap_of_radio[radios.row_indices(seen.events["assoc"]["ap"])])
 
 
 def _utilisation(window: int, occupancy: Occupancy) -> pa.Table:
@@ -157,7 +151,11 @@ def _aps(
     state.aps = aps = IdTable(state.aps).take(places.ids[:size])
     aps["known_since"][aps["known_since"] == 0] = seen.window.start
     heard = np.zeros(size + 1, np.int64)
-    np.maximum.at(heard, number[_ap_of_event(seen)], ends(events).clip(max=seen.window.end))
+    ap_of_event = seen.ap_of_events()
+    for block in blocks(len(events)):
+        np.maximum.at(heard, number[ap_of_event[block]], ends(events[block]))
+    heard = heard.clip(max=seen.window.end)
+    del ap_of_event
     before = aps["last_heard"].copy()
     hearing = Hearing(places.ids[:size], before, np.maximum(before, heard[:size]), number)
     cut_off = state.endings.cut_off(seen.window, events, stays, hearing)

@@ -12,7 +12,7 @@ import numpy as np
 from mobstream.contacts.stays import BY_LEAVE, BY_TIMEOUT, Stays
 from mobstream.kernels.id_table import IdTable
 from mobstream.model.calendar import Window
-from mobstream.model.events import DAY_MS, HOUR_MS, LEAVE, Array, Associations, ends
+from mobstream.model.events import DAY_MS, HOUR_MS, LEAVE, Array, Associations, blocks, ends
 
 # All of these are set by hand.
 _LEAST_DEVICES = 5
@@ -60,7 +60,10 @@ class Endings:
         ap, end = ap[end > aps.last[ap]], end[end > aps.last[ap]]
         if len(ap) and self.leaves > _LEAVES_A_TIMEOUT * self.timeouts:
             # The site must have been heard in the second half of the wait.
-            heard = np.sort(np.append(ends(events), aps.before.max()))
+            heard = np.full(len(events) + 1, aps.before.max())
+            for block in blocks(len(events)):
+                heard[1:][block] = ends(events[block])
+            heard.sort()
             alive = heard.searchsorted(end, "right") > heard.searchsorted((aps.last[ap] + end) // 2)
             own["timeouts"] += np.bincount(ap[alive], minlength=len(own))
         least = np.maximum(_LEAST_DEVICES, _MOST_LOST_SHARE * own["leaves"])

@@ -67,6 +67,9 @@ class DayType:
     last: int
     days: int
 
+    def __post_init__(self) -> None:
+        self.codes.flags.writeable = False  # So a checkpoint can share it, and need not copy it.
+
     @classmethod
     def of(cls, roots: Array, born: int, departed: Array | None = None) -> "DayType":
         """One day. NaN is a count that is unknown."""

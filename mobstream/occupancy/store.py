@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 _PER_INSTANT = ("devices", "people", "dwell_s", "marks")
 _PER_SLOT = ("usual", "usual_people")
+_ROWS_A_PART = 1 << 19  # Made at a time, which bounds memory.
 
 
 class Occupancy(NamedTuple):
@@ -72,9 +73,14 @@ class Occupancy(NamedTuple):
             "occupancy",
             **_place_columns(ts, self),
             **{name: getattr(self, name)[wanted].ravel() for name in _PER_INSTANT[:3]},
-            **{name: getattr(self, name).round(1)[row].ravel() for name in _PER_SLOT},
+            **{name: getattr(self, name)[row].round(1).ravel() for name in _PER_SLOT},
             unusual=text(self.marks[wanted].ravel(), MARKS),
         )
+
+    def parts(self) -> Iterator[pa.Table]:
+        """The table, some instants at a time."""
+        step = max(_ROWS_A_PART // max(len(self.names), 1), 1)
+        return (self.table(slice(at, at + step)) for at in range(0, len(self.instants), step))
 
 
 class OccupancyMinutes(NamedTuple):

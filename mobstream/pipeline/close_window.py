@@ -17,7 +17,7 @@ import pyarrow as pa
 from mobstream import strangers
 from mobstream.alerts import analysis as alerts
 from mobstream.alerts.store import AlertStore
-from mobstream.analysis import WindowContext, WindowInputs
+from mobstream.analysis import AnalysisResult, WindowContext, WindowInputs
 from mobstream.contacts.analysis import (
     DeviceTimelines,
     account_tokens,
@@ -143,6 +143,13 @@ def _commit(journal: Journal, store: WindowStore, window: Window, seq: int, set_
         files.table("building_hours", [_building_hours(timelines, window, aps, settings.min_count)])
         files.table("stays", _stays(timelines, window, labels, [ap.name for ap in aps]))
 
+        # What needs no graph is written first, and so is gone by the time that there is one.
+        outcomes = {
+            name: _store(name, gathered.pop(name), previous, files)
+            for name in list(gathered)
+            if not ANALYSES[name].analyse
+        }
+
         graph = graph_of(timelines, config)
         del timelines
         graph = graph.subgraph(present)
@@ -151,7 +158,10 @@ def _commit(journal: Journal, store: WindowStore, window: Window, seq: int, set_
 
         coverage = summary["coverage"]
         context = WindowContext(window, settings, ids, labels, roles, graph, previous, coverage)
-        summary |= _analyse(context, gathered, files)
+        outcomes |= _analyse(context, gathered, files)
+        for columns in outcomes.values():
+            summary |= columns or {}
+        summary["failed"] = ", ".join(n for n in ANALYSES if outcomes.get(n, {}) is None) or None
         origin = {"digest": digest, "arrived": arrived, "seq": seq, "set_up": set_up}
         write_summary(folder, summary | origin | {"files": files.names})
 
@@ -238,25 +248,37 @@ def _gather(inputs: WindowInputs) -> dict[str, Any]:
 
 def _analyse(
     context: WindowContext, gathered: dict[str, Any], files: WindowDraft
-) -> dict[str, object]:
-    """An analysis that fails keeps its previous state, is named in `failed`, and stops no other."""
-    summary: dict[str, object] = {}
-    failed = []
+) -> dict[str, dict[str, object] | None]:
+    """What `_store` gives for each analysis."""
+    outcomes = {}
     for name in list(gathered):
         result = gathered.pop(name)
         if (analyse := ANALYSES[name].analyse) and not isinstance(result, Exception):
             own = replace(context, gathered=result)
             result = _tried(name, partial(analyse, own, _state_of(context.previous, name)))
-        if isinstance(result, Exception):
-            failed.append(name)
-            state = _state_of(context.previous, name)
-        else:
-            for table_name, rows in result.tables.items():
-                files.table(table_name, [rows])
-            state, context.results[name] = result.state, result
-            summary |= result.summary
-        files.state(name, state)
-    return summary | {"failed": ", ".join(failed) or None}
+        if not isinstance(result, Exception):
+            context.results[name] = result
+        outcomes[name] = _store(name, result, context.previous, files)
+        give_back_memory(LARGE_WORKER_MIB)
+    return outcomes
+
+
+def _store(
+    name: str, result: AnalysisResult | Exception, previous: StoredWindow | None, files: WindowDraft
+) -> dict[str, object] | None:
+    """Queue an analysis's files, and return its columns of the summary.
+
+    One that has failed gives None, keeps its previous state, and stops no other.
+    """
+    if isinstance(result, Exception):
+        files.state(name, _state_of(previous, name))
+        return None
+    for table_name, parts in result.large_tables.items():
+        files.table(table_name, parts)
+    for table_name, rows in result.tables.items():
+        files.table(table_name, [rows])
+    files.state(name, result.state)
+    return result.summary
 
 
 def _state_of(window: StoredWindow | None, step: str) -> State:

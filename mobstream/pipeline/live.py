@@ -236,7 +236,7 @@ class LiveAnalytics:
         self._detectors.expire(checkpoint.arrived)
         state = nested(pulse=self._aggregator.stored(), movers=self._detectors.stored())
         state |= {"radios": self._registry.heard.rows, "seq": np.array(checkpoint.seq)}
-        return {name: array.copy() for name, array in state.items()}
+        return {name: a.copy() if a.flags.writeable else a for name, a in state.items()}
 
     def _take_events(self) -> None:
         """Small records are taken together, each in order of time and one after the other."""

@@ -42,7 +42,9 @@ def resumption(data: DataDir, journal: Journal) -> list[Record]:
     """What a new `LiveAnalytics` must see first. The last has the position from which to go on."""
     seq, body = 0, b""
     if state := read_state(data.live_state_file):
-        seq, body = int(state["seq"]), data.live_state_file.read_bytes()
+        seq = int(state["seq"])
+        del state
+        body = data.live_state_file.read_bytes()
     config_records = in_force(journal, seq, ("settings", "inventory"))
     return [journal.all_names(), *config_records, Record(seq, RESUME, 0, None, body)]
 

@@ -45,6 +45,7 @@ Item = TypeVar("Item")
 _LONGEST_WAIT_S = 0.2  # Between the polls of an idle source.
 _CLOCK_JUMP = timedelta(seconds=2)  # Well above the longest wait between two polls.
 _LIVE_READ_EVERY_S = 0.1
+_GIVE_BACK_EVERY_S = 2  # The memory that the live analytics have freed.
 # The live state is stored after either of these, which bounds what a restart reads again.
 _CHECKPOINT_EVERY_S = 1800
 _CHECKPOINT_EVERY_BYTES = 1 << 30
@@ -95,13 +96,14 @@ class LiveStep(StatefulBatchLogic[Record, LiveOutput, None]):
     def __init__(self, _snapshot: None) -> None:
         from mobstream.pipeline.live import LiveAnalytics
 
-        self._analytics = LiveAnalytics()
+        self._analytics, self._give_back_at = LiveAnalytics(), 0.0
 
     @reported
     def on_batch(self, values: list[Record]) -> tuple[Iterable[LiveOutput], bool]:
         found = self._analytics.apply(values)
-        if any(output.state for output in found):
+        if any(output.state for output in found) or time.monotonic() > self._give_back_at:
             give_back_memory()
+            self._give_back_at = time.monotonic() + _GIVE_BACK_EVERY_S
         return found, self.RETAIN
 
     def snapshot(self) -> None:
@@ -209,8 +211,8 @@ class _LiveFollower(_Follower[Record]):
     """It goes on from the stored live state, whatever its snapshot says."""
 
     def __init__(self, deployment: Deployment, site: Site, _offset: int) -> None:
-        self._first = resumption(site.data, site.journal) if site.runs_live_analytics else []
-        super().__init__(deployment, site, self._first[-1].seq if self._first else 0)
+        super().__init__(deployment, site, 0)
+        self._resumed = False
         self._ended, self._unstored_bytes = not site.runs_live_analytics, 0
         self._every_s = min(retention_step_s(site.settings), _CHECKPOINT_EVERY_S)
         self._store_at, self._read_at = time.monotonic() + self._every_s, 0.0
@@ -223,6 +225,10 @@ class _LiveFollower(_Follower[Record]):
         # It would slow the reading of files, and small batches would slow positions.
         if not last_round and (not site.live or time.monotonic() < self._read_at):
             return []
+        if not self._resumed:  # No sooner, since the state is large.
+            records = resumption(site.data, site.journal)
+            self.offset, self._resumed = records[-1].seq, True
+            return records
         if records := site.journal.after(self.offset):
             self.offset = records[-1].seq
             self._unstored_bytes += sum(len(record.body) for record in records)
@@ -238,7 +244,6 @@ class _LiveFollower(_Follower[Record]):
             before = min([cutoff.before, *(first for first, _ in cutoff.spared)])
             records.append(checkpoint(self.offset, before))
             self._unstored_bytes, self._store_at = 0, time.monotonic() + self._every_s
-        records, self._first = self._first + records, []
         return records
 
     def next_awake(self) -> datetime | None:

@@ -7,7 +7,6 @@ import numpy as np
 
 from mobstream.analysis import Analysis, AnalysisResult, WindowContext, WindowInputs
 from mobstream.contacts.observations import MeanSpectrum
-from mobstream.kernels.id_table import places_in
 from mobstream.model.calendar import Calendar
 from mobstream.model.events import DAY_MS, HOUR_MS
 from mobstream.model.inventory import AccessPoint
@@ -23,8 +22,7 @@ KEPT_CENTROIDS = 10  # Of each fleet, for the report to draw. Set by hand.
 def gather(inputs: WindowInputs) -> tuple[list[MeanSpectrum], list[AccessPoint], Reception]:
     """The spectra, and the APs with their clients' signal."""
     seen = inputs.observations
-    events = seen.events["assoc"]
-    ap = seen.ap_of_radio.astype(np.int32)[places_in(seen.radios, events["ap"])]
+    events, ap = seen.events["assoc"], seen.ap_of_events()
     return inputs.spectra, seen.aps, reception_of(events, ap, len(seen.aps), seen.window)
 
 
