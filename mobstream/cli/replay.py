@@ -121,7 +121,8 @@ def _summarise(site: Site, replay: Replay, closed: list[StoredWindow], took_s: f
         f"Closed {counted(len(closed), 'window')} in {site.calendar.zone}{':' if closed else '.'}"
     )
     if earlier := summaries[:-_WINDOWS_LISTED]:
-        print(f"  {len(earlier):,} from {window_name(earlier[0]['window'], site.calendar)}, then")
+        first = window_name(earlier[0]["window"], site.calendar)
+        print(f"  ({counted(len(earlier), 'earlier window')} not listed, starting with {first})")
     for summary in summaries[-_WINDOWS_LISTED:]:
         print(f"  {window_line(summary, site.calendar)}")
     last = closed[-1].start if closed else 0
