@@ -70,5 +70,6 @@ class Analysis(NamedTuple):
     name: str
     """The name under which its state is stored."""
     analyse: Callable[[WindowContext, State], AnalysisResult] | None = None
-    """None if it needs no graph, so that `gather` gives the result."""
+    """None if it needs no graph. `gather` then gives a function that makes the result, which is
+    called once the events are freed."""
     gather: Callable[[WindowInputs], Any] = lambda _inputs: None

@@ -8,6 +8,7 @@ from mobstream.kernels import inner, kernel
 from mobstream.kernels.id_table import IdTable
 from mobstream.model.events import Array, EventRows
 
+PART_BYTES = 128 << 20  # Set by hand.
 _HEAD_BYTES = 16
 """Every event starts with its time and its device."""
 
@@ -24,37 +25,52 @@ def in_order(rows: EventRows, device_index: IdTable) -> tuple[EventRows, Array]:
     """Distinct events by device, time and then their other bytes; and their devices' numbers.
 
     The first of those bytes is an association's action, so a leave comes before a join.
+    It takes over `rows`.
     """
     device = device_index.row_indices(rows["device"])
     if not len(rows):
         return rows, device  # Each kind of event would be compiled for.
     stops = np.bincount(device, minlength=len(device_index)).cumsum()
-    given, ordered = np.require(rows, requirements=["C", "W"]), np.empty(len(rows) + 1, rows.dtype)
-    count = _arrange(
-        given, device, stops, ordered, ordered.view(np.uint8).reshape(-1, rows.itemsize)
-    )
-    return ordered[:count], device[:count]
+    rows = np.require(rows, requirements=["C", "W"])
+    # A second copy of a day's events is too large, so devices are taken a range at a time.
+    parts = -(-rows.nbytes // PART_BYTES)
+    cuts = stops.searchsorted(np.arange(1, parts + 1) * len(rows) // parts, "right")
+    largest = np.diff(np.append(0, stops)[cuts], prepend=0).max()
+    part = np.empty(largest + 1, rows.dtype)
+    count = _arrange(rows, device, stops, cuts, part, part.view(np.uint8).reshape(len(part), -1))
+    return rows[:count], device[:count]
 
 
 @kernel
-def _arrange(rows: EventRows, device: Array, stops: Array, out: Array, raw: Array) -> int:
-    """Deal the rows out by device, sort each device's, and close up the repeats.
+def _arrange(
+    rows: EventRows, device: Array, stops: Array, cuts: Array, part: EventRows, raw: Array
+) -> int:
+    """Sort in place, for the devices below each of `cuts` in turn.
 
-    `out` has a spare row at its end, and `raw` is its bytes. `device` is overwritten.
+    Their rows are dealt out by device into `part`, while the others move up to the end. Each
+    device's are then sorted, and put back at the front without repeats. `part` has a spare row at
+    its end, and `raw` is its bytes.
     """
-    starts = stops.copy()
-    for row in range(len(rows) - 1, -1, -1):
-        starts[device[row]] -= 1
-        out[starts[device[row]]] = rows[row]
+    starts, done, lowest = stops.copy(), 0, 0
     count: Any = np.int64(0)
-    for number in range(len(stops)):
-        first = count
-        _sort(out, raw, starts[number], stops[number])
-        for row in range(starts[number], stops[number]):
-            if count == first or _compare(out, raw, count - 1, row):
-                out[count] = out[row]
-                device[count] = number
-                count += 1
+    for cut in cuts:
+        rest = len(rows)
+        for row in range(len(rows) - 1, done - 1, -1):
+            number = device[row]
+            if number < cut:
+                starts[number] -= 1
+                part[starts[number] - done] = rows[row]
+            else:
+                rest -= 1
+                rows[rest], device[rest] = rows[row], number
+        for number in range(lowest, cut):
+            first, stop = starts[number] - done, stops[number] - done
+            _sort(part, raw, first, stop)
+            for row in range(first, stop):
+                if row == first or _compare(part, raw, row - 1, row):
+                    rows[count], device[count] = part[row], number
+                    count += 1
+        done, lowest = rest, cut
     return int(count)
 
 

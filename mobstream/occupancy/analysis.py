@@ -1,6 +1,8 @@
 """The tables `occupancy`, `flows`, `utilisation` and `aps` of a closed window, from its stays."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +14,7 @@ from mobstream.kernels.id_table import IdTable
 from mobstream.model.calendar import Calendar
 from mobstream.model.events import DAY_MS, HOUR_MS, Array, blocks, ends
 from mobstream.model.inventory import AccessPoint
-from mobstream.model.state import decode_state, encode_state, nested, part_of
+from mobstream.model.state import decode_state, encode_state, nested
 from mobstream.occupancy import ap_health, counting, utilisation
 from mobstream.occupancy.cut_off import Endings, Hearing
 from mobstream.occupancy.missing import missing_devices
@@ -48,35 +50,52 @@ class _HandedOn:
     endings: Endings = field(default_factory=Endings)
 
 
-def gather(inputs: WindowInputs) -> AnalysisResult:
-    """Every AP of the inventory is listed, and every other that is known and has room."""
-    seen, settings, timelines = inputs.observations, inputs.config.settings, inputs.timelines
-    stored = inputs.previous.state("occupancy") if inputs.previous else {}
-    state, usual = decode_state(_HandedOn, stored), Usual(part_of(stored, "usual"))
-    aps, places = _places(inputs, state)
-    start, end = seen.window
-    instants = final_instants(start, end)
-    counts = _count(inputs, instants, places, state)
+class _Heard(NamedTuple):
+    """What the events say of the APs that are places."""
 
-    usual.configure(settings.zone, inputs.config.periods, settings.min_count, settings.people_scale)
-    usual.follow(places.ids, places.level)
-    # The time before a site's first stay says nothing of what is usual.
-    expected = usual.judge(instants, counts.devices, counts.people, since=timelines.site.first)
-    occupancy = Occupancy.of(instants, places, counts, expected, settings.people_scale)
-    hours = np.arange(Calendar(settings.zone, HOUR_MS).window_at(start).start, end, HOUR_MS)
-    moves = flows(counts.moves, hours, places, settings.people_scale / WHOLE)
-    tables = {
-        "flows": flows_table(moves, places.names),
-        "utilisation": _utilisation(start, occupancy),
-        "aps": _aps(inputs, occupancy, expected, places, state),
-    }
-    listed, is_place = set(inputs.config.inventory.aps), places.of_ap[:, AP] >= 0
+    number: Array
+    """Each AP's number among them, or their count if it is no place."""
+    last: Array
+    cut_off: Array
+
+
+def gather(inputs: WindowInputs) -> Callable[[], AnalysisResult]:
+    """Every AP of the inventory is listed, and every other that is known and has room."""
+    config, window, previous = inputs.config, inputs.observations.window, inputs.previous
+    stays, first_stay = inputs.timelines.presence.stays, inputs.timelines.site.first
+    stored = previous.state("occupancy", without="usual") if previous else {}
+    state = decode_state(_HandedOn, stored)
+    aps, places = _places(inputs, state)
+    instants, settings = final_instants(*window), config.settings
+    counts, heard = _count(inputs, instants, places, state), _heard(inputs, places, state)
+    listed, is_place = set(config.inventory.aps), places.of_ap[:, AP] >= 0
     state.unlisted = [
         ap.name for ap, own in zip(aps, is_place, strict=True) if own and ap not in listed
     ]
-    handed_on = encode_state(state) | nested(usual=usual.stored())
-    summary: dict[str, object] = {"people_scale": settings.people_scale}
-    return AnalysisResult(tables, handed_on, summary, {"occupancy": occupancy.parts()})
+
+    def judge() -> AnalysisResult:
+        """What is usual takes much memory, so it is not read while the events are held."""
+        usual = Usual(previous.state("occupancy", "usual") if previous else {})
+        usual.configure(settings.zone, config.periods, settings.min_count, settings.people_scale)
+        usual.follow(places.ids, places.level)
+        # The time before a site's first stay says nothing of what is usual.
+        expected = usual.judge(instants, counts.devices, counts.people, since=first_stay)
+        occupancy = Occupancy.of(instants, places, counts, expected, settings.people_scale)
+        first_hour = Calendar(settings.zone, HOUR_MS).window_at(window.start).start
+        hours = np.arange(first_hour, window.end, HOUR_MS)
+        moves = flows(counts.moves, hours, places, settings.people_scale / WHOLE)
+        after = replace(state, aps=state.aps.copy())
+        health = _aps(after.aps, heard, stays, occupancy, expected, places, settings.ap_limit)
+        tables = {
+            "flows": flows_table(moves, places.names),
+            "utilisation": _utilisation(window.start, occupancy),
+            "aps": table("aps", window=window.start, **health),
+        }
+        handed_on = encode_state(after) | nested(usual=usual.stored())
+        summary: dict[str, object] = {"people_scale": settings.people_scale}
+        return AnalysisResult(tables, handed_on, summary, {"occupancy": occupancy.parts()})
+
+    return judge
 
 
 def _count(
@@ -141,10 +160,8 @@ def _utilisation(window: int, occupancy: Occupancy) -> pa.Table:
     )
 
 
-def _aps(
-    inputs: WindowInputs, occupancy: Occupancy, expected: Expected, places: Places, state: _HandedOn
-) -> pa.Table:
-    """A row for each AP that is a place. It also brings `state.aps` up to date."""
+def _heard(inputs: WindowInputs, places: Places, state: _HandedOn) -> _Heard:
+    """It also gives `state.aps` one row for each AP that is a place."""
     seen, stays = inputs.observations, inputs.timelines.presence.stays
     size, events = int(places.level.searchsorted(AP + 1)), seen.events["assoc"]
     number = np.where(places.of_ap[:, AP] < 0, size, places.of_ap[:, AP])
@@ -154,27 +171,37 @@ def _aps(
     ap_of_event = seen.ap_of_events()
     for block in blocks(len(events)):
         np.maximum.at(heard, number[ap_of_event[block]], ends(events[block]))
-    heard = heard.clip(max=seen.window.end)
+    heard = heard[:size].clip(max=seen.window.end)
     del ap_of_event
     before = aps["last_heard"].copy()
-    hearing = Hearing(places.ids[:size], before, np.maximum(before, heard[:size]), number)
-    cut_off = state.endings.cut_off(seen.window, events, stays, hearing)
-    instants, devices = occupancy.instants, occupancy.devices
+    hearing = Hearing(places.ids[:size], before, np.maximum(before, heard), number)
+    return _Heard(number, heard, state.endings.cut_off(seen.window, events, stays, hearing))
+
+
+def _aps(
+    aps: Array,
+    heard: _Heard,
+    stays: Array,
+    occupancy: Occupancy,
+    expected: Expected,
+    places: Places,
+    ap_limit: int,
+) -> dict[str, Any]:
+    """The columns of the table `aps`. It also brings the APs' state up to date."""
+    instants, devices, size = occupancy.instants, occupancy.devices, len(aps)
     missing = missing_devices(devices, expected.devices[expected.row], expected.settled, places)
     load = ap_health.Load(np.array(instants), instants.step, devices[:, :size], missing)
-    ap_health.note_silences(aps, heard[:size], load, cut_off)
-    roamed = ap_health.roaming(stays, number, size)
-    found = ap_health.findings(aps, load, roamed, inputs.config.settings.ap_limit)
-    return table(
-        "aps",
-        window=seen.window.start,
-        ap=text(np.arange(size), places.names[:size]),
-        last_heard=pa.array(aps["last_heard"], mask=aps["last_heard"] == 0),
-        peak_devices=load.devices.max(axis=0, initial=0),
-        roams=roamed.roams,
-        pingpong_share=(roamed.ping_pong / np.where(roamed.roams, roamed.roams, np.nan)).round(3),
-        finding=text(found, ap_health.FINDINGS),
-    )
+    ap_health.note_silences(aps, heard.last, load, heard.cut_off)
+    roamed = ap_health.roaming(stays, heard.number, size)
+    roams = np.where(roamed.roams, roamed.roams, np.nan)
+    return {
+        "ap": text(np.arange(size), places.names[:size]),
+        "last_heard": pa.array(aps["last_heard"], mask=aps["last_heard"] == 0),
+        "peak_devices": load.devices.max(axis=0, initial=0),
+        "roams": roamed.roams,
+        "pingpong_share": (roamed.ping_pong / roams).round(3),
+        "finding": text(ap_health.findings(aps, load, roamed, ap_limit), ap_health.FINDINGS),
+    }
 
 
 ANALYSIS = Analysis("occupancy", gather=gather)

@@ -145,7 +145,7 @@ def _commit(journal: Journal, store: WindowStore, window: Window, seq: int, set_
 
         # What needs no graph is written first, and so is gone by the time that there is one.
         outcomes = {
-            name: _store(name, gathered.pop(name), previous, files)
+            name: _store(name, _finished(name, gathered.pop(name)), previous, files)
             for name in list(gathered)
             if not ANALYSES[name].analyse
         }
@@ -244,6 +244,12 @@ def _gather(inputs: WindowInputs) -> dict[str, Any]:
         for name, analysis in ANALYSES.items()
         if name not in OPTIONAL_ANALYSES or name in inputs.config.settings.analyses
     }
+
+
+def _finished(
+    name: str, finish: Callable[[], AnalysisResult] | Exception
+) -> AnalysisResult | Exception:
+    return finish if isinstance(finish, Exception) else _tried(name, finish)
 
 
 def _analyse(

@@ -169,6 +169,8 @@ class LiveAnalytics:
         """Kept through a run of erasures, since an account may have had many devices."""
         self._alerts: list[Alert] = []
         self._minutes: list[OccupancyMinutes] = []
+        self._closed_until = 0
+        """Minutes before it are in closed windows, so they are not kept."""
         self._resume({})
 
     def apply(self, records: list[Record]) -> list[LiveOutput]:
@@ -201,6 +203,7 @@ class LiveAnalytics:
 
     def _learn(self, record: Record) -> None:
         if record.kind == RESUME:
+            self._closed_until = record.arrived
             self._resume(dict(np.load(io.BytesIO(record.body))) if record.body else {})
         elif record.kind == "names":
             self._names |= msgspec.json.decode(record.body, type=dict[int, str])
@@ -275,7 +278,8 @@ class LiveAnalytics:
                 self._alerts.append(found)
             else:
                 self._drop_minutes(before=closed)
-                self._minutes.append(found)
+                if found.last >= self._closed_until:
+                    self._minutes.append(found)
         self._alerts += self._detectors.ended(clock)
         if self._aggregator.now // DAY_MS != day:
             in_use = self._registry.in_use(self._aggregator.now)

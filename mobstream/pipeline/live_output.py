@@ -1,5 +1,6 @@
 """What the live analytics give, and storing it. This side is at the site's own process."""
 
+import json
 import logging
 import sqlite3
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from mobstream.alerts.store import AlertStore
 from mobstream.datadir import DataDir
 from mobstream.files import replacing
-from mobstream.journal.config import in_force
+from mobstream.journal.config import ConfigSnapshot, in_force
 from mobstream.journal.records import Journal, Record
 from mobstream.model.alert import DEVICE, Alert
 from mobstream.model.ids import tombstone
@@ -39,14 +40,26 @@ class LiveOutput(NamedTuple):
 
 
 def resumption(data: DataDir, journal: Journal) -> list[Record]:
-    """What a new `LiveAnalytics` must see first. The last has the position from which to go on."""
+    """What a new `LiveAnalytics` must see first.
+
+    The last has the position from which to go on, and as `arrived` the first minute to keep.
+    """
     seq, body = 0, b""
     if state := read_state(data.live_state_file):
         seq = int(state["seq"])
         del state
         body = data.live_state_file.read_bytes()
     config_records = in_force(journal, seq, ("settings", "inventory"))
-    return [journal.all_names(), *config_records, Record(seq, RESUME, 0, None, body)]
+    resume = Record(seq, RESUME, _closed_by_replay(journal), None, body)
+    return [journal.all_names(), *config_records, resume]
+
+
+def _closed_by_replay(journal: Journal) -> int:
+    """The time before which the last replay closes every window, so that no minute is needed."""
+    settle = journal.latest("settle")
+    if not settle or not (until := json.loads(settle.body)["until"]):
+        return 0
+    return ConfigSnapshot.at(journal, settle.seq, ("settings",)).calendar.window_at(until).start
 
 
 def checkpoint(seq: int, arrived_before: int = 0) -> Record:

@@ -111,9 +111,9 @@ class StoredWindow:
         """The steps whose state is still stored."""
         return sorted(file.name.removesuffix(STATE) for file in self.folder.glob(f"[!.]*{STATE}"))
 
-    def state(self, name: str) -> State:
-        """What a step handed on to the next window."""
-        return read_state(self.folder / f"{name}{STATE}")
+    def state(self, name: str, part: str | None = None, *, without: str | None = None) -> State:
+        """What a step handed on to the next window, as `read_state` gives it."""
+        return read_state(self.folder / f"{name}{STATE}", part, without=without)
 
 
 class WindowStore:
@@ -198,14 +198,16 @@ def write_state(file: Path, state: State) -> None:
         np.savez(out, allow_pickle=False, **state)
 
 
-def read_state(file: Path, part: str | None = None) -> State:
-    """The state, or the one `part` of it that was nested under that name.
+def read_state(file: Path, part: str | None = None, *, without: str | None = None) -> State:
+    """The state, or the one `part` of it that was nested under that name, or all `without` one.
 
     It is empty if there is no such file. Raises `DamagedFile` if it fails its checksums.
     """
     try:
         with file.open("rb") as raw, NpzFile(raw) as arrays:
-            return part_of(arrays, part) if part else dict(arrays)
+            if part:
+                return part_of(arrays, part)
+            return {key: arrays[key] for key in arrays if key.partition(".")[0] != without}
     except FileNotFoundError:
         return {}
     except (zipfile.BadZipFile, EOFError, ValueError, NotImplementedError):
