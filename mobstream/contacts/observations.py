@@ -65,7 +65,8 @@ class Observations:
         seconds = (end - start) // SECOND_MS
         reported = np.zeros(seconds + 1, bool)
         for rows in self.events.values():
-            reported[((rows["ts"] - start) // SECOND_MS).clip(0, seconds)] = True
+            for block in blocks(len(rows)):
+                reported[((rows["ts"][block] - start) // SECOND_MS).clip(0, seconds)] = True
             if "duration_ms" in (rows.dtype.names or ()):
                 lasting = rows.take(np.flatnonzero(rows["duration_ms"]))
                 begun, over = (

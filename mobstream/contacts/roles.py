@@ -25,6 +25,7 @@ from mobstream.model.events import (
     SECOND_MS,
     Array,
     Associations,
+    blocks,
     distinct,
     run_starts,
 )
@@ -134,16 +135,25 @@ def note_accounts(history: Histories, events: Associations, device: Array, used:
     """Each device takes the last account among its events, which are in order."""
     if not used:
         history["account"] = 0
-    elif len(signed_in := np.flatnonzero(events["account"])):
-        history["account"][device[signed_in]] = events["account"][signed_in]
+    elif len(fresh := _sign_ins(events, device)):
+        history["account"][device[fresh]] = events["account"][fresh]
+
+
+def _sign_ins(events: Associations, device: Array) -> Array:
+    """The events that name an account, other than the one that their device last named."""
+
+    def changes(rows: Array) -> Array:
+        return np.asarray(rows[run_starts(device[rows], events["account"][rows])])
+
+    named = (np.flatnonzero(events["account"][part]) + part.start for part in blocks(len(events)))
+    return changes(np.concatenate([np.empty(0, np.int64), *map(changes, named)]))
 
 
 def lent_stays(
     stays: Stays, span: Window, events: Associations, device: Array, history: Histories
 ) -> Array:
     """The stays that ended before their device changed account. Call it before `note_accounts`."""
-    signed_in = np.flatnonzero(events["account"])
-    fresh = signed_in[run_starts(device[signed_in], events["account"][signed_in])]
+    fresh = _sign_ins(events, device)
     account, device = events["account"][fresh], device[fresh].astype(np.int64)
     before = np.where(run_starts(device), history["account"][device], np.roll(account, 1))
     if not (changed := (before != 0) & (before != account)).any():

@@ -130,7 +130,6 @@ def _commit(journal: Journal, store: WindowStore, window: Window, seq: int, set_
     if not (current or summary["events"] or present.any()):
         return  # It was within reach of an event, but nobody stayed that long.
     ids, labels, roles = nodes_of(observations, timelines)
-    give_back_memory(LARGE_WORKER_MIB)
     gathered = _gather(WindowInputs(observations, timelines, config, spectra, previous))
     nodes = {"devices": ids, "accounts": account_tokens(observations, timelines)}
     del observations
@@ -239,11 +238,12 @@ def _tried(name: str, work: Callable[[], Result]) -> Result | Exception:
 
 def _gather(inputs: WindowInputs) -> dict[str, Any]:
     """What each analysis that is on needs from the events, or the error that it met."""
-    return {
-        name: _tried(name, partial(analysis.gather, inputs))
-        for name, analysis in ANALYSES.items()
-        if name not in OPTIONAL_ANALYSES or name in inputs.config.settings.analyses
-    }
+    gathered = {}
+    for name, analysis in ANALYSES.items():
+        if name not in OPTIONAL_ANALYSES or name in inputs.config.settings.analyses:
+            give_back_memory(LARGE_WORKER_MIB)
+            gathered[name] = _tried(name, partial(analysis.gather, inputs))
+    return gathered
 
 
 def _finished(
