@@ -136,6 +136,7 @@ def replay(checkout, name, files, root):
     run = measure(*python, "replay", *files, *options, watch_memory=True)
     processor_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     read, *summary = run.output.splitlines()
+    summary = [line for line in summary if " events, " in line]
     stays = measure(*python, "export", "stays", "--data", data).output
     return run.seconds, processor_s, run.peak_mb, (read.split()[1], summary, hash(stays))
 
