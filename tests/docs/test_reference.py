@@ -37,7 +37,7 @@ def test_the_reference_has_every_command_and_option_that_help_has():
             "--config",
             "--set",
         }
-    assert "| `--days D` |  | 14 |" in sections["demo"]
+    assert "| `--days D` | to simulate | 14 |" in sections["demo"]
 
 
 def test_every_setting_has_help_and_one_default():

@@ -9,7 +9,7 @@ import numpy as np
 from tests.support.field import at, join, lines, stay
 from tests.support.processes import exported, request, wait_until
 from tests.support.solver import Reader, parts_of
-from tests.web.site import AGGREGATES, DEVICES, all_rows
+from tests.web.site import AGGREGATES, DEVICES, Page, all_rows
 
 APS = [(f"hall{n}", "hall", "12"[n // 3]) for n in range(5)]
 APS += [("lab0", "lab", "1"), ("lab1", "lab", None), ("hut0", "hut", "1"), ("yard", None, None)]
@@ -73,17 +73,21 @@ def test_no_outlet_lets_a_solver_narrow_a_withheld_count(tmp_path, service, mosq
     for ts, counts in [*list(shown.items())[::4], (now, sent)]:
         page = request(f"{running.url}/?at={ts[:16]}", AGGREGATES).text
         assert re.search(r"<dt>Devices</dt><dd>(\d+)", page)[1] == str(counts["site", "campus"])
-        cells = re.findall(
-            r'level=(\w+)&amp;name=[^"]+">([^<]+)</a>.*?</svg></td><td>([^<]+)', page
-        )
-        assert len(cells) == 15
+        cells = [
+            (level, row[0], row[-2])
+            for level in ("building", "floor", "ap")
+            for row in Page(
+                request(f"{running.url}/place?level={level}&at={ts[:16]}", AGGREGATES).text
+            ).rows
+        ]
+        assert {cell[:2] for cell in cells} == set(counts) - {("site", "campus")}, cells
         for level, name, figure in cells:
             count = counts[level, name]
             if count:
                 assert figure == str(count)
             else:
                 most = Reader(parts_of(APS), counts, 5).range_of((level, name))[1]
-                assert most < int(figure.removeprefix("&lt; "))
+                assert most < int(figure.removeprefix("< "))
     chart = request(f"{running.url}/place?name=hall", AGGREGATES).text
     tips = dict(re.findall(r"<title>2025-01-06 (09:\d\d): (\d+)", chart))
     assert tips and tips.items() <= {
